@@ -1,0 +1,40 @@
+cmake_minimum_required(VERSION 3.25)
+project(alloctrace VERSION 0.1.0 LANGUAGES C CXX)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS ON) # for __int128
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+
+set(ALLOCTRACE_SANITIZERS "" CACHE STRING "Value for -fsanitize=, such as address,undefined")
+option(BUILD_TESTING "Build the tests" ON)
+
+find_package(PkgConfig REQUIRED)
+find_package(Threads REQUIRED)
+find_package(ZLIB REQUIRED)
+find_package(Protobuf REQUIRED)
+find_package(absl REQUIRED)
+find_package(fmt REQUIRED)
+find_package(spdlog REQUIRED)
+find_package(tl-expected REQUIRED)
+
+include(cmake/targets.cmake)
+
+# Each folder may use only those above it.
+add_subdirectory(base)
+add_subdirectory(bpf)
+add_subdirectory(proto)
+add_subdirectory(symbolizer)
+add_subdirectory(daemon/model)
+add_subdirectory(daemon/kernel)
+add_subdirectory(daemon/agent)
+add_subdirectory(daemon/report)
+add_subdirectory(daemon/server)
+add_subdirectory(cli)
+
+if(BUILD_TESTING)
+  enable_testing()
+  add_subdirectory(tests)
+  add_subdirectory(bench)
+endif()

@@ -1,0 +1,40 @@
+# How every target of the project is declared. Test fixtures do not use these settings: they
+# must stay free of sanitizers to be traced.
+
+find_program(CCACHE_PROGRAM ccache)
+if(CCACHE_PROGRAM)
+  set(CMAKE_CXX_COMPILER_LAUNCHER ${CCACHE_PROGRAM})
+endif()
+
+add_library(alloctrace_settings INTERFACE)
+target_include_directories(alloctrace_settings INTERFACE ${PROJECT_SOURCE_DIR})
+target_include_directories(alloctrace_settings SYSTEM INTERFACE ${PROJECT_BINARY_DIR}/generated)
+target_compile_options(alloctrace_settings INTERFACE
+  -Wall -Wextra -Wshadow -Werror -Wno-missing-field-initializers
+  $<$<CXX_COMPILER_ID:GNU>:-Wno-restrict>) # GCC 12 warns wrongly inside std::string
+target_link_options(alloctrace_settings INTERFACE -Wl,--as-needed)
+if(ALLOCTRACE_SANITIZERS)
+  target_compile_options(alloctrace_settings INTERFACE
+    -fsanitize=${ALLOCTRACE_SANITIZERS} -fno-sanitize-recover=all -fno-omit-frame-pointer)
+  target_link_options(alloctrace_settings INTERFACE -fsanitize=${ALLOCTRACE_SANITIZERS})
+endif()
+
+# alloctrace_library(NAME DEPENDENCY...): every .cc file in and below this folder but main.cc.
+function(alloctrace_library name)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cc)
+  list(FILTER sources EXCLUDE REGEX "/main\\.cc$")
+  add_library(alloctrace_${name} STATIC ${sources})
+  target_link_libraries(alloctrace_${name} PUBLIC alloctrace_settings ${ARGN})
+endfunction()
+
+# alloctrace_test(NAME DEPENDENCY...): one GoogleTest program from this folder's .cc files.
+function(alloctrace_test name)
+  file(GLOB sources CONFIGURE_DEPENDS *.cc)
+  add_executable(${name}_tests ${sources})
+  set_target_properties(${name}_tests PROPERTIES
+    RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+  target_compile_options(${name}_tests PRIVATE -O0) # compiles in half the time
+  target_link_libraries(${name}_tests PRIVATE alloctrace_test_support ${ARGN})
+  gtest_discover_tests(${name}_tests TEST_PREFIX ${name}. DISCOVERY_MODE PRE_TEST
+    PROPERTIES LABELS ${name} TIMEOUT 300)
+endfunction()

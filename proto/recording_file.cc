@@ -1,0 +1,1 @@
+#include "proto/recording_file.h"

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/addresses.h"
+
+namespace alloctrace::symbolizer {
+
+// A PT_LOAD header, unrounded.
+struct Segment {
+  FileOffset offset;
+  ElfAddress address;
+  uint64_t file_bytes = 0;
+  uint64_t memory_bytes = 0;
+  uint32_t flags = 0;  // PF_R, PF_W, PF_X
+};
+
+// A function that the file defines, and where it can be probed.
+struct Function {
+  std::string name;
+  FileOffset entry;
+
+  // The first instruction that the kernel emulates, provided that every call reaches it exactly
+  // once with the arguments, the stack pointer and the callee-saved registers as they were on
+  // entry. Otherwise `entry`.
+  FileOffset probe;
+
+  // Every `ret` that a call can leave by, following direct jumps into other functions.
+  std::vector<FileOffset> returns;
+  bool has_unfollowed_exit = false;  // an indirect jump may leave by a `ret` that is not listed
+};
+
+struct InspectRequest {
+  std::vector<std::string> functions;  // exact, mangled names, without symbol versions
+  std::vector<std::string> markers;    // symbols of any type whose presence tells what this is
+};
+
+struct ElfSummary {
+  std::string build_id;  // lower-case hexadecimal
+  std::string soname;
+  bool is_64_bit = true;
+  bool is_go = false;
+  bool has_interpreter = false;
+  std::vector<Segment> segments;
+  std::vector<Function> functions;   // those requested that are defined, local ones too
+  std::vector<std::string> markers;  // those requested that are defined
+};
+
+// Through the executable segment that holds `offset`.
+std::optional<ElfAddress> to_elf_address(const std::vector<Segment>& segments, FileOffset offset);
+
+}  // namespace alloctrace::symbolizer

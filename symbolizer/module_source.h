@@ -1,0 +1,28 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+namespace alloctrace::symbolizer {
+
+// Where the names of one module can be read. The descriptors stay the caller's.
+struct ModuleSource {
+  // For a file: the file, open for reading. For generated code: the process's perf map.
+  // -1 when there is none, as when a recording is named from build IDs alone.
+  int fd = -1;
+  // The root folder of a process that mapped it (O_PATH), in which debug files are looked for
+  // before the tracer's own; -1 for the tracer's own alone.
+  int root_fd = -1;
+};
+
+struct DebugSearch {
+  std::vector<std::string> debug_dirs;       // searched before /usr/lib/debug
+  std::vector<std::string> debuginfod_urls;  // empty: the network is never used
+  std::chrono::milliseconds debuginfod_deadline{30'000};  // for all modules of one recording
+  std::string debuginfod_cache_dir;                       // empty: the user's cache folder
+  uint64_t debuginfod_cache_bytes = uint64_t{2} << 30;
+};
+
+}  // namespace alloctrace::symbolizer
