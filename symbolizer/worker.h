@@ -1,11 +1,16 @@
 #pragma once
 
+#include <chrono>
 #include <memory>
+#include <span>
+#include <string>
+#include <string_view>
 #include <vector>
 
 #include "base/result.h"
 #include "bpf/unwind_rule.h"
 #include "symbolizer/elf_summary.h"
+#include "symbolizer/worker/file_requester.h"
 
 namespace alloctrace::symbolizer {
 
@@ -24,6 +29,11 @@ class Worker {
 
   // Empty for a file without unwind information.
   Result<std::vector<unwind_row>> unwind_table(int fd);
+
+  // Has serve_naming() answer `request` in the worker. Time spent in `provide` does not count
+  // against `deadline`. The descriptors stay the caller's.
+  Result<std::string> name(std::string_view request, std::span<const int> fds,
+                           std::chrono::milliseconds deadline, const FileProvider& provide);
 
  private:
   class Connection;

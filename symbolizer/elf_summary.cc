@@ -1,0 +1,17 @@
+#include "symbolizer/elf_summary.h"
+
+#include <elf.h>
+
+namespace alloctrace::symbolizer {
+
+std::optional<ElfAddress> to_elf_address(const std::vector<Segment>& segments, FileOffset offset) {
+  for (const Segment& segment : segments) {
+    if ((segment.flags & PF_X) != 0 && offset >= segment.offset &&
+        offset - segment.offset < segment.file_bytes) {
+      return segment.address + (offset - segment.offset);
+    }
+  }
+  return std::nullopt;
+}
+
+}  // namespace alloctrace::symbolizer
