@@ -1,0 +1,88 @@
+// What the daemon tells the BPF programs: whom to trace, what each probe means, and where the
+// unwind tables are.
+#pragma once
+
+#include "bpf/types.h"
+#include "bpf/unwind_rule.h"
+
+enum probe_role {
+  ROLE_ALLOCATE,
+  ROLE_REALLOCATE,
+  ROLE_FREE,
+  ROLE_RETURN,  // a `ret` of a function that must not have a return probe
+  ROLE_MMAP,
+  ROLE_MUNMAP,
+  ROLE_MREMAP,
+  ROLE_BRK,
+};
+
+enum probe_result {
+  RESULT_POINTER,  // the block, or null
+  RESULT_STORED,   // an error number; the block is stored through pointer_argument
+  RESULT_RESIZED,  // the size that the block, left in place, now has
+};
+
+// Arguments are numbered from 1; 0 means that there is none.
+struct probe_site {
+  __u8 role;
+  __u8 size_argument;
+  __u8 count_argument;
+  __u8 pointer_argument;
+  __u8 result;
+  __u8 heap;
+  // Calls made inside it count as well, as under operator new, which runs the program's handler
+  // and allocates its exception.
+  __u8 transparent;
+  __u8 unused;
+};
+
+// One trace event holds many probes. A hit tells which by the event's cookie and the low bits of
+// its address, which are the same in the file and in every process.
+SHARED_INLINE __u64 probe_key(__u64 cookie, __u64 address) {
+  return cookie << 12 | (address & 0xfff);
+}
+
+struct process_counters {
+  __u64 lost_events;
+  __u64 abandoned_calls;
+};
+
+struct traced_process {
+  __u32 image;
+  __u32 pid;  // of the process whose memory it uses: its parent's, between vfork and exec
+  __u32 sample_bytes;
+  __u32 follow_children;
+  struct process_counters counters;
+};
+
+// Starts tracing `pid`, or changes its settings. `image` is the answer.
+struct watch_request {
+  __u32 pid;
+  __u32 sample_bytes;
+  __u32 follow_children;
+  __u32 image;
+};
+
+// A version of a file, as the kernel knows it. On overlayfs and btrfs `stat` gives another device.
+struct file_key {
+  __u64 inode;
+  __u64 bytes;
+  __u64 modified_ns;
+  __u64 device;
+};
+
+struct unwind_table {
+  __u32 id;  // never reused
+  __u32 rows;
+};
+
+enum { UNWIND_CHUNK_ROWS = 320 };  // with the map's overhead, just under a page
+
+struct unwind_chunk_key {
+  __u32 table;
+  __u32 index;
+};
+
+struct unwind_chunk {
+  struct unwind_row rows[UNWIND_CHUNK_ROWS];
+};

@@ -1,0 +1,144 @@
+// The few kernel types that the programs read. libbpf finds each field in the running kernel's
+// BTF, so the build needs no kernel headers. A ___suffix names another version of a type.
+#pragma once
+
+#include "bpf/types.h"
+
+typedef __u16 __be16;
+typedef __u32 __be32;
+typedef __u32 __wsum;
+
+#include <bpf/bpf_core_read.h>
+#include <bpf/bpf_helpers.h>
+
+#define RELOCATED __attribute__((preserve_access_index))
+
+enum {
+  BPF_MAP_TYPE_HASH = 1,
+  BPF_MAP_TYPE_ARRAY = 2,
+  BPF_MAP_TYPE_PROG_ARRAY = 3,
+  BPF_MAP_TYPE_RINGBUF = 27,
+  BPF_MAP_TYPE_TASK_STORAGE = 29,
+};
+
+enum {
+  BPF_ANY = 0,
+  BPF_NOEXIST = 1,
+  BPF_F_NO_PREALLOC = 1,
+  BPF_LOCAL_STORAGE_GET_F_CREATE = 1,
+  BPF_RB_NO_WAKEUP = 1,
+  BPF_RB_FORCE_WAKEUP = 2,
+  BPF_RB_AVAIL_DATA = 0,
+};
+
+enum {
+  ENOENT = 2,
+  MAX_ERRNO = 4095,
+  VM_EXEC = 4,
+  MREMAP_DONTUNMAP = 4,
+  PAGE_BYTES = 4096,
+  MAX_PID_NAMESPACE_LEVEL = 32,
+};
+
+struct super_block {
+  __u32 s_dev;
+} RELOCATED;
+
+struct timespec64 {
+  __s64 tv_sec;
+  long tv_nsec;
+} RELOCATED;
+
+struct inode {
+  unsigned long i_ino;
+  __s64 i_size;
+  struct super_block* i_sb;
+  __s64 i_mtime_sec;
+  __u32 i_mtime_nsec;
+} RELOCATED;
+
+struct inode___before_6_11 {
+  struct timespec64 __i_mtime;
+} RELOCATED;
+
+struct inode___before_6_7 {
+  struct timespec64 i_mtime;
+} RELOCATED;
+
+struct file {
+  struct inode* f_inode;
+} RELOCATED;
+
+struct vm_area_struct {
+  unsigned long vm_start, vm_end, vm_pgoff, vm_flags;
+  struct file* vm_file;
+} RELOCATED;
+
+struct xol_area {
+  unsigned long vaddr;
+} RELOCATED;
+
+struct uprobes_state {
+  struct xol_area* xol_area;
+} RELOCATED;
+
+struct seqcount {
+  unsigned sequence;
+} RELOCATED;
+
+struct mm_struct {
+  unsigned long start_stack, brk;
+  struct uprobes_state uprobes_state;
+  struct seqcount mm_lock_seq;
+} RELOCATED;
+
+struct mm_struct___before_6_14 {
+  int mm_lock_seq;
+} RELOCATED;
+
+struct return_instance {
+  unsigned long stack, orig_ret_vaddr;
+  struct return_instance* next;
+} RELOCATED;
+
+struct uprobe_task {
+  struct return_instance* return_instances;
+} RELOCATED;
+
+struct ns_common {
+  unsigned inum;
+} RELOCATED;
+
+struct pid_namespace {
+  struct ns_common ns;
+} RELOCATED;
+
+struct upid {
+  int nr;
+  struct pid_namespace* ns;
+} RELOCATED;
+
+struct pid {
+  unsigned level;
+  struct upid numbers[1];
+} RELOCATED;
+
+typedef struct {
+  int counter;
+} RELOCATED atomic_t;
+
+struct signal_struct {
+  atomic_t live;
+  int group_exit_code;
+} RELOCATED;
+
+struct task_struct {
+  int pid, tgid, exit_code;
+  char comm[16];
+  struct mm_struct* mm;
+  struct task_struct* group_leader;
+  struct task_struct* real_parent;
+  struct pid* thread_pid;
+  struct signal_struct* signal;
+  struct uprobe_task* utask;
+} RELOCATED;

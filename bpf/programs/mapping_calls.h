@@ -1,0 +1,112 @@
+// mmap, munmap, mremap and brk, whether seen as system calls or in libc's wrappers.
+#pragma once
+
+#include "bpf/programs/stacks.h"
+
+static __always_inline __u64 round_up_to_page(__u64 value) {
+  return (value + PAGE_BYTES - 1) & -(__u64)PAGE_BYTES;
+}
+
+static __always_inline __u64 current_break(void) { return bpf_get_current_task_btf()->mm->brk; }
+
+// call->site.role is set. For brk, `pointer` is the old break and `bytes` the one asked for.
+static __always_inline void begin_mapping_call(struct pending_call* call, const __u64* arguments) {
+  call->began_ns = bpf_ktime_get_ns();
+  call->pointer = arguments[0];
+  call->bytes = 0;
+  call->old_bytes = 0;
+  switch (call->site.role) {
+    case ROLE_MMAP: call->bytes = arguments[1]; break;
+    case ROLE_MUNMAP: call->old_bytes = arguments[1]; break;
+    case ROLE_MREMAP:
+      call->bytes = arguments[2];
+      if (!(arguments[3] & MREMAP_DONTUNMAP)) call->old_bytes = arguments[1];
+      break;
+    default:
+      call->pointer = current_break();
+      call->bytes = arguments[0];
+      break;
+  }
+}
+
+// Fills in the ranges of `event`. brk reports no errors: it leaves the break where it was.
+static __always_inline int describe_break(struct call_event* event,
+                                          const struct pending_call* call) {
+  const __u64 now = current_break();
+  if (call->bytes > call->pointer && now != call->bytes) {
+    event->bytes = call->bytes - call->pointer;
+    return EVENT_REFUSED;
+  }
+  const __u64 old_end = round_up_to_page(call->pointer);
+  const __u64 new_end = call->bytes == now ? round_up_to_page(now) : old_end;
+  event->address = old_end;
+  event->bytes = new_end > old_end ? new_end - old_end : 0;
+  event->old_address = new_end;
+  event->old_bytes = old_end > new_end ? old_end - new_end : 0;
+  return EVENT_REMAPPED;
+}
+
+// The walk's registers are set. `result` is an address or a negated error number. Returns 0 if
+// the event was lost.
+__noinline int end_mapping_call(struct thread_state* thread, const struct pending_call* call,
+                                __u64 result) {
+  if (!thread || !call) return 0;
+  struct call_event* event = &thread->event;
+  event->header.role = call->site.role;
+  event->header.flags = 0;
+  event->header.heap = 0;
+  event->began_ns = call->began_ns;
+  event->sample_bytes = 0;
+  event->error_number = 0;
+  event->old_bytes = 0;
+
+  if (call->site.role == ROLE_BRK) {
+    event->header.type = describe_break(event, call);
+  } else if (result >= -(__u64)MAX_ERRNO) {
+    if (call->site.role == ROLE_MUNMAP) return 1;
+    event->header.type = EVENT_REFUSED;
+    event->bytes = call->bytes;
+    if (!call->pc) event->error_number = -result;  // a wrapper keeps it in errno
+  } else {
+    event->header.type = EVENT_REMAPPED;
+    event->address = result;
+    event->bytes = round_up_to_page(call->bytes);
+    event->old_address = call->pointer;
+    event->old_bytes = round_up_to_page(call->old_bytes);
+  }
+
+  if (event->header.type == EVENT_REFUSED || event->bytes) return send_with_stack(thread, call->pc);
+  if (!event->old_bytes) return 1;
+  event->depth = 0;
+  event->end = UNWIND_END_ROOT;
+  return send_event(&event->header, __builtin_offsetof(struct call_event, frames));
+}
+
+SEC("tp_btf/sys_enter")
+int on_syscall_entry(__u64* context) {
+  const int role = syscall_role(context[1]);
+  if (role == NOT_A_MAPPING_CALL) return 0;
+  struct traced_process* process = current_process();
+  if (!process) return 0;
+  struct thread_state* thread = current_thread(process);
+  if (!thread) return 0;
+  read_syscall_arguments((struct pt_regs*)context[0], &thread->arguments[1]);
+  thread->syscall.site.role = role;
+  begin_mapping_call(&thread->syscall, &thread->arguments[1]);
+  return 0;
+}
+
+SEC("tp_btf/sys_exit")
+int on_syscall_exit(__u64* context) {
+  const struct pt_regs* regs = (struct pt_regs*)context[0];
+  if (syscall_role(syscall_number(regs)) == NOT_A_MAPPING_CALL) return 0;
+  struct traced_process* process = current_process();
+  if (!process) return 0;
+  struct thread_state* thread = current_thread(process);
+  if (!thread || !thread->syscall.began_ns) return 0;
+  start_walk_at(&thread->deferred.walk, regs);
+  if (in_i386_syscall(bpf_get_current_task_btf())) thread->deferred.walk.word_bytes = 4;
+  if (!end_mapping_call(thread, &thread->syscall, context[1])) count_lost_event(process);
+  thread->syscall.began_ns = 0;
+  return 0;
+}

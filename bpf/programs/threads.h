@@ -1,0 +1,101 @@
+// What is kept for each thread. It is the programs' scratch space too: a uprobe program can be
+// preempted, so nothing per CPU would be safe.
+#pragma once
+
+#include "bpf/events.h"
+#include "bpf/programs/processes.h"
+
+enum {
+  MAX_PENDING_CALLS = 4,
+  CODE_REGIONS = 8,
+  STACK_WINDOW_BYTES = 512,
+};
+
+// A call that has been entered and has not returned.
+struct pending_call {
+  __u64 slot;  // where its return address is
+  __u64 return_address;
+  __u64 pc;
+  __u64 pointer;  // the block to resize, where to store the new one, or a range's start
+  __u64 bytes;
+  __u64 old_bytes;
+  __u64 began_ns;
+  __u64 inner_result;  // of the last allocation made inside a transparent call
+  struct probe_site site;
+};
+
+// An executable mapping.
+struct code_region {
+  __u64 start, end;
+  __u64 file_offset;
+  struct unwind_table table;
+};
+
+// The part of the stack that was read last.
+struct unwind_memory {
+  __u64 start;
+  __u8 bytes[STACK_WINDOW_BYTES + 8];
+};
+
+struct thread_state {
+  __u32 image;
+  __u32 pending_count;
+  struct pending_call pending[MAX_PENDING_CALLS];
+  struct pending_call syscall;  // began_ns is 0 outside a mapping system call
+  __u64 arguments[8];           // of the call being entered; [0] stays 0
+
+  __u64 last_allocated;
+  __u64 last_freed, last_freed_at;
+  __u64 bytes_to_sample;
+  __u32 sample_bytes;  // the mean that bytes_to_sample was drawn with
+
+  __u32 regions_version;
+  __u32 region_count;  // ever added; the newest CODE_REGIONS are kept
+  struct code_region regions[CODE_REGIONS];
+  struct code_region region;  // of the current frame
+  __u32 first_row, row_count;  // what is left of a search
+  struct unwind_rule rule;
+  struct unwind_memory memory;
+  struct deferred_event deferred;  // holds the walk
+
+  struct call_event event;
+};
+
+struct {
+  __uint(type, BPF_MAP_TYPE_TASK_STORAGE);
+  __uint(map_flags, BPF_F_NO_PREALLOC);
+  __type(key, int);
+  __type(value, struct thread_state);
+} threads SEC(".maps");
+
+// The current thread's state, with the event's header filled in as far as it is known.
+static __always_inline struct thread_state* current_thread(struct traced_process* process) {
+  struct task_struct* task = bpf_get_current_task_btf();
+  struct thread_state* thread =
+      bpf_task_storage_get(&threads, task, NULL, BPF_LOCAL_STORAGE_GET_F_CREATE);
+  if (!thread) {
+    count_lost_event(process);
+    return NULL;
+  }
+  if (thread->image != process->image) {
+    thread->image = process->image;
+    thread->pending_count = 0;
+    thread->syscall.began_ns = 0;
+    thread->last_allocated = 0;
+    thread->last_freed = 0;
+    thread->region_count = 0;
+    thread->event.header.image = process->image;
+    thread->event.header.pid = process->pid;
+    thread->event.header.thread = task->pid;
+  }
+  return thread;
+}
+
+static __always_inline struct pending_call* innermost_call(struct thread_state* thread) {
+  const __u32 count = thread->pending_count;
+  return count ? &thread->pending[(count - 1) & (MAX_PENDING_CALLS - 1)] : NULL;
+}
+
+static __always_inline int is_heap_call(const struct pending_call* call) {
+  return call->site.role <= ROLE_REALLOCATE;
+}

@@ -1,0 +1,30 @@
+// Poisson sampling over bytes, in the integer arithmetic that BPF has.
+#pragma once
+
+#include "bpf/types.h"
+
+// Bytes up to and including the next sampled one: exponential with mean `mean_bytes`, rounded up.
+// `random` is uniform. There are no branches, so the verifier sees one path.
+SHARED_INLINE __u64 draw_sample_gap(__u32 random, __u32 mean_bytes) {
+  enum { FRACTION_BITS = 20 };
+  const __u64 ln2 = 2977044472;  // in units of 2^-32
+
+  // Shift the top bit to bit 31. What is left is a number in [1, 2), in units of 2^-31.
+  __u64 mantissa = random | 1;
+  __u64 halvings = 1;
+  for (__u64 width = 16; width > 0; width /= 2) {
+    const __u64 shift = (((mantissa >> (32 - width)) - 1) >> 63) * width;
+    mantissa <<= shift;
+    halvings += shift;
+  }
+  // Each squaring yields one more bit of its logarithm.
+  __u64 fraction = 0;
+  for (int i = 0; i < FRACTION_BITS; i++) {
+    mantissa = mantissa * mantissa >> 31;
+    const __u64 bit = mantissa >> 32;
+    mantissa >>= bit;
+    fraction = fraction << 1 | bit;
+  }
+  const __u64 minus_ln = ((halvings << FRACTION_BITS) - fraction) * ln2 >> 32;
+  return (minus_ln * mean_bytes >> FRACTION_BITS) + 1;
+}

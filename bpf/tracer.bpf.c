@@ -1,0 +1,6 @@
+// All programs are one object, because they share their maps.
+#include "bpf/programs/lifecycle.h"
+#include "bpf/programs/probes.h"
+
+// The helpers that read user memory are open only to programs that the GPL can cover.
+char LICENSE[] SEC("license") = "Dual MIT/GPL";

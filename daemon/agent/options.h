@@ -1,0 +1,52 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/result.h"
+#include "symbolizer/module_source.h"
+
+namespace alloctrace::agent {
+
+enum class MappingSource { kSyscalls, kLibc };
+
+// A user's own allocator. Arguments are numbered from 1; 0 means that there is none.
+struct Pool {
+  std::string alloc_function;
+  uint8_t size_argument = 1;
+  uint8_t count_argument = 0;  // multiplies the size, as calloc's does
+  std::string free_function;   // may be empty
+  uint8_t pointer_argument = 1;
+};
+
+inline constexpr size_t kMaxPools = 16;
+inline constexpr uint64_t kMaxSampleBytes = uint64_t{1} << 30;
+inline constexpr uint64_t kMinBufferBytes = uint64_t{256} << 10;
+inline constexpr uint64_t kMaxBufferBytes = uint64_t{1} << 30;
+
+// "syscalls" or "libc", in any letter case.
+Result<MappingSource> parse_mapping_source(std::string_view text);
+
+// "alloc=pool_alloc,size=2,free=pool_free,pointer=2"; `count=N` is optional too.
+Result<Pool> parse_pool(std::string_view text);
+
+struct EngineOptions {
+  uint64_t buffer_bytes = uint64_t{64} << 20;  // the kernel's ring; rounded up to a power of two
+  MappingSource mapping_source = MappingSource::kSyscalls;
+  std::vector<Pool> pools;
+  symbolizer::DebugSearch debug_search;
+};
+
+struct CaptureOptions {
+  pid_t pid = 0;
+  uint64_t sample_bytes = 0;  // 0: exact
+  // `pid` is the tracer's own child, waiting to exec a command. The capture begins at that exec
+  // and takes in all descendants.
+  bool launches_command = false;
+};
+
+}  // namespace alloctrace::agent
