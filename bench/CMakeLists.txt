@@ -1,0 +1,4 @@
+# Benchmarks are built on request, by their scripts.
+add_executable(naming_driver EXCLUDE_FROM_ALL naming_driver.cc)
+target_link_libraries(naming_driver PRIVATE alloctrace_symbolizer)
+set_target_properties(naming_driver PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bench)

@@ -5,3 +5,20 @@ find_library(ZYDIS_LIBRARY Zydis REQUIRED)
 alloctrace_library(symbolizer alloctrace_base alloctrace_proto absl::flat_hash_map)
 target_link_libraries(alloctrace_symbolizer PRIVATE
   PkgConfig::LIBDW PkgConfig::LIBSECCOMP ${ZYDIS_LIBRARY})
+if(ALLOCTRACE_SANITIZERS)
+  target_compile_definitions(alloctrace_symbolizer PRIVATE ALLOCTRACE_SANITIZED)
+endif()
+
+# Names. The demangler is a small static library that needs nothing else of LLVM. libcurl is
+# loaded when debuginfod is first used, so only its header is needed here.
+file(GLOB llvm_prefixes /usr/lib/llvm-*)
+find_library(LLVM_DEMANGLE_LIBRARY libLLVMDemangle.a HINTS ${llvm_prefixes} PATH_SUFFIXES lib
+  REQUIRED)
+cmake_path(GET LLVM_DEMANGLE_LIBRARY PARENT_PATH llvm_library_dir)
+find_path(LLVM_DEMANGLE_INCLUDE_DIR llvm/Demangle/Demangle.h HINTS ${llvm_library_dir}/../include
+  REQUIRED)
+find_path(CURL_HEADER_DIR curl/curl.h REQUIRED)
+set_source_files_properties(names/demangle.cc PROPERTIES
+  COMPILE_OPTIONS "-isystem;${LLVM_DEMANGLE_INCLUDE_DIR}")
+target_link_libraries(alloctrace_symbolizer PRIVATE
+  ${LLVM_DEMANGLE_LIBRARY} ZLIB::ZLIB ${CMAKE_DL_LIBS})

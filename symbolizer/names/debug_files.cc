@@ -1,0 +1,116 @@
+#include "symbolizer/names/debug_files.h"
+
+#include <climits>
+
+#include "proto/naming.pb.h"
+#include "symbolizer/names/parsed_file.h"
+
+namespace alloctrace::symbolizer::names {
+namespace {
+
+proto::FileQuery query_for(proto::FileQuery::Kind kind, std::string_view name,
+                           std::string_view build_id) {
+  proto::FileQuery query;
+  query.set_kind(kind);
+  query.set_name(std::string(name.substr(0, PATH_MAX)));
+  query.set_build_id(std::string(build_id.substr(0, PATH_MAX)));
+  return query;
+}
+
+Failure of_another_build(const std::string& build_id) {
+  if (build_id.empty()) return fail(ErrorKind::kInvalid, "is of another build (no build ID)");
+  return fail(ErrorKind::kInvalid, "is of another build (build ID {})", build_id);
+}
+
+}  // namespace
+
+bool DebugFiles::search(proto::FileQuery query, const std::function<Result<bool>(int fd)>& judge) {
+  query.set_referrer(dwarf_holder_);
+  const int earlier_problems = reply_.problems_size();
+  for (;; query.set_attempt(query.attempt() + 1)) {
+    const UniqueFd fd = parent_.request_file(query.SerializeAsString());
+    if (!fd) break;
+    ++received_;
+    const Result<bool> done = judge(fd.get());
+    if (!done) {
+      auto& problem = *reply_.add_problems();
+      problem.set_refused_file(received_);
+      problem.set_text(done.error().message);
+    } else if (*done) {
+      // Wrong files along the way have cost nothing.
+      while (reply_.problems_size() > earlier_problems) reply_.mutable_problems()->RemoveLast();
+      return true;
+    }
+  }
+  if (!query.build_id().empty()) reply_.add_missing_build_ids(query.build_id());
+  return false;
+}
+
+void DebugFiles::add_problem(const std::string& text) { reply_.add_problems()->set_text(text); }
+
+std::vector<DebugFiles::Match> DebugFiles::find_debug_files(const ParsedFile* module,
+                                                            const std::string& build_id,
+                                                            bool read_dwarf) {
+  const auto link = module != nullptr ? module->debug_link() : ParsedFile::DebugLink{};
+  std::vector<Match> matches;
+  if (build_id.empty() && link.name.empty()) return matches;
+  search(query_for(proto::FileQuery::KIND_DEBUG, link.name, build_id), [&](int fd) -> Result<bool> {
+    const auto opened = ParsedFile::open(fd);
+    if (!opened) return fail(opened.error());
+    ParsedFile& file = **opened;
+    if (&file == module) return false;
+    if (const std::string id = file.build_id(); !id.empty() && !build_id.empty()) {
+      if (id != build_id) return of_another_build(id);
+    } else if (link.name.empty()) {
+      return of_another_build(id);
+    } else if (file.crc() != link.crc) {
+      return fail(ErrorKind::kInvalid, "is of another build (its checksum differs)");
+    }
+
+    matches.push_back({*opened, received_});
+    if (!file.has_dwarf()) return false;
+    if (!read_dwarf) return true;
+    if (const auto dwarf = file.dwarf(); !dwarf) {
+      return fail(ErrorKind::kInvalid, "has unusable debug information: {}", dwarf.error().message);
+    }
+    dwarf_holder_ = received_;
+    return true;
+  });
+  return matches;
+}
+
+std::optional<ElfImage> DebugFiles::find_shared_file(std::string_view name,
+                                                     const std::string& build_id) {
+  std::optional<ElfImage> found;
+  search(query_for(proto::FileQuery::KIND_SHARED, name, build_id), [&](int fd) -> Result<bool> {
+    auto image = ElfImage::open(fd);
+    if (!image) return fail(image.error());
+    if (image->build_id() != build_id) return of_another_build(image->build_id());
+    if (image->dwarf() == nullptr) return fail(ErrorKind::kInvalid, "has no debug information");
+    found = std::move(*image);
+    return true;
+  });
+  if (!found) {
+    add_problem(
+        fmt::format("inlined calls may be left out: no usable dwz file {} was found", name));
+  }
+  return found;
+}
+
+std::optional<SplitUnit> DebugFiles::find_split_unit(std::string_view name,
+                                                     std::string_view directory,
+                                                     Dwarf_Die skeleton) {
+  auto query = query_for(proto::FileQuery::KIND_SPLIT, name, "");
+  query.set_directory(std::string(directory.substr(0, PATH_MAX)));
+  std::optional<SplitUnit> found;
+  search(std::move(query), [&](int fd) -> Result<bool> {
+    auto split = SplitUnit::open(fd, skeleton);
+    if (!split) return fail(split.error());
+    found = std::move(*split);
+    return true;
+  });
+  if (!found) add_problem(fmt::format("inlined calls are left out: no usable {} was found", name));
+  return found;
+}
+
+}  // namespace alloctrace::symbolizer::names

@@ -1,0 +1,11 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+namespace alloctrace::symbolizer::names {
+
+// C++ and Rust names as their source spells them, without Rust's hash. Others are unchanged.
+std::string demangle(std::string_view name);
+
+}  // namespace alloctrace::symbolizer::names

@@ -1,0 +1,86 @@
+#include "symbolizer/names/elf_image.h"
+
+#include <elfutils/libdwelf.h>
+
+#include "base/text.h"
+
+namespace alloctrace::symbolizer::names {
+namespace {
+
+bool fits(uint64_t offset, uint64_t bytes, uint64_t file_bytes) {
+  return offset <= file_bytes && bytes <= file_bytes - offset;
+}
+
+// libelf takes a file that has lost its end for one that never had sections.
+bool is_whole(Elf* elf, const GElf_Ehdr& header) {
+  size_t file_bytes = 0;
+  elf_rawfile(elf, &file_bytes);
+  if (header.e_shoff != 0) {
+    const uint64_t count = std::max<uint64_t>(header.e_shnum, 1);
+    return fits(header.e_shoff, count * header.e_shentsize, file_bytes);
+  }
+  for (int i = 0; i < header.e_phnum; ++i) {
+    GElf_Phdr segment;
+    if (gelf_getphdr(elf, i, &segment) == nullptr) return false;
+    if (segment.p_type == PT_LOAD && !fits(segment.p_offset, segment.p_filesz, file_bytes)) {
+      return false;
+    }
+  }
+  return true;
+}
+
+}  // namespace
+
+std::string_view Section::bytes() const {
+  const Elf_Data* data = elf_getdata(handle, nullptr);
+  if (data == nullptr || data->d_buf == nullptr) return {};
+  return {static_cast<const char*>(data->d_buf), data->d_size};
+}
+
+std::vector<Section> sections_of(Elf* elf) {
+  std::vector<Section> sections;
+  size_t names = 0;
+  if (elf_getshdrstrndx(elf, &names) != 0) return sections;
+  for (Elf_Scn* handle = nullptr; (handle = elf_nextscn(elf, handle)) != nullptr;) {
+    GElf_Shdr header;
+    if (gelf_getshdr(handle, &header) == nullptr) continue;
+    const char* name = elf_strptr(elf, names, header.sh_name);
+    sections.push_back({name == nullptr ? "" : name, header, handle});
+  }
+  return sections;
+}
+
+std::string_view debug_section(Elf* elf, std::string_view suffix) {
+  for (const Section& section : sections_of(elf)) {
+    if (!section.name.ends_with(suffix)) continue;
+    const std::string_view prefix = section.name.substr(0, section.name.size() - suffix.size());
+    if (prefix == ".debug_" || prefix == ".zdebug_") return section.bytes();
+  }
+  return {};
+}
+
+Result<ElfImage> ElfImage::open(int fd) {
+  elf_version(EV_CURRENT);
+  CHandle<Elf, elf_end> elf(elf_begin(fd, ELF_C_READ_MMAP, nullptr));
+  if (!elf) return fail(ErrorKind::kInvalid, "cannot be read as ELF: {}", elf_errmsg(-1));
+  GElf_Ehdr header;
+  if (gelf_getehdr(elf.get(), &header) == nullptr) return fail(ErrorKind::kInvalid, "is not ELF");
+  if (header.e_ident[EI_DATA] != ELFDATA2LSB) return fail(ErrorKind::kInvalid, "is big-endian");
+  if (!is_whole(elf.get(), header)) return fail(ErrorKind::kInvalid, "is truncated");
+  elf_cntl(elf.get(), ELF_C_FDDONE);
+  return ElfImage(std::move(elf));
+}
+
+std::string ElfImage::build_id() const {
+  const void* bytes = nullptr;
+  const ssize_t count = dwelf_elf_gnu_build_id(elf(), &bytes);
+  if (count <= 0) return {};
+  return to_hex({static_cast<const char*>(bytes), static_cast<size_t>(count)});
+}
+
+Dwarf* ElfImage::dwarf() {
+  if (!dwarf_) dwarf_.reset(dwarf_begin_elf(elf(), DWARF_C_READ, nullptr));
+  return dwarf_.get();
+}
+
+}  // namespace alloctrace::symbolizer::names

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <elfutils/libdwfl.h>
+
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "base/c_handle.h"
+#include "base/result.h"
+#include "symbolizer/names/dwarf_index.h"
+#include "symbolizer/names/elf_image.h"
+#include "symbolizer/names/go_table.h"
+#include "symbolizer/names/symbol_table.h"
+
+namespace alloctrace::symbolizer::names {
+
+// One program, library or debug file in a Dwfl of its own, at bias 0, so that it serves every
+// process. Each table is built when it is first asked for.
+class ParsedFile {
+ public:
+  struct DebugLink {
+    std::string name;  // empty when there is none
+    uint32_t crc = 0;
+  };
+
+  // From the worker's cache, if this same file is there and has not changed since. An error's
+  // message completes "the file ...".
+  static Result<std::shared_ptr<ParsedFile>> open(int fd);
+
+  explicit ParsedFile(ElfImage image) : image_(std::move(image)) {}
+
+  std::string build_id() const { return image_.build_id(); }
+  DebugLink debug_link() const;
+  uint32_t crc();
+
+  bool has_dwarf() const;
+  bool has_symbol_table();  // more than exported symbols
+
+  const SymbolTable& symbols();
+  Result<DwarfIndex*> dwarf();
+  const GoTable* go_table();  // null when it has none
+
+ private:
+  Status report_to_dwfl();
+
+  ElfImage image_;
+  CHandle<Dwfl, dwfl_end> dwfl_;
+  Dwfl_Module* module_ = nullptr;
+  std::optional<uint32_t> crc_;
+  std::optional<SymbolTable> symbols_;
+  std::optional<DwarfIndex> dwarf_;
+  bool has_sought_go_table_ = false;
+  std::optional<GoTable> go_table_;
+};
+
+}  // namespace alloctrace::symbolizer::names

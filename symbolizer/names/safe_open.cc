@@ -1,0 +1,68 @@
+#include "symbolizer/names/safe_open.h"
+
+#include <elf.h>
+#include <fcntl.h>
+#include <linux/magic.h>
+#include <linux/openat2.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <sys/vfs.h>
+
+#include <array>
+#include <cstring>
+
+#include "base/files.h"
+
+namespace alloctrace::symbolizer::names {
+namespace {
+
+UniqueFd open_in_root(int root_fd, const std::string& path, int flags) {
+  if (root_fd < 0) return UniqueFd(open(path.c_str(), flags | O_CLOEXEC));
+  open_how how{.flags = static_cast<uint64_t>(flags | O_CLOEXEC),
+               .resolve = RESOLVE_IN_ROOT | RESOLVE_NO_MAGICLINKS};
+  // EAGAIN: something on the host was renamed or mounted while ".." was followed.
+  for (int tries = 0; tries < 8; ++tries) {
+    const long fd = syscall(SYS_openat2, root_fd, path.c_str(), &how, sizeof how);
+    if (fd >= 0 || errno != EAGAIN) return UniqueFd(static_cast<int>(fd));
+  }
+  return {};
+}
+
+bool stores_bytes(int fd) {
+  struct stat info {};
+  struct statfs system {};
+  if (fstat(fd, &info) != 0 || !S_ISREG(info.st_mode) || fstatfs(fd, &system) != 0) return false;
+  switch (system.f_type) {
+    case PROC_SUPER_MAGIC:
+    case SYSFS_MAGIC:
+    case DEBUGFS_MAGIC:
+    case TRACEFS_MAGIC: return false;
+    default: return info.st_size > 0;  // the files of the kernel's other interfaces have no size
+  }
+}
+
+}  // namespace
+
+UniqueFd open_stored_file(int root_fd, const std::string& path) {
+  // O_PATH reaches no driver, and reopening the descriptor leaves no time to swap the file.
+  const UniqueFd found = open_in_root(root_fd, path, O_PATH);
+  if (!found || !stores_bytes(found.get())) return {};
+  // Without O_NONBLOCK, its owner's lease would hold us up.
+  return UniqueFd(open(path_of_fd(found.get()).c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC));
+}
+
+UniqueFd open_elf_file(int root_fd, const std::string& path) {
+  UniqueFd fd = open_stored_file(root_fd, path);
+  std::array<char, SELFMAG> magic{};
+  if (!fd || pread(fd.get(), magic.data(), SELFMAG, 0) != SELFMAG ||
+      std::memcmp(magic.data(), ELFMAG, SELFMAG) != 0) {
+    return {};
+  }
+  return fd;
+}
+
+UniqueFd open_directory(int root_fd, const std::string& path) {
+  return open_in_root(root_fd, path, O_RDONLY | O_DIRECTORY);
+}
+
+}  // namespace alloctrace::symbolizer::names

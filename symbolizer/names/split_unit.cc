@@ -1,0 +1,151 @@
+#include "symbolizer/names/split_unit.h"
+
+#include <dwarf.h>
+
+#include "symbolizer/names/byte_reader.h"
+
+namespace alloctrace::symbolizer::names {
+namespace {
+
+uint64_t unsigned_attribute(Dwarf_Die& die, unsigned name) {
+  Dwarf_Attribute attribute;
+  Dwarf_Word value = 0;
+  return dwarf_formudata(dwarf_attr(&die, name, &attribute), &value) == 0 ? value : 0;
+}
+
+// DWARF 5 has it in the unit's header, and the GNU extension to DWARF 4 in an attribute.
+uint64_t unit_id(Dwarf_Die& unit) {
+  if (const uint64_t id = unsigned_attribute(unit, DW_AT_GNU_dwo_id); id != 0) return id;
+  uint64_t id = 0;
+  dwarf_cu_info(unit.cu, nullptr, nullptr, nullptr, nullptr, &id, nullptr, nullptr);
+  return id;
+}
+
+}  // namespace
+
+const char* SplitUnit::file_name(Dwarf_Die unit) {
+  Dwarf_Attribute attribute;
+  const char* name = dwarf_formstring(dwarf_attr(&unit, DW_AT_dwo_name, &attribute));
+  return name != nullptr ? name
+                         : dwarf_formstring(dwarf_attr(&unit, DW_AT_GNU_dwo_name, &attribute));
+}
+
+Result<SplitUnit> SplitUnit::open(int fd, Dwarf_Die skeleton) {
+  auto image = ElfImage::open(fd);
+  if (!image) return fail(image.error());
+  SplitUnit split(std::move(*image));
+  Dwarf* dwarf = split.image_.dwarf();
+  if (dwarf == nullptr) return fail(ErrorKind::kInvalid, "has no debug information");
+
+  Dwarf_CU* unit = nullptr;
+  do {
+    if (dwarf_get_units(dwarf, unit, &unit, nullptr, nullptr, &split.root_, nullptr) != 0) {
+      return fail(ErrorKind::kInvalid, "is of another build");
+    }
+  } while (split.root_.cu == nullptr || unit_id(split.root_) != unit_id(skeleton));
+  dwarf_cu_info(unit, &split.version_, nullptr, nullptr, nullptr, nullptr, &split.address_bytes_,
+                &split.offset_bytes_);
+
+  Elf* linked = dwarf_getelf(dwarf_cu_getdwarf(skeleton.cu));
+  const auto linked_part = [&](std::string_view section, unsigned base) {
+    return ByteReader(debug_section(linked, section), unsigned_attribute(skeleton, base)).rest();
+  };
+  if (split.version_ >= 5) {
+    split.addresses_ = linked_part("addr", DW_AT_addr_base);
+    split.range_lists_ = debug_section(split.image_.elf(), "rnglists.dwo");
+  } else {
+    split.addresses_ = linked_part("addr", DW_AT_GNU_addr_base);
+    split.range_lists_ = linked_part("ranges", DW_AT_GNU_ranges_base);
+  }
+  split.info_ = debug_section(split.image_.elf(), "info.dwo");
+  dwarf_lowpc(&skeleton, &split.base_address_);
+  return split;
+}
+
+// dwarf_formudata() checks indexes and offsets against sections that a .dwo file lacks.
+uint64_t SplitUnit::number(const Dwarf_Attribute& attribute) const {
+  ByteReader in(info_, reinterpret_cast<uintptr_t>(attribute.valp) -
+                           reinterpret_cast<uintptr_t>(info_.data()));
+  switch (attribute.form) {
+    case DW_FORM_addr: return in.fixed(address_bytes_);
+    case DW_FORM_sec_offset: return in.fixed(offset_bytes_);
+    case DW_FORM_addrx1:
+    case DW_FORM_data1: return in.fixed(1);
+    case DW_FORM_addrx2:
+    case DW_FORM_data2: return in.fixed(2);
+    case DW_FORM_addrx3: return in.fixed(3);
+    case DW_FORM_addrx4:
+    case DW_FORM_data4: return in.fixed(4);
+    case DW_FORM_data8: return in.fixed(8);
+    default: return in.uleb();
+  }
+}
+
+uint64_t SplitUnit::address_at(uint64_t index) const {
+  return ByteReader(addresses_, index * address_bytes_).fixed(address_bytes_);
+}
+
+uint64_t SplitUnit::address(const Dwarf_Attribute& attribute) const {
+  return attribute.form == DW_FORM_addr ? number(attribute) : address_at(number(attribute));
+}
+
+std::vector<Range> SplitUnit::ranges(Dwarf_Die& die) const {
+  Dwarf_Attribute list, low, high;
+  if (dwarf_attr(&die, DW_AT_ranges, &list) != nullptr) {
+    return version_ >= 5 ? read_range_list(list) : read_old_range_list(list);
+  }
+  if (dwarf_attr(&die, DW_AT_low_pc, &low) == nullptr) return {};
+  if (dwarf_attr(&die, DW_AT_high_pc, &high) == nullptr) return {};
+  const uint64_t begin = address(low);
+  const bool is_address = high.form == DW_FORM_addr || high.form == DW_FORM_addrx ||
+                          high.form == DW_FORM_GNU_addr_index;
+  return {{begin, is_address ? address(high) : begin + number(high)}};
+}
+
+std::vector<Range> SplitUnit::read_range_list(const Dwarf_Attribute& attribute) const {
+  uint64_t offset = number(attribute);
+  if (attribute.form == DW_FORM_rnglistx) {
+    const uint64_t header_bytes = offset_bytes_ == 8 ? 20 : 12;
+    offset = header_bytes +
+             ByteReader(range_lists_, header_bytes + offset * offset_bytes_).fixed(offset_bytes_);
+  }
+  std::vector<Range> ranges;
+  uint64_t base = base_address_;
+  for (ByteReader in(range_lists_, offset);;) {
+    Range range;
+    switch (in.u8()) {
+      case DW_RLE_base_addressx: base = address_at(in.uleb()); continue;
+      case DW_RLE_base_address: base = in.fixed(address_bytes_); continue;
+      case DW_RLE_startx_endx: range = {address_at(in.uleb()), address_at(in.uleb())}; break;
+      case DW_RLE_offset_pair: range = {base + in.uleb(), base + in.uleb()}; break;
+      case DW_RLE_start_end: range = {in.fixed(address_bytes_), in.fixed(address_bytes_)}; break;
+      case DW_RLE_startx_length:
+        range.begin = address_at(in.uleb());
+        range.end = range.begin + in.uleb();
+        break;
+      case DW_RLE_start_length:
+        range.begin = in.fixed(address_bytes_);
+        range.end = range.begin + in.uleb();
+        break;
+      default: return ranges;
+    }
+    ranges.push_back(range);
+  }
+}
+
+std::vector<Range> SplitUnit::read_old_range_list(const Dwarf_Attribute& attribute) const {
+  const uint64_t new_base_marker = address_bytes_ == 4 ? UINT32_MAX : UINT64_MAX;
+  std::vector<Range> ranges;
+  uint64_t base = base_address_;
+  for (ByteReader in(range_lists_, number(attribute));;) {
+    const Range entry{in.fixed(address_bytes_), in.fixed(address_bytes_)};
+    if (!in.ok() || (entry.begin == 0 && entry.end == 0)) return ranges;
+    if (entry.begin == new_base_marker) {
+      base = entry.end;
+    } else {
+      ranges.push_back({base + entry.begin, base + entry.end});
+    }
+  }
+}
+
+}  // namespace alloctrace::symbolizer::names
