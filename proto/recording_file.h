@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <string>
 #include <string_view>
@@ -12,7 +13,12 @@ namespace alloctrace::proto {
 // The newest format that this build writes and reads.
 inline constexpr uint32_t kFormatVersion = 1;
 
-// The bytes of a *.alloctrace file.
+// Limits on the file, on its inflated message, and on the memory that the parsed message takes.
+inline constexpr size_t kMaxFileBytes = size_t{256} << 20;
+inline constexpr size_t kMaxMessageBytes = size_t{512} << 20;
+inline constexpr size_t kMaxParsedBytes = size_t{2} << 30;
+
+// The bytes of a *.alloctrace file. Refuses what decode_recording() would refuse.
 Result<std::string> encode_recording(const Recording& recording);
 
 // Refuses a damaged, oversized or newer recording. Every index in the result is in range.

@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "base/result.h"
 #include "proto/recording.pb.h"
@@ -20,16 +21,22 @@ Result<Format> parse_format(std::string_view name);
 Result<Unit> parse_unit(std::string_view name);
 
 struct Options {
-  std::optional<View> view;  // absent: live
+  std::optional<View> view;  // absent: live, or in text mapped when no heap was seen
   Format format = Format::kText;
   Unit unit = Unit::kBytes;
   bool lines = false;
   bool allocator_frames = false;  // keep malloc, operator new and the like in the stacks
   std::optional<uint32_t> pid;
-  std::optional<size_t> top;  // text: how many stacks, each whole; absent: what fits a screen
-  size_t columns = 100;       // text
+  // Text and JSON: how many stacks, each whole. Absent: what fits a screen in text, all in JSON.
+  std::optional<size_t> top;
+  size_t columns = 100;  // text
 };
 
 Result<std::string> render(const proto::Recording& recording, const Options& options);
+
+// Sentences on what makes the figures doubtful, for formats that have no room for them. With
+// `pid`, those that concern that process.
+std::vector<std::string> warnings(const proto::Recording& recording,
+                                  std::optional<uint32_t> pid = {});
 
 }  // namespace alloctrace::report

@@ -1,0 +1,32 @@
+#include "daemon/report/formats.h"
+
+namespace alloctrace::report {
+namespace {
+
+std::string folded_frame(const DisplayFrame& frame, bool lines) {
+  if (!lines || frame.file.empty()) return without_semicolons(frame.name);
+  return without_semicolons(fmt::format("{} ({}:{})", frame.name, frame.file, frame.line));
+}
+
+}  // namespace
+
+Result<std::string> write_folded(const Table& table, const Options& options) {
+  std::vector<std::string> texts(table.stacks.frame_count() + 1);  // by label
+  std::string out;
+  for (const Row& row : table.rows) {
+    if (row.value == 0) break;  // only blocks of no bytes are left
+    if (row.stack.truncated) out.append(kTruncated) += ';';
+    for (size_t i = row.stack.frames.size(); i-- > 0;) {
+      const DisplayFrame& frame = table.stacks.frame(row.stack.frames[i]);
+      std::string& text = texts[frame.label];
+      if (text.empty()) text = folded_frame(frame, options.lines);
+      out.append(text) += ';';
+      if (out.size() > kMaxReportBytes) return report_too_large();
+    }
+    out.back() = ' ';
+    out.append(decimal(row.value, table.scale.exponent)) += '\n';
+  }
+  return out;
+}
+
+}  // namespace alloctrace::report

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <cstddef>
+#include <string>
+
+#include "daemon/report/table.h"
+
+// One writer for each Format.
+namespace alloctrace::report {
+
+Result<std::string> write_text(const Table& table, const Options& options);
+Result<std::string> write_json(const Table& table, const Options& options);
+Result<std::string> write_folded(const Table& table, const Options& options);
+Result<std::string> write_pprof(const Table& table);
+
+// Spelling out every name of every stack can take far more room than the recording does.
+inline constexpr size_t kMaxReportBytes = size_t{2} << 30;
+
+inline Failure report_too_large() {
+  return fail(ErrorKind::kLimit,
+              "the report is larger than the limit of 2 GiB; narrow it with --pid, or use --format "
+              "pprof");
+}
+
+}  // namespace alloctrace::report

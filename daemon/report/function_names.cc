@@ -1,0 +1,133 @@
+#include "daemon/report/function_names.h"
+
+#include <algorithm>
+#include <initializer_list>
+
+namespace alloctrace::report {
+namespace {
+
+using Names = std::initializer_list<std::string_view>;
+
+bool starts_with_any(std::string_view text, Names prefixes) {
+  return std::ranges::any_of(prefixes, [&](auto prefix) { return text.starts_with(prefix); });
+}
+
+bool is_one_of(std::string_view text, Names names) {
+  return std::ranges::find(names, text) != names.end();
+}
+
+bool starts_character(char byte) { return (byte & 0xc0) != 0x80; }
+
+// The length of what only looks like brackets at the start of `rest`, or 0.
+size_t false_brackets(std::string_view rest) {
+  for (const std::string_view token :
+       {"operator<=>", "operator<<", "operator>>", "operator->", "operator()", "operator<",
+        "operator>", "->", "(anonymous namespace)"}) {
+    if (rest.starts_with(token)) return token.size();
+  }
+  return 0;
+}
+
+// Replaces each outermost bracketed group by `filler`. A group that begins a name is its subject,
+// as in Rust's `<T as Trait>::f` and Go's `pkg.(*T).f`, and stays.
+std::string collapse(std::string_view name, char open, char close, std::string_view filler) {
+  std::string result;
+  size_t depth = 0;
+  size_t group = 0;
+  for (size_t at = 0; at < name.size(); ++at) {
+    if (const size_t length = false_brackets(name.substr(at)); length > 0) {
+      if (depth == 0) result += name.substr(at, length);
+      at += length - 1;
+    } else if (name[at] == open && (depth > 0 || (at > 0 && name[at - 1] != '.'))) {
+      if (depth++ == 0) group = at;
+    } else if (depth == 0) {
+      result += name[at];
+    } else if (name[at] == close && --depth == 0) {
+      const std::string_view whole = name.substr(group, at - group + 1);
+      result += whole.size() <= filler.size() ? whole : filler;
+    }
+  }
+  return depth == 0 ? result : std::string(name);
+}
+
+// "std::vector::push_back", without return type, template arguments, parameters or ABI tags.
+std::string bare_name(std::string_view name) {
+  std::string bare = collapse(collapse(name, '<', '>', ""), '(', ')', "");
+  bare = collapse(bare, '[', ']', "");
+  if (bare.ends_with(" const")) bare.erase(bare.rfind(' '));
+  if (bare.starts_with('<')) return bare;
+  const size_t space = bare.rfind(' ', std::min(bare.rfind("::"), bare.find("operator")));
+  if (space != std::string::npos) bare.erase(0, space + 1);
+  return bare;
+}
+
+bool is_cpp_wrapper(std::string_view name) {
+  if (name.starts_with("operator new")) return true;
+  std::string bare = bare_name(name);
+  if (bare.starts_with("std::__1::")) bare.erase(5, 5);  // libc++'s inline namespace
+  return is_one_of(
+      bare, {"std::allocator::allocate", "std::allocator::allocate_at_least",
+             "std::allocator_traits::allocate", "std::__new_allocator::allocate",
+             "std::__allocate_at_least", "std::__libcpp_allocate", "std::__libcpp_operator_new",
+             "__gnu_cxx::new_allocator::allocate", "__gnu_cxx::__alloc_traits::allocate"});
+}
+
+bool is_rust_wrapper(std::string_view name) {
+  if (name.starts_with("__rustc")) name.remove_prefix(name.rfind(':') + 1);
+  return starts_with_any(
+      name, {"__rust_alloc", "__rust_realloc", "__rdl_", "__rg_",
+             "alloc::alloc::", "<alloc::alloc::Global", "<std::alloc::System",
+             "std::sys::unix::alloc::", "std::sys::pal::unix::alloc::", "std::sys::alloc::"});
+}
+
+}  // namespace
+
+bool is_allocator_wrapper(std::string_view name) {
+  return is_cpp_wrapper(name) || is_rust_wrapper(name);
+}
+
+bool is_standard_library(std::string_view name) {
+  return starts_with_any(
+      bare_name(name),
+      {"std::", "__gnu_cxx::", "alloc::", "core::", "<std::", "<alloc::", "<core::", "<T as "});
+}
+
+bool is_mapping_call(std::string_view name) {
+  return is_one_of(public_name(name), {"mmap", "mremap", "brk", "sbrk", "syscall"});
+}
+
+std::string_view public_name(std::string_view entry_point) {
+  for (const std::string_view prefix : {"__GI_", "__libc_"}) {
+    if (entry_point.starts_with(prefix)) entry_point.remove_prefix(prefix.size());
+  }
+  if (is_one_of(entry_point, {"__mmap", "__mmap64", "__mremap", "__brk", "__brk_call", "__sbrk",
+                              "__posix_memalign"})) {
+    entry_point.remove_prefix(2);
+  }
+  if (entry_point == "mmap64") return "mmap";
+  return entry_point == "brk_call" ? "brk" : entry_point;
+}
+
+std::string shorten_function(std::string_view name, size_t columns) {
+  std::string text(name);
+  if (width(text) > columns) text = collapse(text, '<', '>', "<...>");
+  if (width(text) > columns) text = collapse(text, '(', ')', "(...)");
+  return shorten(text, columns);
+}
+
+std::string shorten(std::string_view text, size_t columns) {
+  constexpr std::string_view kGap = "...";
+  if (width(text) <= columns) return std::string(text);
+  const size_t kept = columns - std::min(columns, kGap.size());
+  size_t head = 0;
+  for (size_t seen = 0; !starts_character(text[head]) || seen++ < kept / 3;) ++head;
+  size_t tail = text.size();
+  for (size_t seen = 0; seen < kept - kept / 3;) seen += starts_character(text[--tail]) ? 1 : 0;
+  return std::string(text.substr(0, head)).append(kGap).append(text.substr(tail));
+}
+
+size_t width(std::string_view text) {
+  return static_cast<size_t>(std::ranges::count_if(text, starts_character));
+}
+
+}  // namespace alloctrace::report

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <cstddef>
+#include <string>
+#include <string_view>
+
+namespace alloctrace::report {
+
+// Whether the function only passes a request on to the allocator, as operator new does.
+bool is_allocator_wrapper(std::string_view name);
+
+// Whether the function is one of libc's ways to make a mapping system call.
+bool is_mapping_call(std::string_view name);
+
+// Whether the function belongs to the C++ or Rust standard library.
+bool is_standard_library(std::string_view name);
+
+// "malloc" for the aliases under which glibc's debug information knows it.
+std::string_view public_name(std::string_view entry_point);
+
+// At most `columns` characters. Template arguments go first, then parameters, then the middle.
+std::string shorten_function(std::string_view name, size_t columns);
+
+// At most `columns` characters, with "..." in place of the middle.
+std::string shorten(std::string_view text, size_t columns);
+
+// The number of characters in UTF-8 text.
+size_t width(std::string_view text);
+
+}  // namespace alloctrace::report

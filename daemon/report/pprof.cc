@@ -1,0 +1,266 @@
+#include <absl/container/flat_hash_map.h>
+
+#include <algorithm>
+#include <array>
+
+#include "daemon/report/caveats.h"
+#include "daemon/report/formats.h"
+#include "proto/gzip.h"
+#include "proto/pprof.pb.h"
+
+namespace alloctrace::report {
+namespace {
+
+namespace pprof = proto::pprof;
+
+// One sample type.
+struct Column {
+  const Table* table;
+  Unit unit;
+};
+
+std::string type_name(View view, Unit unit) {
+  const std::string_view stem = view == View::kLive        ? "inuse"
+                                : view == View::kAllocated ? "alloc"
+                                                           : info(view).name;
+  return fmt::format("{}_{}", stem, unit == Unit::kBytes ? "space" : "objects");
+}
+
+std::string unit_name(View view, Unit unit, const Scale& scale) {
+  if (view != View::kSpacetime) return unit == Unit::kBytes ? "bytes" : "count";
+  constexpr std::array kPrefixes{"nano", "micro", "milli", "", "kilo", "mega", "giga", "tera"};
+  return fmt::format("{}_{}seconds", unit == Unit::kBytes ? "byte" : "block",
+                     kPrefixes.at(static_cast<size_t>(scale.exponent + 9) / 3));
+}
+
+class ProfileBuilder {
+ public:
+  ProfileBuilder(const Table& table, size_t columns)
+      : recording_(table.recording),
+        stacks_(table.stacks),
+        columns_(static_cast<int>(columns)),
+        mapping_ids_(recording_.modules().size()),
+        location_ids_(stacks_.frame_count()) {
+    intern("");
+    add_main_mapping(table.processes);
+    profile_.set_time_nanos(static_cast<int64_t>(recording_.start_unix_ns()));
+    profile_.set_duration_nanos(static_cast<int64_t>(recording_.duration_ns()));
+    profile_.mutable_period_type()->set_type(intern("space"));
+    profile_.mutable_period_type()->set_unit(intern("bytes"));
+    profile_.set_period(
+        static_cast<int64_t>(std::clamp<uint64_t>(recording_.sample_bytes(), 1, INT64_MAX)));
+    profile_.set_default_sample_type(intern(type_name(table.view, table.unit)));
+  }
+
+  void add_comment(std::string_view text) { profile_.add_comment(intern(text)); }
+
+  void add_column(const Column& column) {
+    const Table& table = *column.table;
+    const Scale scale = choose_scale(table, column.unit);
+    const int index = profile_.sample_type_size();
+    pprof::ValueType& type = *profile_.add_sample_type();
+    type.set_type(intern(type_name(table.view, column.unit)));
+    type.set_unit(intern(unit_name(table.view, column.unit, scale)));
+    for (const Row& row : table.rows) {
+      // Rounding the running sum makes the parts add up to the row's value.
+      Sum before = 0;
+      for (const Part& part : row.parts) {
+        const Sum after = before + part.figures.in(column.unit);
+        sample_of(part).set_value(index,
+                                  static_cast<int64_t>(scale.apply(after) - scale.apply(before)));
+        before = after;
+      }
+    }
+  }
+
+  Result<std::string> finish() const {
+    if (profile_.ByteSizeLong() >= kMaxReportBytes) {
+      return fail(ErrorKind::kLimit,
+                  "the profile is larger than the limit of 2 GiB; narrow it with --pid");
+    }
+    return proto::gzip(profile_.SerializeAsString());
+  }
+
+ private:
+  // Runtime addresses are not recorded, so each module gets a range of its own to lie in.
+  static constexpr int kMappingBits = 47;
+
+  int64_t intern(std::string_view text) {
+    const auto [entry, added] = strings_.try_emplace(std::string(text), strings_.size());
+    if (added) profile_.add_string_table(entry->first);
+    return entry->second;
+  }
+
+  void add_main_mapping(const Processes& processes) {
+    if (processes.empty()) return;
+    // The target's last image is the program; earlier ones only led to it.
+    std::string executable;
+    for (const proto::Process* process : processes) {
+      if (process->pid() == processes.front()->pid()) executable = process->executable();
+    }
+    if (executable.empty()) return;
+    for (int index = 0; index < recording_.modules_size(); ++index) {
+      if (recording_.modules(index).path() != executable) continue;
+      mapping_of(static_cast<uint32_t>(index));
+      return;
+    }
+    proto::Module absent;
+    absent.set_path(executable);
+    add_mapping(absent);
+  }
+
+  uint64_t add_mapping(const proto::Module& module) {
+    pprof::Mapping& mapping = *profile_.add_mapping();
+    mapping.set_id(profile_.mapping().size());
+    mapping.set_memory_start(mapping.id() << kMappingBits);
+    mapping.set_memory_limit((mapping.id() + 1) << kMappingBits);
+    mapping.set_filename(intern(module.path()));
+    mapping.set_build_id(intern(module.build_id()));
+    // Also when frames are unnamed: pprof would look for names in whatever file has this path.
+    mapping.set_has_functions(true);
+    const bool lines = module.names() == proto::Module::NAMES_DWARF ||
+                       module.names() == proto::Module::NAMES_GO_TABLE;
+    mapping.set_has_filenames(lines);
+    mapping.set_has_line_numbers(lines);
+    mapping.set_has_inline_frames(module.names() == proto::Module::NAMES_DWARF);
+    return mapping.id();
+  }
+
+  uint64_t mapping_of(uint32_t module) {
+    uint64_t& id = mapping_ids_[module];
+    if (id == 0) id = add_mapping(recording_.modules(module));
+    return id;
+  }
+
+  // The system name stays empty, or pprof would shorten the name as if it had demangled it.
+  uint64_t function_of(std::string_view name, std::string_view file) {
+    const std::pair key{intern(name), intern(file)};
+    const auto [entry, added] = function_ids_.try_emplace(key, function_ids_.size() + 1);
+    if (added) {
+      pprof::Function& function = *profile_.add_function();
+      function.set_id(entry->second);
+      function.set_name(key.first);
+      function.set_filename(key.second);
+    }
+    return entry->second;
+  }
+
+  pprof::Location& add_location() {
+    pprof::Location& location = *profile_.add_location();
+    location.set_id(profile_.location().size());
+    return location;
+  }
+
+  // The location of display frame `first` and of those that it is inlined into.
+  uint64_t location_of(uint32_t first) {
+    uint64_t& id = location_ids_[first];
+    if (id != 0) return id;
+    const proto::Frame& recorded = recording_.frames(stacks_.frame(first).frame);
+    pprof::Location& location = add_location();
+    location.set_mapping_id(mapping_of(recorded.module()));
+    location.set_address((location.mapping_id() << kMappingBits) +
+                         recorded.file_offset() % (uint64_t{1} << kMappingBits));
+    for (uint32_t index = first;; ++index) {
+      const DisplayFrame& frame = stacks_.frame(index);
+      pprof::Line& line = *location.add_line();
+      line.set_function_id(function_of(frame.name, frame.file));
+      line.set_line(frame.line);
+      if (!frame.inlined) break;
+    }
+    return id = location.id();
+  }
+
+  uint64_t truncated_location() {
+    if (truncated_id_ == 0) {
+      pprof::Location& location = add_location();
+      location.add_line()->set_function_id(function_of(kTruncated, ""));
+      truncated_id_ = location.id();
+    }
+    return truncated_id_;
+  }
+
+  void add_label(pprof::Sample& sample, std::string_view key, std::string_view text) {
+    if (text.empty()) return;
+    pprof::Label& label = *sample.add_label();
+    label.set_key(intern(key));
+    label.set_str(intern(text));
+  }
+
+  pprof::Sample& sample_of(const Part& part) {
+    pprof::Sample*& sample = samples_[part.usage];
+    if (sample != nullptr) return *sample;
+    sample = profile_.add_sample();
+    sample->mutable_value()->Resize(columns_, 0);
+    const DisplayStack stack = stacks_.stack(part.usage->stack());
+    bool continues = false;
+    for (const uint32_t index : stack.frames) {
+      if (!continues) sample->add_location_id(location_of(index));
+      continues = stacks_.frame(index).inlined;
+    }
+    if (stack.truncated) sample->add_location_id(truncated_location());
+    add_label(*sample, "pid", std::to_string(part.process->pid()));
+    add_label(*sample, "process", part.process->name());
+    return *sample;
+  }
+
+  const proto::Recording& recording_;
+  const DisplayStacks& stacks_;
+  int columns_;
+  pprof::Profile profile_;
+  absl::flat_hash_map<std::string, int64_t> strings_;
+  absl::flat_hash_map<std::pair<int64_t, int64_t>, uint64_t> function_ids_;
+  absl::flat_hash_map<const proto::Usage*, pprof::Sample*> samples_;
+  std::vector<uint64_t> mapping_ids_;   // by module
+  std::vector<uint64_t> location_ids_;  // by display frame
+  uint64_t truncated_id_ = 0;
+};
+
+// pprof adds values up in 64 signed bits, and one refused malloc(-1) is past that.
+bool fits(const Column& column) {
+  return column.table->view == View::kSpacetime ||
+         column.table->figures.in(column.unit) <= INT64_MAX;
+}
+
+Result<std::string> write_columns(const Table& table, std::initializer_list<const Table*> views) {
+  if (!fits({&table, table.unit})) {
+    return fail(ErrorKind::kLimit,
+                "the {} total, {}, does not fit pprof's 64-bit integers; use {}another format",
+                info(table.view).name, decimal(table.total),
+                table.unit == Unit::kBytes ? "--unit count or " : "");
+  }
+  std::vector<Column> columns;
+  std::vector<std::string> comments;
+  for (Warning& warning : find_warnings(table.recording, table.processes)) {
+    comments.push_back(std::move(warning.message));
+  }
+  for (const Table* view : views) {
+    for (const Unit unit : {Unit::kCount, Unit::kBytes}) {
+      if (fits({view, unit})) {
+        columns.push_back({view, unit});
+      } else {
+        comments.push_back(type_name(view->view, unit) + " is left out: it does not fit 64 bits.");
+      }
+    }
+  }
+  if (table.view == View::kPeak && table.processes.size() > 1) {
+    comments.emplace_back("This is the sum of each process's own peak.");
+  }
+  ProfileBuilder builder(table, columns.size());
+  for (const Column& column : columns) builder.add_column(column);
+  for (const std::string& comment : comments) builder.add_comment(comment);
+  return builder.finish();
+}
+
+}  // namespace
+
+Result<std::string> write_pprof(const Table& table) {
+  const bool live = table.view == View::kLive;
+  if (!live && table.view != View::kAllocated) return write_columns(table, {&table});
+  // A heap profile holds both views, in this order.
+  const auto other = build_table(table.recording, table.stacks, table.processes,
+                                 live ? View::kAllocated : View::kLive, table.unit);
+  if (!other) return fail(other.error());
+  return write_columns(table, {live ? &*other : &table, live ? &table : &*other});
+}
+
+}  // namespace alloctrace::report

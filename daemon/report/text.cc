@@ -1,0 +1,240 @@
+#include "base/text.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cstring>
+
+#include "base/units.h"
+#include "daemon/report/formats.h"
+#include "daemon/report/function_names.h"
+#include "daemon/report/text_page.h"
+
+namespace alloctrace::report {
+namespace {
+
+using proto::Process;
+using proto::Refusal;
+
+constexpr size_t kScreenLines = 40;
+constexpr size_t kFewestColumns = 60;
+constexpr size_t kScreenRefusals = 4;
+constexpr size_t kScreenModules = 3;
+
+bool has_losses(const Table& table) { return lost_events(table.recording, table.processes) > 0; }
+
+std::string_view live_meaning(const Table& table) {
+  if (has_losses(table)) return "not seen to be freed; some frees may be among the lost events";
+  const bool running = std::ranges::any_of(
+      table.processes, [](const Process* p) { return p->fate() == Process::FATE_RUNNING; });
+  if (running) return "allocated in the window and not yet freed";
+  const bool killed = std::ranges::any_of(
+      table.processes, [](const Process* p) { return p->fate() == Process::FATE_KILLED; });
+  return killed ? "still held at the end" : "not freed at exit";
+}
+
+std::string title_of(const Table& table) {
+  switch (table.view) {
+    case View::kLive: return fmt::format("Live heap ({})", live_meaning(table));
+    case View::kPeak:
+      return table.processes.size() > 1 ? "Peak heap (the sum of each process's own peak)"
+                                        : "Peak heap (live when the heap was largest)";
+    case View::kAllocated: return "Allocated (freed or not)";
+    case View::kTemporary: return "Temporary (freed before the thread's next allocation)";
+    case View::kSpacetime: return "Spacetime (multiplied by the seconds held)";
+    case View::kMapped: return "Mapped (address space from mmap, mremap and brk)";
+    case View::kFailed: return "Failed (requests that were refused)";
+  }
+  return {};
+}
+
+std::string_view why_empty(const Table& table) {
+  if (table.view == View::kFailed) return "No request was refused.";
+  if (table.view == View::kMapped) return "No mapping that was made in the window is still held.";
+  if (total_of(table.processes, View::kAllocated).empty()) {
+    return table.recording.sample_bytes() > 0 ? "No heap allocation was sampled in the window."
+                                              : "No heap allocation was seen in the window.";
+  }
+  if (table.view == View::kTemporary) return "No block was seen to be freed that soon.";
+  if (table.view != View::kLive) return "No block was seen to be held.";
+  return table.recording.sample_bytes() > 0
+             ? "Every sampled block was freed, or went with an exec."
+             : "Every block allocated in the window was freed, or went with an exec.";
+}
+
+void write_empty(const Table& table, Page& page) {
+  std::string text(why_empty(table));
+  std::vector<std::string> others;
+  for (const View view : {View::kPeak, View::kAllocated, View::kMapped, View::kFailed}) {
+    if (others.size() < 2 && !total_of(table.processes, view).empty()) {
+      others.push_back(fmt::format("--view {}", info(view).name));
+    }
+  }
+  if (!others.empty()) {
+    text += fmt::format(" Try {}.", fmt::join(others, " or "));
+  } else if (table.recording.origin() == proto::Recording::ORIGIN_CAPTURE) {
+    text += " Capture for longer, or while the process is busy.";
+  }
+  page.paragraph("", title_of(table) + ": nothing.");
+  page.paragraph("", text);
+}
+
+std::string refusal_text(const Table& table, const Process& process, const Refusal& refusal,
+                         size_t columns) {
+  const DisplayStack stack = table.stacks.stack(refusal.stack());
+  std::string call = shorten_function(stack.entry_point, columns / 4);
+  if (refusal.call() == Refusal::CALL_MMAP) call = "mmap";
+  if (refusal.call() == Refusal::CALL_MREMAP) call = "mremap";
+  if (refusal.call() == Refusal::CALL_BRK) call = "brk";
+  std::string text = fmt::format(
+      "at {}: {} of {}", format_duration(refusal.time_ns()), call.empty() ? "allocation" : call,
+      refusal.bytes() == UINT64_MAX ? "an impossible size" : format_bytes(refusal.bytes()));
+  if (refusal.error_number() != 0) {
+    const char* name = strerrorname_np(static_cast<int>(refusal.error_number()));
+    text += name ? fmt::format(", {}", name) : fmt::format(", errno {}", refusal.error_number());
+  }
+  if (!stack.frames.empty()) {
+    text += ", from " + shorten_function(table.stacks.frame(stack.frames[0]).name, columns / 3);
+  }
+  if (table.processes.size() > 1) text += fmt::format(", PID {}", process.pid());
+  return text;
+}
+
+void write_refusals(const Table& table, bool whole, Page& page) {
+  std::vector<std::pair<const Process*, const Refusal*>> refusals;
+  for (const Process* process : table.processes) {
+    for (const Refusal& refusal : process->refusals()) refusals.emplace_back(process, &refusal);
+  }
+  if (refusals.empty()) return;
+  std::stable_sort(refusals.begin(), refusals.end(), [](const auto& a, const auto& b) {
+    return a.second->time_ns() < b.second->time_ns();
+  });
+  page.line();
+  page.line("Latest refusals");
+  const size_t count = whole ? refusals.size() : std::min(refusals.size(), kScreenRefusals);
+  for (size_t i = refusals.size() - count; i < refusals.size(); ++i) {
+    page.paragraph("  ",
+                   refusal_text(table, *refusals[i].first, *refusals[i].second, page.columns()));
+  }
+}
+
+void write_unnamed_modules(const Coverage& coverage, bool whole, Page& page) {
+  const auto& modules = coverage.unnamed_modules;
+  if (modules.empty()) return;
+  const size_t count = whole ? modules.size() : std::min(modules.size(), kScreenModules);
+  page.line();
+  page.line(count == modules.size()
+                ? "Unnamed frames"
+                : fmt::format("Unnamed frames, in {} of {} modules", count, modules.size()));
+  std::vector<std::string> remedies;
+  bool has_build_id = false;
+  for (size_t i = 0; i < count; ++i) {
+    const proto::Module& module = *modules[i].module;
+    has_build_id |= !module.build_id().empty();
+    page.paragraph(
+        "  ", fmt::format("{}{}: {}", whole ? module.path() : base_name(module.path()),
+                          module.build_id().empty() ? "" : " (build ID " + module.build_id() + ")",
+                          explain(modules[i])));
+    std::string remedy = advise(modules[i]);
+    if (!remedy.empty() && std::ranges::count(remedies, remedy) == 0) {
+      remedies.push_back(std::move(remedy));
+    }
+  }
+  if (has_build_id) {
+    remedies.push_back(
+        fmt::format("{}pass --debuginfod URL, or run `alloctrace symbolize FILE --debug-dir DIR -o "
+                    "OUT`",
+                    remedies.empty() ? "" : "or "));
+  }
+  if (remedies.empty()) return;
+  page.paragraph("  For more names: ", fmt::format("{}", fmt::join(remedies, "; ")));
+}
+
+std::string format_block_seconds(Sum nanoseconds) {
+  const double seconds = static_cast<double>(nanoseconds) / 1e9;
+  if (seconds < 100) return fmt::format("{:.3g} block-seconds", seconds);
+  return counted((nanoseconds + 500'000'000) / 1'000'000'000, "block-second");
+}
+
+}  // namespace
+
+void Page::line(std::string_view text) {
+  text_.append(text) += '\n';
+  ++line_count_;
+}
+
+void Page::paragraph(std::string_view lead, std::string_view text) {
+  std::string start(lead);
+  const size_t room = columns_ - lead.size();
+  for (;;) {
+    size_t end = 0;  // of what fits
+    for (size_t used = 0; end < text.size(); ++end) {
+      if ((text[end] & 0xc0) != 0x80 && used++ == room) break;
+    }
+    if (end < text.size()) {
+      // A word that is longer than the line, such as a path, stays whole.
+      const size_t space = text.rfind(' ', end);
+      end = space != std::string_view::npos && space > 0 ? space : text.find(' ', end);
+    }
+    line(start.append(text.substr(0, end)));
+    const size_t next = text.find_first_not_of(' ', end);
+    if (next == std::string_view::npos) return;
+    text.remove_prefix(next);
+    start.assign(lead.size(), ' ');
+  }
+}
+
+std::string format_share(Sum part, Sum whole) {
+  if (part == 0) return "0%";
+  if (part == whole) return "100%";
+  const double percent = 100 * static_cast<double>(part) / static_cast<double>(whole);
+  return percent < 0.05 ? "<0.1%" : fmt::format("{:.1f}%", std::min(percent, 99.9));
+}
+
+std::string format_size(Sum bytes, View view) {
+  constexpr Sum kSecond = 1'000'000'000;
+  if (view == View::kSpacetime) {
+    if (bytes < 100 * kSecond) return fmt::format("{:.3g} B-s", static_cast<double>(bytes) / 1e9);
+    return format_size((bytes + kSecond / 2) / kSecond, View::kLive) + "-s";
+  }
+  if (bytes > UINT64_MAX) return fmt::format("{:.1f} EiB", static_cast<double>(bytes) / 0x1p60);
+  return format_bytes(static_cast<uint64_t>(bytes));
+}
+
+std::string format_figures(const Figures& figures, View view, Unit unit) {
+  const bool by_bytes = unit == Unit::kBytes;
+  const std::string size = format_size(figures.bytes, view);
+  if (view == View::kSpacetime) return by_bytes ? size : format_block_seconds(figures.count);
+  const std::string count = counted(figures.count, info(view).counted);
+  return by_bytes ? fmt::format("{} in {}", size, count) : fmt::format("{}, {}", count, size);
+}
+
+Result<std::string> write_text(const Table& table, const Options& options) {
+  const bool whole = options.top.has_value();
+  const Coverage coverage = coverage_of(table);
+  Page page(std::max(options.columns, kFewestColumns));
+  Page closing(page.columns());
+  if (table.view == View::kFailed) write_refusals(table, whole, closing);
+  write_unnamed_modules(coverage, whole, closing);
+
+  write_overview(table, coverage, whole, page);
+  page.line();
+  if (!options.view && table.view == View::kMapped) {
+    page.paragraph("", "No heap allocation was seen, so this is the mapped view.");
+  }
+  if (table.rows.empty()) {
+    write_empty(table, page);
+  } else {
+    page.paragraph("", fmt::format("{}: {}", title_of(table), counted(table.rows.size(), "stack")));
+    if (options.top) {
+      write_whole_rows(table, *options.top, page);
+    } else {
+      const size_t used = page.line_count() + closing.line_count();
+      write_abridged_rows(table, kScreenLines - std::min(used, kScreenLines), page);
+    }
+  }
+  if (page.text().size() > kMaxReportBytes) return report_too_large();
+  return page.text() + closing.text();
+}
+
+}  // namespace alloctrace::report

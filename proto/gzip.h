@@ -1,0 +1,22 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "base/result.h"
+
+namespace alloctrace::proto {
+
+// The same input always gives the same output. At most 2 GiB.
+Result<std::string> gzip(std::string_view bytes);
+
+// Nothing unless `stream` is exactly one sound gzip member that holds at most `max_bytes`.
+std::optional<std::string> gunzip(std::string_view stream, size_t max_bytes);
+
+// The CRC-32 that gzip uses.
+uint32_t checksum(std::string_view bytes);
+
+}  // namespace alloctrace::proto

@@ -1,0 +1,271 @@
+#include "proto/validation.h"
+
+#include <google/protobuf/io/coded_stream.h>
+
+#include <algorithm>
+#include <cmath>
+#include <unordered_map>
+
+#include "base/text.h"
+#include "proto/uint128.h"
+
+namespace alloctrace::proto {
+namespace {
+
+using google::protobuf::Descriptor;
+using google::protobuf::FieldDescriptor;
+using google::protobuf::Message;
+using google::protobuf::io::CodedInputStream;
+
+bool in_range(uint32_t index, int size) { return index < static_cast<uint32_t>(size); }
+
+Failure dangling(std::string_view owner, int position, std::string_view target, uint32_t index,
+                 int size) {
+  return fail(ErrorKind::kInvalid, "{} {} refers to {} {} of {}", owner, position, target, index,
+              size);
+}
+
+Status validate_module(const Module& module, int position) {
+  // Build IDs become parts of paths and URLs.
+  if (module.build_id().find_first_not_of("0123456789abcdef") != std::string::npos) {
+    return fail(ErrorKind::kInvalid, "the build ID of module {} is not hexadecimal", position);
+  }
+  return {};
+}
+
+Status validate_frame(const Recording& recording, const Frame& frame, int position) {
+  if (!in_range(frame.module(), recording.modules_size())) {
+    return dangling("frame", position, "module", frame.module(), recording.modules_size());
+  }
+  if (frame.locations_size() > kMaxFrameLocations) {
+    return fail(ErrorKind::kInvalid, "frame {} has more than {} inlined calls", position,
+                kMaxFrameLocations);
+  }
+  for (const Location& location : frame.locations()) {
+    const uint32_t last = std::max(location.function(), location.file());
+    if (!in_range(last, recording.strings_size())) {
+      return dangling("frame", position, "string", last, recording.strings_size());
+    }
+  }
+  return {};
+}
+
+Status validate_stack(const Recording& recording, const Stack& stack, int position) {
+  if (stack.frames_size() > kMaxStackFrames) {
+    return fail(ErrorKind::kInvalid, "stack {} has more than {} frames", position, kMaxStackFrames);
+  }
+  if (stack.allocator_frames() > static_cast<uint32_t>(stack.frames_size())) {
+    return fail(ErrorKind::kInvalid, "stack {} has more allocator frames than frames", position);
+  }
+  for (const uint32_t frame : stack.frames()) {
+    if (!in_range(frame, recording.frames_size())) {
+      return dangling("stack", position, "frame", frame, recording.frames_size());
+    }
+  }
+  return {};
+}
+
+// `spacetime` is the running sum over all processes.
+Status validate_process(const Recording& recording, const Process& process, int position,
+                        __uint128_t& spacetime) {
+  // Far above anything real, and low enough that the sums can be scaled and rounded.
+  constexpr __uint128_t kMaxSpacetime = __uint128_t{1} << 120;
+  constexpr double kMaxVariance = 0x1p200;
+  for (const Usage& usage : process.usage()) {
+    if (!in_range(usage.stack(), recording.stacks_size())) {
+      return dangling("process", position, "stack", usage.stack(), recording.stacks_size());
+    }
+    for (const __uint128_t area :
+         {load(usage.byte_nanoseconds()), load(usage.block_nanoseconds())}) {
+      if (area > kMaxSpacetime - spacetime) {
+        return fail(ErrorKind::kInvalid, "process {} has an impossible spacetime", position);
+      }
+      spacetime += area;
+    }
+    for (const double variance : {usage.live_variance(), usage.allocated_variance()}) {
+      if (std::isnan(variance) || variance < 0 || variance > kMaxVariance) {
+        return fail(ErrorKind::kInvalid, "process {} has an impossible variance", position);
+      }
+    }
+  }
+  for (const Refusal& refusal : process.refusals()) {
+    if (!in_range(refusal.stack(), recording.stacks_size())) {
+      return dangling("process", position, "stack", refusal.stack(), recording.stacks_size());
+    }
+  }
+  if (!std::is_sorted(process.timeline().begin(), process.timeline().end(),
+                      [](const auto& a, const auto& b) { return a.end_ns() < b.end_ns(); })) {
+    return fail(ErrorKind::kInvalid, "the timeline of process {} runs backwards", position);
+  }
+  return {};
+}
+
+bool holds_text(const FieldDescriptor& field) {
+  if (const Descriptor* type = field.message_type()) {
+    for (int i = 0; i < type->field_count(); ++i) {
+      if (holds_text(*type->field(i))) return true;
+    }
+  }
+  return field.type() == FieldDescriptor::TYPE_STRING;
+}
+
+// Calls `visit(field, index)` for each value that is or contains text. A single field has index -1.
+// Reflection means that no field added later can be forgotten.
+template <class Visit>
+void for_each_text_value(const Message& message, Visit visit) {
+  std::vector<const FieldDescriptor*> fields;
+  message.GetReflection()->ListFields(message, &fields);
+  for (const FieldDescriptor* field : fields) {
+    if (!holds_text(*field)) continue;
+    if (!field->is_repeated()) {
+      visit(field, -1);
+      continue;
+    }
+    const int size = message.GetReflection()->FieldSize(message, field);
+    for (int index = 0; index < size; ++index) visit(field, index);
+  }
+}
+
+std::string text_of(const Message& message, const FieldDescriptor* field, int index) {
+  const auto& access = *message.GetReflection();
+  return index < 0 ? access.GetString(message, field)
+                   : access.GetRepeatedString(message, field, index);
+}
+
+// Walks serialized messages and adds up the objects that parsing them would create.
+class SizeEstimate {
+ public:
+  SizeEstimate(std::string_view wire, size_t max_bytes)
+      : input_(reinterpret_cast<const uint8_t*>(wire.data()), static_cast<int>(wire.size())),
+        max_bytes_(max_bytes) {}
+
+  size_t bytes() const { return bytes_; }
+
+  bool add_message(const Descriptor& type, int length) {
+    const auto outer = input_.PushLimit(length);
+    bytes_ += object_size(type) + kOverhead;
+    while (input_.BytesUntilLimit() > 0 && bytes_ <= max_bytes_) {
+      if (!add_field(type)) return false;
+    }
+    input_.PopLimit(outer);
+    return true;
+  }
+
+ private:
+  enum WireType { kVarint = 0, kFixed64 = 1, kDelimited = 2, kFixed32 = 5 };
+  static constexpr size_t kOverhead = 24;  // a pointer to the object, and malloc's header
+
+  bool add_field(const Descriptor& type) {
+    const uint32_t tag = input_.ReadTag();
+    if (tag == 0) return false;
+    const FieldDescriptor* field = type.FindFieldByNumber(static_cast<int>(tag >> 3));
+    if ((tag & 7) == kDelimited) return add_delimited(field);
+    // The parser also keeps aside a known field that has the wrong wire type.
+    if (field == nullptr || field->is_repeated() || !is_scalar(*field, tag & 7)) {
+      bytes_ += kOverhead;
+    }
+    uint64_t ignored = 0;
+    switch (tag & 7) {
+      case kVarint: return input_.ReadVarint64(&ignored);
+      case kFixed64: return input_.Skip(8);
+      case kFixed32: return input_.Skip(4);
+      default: return false;
+    }
+  }
+
+  static bool is_scalar(const FieldDescriptor& field, uint32_t wire_type) {
+    switch (field.type()) {
+      case FieldDescriptor::TYPE_MESSAGE:
+      case FieldDescriptor::TYPE_STRING: return false;
+      case FieldDescriptor::TYPE_DOUBLE: return wire_type == kFixed64;
+      default: return wire_type == kVarint;
+    }
+  }
+
+  bool add_delimited(const FieldDescriptor* field) {
+    int length = 0;
+    if (!input_.ReadVarintSizeAsInt(&length) || length > input_.BytesUntilLimit()) return false;
+    if (field != nullptr && field->message_type() != nullptr) {
+      return add_message(*field->message_type(), length);
+    }
+    const size_t growth = field != nullptr && field->is_packed() ? sizeof(uint32_t) : 1;
+    bytes_ += sizeof(std::string) + kOverhead + growth * static_cast<size_t>(length);
+    return input_.Skip(length);
+  }
+
+  size_t object_size(const Descriptor& type) {
+    size_t& size = object_sizes_[&type];
+    if (size == 0) {
+      size = google::protobuf::MessageFactory::generated_factory()
+                 ->GetPrototype(&type)
+                 ->SpaceUsedLong();
+    }
+    return size;
+  }
+
+  CodedInputStream input_;
+  size_t max_bytes_;
+  size_t bytes_ = 0;
+  std::unordered_map<const Descriptor*, size_t> object_sizes_;
+};
+
+}  // namespace
+
+Status validate(const Recording& recording) {
+  if (recording.strings_size() > 0 && !recording.strings(0).empty()) {
+    return fail(ErrorKind::kInvalid, "its first string is not empty");
+  }
+  Status status;
+  for (int i = 0; status && i < recording.modules_size(); ++i) {
+    status = validate_module(recording.modules(i), i);
+  }
+  for (int i = 0; status && i < recording.frames_size(); ++i) {
+    status = validate_frame(recording, recording.frames(i), i);
+  }
+  for (int i = 0; status && i < recording.stacks_size(); ++i) {
+    status = validate_stack(recording, recording.stacks(i), i);
+  }
+  __uint128_t spacetime = 0;
+  for (int i = 0; status && i < recording.processes_size(); ++i) {
+    status = validate_process(recording, recording.processes(i), i, spacetime);
+  }
+  return status;
+}
+
+bool is_printable(const Message& message) {
+  const auto& access = *message.GetReflection();
+  bool clean = true;
+  for_each_text_value(message, [&](const FieldDescriptor* field, int index) {
+    if (!clean) return;
+    if (field->message_type() != nullptr) {
+      clean = is_printable(index < 0 ? access.GetMessage(message, field)
+                                     : access.GetRepeatedMessage(message, field, index));
+    } else {
+      const std::string text = text_of(message, field, index);
+      clean = printable(text) == text;
+    }
+  });
+  return clean;
+}
+
+void make_printable(Message& message) {
+  const auto& access = *message.GetReflection();
+  for_each_text_value(message, [&](const FieldDescriptor* field, int index) {
+    if (field->message_type() != nullptr) {
+      make_printable(index < 0 ? *access.MutableMessage(&message, field)
+                               : *access.MutableRepeatedMessage(&message, field, index));
+    } else if (index < 0) {
+      access.SetString(&message, field, printable(text_of(message, field, index)));
+    } else {
+      access.SetRepeatedString(&message, field, index, printable(text_of(message, field, index)));
+    }
+  });
+}
+
+std::optional<size_t> parsed_size(std::string_view wire, size_t max_bytes) {
+  SizeEstimate estimate(wire, max_bytes);
+  if (!estimate.add_message(*Recording::descriptor(), static_cast<int>(wire.size()))) return {};
+  return estimate.bytes();
+}
+
+}  // namespace alloctrace::proto
