@@ -49,6 +49,9 @@ struct ElfSummary {
   std::vector<std::string> markers;  // those requested that are defined
 };
 
+// False for figures that no address space or file could hold. Sums of the others cannot overflow.
+bool is_plausible(const Segment& segment);
+
 // Through the executable segment that holds `offset`.
 std::optional<ElfAddress> to_elf_address(const std::vector<Segment>& segments, FileOffset offset);
 

@@ -1,0 +1,122 @@
+#include "symbolizer/elf/inspect.h"
+
+#include <absl/container/flat_hash_map.h>
+
+#include <algorithm>
+#include <climits>
+#include <map>
+
+#include "symbolizer/elf/instruction.h"
+#include "symbolizer/elf/probe_sites.h"
+#include "symbolizer/elf/symbol_table.h"
+
+namespace alloctrace::symbolizer {
+namespace {
+
+// Of several definitions of a name, the one that a program linked today would call wins.
+enum class Rank { kUndefined, kLocal, kOldVersion, kDefault };
+
+struct Definition {
+  Rank rank = Rank::kUndefined;
+  GElf_Sym symbol{};
+  bool is_listed_function = false;
+  bool is_listed_marker = false;
+};
+
+using Definitions = absl::flat_hash_map<std::string_view, Definition>;
+
+Rank rank_of(const GElf_Sym& symbol, bool is_old_version) {
+  if (GELF_ST_BIND(symbol.st_info) == STB_LOCAL) return Rank::kLocal;
+  return is_old_version ? Rank::kOldVersion : Rank::kDefault;
+}
+
+Definitions find_definitions(const std::vector<SymbolTable>& tables,
+                             const InspectRequest& request) {
+  Definitions definitions;
+  size_t longest = 0;
+  for (const auto* names : {&request.functions, &request.markers}) {
+    for (const std::string& name : *names) {
+      definitions.try_emplace(name);
+      longest = std::max(longest, name.size());
+    }
+  }
+  if (definitions.empty()) return definitions;
+
+  for (const SymbolTable& table : tables) {
+    for (size_t i = 0; i < table.size(); ++i) {
+      const GElf_Sym symbol = table.at(i);
+      if (symbol.st_shndx == SHN_UNDEF || GELF_ST_TYPE(symbol.st_info) == STT_FILE) continue;
+      const std::string_view full = table.name_of(symbol, longest + 2);  // room for "@@"
+      const std::string_view name = full.substr(0, full.find('@'));
+      const auto found = definitions.find(name);
+      if (found == definitions.end()) continue;
+      const std::string_view version = full.substr(name.size());
+      const Rank rank = rank_of(
+          symbol, table.has_hidden_version(i) || (!version.empty() && !version.starts_with("@@")));
+      if (rank > found->second.rank) found->second = {rank, symbol};
+    }
+  }
+  return definitions;
+}
+
+// Analyses each address once, since allocators give one function many names.
+class FunctionFinder {
+ public:
+  FunctionFinder(const ElfFile& file, const std::vector<SymbolTable>& tables)
+      : file_(file), tables_(tables) {}
+
+  std::optional<Function> at(const GElf_Sym& symbol) {
+    const std::string_view code = file_.code_at({symbol.st_value});
+    if (GELF_ST_TYPE(symbol.st_info) != STT_FUNC || code.empty()) return std::nullopt;
+    if (!can_decode(file_.header().e_machine, file_.word_bytes())) {
+      const FileOffset entry = file_.offset_of(code);
+      return Function{.entry = entry, .probe = entry, .has_unfollowed_exit = true};
+    }
+    const auto [known, is_new] = analysed_.try_emplace(symbol.st_value);
+    if (is_new) {
+      if (!sites_) sites_.emplace(file_, tables_);
+      known->second = sites_->analyse({symbol.st_value}, symbol.st_size);
+    }
+    return known->second;
+  }
+
+ private:
+  const ElfFile& file_;
+  const std::vector<SymbolTable>& tables_;
+  std::optional<ProbeSites> sites_;
+  std::map<uint64_t, Function> analysed_;
+};
+
+}  // namespace
+
+ElfSummary inspect_file(const ElfFile& file, const InspectRequest& request) {
+  ElfSummary summary{.build_id = file.build_id(),
+                     .is_64_bit = file.word_bytes() == 8,
+                     .is_go = file.is_go(),
+                     .has_interpreter = file.find_program_header(PT_INTERP) != nullptr,
+                     .segments = file.segments()};
+  if (const auto soname = file.dynamic_value(DT_SONAME)) {
+    summary.soname = string_at(file.dynamic_strings(), *soname, NAME_MAX);
+  }
+
+  const std::vector<SymbolTable> tables = SymbolTable::all_in(file);
+  Definitions definitions = find_definitions(tables, request);
+  FunctionFinder finder(file, tables);
+  for (const std::string& name : request.functions) {
+    Definition& definition = definitions[name];
+    if (std::exchange(definition.is_listed_function, true)) continue;
+    if (auto function = finder.at(definition.symbol)) {
+      function->name = name;
+      summary.functions.push_back(std::move(*function));
+    }
+  }
+  for (const std::string& name : request.markers) {
+    Definition& definition = definitions[name];
+    if (definition.rank != Rank::kUndefined && !std::exchange(definition.is_listed_marker, true)) {
+      summary.markers.push_back(name);
+    }
+  }
+  return summary;
+}
+
+}  // namespace alloctrace::symbolizer

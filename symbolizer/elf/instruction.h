@@ -1,0 +1,45 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string_view>
+
+#include "base/addresses.h"
+
+// What placing a probe needs to know of machine code. Each architecture implements it in a file
+// of its own.
+namespace alloctrace::symbolizer {
+
+enum class Flow {
+  kNext,
+  kBranch,  // to `target` or to the next instruction
+  kJump,    // to `target`
+  kCall,    // `target` is 0 for an indirect one
+  kIndirectJump,
+  kReturn,
+  kTrap,
+};
+
+// Whether the kernel emulates a probed instruction; single-stepping costs four times as much.
+enum class Emulation { kNever, kOnRecentKernels, kAlways };
+
+struct Instruction {
+  uint8_t bytes = 0;
+  Flow flow = Flow::kNext;
+  Emulation emulation = Emulation::kNever;
+  bool is_padding = false;
+  ElfAddress target;
+};
+
+inline constexpr unsigned kMaxInstructionBytes = 15;
+
+bool can_decode(uint16_t elf_machine, unsigned word_bytes);
+
+// The instruction at the start of `code`, which is loaded at `address`.
+std::optional<Instruction> decode(std::string_view code, ElfAddress address);
+
+// Whether that instruction leaves alone memory, the integer arguments, the stack pointer and the
+// callee-saved registers.
+bool keeps_entry_state(std::string_view code);
+
+}  // namespace alloctrace::symbolizer

@@ -1,0 +1,104 @@
+#include <Zydis/Zydis.h>
+#include <elf.h>
+
+#include <algorithm>
+#include <span>
+
+#include "symbolizer/elf/instruction.h"
+
+namespace alloctrace::symbolizer {
+namespace {
+
+const ZydisDecoder* decoder() {
+  static const ZydisDecoder instance = [] {
+    ZydisDecoder made;
+    ZydisDecoderInit(&made, ZYDIS_MACHINE_MODE_LONG_64, ZYDIS_STACK_WIDTH_64);
+    return made;
+  }();
+  return &instance;
+}
+
+bool is_relative(const ZydisDecodedInstruction& raw) { return raw.raw.imm[0].is_relative != 0; }
+
+Flow flow_of(const ZydisDecodedInstruction& raw) {
+  switch (raw.mnemonic) {
+    case ZYDIS_MNEMONIC_UD0:
+    case ZYDIS_MNEMONIC_UD1:
+    case ZYDIS_MNEMONIC_UD2:
+    case ZYDIS_MNEMONIC_INT3:
+    case ZYDIS_MNEMONIC_HLT: return Flow::kTrap;
+    case ZYDIS_MNEMONIC_JMP: return is_relative(raw) ? Flow::kJump : Flow::kIndirectJump;
+    case ZYDIS_MNEMONIC_CALL: return Flow::kCall;
+    default: break;
+  }
+  if (raw.meta.category == ZYDIS_CATEGORY_RET) {
+    return raw.meta.branch_type == ZYDIS_BRANCH_TYPE_NEAR ? Flow::kReturn : Flow::kIndirectJump;
+  }
+  return is_relative(raw) ? Flow::kBranch : Flow::kNext;
+}
+
+// As the kernel's arch/x86/kernel/uprobes.c decides.
+Emulation emulation_of(const ZydisDecodedInstruction& raw, std::string_view code) {
+  if (raw.encoding != ZYDIS_INSTRUCTION_ENCODING_LEGACY) return Emulation::kNever;
+  const uint8_t opcode = raw.opcode;
+  const bool is_one_byte_map = raw.opcode_map == ZYDIS_OPCODE_MAP_DEFAULT;
+  if (raw.mnemonic == ZYDIS_MNEMONIC_NOP) {
+    if (raw.length == 1) return Emulation::kAlways;
+    return is_one_byte_map || opcode == 0x1f ? Emulation::kOnRecentKernels : Emulation::kNever;
+  }
+  bool emulated = false;
+  if (is_one_byte_map && (opcode & 0xf8) == 0x50) {  // push of a register
+    emulated = raw.length == 1 || (raw.length == 2 && code[0] == 0x41);
+  } else if (is_relative(raw) && (raw.attributes & ZYDIS_ATTRIB_HAS_OPERANDSIZE) == 0) {
+    emulated = is_one_byte_map
+                   ? opcode == 0xe8 || opcode == 0xe9 || opcode == 0xeb || (opcode & 0xf0) == 0x70
+                   : (opcode & 0xf0) == 0x80;
+  }
+  return emulated ? Emulation::kAlways : Emulation::kNever;
+}
+
+bool is_scratch(ZydisRegister written) {
+  switch (ZydisRegisterGetClass(written)) {
+    case ZYDIS_REGCLASS_FLAGS:
+    case ZYDIS_REGCLASS_XMM: return true;
+    default: break;
+  }
+  const ZydisRegister whole = ZydisRegisterGetLargestEnclosing(ZYDIS_MACHINE_MODE_LONG_64, written);
+  return whole == ZYDIS_REGISTER_RAX || whole == ZYDIS_REGISTER_R10 || whole == ZYDIS_REGISTER_R11;
+}
+
+}  // namespace
+
+bool can_decode(uint16_t elf_machine, unsigned word_bytes) {
+  return elf_machine == EM_X86_64 && word_bytes == 8;
+}
+
+std::optional<Instruction> decode(std::string_view code, ElfAddress address) {
+  ZydisDecodedInstruction raw;
+  if (code.empty() || !ZYAN_SUCCESS(ZydisDecoderDecodeInstruction(decoder(), nullptr, code.data(),
+                                                                  code.size(), &raw))) {
+    return std::nullopt;
+  }
+  Instruction instruction{.bytes = raw.length,
+                          .flow = flow_of(raw),
+                          .emulation = emulation_of(raw, code),
+                          .is_padding = raw.mnemonic == ZYDIS_MNEMONIC_NOP};
+  if (is_relative(raw)) {
+    instruction.target = address + raw.length + static_cast<uint64_t>(raw.raw.imm[0].value.s);
+  }
+  return instruction;
+}
+
+bool keeps_entry_state(std::string_view code) {
+  ZydisDecodedInstruction raw;
+  ZydisDecodedOperand operands[ZYDIS_MAX_OPERAND_COUNT];
+  if (!ZYAN_SUCCESS(ZydisDecoderDecodeFull(decoder(), code.data(), code.size(), &raw, operands))) {
+    return false;
+  }
+  return std::ranges::all_of(std::span(operands, raw.operand_count), [](const auto& operand) {
+    return (operand.actions & ZYDIS_OPERAND_ACTION_MASK_WRITE) == 0 ||
+           (operand.type == ZYDIS_OPERAND_TYPE_REGISTER && is_scratch(operand.reg.value));
+  });
+}
+
+}  // namespace alloctrace::symbolizer

@@ -1,0 +1,99 @@
+// The worker's side: the process that serve_if_worker() turns into.
+
+#include <libelf.h>
+#include <sys/prctl.h>
+
+#include <cstdlib>
+#include <new>
+
+#include "symbolizer/elf/inspect.h"
+#include "symbolizer/layout/read_layout.h"
+#include "symbolizer/names/serve_naming.h"
+#include "symbolizer/unwind/unwind_table.h"
+#include "symbolizer/worker.h"
+#include "symbolizer/worker/channel.h"
+#include "symbolizer/worker/launch.h"
+#include "symbolizer/worker/sandbox.h"
+#include "symbolizer/worker/wire.h"
+
+namespace alloctrace::symbolizer {
+namespace {
+
+class Parent final : public FileRequester {
+ public:
+  Message receive() {
+    auto message = channel_.receive(kMaxMessageBytes, kMaxMessageFds, kNoDeadline);
+    if (!message) _exit(message.error().kind == ErrorKind::kNotFound ? 0 : 1);
+    return std::move(*message);
+  }
+
+  void send(MessageKind kind, std::string_view body) {
+    if (!channel_.send(kind, body, {}, kNoDeadline)) _exit(1);
+  }
+
+  UniqueFd request_file(std::string_view question) override {
+    send(MessageKind::kQuestion, question);
+    Message reply = receive();
+    return reply.fds.empty() ? UniqueFd() : std::move(reply.fds.front());
+  }
+
+ private:
+  Channel channel_{UniqueFd(kWorkerSocket)};
+};
+
+Result<std::string> answer_about_file(const Message& request) {
+  if (request.fds.size() != 1) return fail(ErrorKind::kInvalid, "a request without a file");
+  const int fd = request.fds.front().get();
+  const auto file = ElfFile::open(fd);
+  if (!file) return fail(file.error());
+  const auto encoded = [](const auto& value) { return encode(value); };
+  switch (request.kind) {
+    case MessageKind::kInspect:
+      return decode_inspect_request(request.body).map([&](const InspectRequest& wanted) {
+        return encode(inspect_file(*file, wanted));
+      });
+    case MessageKind::kUnwindTable: return compile_unwind_table(*file).map(encoded);
+    case MessageKind::kLayout: return read_layout(*file, fd).map(encoded);
+    default: return fail(ErrorKind::kInvalid, "an unknown request");
+  }
+}
+
+Result<std::string> answer(const Message& request, Parent& parent) {
+  if (request.kind != MessageKind::kName) return answer_about_file(request);
+  std::vector<int> fds;
+  fds.reserve(request.fds.size());
+  for (const UniqueFd& fd : request.fds) fds.push_back(fd.get());
+  auto reply = serve_naming(request.body, fds, parent);
+  if (reply && reply->size() > kMaxMessageBytes) {
+    return fail(ErrorKind::kLimit, "the names take more than {} MiB", kMaxMessageBytes >> 20);
+  }
+  return reply;
+}
+
+[[noreturn]] void serve(uint64_t memory_bytes) {
+  prctl(PR_SET_NAME, "alloctrace-elf", 0, 0, 0);  // it would be "exe"
+  std::set_new_handler([] { _exit(kOutOfMemoryStatus); });
+  elf_version(EV_CURRENT);
+  const Status confined = enter_sandbox(memory_bytes);
+
+  for (Parent parent;;) {
+    const Message request = parent.receive();
+    const Result<std::string> reply =
+        confined ? answer(request, parent)
+                 : fail(confined.error().kind, "the ELF worker will not run unconfined: {}",
+                        confined.error().message);
+    if (reply) {
+      parent.send(MessageKind::kAnswer, *reply);
+    } else {
+      parent.send(MessageKind::kFailure, encode(reply.error()));
+    }
+  }
+}
+
+}  // namespace
+
+void serve_if_worker(int argc, char** argv) {
+  if (argc == 3 && argv[1] == kWorkerArgument) serve(std::strtoull(argv[2], nullptr, 10));
+}
+
+}  // namespace alloctrace::symbolizer

@@ -1,0 +1,194 @@
+#include "symbolizer/worker/wire.h"
+
+#include <algorithm>
+#include <cstring>
+#include <set>
+
+#include "base/text.h"
+#include "proto/worker.pb.h"
+#include "symbolizer/elf/elf_file.h"
+
+namespace alloctrace::symbolizer {
+namespace {
+
+namespace wire = proto::worker;
+
+constexpr size_t kMaxTextBytes = 4096;
+
+Failure malformed(std::string_view what) {
+  return fail(ErrorKind::kInvalid, "the ELF worker sent {}", what);
+}
+
+std::string safe_text(std::string_view text) { return printable(text.substr(0, kMaxTextBytes)); }
+
+// Summaries and layouts both start with a build ID and segments.
+template <class Source, class Wire>
+void encode_identity(const Source& source, Wire& message) {
+  message.set_build_id(source.build_id);
+  for (const Segment& segment : source.segments) {
+    wire::Segment& out = *message.add_segments();
+    out.set_offset(segment.offset.value);
+    out.set_address(segment.address.value);
+    out.set_file_bytes(segment.file_bytes);
+    out.set_memory_bytes(segment.memory_bytes);
+    out.set_flags(segment.flags);
+  }
+}
+
+template <class Wire, class Target>
+bool decode_identity(const Wire& message, Target& target) {
+  target.build_id = message.build_id();
+  if (target.build_id.size() > 2 * kMaxBuildIdBytes || message.segments().empty() ||
+      static_cast<size_t>(message.segments_size()) > kMaxProgramHeaders ||
+      target.build_id.find_first_not_of("0123456789abcdef") != std::string::npos) {
+    return false;
+  }
+  for (const wire::Segment& in : message.segments()) {
+    target.segments.push_back(
+        {{in.offset()}, {in.address()}, in.file_bytes(), in.memory_bytes(), in.flags()});
+  }
+  return std::ranges::all_of(target.segments, is_plausible);
+}
+
+bool lies_in_code(const Function& function, const std::vector<Segment>& segments) {
+  const auto is_code = [&](FileOffset at) { return to_elf_address(segments, at).has_value(); };
+  return is_code(function.entry) && is_code(function.probe) && function.entry <= function.probe &&
+         std::ranges::all_of(function.returns, is_code);
+}
+
+}  // namespace
+
+std::string encode(const InspectRequest& request) {
+  wire::InspectRequest message;
+  for (const std::string& name : request.functions) message.add_functions(name);
+  for (const std::string& name : request.markers) message.add_markers(name);
+  return message.SerializeAsString();
+}
+
+Result<InspectRequest> decode_inspect_request(const std::string& body) {
+  wire::InspectRequest message;
+  if (!message.ParseFromString(body)) return fail(ErrorKind::kInvalid, "a malformed request");
+  return InspectRequest{{message.functions().begin(), message.functions().end()},
+                        {message.markers().begin(), message.markers().end()}};
+}
+
+std::string encode(const ElfSummary& summary) {
+  wire::Summary message;
+  encode_identity(summary, message);
+  message.set_soname(summary.soname);
+  message.set_is_64_bit(summary.is_64_bit);
+  message.set_is_go(summary.is_go);
+  message.set_has_interpreter(summary.has_interpreter);
+  for (const Function& function : summary.functions) {
+    wire::Function& out = *message.add_functions();
+    out.set_name(function.name);
+    out.set_entry(function.entry.value);
+    out.set_probe(function.probe.value);
+    for (const FileOffset offset : function.returns) out.add_returns(offset.value);
+    out.set_has_unfollowed_exit(function.has_unfollowed_exit);
+  }
+  for (const std::string& name : summary.markers) message.add_markers(name);
+  return message.SerializeAsString();
+}
+
+Result<ElfSummary> decode_summary(const std::string& body, const InspectRequest& request) {
+  wire::Summary message;
+  ElfSummary summary;
+  if (!message.ParseFromString(body) || !decode_identity(message, summary)) {
+    return malformed("a malformed summary");
+  }
+  summary.soname = safe_text(message.soname());
+  summary.is_64_bit = message.is_64_bit();
+  summary.is_go = message.is_go();
+  summary.has_interpreter = message.has_interpreter();
+
+  std::set<std::string_view> wanted;
+  if (!message.functions().empty()) wanted = {request.functions.begin(), request.functions.end()};
+  for (const wire::Function& in : message.functions()) {
+    if (wanted.erase(in.name()) == 0) return malformed("a function that was not asked for");
+    Function function{in.name(), {in.entry()}, {in.probe()}, {}, in.has_unfollowed_exit()};
+    for (const uint64_t offset : in.returns()) function.returns.push_back({offset});
+    if (!lies_in_code(function, summary.segments)) return malformed("a probe outside the code");
+    summary.functions.push_back(std::move(function));
+  }
+  wanted = {request.markers.begin(), request.markers.end()};
+  for (const std::string& name : message.markers()) {
+    if (wanted.erase(name) == 0) return malformed("a marker that was not asked for");
+    summary.markers.push_back(name);
+  }
+  return summary;
+}
+
+std::string encode(const ElfLayout& layout) {
+  wire::Layout message;
+  encode_identity(layout, message);
+  message.set_is_fixed(layout.is_fixed);
+  message.set_file_bytes(layout.file_bytes);
+  message.set_dwfl_start(layout.dwfl_start.value);
+  message.set_dwfl_end(layout.dwfl_end.value);
+  for (const LoadedSection& section : layout.sections) {
+    wire::Section& out = *message.add_sections();
+    out.set_name(section.name);
+    out.set_address(section.address.value);
+    out.set_bytes(section.bytes);
+    out.set_is_in_file(section.is_in_file);
+    out.set_offset(section.offset.value);
+  }
+  return message.SerializeAsString();
+}
+
+Result<ElfLayout> decode_layout(const std::string& body) {
+  wire::Layout message;
+  ElfLayout layout;
+  if (!message.ParseFromString(body) || !decode_identity(message, layout) ||
+      message.dwfl_start() > message.dwfl_end()) {
+    return malformed("a malformed layout");
+  }
+  layout.is_fixed = message.is_fixed();
+  layout.file_bytes = message.file_bytes();
+  layout.dwfl_start = {message.dwfl_start()};
+  layout.dwfl_end = {message.dwfl_end()};
+  for (const wire::Section& in : message.sections()) {
+    layout.sections.push_back(
+        {safe_text(in.name()), {in.address()}, in.bytes(), in.is_in_file(), {in.offset()}});
+  }
+  return layout;
+}
+
+std::string encode(const std::vector<unwind_row>& rows) {
+  if (rows.empty()) return {};
+  return {reinterpret_cast<const char*>(rows.data()), rows.size() * sizeof(unwind_row)};
+}
+
+Result<std::vector<unwind_row>> decode_unwind_table(const std::string& body) {
+  if (body.size() % sizeof(unwind_row) != 0) return malformed("a part of an unwind row");
+  std::vector<unwind_row> rows(body.size() / sizeof(unwind_row));
+  if (rows.empty()) return rows;
+  std::memcpy(rows.data(), body.data(), body.size());
+  for (size_t i = 0; i < rows.size(); ++i) {
+    if (rows[i].rule.kind > UNWIND_UNSUPPORTED || rows[i].rule.unused != 0 ||
+        (i > 0 && rows[i].file_offset <= rows[i - 1].file_offset)) {
+      return malformed("a malformed unwind table");
+    }
+  }
+  if (rows.back().rule.kind != UNWIND_NONE) return malformed("an unwind table without an end");
+  return rows;
+}
+
+std::string encode(const Error& error) {
+  wire::Failure message;
+  message.set_kind(static_cast<uint32_t>(error.kind));
+  message.set_message(error.message);
+  return message.SerializeAsString();
+}
+
+Error decode_error(const std::string& body) {
+  wire::Failure message;
+  if (!message.ParseFromString(body) ||
+      message.kind() > static_cast<uint32_t>(ErrorKind::kSystem)) {
+    return malformed("a malformed error").value();
+  }
+  return {static_cast<ErrorKind>(message.kind()), safe_text(message.message())};
+}
+
+}  // namespace alloctrace::symbolizer
