@@ -6,6 +6,7 @@
 
 #include <array>
 #include <filesystem>
+#include <optional>
 
 namespace alloctrace {
 namespace {
@@ -24,6 +25,26 @@ Result<Draft> create_draft(const std::string& destination, const std::string& sh
   UniqueFd fd(open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
   if (!fd) return fail_errno("cannot write {}", shown);
   return Draft{std::move(fd), path};
+}
+
+// Where a chain of symbolic links ends, whether or not a file is there yet.
+struct LinkEnd {
+  std::filesystem::path path;
+  std::optional<int> fd;  // when it is one of our descriptors, as /dev/stdout is
+};
+
+LinkEnd follow_links(std::filesystem::path path) {
+  constexpr int kMaxLinks = 40;  // as in the kernel
+  std::error_code error;
+  for (int links = 0; links < kMaxLinks; ++links) {
+    const auto target = std::filesystem::read_symlink(path, error);
+    if (error) break;
+    if (std::filesystem::equivalent(path.parent_path(), "/proc/self/fd", error)) {
+      return {path, std::stoi(path.filename())};
+    }
+    path = path.parent_path() / target;
+  }
+  return {path, {}};
 }
 
 }  // namespace
@@ -70,6 +91,16 @@ Result<OutputFile> OutputFile::create(const std::string& path) {
   struct stat info {};
   const bool exists = stat(path.c_str(), &info) == 0;
   if (!exists && errno != ENOENT) return fail_errno("cannot write {}", path);
+  const LinkEnd end = follow_links(path);
+  if (end.fd) {
+    // A file behind the descriptor must not be replaced: its other writers would lose it.
+    UniqueFd fd(fcntl(*end.fd, F_DUPFD_CLOEXEC, 0));
+    if (!fd) return fail_errno("cannot write {}", path);
+    if ((fcntl(fd.get(), F_GETFL) & O_ACCMODE) == O_RDONLY) {
+      return fail(ErrorKind::kInvalid, "cannot write {}: it is open only for reading", path);
+    }
+    return OutputFile(path, path, std::move(fd));
+  }
   if (exists && !S_ISREG(info.st_mode)) {
     UniqueFd fd(open(path.c_str(), O_WRONLY | O_CLOEXEC | O_NOCTTY));
     if (!fd) return fail_errno("cannot write {}", path);
@@ -78,9 +109,7 @@ Result<OutputFile> OutputFile::create(const std::string& path) {
   if (exists && faccessat(AT_FDCWD, path.c_str(), W_OK, AT_EACCESS) != 0) {
     return fail_errno("cannot write {}", path);
   }
-  std::error_code unresolved;
-  std::string destination = std::filesystem::canonical(path, unresolved);
-  if (unresolved) destination = path;
+  const std::string destination = end.path;
   const auto trial = create_draft(destination, path);
   if (!trial) return fail(trial.error());
   unlink(trial->path.c_str());

@@ -18,7 +18,7 @@ Status write_all(int fd, std::string_view bytes, std::string_view name);
 std::string path_of_fd(int fd);
 
 // An output that is known to be writable before the work begins, and that replaces an earlier
-// file only once it is whole. Devices and pipes are written in place.
+// file only once it is whole. Devices, pipes and /dev/stdout are written in place.
 class OutputFile {
  public:
   static Result<OutputFile> create(const std::string& path);

@@ -106,6 +106,7 @@ std::string format_count(uint64_t count) {
 
 std::string format_duration(uint64_t nanoseconds) {
   const auto ns = static_cast<double>(nanoseconds);
+  if (ns > 0 && ns < 0.05e6) return "<0.1 ms";
   if (ns < 9.95e6) return fmt::format("{:.1f} ms", ns / 1e6);
   if (ns < 999.5e6) return fmt::format("{:.0f} ms", ns / 1e6);
   if (ns < 59.95e9) return fmt::format("{:.1f} s", ns / 1e9);

@@ -1,0 +1,1 @@
+alloctrace_test(base alloctrace_base GTest::gtest_main)

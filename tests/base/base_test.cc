@@ -1,0 +1,181 @@
+#include <fcntl.h>
+#include <gmock/gmock.h>
+#include <sys/stat.h>
+
+#include <filesystem>
+#include <random>
+
+#include "base/files.h"
+#include "base/text.h"
+#include "base/units.h"
+#include "tests/support/scratch_dir.h"
+
+namespace alloctrace::testing {
+namespace {
+
+using namespace std::chrono_literals;
+using ::testing::HasSubstr;
+
+TEST(Units, ReadsSizesAsPeopleWriteThem) {
+  const std::vector<std::pair<std::string, uint64_t>> cases{{"0", 0},
+                                                            {"4096", 4096},
+                                                            {"64k", 64 << 10},
+                                                            {" 64 MiB\r\n", 64 << 20},
+                                                            {"1.5GB", 3ULL << 29},
+                                                            {"2T", 2ULL << 40},
+                                                            {".5k", 512},
+                                                            {"12 Bytes", 12}};
+  for (const auto& [text, bytes] : cases) EXPECT_EQ(parse_bytes(text), bytes) << text;
+}
+
+TEST(Units, RefusesWhatIsNotASize) {
+  for (const char* text : {"", " ", "k", "-1", "-0", "1e3", "0x10", "inf", "nan", "1,024", "1k2",
+                           "5 parsecs", "0.5"}) {
+    const auto bytes = parse_bytes(text);
+    ASSERT_FALSE(bytes) << text;
+    EXPECT_THAT(bytes.error().message, HasSubstr("is not a size"));
+  }
+  EXPECT_EQ(parse_bytes("99999999999T").error().kind, ErrorKind::kLimit);
+  EXPECT_THAT(parse_bytes("\x1b[2J").error().message, HasSubstr("'\\x1b[2J'"));
+}
+
+TEST(Units, ReadsDurations) {
+  const std::vector<std::pair<std::string, std::chrono::nanoseconds>> cases{
+      {"10", 10s},     {" 10 ", 10s},    {"500ms", 500ms},  {"1.5S", 1500ms}, {"0.1s", 100ms},
+      {"2 min", 2min}, {"1h30m", 90min}, {"1h 30m", 90min}, {"2 days", 48h}};
+  for (const auto& [text, duration] : cases) EXPECT_EQ(parse_duration(text), duration) << text;
+  for (const char* text : {"", "s", "-1s", "1h30", "1 2", "1s-1s", "10x", "1:30"}) {
+    EXPECT_FALSE(parse_duration(text)) << text;
+  }
+  EXPECT_EQ(parse_duration("999999999d").error().kind, ErrorKind::kLimit);
+}
+
+TEST(Units, FormatsAcrossEveryBoundary) {
+  EXPECT_EQ(format_bytes(1023), "1023 B");
+  EXPECT_EQ(format_bytes(1024), "1.0 KiB");
+  EXPECT_EQ(format_bytes((1 << 20) - 1), "1.0 MiB");
+  EXPECT_EQ(format_bytes(UINT64_MAX), "16.0 EiB");
+
+  EXPECT_EQ(format_count(0), "0");
+  EXPECT_EQ(format_count(999), "999");
+  EXPECT_EQ(format_count(1000), "1,000");
+  EXPECT_EQ(format_count(UINT64_MAX), "18,446,744,073,709,551,615");
+
+  EXPECT_EQ(format_duration(0), "0.0 ms");
+  EXPECT_EQ(format_duration(20'000), "<0.1 ms");
+  EXPECT_EQ(format_duration(9'990'000), "10 ms");
+  EXPECT_EQ(format_duration(999'900'000), "1.0 s");
+  EXPECT_EQ(format_duration(59'990'000'000), "1m 00s");
+  EXPECT_EQ(format_duration(185'000'000'000), "3m 05s");
+  EXPECT_EQ(format_duration(3'599'900'000'000), "1h 00m");
+  EXPECT_EQ(format_duration(90'000'000'000'000), "1d 01h");
+}
+
+TEST(Text, EscapesOnlyWhatCouldHarm) {
+  EXPECT_EQ(printable("naïve 函数 🦀 a\\b"), "naïve 函数 🦀 a\\b");
+  EXPECT_EQ(printable(std::string("a\0\n\x1b\x7f", 5)), "a\\x00\\x0a\\x1b\\x7f");
+  EXPECT_EQ(printable("\xc2\x9b"), "\\xc2\\x9b");                                // a C1 control
+  EXPECT_EQ(printable("\xe2\x80\xa8"), "\\xe2\\x80\\xa8");                       // a line separator
+  EXPECT_EQ(printable("\xc0\xaf"), "\\xc0\\xaf");                                // overlong
+  EXPECT_EQ(printable("\xed\xa0\x80"), "\\xed\\xa0\\x80");                       // a surrogate
+  EXPECT_EQ(printable("\xf4\x90\x80\x80"), "\\xf4\\x90\\x80\\x80");              // past U+10FFFF
+  EXPECT_EQ(printable("\xe5\x87"), "\\xe5\\x87");                                // cut short
+  EXPECT_EQ(printable(std::string{'\xe2', '\x80', '\xae'}), "\\xe2\\x80\\xae");  // right to left
+}
+
+TEST(Text, EscapingTwiceChangesNothingMore) {
+  std::mt19937 random(1);
+  for (int round = 0; round < 5000; ++round) {
+    std::string bytes(random() % 12, '\0');
+    for (char& byte : bytes) byte = static_cast<char>(random());
+    const std::string once = printable(bytes);
+    ASSERT_EQ(printable(once), once);
+  }
+}
+
+TEST(Text, HasBaseNamesAndHex) {
+  EXPECT_EQ(base_name("/usr/lib/libc.so.6"), "libc.so.6");
+  EXPECT_EQ(base_name("[vdso]"), "[vdso]");
+  EXPECT_EQ(base_name(""), "");
+  EXPECT_EQ(to_hex(std::string("\0\x0f\xa0", 3)), "000fa0");
+}
+
+TEST(Files, AreReadUpToALimit) {
+  const ScratchDir dir;
+  const std::string contents(200'000, 'x');
+  const std::string path = dir.write("f", contents);
+  EXPECT_EQ(read_file(path, contents.size()), contents);
+  EXPECT_EQ(read_file(path, contents.size() - 1).error().kind, ErrorKind::kLimit);
+  EXPECT_EQ(read_file("/dev/zero", 100).error().kind, ErrorKind::kLimit);
+  const Error absent = read_file(dir.path("absent"), 1).error();
+  EXPECT_EQ(absent.kind, ErrorKind::kNotFound);
+  EXPECT_EQ(absent.message, "cannot read " + dir.path("absent") + ": No such file or directory");
+}
+
+TEST(OutputFile, ReplacesAFileOnlyOnCommitAndKeepsItsMode) {
+  const ScratchDir dir;
+  const std::string path = dir.write("out", "earlier");
+  ASSERT_EQ(chmod(path.c_str(), 0600), 0);
+  auto output = OutputFile::create(path);
+  ASSERT_TRUE(output);
+  EXPECT_EQ(read_file(path, 100), "earlier");
+  ASSERT_TRUE(output->commit("new"));
+  EXPECT_EQ(read_file(path, 100), "new");
+  EXPECT_EQ(static_cast<int>(std::filesystem::status(path).permissions()), 0600);
+  EXPECT_EQ(std::distance(std::filesystem::directory_iterator(dir.path()), {}), 1);
+}
+
+TEST(OutputFile, LeavesNothingWithoutACommit) {
+  const ScratchDir dir;
+  EXPECT_TRUE(OutputFile::create(dir.path("out")));
+  EXPECT_TRUE(std::filesystem::is_empty(dir.path()));
+}
+
+TEST(OutputFile, WritesThroughSymbolicLinks) {
+  const ScratchDir dir;
+  dir.write("present", "earlier");
+  for (const std::string target : {"present", "absent"}) {
+    const std::string link = dir.path("to-" + target);
+    std::filesystem::create_symlink(target, link);
+    ASSERT_TRUE(OutputFile::create(link)->commit("new"));
+    EXPECT_TRUE(std::filesystem::is_symlink(link)) << target;
+    EXPECT_EQ(read_file(dir.path(target), 100), "new") << target;
+  }
+}
+
+TEST(OutputFile, WritesPipesAndDevicesInPlace) {
+  std::array<int, 2> ends{};
+  ASSERT_EQ(pipe2(ends.data(), O_CLOEXEC), 0);
+  const UniqueFd reader(ends[0]);
+  UniqueFd writer(ends[1]);
+  ASSERT_TRUE(OutputFile::create(path_of_fd(writer.get()))->commit("piped"));
+  writer.reset();
+  EXPECT_EQ(read_all(reader.get(), 100, "the pipe"), "piped");
+  EXPECT_THAT(OutputFile::create("/dev/full")->commit("x").error().message,
+              HasSubstr("No space left"));
+}
+
+// As `-o /dev/stdout >> log` does.
+TEST(OutputFile, AddsToAFileThatIsNamedByItsDescriptor) {
+  const ScratchDir dir;
+  const std::string path = dir.write("log", "earlier ");
+  const UniqueFd log(open(path.c_str(), O_WRONLY | O_APPEND | O_CLOEXEC));
+  std::filesystem::create_symlink(path_of_fd(log.get()), dir.path("stdout"));
+  ASSERT_TRUE(OutputFile::create(dir.path("stdout"))->commit("report "));
+  ASSERT_TRUE(write_all(log.get(), "later", "log"));
+  EXPECT_EQ(read_file(path, 100), "earlier report later");
+}
+
+TEST(OutputFile, IsRefusedBeforeTheWork) {
+  const ScratchDir dir;
+  const std::string file = dir.write("file", "");
+  std::filesystem::create_symlink("loop", dir.path("loop"));
+  for (const std::string& path :
+       {std::string(), dir.path(), dir.path("absent/out"), dir.path("absent/"), file + "/out",
+        dir.path("loop"), dir.path(std::string(300, 'x'))}) {
+    EXPECT_FALSE(OutputFile::create(path)) << path;
+  }
+}
+
+}  // namespace
+}  // namespace alloctrace::testing
