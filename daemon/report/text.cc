@@ -173,7 +173,11 @@ void Page::paragraph(std::string_view lead, std::string_view text) {
     }
     if (end < text.size()) {
       // A word that is longer than the line, such as a path, stays whole.
-      const size_t space = text.rfind(' ', end);
+      size_t space = text.rfind(' ', end);
+      // A `quoted command` moves to the next line, so that it can be copied.
+      if (const auto head = text.substr(0, space); std::ranges::count(head, '`') == 1) {
+        space = head.rfind(" `");
+      }
       end = space != std::string_view::npos && space > 0 ? space : text.find(' ', end);
     }
     line(start.append(text.substr(0, end)));

@@ -1,0 +1,437 @@
+// JSON and pprof, and that every format agrees with a ledger kept by the test.
+#include <fmt/format.h>
+#include <gmock/gmock.h>
+
+#include <map>
+#include <nlohmann/json.hpp>
+#include <random>
+
+#include "base/units.h"
+#include "proto/gzip.h"
+#include "proto/pprof.pb.h"
+#include "proto/uint128.h"
+#include "tests/report/recording_builder.h"
+#include "tests/support/child.h"
+#include "tests/support/scratch_dir.h"
+
+namespace alloctrace::testing {
+namespace {
+
+using nlohmann::json;
+using proto::pprof::Profile;
+using report::Format;
+using report::Options;
+using report::Unit;
+using report::View;
+using ::testing::AllOf;
+using ::testing::ElementsAre;
+using ::testing::HasSubstr;
+
+constexpr std::array kViewNames{"live",      "peak",   "allocated", "temporary",
+                                "spacetime", "mapped", "failed"};
+
+Profile profile_of(const RecordingBuilder& b, const Options& options = {}) {
+  Profile profile;
+  EXPECT_TRUE(profile.ParseFromString(
+      proto::gunzip(b.render(Format::kPprof, options), SIZE_MAX).value_or("not gzip")));
+  return profile;
+}
+
+const std::string& text_at(const Profile& profile, int64_t index) {
+  return profile.string_table(static_cast<int>(index));
+}
+
+std::vector<std::string> types_of(const Profile& profile) {
+  std::vector<std::string> types;
+  for (const auto& type : profile.sample_type()) {
+    types.push_back((type.type() == profile.default_sample_type() ? "*" : "") +
+                    text_at(profile, type.type()) + "/" + text_at(profile, type.unit()));
+  }
+  return types;
+}
+
+RecordingBuilder small_program() {
+  RecordingBuilder b;
+  const uint32_t lib = b.add_module("/lib/libz.so", "bb02");
+  const uint32_t inlined = b.frame({{"std::allocator<int>::allocate(unsigned long)", "a.h", 1},
+                                    {"grow", "v.h", 3},
+                                    {"load \"x\\y\"", "l.c", 9}});
+  const uint32_t malloc = b.frame({{"malloc"}}, lib);
+  proto::Usage& usage = b.leak(b.stack({malloc, b.unnamed_frame(lib, 0x20, 0x1020)}, 1), 500, 5);
+  set(usage.mutable_allocated(), 900, 9);
+  set(b.usage(b.stack({malloc, inlined}, 1)).mutable_allocated(), 70, 7);
+  b.recording.mutable_losses()->set_events(3);
+  return b;
+}
+
+TEST(Json, KeepsItsSchema) {
+  RecordingBuilder b = small_program();
+  proto::TimelineSpan& span = *b.process().add_timeline();
+  span.set_end_ns(9);
+  span.set_max_live_bytes(600);
+  proto::Refusal& refusal = *b.process().add_refusals();
+  refusal.set_stack(1);
+  refusal.set_call(proto::Refusal::CALL_MMAP);
+  refusal.set_error_number(ENOMEM);
+
+  const json report = json::parse(b.render(Format::kJson, {.view = View::kAllocated}));
+  const json expected = json::parse(R"({
+    "/schema_version": 1, "/view": "allocated", "/unit": "bytes", "/total": 970, "/stack_count": 2,
+    "/window": {"origin": "run", "start_unix_ns": 1700000000000000000, "duration_ns": 4200000000,
+                "ending": "target_exited"},
+    "/source/heap": "exact", "/source/mappings": "syscalls",
+    "/losses": {"events": 3, "processes": 0, "blocks": 0, "side_band_records": 0},
+    "/warnings/0/kind": "events_lost",
+    "/coverage/complete_share": 1, "/coverage/unnamed_modules/0/module": "/lib/libz.so",
+    "/totals/live": {"bytes": 500, "count": 5},
+    "/totals/spacetime": {"byte_nanoseconds": 0, "block_nanoseconds": 0},
+    "/processes/0/fate": "exited", "/processes/0/exit_code": 0, "/processes/0/signal": null,
+    "/processes/0/allocators/0/name": "glibc", "/processes/0/totals/allocated/count": 16,
+    "/processes/0/timeline/0/max_live_bytes": 600, "/processes/0/refusals/0/call": "mmap",
+    "/processes/0/refusals/0/error": "ENOMEM", "/processes/0/refusals/0/caller/name": "grow",
+    "/stacks": [
+      {"value": 900, "bytes": 900, "count": 9, "pids": [100], "via": ["malloc"],
+       "truncated": false, "end": "root", "frames": [
+        {"name": "libz.so+0x1020", "module": "/lib/libz.so", "unnamed": "no_symbol",
+         "build_id": "bb02", "elf_address": "0x1020", "file_offset": "0x20"}]},
+      {"value": 70, "bytes": 70, "count": 7, "pids": [100], "via": ["malloc"],
+       "truncated": false, "end": "root", "frames": [
+        {"name": "grow", "module": "/usr/bin/app", "file": "v.h", "line": 3, "inlined": true},
+        {"name": "load \"x\\y\"", "module": "/usr/bin/app", "file": "l.c", "line": 9}]}]})");
+  for (const auto& [pointer, value] : expected.items()) {
+    EXPECT_EQ(report.at(json::json_pointer(pointer)), value) << pointer;
+  }
+
+  const json top = json::parse(b.render(Format::kJson, {.view = View::kAllocated, .top = 1}));
+  EXPECT_EQ(top["stacks"].size(), 1);
+  EXPECT_EQ(top["total"], 970);
+}
+
+TEST(Pprof, FollowsTheScrapersConventions) {
+  const RecordingBuilder b = small_program();
+  const Profile profile = profile_of(b);
+  EXPECT_THAT(types_of(profile), ElementsAre("alloc_objects/count", "alloc_space/bytes",
+                                             "inuse_objects/count", "*inuse_space/bytes"));
+  EXPECT_EQ(types_of(profile_of(b, {.view = View::kAllocated, .unit = Unit::kCount}))[0],
+            "*alloc_objects/count");
+  EXPECT_THAT(types_of(profile_of(b, {.view = View::kPeak})),
+              ElementsAre("peak_objects/count", "*peak_space/bytes"));
+  EXPECT_EQ(text_at(profile, profile.period_type().type()), "space");
+  ASSERT_EQ(profile.comment_size(), 1);
+  EXPECT_THAT(text_at(profile, profile.comment(0)), HasSubstr("lost 3 events"));
+
+  ASSERT_EQ(profile.mapping_size(), 2);
+  EXPECT_EQ(text_at(profile, profile.mapping(0).filename()), "/usr/bin/app");
+  EXPECT_EQ(text_at(profile, profile.mapping(1).build_id()), "bb02");
+  EXPECT_TRUE(profile.mapping(1).has_functions());
+  const auto expect_sequential = [](const auto& items) {
+    for (int i = 0; i < items.size(); ++i) EXPECT_EQ(items[i].id(), i + 1);
+  };
+  expect_sequential(profile.mapping());
+  expect_sequential(profile.location());
+  expect_sequential(profile.function());
+
+  ASSERT_EQ(profile.sample_size(), 2);
+  EXPECT_THAT(profile.sample(0).value(), ElementsAre(9, 900, 5, 500));
+  EXPECT_THAT(profile.sample(1).value(), ElementsAre(7, 70, 0, 0));
+  const ScratchDir dir;
+  const Outcome raw = run(
+      {"/usr/bin/go", "tool", "pprof", "-raw", dir.write("heap.pb.gz", b.render(Format::kPprof))});
+  EXPECT_THAT(raw.out, AllOf(HasSubstr("pid:[100] process:[app]"), HasSubstr("M=1 grow v.h:3"),
+                             HasSubstr("load \"x\\y\" l.c:9"), HasSubstr("M=2 libz.so+0x1020"),
+                             HasSubstr("/usr/bin/app aa01 [FN]")))
+      << raw.err;
+}
+
+TEST(Pprof, NeverOverflowsSilently) {
+  RecordingBuilder b;
+  set(b.usage(b.stack_of({"f"})).mutable_failed(), UINT64_MAX, 1);
+  const auto bytes = report::render(b.recording, {.view = View::kFailed, .format = Format::kPprof});
+  ASSERT_FALSE(bytes);
+  EXPECT_THAT(bytes.error().message,
+              AllOf(HasSubstr("18446744073709551615"), HasSubstr("--unit count")));
+  const Profile counts = profile_of(b, {.view = View::kFailed, .unit = Unit::kCount});
+  EXPECT_THAT(types_of(counts), ElementsAre("*failed_objects/count"));
+  EXPECT_THAT(text_at(counts, counts.comment(0)), HasSubstr("failed_space is left out"));
+}
+
+// Folded stack and value, in order. Spacetime is in nanoseconds.
+using Value = __uint128_t;
+using Ranking = std::vector<std::pair<std::string, Value>>;
+using Ledger = std::map<std::string, Value>;
+
+std::string printed(const auto& rows) {
+  std::string text;
+  for (const auto& [stack, value] : rows) text += fmt::format("{} {}\n", stack, value);
+  return text;
+}
+
+Value sum_of(const auto& rows) {
+  Value sum = 0;
+  for (const auto& row : rows) sum += row.second;
+  return sum;
+}
+
+Value parse_value(std::string_view text, bool seconds) {
+  Value value = 0;
+  Value scale = seconds ? 1'000'000'000 : 1;
+  bool fraction = false;
+  for (const char digit : text) {
+    if (digit == '.') {
+      fraction = true;
+      continue;
+    }
+    if (digit < '0' || digit > '9') break;
+    value = value * 10 + (digit - '0');
+    if (fraction) scale /= 10;
+  }
+  return value * scale;
+}
+
+std::string folded_name(std::string name) {
+  std::ranges::replace(name, ';', ':');
+  return name;
+}
+
+// A recording of few names, so that many stacks merge and tie, with what it should report.
+struct RandomProgram {
+  RecordingBuilder b;
+  std::array<std::array<Ledger, 2>, kViewNames.size()> ledgers;  // by view and unit
+
+  explicit RandomProgram(uint32_t seed) : random_(seed) {
+    const std::vector<std::pair<std::string, std::string>> names{
+        {"main", "main"},
+        {"f(int, char) const", "f(int, char) const"},
+        {"a;b", "a:b"},
+        {"a:b", "a:b"},
+        {"two\nlines 7", "two\\x0alines 7"},
+        {"\"quoted\\\"", "\"quoted\\\""},
+        {"\xff\x1b[2J", "\\xff\\x1b[2J"},
+        {"函数<T>::{lambda()#1}", "函数<T>::{lambda()#1}"}};
+    std::vector<std::pair<uint32_t, std::string>> frames{{b.unnamed_frame(0, 1, 2), "app+0x2"}};
+    for (uint32_t line = 1; line < 12; ++line) {
+      const auto& [inner, inner_shown] = names[below(names.size())];
+      const auto& [outer, outer_shown] = names[below(names.size())];
+      frames.emplace_back(b.frame(inner, "a.c", line), inner_shown);
+      frames.emplace_back(b.frame({{inner, "a.h", line}, {outer, "a.c", line}}),
+                          fmt::format("{};{}", outer_shown, inner_shown));
+    }
+    b.add_process(101, "child");
+    b.add_process(102, "shell").set_fate(proto::Process::FATE_REPLACED);
+    const uint32_t malloc = b.frame("malloc", "", 0);
+    for (int i = 0; i < 40; ++i) {
+      const bool truncated = below(5) == 0;
+      std::string shown = truncated ? "[truncated]" : "";
+      std::vector<uint32_t> stack{malloc};
+      for (uint64_t depth = 1 + below(2); depth > 0; --depth) {
+        const auto& [frame, text] = frames[below(frames.size())];
+        stack.insert(stack.begin() + 1, frame);
+        shown += (shown.empty() ? "" : ";") + text;
+      }
+      const uint32_t index =
+          b.stack(stack, 1, truncated ? proto::Stack::END_NO_RULE : proto::Stack::END_ROOT);
+      for (int process = 0; process < 3; ++process) {
+        if (below(2) == 0) use(index, process, shown, seed);
+      }
+    }
+  }
+
+ private:
+  uint64_t below(uint64_t limit) { return random_() % limit; }
+
+  void use(uint32_t stack, int process, const std::string& shown, uint32_t seed) {
+    // From a few bytes for microseconds to terabytes for a year.
+    const uint64_t most_bytes = std::array{4ULL, 1ULL << 20, 1ULL << 44}[seed % 3];
+    const uint64_t most_ns = std::array{1ULL << 12, 1ULL << 30, 1ULL << 55, 1ULL << 22}[seed % 4];
+    proto::Usage& usage = b.usage(stack, process);
+    const std::array<proto::Amount*, kViewNames.size()> amounts{usage.mutable_live(),
+                                                                usage.mutable_peak(),
+                                                                usage.mutable_allocated(),
+                                                                usage.mutable_temporary(),
+                                                                nullptr,
+                                                                usage.mutable_mapped(),
+                                                                usage.mutable_failed()};
+    for (size_t view = 0; view < amounts.size(); ++view) {
+      if (below(4) == 0) continue;
+      Value bytes = 1 + below(most_bytes);
+      Value count = 1 + below(3);
+      if (amounts[view] != nullptr) {
+        set(amounts[view], bytes, count);
+      } else {
+        const uint64_t ns = 1 + below(most_ns);
+        proto::store(bytes *= ns, usage.mutable_byte_nanoseconds());
+        proto::store(count *= ns, usage.mutable_block_nanoseconds());
+      }
+      const bool held = View(view) == View::kLive || View(view) == View::kMapped;
+      if (held && process == 2) continue;
+      ledgers[view][0][shown] += bytes;
+      ledgers[view][1][shown] += count;
+    }
+  }
+
+  std::mt19937_64 random_;
+};
+
+Ranking read_folded(const std::string& text, bool seconds) {
+  Ranking ranking;
+  for (const std::string& line : split(text)) {
+    const size_t space = line.rfind(' ');
+    ranking.emplace_back(line.substr(0, space), parse_value(line.substr(space + 1), seconds));
+  }
+  return ranking;
+}
+
+// The library would round long numbers, so values are read from the text.
+Ranking read_json(const std::string& text, bool seconds) {
+  const json report = json::parse(text);
+  Ranking ranking;
+  size_t at = 0;
+  for (const json& row : report["stacks"]) {
+    std::vector<std::string> names;
+    for (const json& frame : row["frames"]) names.push_back(folded_name(frame["name"]));
+    if (row["truncated"]) names.emplace_back("[truncated]");
+    at = text.find("\"value\":", at) + 8;
+    ranking.emplace_back(fmt::format("{}", fmt::join(names.rbegin(), names.rend(), ";")),
+                         parse_value(std::string_view(text).substr(at), seconds));
+  }
+  EXPECT_TRUE(parse_value(text.substr(text.find("\"total\":") + 8), seconds) == sum_of(ranking));
+  return ranking;
+}
+
+int default_column(const Profile& profile) {
+  int column = 0;
+  while (profile.sample_type(column).type() != profile.default_sample_type()) ++column;
+  return column;
+}
+
+// Nanoseconds in a value of 1, for spacetime.
+Value pprof_step(const Profile& profile) {
+  const std::string& unit = text_at(profile, profile.sample_type(default_column(profile)).unit());
+  Value step = 1;
+  for (const std::string prefix : {"_nano", "_micro", "_milli", "_", "_kilo", "_mega"}) {
+    if (unit.ends_with(prefix + "seconds")) return step;
+    step *= 1000;
+  }
+  return 1;
+}
+
+Ledger read_pprof(const Profile& profile) {
+  Ledger ledger;
+  for (const auto& sample : profile.sample()) {
+    std::vector<std::string> names;
+    for (const uint64_t id : sample.location_id()) {
+      for (const auto& line : profile.location(static_cast<int>(id - 1)).line()) {
+        const auto& function = profile.function(static_cast<int>(line.function_id() - 1));
+        names.push_back(folded_name(text_at(profile, function.name())));
+      }
+    }
+    if (const int64_t value = sample.value(default_column(profile)); value != 0) {
+      ledger[fmt::format("{}", fmt::join(names.rbegin(), names.rend(), ";"))] +=
+          value * pprof_step(profile);
+    }
+  }
+  return ledger;
+}
+
+void expect_text_agrees(const std::string& text, const Ranking& ranking, const Options& options) {
+  const auto figure = [&](Value value) {
+    const auto narrow = static_cast<uint64_t>(value);
+    return options.unit == Unit::kBytes ? format_bytes(narrow) : format_count(narrow);
+  };
+  const bool seconds = options.view == View::kSpacetime;
+  std::vector<std::string> stacks;
+  for (const std::string& line : split(text.substr(text.find("\n#1 ") + 1))) {
+    if (line.empty()) break;
+    if (line.starts_with('#')) {
+      const Value value = ranking.at(stacks.size()).second;
+      const double share = line[5] == '<' ? 0 : std::stod(line.substr(4));
+      EXPECT_NEAR(share, 100 * static_cast<double>(value) / static_cast<double>(sum_of(ranking)),
+                  0.1);
+      if (!seconds) {
+        EXPECT_THAT(line, HasSubstr("%  " + figure(value) + " "));
+      }
+      stacks.emplace_back();
+    } else if (line.starts_with("        [truncated]")) {
+      stacks.back().insert(0, "[truncated];");
+    } else if (line[5] != ' ') {
+      const std::string name = folded_name(line.substr(8, line.find("  ", 8) - 8));
+      stacks.back().insert(0, name + (stacks.back().empty() ? "" : ";"));
+    }
+  }
+  ASSERT_EQ(stacks.size(), ranking.size());
+  for (size_t rank = 0; rank < stacks.size(); ++rank) EXPECT_EQ(stacks[rank], ranking[rank].first);
+  if (seconds) return;
+  const char* name = kViewNames.at(static_cast<size_t>(options.view.value_or(View::kLive)));
+  const std::string total =
+      text.substr(text.find(fmt::format("{:<10}", name), text.find("Totals")));
+  EXPECT_THAT(total.substr(0, total.find_first_of("\n", 10)), HasSubstr(figure(sum_of(ranking))));
+}
+
+void expect_ledger_agrees(const Ledger& ledger, const Ranking& ranking, bool seconds) {
+  const Ledger reported(ranking.begin(), ranking.end());
+  ASSERT_EQ(ranking.size(), ledger.size());
+  for (size_t rank = 1; rank < ranking.size(); ++rank) {
+    EXPECT_TRUE(ledger.at(ranking[rank - 1].first) >= ledger.at(ranking[rank].first)) << rank;
+  }
+  if (!seconds) {
+    EXPECT_EQ(printed(reported), printed(ledger));
+    return;
+  }
+  for (const auto& [stack, exact] : ledger) EXPECT_TRUE(reported.at(stack) >= exact) << stack;
+  EXPECT_TRUE(sum_of(ranking) - sum_of(ledger) <= sum_of(ledger) / 1000);
+}
+
+TEST(Formats, AgreeOnTotalsAndRanking) {
+  for (uint32_t seed = 0; seed < 12; ++seed) {
+    const RandomProgram program(seed);
+    for (size_t view = 0; view < kViewNames.size(); ++view) {
+      for (size_t unit = 0; unit < 2; ++unit) {
+        SCOPED_TRACE(fmt::format("seed {}, view {}, unit {}", seed, kViewNames[view], unit));
+        const Options options{.view = View(view), .unit = Unit(unit), .top = 1000};
+        const bool seconds = options.view == View::kSpacetime;
+        const Ranking ranking = read_folded(program.b.render(Format::kFolded, options), seconds);
+        expect_ledger_agrees(program.ledgers[view][unit], ranking, seconds);
+        EXPECT_EQ(printed(read_json(program.b.render(Format::kJson, options), seconds)),
+                  printed(ranking));
+        EXPECT_EQ(printed(read_pprof(profile_of(program.b, options))),
+                  printed(Ledger(ranking.begin(), ranking.end())));
+        expect_text_agrees(program.b.render(options), ranking, options);
+      }
+    }
+  }
+}
+
+TEST(Formats, AgreeWithGoToolPprof) {
+  const RandomProgram program(5);
+  const ScratchDir dir;
+  for (size_t view = 0; view < kViewNames.size(); ++view) {
+    for (size_t unit = 0; unit < 2; ++unit) {
+      SCOPED_TRACE(fmt::format("view {}, unit {}", kViewNames[view], unit));
+      const Options options{.view = View(view), .unit = Unit(unit)};
+      const bool seconds = options.view == View::kSpacetime;
+      const Profile profile = profile_of(program.b, options);
+      const Outcome top =
+          run({"/usr/bin/go", "tool", "pprof", "-top", "-nodefraction=0",
+               "-unit=" + text_at(profile, profile.sample_type(default_column(profile)).unit()),
+               dir.write("profile.pb.gz", program.b.render(Format::kPprof, options))});
+      ASSERT_EQ(top.status, 0) << top.err;
+
+      const Ranking ranking = read_folded(program.b.render(Format::kFolded, options), seconds);
+      Ledger expected;  // by innermost function
+      for (const auto& [stack, value] : ranking) expected[split(stack, ';').back()] += value;
+      Ledger flat;
+      for (std::string line : split(top.out.substr(top.out.find("cum%\n") + 5))) {
+        if (line.ends_with("inline)")) line.erase(line.rfind(" ("));
+        const Value value = parse_value(line.substr(line.find_first_not_of(' ')), false);
+        if (value == 0) continue;
+        flat[folded_name(line.substr(line.rfind("%  ") + 3))] += value * pprof_step(profile);
+      }
+      EXPECT_EQ(printed(flat), printed(expected)) << top.out;
+      EXPECT_THAT(top.out,
+                  HasSubstr(fmt::format("100% of {}", sum_of(ranking) / pprof_step(profile))));
+    }
+  }
+}
+
+}  // namespace
+}  // namespace alloctrace::testing

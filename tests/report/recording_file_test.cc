@@ -1,0 +1,217 @@
+#include "proto/recording_file.h"
+
+#include <gmock/gmock.h>
+
+#include <cmath>
+#include <functional>
+#include <random>
+
+#include "proto/gzip.h"
+#include "proto/uint128.h"
+#include "tests/report/recording_builder.h"
+#include "tests/support/child.h"
+#include "tests/support/scratch_dir.h"
+
+namespace alloctrace::testing {
+namespace {
+
+using proto::Recording;
+using ::testing::AllOf;
+using ::testing::HasSubstr;
+
+Recording sample() {
+  RecordingBuilder b;
+  const uint32_t stack =
+      b.stack({b.frame("malloc", "", 0), b.frame({{"grow", "a.h", 3}, {"load", "a.c", 9}}),
+               b.unnamed_frame(b.add_module("/lib/libz.so", "bb"), 0x20, 0x1020)},
+              1);
+  proto::store(12345, b.leak(stack, 4096).mutable_byte_nanoseconds());
+  set(b.usage(b.stack_of({"mmap", "main"})).mutable_failed(), 1 << 30, 1);
+  b.process().add_refusals()->set_error_number(ENOMEM);
+  b.process().add_timeline()->set_end_ns(5);
+  b.process().add_arguments("app");
+  return b.recording;
+}
+
+std::string little_endian(size_t value) {
+  std::string bytes;
+  for (int shift = 0; shift < 32; shift += 8) bytes += static_cast<char>(value >> shift);
+  return bytes;
+}
+
+// A file as docs/format.md describes it, with nothing checked.
+std::string file_of_body(const std::string& body, size_t message_bytes, uint32_t version = 1) {
+  const std::string header = "\211alloctrace\n" + little_endian(version) +
+                             little_endian(body.size()) + little_endian(message_bytes) +
+                             little_endian(proto::checksum(body));
+  return header + little_endian(proto::checksum(header)) + body;
+}
+
+std::string file_of(const std::string& message, uint32_t version = 1) {
+  return file_of_body(*proto::gzip(message), message.size(), version);
+}
+
+std::string refusal_of(std::string_view bytes) {
+  const auto decoded = proto::decode_recording(bytes, "x.alloctrace");
+  return decoded ? "accepted" : decoded.error().message;
+}
+
+TEST(RecordingFile, KeepsEverything) {
+  const ScratchDir dir;
+  const auto read = proto::read_recording(dir.write("a", *proto::encode_recording(sample())));
+  ASSERT_TRUE(read) << read.error().message;
+  EXPECT_EQ(read->DebugString(), sample().DebugString());
+}
+
+TEST(RecordingFile, IsLaidOutAsDocumented) {
+  const std::string file = *proto::encode_recording(sample());
+  EXPECT_EQ(file, file_of(sample().SerializeAsString()));
+  const ScratchDir dir;
+  EXPECT_EQ(run({"gzip", "-dc", dir.write("body.gz", file.substr(32))}).out,
+            sample().SerializeAsString());
+}
+
+TEST(RecordingFile, SaysWhatAFileIsInstead) {
+  EXPECT_THAT(refusal_of(""), HasSubstr("x.alloctrace is empty"));
+  EXPECT_THAT(refusal_of("main;f 12\n"), HasSubstr("not an alloctrace recording"));
+  EXPECT_THAT(proto::read_recording("/dev/zero").error().message,
+              HasSubstr("not an alloctrace recording"));
+  const ScratchDir dir;
+  EXPECT_THAT(proto::read_recording(dir.path()).error().message, HasSubstr("Is a directory"));
+  EXPECT_EQ(proto::read_recording(dir.path("absent")).error().kind, ErrorKind::kNotFound);
+}
+
+TEST(RecordingFile, CallsEveryTruncationTruncated) {
+  const std::string file = *proto::encode_recording(sample());
+  const ScratchDir dir;
+  for (size_t size = 1; size < file.size(); ++size) {
+    EXPECT_THAT(refusal_of(file.substr(0, size)), HasSubstr("is truncated")) << size;
+    const auto read = proto::read_recording(dir.write("cut", file.substr(0, size)));
+    ASSERT_FALSE(read);
+    EXPECT_THAT(read.error().message, HasSubstr("is truncated")) << size;
+  }
+  EXPECT_THAT(refusal_of(file + "x"), HasSubstr("is damaged"));
+  EXPECT_FALSE(proto::read_recording(dir.write("long", file + "x")));
+}
+
+TEST(RecordingFile, NoticesAChangeToAnyByte) {
+  const std::string file = *proto::encode_recording(sample());
+  std::mt19937 random(1);
+  for (size_t at = 0; at < file.size(); ++at) {
+    for (int round = 0; round < 8; ++round) {
+      std::string changed = file;
+      changed[at] = static_cast<char>(changed[at] ^ (1 + random() % 255));
+      EXPECT_THAT(refusal_of(changed), HasSubstr(at < 12 ? "not an alloctrace" : "is damaged"));
+    }
+  }
+}
+
+TEST(RecordingFile, RendersOrRefusesAnyMessageBehindASoundChecksum) {
+  const std::string message = sample().SerializeAsString();
+  std::mt19937 random(2);
+  int accepted = 0;
+  for (int round = 0; round < 2000; ++round) {
+    std::string changed = message;
+    for (int flips = 1 + round % 2; flips > 0; --flips) {
+      changed[random() % changed.size()] = static_cast<char>(random() % (round % 3 ? 8 : 256));
+    }
+    const auto decoded = proto::decode_recording(file_of(changed), "x");
+    if (!decoded) {
+      ASSERT_THAT(decoded.error().message, HasSubstr("is damaged"));
+      continue;
+    }
+    ++accepted;
+    for (int format = 0; format < 4; ++format) {
+      ASSERT_TRUE(report::render(*decoded, {.view = static_cast<report::View>(round % 7),
+                                            .format = static_cast<report::Format>(format)}));
+    }
+  }
+  EXPECT_GT(accepted, 200);
+  EXPECT_LT(accepted, 1800);
+}
+
+TEST(RecordingFile, NamesBothVersionsOfANewerFile) {
+  const auto decoded = proto::decode_recording(file_of("anything", 9), "x");
+  ASSERT_FALSE(decoded);
+  EXPECT_EQ(decoded.error().kind, ErrorKind::kUnsupported);
+  EXPECT_THAT(decoded.error().message,
+              AllOf(HasSubstr("newer release"), HasSubstr("version 9"), HasSubstr("version 1")));
+}
+
+TEST(RecordingFile, ReadsFieldsAndValuesAddedLater) {
+  Recording later = sample();
+  later.mutable_processes(0)->set_fate(static_cast<proto::Process::Fate>(7));
+  const auto decoded =
+      proto::decode_recording(file_of(later.SerializeAsString() + "\xa2\x06\x03new"), "x");
+  ASSERT_TRUE(decoded);
+  EXPECT_THAT(*report::render(*decoded, {}), HasSubstr("app (PID 100) ended"));
+}
+
+TEST(RecordingFile, RefusesToInflatePastItsLimitOrItsWord) {
+  const std::string body = *proto::gzip(std::string(1 << 20, '\0'));
+  EXPECT_THAT(refusal_of(file_of_body(body, proto::kMaxMessageBytes + 1)),
+              AllOf(HasSubstr("too large"), HasSubstr("512.0 MiB")));
+  EXPECT_THAT(refusal_of(file_of_body(body, 100)), HasSubstr("does not inflate to the size"));
+  EXPECT_THAT(refusal_of(file_of_body(body, 2 << 20)), HasSubstr("does not inflate to the size"));
+
+  std::string header = file_of("").substr(0, 28);
+  header.replace(16, 4, little_endian(proto::kMaxFileBytes));
+  EXPECT_THAT(refusal_of(header + little_endian(proto::checksum(header))),
+              AllOf(HasSubstr("too large"), HasSubstr("256.0 MiB")));
+}
+
+TEST(RecordingFile, RefusesASmallFileThatWouldParseToGigabytes) {
+  std::string empty_processes("\x7a\x00", 2);
+  while (empty_processes.size() < 2 * proto::kMaxParsedBytes / sizeof(proto::Process)) {
+    empty_processes += empty_processes;
+  }
+  const std::string file = file_of(empty_processes);
+  EXPECT_LT(file.size(), 100'000);
+  EXPECT_THAT(refusal_of(file), AllOf(HasSubstr("too large"), HasSubstr("2.0 GiB")));
+}
+
+TEST(RecordingFile, RefusesWhatWouldMisleadAReader) {
+  const auto usage = [](Recording& r) { return r.mutable_processes(0)->mutable_usage(0); };
+  const auto location = [](Recording& r) { return r.mutable_frames(0)->mutable_locations(0); };
+  const std::vector<std::pair<std::string, std::function<void(Recording&)>>> cases{
+      {"module 2 of 2", [](Recording& r) { r.mutable_frames(0)->set_module(2); }},
+      {"string 99", [&](Recording& r) { location(r)->set_function(99); }},
+      {"string 4294967295", [&](Recording& r) { location(r)->set_file(UINT32_MAX); }},
+      {"frame 5 of 5", [](Recording& r) { r.mutable_stacks(0)->add_frames(5); }},
+      {"stack 2 of 2", [&](Recording& r) { usage(r)->set_stack(2); }},
+      {"stack 7", [](Recording& r) { r.mutable_processes(0)->add_refusals()->set_stack(7); }},
+      {"allocator frames", [](Recording& r) { r.mutable_stacks(0)->set_allocator_frames(4); }},
+      {"4096 frames", [](Recording& r) { r.mutable_stacks(0)->mutable_frames()->Resize(4097, 0); }},
+      {"first string", [](Recording& r) { r.set_strings(0, "x"); }},
+      {"build ID", [](Recording& r) { r.mutable_modules(0)->set_build_id("../../etc"); }},
+      {"variance", [&](Recording& r) { usage(r)->set_live_variance(NAN); }},
+      {"variance", [&](Recording& r) { usage(r)->set_allocated_variance(-1); }},
+      {"spacetime", [&](Recording& r) { usage(r)->mutable_byte_nanoseconds()->set_high(~0ULL); }},
+      {"backwards", [](Recording& r) { r.mutable_processes(0)->add_timeline()->set_end_ns(4); }}};
+  for (const auto& [cause, spoil] : cases) {
+    Recording spoiled = sample();
+    spoil(spoiled);
+    EXPECT_THAT(refusal_of(file_of(spoiled.SerializeAsString())),
+                AllOf(HasSubstr("is damaged"), HasSubstr(cause)));
+    EXPECT_FALSE(proto::encode_recording(spoiled)) << cause;
+    EXPECT_FALSE(report::render(spoiled, {})) << cause;
+  }
+}
+
+TEST(RecordingFile, MakesStringsPrintableInBothDirections) {
+  Recording hostile = sample();
+  hostile.set_strings(1, "a\nb");
+  hostile.mutable_processes(0)->mutable_allocators(0)->set_problem("\x1b[2J");
+  const auto read = proto::decode_recording(file_of(hostile.SerializeAsString()), "x");
+  ASSERT_TRUE(read);
+  EXPECT_EQ(read->strings(1), "a\\x0ab");
+  EXPECT_EQ(read->processes(0).allocators(0).problem(), "\\x1b[2J");
+
+  hostile.mutable_processes(0)->set_arguments(0, "caf\xe9");
+  const auto written = proto::decode_recording(*proto::encode_recording(hostile), "x");
+  ASSERT_TRUE(written);
+  EXPECT_EQ(written->processes(0).arguments(0), "caf\\xe9");
+}
+
+}  // namespace
+}  // namespace alloctrace::testing
