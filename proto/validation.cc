@@ -37,10 +37,6 @@ Status validate_frame(const Recording& recording, const Frame& frame, int positi
   if (!in_range(frame.module(), recording.modules_size())) {
     return dangling("frame", position, "module", frame.module(), recording.modules_size());
   }
-  if (frame.locations_size() > kMaxFrameLocations) {
-    return fail(ErrorKind::kInvalid, "frame {} has more than {} inlined calls", position,
-                kMaxFrameLocations);
-  }
   for (const Location& location : frame.locations()) {
     const uint32_t last = std::max(location.function(), location.file());
     if (!in_range(last, recording.strings_size())) {
@@ -51,16 +47,18 @@ Status validate_frame(const Recording& recording, const Frame& frame, int positi
 }
 
 Status validate_stack(const Recording& recording, const Stack& stack, int position) {
-  if (stack.frames_size() > kMaxStackFrames) {
-    return fail(ErrorKind::kInvalid, "stack {} has more than {} frames", position, kMaxStackFrames);
-  }
   if (stack.allocator_frames() > static_cast<uint32_t>(stack.frames_size())) {
     return fail(ErrorKind::kInvalid, "stack {} has more allocator frames than frames", position);
   }
+  size_t depth = 0;
   for (const uint32_t frame : stack.frames()) {
     if (!in_range(frame, recording.frames_size())) {
       return dangling("stack", position, "frame", frame, recording.frames_size());
     }
+    depth += std::max(recording.frames(static_cast<int>(frame)).locations_size(), 1);
+  }
+  if (depth > kMaxStackFrames) {
+    return fail(ErrorKind::kInvalid, "stack {} has more than {} frames", position, kMaxStackFrames);
   }
   return {};
 }

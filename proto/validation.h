@@ -9,8 +9,7 @@
 
 namespace alloctrace::proto {
 
-inline constexpr int kMaxStackFrames = 4096;
-inline constexpr int kMaxFrameLocations = 4096;
+inline constexpr size_t kMaxStackFrames = 16384;  // counting each inlined call
 
 // Checks what a reader relies on: indexes in range, times in order, sums that fit 128 bits.
 // The message is a clause, such as "stack 3 refers to frame 9 of 4".

@@ -136,6 +136,7 @@ DisplayStack DisplayStacks::stack(uint32_t index) const {
 
   while (hidden < shown.frames.size() && is_wrapper(frames_[shown.frames[hidden]])) ++hidden;
   hidden = std::min(hidden, shown.frames.size() - 1);
+  shown.hidden = hidden;
   shown.frames.erase(shown.frames.begin(), shown.frames.begin() + static_cast<ptrdiff_t>(hidden));
   return shown;
 }

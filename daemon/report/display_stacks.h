@@ -26,6 +26,7 @@ struct DisplayFrame {
 
 struct DisplayStack {
   std::vector<uint32_t> frames;  // for DisplayStacks::frame(), innermost first
+  size_t hidden = 0;             // allocator frames that were left out
   bool truncated = false;
   std::string_view entry_point;  // the allocator function that was called; empty when unknown
 };

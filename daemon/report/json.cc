@@ -53,7 +53,10 @@ class Object {
 template <class Items, class Write>
 std::string array_of(const Items& items, Write write) {
   std::string json = "[";
-  for (const auto& item : items) json.append(json.size() > 1 ? "," : "").append(write(item));
+  for (const auto& item : items) {
+    if (json.size() > kMaxReportBytes) break;  // write_json() then fails
+    json.append(json.size() > 1 ? "," : "").append(write(item));
+  }
   return json += ']';
 }
 
@@ -283,6 +286,7 @@ Object row_object(const Table& table, const Row& row, const Variety& variety) {
 
 Result<std::string> write_json(const Table& table, const Options& options) {
   std::string out = report_object(table).open() + ",\"stacks\":[";
+  if (out.size() > kMaxReportBytes) return report_too_large();
   std::vector<std::string> frames(table.stacks.frame_count());
   const size_t count = std::min(table.rows.size(), options.top.value_or(SIZE_MAX));
   for (size_t rank = 0; rank < count; ++rank) {

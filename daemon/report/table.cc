@@ -45,6 +45,7 @@ Result<absl::flat_hash_map<Labels, size_t>> merge_rows(Table& table) {
         const auto [entry, added] =
             row_of_labels.try_emplace(labels_of(table.stacks, stack), table.rows.size());
         index = entry->second;
+        display_frames += stack.hidden;
         if (added) table.rows.push_back({.stack = std::move(stack)});
       }
       Row& row = table.rows[index];
