@@ -31,6 +31,10 @@ struct Function {
   // Every `ret` that a call can leave by, following direct jumps into other functions.
   std::vector<FileOffset> returns;
   bool has_unfollowed_exit = false;  // an indirect jump may leave by a `ret` that is not listed
+
+  // The only indirect jumps go through the PLT to this same file's functions, as in tcmalloc's
+  // `operator new`. Their `ret`s are listed, so none is missing unless another file interposes one.
+  bool is_complete_unless_interposed = false;
 };
 
 struct InspectRequest {

@@ -29,11 +29,15 @@ struct Instruction {
   Emulation emulation = Emulation::kNever;
   bool is_padding = false;
   ElfAddress target;
+  ElfAddress slot;  // where an indirect jump reads its target, if that is a fixed place
 };
 
 inline constexpr unsigned kMaxInstructionBytes = 15;
 
 bool can_decode(uint16_t elf_machine, unsigned word_bytes);
+
+// Whether the loader fills a slot that has this relocation with the address of its symbol.
+bool is_linkage_relocation(uint32_t type);
 
 // The instruction at the start of `code`, which is loaded at `address`.
 std::optional<Instruction> decode(std::string_view code, ElfAddress address);

@@ -73,6 +73,10 @@ bool can_decode(uint16_t elf_machine, unsigned word_bytes) {
   return elf_machine == EM_X86_64 && word_bytes == 8;
 }
 
+bool is_linkage_relocation(uint32_t type) {
+  return type == R_X86_64_JUMP_SLOT || type == R_X86_64_GLOB_DAT;
+}
+
 std::optional<Instruction> decode(std::string_view code, ElfAddress address) {
   ZydisDecodedInstruction raw;
   if (code.empty() || !ZYAN_SUCCESS(ZydisDecoderDecodeInstruction(decoder(), nullptr, code.data(),
@@ -85,6 +89,10 @@ std::optional<Instruction> decode(std::string_view code, ElfAddress address) {
                           .is_padding = raw.mnemonic == ZYDIS_MNEMONIC_NOP};
   if (is_relative(raw)) {
     instruction.target = address + raw.length + static_cast<uint64_t>(raw.raw.imm[0].value.s);
+  } else if (raw.mnemonic == ZYDIS_MNEMONIC_JMP && raw.raw.modrm.mod == 0 &&
+             raw.raw.modrm.rm == 5) {
+    instruction.slot =
+        address + raw.length + static_cast<uint64_t>(raw.raw.disp.value);  // *N(%rip)
   }
   return instruction;
 }

@@ -33,6 +33,7 @@ class ProbeSites::Descent {
 
   const std::vector<ElfAddress>& returns() const { return returns_; }
   bool has_unfollowed_exit() const { return has_unfollowed_exit_; }
+  bool has_followed_slot() const { return has_followed_slot_; }
   bool branches_into(Extent range) const {
     return std::ranges::any_of(targets_, [&](ElfAddress to) { return range.contains(to); });
   }
@@ -69,7 +70,7 @@ class ProbeSites::Descent {
         case Flow::kNext: break;
         case Flow::kBranch: add_target(instruction->target); break;
         case Flow::kJump: return add_target(instruction->target);
-        case Flow::kIndirectJump: return give_up();
+        case Flow::kIndirectJump: return follow_slot(instruction->slot);
         case Flow::kReturn: return returns_.push_back(address);
         case Flow::kTrap: return;
         case Flow::kCall:
@@ -84,6 +85,13 @@ class ProbeSites::Descent {
       address = address + instruction->bytes;
       code.remove_prefix(instruction->bytes);
     }
+  }
+
+  void follow_slot(ElfAddress slot) {
+    const auto function = slot.value != 0 ? sites_.own_function_in(slot) : std::nullopt;
+    if (!function) return give_up();
+    has_followed_slot_ = true;
+    add_target(*function);
   }
 
   void give_up() { has_unfollowed_exit_ = true; }
@@ -104,6 +112,7 @@ class ProbeSites::Descent {
   absl::flat_hash_map<uint64_t, uint8_t> lengths_;  // of the instructions seen, by address
   absl::flat_hash_set<const FrameEntry*> entered_;
   bool has_unfollowed_exit_ = false;
+  bool has_followed_slot_ = false;
 };
 
 std::optional<ProbeSites::Extent> ProbeSites::extent_around(ElfAddress address) {
@@ -125,6 +134,27 @@ std::optional<ProbeSites::Extent> ProbeSites::extent_around(ElfAddress address) 
       *symbol_extents_, [&](const Extent& extent) { return extent.start <= address; });
   if (after == symbol_extents_->begin() || !after[-1].contains(address)) return std::nullopt;
   return after[-1];
+}
+
+std::optional<ElfAddress> ProbeSites::own_function_in(ElfAddress slot) {
+  if (!own_functions_) {
+    own_functions_.emplace();
+    const SymbolTable& dynamic_symbols = symbols_.front();
+    for (const auto& [start, size] : {std::pair{DT_JMPREL, DT_PLTRELSZ}, {DT_RELA, DT_RELASZ}}) {
+      ByteReader reader(clamped(file_.bytes_at({file_.dynamic_value(start).value_or(0)}), 0,
+                                file_.dynamic_value(size).value_or(0)));
+      while (!reader.at_end()) {
+        const auto relocation = reader.read<Elf64_Rela>();
+        if (!is_linkage_relocation(ELF64_R_TYPE(relocation.r_info))) continue;
+        const GElf_Sym symbol = dynamic_symbols.at(ELF64_R_SYM(relocation.r_info));
+        if (GELF_ST_TYPE(symbol.st_info) == STT_FUNC && symbol.st_shndx != SHN_UNDEF) {
+          own_functions_->emplace(relocation.r_offset, ElfAddress{symbol.st_value});
+        }
+      }
+    }
+  }
+  const auto found = own_functions_->find(slot.value);
+  return found == own_functions_->end() ? std::nullopt : std::optional(found->second);
 }
 
 ElfAddress ProbeSites::first_emulated(Extent function) const {
@@ -166,8 +196,11 @@ Function ProbeSites::analyse(ElfAddress entry, uint64_t symbol_bytes) {
   if (symbol_bytes == 0) own.end = extent_around(entry).value_or(own).end;
   const Descent descent(*this, own);
 
-  Function function{.entry = file_.offset_of(code),
-                    .has_unfollowed_exit = descent.has_unfollowed_exit()};
+  Function function{
+      .entry = file_.offset_of(code),
+      .has_unfollowed_exit = descent.has_unfollowed_exit() || descent.has_followed_slot(),
+      .is_complete_unless_interposed =
+          descent.has_followed_slot() && !descent.has_unfollowed_exit()};
   for (const ElfAddress address : descent.returns()) {
     function.returns.push_back(file_.offset_of(file_.code_at(address)));
   }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <optional>
 #include <vector>
 
@@ -29,6 +30,7 @@ class ProbeSites {
   class Descent;
 
   std::optional<Extent> extent_around(ElfAddress address);
+  std::optional<ElfAddress> own_function_in(ElfAddress slot);
   ElfAddress first_emulated(Extent function) const;
   bool sweep_finds_branch_into(Extent function, Extent prefix) const;
 
@@ -36,6 +38,7 @@ class ProbeSites {
   const std::vector<SymbolTable>& symbols_;
   FrameEntries frames_;
   std::optional<std::vector<Extent>> symbol_extents_;  // sorted; read when an FDE is missing
+  std::optional<std::map<uint64_t, ElfAddress>> own_functions_;  // by slot; read when needed
 };
 
 }  // namespace alloctrace::symbolizer

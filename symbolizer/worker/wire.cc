@@ -86,6 +86,7 @@ std::string encode(const ElfSummary& summary) {
     out.set_probe(function.probe.value);
     for (const FileOffset offset : function.returns) out.add_returns(offset.value);
     out.set_has_unfollowed_exit(function.has_unfollowed_exit);
+    out.set_is_complete_unless_interposed(function.is_complete_unless_interposed);
   }
   for (const std::string& name : summary.markers) message.add_markers(name);
   return message.SerializeAsString();
@@ -107,6 +108,7 @@ Result<ElfSummary> decode_summary(const std::string& body, const InspectRequest&
   for (const wire::Function& in : message.functions()) {
     if (wanted.erase(in.name()) == 0) return malformed("a function that was not asked for");
     Function function{in.name(), {in.entry()}, {in.probe()}, {}, in.has_unfollowed_exit()};
+    function.is_complete_unless_interposed = in.is_complete_unless_interposed();
     for (const uint64_t offset : in.returns()) function.returns.push_back({offset});
     if (!lies_in_code(function, summary.segments)) return malformed("a probe outside the code");
     summary.functions.push_back(std::move(function));
