@@ -1,0 +1,8 @@
+find_package(CLI11 REQUIRED)
+pkg_check_modules(MICROHTTPD REQUIRED IMPORTED_TARGET libmicrohttpd>=0.9.74)
+
+alloctrace_library(server alloctrace_agent alloctrace_report alloctrace_proto
+  absl::strings CLI11::CLI11 PkgConfig::MICROHTTPD spdlog::spdlog)
+
+add_executable(alloctraced main.cc)
+target_link_libraries(alloctraced PRIVATE alloctrace_server)

@@ -45,10 +45,9 @@ inline void add_engine_flags(CLI::App& app, agent::EngineOptions& options) {
     }
   };
 
-  app.add_option_function<std::string>(
-         "--buffer-bytes", set_buffer,
-         fmt::format("Size of the kernel's event buffer (default {})",
-                     format_bytes(options.buffer_bytes)))
+  app.add_option_function<std::string>("--buffer-bytes", set_buffer,
+                                       fmt::format("Size of the kernel's event buffer (default {})",
+                                                   format_bytes(options.buffer_bytes)))
       ->type_name("N")
       ->group("Engine");
   app.add_option_function<std::string>(

@@ -1,0 +1,176 @@
+#include "daemon/server/api.h"
+
+#include <algorithm>
+#include <array>
+
+#include "base/text.h"
+#include "base/units.h"
+#include "daemon/server/api_encoding.h"
+#include "daemon/server/recording_query.h"
+#include "daemon/server/responses.h"
+
+namespace alloctrace::server {
+
+struct Api::Call {
+  const HttpRequest& request;
+  ucred peer;
+  CaptureTable::Session capture;  // the one that the path names, if it names one
+};
+
+struct Api::Route {
+  std::string_view method;
+  std::string_view pattern;  // a * stands for a capture's ID
+  Result<HttpResponse> (Api::*handler)(const Call&);
+  bool takes_query = false;
+};
+
+namespace {
+
+// The ID in `path`, which is empty for a pattern without one. Absent when the path does not match.
+std::optional<std::string_view> match(std::string_view pattern, std::string_view path) {
+  if (path.ends_with('/')) path.remove_suffix(1);
+  const size_t star = pattern.find('*');
+  if (star == std::string_view::npos) {
+    return path == pattern ? std::optional(std::string_view()) : std::nullopt;
+  }
+  if (!path.starts_with(pattern.substr(0, star))) return {};
+  const std::string_view id = path.substr(star, path.find('/', star) - star);
+  if (id.empty() || path.substr(star + id.size()) != pattern.substr(star + 1)) return {};
+  return id;
+}
+
+HttpResponse wrong_method(const HttpRequest& request, const std::string& allowed) {
+  const Error error{ErrorKind::kInvalid,
+                    fmt::format("{} takes {}, not {}", request.path, allowed, request.method)};
+  HttpResponse response = error_response(request, error, 405);
+  response.headers.emplace_back("Allow", allowed);
+  return response;
+}
+
+HttpResponse body_too_large(const HttpRequest& request) {
+  const Error error{ErrorKind::kLimit,
+                    "the request's body is larger than " + format_bytes(kMaxBodyBytes)};
+  return error_response(request, error, 413);
+}
+
+}  // namespace
+
+HttpResponse Api::handle(const HttpRequest& request) {
+  auto response = dispatch(request);
+  return response ? *std::move(response) : error_response(request, response.error());
+}
+
+Result<HttpResponse> Api::dispatch(const HttpRequest& request) {
+  static constexpr std::array kRoutes{
+      Route{"GET", "/v1/status", &Api::get_status},
+      Route{"GET", "/v1/captures", &Api::list_captures},
+      Route{"POST", "/v1/captures", &Api::start_capture},
+      Route{"GET", "/v1/captures/*", &Api::get_capture},
+      Route{"DELETE", "/v1/captures/*", &Api::delete_capture},
+      Route{"GET", "/v1/captures/*/recording", &Api::get_recording, true},
+      Route{"POST", "/v1/captures/*/stop", &Api::stop_capture},
+  };
+
+  const auto peer = AccessRules::admit(request.peer);
+  if (!peer) return fail(peer.error());
+  if (request.body_too_large) return body_too_large(request);
+
+  std::string allowed;
+  for (const Route& route : kRoutes) {
+    const auto id = match(route.pattern, request.path);
+    if (!id) continue;
+    if (route.method != request.method) {
+      allowed += fmt::format("{}{}", allowed.empty() ? "" : ", ", route.method);
+      continue;
+    }
+    if (!route.takes_query && !request.query.empty()) {
+      return fail(ErrorKind::kInvalid, "{} {} takes no query parameters", request.method,
+                  request.path);
+    }
+    const auto capture = id->empty() ? CaptureTable::Session() : captures_.find(*id);
+    if (!capture) return fail(capture.error());
+    return (this->*route.handler)({request, *peer, *capture});
+  }
+  if (!allowed.empty()) return wrong_method(request, allowed);
+  return fail(ErrorKind::kNotFound, "no such route: {}; try /v1/status or /v1/captures",
+              printable(request.path));
+}
+
+Result<HttpResponse> Api::get_status(const Call& call) {
+  proto::DaemonStatus status;
+  status.set_version(ALLOCTRACE_VERSION);
+  status.set_pid(static_cast<uint32_t>(getpid()));
+  status.set_uptime_ns(monotonic_ns() - started_ns_);
+  status.set_scope_pid(static_cast<uint32_t>(access_.scope_pid()));
+  for (const auto& capture : captures_.list()) {
+    if (const auto finished = capture->finished()) {
+      status.set_finished_captures(status.finished_captures() + 1);
+      status.set_kept_bytes(status.kept_bytes() + finished->bytes);
+    } else {
+      status.set_running_captures(status.running_captures() + 1);
+    }
+  }
+  const agent::EngineStatus engine = engine_.status();
+  status.set_traced_processes(engine.traced_processes);
+  status.set_events(engine.events);
+  status.set_deferred_stacks(engine.deferred_stacks);
+  status.set_files_parsed(engine.files_parsed);
+  status.set_lost_events(engine.lost_events);
+  status.set_lost_processes(engine.lost_processes);
+  status.set_lost_side_band_records(engine.lost_side_band_records);
+  status.set_return_probes(engine.return_probes);
+  return message_response(call.request, status);
+}
+
+Result<HttpResponse> Api::list_captures(const Call& call) {
+  proto::CaptureList list;
+  for (const auto& capture : captures_.list()) *list.add_captures() = capture->describe();
+  return message_response(call.request, list);
+}
+
+Result<HttpResponse> Api::start_capture(const Call& call) {
+  // Whatever is not protobuf is taken for JSON, because `curl -d` calls its data a form.
+  const bool protobuf =
+      negotiate(call.request.content_type, std::array{kJsonType, kProtobufType}) == kProtobufType;
+  const auto request = protobuf ? start_request_from_protobuf(call.request.body)
+                                : start_request_from_json(call.request.body);
+  if (!request) return fail(request.error());
+  const auto target = access_.admit_capture(call.peer, request->pid);
+  if (!target) return fail(target.error());
+  const auto capture = captures_.start(*target, *request);
+  if (!capture) return fail(capture.error());
+
+  HttpResponse response = message_response(call.request, (*capture)->describe());
+  response.status = 201;
+  response.headers.emplace_back("Location", "/v1/captures/" + (*capture)->id());
+  return response;
+}
+
+Result<HttpResponse> Api::get_capture(const Call& call) {
+  return message_response(call.request, call.capture->describe());
+}
+
+Result<HttpResponse> Api::get_recording(const Call& call) {
+  const auto query = RecordingQuery::parse(call.request);
+  if (!query) return fail(query.error());
+  const CaptureSession::LeaseHold hold(*call.capture);
+  const auto answer = [&]() -> Result<HttpResponse> {
+    const auto file = call.capture->recording();
+    if (!file) return fail(file.error());
+    return query->answer(*file, "capture " + call.capture->id());
+  };
+  const bool ready_made = query->wants_file() && call.capture->finished();
+  return ready_made ? answer() : recording_gate_.pass(answer);
+}
+
+Result<HttpResponse> Api::stop_capture(const Call& call) {
+  call.capture->stop();
+  return get_capture(call);
+}
+
+Result<HttpResponse> Api::delete_capture(const Call& call) {
+  captures_.remove(call.capture);
+  return HttpResponse{.status = 204};
+}
+
+}  // namespace alloctrace::server

@@ -1,0 +1,217 @@
+#include "daemon/server/http_server.h"
+
+#include <microhttpd.h>
+#include <spdlog/spdlog.h>
+
+#include <array>
+#include <cstdarg>
+#include <cstdlib>
+#include <map>
+#include <mutex>
+
+#include "base/c_handle.h"
+#include "base/clock.h"
+#include "base/text.h"
+
+namespace alloctrace::server {
+namespace {
+
+constexpr size_t kMaxWaitingConnections = 128;
+constexpr unsigned kMaxConnections = 512;  // with those being served or closed
+constexpr unsigned kIdleSeconds = 30;
+constexpr size_t kMaxHeaderBytes = size_t{32} << 10;
+// libmicrohttpd cannot answer in the middle of a body. So much of one is read and dropped for the
+// sake of a proper refusal; after that the connection is closed.
+constexpr size_t kMaxDroppedBytes = size_t{1} << 20;
+
+// Makes room for each new connection by closing the one that has kept the daemon waiting longest.
+// A plain limit would let idle clients lock everyone out, and an idle timeout does not catch one
+// that sends a byte now and then.
+class ConnectionTable {
+ public:
+  enum class Phase { kReceiving, kSending, kBeingServed };  // in the order of eviction
+
+  void add(int fd) {
+    const std::lock_guard lock(mutex_);
+    size_t waiting = 0;
+    auto victim = connections_.end();
+    for (auto it = connections_.begin(); it != connections_.end(); ++it) {
+      if (it->second.first == Phase::kBeingServed) continue;
+      ++waiting;
+      if (victim == connections_.end() || it->second < victim->second) victim = it;
+    }
+    if (waiting >= kMaxWaitingConnections) {
+      shutdown(victim->first, SHUT_RDWR);
+      connections_.erase(victim);
+      spdlog::debug("too many connections: closed the slowest");
+    }
+    connections_[fd] = {Phase::kReceiving, monotonic_ns()};
+  }
+
+  void enter(int fd, Phase phase) {
+    const std::lock_guard lock(mutex_);
+    const auto found = connections_.find(fd);
+    if (found != connections_.end()) found->second = {phase, monotonic_ns()};
+  }
+
+  // Before `fd` is closed.
+  void remove(int fd) {
+    const std::lock_guard lock(mutex_);
+    connections_.erase(fd);
+  }
+
+ private:
+  std::mutex mutex_;
+  std::map<int, std::pair<Phase, uint64_t>> connections_;  // and since when
+};
+
+// A request while its body arrives.
+struct Exchange {
+  HttpRequest request;
+  uint64_t body_bytes = 0;
+};
+
+int fd_of(MHD_Connection* connection) {
+  return MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
+}
+
+std::optional<ucred> peer_of(int fd) {
+  ucred peer{};
+  socklen_t size = sizeof peer;
+  if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &size) != 0) return {};
+  if (peer.uid == static_cast<uid_t>(-1)) return {};  // what a TCP socket answers
+  return peer;
+}
+
+std::string header_of(MHD_Connection* connection, const char* name) {
+  const char* value = MHD_lookup_connection_value(connection, MHD_HEADER_KIND, name);
+  return value != nullptr ? value : "";
+}
+
+HttpRequest read_head(MHD_Connection* connection, const char* path, std::string_view method) {
+  const std::string length = header_of(connection, MHD_HTTP_HEADER_CONTENT_LENGTH);
+  HttpRequest request{
+      .method = std::string(method == "HEAD" ? "GET" : method),
+      .path = path,
+      .accept = header_of(connection, MHD_HTTP_HEADER_ACCEPT),
+      .content_type = header_of(connection, MHD_HTTP_HEADER_CONTENT_TYPE),
+      .body_too_large = std::strtoull(length.c_str(), nullptr, 10) > kMaxBodyBytes,
+      .peer = peer_of(fd_of(connection)),
+  };
+  const auto add = [](void* query, MHD_ValueKind, const char* name, const char* value) {
+    static_cast<NamedValues*>(query)->emplace_back(name, value != nullptr ? value : "");
+    return MHD_YES;
+  };
+  MHD_get_connection_values(connection, MHD_GET_ARGUMENT_KIND, add, &request.query);
+  return request;
+}
+
+MHD_Result send_response(MHD_Connection* connection, const HttpResponse& response) {
+  using Body = std::shared_ptr<const std::string>;
+  auto* body = new Body(response.body ? response.body : std::make_shared<std::string>());
+  const auto release = [](void* held) { delete static_cast<Body*>(held); };
+  const CHandle<MHD_Response, MHD_destroy_response> reply(
+      MHD_create_response_from_buffer_with_free_callback_cls(
+          (*body)->size(), const_cast<char*>((*body)->data()), release, body));
+  if (!reply) {
+    release(body);
+    return MHD_NO;
+  }
+  for (const auto& [name, value] : response.headers) {
+    MHD_add_response_header(reply.get(), name.c_str(), value.c_str());
+  }
+  return MHD_queue_response(connection, response.status, reply.get());
+}
+
+// Its messages are about clients that misbehave, which must not be able to fill the log.
+void log_library_message(void*, const char* format, va_list arguments) {
+  std::array<char, 512> line{};
+  vsnprintf(line.data(), line.size(), format, arguments);
+  std::string_view text = line.data();
+  if (text.ends_with('\n')) text.remove_suffix(1);
+  spdlog::debug("http: {}", printable(text));
+}
+
+class MicrohttpdServer final : public HttpServer {
+ public:
+  explicit MicrohttpdServer(Handler handler) : handler_(std::move(handler)) {}
+
+  Status serve(UniqueFd listener) {
+    daemon_.reset(MHD_start_daemon(MHD_USE_THREAD_PER_CONNECTION | MHD_USE_POLL_INTERNAL_THREAD |
+                                       MHD_USE_ITC | MHD_USE_ERROR_LOG,
+                                   0, nullptr, nullptr, &on_request, this,                     //
+                                   MHD_OPTION_EXTERNAL_LOGGER, &log_library_message, nullptr,  //
+                                   MHD_OPTION_LISTEN_SOCKET, listener.release(),               //
+                                   MHD_OPTION_CONNECTION_LIMIT, kMaxConnections,               //
+                                   MHD_OPTION_CONNECTION_TIMEOUT, kIdleSeconds,                //
+                                   MHD_OPTION_CONNECTION_MEMORY_LIMIT, kMaxHeaderBytes,        //
+                                   MHD_OPTION_NOTIFY_CONNECTION, &on_connection, this,         //
+                                   MHD_OPTION_NOTIFY_COMPLETED, &on_completed, this,           //
+                                   MHD_OPTION_END));
+    if (!daemon_) return fail_errno("cannot start the HTTP server");
+    return {};
+  }
+
+ private:
+  using Phase = ConnectionTable::Phase;
+
+  static void on_connection(void* self, MHD_Connection* connection, void**,
+                            MHD_ConnectionNotificationCode code) {
+    ConnectionTable& table = static_cast<MicrohttpdServer*>(self)->connections_;
+    if (code == MHD_CONNECTION_NOTIFY_STARTED) {
+      table.add(fd_of(connection));
+    } else {
+      table.remove(fd_of(connection));
+    }
+  }
+
+  // Called with the head, with each piece of the body, and once more at its end.
+  static MHD_Result on_request(void* self, MHD_Connection* connection, const char* path,
+                               const char* method, const char*, const char* piece,
+                               size_t* piece_bytes, void** state) {
+    auto* exchange = static_cast<Exchange*>(*state);
+    if (exchange == nullptr) {
+      *state = exchange = new Exchange{read_head(connection, path, method)};
+      if (!exchange->request.body_too_large) return MHD_YES;
+    } else if (const size_t bytes = std::exchange(*piece_bytes, 0); bytes > 0) {
+      exchange->body_bytes += bytes;
+      exchange->request.body_too_large = exchange->body_bytes > kMaxBodyBytes;
+      if (!exchange->request.body_too_large) exchange->request.body.append(piece, bytes);
+      return exchange->body_bytes > kMaxDroppedBytes ? MHD_NO : MHD_YES;
+    }
+    return static_cast<MicrohttpdServer*>(self)->answer(connection, exchange->request);
+  }
+
+  static void on_completed(void* self, MHD_Connection* connection, void** state,
+                           MHD_RequestTerminationCode) {
+    delete static_cast<Exchange*>(std::exchange(*state, nullptr));
+    static_cast<MicrohttpdServer*>(self)->connections_.enter(fd_of(connection), Phase::kReceiving);
+  }
+
+  MHD_Result answer(MHD_Connection* connection, const HttpRequest& request) {
+    // The handler's time is not the client's idleness.
+    connections_.enter(fd_of(connection), Phase::kBeingServed);
+    MHD_set_connection_option(connection, MHD_CONNECTION_OPTION_TIMEOUT, 0U);
+    const HttpResponse response = handler_(request);
+    MHD_set_connection_option(connection, MHD_CONNECTION_OPTION_TIMEOUT, kIdleSeconds);
+    connections_.enter(fd_of(connection), Phase::kSending);
+    spdlog::debug("{} {}: {}", printable(request.method), printable(request.path), response.status);
+    return send_response(connection, response);
+  }
+
+  Handler handler_;
+  ConnectionTable connections_;
+  CHandle<MHD_Daemon, MHD_stop_daemon> daemon_;  // last: its threads use the rest
+};
+
+}  // namespace
+
+Result<std::unique_ptr<HttpServer>> HttpServer::start(UniqueFd listener, Handler handler) {
+  auto server = std::make_unique<MicrohttpdServer>(std::move(handler));
+  if (const Status serving = server->serve(std::move(listener)); !serving) {
+    return fail(serving.error());
+  }
+  return server;
+}
+
+}  // namespace alloctrace::server

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+
+#include "base/result.h"
+#include "base/unique_fd.h"
+#include "daemon/server/http.h"
+
+namespace alloctrace::server {
+
+// Serves HTTP on one listening socket of any family, from a thread for each connection, so that
+// a handler may block. Destroying it closes the connections and waits for the handlers.
+class HttpServer {
+ public:
+  using Handler = std::function<HttpResponse(const HttpRequest&)>;
+
+  static Result<std::unique_ptr<HttpServer>> start(UniqueFd listener, Handler handler);
+
+  virtual ~HttpServer() = default;
+};
+
+}  // namespace alloctrace::server

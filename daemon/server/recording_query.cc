@@ -1,0 +1,90 @@
+#include "daemon/server/recording_query.h"
+
+#include <absl/strings/ascii.h>
+#include <absl/strings/numbers.h>
+
+#include <array>
+
+#include "base/text.h"
+#include "daemon/server/api_encoding.h"
+#include "daemon/server/responses.h"
+#include "proto/recording_file.h"
+
+namespace alloctrace::server {
+namespace {
+
+Result<bool> parse_switch(const std::string& text) {
+  bool on = true;
+  if (text.empty() || absl::SimpleAtob(text, &on)) return on;
+  return fail(ErrorKind::kInvalid, "'{}' is neither true nor false", printable(text));
+}
+
+Result<uint32_t> parse_positive(const std::string& text) {
+  uint32_t number = 0;
+  if (absl::SimpleAtoi(text, &number) && number > 0) return number;
+  return fail(ErrorKind::kInvalid, "'{}' is not a whole number above zero", printable(text));
+}
+
+template <class Field, class Value>
+Status assign(Field& field, const Result<Value>& value) {
+  if (!value) return fail(value.error());
+  field = *value;
+  return {};
+}
+
+Status set_option(report::Options& options, const std::string& name, const std::string& text) {
+  if (name == "format") return assign(options.format, report::parse_format(text));
+  if (name == "view") return assign(options.view, report::parse_view(text));
+  if (name == "unit") return assign(options.unit, report::parse_unit(text));
+  if (name == "lines") return assign(options.lines, parse_switch(text));
+  if (name == "allocator_frames") return assign(options.allocator_frames, parse_switch(text));
+  if (name == "pid") return assign(options.pid, parse_positive(text));
+  if (name == "top") return assign(options.top, parse_positive(text));
+  return fail(ErrorKind::kInvalid,
+              "no such parameter; the parameters are format, view, unit, lines, allocator_frames, "
+              "pid and top");
+}
+
+const char* content_type_of(report::Format format) {
+  switch (format) {
+    case report::Format::kJson: return kJsonType;
+    case report::Format::kPprof: return kFileType;
+    case report::Format::kText:
+    case report::Format::kFolded: break;
+  }
+  return "text/plain; charset=utf-8";
+}
+
+}  // namespace
+
+Result<RecordingQuery> RecordingQuery::parse(const HttpRequest& request) {
+  RecordingQuery query(request);
+  if (request.query.empty()) return query;
+  report::Options options;
+  for (const auto& [name, text] : request.query) {
+    if (const Status set = set_option(options, absl::AsciiStrToLower(name), text); !set) {
+      return fail(ErrorKind::kInvalid, "{}: {}", printable(name), set.error().message);
+    }
+  }
+  query.report_ = options;
+  return query;
+}
+
+bool RecordingQuery::wants_file() const {
+  constexpr std::array kOffered{kFileType, kJsonType, kProtobufType};
+  return !report_ && negotiate(request_->accept, kOffered) == kFileType;
+}
+
+Result<HttpResponse> RecordingQuery::answer(std::shared_ptr<const std::string> file,
+                                            const std::string& name) const {
+  if (wants_file()) return bytes_response(kFileType, std::move(file));
+  const auto recording = proto::decode_recording(*file, name);
+  if (!recording) return fail(recording.error());
+  if (!report_) return message_response(*request_, *recording);
+  auto rendered = report::render(*recording, *report_);
+  if (!rendered) return fail(rendered.error());
+  return bytes_response(content_type_of(report_->format),
+                        std::make_shared<std::string>(*std::move(rendered)));
+}
+
+}  // namespace alloctrace::server

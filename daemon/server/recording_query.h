@@ -1,0 +1,33 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "base/result.h"
+#include "daemon/report/report.h"
+#include "daemon/server/http.h"
+
+namespace alloctrace::server {
+
+// The form in which a request wants a recording: a report if it has a query, and otherwise the
+// file or the message, by its Accept header.
+class RecordingQuery {
+ public:
+  // `request` must outlive the result.
+  static Result<RecordingQuery> parse(const HttpRequest& request);
+
+  bool wants_file() const;
+
+  // `file` holds the bytes of a *.alloctrace file; `name` is for messages.
+  Result<HttpResponse> answer(std::shared_ptr<const std::string> file,
+                              const std::string& name) const;
+
+ private:
+  explicit RecordingQuery(const HttpRequest& request) : request_(&request) {}
+
+  const HttpRequest* request_;
+  std::optional<report::Options> report_;
+};
+
+}  // namespace alloctrace::server

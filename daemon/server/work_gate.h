@@ -1,0 +1,46 @@
+#pragma once
+
+#include <condition_variable>
+#include <cstddef>
+#include <mutex>
+
+#include "base/result.h"
+
+namespace alloctrace::server {
+
+// Bounds the CPU and memory that costly requests take: a few work, some wait, the rest are refused.
+class WorkGate {
+ public:
+  WorkGate(size_t max_working, size_t max_waiting)
+      : max_working_(max_working), max_waiting_(max_waiting) {}
+
+  // Returns what `work` does, which is a Result.
+  template <class Work>
+  auto pass(const Work& work) -> decltype(work()) {
+    std::unique_lock lock(mutex_);
+    if (waiting_ >= max_waiting_) {
+      return fail(ErrorKind::kLimit, "{} requests for recordings are waiting already; try again",
+                  waiting_);
+    }
+    ++waiting_;
+    freed_.wait(lock, [this] { return working_ < max_working_; });
+    --waiting_;
+    ++working_;
+    lock.unlock();
+    auto result = work();
+    lock.lock();
+    --working_;
+    freed_.notify_one();
+    return result;
+  }
+
+ private:
+  const size_t max_working_;
+  const size_t max_waiting_;
+  std::mutex mutex_;
+  std::condition_variable freed_;
+  size_t working_ = 0;
+  size_t waiting_ = 0;
+};
+
+}  // namespace alloctrace::server
