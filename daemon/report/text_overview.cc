@@ -184,7 +184,11 @@ std::string total_text(const Table& table, View view) {
   const Figures total = view == table.view ? table.figures : total_of(table.processes, view);
   std::string text = fmt::format("{:<10}", info(view).name);
   if (total.empty()) return text + "none";
-  if (view == View::kSpacetime) return text + format_size(total.bytes, view);
+  if (view == View::kSpacetime) {
+    // When its rows are shown, the total is theirs, rounding included.
+    const bool shown = view == table.view && table.unit == Unit::kBytes;
+    return text + format_size(shown ? table.total * table.scale.step : total.bytes, view);
+  }
   text += format_figures(total, view, Unit::kBytes);
   if (total.variance > 0) {
     const auto error = static_cast<Sum>(kErrorsAt95Percent * std::sqrt(total.variance));

@@ -364,7 +364,7 @@ void expect_text_agrees(const std::string& text, const Ranking& ranking, const O
   const char* name = kViewNames.at(static_cast<size_t>(options.view.value_or(View::kLive)));
   const std::string total =
       text.substr(text.find(fmt::format("{:<10}", name), text.find("Totals")));
-  EXPECT_THAT(total.substr(0, total.find_first_of("\n", 10)), HasSubstr(figure(sum_of(ranking))));
+  EXPECT_THAT(total.substr(0, total.find('\n')), HasSubstr(figure(sum_of(ranking))));
 }
 
 void expect_ledger_agrees(const Ledger& ledger, const Ranking& ranking, bool seconds) {
