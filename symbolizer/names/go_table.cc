@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "symbolizer/names/byte_reader.h"
+#include "symbolizer/names/c_string.h"
 
 namespace alloctrace::symbolizer::names {
 namespace {
@@ -26,8 +26,9 @@ bool is_go_section(const Section& section) {
 
 // A position-independent file need not hold a pointer's value anywhere else.
 void add_relocations(const Section& section, std::vector<std::pair<uint64_t, uint64_t>>& pointers) {
-  for (ByteReader in(section.bytes()); !in.empty();) {
-    const uint64_t address = in.fixed(8), info = in.fixed(8), addend = in.fixed(8);
+  for (ByteReader in(section.bytes()); !in.at_end();) {
+    const uint64_t address = in.read<uint64_t>(), info = in.read<uint64_t>(),
+                   addend = in.read<uint64_t>();
     if (ELF64_R_SYM(info) == 0) pointers.emplace_back(address, addend);
   }
 }
@@ -86,24 +87,24 @@ std::string_view GoTable::bytes_at(uint64_t address) const {
 uint64_t GoTable::pointer_at(uint64_t address) const {
   const auto found = std::ranges::lower_bound(relocated_, std::pair{address, uint64_t{0}});
   if (found != relocated_.end() && found->first == address) return found->second;
-  return ByteReader(bytes_at(address)).fixed(pointer_bytes_);
+  return ByteReader(bytes_at(address)).word(pointer_bytes_);
 }
 
 bool GoTable::adopt_module(uint64_t module) {
   const uint64_t table = pointer_at(module);
   ByteReader header(bytes_at(table));
-  const uint32_t magic = header.u32();
-  if ((magic != kMagicOf118 && magic != kMagicOf120) || header.fixed(2) != 0) return false;
+  const uint32_t magic = header.read<uint32_t>();
+  if ((magic != kMagicOf118 && magic != kMagicOf120) || header.read<uint16_t>() != 0) return false;
   since_1_20_ = magic == kMagicOf120;
-  instruction_bytes_ = header.u8();
-  if (header.u8() != pointer_bytes_) return false;
-  function_count_ = header.fixed(pointer_bytes_);
+  instruction_bytes_ = header.read<uint8_t>();
+  if (header.read<uint8_t>() != pointer_bytes_) return false;
+  function_count_ = header.word(pointer_bytes_);
   header.take(2 * pointer_bytes_);  // the number of files, and a field that Go 1.26 left empty
 
   // The header has each part's offset, and the module has each part as a slice of three words.
   uint64_t field = module + pointer_bytes_;
   for (auto* part : {&names_, &unit_files_, &file_names_, &value_tables_, &functions_}) {
-    const uint64_t address = table + header.fixed(pointer_bytes_);
+    const uint64_t address = table + header.word(pointer_bytes_);
     if (pointer_at(field) != address) return false;
     *part = bytes_at(address);
     field += 3 * pointer_bytes_;
@@ -129,24 +130,27 @@ void GoTable::find_inline_trees(uint64_t module) {
 }
 
 // There is one entry more than there are functions: the end of the last.
-uint32_t GoTable::entry_of(uint64_t index) const { return ByteReader(functions_, index * 8).u32(); }
+uint32_t GoTable::entry_of(uint64_t index) const {
+  return ByteReader(clamped(functions_, index * 8)).read<uint32_t>();
+}
 
 GoTable::Function GoTable::function(uint64_t index) const {
   Function function{.entry = entry_of(index), .bytes = entry_of(index + 1) - entry_of(index)};
-  ByteReader in(functions_, ByteReader(functions_, index * 8 + 4).u32());
+  ByteReader in(
+      clamped(functions_, ByteReader(clamped(functions_, index * 8 + 4)).read<uint32_t>()));
   in.take(4);  // entryOff
-  function.name = in.u32();
+  function.name = in.read<uint32_t>();
   in.take(12);  // args, deferreturn, pcsp
-  function.file_table = in.u32();
-  function.line_table = in.u32();
-  const uint64_t table_count = in.u32();
-  function.first_unit_file = in.u32();
+  function.file_table = in.read<uint32_t>();
+  function.line_table = in.read<uint32_t>();
+  const uint64_t table_count = in.read<uint32_t>();
+  function.first_unit_file = in.read<uint32_t>();
   in.take(since_1_20_ ? 7 : 3);  // startLine, then funcID, flag and padding
-  const uint8_t data_count = in.u8();
+  const uint8_t data_count = in.read<uint8_t>();
   const std::string_view tables = in.take(table_count * 4);
   if (table_count > kInlineIndexTable && data_count > kInlineTreeData) {
-    function.inline_table = ByteReader(tables, kInlineIndexTable * 4).u32();
-    function.inline_tree = ByteReader(in.rest(), kInlineTreeData * 4).u32();
+    function.inline_table = ByteReader(clamped(tables, kInlineIndexTable * 4)).read<uint32_t>();
+    function.inline_tree = ByteReader(clamped(in.rest(), kInlineTreeData * 4)).read<uint32_t>();
   }
   return function;
 }
@@ -154,7 +158,7 @@ GoTable::Function GoTable::function(uint64_t index) const {
 // A table is a run of (change of value, length of code). -1 where it has no value.
 int32_t GoTable::value_at(uint32_t table, uint64_t offset) const {
   if (table == 0) return -1;
-  ByteReader in(value_tables_, table);
+  ByteReader in(clamped(value_tables_, table));
   uint32_t value = UINT32_MAX;
   uint64_t end = 0;
   for (bool first = true;; first = false) {
@@ -170,16 +174,16 @@ std::optional<GoTable::InlinedCall> GoTable::inlined_call(const Function& functi
                                                           int32_t index) const {
   const uint64_t entry_bytes = since_1_20_ ? 16 : 20;
   const uint64_t name_field = since_1_20_ ? 4 : 12;
-  ByteReader in(function_data_, function.inline_tree + index * entry_bytes + name_field);
-  const uint32_t name = in.u32();
-  const uint32_t call_offset = in.u32();
+  ByteReader in(clamped(function_data_, function.inline_tree + index * entry_bytes + name_field));
+  const uint32_t name = in.read<uint32_t>();
+  const uint32_t call_offset = in.read<uint32_t>();
   const bool begins_a_name = name < names_.size() && (name == 0 || names_[name - 1] == '\0');
   // A caller comes before what it calls, which also ends every walk.
-  if (!in.ok() || !begins_a_name || call_offset >= function.bytes ||
+  if (in.failed() || !begins_a_name || call_offset >= function.bytes ||
       value_at(function.inline_table, call_offset) >= index) {
     return std::nullopt;
   }
-  return InlinedCall{ByteReader(names_, name).c_string(), call_offset};
+  return InlinedCall{c_string_at(names_, name), call_offset};
 }
 
 CallChain GoTable::find(uint64_t address) const {
@@ -190,16 +194,16 @@ CallChain GoTable::find(uint64_t address) const {
     (text_ + entry_of(middle) <= address ? low : high) = middle;
   }
   const Function holder = function(low);
-  const std::string_view holder_name = ByteReader(names_, holder.name).c_string();
+  const std::string_view holder_name = c_string_at(names_, holder.name);
   uint64_t offset = address - text_ - holder.entry;
   // Padding, and C code that lies between Go functions, have no line.
   if (value_at(holder.line_table, offset) < 0) return {};
 
   const auto place = [&](std::string_view name) {
     const int32_t file = value_at(holder.file_table, offset);
-    ByteReader entry(unit_files_, (uint64_t{holder.first_unit_file} + file) * 4);
+    ByteReader entry(clamped(unit_files_, (uint64_t{holder.first_unit_file} + file) * 4));
     return SourceLocation{
-        name, file < 0 ? std::string_view() : ByteReader(file_names_, entry.u32()).c_string(),
+        name, file < 0 ? std::string_view() : c_string_at(file_names_, entry.read<uint32_t>()),
         static_cast<uint32_t>(std::max(value_at(holder.line_table, offset), 0))};
   };
   CallChain chain;

@@ -6,7 +6,7 @@
 #include <optional>
 #include <utility>
 
-#include "symbolizer/names/byte_reader.h"
+#include "symbolizer/names/c_string.h"
 
 namespace alloctrace::symbolizer::names {
 namespace {
@@ -20,18 +20,18 @@ struct FormValue {
 std::optional<FormValue> read_form(ByteReader& in, uint64_t form, uint64_t offset_bytes,
                                    const LineSections& sections) {
   const auto text_in = [&](std::string_view section) {
-    return FormValue{.text = ByteReader(section, in.fixed(offset_bytes)).c_string()};
+    return FormValue{.text = c_string_at(section, in.word(offset_bytes))};
   };
   switch (form) {
-    case DW_FORM_string: return FormValue{.text = in.c_string()};
+    case DW_FORM_string: return FormValue{.text = read_c_string(in)};
     case DW_FORM_line_strp: return text_in(sections.line_str);
     case DW_FORM_strp: return text_in(sections.str);
     case DW_FORM_udata: return FormValue{in.uleb()};
-    case DW_FORM_data1: return FormValue{in.fixed(1)};
-    case DW_FORM_data2: return FormValue{in.fixed(2)};
-    case DW_FORM_data4: return FormValue{in.fixed(4)};
-    case DW_FORM_data8: return FormValue{in.fixed(8)};
-    case DW_FORM_data16: return FormValue{in.fixed(16)};
+    case DW_FORM_data1: return FormValue{in.read<uint8_t>()};
+    case DW_FORM_data2: return FormValue{in.read<uint16_t>()};
+    case DW_FORM_data4: return FormValue{in.read<uint32_t>()};
+    case DW_FORM_data8: return FormValue{in.read<uint64_t>()};
+    case DW_FORM_data16: return FormValue{.text = in.take(16)};
     case DW_FORM_block: return FormValue{.text = in.take(in.uleb())};
     default: return std::nullopt;
   }
@@ -51,24 +51,24 @@ struct LineTable::Header {
 LineTable::LineTable(const LineSections& sections, uint64_t offset,
                      std::string_view compile_directory, const RangeIndex& code) {
   Header header;
-  ByteReader section(sections.line, offset);
-  uint64_t length = section.u32();
+  ByteReader section(clamped(sections.line, offset));
+  uint64_t length = section.read<uint32_t>();
   if (length == UINT32_MAX) {
     header.offset_bytes = 8;
-    length = section.fixed(8);
+    length = section.read<uint64_t>();
   }
   ByteReader unit(section.take(length));
-  const uint64_t version = unit.fixed(2);
+  const uint64_t version = unit.read<uint16_t>();
   if (version >= 5) unit.take(2);  // the sizes of an address and of a segment selector
 
-  ByteReader in(unit.take(unit.fixed(header.offset_bytes)));
-  header.instruction_bytes = in.u8();
+  ByteReader in(unit.take(unit.word(header.offset_bytes)));
+  header.instruction_bytes = in.read<uint8_t>();
   in.take(version >= 4 ? 2 : 1);  // operations per instruction, and default_is_stmt
-  header.line_base = static_cast<int8_t>(in.u8());
-  header.line_range = in.u8();
-  header.opcode_base = in.u8();
+  header.line_base = in.read<int8_t>();
+  header.line_range = in.read<uint8_t>();
+  header.opcode_base = in.read<uint8_t>();
   header.operand_counts = in.take(uint64_t{header.opcode_base} - 1);
-  if (!in.ok() || version < 2 || version > 5 || header.line_range == 0) return;
+  if (in.failed() || version < 2 || version > 5 || header.line_range == 0) return;
 
   if (version == 5) {
     directories_ = read_entries(in, header, sections);
@@ -87,9 +87,9 @@ LineTable::LineTable(const LineSections& sections, uint64_t offset,
 }
 
 void LineTable::read_old_files(ByteReader& in) {
-  for (std::string_view name; !(name = in.c_string()).empty();) directories_.push_back({name});
+  for (std::string_view name; !(name = read_c_string(in)).empty();) directories_.push_back({name});
   files_.emplace_back();  // they count from 1
-  for (std::string_view name; !(name = in.c_string()).empty();) {
+  for (std::string_view name; !(name = read_c_string(in)).empty();) {
     files_.push_back({name, in.uleb()});
     in.uleb();  // time
     in.uleb();  // size
@@ -98,7 +98,7 @@ void LineTable::read_old_files(ByteReader& in) {
 
 std::vector<LineTable::File> LineTable::read_entries(ByteReader& in, const Header& header,
                                                      const LineSections& sections) {
-  std::vector<std::pair<uint64_t, uint64_t>> format(in.u8());
+  std::vector<std::pair<uint64_t, uint64_t>> format(in.read<uint8_t>());
   for (auto& [content, form] : format) {
     content = in.uleb();
     form = in.uleb();
@@ -108,8 +108,8 @@ std::vector<LineTable::File> LineTable::read_entries(ByteReader& in, const Heade
     File entry;
     for (const auto& [content, form] : format) {
       const auto value = read_form(in, form, header.offset_bytes, sections);
-      if (!value || !in.ok()) {
-        in = ByteReader({});
+      if (!value || in.failed()) {
+        in.fail();
         return {};
       }
       if (content == DW_LNCT_path) entry.name = value->text;
@@ -132,8 +132,8 @@ void LineTable::run(ByteReader program, const Header& header, const RangeIndex& 
     rows_.push_back(row);
   };
 
-  while (!program.empty()) {
-    const uint8_t opcode = program.u8();
+  while (!program.at_end()) {
+    const uint8_t opcode = program.read<uint8_t>();
     if (opcode >= header.opcode_base) {
       const int special = opcode - header.opcode_base;
       advance(special / header.line_range);
@@ -144,8 +144,8 @@ void LineTable::run(ByteReader program, const Header& header, const RangeIndex& 
     switch (opcode) {
       case 0: {
         ByteReader extended(program.take(program.uleb()));
-        const uint8_t operation = extended.u8();
-        if (operation == DW_LNE_set_address) row.address = extended.fixed(extended.rest().size());
+        const uint8_t operation = extended.read<uint8_t>();
+        if (operation == DW_LNE_set_address) row.address = extended.word(extended.rest().size());
         if (operation == DW_LNE_end_sequence) {
           end_sequence(std::exchange(row, kInitial).address, code);
         }
@@ -156,7 +156,7 @@ void LineTable::run(ByteReader program, const Header& header, const RangeIndex& 
       case DW_LNS_advance_line: row.line += static_cast<uint32_t>(program.sleb()); break;
       case DW_LNS_set_file: row.file = static_cast<uint32_t>(program.uleb()); break;
       case DW_LNS_const_add_pc: advance((255 - header.opcode_base) / header.line_range); break;
-      case DW_LNS_fixed_advance_pc: row.address += program.fixed(2); break;
+      case DW_LNS_fixed_advance_pc: row.address += program.read<uint16_t>(); break;
       default:
         for (auto left = static_cast<uint8_t>(header.operand_counts[opcode - 1]); left > 0;
              --left) {

@@ -5,11 +5,10 @@
 #include <string_view>
 #include <vector>
 
+#include "symbolizer/elf/byte_reader.h"
 #include "symbolizer/names/range_index.h"
 
 namespace alloctrace::symbolizer::names {
-
-class ByteReader;
 
 struct LineSections {
   std::string_view line;

@@ -65,6 +65,7 @@ struct ModuleLookup::Pass {
   ModuleAnswer answer;
   std::vector<std::string> problems;
   std::vector<std::string> missing_build_ids;
+  std::vector<std::string> refused_paths;
 };
 
 ModuleAnswer ModuleLookup::look_up(const Module& module, ModuleSource source,
@@ -92,6 +93,7 @@ ModuleAnswer ModuleLookup::look_up(const Module& module, ModuleSource source,
   for (const std::string& id : pass->missing_build_ids) {
     pass->problems.push_back(by_build_id_.problem(id));
   }
+  for (const std::string& path : pass->refused_paths) by_build_id_.refuse(path);
   pass->answer.problem = summarize(pass->problems);
   return std::move(pass->answer);
 }
@@ -133,7 +135,7 @@ Result<ModuleLookup::Pass> ModuleLookup::run_pass(const Module& module, ModuleSo
                                          : Frame::UNNAMED_FILE_UNAVAILABLE;
     for (const NamingReply::Problem& problem : reply.problems()) {
       const std::string path = candidates.path(problem.refused_file());
-      by_build_id_.refuse(path);
+      if (!path.empty()) pass.refused_paths.push_back(path);
       pass.problems.push_back(
           path.empty() ? name_text(problem.text())
                        : fmt::format("refused {}, which {}", path, name_text(problem.text())));

@@ -2,7 +2,7 @@
 
 #include <dwarf.h>
 
-#include "symbolizer/names/byte_reader.h"
+#include "symbolizer/elf/byte_reader.h"
 
 namespace alloctrace::symbolizer::names {
 namespace {
@@ -48,7 +48,7 @@ Result<SplitUnit> SplitUnit::open(int fd, Dwarf_Die skeleton) {
 
   Elf* linked = dwarf_getelf(dwarf_cu_getdwarf(skeleton.cu));
   const auto linked_part = [&](std::string_view section, unsigned base) {
-    return ByteReader(debug_section(linked, section), unsigned_attribute(skeleton, base)).rest();
+    return clamped(debug_section(linked, section), unsigned_attribute(skeleton, base));
   };
   if (split.version_ >= 5) {
     split.addresses_ = linked_part("addr", DW_AT_addr_base);
@@ -64,25 +64,25 @@ Result<SplitUnit> SplitUnit::open(int fd, Dwarf_Die skeleton) {
 
 // dwarf_formudata() checks indexes and offsets against sections that a .dwo file lacks.
 uint64_t SplitUnit::number(const Dwarf_Attribute& attribute) const {
-  ByteReader in(info_, reinterpret_cast<uintptr_t>(attribute.valp) -
-                           reinterpret_cast<uintptr_t>(info_.data()));
+  ByteReader in(clamped(info_, reinterpret_cast<uintptr_t>(attribute.valp) -
+                                   reinterpret_cast<uintptr_t>(info_.data())));
   switch (attribute.form) {
-    case DW_FORM_addr: return in.fixed(address_bytes_);
-    case DW_FORM_sec_offset: return in.fixed(offset_bytes_);
+    case DW_FORM_addr: return in.word(address_bytes_);
+    case DW_FORM_sec_offset: return in.word(offset_bytes_);
     case DW_FORM_addrx1:
-    case DW_FORM_data1: return in.fixed(1);
+    case DW_FORM_data1: return in.read<uint8_t>();
     case DW_FORM_addrx2:
-    case DW_FORM_data2: return in.fixed(2);
-    case DW_FORM_addrx3: return in.fixed(3);
+    case DW_FORM_data2: return in.read<uint16_t>();
+    case DW_FORM_addrx3: return in.read<uint32_t>() & 0xffffff;
     case DW_FORM_addrx4:
-    case DW_FORM_data4: return in.fixed(4);
-    case DW_FORM_data8: return in.fixed(8);
+    case DW_FORM_data4: return in.read<uint32_t>();
+    case DW_FORM_data8: return in.read<uint64_t>();
     default: return in.uleb();
   }
 }
 
 uint64_t SplitUnit::address_at(uint64_t index) const {
-  return ByteReader(addresses_, index * address_bytes_).fixed(address_bytes_);
+  return ByteReader(clamped(addresses_, index * address_bytes_)).word(address_bytes_);
 }
 
 uint64_t SplitUnit::address(const Dwarf_Attribute& attribute) const {
@@ -106,25 +106,25 @@ std::vector<Range> SplitUnit::read_range_list(const Dwarf_Attribute& attribute) 
   uint64_t offset = number(attribute);
   if (attribute.form == DW_FORM_rnglistx) {
     const uint64_t header_bytes = offset_bytes_ == 8 ? 20 : 12;
-    offset = header_bytes +
-             ByteReader(range_lists_, header_bytes + offset * offset_bytes_).fixed(offset_bytes_);
+    offset = header_bytes + ByteReader(clamped(range_lists_, header_bytes + offset * offset_bytes_))
+                                .word(offset_bytes_);
   }
   std::vector<Range> ranges;
   uint64_t base = base_address_;
-  for (ByteReader in(range_lists_, offset);;) {
+  for (ByteReader in(clamped(range_lists_, offset));;) {
     Range range;
-    switch (in.u8()) {
+    switch (in.read<uint8_t>()) {
       case DW_RLE_base_addressx: base = address_at(in.uleb()); continue;
-      case DW_RLE_base_address: base = in.fixed(address_bytes_); continue;
+      case DW_RLE_base_address: base = in.word(address_bytes_); continue;
       case DW_RLE_startx_endx: range = {address_at(in.uleb()), address_at(in.uleb())}; break;
       case DW_RLE_offset_pair: range = {base + in.uleb(), base + in.uleb()}; break;
-      case DW_RLE_start_end: range = {in.fixed(address_bytes_), in.fixed(address_bytes_)}; break;
+      case DW_RLE_start_end: range = {in.word(address_bytes_), in.word(address_bytes_)}; break;
       case DW_RLE_startx_length:
         range.begin = address_at(in.uleb());
         range.end = range.begin + in.uleb();
         break;
       case DW_RLE_start_length:
-        range.begin = in.fixed(address_bytes_);
+        range.begin = in.word(address_bytes_);
         range.end = range.begin + in.uleb();
         break;
       default: return ranges;
@@ -137,9 +137,9 @@ std::vector<Range> SplitUnit::read_old_range_list(const Dwarf_Attribute& attribu
   const uint64_t new_base_marker = address_bytes_ == 4 ? UINT32_MAX : UINT64_MAX;
   std::vector<Range> ranges;
   uint64_t base = base_address_;
-  for (ByteReader in(range_lists_, number(attribute));;) {
-    const Range entry{in.fixed(address_bytes_), in.fixed(address_bytes_)};
-    if (!in.ok() || (entry.begin == 0 && entry.end == 0)) return ranges;
+  for (ByteReader in(clamped(range_lists_, number(attribute)));;) {
+    const Range entry{in.word(address_bytes_), in.word(address_bytes_)};
+    if (in.failed() || (entry.begin == 0 && entry.end == 0)) return ranges;
     if (entry.begin == new_base_marker) {
       base = entry.end;
     } else {

@@ -1,0 +1,1 @@
+alloctrace_test(names alloctrace_symbolizer)
