@@ -55,9 +55,10 @@ struct traced_process {
   struct process_counters counters;
 };
 
-// Starts tracing `pid`, or changes its settings. `image` is the answer.
+// Changes how `pid` is traced. `image` is the answer.
 struct watch_request {
   __u32 pid;
+  __u32 may_start;  // otherwise a process that is not traced, or no longer, stays so
   __u32 sample_bytes;
   __u32 follow_children;
   __u32 image;

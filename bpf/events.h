@@ -27,6 +27,7 @@ enum event_flag {
   EVENT_RELEASES_OLD = 4,  // the block of the thread's EVENT_REALLOC_BEGUN is gone
   EVENT_KEEPS_OLD = 8,     // that block is still live
   EVENT_BY_EXEC = 16,
+  EVENT_IN_WRAPPER = 32,  // the innermost frame is libc's wrapper, not a system call's site
 };
 
 struct event_header {

@@ -102,6 +102,7 @@ int watch(struct watch_request* request) {
     request->image = process->image;
     return 0;
   }
+  if (!request->may_start) return 0;
   const struct traced_process added = {.image = new_image(),
                                        .pid = pid,
                                        .sample_bytes = request->sample_bytes,

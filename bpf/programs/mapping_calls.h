@@ -53,7 +53,7 @@ __noinline int end_mapping_call(struct thread_state* thread, const struct pendin
   if (!thread || !call) return 0;
   struct call_event* event = &thread->event;
   event->header.role = call->site.role;
-  event->header.flags = 0;
+  event->header.flags = call->pc ? EVENT_IN_WRAPPER : 0;
   event->header.heap = 0;
   event->began_ns = call->began_ns;
   event->sample_bytes = 0;

@@ -139,10 +139,15 @@ int on_probe(struct pt_regs* regs) {
     bpf_tail_call(regs, &no_programs, 0);
     return 0;
   }
-  const __u64 key = probe_key(bpf_get_attach_cookie(regs), regs->ip);
+  const __u64 cookie = bpf_get_attach_cookie(regs);
+  const __u64 key = probe_key(cookie, regs->ip);
   const struct probe_site* site = bpf_map_lookup_elem(&sites, &key);
   struct thread_state* thread = current_thread(process);
   if (!site || !thread) return 0;
+  // Two paths through overlays can lead to one file, whose breakpoints then belong to two events.
+  if (regs->ip == thread->last_hit && cookie != thread->last_cookie) return 0;
+  thread->last_hit = regs->ip;
+  thread->last_cookie = cookie;
   start_walk_at(&thread->deferred.walk, regs);
   if (site->role == ROLE_RETURN) {
     thread->deferred.walk.ip = 0;

@@ -44,6 +44,7 @@ struct thread_state {
   struct pending_call syscall;  // began_ns is 0 outside a mapping system call
   __u64 arguments[8];           // of the call being entered; [0] stays 0
 
+  __u64 last_hit, last_cookie;
   __u64 last_allocated;
   __u64 last_freed, last_freed_at;
   __u64 bytes_to_sample;
@@ -52,7 +53,7 @@ struct thread_state {
   __u32 regions_version;
   __u32 region_count;  // ever added; the newest CODE_REGIONS are kept
   struct code_region regions[CODE_REGIONS];
-  struct code_region region;  // of the current frame
+  struct code_region region;   // of the current frame
   __u32 first_row, row_count;  // what is left of a search
   struct unwind_rule rule;
   struct unwind_memory memory;
@@ -81,6 +82,7 @@ static __always_inline struct thread_state* current_thread(struct traced_process
     thread->image = process->image;
     thread->pending_count = 0;
     thread->syscall.began_ns = 0;
+    thread->last_hit = 0;
     thread->last_allocated = 0;
     thread->last_freed = 0;
     thread->region_count = 0;

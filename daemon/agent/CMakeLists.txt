@@ -1,0 +1,1 @@
+alloctrace_library(agent alloctrace_kernel alloctrace_model alloctrace_symbolizer absl::strings)

@@ -21,7 +21,7 @@ struct CaptureProgress {
 };
 
 struct EngineStatus {
-  uint64_t events = 0;  // taken in since the start
+  uint64_t events = 0;           // taken in since the start
   uint64_t deferred_stacks = 0;  // finished by the daemon because BPF had no rules yet
   uint64_t lost_events = 0;
   uint64_t lost_processes = 0;

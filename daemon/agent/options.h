@@ -37,6 +37,8 @@ Result<Pool> parse_pool(std::string_view text);
 struct EngineOptions {
   uint64_t buffer_bytes = uint64_t{64} << 20;  // the kernel's ring; rounded up to a power of two
   MappingSource mapping_source = MappingSource::kSyscalls;
+  // Without them calls end at probes on `ret` instructions: slower, but the stack is never touched.
+  bool return_probes = true;
   std::vector<Pool> pools;
   symbolizer::DebugSearch debug_search;
 };

@@ -1,0 +1,1 @@
+alloctrace_library(model alloctrace_proto absl::flat_hash_map absl::flat_hash_set absl::hash)

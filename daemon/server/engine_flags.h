@@ -27,6 +27,20 @@ inline Result<uint64_t> parse_buffer_bytes(const std::string& text) {
   return bytes;
 }
 
+inline void add_debug_flags(CLI::App& app, symbolizer::DebugSearch& search, const char* group) {
+  app.add_option("--debug-dir", search.debug_dirs,
+                 "Look for debug files here before /usr/lib/debug")
+      ->check(CLI::ExistingDirectory.description(""))
+      ->type_name("DIR")
+      ->allow_extra_args(false)
+      ->group(group);
+  app.add_option("--debuginfod", search.debuginfod_urls,
+                 "Fetch missing debug files from this debuginfod server")
+      ->type_name("URL")
+      ->allow_extra_args(false)
+      ->group(group);
+}
+
 // The flags that `alloctraced`, `alloctrace run` and `alloctrace capture` share, in the option
 // group "Engine". `options` must outlive the parse.
 inline void add_engine_flags(CLI::App& app, agent::EngineOptions& options) {
@@ -62,17 +76,11 @@ inline void add_engine_flags(CLI::App& app, agent::EngineOptions& options) {
       ->type_name("SPEC")
       ->allow_extra_args(false)
       ->group("Engine");
-  app.add_option("--debug-dir", options.debug_search.debug_dirs,
-                 "Look for debug files here before /usr/lib/debug")
-      ->check(CLI::ExistingDirectory.description(""))
-      ->type_name("DIR")
-      ->allow_extra_args(false)
+  app.add_flag_callback(
+         "--no-return-probes", [&options] { options.return_probes = false; },
+         "Never replace return addresses: slower, but safe if a signal handler switches stacks")
       ->group("Engine");
-  app.add_option("--debuginfod", options.debug_search.debuginfod_urls,
-                 "Fetch missing debug files from this debuginfod server")
-      ->type_name("URL")
-      ->allow_extra_args(false)
-      ->group("Engine");
+  add_debug_flags(app, options.debug_search, "Engine");
 }
 
 }  // namespace alloctrace::server

@@ -1,0 +1,152 @@
+#include <algorithm>
+#include <cctype>
+#include <ctime>
+
+#include "base/files.h"
+#include "cli/capture_watch.h"
+#include "cli/commands.h"
+#include "cli/daemon_client.h"
+#include "cli/terminal.h"
+#include "daemon/kernel/process.h"
+#include "proto/recording_file.h"
+
+namespace alloctrace::cli {
+namespace {
+
+using std::chrono::nanoseconds;
+using std::chrono::steady_clock;
+using Woke = CaptureWatch::Woke;
+
+constexpr nanoseconds kProgressPeriod = std::chrono::milliseconds(200);
+constexpr const char* kNamingLine = "Naming the frames...";
+
+// A moment in production cannot be had again, so a capture is always saved.
+std::string default_output(std::string name, pid_t pid) {
+  std::ranges::replace_if(
+      name, [](unsigned char c) { return std::isalnum(c) == 0 && c != '-' && c != '+'; }, '_');
+  if (name.starts_with('-')) name[0] = '_';
+  const time_t now = time(nullptr);
+  tm local{};
+  std::array<char, 32> stamp{};
+  strftime(stamp.data(), stamp.size(), "%Y%m%d-%H%M%S", localtime_r(&now, &local));
+  return fmt::format("{}.{}.{}.alloctrace", name, pid, stamp.data());
+}
+
+bool covers_an_allocator(const proto::Recording& recording) {
+  return std::ranges::any_of(recording.processes(), [](const proto::Process& process) {
+    // Go has no allocator to probe; its mappings are the answer.
+    return std::ranges::any_of(process.allocators(), [](const proto::Allocator& allocator) {
+      return allocator.covered() || allocator.name() == "go";
+    });
+  });
+}
+
+int deliver(const proto::Recording& recording, const Result<std::string>& bytes, OutputFile& output,
+            const CaptureWatch& watch) {
+  const Status saved = bytes.and_then([&](const std::string& file) { return output.commit(file); });
+  watch.show("");
+  // The recording itself may be going to standard output.
+  const bool recording_on_stdout = output.path() == "/dev/stdout";
+  static_cast<void>(print_summary(recording, recording_on_stdout ? STDERR_FILENO : STDOUT_FILENO));
+  if (!saved) return failure(saved.error());
+  tell(fmt::format("wrote {}; see more with `alloctrace report`", output.path()));
+  if (covers_an_allocator(recording)) return kExitOk;
+  tell(
+      "no supported allocator was found in the process, so the recording holds only its mappings;"
+      " if it has one of its own, name it with --pool");
+  return kExitNoAllocator;
+}
+
+int capture_here(const CaptureArguments& arguments, OutputFile& output, const CaptureWatch& watch) {
+  const auto engine = agent::Engine::create(arguments.engine);
+  if (!engine) return failure(engine.error());
+  const auto started = (*engine)->start({arguments.pid, arguments.sample_bytes});
+  if (!started) return failure(started.error());
+  agent::Capture& capture = **started;
+  const auto begun = steady_clock::now();
+  watch.announce(capture.process_name(), arguments.pid, arguments.duration, false);
+
+  auto ending = proto::Recording::ENDING_DURATION_ELAPSED;
+  for (;;) {
+    const nanoseconds left =
+        arguments.duration.value_or(nanoseconds::max()) - (steady_clock::now() - begun);
+    if (left <= nanoseconds::zero()) break;
+    const Woke woke = watch.wait(std::min(left, kProgressPeriod), capture.target_fd());
+    if (woke != Woke::kTime) {
+      ending = woke == Woke::kSignal ? proto::Recording::ENDING_STOPPED
+                                     : proto::Recording::ENDING_TARGET_EXITED;
+      break;
+    }
+    if (watch.shows_progress()) watch.show(capture.progress());
+  }
+  watch.show(kNamingLine);
+  const proto::Recording recording = capture.finish(ending);
+  return deliver(recording, proto::encode_recording(recording), output, watch);
+}
+
+Result<std::string> await_recording(const DaemonClient& daemon, RemoteCapture capture,
+                                    const CaptureWatch& watch) {
+  while (capture.running && watch.wait(kProgressPeriod) == Woke::kTime) {
+    auto now = daemon.get(capture.id);
+    if (!now) return fail(now.error());
+    capture = *now;
+    watch.show(agent::CaptureProgress{capture.elapsed_ns, capture.allocations, capture.live_bytes,
+                                      capture.mapped_bytes, capture.lost_events});
+  }
+  if (capture.lease_expired) {
+    watch.show("");
+    tell("the daemon ended the capture early, because this command was not running");
+  }
+  watch.show(kNamingLine);
+  return daemon.stop(capture.id).and_then([&](const auto&) {
+    return daemon.fetch_recording(capture.id);
+  });
+}
+
+int capture_by_daemon(const DaemonClient& daemon, const RemoteCapture& capture, OutputFile& output,
+                      const CaptureWatch& watch) {
+  const auto bytes = await_recording(daemon, capture, watch);
+  const auto recording = bytes.and_then(
+      [](const std::string& file) { return proto::decode_recording(file, "the daemon's answer"); });
+  if (!recording) {
+    watch.show("");
+    return failure(recording.error());
+  }
+  const int status = deliver(*recording, bytes, output, watch);
+  if (status == kExitFailure) {
+    tell(fmt::format("the daemon still has the recording, at /v1/captures/{}/recording",
+                     capture.id));
+  } else {
+    static_cast<void>(daemon.remove(capture.id));
+  }
+  return status;
+}
+
+}  // namespace
+
+int capture_command(const CaptureArguments& arguments) {
+  const CaptureWatch watch;
+  if (const auto target = kernel::open_process(arguments.pid); !target) {
+    return failure(target.error());
+  }
+  const auto status = kernel::read_status(arguments.pid);
+  auto output = OutputFile::create(
+      arguments.output.value_or(default_output(status ? status->name : "", arguments.pid)));
+  if (!output) return failure(output.error());
+  if (arguments.without_daemon) return capture_here(arguments, *output, watch);
+
+  const DaemonSocket socket = find_daemon_socket(arguments.socket);
+  const auto daemon = DaemonClient::connect(socket);
+  if (!daemon) return failure(daemon.error());
+  if (!*daemon) {
+    return arguments.socket ? failure(no_daemon_error(socket))
+                            : capture_here(arguments, *output, watch);
+  }
+  const auto capture =
+      (*daemon)->start({arguments.pid, arguments.sample_bytes, arguments.duration});
+  if (!capture) return failure(capture.error());
+  watch.announce(capture->process_name, arguments.pid, arguments.duration, true);
+  return capture_by_daemon(**daemon, *capture, *output, watch);
+}
+
+}  // namespace alloctrace::cli

@@ -1,0 +1,51 @@
+// Each command takes its parsed flags and returns the exit status.
+#pragma once
+
+#include <sys/types.h>
+
+#include <chrono>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "daemon/agent/options.h"
+#include "daemon/report/report.h"
+
+namespace alloctrace::cli {
+
+struct RunArguments {
+  std::vector<std::string> command;
+  uint64_t sample_bytes = 0;
+  std::optional<std::string> output;
+  agent::EngineOptions engine;
+};
+int run_command(const RunArguments& arguments);
+
+struct CaptureArguments {
+  pid_t pid = 0;
+  std::optional<std::chrono::nanoseconds> duration;
+  uint64_t sample_bytes = 0;
+  std::optional<std::string> output;
+  std::optional<std::string> socket;
+  bool without_daemon = false;
+  agent::EngineOptions engine;
+};
+int capture_command(const CaptureArguments& arguments);
+
+struct ReportArguments {
+  std::string file;
+  std::optional<std::string> output;
+  report::Options options;
+};
+int report_command(const ReportArguments& arguments);
+
+struct SymbolizeArguments {
+  std::string file;
+  std::string output;
+  symbolizer::DebugSearch search;
+};
+int symbolize_command(const SymbolizeArguments& arguments);
+
+int doctor_command();
+
+}  // namespace alloctrace::cli

@@ -1,0 +1,34 @@
+#include "cli/commands.h"
+#include "cli/terminal.h"
+#include "daemon/kernel/checks.h"
+
+namespace alloctrace::cli {
+namespace {
+
+using Verdict = kernel::Check::Verdict;
+
+const char* label_of(Verdict verdict) {
+  switch (verdict) {
+    case Verdict::kPassed: return "ok";
+    case Verdict::kLimited: return "note";
+    case Verdict::kFailed: return "FAIL";
+    default: return "-";
+  }
+}
+
+}  // namespace
+
+int doctor_command() {
+  std::string text;
+  bool healthy = true;
+  for (const kernel::Check& check : kernel::run_checks()) {
+    text += fmt::format("{:<5} {:<14} {}\n", label_of(check.verdict), check.name, check.finding);
+    if (!check.remedy.empty()) text += fmt::format("{:<20} to mend it: {}\n", "", check.remedy);
+    healthy = healthy && check.verdict != Verdict::kFailed;
+  }
+  text += healthy ? "\nThis machine can trace.\n"
+                  : "\nTracing will not work until that is mended. `alloctrace report` will.\n";
+  return print(text) == kExitOk && healthy ? kExitOk : kExitFailure;
+}
+
+}  // namespace alloctrace::cli

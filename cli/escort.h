@@ -1,0 +1,46 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <functional>
+#include <map>
+
+#include "daemon/kernel/side_band_record.h"
+
+namespace alloctrace::cli {
+
+// Holds a command while its loader maps code, so that an allocator which the tracer has never met
+// is probed before its first call. It uses ptrace, which the kernel undoes if the tracer dies, and
+// lets go before the program's own code runs, so that debuggers and sanitizers still work. Only
+// shells and wrappers such as env are kept, to reach the programs that they start.
+//
+// One thread must fork the command and make every call; the escort ends with that thread.
+class Escort {
+ public:
+  using CatchUp = std::function<void(pid_t)>;
+
+  // Where ptrace is not allowed the command runs free, and the recording says what was late.
+  Escort(pid_t command, CatchUp catch_up);
+
+  // Returns the command's wait status.
+  int await_exit();
+
+ private:
+  struct Tracee {
+    bool loading = false;
+    bool mapping_code = false;  // in an mmap with PROT_EXEC
+    bool is_wrapper = false;
+    kernel::MappedCode loader;
+  };
+
+  void on_stop(pid_t pid, int status);
+  void on_exec(pid_t pid, Tracee& tracee);
+  void on_syscall(pid_t pid, Tracee& tracee);
+  void finish_loading(pid_t pid, Tracee& tracee);
+
+  pid_t command_;
+  CatchUp catch_up_;
+  std::map<pid_t, Tracee> tracees_;
+};
+
+}  // namespace alloctrace::cli

@@ -1,0 +1,55 @@
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/files.h"
+#include "cli/commands.h"
+#include "cli/terminal.h"
+#include "proto/recording_file.h"
+
+namespace alloctrace::cli {
+namespace {
+
+bool is_same_file(const std::string& one, const std::string& other) {
+  struct stat a {};
+  struct stat b {};
+  return stat(one.c_str(), &a) == 0 && stat(other.c_str(), &b) == 0 && S_ISREG(a.st_mode) &&
+         a.st_dev == b.st_dev && a.st_ino == b.st_ino;
+}
+
+Status write_report(const ReportArguments& arguments) {
+  report::Options options = arguments.options;
+  std::optional<OutputFile> output;
+  if (arguments.output && *arguments.output != "-") {
+    if (is_same_file(arguments.file, *arguments.output)) {
+      return fail(ErrorKind::kInvalid, "the report would overwrite its own recording, {}",
+                  arguments.file);
+    }
+    auto created = OutputFile::create(*arguments.output);
+    if (!created) return fail(created.error());
+    output = std::move(*created);
+  } else if (options.format == report::Format::kPprof && isatty(STDOUT_FILENO)) {
+    return fail(ErrorKind::kInvalid, "pprof is a binary format; give -o FILE, or use a pipe");
+  } else {
+    options.columns = columns_of(STDOUT_FILENO);
+  }
+
+  const auto recording = proto::read_recording(arguments.file);
+  if (!recording) return fail(recording.error());
+  const auto rendered = report::render(*recording, options);
+  if (!rendered) return fail(rendered.error());
+  if (options.format != report::Format::kText && options.format != report::Format::kJson) {
+    for (const std::string& warning : report::warnings(*recording, options.pid)) {
+      tell("warning: " + warning);
+    }
+  }
+  return output ? output->commit(*rendered) : write_all(STDOUT_FILENO, *rendered, "the report");
+}
+
+}  // namespace
+
+int report_command(const ReportArguments& arguments) {
+  const Status written = write_report(arguments);
+  return written ? kExitOk : failure(written.error());
+}
+
+}  // namespace alloctrace::cli

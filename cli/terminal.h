@@ -1,0 +1,33 @@
+// How commands speak to their user.
+#pragma once
+
+#include <cstddef>
+#include <string_view>
+
+#include "base/result.h"
+#include "proto/recording.pb.h"
+
+namespace alloctrace::cli {
+
+// Exit statuses. `run` passes on its command's instead, once that has started.
+inline constexpr int kExitOk = 0;
+inline constexpr int kExitFailure = 1;
+inline constexpr int kExitUsage = 2;
+inline constexpr int kExitNoAllocator = 3;
+
+// "alloctrace: MESSAGE" on standard error.
+void tell(std::string_view message);
+
+// Tells the error and returns kExitFailure.
+int failure(const Error& error);
+
+// Writes a command's whole result to standard output, and returns the exit status.
+int print(const Result<std::string>& output);
+
+// The width of the terminal on `fd`, or a default.
+size_t columns_of(int fd);
+
+// The default text report.
+Status print_summary(const proto::Recording& recording, int fd);
+
+}  // namespace alloctrace::cli

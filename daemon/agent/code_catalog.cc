@@ -1,0 +1,146 @@
+#include "daemon/agent/code_catalog.h"
+
+#include <elf.h>
+#include <fcntl.h>
+#include <sys/stat.h>
+
+#include <array>
+#include <cstring>
+
+#include "base/clock.h"
+#include "base/text.h"
+#include "daemon/kernel/process.h"
+
+namespace alloctrace::agent {
+namespace {
+
+constexpr size_t kSpareFiles = 256;
+
+std::string shown_path(std::string_view path) {
+  constexpr std::string_view kDeleted = " (deleted)";
+  if (path.ends_with(kDeleted)) path.remove_suffix(kDeleted.size());
+  return printable(path);
+}
+
+bool is_from_kernel(std::string_view path) {
+  return path == "[vdso]" || path == "[vsyscall]" || path.starts_with("[uprobes");
+}
+
+// Runtimes that map their code twice, once writable, use these.
+bool may_be_shared_memory(std::string_view path) {
+  return path.starts_with("/memfd:") || path.starts_with("/dev/zero") ||
+         path.starts_with("/SYSV") || path.starts_with("/anon_hugepage");
+}
+
+bool is_elf(int fd) {
+  std::array<char, SELFMAG> magic{};
+  return pread(fd, magic.data(), SELFMAG, 0) == SELFMAG &&
+         std::memcmp(magic.data(), ELFMAG, SELFMAG) == 0;
+}
+
+// A time stamp in the future is only a wrong clock.
+bool written_since(const file_key& file, uint64_t time_ns) {
+  const uint64_t age_ns = monotonic_ns() - time_ns;
+  const uint64_t now_ns = unix_ns();
+  return file.modified_ns > now_ns - age_ns && file.modified_ns <= now_ns;
+}
+
+template <class Map>
+void erase_expired(Map& map) {
+  absl::erase_if(map, [](const auto& entry) { return entry.second.expired(); });
+}
+
+}  // namespace
+
+model::CodeMapping CodeCatalog::resolve(uint32_t pid, const kernel::MappedCode& mapping,
+                                        uint64_t time_ns) {
+  sweep();
+  if (is_from_kernel(mapping.path)) {
+    return {mapping.start, mapping.end, FileOffset{},
+            code_without_file(proto::Module::KIND_VDSO, mapping.path, {}, "")};
+  }
+  if (HeldCodeRef file = mapping.inode != 0 ? file_code(pid, mapping, time_ns) : nullptr) {
+    return {mapping.start, mapping.end, mapping.offset, std::move(file)};
+  }
+  return {mapping.start, mapping.end, FileOffset{mapping.start.value}, generated_code(pid)};
+}
+
+// Null for shared memory that holds generated code.
+HeldCodeRef CodeCatalog::file_code(uint32_t pid, const kernel::MappedCode& mapping,
+                                   uint64_t time_ns) {
+  const std::string path = shown_path(mapping.path);
+  auto file = kernel::open_mapped_file(static_cast<pid_t>(pid), mapping);
+  if (may_be_shared_memory(path) && !(file && is_elf(file->get()))) return nullptr;
+  const auto identity = file ? identify_file(file->get()) : std::nullopt;
+  if (!identity) {
+    return code_without_file(proto::Module::KIND_FILE, path, proto::Frame::UNNAMED_FILE_UNAVAILABLE,
+                             file ? "it could not be read" : file.error().message);
+  }
+  if (written_since(*identity, time_ns)) {
+    return code_without_file(proto::Module::KIND_FILE, path, proto::Frame::UNNAMED_FILE_DAMAGED,
+                             kChangedSinceMapped);
+  }
+
+  auto& known = files_[{identity->device, identity->inode, identity->bytes, identity->modified_ns}];
+  if (HeldCodeRef code = known.lock()) return code;
+  auto code = std::make_shared<HeldCode>(proto::Module::KIND_FILE, path, programs_);
+  code->file = std::move(*file);
+  code->identity = *identity;
+  code->root = root_of(pid);
+  code->table.bind(*identity);  // right on most file systems; elsewhere BPF will tell its key
+  known = code;
+  ++files_opened_;
+  if (spare_.size() == kSpareFiles) spare_.pop_front();
+  spare_.push_back(code);
+  return code;
+}
+
+HeldCodeRef CodeCatalog::generated_code(uint32_t pid) {
+  if (HeldCodeRef code = generated_[pid].lock()) return code;
+  auto code = std::make_shared<HeldCode>(proto::Module::KIND_ANONYMOUS, "[anon]", programs_);
+  const auto status = kernel::read_status(static_cast<pid_t>(pid));
+  if (const auto root = root_of(pid); status && root) {
+    code->perf_map = {kernel::find_in_root(root->get(), "/tmp"), status->namespace_pid,
+                      status->user, status->started_unix_ns};
+  }
+  generated_[pid] = code;
+  return code;
+}
+
+HeldCodeRef CodeCatalog::code_without_file(proto::Module::Kind kind, const std::string& path,
+                                           proto::Frame::Unnamed absence,
+                                           const std::string& problem) {
+  auto& known = without_file_[path + '\n' + problem];
+  if (HeldCodeRef code = known.lock()) return code;
+  auto code = std::make_shared<HeldCode>(kind, path, programs_);
+  code->absence = absence;
+  code->problem = problem;
+  known = code;
+  return code;
+}
+
+std::shared_ptr<const UniqueFd> CodeCatalog::root_of(uint32_t pid) {
+  UniqueFd root = kernel::open_root(static_cast<pid_t>(pid));
+  struct statx info {};
+  if (!root || statx(root.get(), "", AT_EMPTY_PATH, STATX_INO | STATX_MNT_ID, &info) != 0) {
+    return nullptr;
+  }
+  auto& known = roots_[{info.stx_mnt_id, info.stx_ino}];
+  auto shared = known.lock();
+  if (!shared) known = shared = std::make_shared<const UniqueFd>(std::move(root));
+  return shared;
+}
+
+void CodeCatalog::release_spare_files() { spare_.clear(); }
+
+void CodeCatalog::sweep() {
+  const auto entries = [this] { return files_.size() + generated_.size() + without_file_.size(); };
+  if (entries() < sweep_at_) return;
+  erase_expired(files_);
+  erase_expired(generated_);
+  erase_expired(without_file_);
+  erase_expired(roots_);
+  sweep_at_ = 2 * entries() + 1024;
+}
+
+}  // namespace alloctrace::agent

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <absl/container/flat_hash_map.h>
+
+#include <atomic>
+#include <cstdint>
+#include <deque>
+#include <memory>
+#include <string>
+#include <tuple>
+
+#include "daemon/agent/held_code.h"
+#include "daemon/kernel/side_band_record.h"
+
+namespace alloctrace::agent {
+
+// Opens the file behind each new mapping while it can still be had, and knows a file again when
+// another process maps it. The reader's thread owns it.
+class CodeCatalog {
+ public:
+  explicit CodeCatalog(kernel::Programs& programs) : programs_(programs) {}
+
+  // `time_ns` is when the mapping was made, or found.
+  model::CodeMapping resolve(uint32_t pid, const kernel::MappedCode& mapping, uint64_t time_ns);
+
+  // What `pid` generates from now on is another program's code.
+  void restart_process(uint32_t pid) { generated_.erase(pid); }
+
+  // Lets go of the files that are kept only because they may be mapped again.
+  void release_spare_files();
+
+  uint64_t files_opened() const { return files_opened_; }
+
+ private:
+  using FileKey = std::tuple<uint64_t, uint64_t, uint64_t, uint64_t>;
+
+  HeldCodeRef file_code(uint32_t pid, const kernel::MappedCode& mapping, uint64_t time_ns);
+  HeldCodeRef generated_code(uint32_t pid);
+  HeldCodeRef code_without_file(proto::Module::Kind kind, const std::string& path,
+                                proto::Frame::Unnamed absence, const std::string& problem);
+  std::shared_ptr<const UniqueFd> root_of(uint32_t pid);
+  void sweep();
+
+  kernel::Programs& programs_;
+  absl::flat_hash_map<FileKey, std::weak_ptr<HeldCode>> files_;
+  absl::flat_hash_map<uint32_t, std::weak_ptr<HeldCode>> generated_;
+  absl::flat_hash_map<std::string, std::weak_ptr<HeldCode>> without_file_;
+  absl::flat_hash_map<std::pair<uint64_t, uint64_t>, std::weak_ptr<const UniqueFd>> roots_;
+  std::deque<HeldCodeRef> spare_;
+  size_t sweep_at_ = 0;
+  std::atomic<uint64_t> files_opened_ = 0;
+};
+
+}  // namespace alloctrace::agent

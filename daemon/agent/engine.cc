@@ -1,0 +1,29 @@
+#include "daemon/agent/engine.h"
+
+#include "daemon/agent/pipeline.h"
+#include "daemon/agent/process_capture.h"
+
+namespace alloctrace::agent {
+
+Engine::Engine(std::unique_ptr<Pipeline> pipeline) : pipeline_(std::move(pipeline)) {}
+
+Engine::~Engine() = default;
+
+Result<std::unique_ptr<Engine>> Engine::create(const EngineOptions& options) {
+  auto pipeline = Pipeline::create(options);
+  if (!pipeline) return fail(pipeline.error());
+  return std::unique_ptr<Engine>(new Engine(std::move(*pipeline)));
+}
+
+Result<std::unique_ptr<Capture>> Engine::start(const CaptureOptions& options) {
+  return ProcessCapture::start(*pipeline_, options);
+}
+
+EngineStatus Engine::status() {
+  EngineStatus status = pipeline_->ask([](Ingest& ingest) { return ingest.status(); });
+  status.files_parsed = pipeline_->reader->files_opened();
+  status.return_probes = pipeline_->options.return_probes;
+  return status;
+}
+
+}  // namespace alloctrace::agent

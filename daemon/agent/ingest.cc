@@ -1,0 +1,232 @@
+#include "daemon/agent/ingest.h"
+
+#include <sys/wait.h>
+
+#include <cstring>
+
+#include "base/text.h"
+
+namespace alloctrace::agent {
+namespace {
+
+template <class Event>
+const Event& as(const event_header& header) {
+  return reinterpret_cast<const Event&>(header);
+}
+
+model::Caller caller_of(const event_header& event) {
+  return {event.time_ns, event.image, event.thread};
+}
+
+model::BlockKey block_of(const event_header& event, uint64_t address) {
+  return address ^ uint64_t { event.heap } << 56;
+}
+
+model::Release release_of(const event_header& event) {
+  return {block_of(event, as<free_event>(event).address), (event.flags & EVENT_TEMPORARY) != 0,
+          (event.flags & EVENT_ECHO) != 0};
+}
+
+proto::Refusal::Call call_of(uint8_t role) {
+  switch (role) {
+    case ROLE_MMAP: return proto::Refusal::CALL_MMAP;
+    case ROLE_MREMAP: return proto::Refusal::CALL_MREMAP;
+    case ROLE_BRK: return proto::Refusal::CALL_BRK;
+    default: return proto::Refusal::CALL_HEAP;
+  }
+}
+
+}  // namespace
+
+void Ingest::apply(Batch& batch) {
+  auto side = batch.side_events.begin();
+  while (const event_header* event = batch.events.next()) {
+    for (; side != batch.side_events.end() && side->time_ns <= event->time_ns; ++side) apply(*side);
+    apply(*event);
+  }
+  for (; side != batch.side_events.end(); ++side) apply(*side);
+  for (const auto& command : batch.commands) command();
+}
+
+void Ingest::apply(const SideEvent& event) {
+  model::AddressSpaces& spaces = model_.spaces();
+  if (const auto* mapping = std::get_if<model::CodeMapping>(&event.what)) {
+    map_code(event, *mapping);
+  } else if (const auto* forked = std::get_if<kernel::Forked>(&event.what)) {
+    if (forked->parent_pid == event.pid) {
+      spaces.add_thread(event.pid, event.thread);
+    } else {
+      spaces.fork(forked->parent_pid, event.pid);
+    }
+  } else if (const auto* renamed = std::get_if<kernel::Renamed>(&event.what)) {
+    if (renamed->by_exec) {
+      spaces.exec(event.pid);
+      in_exec_.insert(event.pid);
+    } else if (const auto image = model_.image_of(event.pid); image && event.thread == event.pid) {
+      model_.annotate(*image, [&](auto& process) { process.set_name(printable(renamed->name)); });
+    }
+  } else if (const auto* lost = std::get_if<kernel::RecordsLost>(&event.what)) {
+    proto::Losses losses;
+    losses.set_side_band_records(lost->count);
+    model_.lose(losses);
+    totals_.lost_side_band_records += lost->count;
+  } else {
+    spaces.exit_thread(event.pid, event.thread);
+  }
+}
+
+void Ingest::map_code(const SideEvent& event, const model::CodeMapping& mapping) {
+  model_.spaces().map(event.pid, mapping);
+  const auto image = model_.image_of(event.pid);
+  if (!image || in_exec_.contains(event.pid) || !held(mapping.code)->file) return;
+  count_unprobed_unless(
+      prober_.code_mapped(sight(event.pid, *image, event.time_ns, {mapping.code})));
+}
+
+Prober::Sighting Ingest::sight(uint32_t pid, model::ImageId image, uint64_t time_ns,
+                               std::vector<model::CodeRef> code) {
+  for (const model::CodeRef& file : code) tables_.request(held(file));
+  return {pid, image, time_ns, std::move(code)};
+}
+
+void Ingest::count_unprobed_unless(bool accepted) {
+  if (accepted) return;
+  proto::Losses losses;
+  losses.set_processes(1);
+  model_.lose(losses);
+  ++totals_.lost_processes;
+}
+
+void Ingest::examine_process(uint32_t pid, uint64_t time_ns) {
+  in_exec_.erase(pid);
+  if (const auto image = model_.image_of(pid)) {
+    count_unprobed_unless(
+        prober_.code_mapped(sight(pid, *image, time_ns, model_.spaces().of(pid).code())));
+  }
+}
+
+void Ingest::apply(const event_header& event) {
+  ++totals_.events;
+  switch (event.type) {
+    case EVENT_FREED: model_.release(caller_of(event), release_of(event)); break;
+    case EVENT_REALLOC_BEGUN: model_.begin_resize(caller_of(event), release_of(event)); break;
+    case EVENT_REALLOC_ENDED:
+      model_.end_resize(caller_of(event), (event.flags & EVENT_RELEASES_OLD) != 0);
+      break;
+    case EVENT_WALK_DEFERRED:
+      ++totals_.deferred_stacks;
+      walks_.begin(as<deferred_event>(event), model_.spaces().of(event.pid));
+      break;
+    case EVENT_STACK_CHUNK: walks_.add(as<chunk_event>(event)); break;
+    case EVENT_STARTED: start_image(as<process_event>(event)); break;
+    case EVENT_ENDED: end_image(as<process_event>(event)); break;
+    default: apply_call(as<call_event>(event)); break;
+  }
+}
+
+void Ingest::apply_call(const call_event& event) {
+  const event_header& header = event.header;
+  const model::Caller caller = caller_of(header);
+  const model::RawStack stack = walks_.stack_of(event, model_.spaces().of(header.pid));
+  if ((header.flags & (EVENT_RELEASES_OLD | EVENT_KEEPS_OLD)) != 0) {
+    model_.end_resize(caller, (header.flags & EVENT_RELEASES_OLD) != 0);
+  }
+  if (header.type == EVENT_ALLOCATED) {
+    model_.allocate(caller, {block_of(header, event.address), event.bytes, event.sample_bytes},
+                    stack);
+  } else if (header.type == EVENT_REMAPPED) {
+    model_.remap(
+        caller,
+        {event.began_ns, {event.old_address}, event.old_bytes, {event.address}, event.bytes},
+        stack);
+  } else {
+    // An allocator tries several ways to grow. Its own answer is the one request that failed.
+    const uint32_t own_frames = (header.flags & EVENT_IN_WRAPPER) != 0 ? 1 : 0;
+    const proto::Refusal::Call call = call_of(header.role);
+    if (call != proto::Refusal::CALL_HEAP && stack.allocator_frames > own_frames) return;
+    model_.refuse(caller, {call, event.bytes, event.error_number}, stack);
+  }
+}
+
+void Ingest::start_image(const process_event& event) {
+  const event_header& header = event.header;
+  const auto origin_pid = model_.pid_of(event.origin_image);
+  in_exec_.erase(header.pid);
+  if (!origin_pid) {
+    // Its origin's last capture has just ended. A new one may have begun, on this very image.
+    if (!model_.pid_of(header.image)) drop_process(header.pid);
+    return;
+  }
+  const bool by_exec = (header.flags & EVENT_BY_EXEC) != 0;
+  model_.start({header.time_ns, header.image, event.origin_image, by_exec, header.pid,
+                event.parent_pid, event.namespace_pid,
+                printable({event.name, strnlen(event.name, sizeof event.name)})});
+  count_unprobed_unless(prober_.image_started(
+      *origin_pid, by_exec,
+      sight(header.pid, header.image, header.time_ns, model_.spaces().of(header.pid).code())));
+}
+
+void Ingest::end_image(const process_event& event) {
+  model::ImageEnd end{.time_ns = event.header.time_ns,
+                      .image = event.header.image,
+                      .counters = {event.counters.lost_events, event.counters.abandoned_calls}};
+  const auto status = static_cast<int>(event.wait_status);
+  if ((event.header.flags & EVENT_BY_EXEC) != 0) {
+    end.fate = proto::Process::FATE_REPLACED;
+  } else if (WIFSIGNALED(status)) {
+    end.fate = proto::Process::FATE_KILLED;
+    end.signal = WTERMSIG(status);
+  } else {
+    end.exit_code = WEXITSTATUS(status);
+  }
+  totals_.lost_events += event.counters.lost_events;
+  walks_.forget(end.image);
+  if (!model_.pid_of(end.image)) return;
+  model_.end(end);
+  if (end.fate != proto::Process::FATE_REPLACED) {
+    in_exec_.erase(event.header.pid);
+    model_.spaces().forget(event.header.pid);
+    prober_.release(event.header.pid);
+  }
+}
+
+void Ingest::drop_process(uint32_t pid) {
+  if (const auto process = programs_.find_process(static_cast<pid_t>(pid))) {
+    totals_.lost_events += process->counters.lost_events;
+    walks_.forget(process->image);
+  }
+  programs_.unwatch(static_cast<pid_t>(pid));
+  in_exec_.erase(pid);
+  model_.spaces().forget(pid);
+  prober_.release(pid);
+}
+
+void Ingest::collect_losses() {
+  for (const auto& [pid, image] : model_.running()) {
+    const auto process = programs_.find_process(static_cast<pid_t>(pid));
+    if (!process || process->image != image) continue;
+    model_.count(image, {process->counters.lost_events, process->counters.abandoned_calls});
+  }
+  const uint64_t processes = programs_.lost_processes();
+  const uint64_t syscalls = programs_.skipped_syscalls();
+  proto::Losses losses;
+  losses.set_processes(processes - std::exchange(collected_processes_, processes));
+  losses.set_events(syscalls - std::exchange(collected_syscalls_, syscalls));
+  model_.lose(losses);
+  totals_.lost_processes += losses.processes();
+  totals_.lost_events += losses.events();
+}
+
+EngineStatus Ingest::status() {
+  collect_losses();
+  EngineStatus status = totals_;
+  status.traced_processes = model_.running().size();
+  for (const auto& [pid, image] : model_.running()) {
+    if (const auto process = programs_.find_process(static_cast<pid_t>(pid))) {
+      status.lost_events += process->counters.lost_events;
+    }
+  }
+  return status;
+}
+
+}  // namespace alloctrace::agent

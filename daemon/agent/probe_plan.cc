@@ -1,0 +1,184 @@
+#include "daemon/agent/probe_plan.h"
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "base/text.h"
+#include "daemon/agent/entry_points.h"
+
+namespace alloctrace::agent {
+namespace {
+
+using symbolizer::ElfSummary;
+using symbolizer::Function;
+
+const std::vector<std::string> kMuslMarkers{"__dls3", "__libc_malloc_impl", "__init_libc"};
+const std::string kGoogleTcmallocMarker = "TCMallocInternalMalloc";
+
+const Function* find_function(const ElfSummary& file, const std::string& name) {
+  const auto found = std::ranges::find(file.functions, name, &Function::name);
+  return found == file.functions.end() ? nullptr : &*found;
+}
+
+const char* name_of(Family family) {
+  switch (family) {
+    case Family::kJemalloc: return "jemalloc";
+    case Family::kTcmalloc: return "tcmalloc";
+    case Family::kMimalloc: return "mimalloc";
+    default: return "malloc";
+  }
+}
+
+// Whose the unprefixed functions are. Empty when the file has no malloc.
+std::string owner_of_malloc(const ElfSummary& file) {
+  const Function* malloc = find_function(file, "malloc");
+  if (malloc == nullptr) malloc = find_function(file, "__libc_malloc");
+  if (malloc == nullptr) return "";
+  if (find_function(file, "mallocx") != nullptr) return "jemalloc";
+  if (find_function(file, "mi_malloc") != nullptr && file.soname.starts_with("libmimalloc")) {
+    return "mimalloc";
+  }
+  for (const Function& alias : file.functions) {
+    const auto known = entry_points().find(alias.name);
+    if (alias.entry == malloc->entry && known != entry_points().end() &&
+        known->second.family != Family::kAny) {
+      return name_of(known->second.family);
+    }
+  }
+  if (std::ranges::count(file.markers, kGoogleTcmallocMarker) != 0) return "tcmalloc";
+  if (!file.markers.empty()) return "musl";
+  return find_function(file, "__libc_malloc") != nullptr ? "glibc" : "malloc";
+}
+
+// Gathers probes. Aliases share one, and the cautious reading of an address wins.
+class ProbeList {
+ public:
+  explicit ProbeList(bool return_probes) : return_probes_(return_probes) {}
+
+  void add(const Function& function, probe_site site, bool may_unwind) {
+    const Entry entry{&function, site, return_probes_ && !may_unwind};
+    const auto [known, added] = entries_.try_emplace(function.probe, entry);
+    if (!added && may_unwind) known->second = entry;
+  }
+
+  std::vector<kernel::Probe> probes() const {
+    std::vector<kernel::Probe> probes;
+    std::set<FileOffset> returns;
+    for (const auto& [offset, entry] : entries_) {
+      const bool has_result = entry.site.role != ROLE_FREE;
+      probes.push_back({offset, entry.site, has_result && entry.by_return_probe});
+      if (has_result && !entry.by_return_probe) {
+        returns.insert(entry.function->returns.begin(), entry.function->returns.end());
+      }
+    }
+    for (const FileOffset offset : returns) {
+      if (!entries_.contains(offset)) probes.push_back({offset, {.role = ROLE_RETURN}});
+    }
+    return probes;
+  }
+
+ private:
+  struct Entry {
+    const Function* function;
+    probe_site site;
+    bool by_return_probe;
+  };
+
+  bool return_probes_;
+  std::map<FileOffset, Entry> entries_;
+};
+
+proto::Allocator describe(const std::string& name, const std::string& path,
+                          const std::string& problem = "") {
+  proto::Allocator allocator;
+  allocator.set_name(name);
+  allocator.set_path(path);
+  allocator.set_covered(problem.empty());
+  allocator.set_problem(problem);
+  return allocator;
+}
+
+// Returns the names of the allocators.
+std::set<std::string> add_known_allocators(const ElfSummary& file, const EngineOptions& options,
+                                           ProbeList& list) {
+  const std::string malloc_owner = owner_of_malloc(file);
+  const bool is_libc = malloc_owner == "glibc" || malloc_owner == "musl";
+  std::set<std::string> names;
+  if (!malloc_owner.empty()) names.insert(malloc_owner);
+  for (const Function& function : file.functions) {
+    const auto known = entry_points().find(function.name);
+    if (known == entry_points().end()) continue;
+    const EntryPoint& entry = known->second;
+    if (entry.site.role >= ROLE_MMAP) {
+      // Other allocators wrap mmap too, and call libc's.
+      const bool holds_libc = is_libc || (file.soname.empty() && !file.has_interpreter);
+      if (options.mapping_source != MappingSource::kLibc || !holds_libc) continue;
+    } else if (entry.family != Family::kAny) {
+      names.insert(name_of(entry.family));
+    } else if (entry.is_cxx_operator ? is_libc || malloc_owner.empty() : malloc_owner.empty()) {
+      continue;  // the C++ library's own operators go through malloc
+    }
+    // An exception that crosses a return probe terminates the process.
+    list.add(function, entry.site, entry.site.transparent != 0);
+  }
+  return names;
+}
+
+// A user's function may throw or switch stacks, so none gets a return probe.
+void add_pools(const ElfSummary& file, const std::string& path, const EngineOptions& options,
+               ProbeList& list, std::vector<proto::Allocator>& allocators) {
+  uint8_t heap = 0;
+  for (const Pool& pool : options.pools) {
+    ++heap;
+    const Function* alloc = find_function(file, pool.alloc_function);
+    if (alloc == nullptr) continue;
+    list.add(*alloc,
+             {.role = ROLE_ALLOCATE,
+              .size_argument = pool.size_argument,
+              .count_argument = pool.count_argument,
+              .heap = heap},
+             true);
+    allocators.push_back(describe("pool", path));
+    allocators.back().set_function(printable(pool.alloc_function));
+    if (const Function* free = find_function(file, pool.free_function)) {
+      list.add(*free, {.role = ROLE_FREE, .pointer_argument = pool.pointer_argument, .heap = heap},
+               true);
+    } else if (!pool.free_function.empty()) {
+      allocators.back().set_problem(fmt::format(
+          "the file has no function {}, so frees are not seen", printable(pool.free_function)));
+    }
+  }
+}
+
+}  // namespace
+
+symbolizer::InspectRequest allocator_symbols(const EngineOptions& options) {
+  symbolizer::InspectRequest request{.markers = kMuslMarkers};
+  request.markers.push_back(kGoogleTcmallocMarker);
+  for (const auto& [name, entry] : entry_points()) request.functions.push_back(name);
+  for (const Pool& pool : options.pools) {
+    request.functions.push_back(pool.alloc_function);
+    if (!pool.free_function.empty()) request.functions.push_back(pool.free_function);
+  }
+  return request;
+}
+
+ProbePlan plan_probes(const ElfSummary& file, const std::string& path,
+                      const EngineOptions& options) {
+  ProbePlan plan;
+  if (file.is_go) {
+    plan.allocators.push_back(describe("go", path, "Go's heap is seen only as mappings"));
+  }
+  ProbeList list(options.return_probes);
+  for (const std::string& name : add_known_allocators(file, options, list)) {
+    plan.allocators.push_back(
+        describe(name, path, file.is_64_bit ? "" : "32-bit programs cannot have heap probes"));
+  }
+  if (!file.is_64_bit) return plan;
+  add_pools(file, path, options, list, plan.allocators);
+  plan.probes = list.probes();
+  return plan;
+}
+
+}  // namespace alloctrace::agent

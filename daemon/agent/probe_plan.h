@@ -1,0 +1,25 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "daemon/agent/options.h"
+#include "daemon/kernel/probe_set.h"
+#include "proto/recording.pb.h"
+#include "symbolizer/elf_summary.h"
+
+namespace alloctrace::agent {
+
+// The allocators in one file, and the probes that cover them.
+struct ProbePlan {
+  std::vector<proto::Allocator> allocators;
+  std::vector<kernel::Probe> probes;
+};
+
+// What to look for in every file.
+symbolizer::InspectRequest allocator_symbols(const EngineOptions& options);
+
+ProbePlan plan_probes(const symbolizer::ElfSummary& file, const std::string& path,
+                      const EngineOptions& options);
+
+}  // namespace alloctrace::agent

@@ -1,0 +1,183 @@
+#include "daemon/agent/prober.h"
+
+#include <algorithm>
+
+#include "base/clock.h"
+#include "daemon/kernel/process.h"
+
+namespace alloctrace::agent {
+namespace {
+
+using kernel::Heirs;
+
+constexpr size_t kMaxWaiting = 100'000;
+
+// A child inherits events when its fork begins, and is reported when the fork is done.
+constexpr uint64_t kLongestForkNs = 1'000'000'000;
+
+// An allocator is seen again after a rescan, and the first sighting tells how late it was.
+void add_allocators(const std::vector<proto::Allocator>& found, proto::Process& process) {
+  for (const proto::Allocator& allocator : found) {
+    const bool known = std::ranges::any_of(process.allocators(), [&](const auto& other) {
+      return other.name() == allocator.name() && other.path() == allocator.path() &&
+             other.function() == allocator.function();
+    });
+    if (!known) *process.add_allocators() = allocator;
+  }
+}
+
+}  // namespace
+
+Prober::Prober(const kernel::Programs& programs, kernel::Tracefs& tracefs,
+               const EngineOptions& options, Annotate annotate)
+    : programs_(programs),
+      tracefs_(tracefs),
+      options_(options),
+      symbols_(allocator_symbols(options)),
+      annotate_(std::move(annotate)),
+      thread_("probes", kMaxWaiting) {
+  thread_.post([this] { static_cast<void>(worker_.start()); });
+}
+
+Prober::~Prober() = default;
+
+ProbePlan Prober::plan_for(HeldCode& code) {
+  if (!code.file) return {};
+  const auto& summary = code.summary(worker_, symbols_);
+  return summary ? plan_probes(*summary, code.path, options_) : ProbePlan();
+}
+
+Result<std::shared_ptr<const kernel::ProbeSet>> Prober::set_for(const HeldCodeRef& code,
+                                                                const ProbePlan& plan) {
+  for (const auto& [pid, process] : processes_) {
+    const auto found = process.attachments.find(code);
+    if (found != process.attachments.end()) return found->second.opened.front()->set;
+  }
+  // Offsets from one version of a file would corrupt the instructions of another.
+  if (!code->is_intact()) return fail(Error{ErrorKind::kInvalid, kChangedSinceMapped});
+  return kernel::ProbeSet::create(programs_, tracefs_, code->file.get(), plan.probes);
+}
+
+Status Prober::open(uint32_t pid, Heirs heirs, const std::shared_ptr<const kernel::ProbeSet>& set,
+                    Attachment& attachment) {
+  return set->open(static_cast<pid_t>(pid), heirs).map([&](std::vector<UniqueFd> events) {
+    attachment.opened.push_back(std::make_shared<Opened>(Opened{set, std::move(events)}));
+  });
+}
+
+// Returns since when the process has had the probes.
+Result<uint64_t> Prober::attach(uint32_t pid, const HeldCodeRef& code, const ProbePlan& plan) {
+  const Process& target = processes_[pid];
+  if (const auto found = target.attachments.find(code); found != target.attachments.end()) {
+    return found->second.since_ns;
+  }
+  const auto set = set_for(code, plan);
+  if (!set) return fail(set.error());
+  const auto attach_to = [&](uint32_t to_pid, Process& process) -> Result<uint64_t> {
+    Attachment attachment;
+    Status opened = open(to_pid, process.heirs, *set, attachment);
+    if (opened && (*set)->heirs_need_own_events()) {
+      opened = open(to_pid, Heirs::kNone, *set, attachment);
+    }
+    if (!opened) return fail(opened.error());
+    attachment.since_ns = monotonic_ns();
+    return (process.attachments[code] = attachment).since_ns;
+  };
+  auto since_ns = attach_to(pid, processes_[pid]);
+
+  // Its relatives may start the same program again, and their children should not be late too.
+  for (auto& [other_pid, other] : processes_) {
+    if (other.heirs == Heirs::kThreadsAndChildren && !other.attachments.contains(code)) {
+      static_cast<void>(attach_to(other_pid, other));
+    }
+  }
+  return since_ns;
+}
+
+void Prober::inherit(uint32_t parent_pid, uint32_t pid, uint64_t time_ns) {
+  Process child{Heirs::kThreadsAndChildren};
+  if (const auto parent = processes_.find(parent_pid); parent != processes_.end()) {
+    child.attachments = parent->second.attachments;
+  }
+  // A child that has already ended cannot be given events, and needs none.
+  std::erase_if(child.attachments,
+                [&](const auto& entry) { return entry.second.since_ns > time_ns; });
+  for (auto& [code, attachment] : child.attachments) {
+    const auto set = attachment.opened.front()->set;
+    if (attachment.since_ns + kLongestForkNs > time_ns) {
+      static_cast<void>(open(pid, child.heirs, set, attachment));
+    }
+    if (set->heirs_need_own_events()) static_cast<void>(open(pid, Heirs::kNone, set, attachment));
+  }
+  processes_[pid] = std::move(child);
+}
+
+void Prober::examine(const Sighting& sighting) {
+  std::vector<proto::Allocator> found;
+  for (const model::CodeRef& code : sighting.code) {
+    ProbePlan plan = plan_for(*held(code));
+    const Result<uint64_t> since_ns =
+        plan.probes.empty() ? Result<uint64_t>(0) : attach(sighting.pid, held(code), plan);
+    for (proto::Allocator& allocator : plan.allocators) {
+      if (allocator.covered() && !since_ns) {
+        allocator.set_covered(false);
+        allocator.set_problem(since_ns.error().kind == ErrorKind::kNotFound
+                                  ? "the process ended before its probes were in"
+                                  : since_ns.error().message);
+      } else if (allocator.covered() && *since_ns > sighting.time_ns) {
+        allocator.set_late_ns(*since_ns - sighting.time_ns);
+      }
+      found.push_back(std::move(allocator));
+    }
+  }
+  if (found.empty()) return;
+  annotate_(sighting.image, [found](proto::Process& process) { add_allocators(found, process); });
+}
+
+Status Prober::prepare(uint32_t pid, Heirs heirs, const std::vector<model::CodeRef>& code) {
+  Status outcome;
+  thread_.run([&] {
+    processes_[pid].heirs = heirs;
+    for (const model::CodeRef& file : code) {
+      const ProbePlan plan = plan_for(*held(file));
+      if (plan.probes.empty()) continue;
+      // The file's own faults are told with the recording; these would be every file's.
+      const auto attached = attach(pid, held(file), plan);
+      if (!attached && attached.error().kind == ErrorKind::kDenied)
+        outcome = fail(attached.error());
+    }
+  });
+  return outcome;
+}
+
+bool Prober::image_started(uint32_t origin_pid, bool by_exec, Sighting sighting) {
+  return thread_.post([this, origin_pid, by_exec, seen = std::move(sighting)] {
+    const auto pid = static_cast<pid_t>(seen.pid);
+    if (by_exec) {
+      const auto arguments = kernel::read_arguments(pid);
+      // After another exec they would be the next program's.
+      if (const auto now = programs_.find_process(pid); now && now->image == seen.image) {
+        annotate_(seen.image, [arguments](proto::Process& process) {
+          process.mutable_arguments()->Assign(arguments.begin(), arguments.end());
+        });
+      }
+    }
+    if (origin_pid != seen.pid) inherit(origin_pid, seen.pid, seen.time_ns);
+    examine(seen);
+  });
+}
+
+bool Prober::code_mapped(Sighting sighting) {
+  return thread_.post([this, seen = std::move(sighting)] { examine(seen); });
+}
+
+void Prober::release(uint32_t pid) {
+  const auto forget = [this, pid] { processes_.erase(pid); };
+  if (!thread_.post(forget)) thread_.run(forget);
+}
+
+void Prober::await_idle() {
+  thread_.run([] {});
+}
+
+}  // namespace alloctrace::agent

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "daemon/agent/engine.h"
+#include "daemon/agent/pipeline.h"
+
+namespace alloctrace::agent {
+
+class ProcessCapture final : public Capture {
+ public:
+  static Result<std::unique_ptr<Capture>> start(Pipeline& pipeline, const CaptureOptions& options);
+  ~ProcessCapture() override;
+
+  std::string process_name() const override { return name_; }
+  int target_fd() const override { return pidfd_.get(); }
+  CaptureProgress progress() override;
+  proto::Recording read() override;
+  proto::Recording finish(proto::Recording::Ending ending) override;
+  void catch_up(pid_t pid) override;
+
+ private:
+  ProcessCapture(Pipeline& pipeline, const CaptureOptions& options, UniqueFd pidfd)
+      : pipeline_(pipeline), options_(options), pidfd_(std::move(pidfd)) {}
+
+  uint32_t pid() const { return static_cast<uint32_t>(options_.pid); }
+  Status begin();
+  Status prepare_target();
+  Status open_window(proto::Process facts);
+  watch_request settings(bool may_start) const;
+  model::Snapshot snapshot(proto::Recording::Ending ending);
+  void close();
+
+  Pipeline& pipeline_;
+  const CaptureOptions options_;
+  const UniqueFd pidfd_;
+  std::string name_;
+  uint64_t start_unix_ns_ = 0;
+  bool enrolled_ = false;
+  std::optional<uint64_t> side_band_ticket_;
+  model::Profile* profile_ = nullptr;  // the ingest thread's; null once closed
+};
+
+}  // namespace alloctrace::agent

@@ -1,0 +1,73 @@
+#pragma once
+
+#include <atomic>
+#include <condition_variable>
+#include <deque>
+#include <functional>
+#include <mutex>
+#include <optional>
+#include <thread>
+#include <vector>
+
+#include "daemon/agent/batch.h"
+#include "daemon/agent/code_catalog.h"
+#include "daemon/kernel/event_ring.h"
+#include "daemon/kernel/side_band.h"
+
+namespace alloctrace::agent {
+
+// Empties the kernel's rings on a thread of its own, opens newly mapped files, and queues the lot
+// in order of time. The queue is what lets ingest wait for an unwind table without loss; when it
+// is full the rings fill, and the kernel counts what it drops.
+class Reader {
+ public:
+  static Result<std::unique_ptr<Reader>> start(kernel::Programs& programs,
+                                               kernel::SideBand& side_band, uint64_t ring_bytes);
+  ~Reader();
+
+  // For the ingest thread. Waits for a batch; nothing once stop() has been called.
+  std::optional<Batch> take();
+  void stop();
+
+  // `command` runs on the ingest thread, after every event that has been sent by now.
+  void post(std::function<void()> command);
+
+  // Adds the process's present threads and code, from /proc, as side events.
+  void scan(uint32_t pid);
+
+  // While idle it neither wakes by itself nor keeps spare files open.
+  void set_idle(bool idle);
+
+  uint64_t files_opened() const { return catalog_.files_opened(); }
+
+ private:
+  Reader(kernel::Programs& programs, kernel::SideBand& side_band, kernel::EventRing ring);
+
+  void wake() const;
+  void serve();
+  void gather();
+  void read_side_band();
+  void scan_now(uint32_t pid, std::optional<uint64_t> backdated_ns);
+  void queue(Batch batch);
+
+  kernel::Programs& programs_;
+  kernel::SideBand& side_band_;
+  kernel::EventRing ring_;
+  CodeCatalog catalog_;
+  UniqueFd epoll_;
+  UniqueFd wake_;
+  std::vector<SideEvent> held_back_;  // newer than what the BPF ring has yielded
+  std::atomic<bool> idle_ = true;
+  std::atomic<bool> stopping_ = false;
+
+  std::mutex mutex_;
+  std::condition_variable queue_changed_;
+  std::deque<Batch> batches_;
+  size_t queued_bytes_ = 0;
+  std::vector<std::function<void()>> commands_;
+  std::vector<uint32_t> scans_;
+
+  std::thread thread_;
+};
+
+}  // namespace alloctrace::agent

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <chrono>
+
+#include "base/task_thread.h"
+#include "daemon/agent/held_code.h"
+#include "symbolizer/worker.h"
+
+namespace alloctrace::agent {
+
+// Has unwind tables compiled and loaded, on a thread and in a worker of its own. Any thread may
+// call it.
+class TableLoader {
+ public:
+  TableLoader();
+
+  void request(const HeldCodeRef& code);
+
+  // Ahead of those that nobody waits for. False if the table is not ready in time.
+  bool await(const HeldCodeRef& code);
+
+ private:
+  void load(HeldCode& code);
+
+  symbolizer::Worker worker_;
+  TaskThread thread_;
+};
+
+}  // namespace alloctrace::agent

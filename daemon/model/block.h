@@ -1,0 +1,56 @@
+#pragma once
+
+#include <cmath>
+#include <cstdint>
+
+#include "daemon/model/events.h"
+
+namespace alloctrace::model {
+
+struct Amount {
+  uint64_t bytes = 0;
+  uint64_t count = 0;
+
+  Amount& operator+=(Amount other) { return *this = {bytes + other.bytes, count + other.count}; }
+  Amount& operator-=(Amount other) { return *this = {bytes - other.bytes, count - other.count}; }
+};
+
+// A live heap block, or a sample that stands for many. There can be a hundred million of them.
+class Block {
+ public:
+  Block() = default;
+
+  // `dither` should be spread evenly over successive blocks. It rounds the weighted figures to
+  // integers without bias.
+  Block(const Allocation& allocation, uint32_t row, uint32_t thread, uint8_t dither)
+      : bytes_(allocation.bytes), thread_(thread), dither_(dither), row_(row) {
+    if (allocation.sample_bytes == 0) return;
+    const double size = allocation.bytes == 0 ? 1 : static_cast<double>(allocation.bytes);
+    weight_ = static_cast<float>(-1 / std::expm1(-size / allocation.sample_bytes));
+  }
+
+  uint32_t row() const { return row_; }
+  bool may_belong_to(uint32_t thread) const { return thread_ == (thread & 0xff); }
+
+  Amount amount() const {
+    if (weight_ == 1) return {bytes_, 1};
+    const double nudge = (dither_ + 0.5) / 256;
+    return {static_cast<uint64_t>(static_cast<double>(bytes_) * weight_ + nudge),
+            static_cast<uint64_t>(weight_ + nudge)};
+  }
+
+  // What this sample adds to the unbiased estimate of a sum's variance.
+  double variance() const {
+    const auto bytes = static_cast<double>(bytes_);
+    return bytes * bytes * weight_ * (weight_ - 1.0);
+  }
+
+ private:
+  uint64_t bytes_ : 48 = 0;
+  uint64_t thread_ : 8 = 0;
+  uint64_t dither_ : 8 = 0;
+  uint32_t row_ = 0;
+  float weight_ = 1;  // one over the chance that it was sampled
+};
+
+}  // namespace alloctrace::model

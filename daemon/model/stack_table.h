@@ -1,0 +1,59 @@
+#pragma once
+
+#include <absl/container/flat_hash_map.h>
+
+#include <cstdint>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "daemon/model/address_spaces.h"
+#include "daemon/model/events.h"
+
+namespace alloctrace::model {
+
+using StackId = uint32_t;
+
+// Each distinct stack once, with its frames fixed as (code, offset). It holds that code, so a
+// frame outlives a dlclose, an upgrade and the process.
+class StackTable {
+ public:
+  explicit StackTable(size_t max_stacks) : max_stacks_(max_stacks) {}
+
+  StackId intern(const AddressSpace& space, const RawStack& stack);
+
+  // Stands for every stack that there is no room for.
+  StackId overflow();
+
+  // Adds the modules, the frames, unnamed, and the stacks. Returns the code of each module, null
+  // for the unknown one.
+  std::vector<CodeRef> write(proto::Recording& recording) const;
+
+ private:
+  using FrameId = uint32_t;
+  using Frame = std::pair<uint32_t, uint64_t>;  // module, offset
+
+  struct Stack {
+    std::vector<FrameId> frames;
+    uint32_t allocator_frames = 0;
+    proto::Stack::End end = proto::Stack::END_ROOT;
+
+    bool operator==(const Stack&) const = default;
+    template <class Hash>
+    friend Hash AbslHashValue(Hash hash, const Stack& stack) {
+      return Hash::combine(std::move(hash), stack.frames, stack.allocator_frames, stack.end);
+    }
+  };
+
+  FrameId intern_frame(const AddressSpace& space, RuntimeAddress address);
+  StackId add(Stack stack);
+
+  size_t max_stacks_;
+  size_t frames_held_ = 0;
+  absl::flat_hash_map<CodeRef, uint32_t> modules_;
+  absl::flat_hash_map<Frame, FrameId> frames_;
+  absl::flat_hash_map<Stack, StackId> stacks_;
+  absl::flat_hash_map<std::pair<uint64_t, uint64_t>, StackId> by_addresses_;  // version, hash
+};
+
+}  // namespace alloctrace::model
