@@ -20,7 +20,6 @@ struct LoadedSection {
 struct ElfLayout {
   std::string build_id;
   bool is_fixed = false;  // ET_EXEC: the bias is always 0
-  uint64_t file_bytes = 0;
   std::vector<Segment> segments;
   std::vector<LoadedSection> sections;
   ElfAddress dwfl_start;

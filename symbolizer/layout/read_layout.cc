@@ -36,7 +36,6 @@ bool takes_memory(const GElf_Shdr& header) {
 Result<ElfLayout> read_layout(const ElfFile& file, int fd) {
   ElfLayout layout{.build_id = file.build_id(),
                    .is_fixed = file.header().e_type == ET_EXEC,
-                   .file_bytes = file.image().size(),
                    .segments = file.segments()};
   for (const auto& [name, header, handle] : file.sections()) {
     if (!takes_memory(header)) continue;

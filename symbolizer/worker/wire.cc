@@ -125,7 +125,6 @@ std::string encode(const ElfLayout& layout) {
   wire::Layout message;
   encode_identity(layout, message);
   message.set_is_fixed(layout.is_fixed);
-  message.set_file_bytes(layout.file_bytes);
   message.set_dwfl_start(layout.dwfl_start.value);
   message.set_dwfl_end(layout.dwfl_end.value);
   for (const LoadedSection& section : layout.sections) {
@@ -147,7 +146,6 @@ Result<ElfLayout> decode_layout(const std::string& body) {
     return malformed("a malformed layout");
   }
   layout.is_fixed = message.is_fixed();
-  layout.file_bytes = message.file_bytes();
   layout.dwfl_start = {message.dwfl_start()};
   layout.dwfl_end = {message.dwfl_end()};
   for (const wire::Section& in : message.sections()) {

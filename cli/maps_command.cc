@@ -1,0 +1,183 @@
+#include "cli/maps_command.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <cinttypes>
+#include <cstdio>
+#include <map>
+#include <sstream>
+#include <tuple>
+
+#include "base/files.h"
+#include "base/text.h"
+#include "cli/maps_report.h"
+#include "daemon/kernel/process.h"
+#include "symbolizer/worker.h"
+
+namespace alloctrace::cli {
+namespace {
+
+using symbolizer::Mapping;
+
+constexpr size_t kMaxMapsBytes = size_t{256} << 20;
+constexpr uint64_t kMaxVdsoBytes = uint64_t{1} << 20;
+constexpr size_t kMaxSegments = 128;
+constexpr std::string_view kVdso = "[vdso]";
+constexpr std::string_view kDeleted = " (deleted)";
+
+struct MappedFile {
+  std::string path;  // as the kernel gives it
+  uint64_t inode = 0;
+  std::vector<const Mapping*> mappings;
+};
+
+struct AddressSpace {
+  std::vector<Mapping> mappings;
+  std::vector<MappedFile> files;  // Mapping::file is 1 for the first
+};
+
+Status parse_maps(const std::string& text, AddressSpace& space) {
+  std::map<std::tuple<std::string, uint64_t, std::string>, size_t> numbers;
+  std::istringstream lines(text);
+  for (std::string line; std::getline(lines, line);) {
+    Mapping mapping;
+    char permissions[5] = {};
+    char device[16] = {};
+    uint64_t inode = 0;
+    int path_start = 0;
+    if (std::sscanf(line.c_str(), "%" SCNx64 "-%" SCNx64 " %4s %" SCNx64 " %15s %" SCNu64 " %n",
+                    &mapping.range.start.value, &mapping.range.end.value, permissions,
+                    &mapping.offset.value, device, &inode, &path_start) != 6) {
+      return fail(ErrorKind::kSystem, "cannot understand the mapping \"{}\"", printable(line));
+    }
+    // The file is read in pieces while the process runs on, so a line may repeat a range.
+    while (!space.mappings.empty() && space.mappings.back().range.end > mapping.range.start) {
+      space.mappings.pop_back();
+    }
+    const std::string path = line.substr(static_cast<size_t>(path_start));
+    mapping.permissions = permissions;
+    mapping.name = printable(path);
+    if (inode != 0 || path == kVdso) {
+      const auto [known, is_new] = numbers.try_emplace({device, inode, path}, numbers.size() + 1);
+      if (is_new) space.files.push_back({path, inode});
+      mapping.file = known->second;
+    }
+    space.mappings.push_back(std::move(mapping));
+  }
+  for (const Mapping& mapping : space.mappings) {
+    if (mapping.file != 0) space.files[mapping.file - 1].mappings.push_back(&mapping);
+  }
+  return {};
+}
+
+Status read_address_space(pid_t pid, const std::string& name, AddressSpace& space) {
+  const auto text = read_file(kernel::process_folder(pid) + "/maps", kMaxMapsBytes);
+  if (!text && text.error().kind == ErrorKind::kDenied) {
+    return fail(ErrorKind::kDenied, "not allowed to read the mappings of process {} ({}); use sudo",
+                pid, name);
+  }
+  if (!text) return fail(text.error());
+  if (text->empty()) {
+    return fail(ErrorKind::kNotFound, "process {} ({}) has already ended", pid, name);
+  }
+  return parse_maps(*text, space);
+}
+
+// The vDSO has no file, so the worker gets a copy of its memory.
+Result<UniqueFd> copy_vdso(pid_t pid, const symbolizer::AddressRange& range) {
+  const UniqueFd memory(open((kernel::process_folder(pid) + "/mem").c_str(), O_RDONLY | O_CLOEXEC));
+  std::string image(std::min(range.bytes(), kMaxVdsoBytes), '\0');
+  if (!memory ||
+      pread(memory.get(), image.data(), image.size(), static_cast<off_t>(range.start.value)) < 0) {
+    return fail_errno("cannot read it from the process's memory");
+  }
+  UniqueFd copy(memfd_create("vdso", MFD_CLOEXEC));
+  if (!copy) return fail_errno("cannot copy it");
+  if (auto written = write_all(copy.get(), image, kVdso); !written) return fail(written.error());
+  return copy;
+}
+
+Result<UniqueFd> open_file(pid_t pid, const MappedFile& file) {
+  const Mapping& first = *file.mappings.front();
+  if (file.path == kVdso) return copy_vdso(pid, first.range);
+  auto opened = kernel::open_mapped_file(
+      pid, {first.range.start, first.range.end, first.offset, file.inode, file.path});
+  if (!opened && geteuid() != 0 && file.path.ends_with(kDeleted)) {
+    return fail(ErrorKind::kDenied, "only root can open a deleted file; use sudo");
+  }
+  return opened;
+}
+
+bool has_permission(const Mapping* mapping, char letter) {
+  return mapping->permissions.find(letter) != std::string::npos;
+}
+
+void add_other_file(const std::vector<const Mapping*>& mappings, std::string reason,
+                    MapsReport& report) {
+  if (mappings.empty()) return;
+  auto& other = report.other_files.emplace_back(
+      MapsReport::OtherFile{mappings.front()->name, std::move(reason)});
+  for (const Mapping* mapping : mappings) {
+    other.ranges.push_back(mapping->range);
+    other.may_hold_code = other.may_hold_code || has_permission(mapping, 'x');
+  }
+}
+
+void add_file(const MappedFile& file, const AddressSpace& space, symbolizer::Worker& worker,
+              MapsReport& report) {
+  // Loaders map privately, so databases, devices and shared memory need not be opened.
+  if (std::ranges::all_of(file.mappings, [](const Mapping* m) { return has_permission(m, 's'); })) {
+    return add_other_file(file.mappings, "a shared mapping", report);
+  }
+  const auto layout = open_file(report.pid, file).and_then([&](const UniqueFd& opened) {
+    return worker.layout(opened.get());
+  });
+  if (!layout) return add_other_file(file.mappings, layout.error().message, report);
+  if (layout->segments.size() > kMaxSegments) {
+    return add_other_file(file.mappings,
+                          fmt::format("it has {} PT_LOAD segments; the limit is {}",
+                                      layout->segments.size(), kMaxSegments),
+                          report);
+  }
+
+  std::string_view path = file.path;
+  const bool is_deleted = path.ends_with(kDeleted);
+  if (is_deleted) path.remove_suffix(kDeleted.size());
+  std::vector<const Mapping*> loaded;
+  for (const symbolizer::Load& load : find_loads(*layout, file.mappings)) {
+    report.modules.push_back({printable(path), is_deleted, layout->build_id, layout->segments,
+                              explain_load(*layout, load, space.mappings)});
+    loaded.insert(loaded.end(), load.mappings.begin(), load.mappings.end());
+  }
+  std::ranges::sort(loaded);
+  std::vector<const Mapping*> rest;
+  std::ranges::set_difference(file.mappings, loaded, std::back_inserter(rest));
+  add_other_file(rest, "an ELF file, but not mapped as its segments ask", report);
+}
+
+}  // namespace
+
+Result<std::string> explain_maps(const MapsOptions& options) {
+  const auto status = kernel::read_status(options.pid);
+  if (!status) return fail(status.error());
+  if (status->kernel_thread) {
+    return fail(ErrorKind::kInvalid, "{} ({}) is a kernel thread: it has no mappings", options.pid,
+                status->name);
+  }
+  MapsReport report{.pid = status->pid, .name = status->name};
+  AddressSpace space;
+  if (auto read = read_address_space(report.pid, report.name, space); !read) {
+    return fail(read.error());
+  }
+
+  symbolizer::Worker worker;
+  if (auto started = worker.start(); !started) return fail(started.error());
+  for (const MappedFile& file : space.files) add_file(file, space, worker, report);
+  std::ranges::sort(report.modules, {},
+                    [](const auto& module) { return module.load.mmap.start.value; });
+  return options.json ? maps_json(report) : maps_text(report);
+}
+
+}  // namespace alloctrace::cli
