@@ -19,12 +19,12 @@
 namespace alloctrace::cli {
 namespace {
 
+using symbolizer::kVdsoName;
 using symbolizer::Mapping;
 
 constexpr size_t kMaxMapsBytes = size_t{256} << 20;
 constexpr uint64_t kMaxVdsoBytes = uint64_t{1} << 20;
 constexpr size_t kMaxSegments = 128;
-constexpr std::string_view kVdso = "[vdso]";
 constexpr std::string_view kDeleted = " (deleted)";
 
 struct MappedFile {
@@ -59,7 +59,7 @@ Status parse_maps(const std::string& text, AddressSpace& space) {
     const std::string path = line.substr(static_cast<size_t>(path_start));
     mapping.permissions = permissions;
     mapping.name = printable(path);
-    if (inode != 0 || path == kVdso) {
+    if (inode != 0 || path == kVdsoName) {
       const auto [known, is_new] = numbers.try_emplace({device, inode, path}, numbers.size() + 1);
       if (is_new) space.files.push_back({path, inode});
       mapping.file = known->second;
@@ -95,13 +95,14 @@ Result<UniqueFd> copy_vdso(pid_t pid, const symbolizer::AddressRange& range) {
   }
   UniqueFd copy(memfd_create("vdso", MFD_CLOEXEC));
   if (!copy) return fail_errno("cannot copy it");
-  if (auto written = write_all(copy.get(), image, kVdso); !written) return fail(written.error());
+  if (auto written = write_all(copy.get(), image, kVdsoName); !written)
+    return fail(written.error());
   return copy;
 }
 
 Result<UniqueFd> open_file(pid_t pid, const MappedFile& file) {
   const Mapping& first = *file.mappings.front();
-  if (file.path == kVdso) return copy_vdso(pid, first.range);
+  if (file.path == kVdsoName) return copy_vdso(pid, first.range);
   auto opened = kernel::open_mapped_file(
       pid, {first.range.start, first.range.end, first.offset, file.inode, file.path});
   if (!opened && geteuid() != 0 && file.path.ends_with(kDeleted)) {
@@ -154,7 +155,10 @@ void add_file(const MappedFile& file, const AddressSpace& space, symbolizer::Wor
   std::ranges::sort(loaded);
   std::vector<const Mapping*> rest;
   std::ranges::set_difference(file.mappings, loaded, std::back_inserter(rest));
-  add_other_file(rest, "an ELF file, but not mapped as its segments ask", report);
+  add_other_file(rest,
+                 loaded.empty() ? "an ELF file, but not mapped as its segments ask"
+                                : "a further mapping of a module's file, outside the module",
+                 report);
 }
 
 }  // namespace

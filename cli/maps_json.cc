@@ -24,6 +24,7 @@ const char* key_of(Cause cause) {
     case Cause::kUnmapped: return "unmapped";
     case Cause::kReplaced: return "replaced";
     case Cause::kAlignment: return "alignment";
+    case Cause::kWholeImage: return "whole_image";
     case Cause::kUnknown: break;
   }
   return "unknown";

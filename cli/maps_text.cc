@@ -35,6 +35,8 @@ CauseText text_of(Cause cause) {
       return {"replaced", "the process has mapped something else over this part of a segment"};
     case Cause::kAlignment:
       return {"alignment", "dwfl rounds its start down to the first segment's p_align"};
+    case Cause::kWholeImage:
+      return {"whole image", "the kernel maps all of the vDSO, even its section headers"};
     case Cause::kUnknown: break;
   }
   return {"UNKNOWN", "loading the file does not lead to this, and the cause is not known"};

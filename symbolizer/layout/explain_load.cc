@@ -129,7 +129,8 @@ class Explainer {
     if (std::ranges::none_of(segments_, is_below)) {
       return result_.dwfl.contains(address) ? Cause::kAlignment : Cause::kUnknown;
     }
-    return std::ranges::all_of(segments_, is_below) ? Cause::kUnknown : Cause::kGap;
+    if (!std::ranges::all_of(segments_, is_below)) return Cause::kGap;
+    return result_.mappings.back().mapping.name == kVdsoName ? Cause::kWholeImage : Cause::kUnknown;
   }
 
   // None where mmap and dwfl agree.

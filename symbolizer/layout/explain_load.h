@@ -16,6 +16,7 @@ enum class Cause {
   kUnmapped,      // a part of a segment that has been unmapped
   kReplaced,      // a part of a segment over which something else has been mapped
   kAlignment,     // libdwfl rounds the start down to the first segment's p_align
+  kWholeImage,    // the kernel maps all of the vDSO, with what follows its segment
   kUnknown,
 };
 

@@ -2,6 +2,7 @@
 
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "symbolizer/layout/elf_layout.h"
@@ -16,6 +17,8 @@ struct AddressRange {
   bool contains(RuntimeAddress address) const { return start <= address && address < end; }
   friend bool operator==(const AddressRange&, const AddressRange&) = default;
 };
+
+inline constexpr std::string_view kVdsoName = "[vdso]";
 
 // A line of /proc/PID/maps.
 struct Mapping {

@@ -87,6 +87,14 @@ TEST(Explainer, TellsAlignmentAndHolesFromWhatItCannotExplain) {
   EXPECT_EQ(load.differences[2].occupant, "/lodger");
 }
 
+TEST(Explainer, KnowsThatTheVdsoIsMappedWhole) {
+  const ElfLayout vdso{.segments = {{{0}, {0}, 0xebc, 0xebc, PF_R | PF_X}}, .dwfl_end = {0xebc}};
+  using P = std::pair<Cause, uint64_t>;
+  EXPECT_THAT(causes_of(explain_only_load(
+                  vdso, {{{{0xf7fa5000}, {0xf7fa7000}}, "r-xp", {0}, 1, "[vdso]"}})),
+              ElementsAre(P{Cause::kPageRounding, 0x144}, P{Cause::kWholeImage, 0x1000}));
+}
+
 std::string fixture(const std::string& name) {
   return std::filesystem::canonical(FIXTURE_DIR "/" + name);
 }
