@@ -29,7 +29,7 @@ std::string as_text(const proto::DaemonStatus& status, const std::string& socket
                           format_count(status.lost_events()), format_count(status.lost_processes()),
                           format_count(status.lost_side_band_records())));
   if (!status.return_probes()) {
-    row("Kernel", "its return probes would kill a process under seccomp, so none are used");
+    row("Probes", "return probes are off, by --no-return-probes or because of the kernel");
   }
   return text;
 }

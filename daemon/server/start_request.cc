@@ -2,10 +2,9 @@
 
 #include <absl/strings/ascii.h>
 #include <absl/strings/numbers.h>
-#include <google/protobuf/struct.pb.h>
-#include <google/protobuf/util/json_util.h>
 
 #include <limits>
+#include <nlohmann/json.hpp>
 
 #include "base/text.h"
 #include "base/units.h"
@@ -16,11 +15,9 @@ namespace alloctrace::server {
 namespace {
 
 using google::protobuf::Duration;
-using google::protobuf::Value;
 
 constexpr std::chrono::days kMaxDuration{365};
 constexpr std::string_view kExample = R"({"pid": 1234, "duration": "10s"})";
-constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
 
 Result<std::chrono::nanoseconds> checked_duration(const Duration& duration, const char* name) {
   if (duration.seconds() < 0 || duration.nanos() < 0 ||
@@ -55,9 +52,9 @@ Result<StartRequest> checked(const proto::StartCaptureRequest& message) {
   return request;
 }
 
-Result<std::string> text_of(const Value& value) {
-  if (value.has_string_value()) return value.string_value();
-  if (value.has_number_value()) return fmt::format("{}", value.number_value());
+Result<std::string> text_of(const nlohmann::json& value) {
+  if (value.is_string()) return value.get<std::string>();
+  if (value.is_number()) return fmt::format("{}", value.get<double>());
   return fail(ErrorKind::kInvalid, "give a number or a string");
 }
 
@@ -88,19 +85,19 @@ Status set_field(proto::StartCaptureRequest& message, const std::string& key,
 }  // namespace
 
 Result<StartRequest> start_request_from_json(std::string_view body) {
-  if (body.starts_with(kByteOrderMark)) body.remove_prefix(kByteOrderMark.size());
-  google::protobuf::Struct object;
-  if (!google::protobuf::util::JsonStringToMessage(std::string(body), &object).ok()) {
+  // Not with protobuf's parser, which spends most of a minute on 60 KB of nested arrays.
+  const auto object = nlohmann::json::parse(body, nullptr, /*allow_exceptions=*/false);
+  if (!object.is_object()) {
     return fail(ErrorKind::kInvalid, "the body is not a JSON object such as {}", kExample);
   }
   proto::StartCaptureRequest message;
-  for (const auto& field : object.fields()) {
-    if (field.second.has_null_value()) continue;
-    const Status set = text_of(field.second).and_then([&](const std::string& text) {
-      return set_field(message, absl::AsciiStrToLower(field.first), text);
+  for (const auto& field : object.items()) {
+    if (field.value().is_null()) continue;
+    const Status set = text_of(field.value()).and_then([&](const std::string& text) {
+      return set_field(message, absl::AsciiStrToLower(field.key()), text);
     });
     if (!set) {
-      return fail(ErrorKind::kInvalid, "{}: {}", printable(field.first), set.error().message);
+      return fail(ErrorKind::kInvalid, "{}: {}", printable(field.key()), set.error().message);
     }
   }
   return checked(message);

@@ -1,0 +1,297 @@
+// The daemon's life, its access rules, and what it does with bad requests and bad clients.
+#include <fmt/core.h>
+#include <gmock/gmock.h>
+#include <linux/sched.h>
+#include <poll.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+
+#include <csignal>
+#include <filesystem>
+#include <future>
+#include <thread>
+
+#include "base/files.h"
+#include "daemon/server/access_rules.h"
+#include "daemon/server/start_request.h"
+#include "daemon/server/work_gate.h"
+#include "tests/server/harness.h"
+#include "tests/support/requirements.h"
+
+namespace alloctrace::testing {
+namespace {
+
+namespace fs = std::filesystem;
+using namespace std::chrono_literals;
+using ::testing::AllOf;
+using ::testing::HasSubstr;
+using ::testing::StartsWith;
+
+const std::vector<std::string> kAsNobody{"/usr/bin/setpriv", "--reuid=65534", "--regid=65534",
+                                         "--clear-groups"};
+
+Outcome run_daemon_on(const std::string& socket, const std::vector<std::string>& flags = {}) {
+  std::vector<std::string> command{kDaemonProgram, "--socket", socket, "--scope-pid",
+                                   std::to_string(getpid())};
+  command.insert(command.end(), flags.begin(), flags.end());
+  return run(command);
+}
+
+bool was_closed(const UniqueFd& connection) {
+  pollfd request{.fd = connection.get(), .events = POLLRDHUP};
+  return poll(&request, 1, 0) == 1;
+}
+
+TEST(Daemon, TellsItsStatusInEveryForm) {
+  REQUIRE_ROOT();
+  Daemon daemon;
+  EXPECT_EQ(fs::status(daemon.socket()).permissions(), fs::perms(0600));
+  EXPECT_FALSE(fs::exists(daemon.folder().path("state")));
+
+  EXPECT_THAT(daemon.curl("/v1/status").body, HasSubstr(R"("running_captures": 0)"));
+  EXPECT_EQ(daemon.status().pid(), daemon.child().pid());
+  EXPECT_EQ(daemon.curl("/v1/status", {"--head"}).status, 200);
+  proto::DaemonStatus status;
+  ASSERT_TRUE(status.ParseFromString(
+      daemon.curl("/v1/status", {"-H", "Accept: application/x-protobuf"}).body));
+  EXPECT_EQ(status.scope_pid(), getpid());
+
+  const Outcome text = run({kCliProgram, "status"}, "", {"ALLOCTRACE_SOCKET=" + daemon.socket()});
+  EXPECT_EQ(text.status, 0) << text.err;
+  EXPECT_THAT(text.out, HasSubstr(fmt::format("process {} and its descendants", getpid())));
+  const std::string nowhere = daemon.folder().path("nowhere");
+  const Outcome json = run({kCliProgram, "status", "--socket", daemon.socket(), "--format", "json"},
+                           "", {"ALLOCTRACE_SOCKET=" + nowhere});
+  parse_json(json.out, status);
+  EXPECT_EQ(status.pid(), daemon.child().pid());
+  const Outcome absent = run({kCliProgram, "status", "--socket", nowhere});
+  EXPECT_NE(absent.status, 0);
+  EXPECT_THAT(absent.err, HasSubstr("no daemon is listening on " + nowhere));
+}
+
+TEST(Daemon, LeavesNoProbeHoweverItEndsAndStartsAgain) {
+  REQUIRE_ROOT();
+  Target target;
+  Daemon daemon;
+  const Outcome rival = run(daemon.command());
+  EXPECT_EQ(rival.status, 1);
+  EXPECT_THAT(rival.err, HasSubstr("already listening"));
+
+  const std::string forgotten = daemon.start(target.pid());
+  daemon.child().signal(SIGKILL);
+  daemon.child().finish();
+  EXPECT_TRUE(target.loses_its_probes());
+  EXPECT_TRUE(fs::is_socket(daemon.socket()));
+  EXPECT_THAT(run({kCliProgram, "status", "--socket", daemon.socket()}).err,
+              HasSubstr("no daemon is listening"));
+
+  daemon.launch();
+  const std::string id = daemon.start(target.pid());
+  EXPECT_EQ(daemon.curl("/v1/captures/" + forgotten).status, 404);
+  const Ledger truth = target.allocate(9, 8, 70);
+  EXPECT_EQ(ledger_of(daemon.recording(id)), truth);
+
+  const UniqueFd idle = daemon.connect();
+  daemon.child().signal(SIGINT);
+  EXPECT_EQ(daemon.child().finish().status, 0);
+  EXPECT_FALSE(target.is_probed());
+  EXPECT_FALSE(fs::exists(daemon.socket()));
+}
+
+TEST(Daemon, RefusesToStartOnBadFlags) {
+  const ScratchDir folder;
+  const std::string file = folder.write("notes", "precious");
+  const Outcome on_file = run_daemon_on(file);
+  EXPECT_EQ(on_file.status, 1);
+  EXPECT_THAT(on_file.err, HasSubstr("is not a socket"));
+  EXPECT_EQ(read_file(file, 100).value_or(""), "precious");
+  EXPECT_THAT(run_daemon_on(folder.path(std::string(120, 'x'))).err, HasSubstr("too long"));
+
+  const std::string socket = folder.path("api.sock");
+  for (const auto& [flag, value] : {std::pair{"--buffer-bytes", "1K"},
+                                    {"--buffer-bytes", "lots"},
+                                    {"--mapping-source", "guess"},
+                                    {"--pool", "size=1"},
+                                    {"--debug-dir", file.c_str()},
+                                    {"--log-level", "loud"}}) {
+    const Outcome outcome = run_daemon_on(socket, {flag, value});
+    EXPECT_EQ(outcome.status, 2) << flag;
+    EXPECT_THAT(outcome.err, HasSubstr(flag));
+  }
+  EXPECT_THAT(run({kDaemonProgram, "--socket", socket, "--scope-pid", "2147483647"}).err,
+              HasSubstr("--scope-pid: no such process"));
+  EXPECT_EQ(run_daemon_on(socket, {"--version"}).out, "alloctraced " ALLOCTRACE_VERSION "\n");
+  EXPECT_FALSE(fs::exists(socket));
+}
+
+TEST(Access, IsForRootInTheDaemonsPidNamespace) {
+  REQUIRE_ROOT();
+  Target target;
+  Daemon daemon;
+  fs::permissions(daemon.folder().path(), fs::perms(0755));
+  fs::permissions(daemon.folder().path("run"), fs::perms(0755));
+  EXPECT_EQ(daemon.curl("/v1/status", {}, kAsNobody).status, 0);
+  fs::permissions(daemon.socket(), fs::perms(0666));
+  const std::vector<std::string> start{"--data", start_body(target.pid())};
+  EXPECT_THAT(refusal(daemon.curl("/v1/status", {}, kAsNobody)),
+              StartsWith("403 denied: only root"));
+  EXPECT_EQ(daemon.curl("/v1/captures", start, kAsNobody).status, 403);
+
+  const std::vector<std::string> contained{"/usr/bin/unshare", "--pid", "--fork"};
+  EXPECT_EQ(daemon.curl("/v1/status", {}, contained).status, 200);
+  EXPECT_THAT(refusal(daemon.curl("/v1/captures", start, contained)),
+              AllOf(StartsWith("422 unsupported"), HasSubstr("PID namespace")));
+  EXPECT_FALSE(target.is_probed());
+}
+
+TEST(Access, ReachesTheScopesDescendantsAndNothingElse) {
+  REQUIRE_ROOT();
+  Child family({"/bin/sh", "-c", R"((sleep 600 & echo "$! born"; wait) & wait)"});
+  ASSERT_TRUE(family.await("born"));
+  const pid_t grandchild = std::stoi(family.out());
+  Target stranger;
+  Daemon daemon(family.pid());
+
+  EXPECT_EQ(daemon.post("/v1/captures", start_body(family.pid())).status, 201);
+  EXPECT_EQ(daemon.post("/v1/captures", start_body(grandchild)).status, 201);
+  for (const pid_t outside : {stranger.pid(), getpid()}) {
+    EXPECT_THAT(refusal(daemon.post("/v1/captures", start_body(outside))),
+                AllOf(StartsWith("403 denied"), HasSubstr("outside the daemon's scope")));
+  }
+  EXPECT_FALSE(stranger.is_probed());
+}
+
+TEST(Access, DoesNotPassTheScopeToTheNextHolderOfItsPid) {
+  REQUIRE_ROOT();
+  auto first = std::make_unique<Target>();
+  pid_t pid = first->pid();
+  const server::AccessRules rules(server::PinnedProcess::open(pid).value());
+  const ucred self{.pid = getpid()};
+  EXPECT_TRUE(rules.admit_capture(self, pid));
+  first.reset();
+
+  clone_args args{
+      .exit_signal = SIGCHLD, .set_tid = reinterpret_cast<uintptr_t>(&pid), .set_tid_size = 1};
+  const long successor = syscall(SYS_clone3, &args, sizeof args);
+  if (successor == 0) _exit(static_cast<int>(sleep(60)));
+  ASSERT_EQ(successor, pid);
+  const auto admitted = rules.admit_capture(self, pid);
+  kill(pid, SIGKILL);
+  waitpid(pid, nullptr, 0);
+  ASSERT_FALSE(admitted);
+  EXPECT_EQ(admitted.error().kind, ErrorKind::kDenied);
+}
+
+TEST(Requests, ThatAreWrongGetAStatusAKindAndACause) {
+  REQUIRE_ROOT();
+  Target target;
+  Daemon daemon;
+  const auto start = [&](const std::string& body, const std::vector<std::string>& flags = {}) {
+    return refusal(daemon.post("/v1/captures", body, flags));
+  };
+  EXPECT_THAT(start(start_body(2147483647)), StartsWith("404 not_found: no such process"));
+  EXPECT_THAT(start(start_body(daemon.child().pid())), StartsWith("400 invalid"));
+  std::thread([&] {
+    EXPECT_THAT(start(start_body(gettid())), HasSubstr("is a thread of"));
+  }).join();
+  EXPECT_THAT(start("pid=1"), StartsWith("400 invalid: the body is not a JSON object"));
+  EXPECT_THAT(start("\xff\xff", {"-H", "Content-Type: application/x-protobuf"}),
+              StartsWith("400 invalid"));
+
+  const std::string padded = start_body(target.pid()) + std::string(70'000, ' ');
+  EXPECT_THAT(start(padded), StartsWith("413 limit"));
+  EXPECT_THAT(start(padded, {"-H", "Transfer-Encoding: chunked"}), StartsWith("413 limit"));
+  EXPECT_EQ(daemon.curl("/v1/status", {"-H", "Long: " + std::string(40'000, 'x')}).status, 431);
+
+  EXPECT_THAT(refusal(daemon.curl("/v2/%ff")), StartsWith("404 not_found: no such route"));
+  EXPECT_THAT(refusal(daemon.curl("/v1/captures/abc/recording")),
+              StartsWith("404 not_found: no capture"));
+  EXPECT_THAT(refusal(daemon.curl("/v1/captures?pid=1")), StartsWith("400 invalid"));
+  const Reply put = daemon.curl("/v1/captures", {"--request", "PUT"});
+  EXPECT_THAT(refusal(put), StartsWith("405 invalid"));
+  EXPECT_THAT(put.head, HasSubstr("Allow: GET, POST\r\n"));
+  EXPECT_EQ(daemon.status().running_captures(), 0);
+}
+
+TEST(Requests, AreAnsweredWhileManyClientsDawdle) {
+  REQUIRE_ROOT();
+  Target target;
+  Daemon daemon;
+  constexpr std::array<std::string_view, 3> kBeginnings{
+      "", "GET /v1/sta", "POST /v1/captures HTTP/1.1\r\nHost: a\r\nContent-Length: 99\r\n\r\n{"};
+  std::vector<UniqueFd> dawdlers;
+  for (size_t i = 0; i < 600; ++i) {  // more than the daemon holds
+    const std::string_view beginning = kBeginnings.at(i % kBeginnings.size());
+    dawdlers.push_back(daemon.connect());
+    send(dawdlers.back().get(), beginning.data(), beginning.size(), MSG_NOSIGNAL);
+    if (i % 100 == 99) {
+      EXPECT_EQ(daemon.curl("/v1/status").status, 200);
+    }
+  }
+  const std::string id = daemon.start(target.pid());
+  const Ledger truth = target.allocate(6, 6, 6);
+  EXPECT_EQ(ledger_of(daemon.stop(id)), truth);
+  EXPECT_TRUE(was_closed(dawdlers.front()));
+  EXPECT_LE(std::ranges::count_if(dawdlers, std::not_fn(was_closed)), 128);
+}
+
+TEST(StartRequest, IsReadAsPeopleWriteIt) {
+  for (const char* body :
+       {R"({"pid": 42, "duration": "90s", "sample_bytes": 65536})",
+        R"({"pid": "42", "duration": 90, "sampleBytes": "65536", "lease": null})",
+        "\xef\xbb\xbf{\r\n\"PID\": 42, \"Duration\": \"1m30s\", \"sample_bytes\": \"64k\"}\r\n"}) {
+    const auto request = server::start_request_from_json(body);
+    ASSERT_TRUE(request) << request.error().message;
+    EXPECT_EQ(request->pid, 42);
+    EXPECT_EQ(request->duration, 90s);
+    EXPECT_EQ(request->sample_bytes, 65536);
+    EXPECT_FALSE(request->lease);
+  }
+}
+
+TEST(StartRequest, IsRefusedWithTheFieldThatIsWrong) {
+  const std::vector<std::pair<std::string, const char*>> cases{
+      {"", "JSON object"},
+      {"[1]", "JSON object"},
+      {R"({"pid": 1)", "JSON object"},
+      {R"({"pid": )" + std::string(30'000, '[') + std::string(30'000, ']') + "}", "give a number"},
+      {"{}", "pid must be"},
+      {R"({"pid": 4294967295})", "pid must be"},
+      {R"({"pid": 4294967297})", "not a PID"},
+      {R"({"pid": -1})", "not a PID"},
+      {R"({"pid": 1.5})", "not a PID"},
+      {R"({"pid": [1]})", "pid: give a number"},
+      {R"({"pid": 1, "duration": "soon"})", "duration: 'soon'"},
+      {R"({"pid": 1, "duration": 0})", "duration must be more than zero"},
+      {R"({"pid": 1, "lease": "400d"})", "lease must be at most"},
+      {R"({"pid": 1, "sample_bytes": "2G"})", "sample_bytes must be at most"},
+      {R"({"pid": 1, "durration": 5})", "durration: no such field"},
+  };
+  for (const auto& [body, cause] : cases) {
+    const auto request = server::start_request_from_json(body);
+    ASSERT_FALSE(request) << body;
+    EXPECT_THAT(request.error().message, HasSubstr(cause));
+  }
+  EXPECT_TRUE(server::start_request_from_protobuf("\x08\x01"));
+  EXPECT_FALSE(server::start_request_from_protobuf("\x08\x01\x78\x01"));  // and a field 15
+}
+
+TEST(WorkGate, LetsOneWaitAndRefusesTheNext) {
+  server::WorkGate gate(1, 1);
+  const auto enter = [&] { return gate.pass([] { return Status(); }); };
+  std::array<std::future<Status>, 2> others;
+  const Status worked = gate.pass([&] {
+    for (auto& other : others) other = std::async(std::launch::async, enter);
+    EXPECT_TRUE(eventually([&] {
+      return std::ranges::any_of(
+          others, [](auto& other) { return other.wait_for(0s) == std::future_status::ready; });
+    }));
+    return Status();
+  });
+  EXPECT_TRUE(worked);
+  EXPECT_NE(others[0].get().has_value(), others[1].get().has_value());
+}
+
+}  // namespace
+}  // namespace alloctrace::testing

@@ -1,0 +1,112 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <ostream>
+#include <string>
+#include <vector>
+
+#include "base/unique_fd.h"
+#include "proto/api.pb.h"
+#include "tests/support/child.h"
+#include "tests/support/scratch_dir.h"
+
+namespace alloctrace::testing {
+
+inline const std::string kDaemonProgram = ALLOCTRACE_BIN_DIR "/alloctraced";
+inline const std::string kCliProgram = ALLOCTRACE_BIN_DIR "/alloctrace";
+
+struct Ledger {
+  uint64_t allocations = 0;
+  uint64_t live_bytes = 0;
+
+  friend bool operator==(const Ledger&, const Ledger&) = default;
+  friend std::ostream& operator<<(std::ostream& out, const Ledger& ledger) {
+    return out << ledger.allocations << " allocations, " << ledger.live_bytes << " bytes live";
+  }
+};
+
+Ledger ledger_of(const proto::Recording& recording);
+Ledger ledger_of(const proto::Capture& capture);
+
+// A running on_demand.c.
+class Target {
+ public:
+  Target();
+
+  pid_t pid() const { return child_.pid(); }
+  Child& child() { return child_; }
+
+  // Returns the program's own totals since its start.
+  Ledger allocate(size_t kept, size_t churned, size_t bytes);
+
+  // Whether a breakpoint stands at the start of its malloc.
+  bool is_probed() const;
+  // Waits: the engine takes probes out just after the window closes, on another thread.
+  bool loses_its_probes() const;
+
+ private:
+  Child child_;
+  uint64_t malloc_address_ = 0;
+  int steps_ = 0;
+};
+
+struct Reply {
+  int status = 0;  // 0 when there was no answer
+  std::string head;
+  std::string body;
+};
+
+// A running alloctraced in a scratch folder. At the end of the test it must stop cleanly.
+class Daemon {
+ public:
+  explicit Daemon(pid_t scope = getpid());
+  ~Daemon();
+
+  void launch();  // again, after its end
+  std::vector<std::string> command() const;
+  Child& child() { return *child_; }
+  const ScratchDir& folder() const { return folder_; }
+  std::string socket() const { return folder_.path("run/api.sock"); }
+
+  // `wrapper` is a command that runs curl.
+  Reply curl(const std::string& route, const std::vector<std::string>& flags = {},
+             const std::vector<std::string>& wrapper = {}) const;
+  Reply post(const std::string& route, const std::string& body,
+             std::vector<std::string> flags = {}) const;
+  UniqueFd connect() const;
+
+  // These expect success. `more` is further members of the JSON object.
+  proto::DaemonStatus status() const;
+  std::string start(pid_t pid, const std::string& more = "") const;
+  proto::Capture get(const std::string& id) const;
+  proto::Capture stop(const std::string& id) const;
+  proto::Capture await_finish(const std::string& id) const;
+  proto::Recording recording(const std::string& id) const;
+
+ private:
+  ScratchDir folder_;
+  pid_t scope_;
+  std::unique_ptr<Child> child_;
+};
+
+std::string start_body(pid_t pid, const std::string& more = "");
+
+void parse_json(const std::string& json, google::protobuf::Message& message);
+
+template <class Message>
+Message from_json(const Reply& reply) {
+  Message message;
+  parse_json(reply.body, message);
+  return message;
+}
+
+// "404 not_found: MESSAGE"
+std::string refusal(const Reply& reply);
+
+// Whether `condition` comes true within half a minute.
+bool eventually(const std::function<bool()>& condition);
+
+}  // namespace alloctrace::testing

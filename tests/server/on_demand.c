@@ -1,0 +1,40 @@
+// Allocates only when it is told to, and keeps its own ledger.
+//
+// Each line of input, "KEPT CHURNED BYTES", has it keep KEPT blocks of BYTES and allocate and
+// free CHURNED more. It answers "step N: ALLOCATIONS LIVE_BYTES;" with its totals so far.
+#include <stdio.h>
+#include <stdlib.h>
+
+static void* volatile last_block;
+static size_t allocations;
+static size_t live_bytes;
+
+__attribute__((noinline)) static void keep_block(size_t bytes) {
+  last_block = malloc(bytes);
+  ++allocations;
+  live_bytes += bytes;
+}
+
+__attribute__((noinline)) static void churn_block(size_t bytes) {
+  last_block = malloc(bytes);
+  ++allocations;
+  free(last_block);
+}
+
+int main(void) {
+  static char input[BUFSIZ];
+  static char output[BUFSIZ];
+  setvbuf(stdin, input, _IOLBF, sizeof input);  // or stdio would allocate them
+  setvbuf(stdout, output, _IOLBF, sizeof output);
+  printf("malloc is at %p; ready\n", (void*)malloc);
+
+  size_t kept = 0;
+  size_t churned = 0;
+  size_t bytes = 0;
+  for (int step = 1; scanf("%zu %zu %zu", &kept, &churned, &bytes) == 3; ++step) {
+    for (size_t i = 0; i < kept; ++i) keep_block(bytes);
+    for (size_t i = 0; i < churned; ++i) churn_block(bytes);
+    printf("step %d: %zu %zu;\n", step, allocations, live_bytes);
+  }
+  return 0;
+}
