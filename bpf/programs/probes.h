@@ -50,8 +50,7 @@ __noinline int is_inner_call(struct thread_state* thread, struct traced_process*
   if (!outer || !is_heap_call(outer)) return 0;
 
   if (outer->slot == walk->sp) {
-    const __u64 trampoline = bpf_get_current_task_btf()->mm->uprobes_state.xol_area->vaddr;
-    const int jumped = return_address == trampoline ||
+    const int jumped = return_address == return_trampoline() ||
                        (return_address == outer->return_address && walk->ip != outer->pc);
     if (!jumped) {
       abandon_innermost_call(thread, process);
@@ -107,6 +106,8 @@ __noinline int begin_call(struct thread_state* thread, struct traced_process* pr
   const __u64 slot = thread->deferred.walk.sp;
   const __u64 pc = thread->deferred.walk.ip;
   drop_calls_below(thread, process, slot);
+  const struct pending_call* outer = innermost_call(thread);
+  if (outer && !holds_its_slot(outer)) abandon_innermost_call(thread, process);
   if (site->role == ROLE_FREE) return note_free(thread, site, pc);
 
   __u64 return_address = 0;

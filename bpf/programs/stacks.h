@@ -56,7 +56,7 @@ static long walk_one_frame(__u32 round, struct in_thread* in) {
 }
 
 static __always_inline void note_hijacks(struct unwind_walk* walk, struct task_struct* task) {
-  walk->trampoline = task->mm->uprobes_state.xol_area->vaddr;
+  walk->trampoline = return_trampoline();
   struct return_instance* instance = task->utask->return_instances;
   for (int i = 0; i < UNWIND_MAX_HIJACKS; i++) {
     // A load through a null kernel pointer gives 0.
@@ -134,7 +134,8 @@ __noinline int send_with_stack(struct thread_state* thread, __u64 callee_pc) {
   if (!thread) return 0;
   struct unwind_walk* walk = &thread->deferred.walk;
   const struct pending_call* outermost = &thread->pending[0];
-  const int in_allocator = thread->pending_count && is_heap_call(outermost);
+  const int in_allocator =
+      thread->pending_count && is_heap_call(outermost) && holds_its_slot(outermost);
   walk->interrupted = 0;
   walk_stack(thread, callee_pc, in_allocator ? outermost->slot : 0);
   if (walk->end == UNWIND_END_DEFERRED && !defer_walk(thread)) walk->end = UNWIND_END_OVERLOAD;

@@ -98,6 +98,18 @@ static __always_inline struct pending_call* innermost_call(struct thread_state* 
   return count ? &thread->pending[(count - 1) & (MAX_PENDING_CALLS - 1)] : NULL;
 }
 
+// What a return probe puts in place of a return address.
+static __always_inline __u64 return_trampoline(void) {
+  return bpf_get_current_task_btf()->mm->uprobes_state.xol_area->vaddr;
+}
+
+// False once a longjmp or an exception has left the call and another has used its slot.
+static __always_inline int holds_its_slot(const struct pending_call* call) {
+  __u64 content = 0;
+  bpf_probe_read_user(&content, sizeof content, (void*)call->slot);
+  return content == call->return_address || content == return_trampoline();
+}
+
 static __always_inline int is_heap_call(const struct pending_call* call) {
   return call->site.role <= ROLE_REALLOCATE;
 }

@@ -19,6 +19,8 @@ Result<std::unique_ptr<Capture>> Engine::start(const CaptureOptions& options) {
   return ProcessCapture::start(*pipeline_, options);
 }
 
+int Engine::process_map_fd() const { return pipeline_->programs->process_map_fd(); }
+
 EngineStatus Engine::status() {
   EngineStatus status = pipeline_->ask([](Ingest& ingest) { return ingest.status(); });
   status.files_parsed = pipeline_->reader->files_opened();

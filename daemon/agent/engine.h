@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "base/result.h"
 #include "daemon/agent/options.h"
@@ -10,7 +11,10 @@
 
 namespace alloctrace::agent {
 
+class Agent;
 class Pipeline;
+struct Policy;
+struct Scope;
 
 struct CaptureProgress {
   uint64_t elapsed_ns = 0;
@@ -18,6 +22,12 @@ struct CaptureProgress {
   uint64_t live_bytes = 0;
   uint64_t mapped_bytes = 0;
   uint64_t lost_events = 0;
+};
+
+struct LiveBlock {
+  uint64_t address = 0;
+  uint64_t bytes = 0;
+  uint32_t stack = 0;  // as in the capture's recording
 };
 
 struct EngineStatus {
@@ -40,8 +50,10 @@ class Capture {
   // The target's name when the capture began.
   virtual std::string process_name() const = 0;
 
-  // A pidfd: readable once the target has ended, which is the owner's cue to call finish().
+  // Readable once the target has ended or the capture is over budget, which is the owner's cue to
+  // call finish().
   virtual int target_fd() const = 0;
+  virtual bool over_budget() const = 0;
 
   virtual CaptureProgress progress() = 0;
 
@@ -54,6 +66,9 @@ class Capture {
   // For a process that is being held and has run no code but its loader's since its exec: returns
   // when all that it has mapped has its probes and unwind tables.
   virtual void catch_up(pid_t pid) = 0;
+
+  // The heap of a process that is being held, in no order. Blocks of a user's pool are left out.
+  virtual std::vector<LiveBlock> live_blocks(pid_t pid) = 0;
 };
 
 // The BPF programs, and the threads that turn their events into recordings. Any thread may call
@@ -69,7 +84,14 @@ class Engine {
   // its recording says so and holds its mappings.
   Result<std::unique_ptr<Capture>> start(const CaptureOptions& options);
 
+  // At most once, before any capture, and only with EngineOptions::always_on. Returns when every
+  // process now in the scope is watched.
+  Result<std::unique_ptr<Agent>> start_agent(const Scope& scope, const Policy& policy);
+
   EngineStatus status();
+
+  // The BPF map of traced processes (struct traced_process by PID), for other programs to share.
+  int process_map_fd() const;
 
  private:
   explicit Engine(std::unique_ptr<Pipeline> pipeline);

@@ -39,6 +39,7 @@ struct EngineOptions {
   MappingSource mapping_source = MappingSource::kSyscalls;
   // Without them calls end at probes on `ret` instructions: slower, but the stack is never touched.
   bool return_probes = true;
+  bool always_on = false;  // it will run an agent
   std::vector<Pool> pools;
   symbolizer::DebugSearch debug_search;
 };
@@ -49,6 +50,8 @@ struct CaptureOptions {
   // `pid` is the tracer's own child, waiting to exec a command. The capture begins at that exec
   // and takes in all descendants.
   bool launches_command = false;
+  // For an unprivileged user: the agent's budget holds, and passing it ends the capture.
+  bool within_budget = false;
 };
 
 }  // namespace alloctrace::agent

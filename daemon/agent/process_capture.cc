@@ -186,6 +186,20 @@ void ProcessCapture::catch_up(pid_t held_pid) {
   for (const model::CodeRef& file : code) pipeline_.tables->await(held(file));
 }
 
+std::vector<LiveBlock> ProcessCapture::live_blocks(pid_t held_pid) {
+  return pipeline_.ask([&](Ingest&) {
+    std::vector<LiveBlock> blocks;
+    if (profile_ == nullptr) return blocks;
+    for (const model::Profile::Member& member : profile_->members()) {
+      if (member.facts.pid() != static_cast<uint32_t>(held_pid)) continue;
+      member.ledger.for_each_block([&](model::BlockKey key, uint64_t bytes, model::StackId stack) {
+        if (key >> 56 == 0) blocks.push_back({key, bytes, stack});
+      });
+    }
+    return blocks;
+  });
+}
+
 model::Snapshot ProcessCapture::snapshot(proto::Recording::Ending ending) {
   pipeline_.settle();
   const uint64_t end_ns = monotonic_ns();

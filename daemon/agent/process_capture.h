@@ -15,6 +15,8 @@ class ProcessCapture final : public Capture {
 
   std::string process_name() const override { return name_; }
   int target_fd() const override { return pidfd_.get(); }
+  bool over_budget() const override { return over_budget_; }
+  std::vector<LiveBlock> live_blocks(pid_t pid) override;
   CaptureProgress progress() override;
   proto::Recording read() override;
   proto::Recording finish(proto::Recording::Ending ending) override;
@@ -38,6 +40,7 @@ class ProcessCapture final : public Capture {
   std::string name_;
   uint64_t start_unix_ns_ = 0;
   bool enrolled_ = false;
+  std::atomic<bool> over_budget_ = false;
   std::optional<uint64_t> side_band_ticket_;
   model::Profile* profile_ = nullptr;  // the ingest thread's; null once closed
 };

@@ -81,6 +81,7 @@ Result<std::vector<UniqueFd>> Programs::attach_tracepoints(bool with_syscalls) c
 
 int Programs::probe_program_fd() const { return bpf_program__fd(skeleton_->progs.on_probe); }
 int Programs::return_program_fd() const { return bpf_program__fd(skeleton_->progs.on_return); }
+int Programs::process_map_fd() const { return bpf_map__fd(skeleton_->maps.processes); }
 int Programs::ring_fd() const { return bpf_map__fd(skeleton_->maps.events); }
 
 Result<uint32_t> Programs::watch(watch_request request) const {

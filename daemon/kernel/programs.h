@@ -33,6 +33,7 @@ class Programs {
   int probe_program_fd() const;
   int return_program_fd() const;
   int ring_fd() const;
+  int process_map_fd() const;
 
   // Returns the process's image.
   Result<uint32_t> watch(watch_request request) const;

@@ -42,6 +42,12 @@ class Ledger {
   // As it stands at the last advance().
   void write(proto::Process& process) const;
 
+  template <class Visit>
+  void for_each_block(Visit visit) const {
+    for (const auto& [key, block] : blocks_)
+      visit(key, block.amount().bytes, rows_[block.row()].stack);
+  }
+
   bool has_row(StackId stack) const { return row_of_stack_.contains(stack); }
   size_t entries() const { return blocks_.size() + mappings_.size(); }
   uint64_t live_bytes() const { return live_bytes_; }

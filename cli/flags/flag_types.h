@@ -1,0 +1,84 @@
+// The kinds of flag that commands share. CLI11 is slow to compile, so the files of this folder are
+// headers that main.cc alone includes.
+#pragma once
+
+#include <CLI/CLI.hpp>
+#include <charconv>
+#include <limits>
+
+#include "daemon/report/report.h"
+#include "daemon/server/engine_flags.h"
+
+namespace alloctrace::cli {
+
+// A flag whose text `parse` turns into the value of `place`.
+template <class Place, class Parse>
+CLI::Option* add_parsed(CLI::App& command, const std::string& flag, const char* type, Place& place,
+                        Parse parse, const std::string& help) {
+  const auto set = [flag, &place, parse](const std::string& text) {
+    place = server::value_of_flag(flag, parse(text));
+  };
+  return command.add_option_function<std::string>(flag, set, help)->type_name(type);
+}
+
+// CLI11 would read 010 as octal.
+inline Result<int> parse_positive(const std::string& text) {
+  int number = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
+  if (error == std::errc() && end == text.data() + text.size() && number > 0) return number;
+  return fail(ErrorKind::kInvalid, "'{}' is not a whole number from 1 to {}", printable(text),
+              std::numeric_limits<int>::max());
+}
+
+inline Result<uint64_t> parse_sample_bytes(const std::string& text) {
+  auto bytes = parse_bytes(text);
+  if (!bytes || *bytes <= agent::kMaxSampleBytes) return bytes;
+  return fail(ErrorKind::kLimit, "'{}' is more than the limit of {}", printable(text),
+              format_bytes(agent::kMaxSampleBytes));
+}
+
+inline Result<std::chrono::nanoseconds> parse_window(const std::string& text) {
+  auto duration = parse_duration(text);
+  if (!duration || duration->count() > 0) return duration;
+  return fail(ErrorKind::kInvalid, "it must be more than 0; leave it out to capture until Ctrl-C");
+}
+
+inline Result<bool> parse_is_json(const std::string& text) {
+  const auto format = report::parse_format(text);
+  if (format == report::Format::kText || format == report::Format::kJson) {
+    return format == report::Format::kJson;
+  }
+  return fail(ErrorKind::kInvalid, "'{}' is not a format here; choose text or json",
+              printable(text));
+}
+
+inline void add_sample_bytes(CLI::App& command, uint64_t& place) {
+  add_parsed(command, "--sample-bytes", "N", place, parse_sample_bytes,
+             "Record one allocation in every N bytes on average, such as 512K (default: all)");
+}
+
+inline void add_socket(CLI::App& command, std::optional<std::string>& place) {
+  command
+      .add_option(
+          "--socket", place,
+          "The daemon's socket (default: $ALLOCTRACE_SOCKET, then /run/alloctrace/api.sock)")
+      ->type_name("PATH");
+}
+
+inline void add_text_or_json(CLI::App& command, bool& json) {
+  add_parsed(command, "--format", "text|json", json, parse_is_json, "Default: text");
+}
+
+// Adds a command whose flags are parsed into a new `Arguments`. `run` gives the exit status.
+template <class Arguments, class Run>
+std::pair<CLI::App&, Arguments&> add_command(CLI::App& app, int& status, const char* name,
+                                             const char* summary, const std::string& examples,
+                                             Run run) {
+  CLI::App* command = app.add_subcommand(name, summary);
+  const auto arguments = std::make_shared<Arguments>();
+  command->footer(examples.empty() ? "" : "Examples:\n" + examples);
+  command->callback([&status, arguments, run] { status = run(*arguments); });
+  return {*command, *arguments};
+}
+
+}  // namespace alloctrace::cli
