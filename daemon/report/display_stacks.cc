@@ -1,9 +1,11 @@
 #include "daemon/report/display_stacks.h"
 
 #include <absl/container/flat_hash_map.h>
+#include <re2/re2.h>
 
 #include <algorithm>
 #include <array>
+#include <utility>
 
 #include "base/text.h"
 #include "daemon/report/function_names.h"
@@ -44,23 +46,58 @@ std::string address_name(const proto::Recording& recording, const proto::Frame& 
                      frame.has_elf_address() ? frame.elf_address() : frame.file_offset());
 }
 
+RE2::Options pattern_options() {
+  RE2::Options options;
+  options.set_log_errors(false);
+  options.set_never_capture(true);
+  return options;
+}
+
+// RE2 needs time in proportion to the text multiplied by the size of the compiled pattern.
+Status check_pattern(std::string_view flag, const std::optional<std::string>& pattern) {
+  constexpr size_t kMaxPatternBytes = 4096;
+  constexpr int kMaxInstructions = 10'000;
+  if (!pattern) return {};
+  if (pattern->empty()) return fail(ErrorKind::kInvalid, "the pattern of {} is empty", flag);
+  if (pattern->size() > kMaxPatternBytes) {
+    return fail(ErrorKind::kLimit, "the pattern of {} is longer than the limit of {} bytes", flag,
+                kMaxPatternBytes);
+  }
+  const RE2 compiled(*pattern, pattern_options());
+  if (compiled.error_code() == RE2::ErrorPatternTooLarge ||
+      compiled.ProgramSize() > kMaxInstructions) {
+    return fail(ErrorKind::kLimit, "the pattern of {} is too complex; use smaller repeat counts",
+                flag);
+  }
+  if (compiled.ok()) return {};
+  return fail(ErrorKind::kInvalid,
+              "the pattern of {}, '{}', is not a regular expression: {}; put \\ before a character "
+              "to take it literally",
+              flag, printable(*pattern), printable(compiled.error()));
+}
+
 }  // namespace
 
 DisplayStacks::DisplayStacks(const proto::Recording& recording, const Options& options)
-    : recording_(recording), keep_allocator_frames_(options.allocator_frames) {
+    : recording_(recording),
+      keep_allocator_frames_(options.allocator_frames),
+      has_focus_(options.focus.has_value()),
+      has_ignore_(options.ignore.has_value()),
+      grouping_(options.grouping) {
   for (int index = 0; index < recording.frames_size(); ++index) {
     first_frame_.push_back(static_cast<uint32_t>(frames_.size()));
     add_frames(recording.frames(index), static_cast<uint32_t>(index));
   }
   first_frame_.push_back(static_cast<uint32_t>(frames_.size()));
+  mark_names(options);
+  if (grouping_ != Grouping::kStack) add_group_frames();
   assign_labels(options.lines);
-  wrappers_.resize(frames_.size() + 1);
 }
 
 void DisplayStacks::add_frames(const proto::Frame& frame, uint32_t index) {
   const size_t first = frames_.size();
   for (const proto::Location& location : frame.locations()) {
-    const std::string& name = recording_.strings(location.function());
+    const std::string_view name = without_internal_prefix(recording_.strings(location.function()));
     const std::string& file = recording_.strings(location.file());
     frames_.push_back({.name = name,
                        .file = file,
@@ -101,32 +138,92 @@ void DisplayStacks::assign_labels(bool lines) {
   }
 }
 
-bool DisplayStacks::is_wrapper(const DisplayFrame& frame) const {
-  Wrapper& known = wrappers_[frame.label];
-  if (known == Wrapper::kNotAsked) {
-    known = frame.named && is_allocator_wrapper(frame.name) ? Wrapper::kYes : Wrapper::kNo;
+// Frame `i` is shown as frame `marks_.size() + i`.
+void DisplayStacks::add_group_frames() {
+  for (size_t i = 0; i < marks_.size(); ++i) {
+    DisplayFrame group = frames_[i];
+    group.inlined = false;
+    if (grouping_ == Grouping::kModule) {
+      const std::string_view name =
+          base_name(recording_.modules(recording_.frames(group.frame).module()).path());
+      group = {.name = name.empty() ? "[unknown]" : name, .frame = group.frame, .named = true};
+    }
+    frames_.push_back(group);
   }
-  return known == Wrapper::kYes;
 }
 
-DisplayStack DisplayStacks::stack(uint32_t index) const {
+void DisplayStacks::mark_names(const Options& options) {
+  const RE2 focus(options.focus.value_or(""), pattern_options());
+  const RE2 ignore(options.ignore.value_or(""), pattern_options());
+  const std::vector<std::string>& functions = options.allocator_functions;
+  absl::flat_hash_map<std::string_view, bool> is_found;
+  for (const std::string& function : functions) is_found[function] = false;
+  const auto is_listed = [&](std::string_view name) {
+    const auto entry = is_found.find(name);
+    if (entry != is_found.end()) entry->second = true;
+    return entry != is_found.end();
+  };
+
+  absl::flat_hash_map<const void*, Marks> known;  // frames share their texts
+  marks_.reserve(frames_.size());
+  for (const DisplayFrame& frame : frames_) {
+    const std::string_view name = frame.name;
+    const auto [entry, added] = known.try_emplace(name.data());
+    if (added) {
+      const re2::StringPiece text(name.data(), name.size());
+      entry->second = {
+          .entry_point = is_allocator_entry_point(name),
+          .leaf = is_mapping_call(name) || is_memory_routine(name),
+          .wrapper = is_allocator_wrapper(name),
+          .allocator_function = !functions.empty() && (is_listed(name) || is_listed(bare_name(name))),
+          .focused = has_focus_ && RE2::PartialMatch(text, focus),
+          .ignored = has_ignore_ && RE2::PartialMatch(text, ignore)};
+    }
+    marks_.push_back(entry->second);
+  }
+  for (const std::string& function : functions) {
+    if (!std::exchange(is_found[function], true)) unknown_functions_.push_back(printable(function));
+  }
+}
+
+// For a stack from a page fault or a system call, where no probe marked the allocator's entry.
+size_t DisplayStacks::count_allocator_frames(const DisplayStack& stack) const {
+  constexpr size_t kDeepestAllocator = 32;  // Go's, on its way to mmap
+  for (size_t depth = std::min(stack.frames.size(), kDeepestAllocator); depth > 0; --depth) {
+    if (marks_[stack.frames[depth - 1]].entry_point) return depth;
+  }
+  size_t depth = 0;
+  while (depth < stack.frames.size() && marks_[stack.frames[depth]].leaf) ++depth;
+  return depth;
+}
+
+size_t DisplayStacks::past_wrappers(const DisplayStack& stack, size_t depth) const {
+  while (depth < stack.frames.size() && marks_[stack.frames[depth]].wrapper) ++depth;
+  return depth;
+}
+
+// With every frame. The first `hidden` are the allocator's.
+DisplayStack DisplayStacks::recorded_stack(uint32_t index) const {
   const proto::Stack& recorded = recording_.stacks(index);
   DisplayStack shown;
   shown.truncated = recorded.end() != proto::Stack::END_ROOT || recorded.frames().empty();
   shown.frames.reserve(recorded.frames().size());
-  size_t hidden = 0;
   uint32_t depth = 0;
   for (const uint32_t frame : recorded.frames()) {
     for (uint32_t i = first_frame_[frame]; i < first_frame_[frame + 1]; ++i) {
       shown.frames.push_back(i);
     }
-    if (++depth == recorded.allocator_frames()) hidden = shown.frames.size();
+    if (++depth == recorded.allocator_frames()) shown.hidden = shown.frames.size();
   }
-  if (hidden == 0) {
-    // The program made the system call itself, and the stack begins in libc's wrapper.
-    while (hidden < shown.frames.size() && is_mapping_call(frames_[shown.frames[hidden]].name)) {
-      ++hidden;
-    }
+  if (shown.hidden == 0) shown.hidden = count_allocator_frames(shown);
+  return shown;
+}
+
+DisplayStack DisplayStacks::ungrouped_stack(uint32_t index) const {
+  DisplayStack shown = recorded_stack(index);
+  size_t hidden = std::exchange(shown.hidden, 0);
+  for (size_t depth = hidden; depth < shown.frames.size(); ++depth) {
+    if (marks_[shown.frames[depth]].allocator_function) hidden = depth + 1;
   }
   if (hidden > 0) {
     const DisplayFrame& entry = frames_[shown.frames[hidden - 1]];
@@ -134,11 +231,41 @@ DisplayStack DisplayStacks::stack(uint32_t index) const {
   }
   if (keep_allocator_frames_ || shown.frames.empty()) return shown;
 
-  while (hidden < shown.frames.size() && is_wrapper(frames_[shown.frames[hidden]])) ++hidden;
-  hidden = std::min(hidden, shown.frames.size() - 1);
-  shown.hidden = hidden;
-  shown.frames.erase(shown.frames.begin(), shown.frames.begin() + static_cast<ptrdiff_t>(hidden));
+  shown.hidden = std::min(past_wrappers(shown, hidden), shown.frames.size() - 1);
+  shown.frames.erase(shown.frames.begin(),
+                     shown.frames.begin() + static_cast<ptrdiff_t>(shown.hidden));
   return shown;
+}
+
+DisplayStack DisplayStacks::stack(uint32_t index) const {
+  DisplayStack shown = ungrouped_stack(index);
+  if (grouping_ == Grouping::kStack || shown.frames.empty()) return shown;
+  shown.hidden += shown.frames.size() - 1;
+  shown.frames = {static_cast<uint32_t>(marks_.size()) + shown.frames.front()};
+  shown.truncated = false;
+  return shown;
+}
+
+bool DisplayStacks::passes_filters(uint32_t index) const {
+  if (!has_filters()) return true;
+  const DisplayStack stack = recorded_stack(index);
+  // Or a pattern such as "alloc" would match every stack.
+  const size_t first = keep_allocator_frames_ || stack.frames.empty()
+                           ? 0
+                           : std::min(past_wrappers(stack, stack.hidden), stack.frames.size() - 1);
+  bool focused = !has_focus_;
+  for (size_t depth = first; depth < stack.frames.size(); ++depth) {
+    const Marks marks = marks_[stack.frames[depth]];
+    if (marks.ignored) return false;
+    focused |= marks.focused;
+  }
+  return focused;
+}
+
+Status check_patterns(const Options& options) {
+  return check_pattern("--focus", options.focus).and_then([&] {
+    return check_pattern("--ignore", options.ignore);
+  });
 }
 
 std::string without_semicolons(std::string_view text) {

@@ -50,19 +50,11 @@ std::string collapse(std::string_view name, char open, char close, std::string_v
   return depth == 0 ? result : std::string(name);
 }
 
-// "std::vector::push_back", without return type, template arguments, parameters or ABI tags.
-std::string bare_name(std::string_view name) {
-  std::string bare = collapse(collapse(name, '<', '>', ""), '(', ')', "");
-  bare = collapse(bare, '[', ']', "");
-  if (bare.ends_with(" const")) bare.erase(bare.rfind(' '));
-  if (bare.starts_with('<')) return bare;
-  const size_t space = bare.rfind(' ', std::min(bare.rfind("::"), bare.find("operator")));
-  if (space != std::string::npos) bare.erase(0, space + 1);
-  return bare;
-}
-
 bool is_cpp_wrapper(std::string_view name) {
   if (name.starts_with("operator new")) return true;
+  if (name.find("alloc") == std::string_view::npos && name.find("_new") == std::string_view::npos) {
+    return false;
+  }
   std::string bare = bare_name(name);
   if (bare.starts_with("std::__1::")) bare.erase(5, 5);  // libc++'s inline namespace
   return is_one_of(
@@ -81,6 +73,41 @@ bool is_rust_wrapper(std::string_view name) {
 }
 
 }  // namespace
+
+std::string bare_name(std::string_view name) {
+  std::string bare = collapse(collapse(name, '<', '>', ""), '(', ')', "");
+  bare = collapse(bare, '[', ']', "");
+  if (bare.ends_with(" const")) bare.erase(bare.rfind(' '));
+  if (bare.starts_with('<')) return bare;
+  const size_t space = bare.rfind(' ', std::min(bare.rfind("::"), bare.find("operator")));
+  if (space != std::string::npos) bare.erase(0, space + 1);
+  return bare;
+}
+
+std::string_view without_internal_prefix(std::string_view name) {
+  constexpr std::string_view kPrefix = "__GI_";
+  if (!name.starts_with(kPrefix) || name.size() <= kPrefix.size() + 2) return name;
+  name.remove_prefix(kPrefix.size());
+  if (name.starts_with("__") && !name.starts_with("__libc_")) name.remove_prefix(2);
+  return name;
+}
+
+bool is_allocator_entry_point(std::string_view name) {
+  if (name.starts_with("runtime.")) {
+    return is_one_of(name.substr(name.find('.') + 1),
+                     {"mallocgc", "newobject", "newarray", "makeslice", "makeslicecopy", "growslice"});
+  }
+  name = public_name(name);
+  if (starts_with_any(name, {"je_", "tc_", "mi_"})) name.remove_prefix(3);
+  return starts_with_any(name, {"operator new(unsigned long)", "operator new[](unsigned long)"}) ||
+         is_one_of(name, {"malloc", "calloc", "realloc", "reallocarray", "posix_memalign", "memalign",
+                          "aligned_alloc", "valloc", "pvalloc", "mallocx", "rallocx", "free"});
+}
+
+bool is_memory_routine(std::string_view name) {
+  return is_one_of(public_name(name), {"memset", "memcpy", "memmove", "mempcpy", "bzero",
+                                       "runtime.memmove", "runtime.memclrNoHeapPointers"});
+}
 
 bool is_allocator_wrapper(std::string_view name) {
   return is_cpp_wrapper(name) || is_rust_wrapper(name);
@@ -103,6 +130,10 @@ std::string_view public_name(std::string_view entry_point) {
   if (is_one_of(entry_point, {"__mmap", "__mmap64", "__mremap", "__brk", "__brk_call", "__sbrk",
                               "__posix_memalign"})) {
     entry_point.remove_prefix(2);
+  }
+  // glibc has one of each for each kind of processor, such as __memset_avx2_unaligned_erms.
+  for (const std::string_view stem : {"__memset_", "__memcpy_", "__memmove_", "__mempcpy_"}) {
+    if (entry_point.starts_with(stem)) return stem.substr(2, stem.size() - 3);
   }
   if (entry_point == "mmap64") return "mmap";
   return entry_point == "brk_call" ? "brk" : entry_point;

@@ -12,6 +12,18 @@ bool is_allocator_wrapper(std::string_view name);
 // Whether the function is one of libc's ways to make a mapping system call.
 bool is_mapping_call(std::string_view name);
 
+// Whether it is what programs call to use an allocator: malloc and its kin, or Go's.
+bool is_allocator_entry_point(std::string_view name);
+
+// Whether the function fills or copies memory for its caller, as memset does.
+bool is_memory_routine(std::string_view name);
+
+// "std::vector::push_back", without return type, template arguments, parameters or ABI tags.
+std::string bare_name(std::string_view name);
+
+// "fopen" for "__GI_fopen" and "strdup" for "__GI___strdup": glibc's aliases for its own calls.
+std::string_view without_internal_prefix(std::string_view name);
+
 // Whether the function belongs to the C++ or Rust standard library.
 bool is_standard_library(std::string_view name);
 

@@ -56,6 +56,10 @@ Result<Unit> parse_unit(std::string_view name) {
   return parse_choice<Unit>(name, "unit", {"bytes", "count"});
 }
 
+Result<Grouping> parse_grouping(std::string_view name) {
+  return parse_choice<Grouping>(name, "grouping", {"stack", "function", "line", "module"});
+}
+
 Result<std::string> render(const proto::Recording& recording, const Options& options) {
   // A recording that never was a file has not been checked yet.
   if (const Status valid = proto::validate(recording); !valid) {

@@ -11,17 +11,30 @@
 
 namespace alloctrace::report {
 
-enum class View { kLive, kPeak, kAllocated, kTemporary, kSpacetime, kMapped, kFailed };
+enum class View {
+  kLive,
+  kPeak,
+  kAllocated,
+  kTemporary,
+  kSpacetime,
+  kMapped,
+  kFailed,
+  kResident,
+  kGrowth,
+  kLost
+};
 enum class Format { kText, kJson, kFolded, kPprof };
 enum class Unit { kBytes, kCount };
+enum class Grouping { kStack, kFunction, kLine, kModule };
 
 // In any letter case. An error lists the choices.
 Result<View> parse_view(std::string_view name);
 Result<Format> parse_format(std::string_view name);
 Result<Unit> parse_unit(std::string_view name);
+Result<Grouping> parse_grouping(std::string_view name);
 
 struct Options {
-  std::optional<View> view;  // absent: live, or in text mapped when no heap was seen
+  std::optional<View> view;  // absent: live, or in text the one with the most to say
   Format format = Format::kText;
   Unit unit = Unit::kBytes;
   bool lines = false;
@@ -30,6 +43,13 @@ struct Options {
   // Text and JSON: how many stacks, each whole. Absent: what fits a screen in text, all in JSON.
   std::optional<size_t> top;
   size_t columns = 100;  // text
+
+  const proto::Recording* base = nullptr;  // an earlier recording to compare with
+  std::optional<uint32_t> base_pid;
+  std::optional<std::string> focus;  // RE2 patterns, searched for in each frame's name
+  std::optional<std::string> ignore;
+  std::vector<std::string> allocator_functions;
+  Grouping grouping = Grouping::kStack;
 };
 
 Result<std::string> render(const proto::Recording& recording, const Options& options);

@@ -12,6 +12,7 @@ namespace {
 // A small file can describe a huge table, since stacks share frames and frames hold inlined calls.
 constexpr size_t kMaxDisplayFrames = 200'000'000;
 constexpr size_t kNoRow = SIZE_MAX;
+constexpr size_t kLeftOut = SIZE_MAX - 1;
 
 using Labels = std::vector<uint32_t>;
 
@@ -26,46 +27,79 @@ Labels labels_of(const DisplayStacks& stacks, const DisplayStack& stack) {
   return labels;
 }
 
-std::pair<Sum, Sum> weight(const Figures& figures, Unit unit) {
-  return {figures.in(unit), unit == Unit::kBytes ? figures.count : figures.bytes};
+using Weight = std::pair<Change, Change>;
+
+Weight weight(const Figures& figures, Unit unit, const Figures& less = {}) {
+  const auto bytes = static_cast<Change>(figures.bytes - less.bytes);
+  const auto count = static_cast<Change>(figures.count - less.count);
+  return unit == Unit::kBytes ? Weight{bytes, count} : Weight{count, bytes};
 }
 
-// Fills the table's rows in no order, and returns the row of each distinct stack.
-Result<absl::flat_hash_map<Labels, size_t>> merge_rows(Table& table) {
-  absl::flat_hash_map<Labels, size_t> row_of_labels;
-  std::vector<size_t> row_of_stack(table.recording.stacks().size(), kNoRow);
-  size_t display_frames = 0;
-  for (const proto::Process* process : table.processes) {
-    for (const proto::Usage& usage : process->usage()) {
-      const Figures figures = figures_of(*process, usage, table.view);
-      if (figures.empty()) continue;
-      size_t& index = row_of_stack[usage.stack()];
-      if (index == kNoRow) {
-        DisplayStack stack = table.stacks.stack(usage.stack());
-        const auto [entry, added] =
-            row_of_labels.try_emplace(labels_of(table.stacks, stack), table.rows.size());
-        index = entry->second;
-        display_frames += stack.hidden;
-        if (added) table.rows.push_back({.stack = std::move(stack)});
+// Fills the table's rows, in no order.
+class RowMerger {
+ public:
+  explicit RowMerger(Table& table)
+      : table_(table), row_of_stack_(table.recording.stacks().size(), kNoRow) {}
+
+  // `earlier` is the side that the table compares with.
+  Status add(const Processes& processes, bool earlier, uint32_t first_stack) {
+    for (const proto::Process* process : summed_in(processes, table_.view)) {
+      for (const proto::Usage& usage : process->usage()) {
+        const Figures figures = earlier && table_.view == View::kGrowth
+                                    ? figures_before_growth(*process, usage)
+                                    : figures_of(*process, usage, table_.view);
+        if (!figures.empty()) add_part({process, &usage, figures, first_stack + usage.stack()}, earlier);
+        if (display_frames_ > kMaxDisplayFrames) {
+          return fail(ErrorKind::kLimit,
+                      "the report has more than the limit of {} frames; choose a process with --pid",
+                      format_count(kMaxDisplayFrames));
+        }
       }
-      Row& row = table.rows[index];
-      display_frames += row.stack.frames.size();
-      if (display_frames > kMaxDisplayFrames) {
-        return fail(ErrorKind::kLimit,
-                    "the report has more than the limit of {} frames; choose a process with --pid",
-                    format_count(kMaxDisplayFrames));
-      }
-      row.parts.push_back({process, &usage, figures});
-      row.figures += figures;
-      table.figures += figures;
     }
+    return {};
   }
-  return row_of_labels;
-}
+
+  const absl::flat_hash_map<Labels, size_t>& row_of_labels() const { return row_of_labels_; }
+
+ private:
+  void add_part(Part part, bool earlier) {
+    if (table_.view == View::kResident) {
+      part.figures.variance =
+          resident_variance(earlier ? table_.base->recording : table_.recording, part.figures.bytes);
+    }
+    size_t& index = row_of_stack_[part.stack];
+    if (index == kNoRow) index = find_row(part.stack);
+    if (index == kLeftOut) {
+      (earlier ? table_.base_left_out : table_.left_out) += part.figures;
+      return;
+    }
+    Row& row = table_.rows[index];
+    display_frames_ += row.stack.frames.size();
+    (earlier ? row.base_parts : row.parts).push_back(part);
+    (earlier ? row.base_figures : row.figures) += part.figures;
+    (earlier ? table_.base_figures : table_.figures) += part.figures;
+  }
+
+  size_t find_row(uint32_t recorded) {
+    if (!table_.stacks.passes_filters(recorded)) return kLeftOut;
+    DisplayStack stack = table_.stacks.stack(recorded);
+    const auto [entry, added] =
+        row_of_labels_.try_emplace(labels_of(table_.stacks, stack), table_.rows.size());
+    display_frames_ += stack.hidden;
+    if (added) table_.rows.push_back({.stack = std::move(stack)});
+    return entry->second;
+  }
+
+  Table& table_;
+  absl::flat_hash_map<Labels, size_t> row_of_labels_;
+  std::vector<size_t> row_of_stack_;
+  size_t display_frames_ = 0;
+};
 
 void rank_rows(Table& table, const absl::flat_hash_map<Labels, size_t>& row_of_labels) {
   struct Entry {
-    std::pair<Sum, Sum> weight;
+    Change change;
+    Weight weight;
     const Labels* labels;
     Row* row;
   };
@@ -73,9 +107,10 @@ void rank_rows(Table& table, const absl::flat_hash_map<Labels, size_t>& row_of_l
   entries.reserve(table.rows.size());
   for (const auto& [labels, index] : row_of_labels) {
     Row& row = table.rows[index];
-    entries.push_back({weight(row.figures, table.unit), &labels, &row});
+    entries.push_back({row.change(), weight(row.figures, table.unit, row.base_figures), &labels, &row});
   }
   std::ranges::sort(entries, [](const Entry& a, const Entry& b) {
+    if (a.change != b.change) return a.change > b.change;
     return a.weight != b.weight ? a.weight > b.weight : *a.labels < *b.labels;
   });
   std::vector<Row> ranked;
@@ -85,16 +120,20 @@ void rank_rows(Table& table, const absl::flat_hash_map<Labels, size_t>& row_of_l
 }
 
 void rank_parts(const Table& table, Row& row) {
-  if (row.parts.size() < 2) return;
-  std::stable_sort(row.parts.begin(), row.parts.end(), [&](const Part& a, const Part& b) {
-    return weight(a.figures, table.unit) > weight(b.figures, table.unit);
-  });
-  row.stack = table.stacks.stack(row.parts.front().usage->stack());
+  if (row.parts.size() + row.base_parts.size() < 2) return;
+  for (std::vector<Part>* parts : {&row.parts, &row.base_parts}) {
+    std::stable_sort(parts->begin(), parts->end(), [&](const Part& a, const Part& b) {
+      return weight(a.figures, table.unit) > weight(b.figures, table.unit);
+    });
+  }
+  row.stack = table.stacks.stack(row.largest_part().stack);
 }
 
 Sum scaled_total(const Table& table, Unit unit, const Scale& scale) {
   Sum total = 0;
-  for (const Row& row : table.rows) total += scale.apply(row.figures.in(unit));
+  for (const Row& row : table.rows) {
+    total += scale.apply(row.figures.in(unit)) + scale.apply(row.base_figures.in(unit));
+  }
   return total;
 }
 
@@ -102,7 +141,7 @@ Sum scaled_total(const Table& table, Unit unit, const Scale& scale) {
 
 Scale choose_scale(const Table& table, Unit unit) {
   if (table.view != View::kSpacetime) return {};
-  const Sum exact = table.figures.in(unit);
+  const Sum exact = table.figures.in(unit) + table.base_figures.in(unit);
   // Whole seconds, unless rounding up would add more than 0.1%...
   Scale scale{.step = 1'000'000'000, .exponent = 0};
   while (scaled_total(table, unit, scale) * scale.step - exact > exact / 1000) {
@@ -116,17 +155,28 @@ Scale choose_scale(const Table& table, Unit unit) {
 }
 
 Result<Table> build_table(const proto::Recording& recording, const DisplayStacks& stacks,
-                          const Processes& processes, View view, Unit unit) {
+                          const Processes& processes, View view, Unit unit, const Base* base) {
+  if (base != nullptr && view == View::kGrowth) {
+    return fail(ErrorKind::kInvalid,
+                "the growth view is a comparison already; use --view resident with --base");
+  }
   Table table{recording, stacks, processes, view, unit};
-  const auto row_of_labels = merge_rows(table);
-  if (!row_of_labels) return fail(row_of_labels.error());
-  rank_rows(table, *row_of_labels);
+  table.base = base;
+  RowMerger merger(table);
+  Status merged = merger.add(processes, false, 0);
+  if (merged && base != nullptr) merged = merger.add(base->processes, true, base->first_stack);
+  if (merged && view == View::kGrowth) merged = merger.add(processes, true, 0);
+  if (!merged) return fail(merged.error());
+
   table.scale = choose_scale(table, unit);
   for (Row& row : table.rows) {
     rank_parts(table, row);
     row.value = table.scale.apply(row.figures.in(unit));
+    row.base_value = table.scale.apply(row.base_figures.in(unit));
     table.total += row.value;
+    table.base_total += row.base_value;
   }
+  rank_rows(table, merger.row_of_labels());
   return table;
 }
 
@@ -140,7 +190,7 @@ Variety variety_of(const Table& table, const Row& row) {
   Variety variety{.other_places = std::vector<bool>(row.stack.frames.size())};
   if (!row.stack.entry_point.empty()) variety.entry_points.push_back(row.stack.entry_point);
   for (size_t part = 1; part < row.parts.size(); ++part) {
-    const DisplayStack other = table.stacks.stack(row.parts[part].usage->stack());
+    const DisplayStack other = table.stacks.stack(row.parts[part].stack);
     for (size_t i = 0; i < other.frames.size(); ++i) {
       if (other.frames[i] != row.stack.frames[i] &&
           place(other.frames[i]) != place(row.stack.frames[i])) {

@@ -14,6 +14,7 @@ struct Part {
   const proto::Process* process = nullptr;
   const proto::Usage* usage = nullptr;
   Figures figures;
+  uint32_t stack = 0;  // in the table's recording; of a base, it is not usage->stack()
 };
 
 // All that reads as the same stack.
@@ -22,6 +23,14 @@ struct Row {
   std::vector<Part> parts;  // largest first
   Figures figures;          // exact
   Sum value = 0;            // what is shown: see Scale
+
+  // The same of the earlier side, in a table that compares. Either side may have no parts.
+  std::vector<Part> base_parts;
+  Figures base_figures;
+  Sum base_value = 0;
+
+  Change change() const { return static_cast<Change>(value) - static_cast<Change>(base_value); }
+  const Part& largest_part() const { return parts.empty() ? base_parts.front() : parts.front(); }
 };
 
 // How figures become the integers that every format shows. Spacetime is rounded up, row by row,
@@ -33,6 +42,14 @@ struct Scale {
   Sum apply(Sum figure) const { return (figure + step - 1) / step; }
 };
 
+// An earlier recording. Its stacks have been appended to those of the table's recording, so that
+// both are named alike.
+struct Base {
+  const proto::Recording& recording;
+  Processes processes;
+  uint32_t first_stack = 0;
+};
+
 // One view of a recording, ranked. Every format is written from this, so none can disagree with
 // another. It refers to the recording and to its stacks.
 struct Table {
@@ -42,14 +59,27 @@ struct Table {
   View view;
   Unit unit;
 
-  std::vector<Row> rows;  // largest first; ties by the other unit, then by name
+  // Largest change() first, so what shrank is last; ties by the other unit, then by name.
+  std::vector<Row> rows;
   Figures figures;
   Scale scale;
   Sum total = 0;  // of the rows' values
+
+  const Base* base = nullptr;
+  Figures base_figures;
+  Sum base_total = 0;
+
+  Figures left_out;  // by --focus and --ignore
+  Figures base_left_out;
+
+  // Whether rows have an earlier side: a base, or the time when growth began.
+  bool compares() const { return base != nullptr || view == View::kGrowth; }
+  Change change() const { return static_cast<Change>(total) - static_cast<Change>(base_total); }
 };
 
 Result<Table> build_table(const proto::Recording& recording, const DisplayStacks& stacks,
-                          const Processes& processes, View view, Unit unit);
+                          const Processes& processes, View view, Unit unit,
+                          const Base* base = nullptr);
 
 // The scale that `table` would have in `unit`.
 Scale choose_scale(const Table& table, Unit unit);

@@ -44,6 +44,9 @@ std::string title_of(const Table& table) {
     case View::kSpacetime: return "Spacetime (multiplied by the seconds held)";
     case View::kMapped: return "Mapped (address space from mmap, mremap and brk)";
     case View::kFailed: return "Failed (requests that were refused)";
+    case View::kResident: return "Resident (anonymous memory in RAM, by who first touched it)";
+    case View::kGrowth: return "Growth (the change in resident memory)";
+    case View::kLost: return "Lost (no pointer leads to it)";
   }
   return {};
 }

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <map>
 
 #include "base/text.h"
@@ -10,8 +11,30 @@
 namespace alloctrace::report {
 namespace {
 
+constexpr uint64_t kBytesInPage = 4096;
+
+Figures resident_at(Change bytes) {
+  return {static_cast<Sum>(bytes), static_cast<Sum>(bytes) / kBytesInPage};
+}
+
+// Both figures are estimates, so a stack can have grown by more than it holds.
+Change resident_after_growth(const proto::Usage& usage) {
+  return std::max<Change>(usage.resident().bytes(), usage.grown_bytes());
+}
+
 Figures from(const proto::Amount& amount, double variance = 0) {
   return {amount.bytes(), amount.count(), variance};
+}
+
+// A scan that failed leaves its problem and no classes.
+bool was_scanned(const proto::Process* process) {
+  if (!process->has_leak_scan()) return false;
+  const proto::LeakScan& scan = process->leak_scan();
+  return scan.problem().empty() || scan.suppressed().count() > 0 ||
+         std::ranges::any_of(process->usage(), [](const proto::Usage& usage) {
+           return usage.definitely_lost().count() > 0 || usage.indirectly_lost().count() > 0 ||
+                  usage.possibly_lost().count() > 0 || usage.still_reachable().count() > 0;
+         });
 }
 
 Failure unknown_pid(const proto::Recording& recording, uint32_t pid) {
@@ -48,6 +71,47 @@ Result<Processes> select_processes(const proto::Recording& recording, std::optio
   return selected;
 }
 
+bool has_view(const proto::Recording& recording, const Processes& processes, View view) {
+  switch (view) {
+    case View::kResident: return recording.resident_sample_pages() > 0;
+    case View::kGrowth: return std::ranges::any_of(processes, &proto::Process::has_growth);
+    case View::kLost: return std::ranges::any_of(processes, was_scanned);
+    default:
+      return !info(view).of_heap || processes.empty() ||
+             !std::ranges::all_of(processes, [](auto* process) { return lacks_heap(*process); });
+  }
+}
+
+bool lacks_heap(const proto::Process& process) {
+  return process.has_heap_window() &&
+         process.heap_window().state() == proto::HeapWindow::STATE_NEVER;
+}
+
+std::optional<uint64_t> heap_age_ns(const proto::Process& process) {
+  const proto::HeapWindow& window = process.heap_window();
+  if (window.state() != proto::HeapWindow::STATE_DATED) return {};
+  return process.end_ns() - std::min(process.end_ns(), window.end_ns());
+}
+
+Processes summed_in(const Processes& processes, View view) {
+  if (!info(view).of_heap) return processes;
+  Processes current;
+  Processes dated;
+  for (const proto::Process* process : processes) {
+    if (!lacks_heap(*process)) (heap_age_ns(*process) ? dated : current).push_back(process);
+  }
+  return current.empty() ? dated : current;
+}
+
+std::optional<uint64_t> age_ns(const Processes& processes, View view) {
+  std::optional<uint64_t> oldest;
+  if (!info(view).of_heap) return oldest;
+  for (const proto::Process* process : summed_in(processes, view)) {
+    oldest = std::max(oldest, heap_age_ns(*process));
+  }
+  return oldest;
+}
+
 Figures figures_of(const proto::Process& process, const proto::Usage& usage, View view) {
   const bool retired = process.fate() == proto::Process::FATE_REPLACED;
   switch (view) {
@@ -58,6 +122,11 @@ Figures figures_of(const proto::Process& process, const proto::Usage& usage, Vie
     case View::kSpacetime: return {load(usage.byte_nanoseconds()), load(usage.block_nanoseconds())};
     case View::kMapped: return retired ? Figures{} : from(usage.mapped());
     case View::kFailed: return from(usage.failed());
+    case View::kResident: return retired ? Figures{} : from(usage.resident());
+    case View::kGrowth:
+      return retired || !process.has_growth() ? Figures{}
+                                              : resident_at(resident_after_growth(usage));
+    case View::kLost: return from(usage.definitely_lost()) += from(usage.indirectly_lost());
   }
   return {};
 }
@@ -70,8 +139,31 @@ Figures total_of(const proto::Process& process, View view) {
 
 Figures total_of(const Processes& processes, View view) {
   Figures total;
-  for (const proto::Process* process : processes) total += total_of(*process, view);
+  for (const proto::Process* process : summed_in(processes, view)) {
+    total += total_of(*process, view);
+  }
   return total;
+}
+
+Figures figures_before_growth(const proto::Process& process, const proto::Usage& usage) {
+  if (process.fate() == proto::Process::FATE_REPLACED || !process.has_growth()) return {};
+  return resident_at(resident_after_growth(usage) - usage.grown_bytes());
+}
+
+Change grown_bytes(const Processes& processes) {
+  auto grown = static_cast<Change>(total_of(processes, View::kGrowth).bytes);
+  for (const proto::Process* process : processes) {
+    for (const proto::Usage& usage : process->usage()) {
+      grown -= static_cast<Change>(figures_before_growth(*process, usage).bytes);
+    }
+  }
+  return grown;
+}
+
+double resident_variance(const proto::Recording& recording, Sum bytes) {
+  // Each page is followed with a chance of 1 in N, and then counts N times.
+  const double one_in = std::max(recording.resident_sample_pages(), 1U);
+  return static_cast<double>(bytes) * kBytesInPage * (one_in - 1);
 }
 
 std::string decimal(Sum value, int exponent) {
@@ -81,6 +173,10 @@ std::string decimal(Sum value, int exponent) {
   const auto places = static_cast<size_t>(-exponent);
   if (digits.size() <= places) digits.insert(0, places + 1 - digits.size(), '0');
   return digits.insert(digits.size() - places, ".");
+}
+
+std::string signed_decimal(Change value, int exponent) {
+  return (value < 0 ? "-" : "") + decimal(magnitude(value), exponent);
 }
 
 }  // namespace alloctrace::report

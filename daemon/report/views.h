@@ -12,6 +12,7 @@ namespace alloctrace::report {
 
 // Wide enough for any sum over a valid recording.
 using Sum = __uint128_t;
+using Change = __int128_t;
 
 // What one view holds. In the spacetime view both sums are multiplied by nanoseconds.
 struct Figures {
@@ -33,16 +34,20 @@ struct ViewInfo {
   View view;
   std::string_view name;
   std::string_view counted;  // what its count counts
+  bool of_heap;              // it needs probes on the allocator
 };
 
 // In the order of the enumeration.
-inline constexpr std::array<ViewInfo, 7> kViews{{{View::kLive, "live", "block"},
-                                                 {View::kPeak, "peak", "block"},
-                                                 {View::kAllocated, "allocated", "block"},
-                                                 {View::kTemporary, "temporary", "block"},
-                                                 {View::kSpacetime, "spacetime", "block"},
-                                                 {View::kMapped, "mapped", "range"},
-                                                 {View::kFailed, "failed", "request"}}};
+inline constexpr std::array<ViewInfo, 10> kViews{{{View::kLive, "live", "block", true},
+                                                  {View::kPeak, "peak", "block", true},
+                                                  {View::kAllocated, "allocated", "block", true},
+                                                  {View::kTemporary, "temporary", "block", true},
+                                                  {View::kSpacetime, "spacetime", "block", true},
+                                                  {View::kMapped, "mapped", "range", false},
+                                                  {View::kFailed, "failed", "request", false},
+                                                  {View::kResident, "resident", "page", false},
+                                                  {View::kGrowth, "growth", "page", false},
+                                                  {View::kLost, "lost", "block", true}}};
 
 inline const ViewInfo& info(View view) { return kViews.at(static_cast<size_t>(view)); }
 
@@ -51,11 +56,36 @@ using Processes = std::vector<const proto::Process*>;
 // Every image of `pid`, or every process. An unknown PID is an error that lists those present.
 Result<Processes> select_processes(const proto::Recording& recording, std::optional<uint32_t> pid);
 
+// Whether the recording holds the view at all. If so, it may still be empty.
+bool has_view(const proto::Recording& recording, const Processes& processes, View view);
+
+// Whether the agent never had probes on the process's allocator.
+bool lacks_heap(const proto::Process& process);
+
+// How long before the process's end its heap figures stopped. Nothing when they are current.
+std::optional<uint64_t> heap_age_ns(const proto::Process& process);
+
+// Those whose figures are summed. Dated heap figures are never added to current ones.
+Processes summed_in(const Processes& processes, View view);
+
+// The greatest age among the figures that are summed. Nothing when they are current.
+std::optional<uint64_t> age_ns(const Processes& processes, View view);
+
+// Growth compares two moments: these give what is resident now, and figures_before_growth() what
+// was when the growth began.
 Figures figures_of(const proto::Process& process, const proto::Usage& usage, View view);
 Figures total_of(const proto::Process& process, View view);
 Figures total_of(const Processes& processes, View view);
+Figures figures_before_growth(const proto::Process& process, const proto::Usage& usage);
+Change grown_bytes(const Processes& processes);
+
+// The variance of so many bytes of the resident view.
+double resident_variance(const proto::Recording& recording, Sum bytes);
+
+inline Sum magnitude(Change change) { return static_cast<Sum>(change < 0 ? -change : change); }
 
 // `value` times ten to the `exponent`, exactly.
 std::string decimal(Sum value, int exponent = 0);
+std::string signed_decimal(Change value, int exponent = 0);
 
 }  // namespace alloctrace::report
