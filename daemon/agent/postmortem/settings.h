@@ -1,0 +1,39 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+
+namespace alloctrace::agent {
+
+// The [dumps] section of the configuration. A share, size or duration of 0 turns its trigger off.
+struct DumpSettings {
+  using Duration = std::chrono::milliseconds;
+
+  bool enabled = true;
+  bool command_lines = true;
+
+  bool on_oom_kill = true;
+  bool on_sigkill = true;
+  bool on_sigabrt = true;
+  bool on_sigsegv = true;
+  bool on_sigbus = true;
+  Duration exit_after_refusal = std::chrono::seconds(10);
+
+  double near_process_limit = 0.9;  // of RLIMIT_AS, RLIMIT_DATA or vm.max_map_count
+  double near_cgroup_limit = 0.9;
+  double pressure = 0.4;  // the share of time in which some task waited for memory
+  Duration pressure_for = std::chrono::seconds(30);
+  uint64_t size = 0;    // of a process's anonymous memory
+  uint64_t growth = 0;  // of the same, within growth_within
+  Duration growth_within = std::chrono::minutes(1);
+  Duration check_interval = std::chrono::seconds(1);
+
+  uint64_t burst = 3;  // dumps of like events that are all kept, before one in each rate_interval
+  Duration rate_interval = std::chrono::minutes(10);
+
+  uint64_t keep_size = uint64_t{1} << 30;  // 0: no limit
+  Duration keep_for = std::chrono::days(30);
+  Duration checkpoint_interval = std::chrono::minutes(5);
+};
+
+}  // namespace alloctrace::agent

@@ -1,0 +1,32 @@
+// Why a process died of memory, or came close: what a report leads with.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "proto/recording.pb.h"
+
+namespace alloctrace::report {
+
+class DisplayStacks;
+class Page;
+
+// All of these take a valid recording, and give nothing for one without a postmortem.
+
+// "leaker (PID 12) was killed by the OOM killer of cgroup /jobs, at its limit of 40.0 MiB."
+std::string cause_sentence(const proto::Recording& recording);
+
+// The cause, and then the latest refusals with their verdicts. A back-off is one sentence.
+std::vector<std::string> postmortem_sentences(const proto::Recording& recording);
+
+// "38.0 MiB resident from grow < serve < main": the stack that holds the most.
+std::string top_stack_line(const proto::Recording& recording);
+
+// `whole` shows every refusal and every frame. It ends with an empty line.
+void write_postmortem(const proto::Recording& recording, const DisplayStacks& stacks, bool whole,
+                      Page& page);
+
+// A JSON object, or null.
+std::string postmortem_json(const proto::Recording& recording, const DisplayStacks& stacks);
+
+}  // namespace alloctrace::report
