@@ -10,35 +10,22 @@
 #include "proto/gzip.h"
 #include "proto/pprof.pb.h"
 #include "proto/uint128.h"
-#include "tests/report/recording_builder.h"
+#include "tests/report/format_readers.h"
 #include "tests/support/child.h"
 #include "tests/support/scratch_dir.h"
 
 namespace alloctrace::testing {
 namespace {
 
-using nlohmann::json;
-using proto::pprof::Profile;
 using report::Format;
-using report::Options;
-using report::Unit;
-using report::View;
 using ::testing::AllOf;
 using ::testing::ElementsAre;
-using ::testing::HasSubstr;
-
-constexpr std::array kViewNames{"live",      "peak",   "allocated", "temporary",
-                                "spacetime", "mapped", "failed"};
 
 Profile profile_of(const RecordingBuilder& b, const Options& options = {}) {
   Profile profile;
   EXPECT_TRUE(profile.ParseFromString(
       proto::gunzip(b.render(Format::kPprof, options), SIZE_MAX).value_or("not gzip")));
   return profile;
-}
-
-const std::string& text_at(const Profile& profile, int64_t index) {
-  return profile.string_table(static_cast<int>(index));
 }
 
 std::vector<std::string> types_of(const Profile& profile) {
@@ -155,44 +142,6 @@ TEST(Pprof, NeverOverflowsSilently) {
   EXPECT_THAT(text_at(counts, counts.comment(0)), HasSubstr("failed_space is left out"));
 }
 
-// Folded stack and value, in order. Spacetime is in nanoseconds.
-using Value = __uint128_t;
-using Ranking = std::vector<std::pair<std::string, Value>>;
-using Ledger = std::map<std::string, Value>;
-
-std::string printed(const auto& rows) {
-  std::string text;
-  for (const auto& [stack, value] : rows) text += fmt::format("{} {}\n", stack, value);
-  return text;
-}
-
-Value sum_of(const auto& rows) {
-  Value sum = 0;
-  for (const auto& row : rows) sum += row.second;
-  return sum;
-}
-
-Value parse_value(std::string_view text, bool seconds) {
-  Value value = 0;
-  Value scale = seconds ? 1'000'000'000 : 1;
-  bool fraction = false;
-  for (const char digit : text) {
-    if (digit == '.') {
-      fraction = true;
-      continue;
-    }
-    if (digit < '0' || digit > '9') break;
-    value = value * 10 + (digit - '0');
-    if (fraction) scale /= 10;
-  }
-  return value * scale;
-}
-
-std::string folded_name(std::string name) {
-  std::ranges::replace(name, ';', ':');
-  return name;
-}
-
 // A recording of few names, so that many stacks merge and tie, with what it should report.
 struct RandomProgram {
   RecordingBuilder b;
@@ -271,115 +220,6 @@ struct RandomProgram {
 
   std::mt19937_64 random_;
 };
-
-Ranking read_folded(const std::string& text, bool seconds) {
-  Ranking ranking;
-  for (const std::string& line : split(text)) {
-    const size_t space = line.rfind(' ');
-    ranking.emplace_back(line.substr(0, space), parse_value(line.substr(space + 1), seconds));
-  }
-  return ranking;
-}
-
-// The library would round long numbers, so values are read from the text.
-Ranking read_json(const std::string& text, bool seconds) {
-  const json report = json::parse(text);
-  Ranking ranking;
-  size_t at = 0;
-  for (const json& row : report["stacks"]) {
-    std::vector<std::string> names;
-    for (const json& frame : row["frames"]) names.push_back(folded_name(frame["name"]));
-    if (row["truncated"]) names.emplace_back("[truncated]");
-    at = text.find("\"value\":", at) + 8;
-    ranking.emplace_back(fmt::format("{}", fmt::join(names.rbegin(), names.rend(), ";")),
-                         parse_value(std::string_view(text).substr(at), seconds));
-  }
-  EXPECT_TRUE(parse_value(text.substr(text.find("\"total\":") + 8), seconds) == sum_of(ranking));
-  return ranking;
-}
-
-int default_column(const Profile& profile) {
-  int column = 0;
-  while (profile.sample_type(column).type() != profile.default_sample_type()) ++column;
-  return column;
-}
-
-// Nanoseconds in a value of 1, for spacetime.
-Value pprof_step(const Profile& profile) {
-  const std::string& unit = text_at(profile, profile.sample_type(default_column(profile)).unit());
-  Value step = 1;
-  for (const std::string prefix : {"_nano", "_micro", "_milli", "_", "_kilo", "_mega"}) {
-    if (unit.ends_with(prefix + "seconds")) return step;
-    step *= 1000;
-  }
-  return 1;
-}
-
-Ledger read_pprof(const Profile& profile) {
-  Ledger ledger;
-  for (const auto& sample : profile.sample()) {
-    std::vector<std::string> names;
-    for (const uint64_t id : sample.location_id()) {
-      for (const auto& line : profile.location(static_cast<int>(id - 1)).line()) {
-        const auto& function = profile.function(static_cast<int>(line.function_id() - 1));
-        names.push_back(folded_name(text_at(profile, function.name())));
-      }
-    }
-    if (const int64_t value = sample.value(default_column(profile)); value != 0) {
-      ledger[fmt::format("{}", fmt::join(names.rbegin(), names.rend(), ";"))] +=
-          value * pprof_step(profile);
-    }
-  }
-  return ledger;
-}
-
-void expect_text_agrees(const std::string& text, const Ranking& ranking, const Options& options) {
-  const auto figure = [&](Value value) {
-    const auto narrow = static_cast<uint64_t>(value);
-    return options.unit == Unit::kBytes ? format_bytes(narrow) : format_count(narrow);
-  };
-  const bool seconds = options.view == View::kSpacetime;
-  std::vector<std::string> stacks;
-  for (const std::string& line : split(text.substr(text.find("\n#1 ") + 1))) {
-    if (line.empty()) break;
-    if (line.starts_with('#')) {
-      const Value value = ranking.at(stacks.size()).second;
-      const double share = line[5] == '<' ? 0 : std::stod(line.substr(4));
-      EXPECT_NEAR(share, 100 * static_cast<double>(value) / static_cast<double>(sum_of(ranking)),
-                  0.1);
-      if (!seconds) {
-        EXPECT_THAT(line, HasSubstr("%  " + figure(value) + " "));
-      }
-      stacks.emplace_back();
-    } else if (line.starts_with("        [truncated]")) {
-      stacks.back().insert(0, "[truncated];");
-    } else if (line[5] != ' ') {
-      const std::string name = folded_name(line.substr(8, line.find("  ", 8) - 8));
-      stacks.back().insert(0, name + (stacks.back().empty() ? "" : ";"));
-    }
-  }
-  ASSERT_EQ(stacks.size(), ranking.size());
-  for (size_t rank = 0; rank < stacks.size(); ++rank) EXPECT_EQ(stacks[rank], ranking[rank].first);
-  if (seconds) return;
-  const char* name = kViewNames.at(static_cast<size_t>(options.view.value_or(View::kLive)));
-  const std::string total =
-      text.substr(text.find(fmt::format("{:<10}", name), text.find("Totals")));
-  EXPECT_THAT(total.substr(0, total.find('\n')), HasSubstr(figure(sum_of(ranking))));
-}
-
-void expect_ledger_agrees(const Ledger& ledger, const Ranking& ranking, bool seconds) {
-  const Ledger reported(ranking.begin(), ranking.end());
-  ASSERT_EQ(ranking.size(), ledger.size());
-  for (size_t rank = 1; rank < ranking.size(); ++rank) {
-    EXPECT_TRUE(ledger.at(ranking[rank - 1].first) >= ledger.at(ranking[rank].first)) << rank;
-  }
-  if (!seconds) {
-    EXPECT_EQ(printed(reported), printed(ledger));
-    return;
-  }
-  for (const auto& [stack, exact] : ledger) EXPECT_TRUE(reported.at(stack) >= exact) << stack;
-  EXPECT_TRUE(sum_of(ranking) - sum_of(ledger) <= sum_of(ledger) / 1000);
-}
 
 TEST(Formats, AgreeOnTotalsAndRanking) {
   for (uint32_t seed = 0; seed < 12; ++seed) {
