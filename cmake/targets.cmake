@@ -27,14 +27,20 @@ function(alloctrace_library name)
   target_link_libraries(alloctrace_${name} PUBLIC alloctrace_settings ${ARGN})
 endfunction()
 
-# alloctrace_test(NAME DEPENDENCY...): one GoogleTest program from this folder's .cc files.
-function(alloctrace_test name)
+# alloctrace_guest_test(NAME DEPENDENCY...): one GoogleTest program from this folder's .cc files.
+# ctest does not know of it: it is for tests that only scripts/test-guest may run.
+function(alloctrace_guest_test name)
   file(GLOB sources CONFIGURE_DEPENDS *.cc)
   add_executable(${name}_tests ${sources})
   set_target_properties(${name}_tests PROPERTIES
     RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
   target_compile_options(${name}_tests PRIVATE -O0) # compiles in half the time
   target_link_libraries(${name}_tests PRIVATE alloctrace_test_support ${ARGN})
+endfunction()
+
+# alloctrace_test(NAME DEPENDENCY...): the same, with its tests given to ctest.
+function(alloctrace_test name)
+  alloctrace_guest_test(${name} ${ARGN})
   gtest_discover_tests(${name}_tests TEST_PREFIX ${name}. DISCOVERY_MODE PRE_TEST
     PROPERTIES LABELS ${name} TIMEOUT 300)
 endfunction()
