@@ -21,6 +21,10 @@ Result<std::unique_ptr<Capture>> Engine::start(const CaptureOptions& options) {
 
 int Engine::process_map_fd() const { return pipeline_->programs->process_map_fd(); }
 
+uint32_t Engine::image_of(pid_t pid) const {
+  return pipeline_->programs->find_process(pid).value_or(traced_process{}).image;
+}
+
 EngineStatus Engine::status() {
   EngineStatus status = pipeline_->ask([](Ingest& ingest) { return ingest.status(); });
   status.files_parsed = pipeline_->reader->files_opened();

@@ -93,6 +93,9 @@ class Engine {
   // The BPF map of traced processes (struct traced_process by PID), for other programs to share.
   int process_map_fd() const;
 
+  // The kernel's word on which program `pid` runs: it changes at each exec. 0 if it is not traced.
+  uint32_t image_of(pid_t pid) const;
+
  private:
   explicit Engine(std::unique_ptr<Pipeline> pipeline);
 
