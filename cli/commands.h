@@ -15,6 +15,9 @@ namespace alloctrace::cli {
 
 struct RunArguments {
   std::vector<std::string> command;
+  bool leaks = false;
+  std::vector<std::string> suppression_files;
+  std::optional<int> error_exitcode;
   uint64_t sample_bytes = 0;
   std::optional<std::string> output;
   agent::EngineOptions engine;
@@ -35,6 +38,7 @@ int capture_command(const CaptureArguments& arguments);
 struct ReportArguments {
   std::string file;
   std::optional<std::string> output;
+  std::optional<std::string> base;
   report::Options options;
 };
 int report_command(const ReportArguments& arguments);

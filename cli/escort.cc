@@ -29,8 +29,20 @@ __ptrace_syscall_info syscall_info(pid_t pid) {
   return info;
 }
 
+// A task's ID or a wait status, according to the event; 0 if the tracee has been killed.
+int event_message(pid_t pid) {
+  unsigned long message = 0;
+  ptrace(PTRACE_GETEVENTMSG, pid, 0L, &message);
+  return static_cast<int>(message);
+}
+
 bool holds(const kernel::MappedCode& mapping, uint64_t address) {
   return mapping.start.value <= address && address < mapping.end.value;
+}
+
+bool is_unreaped(pid_t task) {
+  siginfo_t info{};
+  return waitid(P_PID, task, &info, WEXITED | WNOHANG | WNOWAIT | __WALL) == 0;
 }
 
 bool is_stop_signal(int number) {
@@ -39,11 +51,18 @@ bool is_stop_signal(int number) {
 
 }  // namespace
 
-Escort::Escort(pid_t command, CatchUp catch_up)
-    : command_(command), catch_up_(std::move(catch_up)) {
-  ptrace(
-      PTRACE_SEIZE, command, 0L,
-      long{PTRACE_O_TRACESYSGOOD | PTRACE_O_TRACEEXEC | PTRACE_O_TRACEFORK | PTRACE_O_TRACEVFORK});
+Escort::Escort(pid_t command, CatchUp catch_up, Observer* observer)
+    : command_(command), catch_up_(std::move(catch_up)), observer_(observer) {}
+
+Status Escort::attach() {
+  long options =
+      PTRACE_O_TRACESYSGOOD | PTRACE_O_TRACEEXEC | PTRACE_O_TRACEFORK | PTRACE_O_TRACEVFORK;
+  if (observer_ != nullptr) options |= PTRACE_O_TRACECLONE | PTRACE_O_TRACEEXIT;
+  if (ptrace(PTRACE_SEIZE, command_, 0L, options) != 0) {
+    return fail_errno("cannot attach to the command with ptrace");
+  }
+  tracees_.try_emplace(command_);
+  return {};
 }
 
 int Escort::await_exit() {
@@ -59,14 +78,29 @@ int Escort::await_exit() {
       return status;
     } else {
       tracees_.erase(pid);
+      if (observer_ != nullptr) observer_->on_gone(pid);
     }
   }
 }
 
+// A new task's first stop and its maker's may be reported in either order.
+Escort::Tracee& Escort::find_or_add(pid_t task) {
+  const auto [entry, added] = tracees_.try_emplace(task);
+  if (added && observer_ != nullptr) observer_->on_new_task(task);
+  return entry->second;
+}
+
 void Escort::on_stop(pid_t pid, int status) {
-  Tracee& tracee = tracees_[pid];
+  Tracee& tracee = find_or_add(pid);
   const int event = status >> 16;
   const int signal = WSTOPSIG(status);
+  if (observer_ != nullptr && event == PTRACE_EVENT_EXIT) {
+    observer_->on_exiting(pid, event_message(pid));
+  } else if (observer_ != nullptr && event == PTRACE_EVENT_FORK) {
+    const pid_t child = event_message(pid);
+    if (child != 0 && is_unreaped(child)) find_or_add(child);
+  }
+
   if (event == PTRACE_EVENT_EXEC) {
     on_exec(pid, tracee);
   } else if (signal == (SIGTRAP | 0x80)) {
@@ -79,6 +113,11 @@ void Escort::on_stop(pid_t pid, int status) {
 }
 
 void Escort::on_exec(pid_t pid, Tracee& tracee) {
+  if (observer_ != nullptr) {
+    // A thread that execs takes the main thread's ID, and its own is never heard of again.
+    if (const pid_t former = event_message(pid); former != pid) tracees_.erase(former);
+    observer_->on_exec(pid);
+  }
   catch_up_(pid);
   const std::string executable = kernel::read_executable(pid);
   tracee = {.is_wrapper = std::ranges::count(kWrappers, base_name(executable)) != 0};
@@ -118,8 +157,9 @@ void Escort::on_syscall(pid_t pid, Tracee& tracee) {
 
 void Escort::finish_loading(pid_t pid, Tracee& tracee) {
   tracee.loading = false;
-  resume(tracee.is_wrapper ? PTRACE_CONT : PTRACE_DETACH, pid);
-  if (!tracee.is_wrapper) tracees_.erase(pid);
+  const bool stays = tracee.is_wrapper || observer_ != nullptr;
+  resume(stays ? PTRACE_CONT : PTRACE_DETACH, pid);
+  if (!stays) tracees_.erase(pid);
 }
 
 }  // namespace alloctrace::cli

@@ -5,6 +5,7 @@
 #include <functional>
 #include <map>
 
+#include "base/result.h"
 #include "daemon/kernel/side_band_record.h"
 
 namespace alloctrace::cli {
@@ -19,8 +20,22 @@ class Escort {
  public:
   using CatchUp = std::function<void(pid_t)>;
 
-  // Where ptrace is not allowed the command runs free, and the recording says what was late.
-  Escort(pid_t command, CatchUp catch_up);
+  // With an observer the escort stays on every process and thread until it ends. The task that a
+  // call names is stopped meanwhile, but for one that is gone.
+  class Observer {
+   public:
+    virtual ~Observer() = default;
+    virtual void on_new_task(pid_t task) = 0;  // the thread that made it has not run since
+    virtual void on_exec(pid_t pid) = 0;
+    virtual void on_exiting(pid_t thread, int status) = 0;  // its memory is still whole
+    virtual void on_gone(pid_t task) = 0;
+  };
+
+  Escort(pid_t command, CatchUp catch_up, Observer* observer);
+
+  // Where ptrace is not allowed the command can still run free, and the recording says what was
+  // late.
+  Status attach();
 
   // Returns the command's wait status.
   int await_exit();
@@ -33,6 +48,7 @@ class Escort {
     kernel::MappedCode loader;
   };
 
+  Tracee& find_or_add(pid_t task);
   void on_stop(pid_t pid, int status);
   void on_exec(pid_t pid, Tracee& tracee);
   void on_syscall(pid_t pid, Tracee& tracee);
@@ -40,6 +56,7 @@ class Escort {
 
   pid_t command_;
   CatchUp catch_up_;
+  Observer* observer_;
   std::map<pid_t, Tracee> tracees_;
 };
 

@@ -6,9 +6,11 @@
 
 #include "base/files.h"
 #include "base/text.h"
+#include "base/units.h"
 #include "cli/commands.h"
 #include "cli/escort.h"
 #include "cli/launch.h"
+#include "cli/leaks/record_leaks.h"
 #include "cli/terminal.h"
 #include "daemon/agent/engine.h"
 #include "proto/recording_file.h"
@@ -38,7 +40,16 @@ struct Traced {
   std::unique_ptr<agent::Capture> capture;
   int status = 0;  // as a shell gives it
   int exec_error = 0;
+  leaks::Scans scans;
 };
+
+std::vector<leaks::HeapBlock> heap_of(agent::Capture& capture, pid_t pid) {
+  const std::vector<agent::LiveBlock> live = capture.live_blocks(pid);
+  std::vector<leaks::HeapBlock> blocks;
+  blocks.reserve(live.size());
+  for (const auto& block : live) blocks.push_back({block.address, block.bytes, block.stack});
+  return blocks;
+}
 
 Result<Traced> trace_command(agent::Engine& engine, const RunArguments& arguments,
                              const Inheritance& inheritance) {
@@ -47,7 +58,15 @@ Result<Traced> trace_command(agent::Engine& engine, const RunArguments& argument
   auto capture = engine.start({launch->pid(), arguments.sample_bytes, true});
   if (!capture) return fail(capture.error());
 
-  Escort escort(launch->pid(), [&](pid_t pid) { (*capture)->catch_up(pid); });
+  leaks::Scans scans;
+  leaks::ExitScans scanner([&](pid_t pid) { return heap_of(**capture, pid); }, scans);
+  Escort escort(
+      launch->pid(), [&](pid_t pid) { (*capture)->catch_up(pid); },
+      arguments.leaks ? &scanner : nullptr);
+  if (const Status attached = escort.attach(); !attached && arguments.leaks) {
+    return fail(attached.error().kind, "{}; --leaks needs it, so run outside a debugger or strace",
+                attached.error().message);
+  }
   running_command = launch->pid();
   struct sigaction action {};
   action.sa_sigaction = forward_signal;
@@ -58,12 +77,34 @@ Result<Traced> trace_command(agent::Engine& engine, const RunArguments& argument
   running_command = 0;
   return Traced{std::move(*capture),
                 WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status),
-                launch->exec_error()};
+                launch->exec_error(), std::move(scans)};
+}
+
+// Returns whether the check passed.
+bool tell_verdict(const leaks::LeakTotals& totals) {
+  constexpr size_t kFailuresShown = 5;
+  for (size_t i = 0; i < std::min(totals.failures.size(), kFailuresShown); ++i) {
+    tell("the leak check is incomplete: " + totals.failures[i]);
+  }
+  if (totals.failures.size() > kFailuresShown) {
+    tell(fmt::format("and {} more like that", totals.failures.size() - kFailuresShown));
+  }
+  if (totals.lost_blocks != 0) {
+    tell(fmt::format("{} lost in {} block{}", format_bytes(totals.lost_bytes),
+                     format_count(totals.lost_blocks), totals.lost_blocks == 1 ? "" : "s"));
+  }
+  return totals.lost_blocks == 0 && totals.failures.empty();
 }
 
 }  // namespace
 
 int run_command(const RunArguments& arguments) {
+  if (arguments.leaks && arguments.sample_bytes != 0) {
+    tell("--leaks needs every block, so it cannot be used with --sample-bytes");
+    return kExitUsage;
+  }
+  const auto suppressions = leaks::read_suppressions(arguments.suppression_files);
+  if (!suppressions) return failure(suppressions.error());
   const Inheritance inheritance = Inheritance::current();
   std::signal(SIGCHLD, SIG_DFL);  // or the command's status would be thrown away
   std::signal(SIGPIPE, SIG_IGN);
@@ -84,20 +125,25 @@ int run_command(const RunArguments& arguments) {
     return traced->status;
   }
 
-  const proto::Recording recording =
-      traced->capture->finish(proto::Recording::ENDING_TARGET_EXITED);
+  proto::Recording recording = traced->capture->finish(proto::Recording::ENDING_TARGET_EXITED);
+  leaks::LeakTotals totals;
+  if (arguments.leaks) {
+    totals = leaks::record_leaks(std::move(traced->scans), *suppressions, recording);
+  }
   Status saved;
   if (output) {
     saved = proto::encode_recording(recording).and_then(
         [&](const std::string& bytes) { return output->commit(bytes); });
   }
   static_cast<void>(print_summary(recording, STDERR_FILENO));
+  const int status =
+      tell_verdict(totals) ? traced->status : arguments.error_exitcode.value_or(traced->status);
   if (!saved) {
     failure(saved.error());
-    return traced->status != 0 ? traced->status : kExitFailure;
+    return status != 0 ? status : kExitFailure;
   }
   if (output) tell(fmt::format("wrote {}; see more with `alloctrace report`", output->path()));
-  return traced->status;
+  return status;
 }
 
 }  // namespace alloctrace::cli

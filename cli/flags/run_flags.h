@@ -6,10 +6,33 @@
 
 namespace alloctrace::cli {
 
+inline Result<int> parse_exit_code(const std::string& text) {
+  if (auto code = parse_positive(text); code && *code <= 255) return code;
+  return fail(ErrorKind::kInvalid, "'{}' is not a whole number from 1 to 255", printable(text));
+}
+
+inline void add_leak_flags(CLI::App& command, RunArguments& arguments) {
+  CLI::Option* leaks =
+      command.add_flag("--leaks", arguments.leaks, "At each exit, find the blocks that are lost")
+          ->group("Leaks");
+  command
+      .add_option("--suppressions", arguments.suppression_files,
+                  "Leave out the leaks that match a file of valgrind's or LeakSanitizer's")
+      ->type_name("FILE")
+      ->allow_extra_args(false)
+      ->needs(leaks)
+      ->group("Leaks");
+  add_parsed(command, "--error-exitcode", "N", arguments.error_exitcode, parse_exit_code,
+             "Exit with N if a block is lost, or if a process could not be checked")
+      ->needs(leaks)
+      ->group("Leaks");
+}
+
 inline void add_run(CLI::App& app, int& status) {
   auto [command, arguments] = add_command<RunArguments>(
       app, status, "run", "Run a command, trace it and its children, and print a summary",
       "  alloctrace run -- ./server --port 8080\n"
+      "  alloctrace run --leaks --error-exitcode 23 -- ./unit_tests\n"
       "  alloctrace run --sample-bytes 512K -o build.alloctrace -- make -j8",
       run_command);
   command.add_option("COMMAND", arguments.command, "The command and its arguments")
@@ -18,6 +41,7 @@ inline void add_run(CLI::App& app, int& status) {
   command.positionals_at_end();
   add_sample_bytes(command, arguments.sample_bytes);
   command.add_option("-o,--output", arguments.output, "Save the recording")->type_name("FILE");
+  add_leak_flags(command, arguments);
   server::add_engine_flags(command, arguments.engine);
 }
 

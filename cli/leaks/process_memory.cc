@@ -1,0 +1,158 @@
+#include "cli/leaks/process_memory.h"
+
+#include <fcntl.h>
+
+#include <algorithm>
+#include <charconv>
+
+#include "base/addresses.h"
+#include "base/files.h"
+
+namespace alloctrace::cli::leaks {
+namespace {
+
+constexpr size_t kMaxSmapsBytes = size_t{2} << 30;
+constexpr uint64_t kWindowBytes = 128 << 10;
+constexpr uint64_t kPagemapEntriesPerRead = 32768;
+constexpr uint64_t kPresentOrSwapped = uint64_t{3} << 62;
+constexpr uint64_t kGuardRegion = uint64_t{1} << 58;  // such a page also counts as swapped
+
+std::string_view take_field(std::string_view& text, char separator) {
+  const size_t end = std::min(text.find(separator), text.size());
+  const std::string_view field = text.substr(0, end);
+  text.remove_prefix(std::min(text.find_first_not_of(separator, end), text.size()));
+  return field;
+}
+
+uint64_t from_hex(std::string_view text) {
+  uint64_t number = 0;
+  std::from_chars(text.data(), text.data() + text.size(), number, 16);
+  return number;
+}
+
+Mapping parse_mapping_line(std::string_view addresses, std::string_view rest) {
+  Mapping mapping;
+  mapping.range.start = from_hex(take_field(addresses, '-'));
+  mapping.range.end = from_hex(addresses);
+  const std::string_view access = take_field(rest, ' ');
+  mapping.readable = access.find('r') != std::string_view::npos;
+  mapping.writable = access.find('w') != std::string_view::npos;
+  mapping.executable = access.find('x') != std::string_view::npos;
+  for (int skipped = 0; skipped < 3; ++skipped) take_field(rest, ' ');
+  mapping.path = rest;
+  mapping.device = rest.starts_with("/dev/") && !rest.starts_with("/dev/zero") &&
+                   !rest.starts_with("/dev/shm/") && !rest.starts_with("/dev/hugepages/");
+  return mapping;
+}
+
+std::vector<Mapping> parse_smaps(std::string_view text) {
+  std::vector<Mapping> mappings;
+  while (!text.empty()) {
+    std::string_view line = take_field(text, '\n');
+    const std::string_view key = take_field(line, ' ');
+    if (!key.ends_with(':')) {
+      mappings.push_back(parse_mapping_line(key, line));
+    } else if (mappings.empty()) {
+      continue;
+    } else if (key == "Rss:" || key == "Swap:" || key.ends_with("_Hugetlb:")) {
+      mappings.back().populated |= !line.starts_with('0');
+    } else if (key == "VmFlags:") {
+      while (!line.empty()) {
+        const std::string_view flag = take_field(line, ' ');
+        mappings.back().device |= flag == "io" || flag == "pf";
+      }
+    }
+  }
+  return mappings;
+}
+
+}  // namespace
+
+Result<ProcessMemory> ProcessMemory::open(pid_t thread) {
+  const std::string folder = fmt::format("/proc/{}/", thread);
+  ProcessMemory memory;
+  memory.memory_.reset(::open((folder + "mem").c_str(), O_RDONLY | O_CLOEXEC));
+  if (!memory.memory_) return fail_errno("cannot open {}mem", folder);
+  const auto smaps = read_file(folder + "smaps", kMaxSmapsBytes);
+  if (!smaps) return fail(smaps.error());
+  memory.mappings_ = parse_smaps(*smaps);
+  if (memory.mappings_.empty()) return fail(ErrorKind::kNotFound, "its memory was already gone");
+  if (const Status found = memory.find_touched_pages(folder + "pagemap"); !found) {
+    return fail(found.error());
+  }
+  memory.window_words_.resize(kWindowBytes / kWordBytes);
+  return memory;
+}
+
+Status ProcessMemory::find_touched_pages(const std::string& pagemap_path) {
+  const UniqueFd pagemap(::open(pagemap_path.c_str(), O_RDONLY | O_CLOEXEC));
+  if (!pagemap) return fail_errno("cannot open {}", pagemap_path);
+  std::vector<uint64_t> entries(kPagemapEntriesPerRead);
+  for (const Mapping& mapping : mappings_) {
+    if (mapping.device || !mapping.populated || (mapping.is_file() && !mapping.writable)) continue;
+    for (uint64_t page = mapping.range.start; page < mapping.range.end;) {
+      const uint64_t wanted = std::min((mapping.range.end - page) / kPageBytes, entries.size());
+      const ssize_t got =
+          pread(pagemap.get(), entries.data(), wanted * kWordBytes, page / kPageBytes * kWordBytes);
+      if (got < 0) return fail_errno("cannot read {}", pagemap_path);
+      if (got == 0) return fail(ErrorKind::kNotFound, "it was killed during the scan");
+      for (const uint64_t entry : std::span(entries).first(got / kWordBytes)) {
+        if ((entry & kPresentOrSwapped) != 0 && (entry & kGuardRegion) == 0) {
+          if (touched_.empty() || touched_.back().end != page) touched_.push_back({page, page});
+          touched_.back().end += kPageBytes;
+        }
+        page += kPageBytes;
+      }
+    }
+  }
+  return {};
+}
+
+const Mapping* ProcessMemory::mapping_at(uint64_t address) const {
+  const auto found = std::partition_point(mappings_.begin(), mappings_.end(),
+                                          [&](const Mapping& m) { return m.range.end <= address; });
+  return found != mappings_.end() && found->range.holds(address) ? &*found : nullptr;
+}
+
+std::vector<Range>::const_iterator ProcessMemory::first_touched_after(uint64_t address) const {
+  return std::partition_point(touched_.begin(), touched_.end(),
+                              [&](Range run) { return run.end <= address; });
+}
+
+// A page that cannot be read stands as zeros.
+void ProcessMemory::load_window(Range range) {
+  const ssize_t got =
+      pread(memory_.get(), window_words_.data(), range.end - range.start, range.start);
+  window_ = {range.start, range.start + (got > 0 ? got : kPageBytes)};
+  if (got > 0) return;
+  std::fill_n(window_words_.begin(), kPageBytes / kWordBytes, 0);
+  unreadable_bytes_ += kPageBytes;
+}
+
+void ProcessMemory::for_each_piece(Range range, const Visit& visit) {
+  uint64_t next = (range.start + kWordBytes - 1) & ~(kWordBytes - 1);
+  const uint64_t end = range.end & ~(kWordBytes - 1);
+  while (next < end) {
+    if (!window_.holds(next)) {
+      const auto run = first_touched_after(next);
+      if (run == touched_.end() || run->start >= end) return;
+      next = std::max(next, run->start);
+      const uint64_t page = round_down_to_page(next);
+      load_window({page, std::min(page + kWindowBytes, run->end)});
+    }
+    const uint64_t bytes = std::min(end, window_.end) - next;
+    visit(next, {&window_words_[(next - window_.start) / kWordBytes], bytes / kWordBytes});
+    next += bytes;
+  }
+}
+
+uint64_t ProcessMemory::word_at(uint64_t address) const {
+  const Mapping* mapping = mapping_at(address);
+  if (mapping == nullptr || mapping->range.end - address < kWordBytes) return 0;
+  const auto run = first_touched_after(address);
+  if (!mapping->is_file() && (run == touched_.end() || !run->holds(address))) return 0;
+  uint64_t word = 0;
+  return pread(memory_.get(), &word, sizeof word, address) == sizeof word ? word : 0;
+}
+
+}  // namespace alloctrace::cli::leaks
