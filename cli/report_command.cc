@@ -20,9 +20,9 @@ Status write_report(const ReportArguments& arguments) {
   report::Options options = arguments.options;
   std::optional<OutputFile> output;
   if (arguments.output && *arguments.output != "-") {
-    if (is_same_file(arguments.file, *arguments.output)) {
-      return fail(ErrorKind::kInvalid, "the report would overwrite its own recording, {}",
-                  arguments.file);
+    for (const std::string& input : {arguments.file, arguments.base.value_or("")}) {
+      if (!is_same_file(input, *arguments.output)) continue;
+      return fail(ErrorKind::kInvalid, "the report would overwrite its own recording, {}", input);
     }
     auto created = OutputFile::create(*arguments.output);
     if (!created) return fail(created.error());
@@ -35,14 +35,16 @@ Status write_report(const ReportArguments& arguments) {
 
   const auto recording = proto::read_recording(arguments.file);
   if (!recording) return fail(recording.error());
-  const auto rendered = report::render(*recording, options);
+  const auto base = arguments.base ? proto::read_recording(*arguments.base) : proto::Recording();
+  if (!base) return fail(base.error());
+  if (arguments.base) options.base = &*base;
+  const auto rendered = report::render_with_warnings(*recording, options);
   if (!rendered) return fail(rendered.error());
   if (options.format != report::Format::kText && options.format != report::Format::kJson) {
-    for (const std::string& warning : report::warnings(*recording, options.pid)) {
-      tell("warning: " + warning);
-    }
+    for (const std::string& warning : rendered->warnings) tell("warning: " + warning);
   }
-  return output ? output->commit(*rendered) : write_all(STDOUT_FILENO, *rendered, "the report");
+  return output ? output->commit(rendered->content)
+                : write_all(STDOUT_FILENO, rendered->content, "the report");
 }
 
 }  // namespace

@@ -63,11 +63,72 @@ Status validate_stack(const Recording& recording, const Stack& stack, int positi
   return {};
 }
 
+// Far above anything real, and low enough that the sums can be scaled and rounded.
+constexpr __uint128_t kMaxSpacetime = __uint128_t{1} << 120;
+
+bool classes_fit_live(const Usage& usage) {
+  __uint128_t bytes = 0;
+  __uint128_t count = 0;
+  for (const Amount* amount : {&usage.definitely_lost(), &usage.indirectly_lost(),
+                               &usage.possibly_lost(), &usage.still_reachable()}) {
+    bytes += amount->bytes();
+    count += amount->count();
+  }
+  return bytes <= usage.live().bytes() && count <= usage.live().count();
+}
+
+Status validate_bands(const Recording& recording, const Process& process, int position) {
+  __uint128_t spans = 0;
+  __uint128_t bands = 0;
+  const auto adds_up = [](const Uint128& area, __uint128_t& sum) {
+    return load(area) <= kMaxSpacetime && (sum += load(area)) <= kMaxSpacetime;
+  };
+  for (const TimelineSpan& span : process.timeline()) {
+    bool possible = adds_up(span.byte_nanoseconds(), spans);
+    for (const TimelineSpan::Band& band : span.bands()) {
+      if (!in_range(band.stack(), recording.stacks_size())) {
+        return dangling("process", position, "stack", band.stack(), recording.stacks_size());
+      }
+      possible = possible && adds_up(band.byte_nanoseconds(), bands);
+    }
+    if (!possible) {
+      return fail(ErrorKind::kInvalid, "process {} has an impossible spacetime", position);
+    }
+  }
+  return {};
+}
+
+Status validate_regions(const Recording& recording, const Process& process, int position) {
+  uint64_t last_end = 0;
+  for (const Region& region : process.regions()) {
+    if (region.start() < last_end || region.end() < region.start()) {
+      return fail(ErrorKind::kInvalid, "the regions of process {} overlap or are out of order",
+                  position);
+    }
+    if (region.has_stack() && !in_range(region.stack(), recording.stacks_size())) {
+      return dangling("process", position, "stack", region.stack(), recording.stacks_size());
+    }
+    last_end = region.end();
+  }
+  return {};
+}
+
+Status validate_windows(const Process& process, int position) {
+  const HeapWindow& heap = process.heap_window();
+  if (heap.state() == HeapWindow::STATE_DATED && heap.end_ns() < heap.start_ns()) {
+    return fail(ErrorKind::kInvalid, "the heap window of process {} runs backwards", position);
+  }
+  const auto& points = process.growth().recent();
+  if (!std::is_sorted(points.begin(), points.end(),
+                      [](const auto& a, const auto& b) { return a.time_ns() < b.time_ns(); })) {
+    return fail(ErrorKind::kInvalid, "the growth of process {} runs backwards", position);
+  }
+  return {};
+}
+
 // `spacetime` is the running sum over all processes.
 Status validate_process(const Recording& recording, const Process& process, int position,
                         __uint128_t& spacetime) {
-  // Far above anything real, and low enough that the sums can be scaled and rounded.
-  constexpr __uint128_t kMaxSpacetime = __uint128_t{1} << 120;
   constexpr double kMaxVariance = 0x1p200;
   for (const Usage& usage : process.usage()) {
     if (!in_range(usage.stack(), recording.stacks_size())) {
@@ -79,6 +140,10 @@ Status validate_process(const Recording& recording, const Process& process, int 
         return fail(ErrorKind::kInvalid, "process {} has an impossible spacetime", position);
       }
       spacetime += area;
+    }
+    if (!classes_fit_live(usage)) {
+      return fail(ErrorKind::kInvalid, "the leak classes of process {} exceed its live heap",
+                  position);
     }
     for (const double variance : {usage.live_variance(), usage.allocated_variance()}) {
       if (std::isnan(variance) || variance < 0 || variance > kMaxVariance) {
@@ -95,7 +160,9 @@ Status validate_process(const Recording& recording, const Process& process, int 
                       [](const auto& a, const auto& b) { return a.end_ns() < b.end_ns(); })) {
     return fail(ErrorKind::kInvalid, "the timeline of process {} runs backwards", position);
   }
-  return {};
+  return validate_bands(recording, process, position)
+      .and_then([&] { return validate_regions(recording, process, position); })
+      .and_then([&] { return validate_windows(process, position); });
 }
 
 bool holds_text(const FieldDescriptor& field) {

@@ -10,14 +10,19 @@ inline void add_report(CLI::App& app, int& status) {
   auto [command, arguments] = add_command<ReportArguments>(
       app, status, "report", "Show a recording; needs no privileges",
       "  alloctrace report leak.alloctrace --view peak --top 20\n"
+      "  alloctrace report after.alloctrace --base before.alloctrace\n"
+      "  alloctrace report leak.alloctrace --alloc-fn xmalloc --focus '^parse' --group-by line\n"
+      "  alloctrace report leak.alloctrace --format html -o leak.html\n"
       "  alloctrace report leak.alloctrace --format pprof -o heap.pb.gz",
       report_command);
   report::Options& options = arguments.options;
   command.add_option("FILE", arguments.file, "A *.alloctrace recording")->required()->type_name("");
-  add_parsed(command, "--view", "VIEW", options.view, report::parse_view,
-             "live (default), peak, allocated, temporary, spacetime, mapped or failed");
+  add_parsed(
+      command, "--view", "VIEW", options.view, report::parse_view,
+      "live, peak, allocated, temporary, spacetime, mapped, resident, growth, failed or lost "
+      "(default: live; in text, the one with the most to say)");
   add_parsed(command, "--format", "FORMAT", options.format, report::parse_format,
-             "text (default), json, folded or pprof");
+             "text (default), json, folded, pprof, massif or html");
   add_parsed(command, "--unit", "bytes|count", options.unit, report::parse_unit,
              "What stacks are ranked by (default: bytes)");
   command.add_flag("--lines", options.lines, "Tell stacks apart by file and line");
@@ -26,6 +31,24 @@ inline void add_report(CLI::App& app, int& status) {
              "Show N stacks, each whole (default: what fits a screen)");
   command.add_flag("--allocator-frames", options.allocator_frames,
                    "Keep malloc, operator new and the like in the stacks");
+  CLI::Option* base =
+      command
+          .add_option("--base", arguments.base, "Show what grew and shrank since this recording")
+          ->type_name("FILE");
+  add_parsed(command, "--base-pid", "PID", options.base_pid, parse_positive,
+             "Only this process of the base (default: the one that matches --pid)")
+      ->needs(base);
+  command.add_option("--focus", options.focus, "Only stacks with a frame whose name matches")
+      ->type_name("REGEX");
+  command.add_option("--ignore", options.ignore, "No stacks with a frame whose name matches")
+      ->type_name("REGEX");
+  command
+      .add_option("--alloc-fn", options.allocator_functions,
+                  "Charge what this wrapper allocates to its caller; may be repeated")
+      ->type_name("NAME")
+      ->allow_extra_args(false);
+  add_parsed(command, "--group-by", "WHAT", options.grouping, report::parse_grouping,
+             "stack (default), or the innermost function, line or module");
   command.add_option("-o,--output", arguments.output, "Default: standard output")->type_name("OUT");
 }
 

@@ -13,12 +13,6 @@ using proto::Allocator;
 using proto::Frame;
 using proto::Process;
 
-std::string describe_all(const Processes& processes) {
-  const std::string first = describe(*processes.front());
-  const size_t others = processes.size() - 1;
-  return others == 0 ? first : fmt::format("{} and {}", first, counted(others, "other process"));
-}
-
 std::string describe_allocator(const Allocator& allocator) {
   if (allocator.path().empty()) return allocator.name();
   return fmt::format("{} ({})", allocator.name(), base_name(allocator.path()));
@@ -52,20 +46,15 @@ std::vector<Trouble> find_troubles(const Processes& processes, Matches matches) 
   return troubles;
 }
 
-// ": the problem", ready for a full stop.
-std::string because(std::string_view problem) {
-  if (problem.ends_with('.')) problem.remove_suffix(1);
-  return problem.empty() ? "" : fmt::format(": {}", problem);
-}
-
 void add_allocator_warnings(const Processes& processes, std::vector<Warning>& warnings) {
   for (const Trouble& trouble : find_troubles(processes, [](auto& a) { return !a.covered(); })) {
     const std::string who = describe_all(trouble.processes);
     if (trouble.allocator->name() == "go") {
       warnings.push_back(
-          {"go_heap", fmt::format("The Go heap of {} is seen only as mappings (--view mapped), not "
-                                  "object by object.",
-                                  who)});
+          {"go_heap",
+           fmt::format("The Go heap of {} is seen only as mappings and pages (--view mapped "
+                       "or resident), not object by object.",
+                       who)});
       continue;
     }
     warnings.push_back(
@@ -138,27 +127,45 @@ void add_loss_warnings(const proto::Recording& recording, const Processes& proce
   }
 }
 
-void count_frames(const Table& table, Coverage& coverage) {
-  std::vector<bool> seen(table.recording.frames().size());
-  std::map<uint32_t, size_t> entry_of_module;
-  for (const Row& row : table.rows) {
-    for (const uint32_t index : row.stack.frames) {
-      const DisplayFrame& shown = table.stacks.frame(index);
-      if (shown.inlined || seen[shown.frame]) continue;
-      seen[shown.frame] = true;
-      ++coverage.frames;
+class CoverageCounter {
+ public:
+  CoverageCounter(const Table& table, Coverage& coverage)
+      : table_(table), coverage_(coverage), seen_(table.recording.frames().size()) {}
+
+  void add(const DisplayStack& stack, const Figures& figures) {
+    if (!stack.truncated) coverage_.complete += figures;
+    for (size_t depth = 0; depth < stack.frames.size(); ++depth) {
+      const DisplayFrame& shown = table_.stacks.frame(stack.frames[depth]);
+      if (depth == 0 && shown.named) coverage_.named += figures;
+      if (shown.inlined || seen_[shown.frame]) continue;
+      seen_[shown.frame] = true;
+      ++coverage_.frames;
       if (shown.named) {
-        ++coverage.named_frames;
-        continue;
+        ++coverage_.named_frames;
+      } else {
+        add_unnamed(table_.recording.frames(shown.frame), stack, depth);
       }
-      const Frame& frame = table.recording.frames(shown.frame);
-      auto& modules = coverage.unnamed_modules;
-      const auto [entry, added] = entry_of_module.try_emplace(frame.module(), modules.size());
-      if (added) modules.push_back({&table.recording.modules(frame.module()), frame.unnamed()});
-      ++modules[entry->second].frames;
     }
   }
-}
+
+ private:
+  void add_unnamed(const Frame& frame, const DisplayStack& stack, size_t depth) {
+    auto& modules = coverage_.unnamed_modules;
+    const auto [entry, added] = entry_of_module_.try_emplace(frame.module(), modules.size());
+    if (added) modules.push_back({&table_.recording.modules(frame.module()), frame.unnamed()});
+    UnnamedModule& module = modules[entry->second];
+    ++module.frames;
+    const bool is_entry_code = !stack.truncated && depth > 0 && depth + 1 == stack.frames.size() &&
+                               module.module->kind() == proto::Module::KIND_FILE;
+    module.matters =
+        module.matters || (!is_entry_code && depth < table_.stacks.telling_depth(stack));
+  }
+
+  const Table& table_;
+  Coverage& coverage_;
+  std::vector<bool> seen_;
+  std::map<uint32_t, size_t> entry_of_module_;
+};
 
 std::string_view reason_text(const UnnamedModule& unnamed) {
   switch (unnamed.reason) {
@@ -178,7 +185,15 @@ std::string_view reason_text(const UnnamedModule& unnamed) {
 
 std::vector<Warning> find_warnings(const proto::Recording& recording, const Processes& processes) {
   std::vector<Warning> warnings;
-  add_allocator_warnings(processes, warnings);
+  // Where the agent's probes are out, the heap window says why.
+  Processes probed = processes;
+  std::erase_if(probed, [](const Process* p) { return lacks_heap(*p) || heap_age_ns(*p); });
+  add_allocator_warnings(probed, warnings);
+  if (recording.ending() == proto::Recording::ENDING_OVER_BUDGET) {
+    warnings.push_back({"over_budget",
+                        "The capture was ended early because it slowed its target by more than the "
+                        "daemon's budget allows. Root's captures have no budget."});
+  }
   add_loss_warnings(recording, processes, warnings);
   for (Warning& warning : warnings) warning.message = printable(warning.message);
   return warnings;
@@ -197,13 +212,16 @@ uint64_t lost_events(const proto::Recording& recording, const Processes& process
 
 Coverage coverage_of(const Table& table) {
   Coverage coverage;
+  CoverageCounter counter(table, coverage);
   for (const Row& row : table.rows) {
-    if (!row.stack.truncated) coverage.complete += row.figures;
-    if (!row.stack.frames.empty() && table.stacks.frame(row.stack.frames.front()).named) {
-      coverage.named += row.figures;
+    if (table.stacks.grouping() == Grouping::kStack) {
+      counter.add(row.stack, row.figures);
+      continue;
+    }
+    for (const Part& part : row.parts) {
+      counter.add(table.stacks.ungrouped_stack(part.stack), part.figures);
     }
   }
-  count_frames(table, coverage);
   for (const Process* process : table.processes) {
     coverage.unmatched_frees += process->unmatched_frees();
     coverage.abandoned_calls += process->abandoned_calls();
@@ -239,6 +257,17 @@ std::string describe(const Process& process) {
   const bool nested = process.namespace_pid() != 0 && process.namespace_pid() != process.pid();
   return fmt::format("{} (PID {}{})", process.name(), process.pid(),
                      nested ? fmt::format(", {} in its namespace", process.namespace_pid()) : "");
+}
+
+std::string describe_all(const Processes& processes) {
+  const std::string first = describe(*processes.front());
+  const size_t others = processes.size() - 1;
+  return others == 0 ? first : fmt::format("{} and {}", first, counted(others, "other process"));
+}
+
+std::string because(std::string_view problem) {
+  if (problem.ends_with('.')) problem.remove_suffix(1);
+  return problem.empty() ? "" : fmt::format(": {}", problem);
 }
 
 std::string counted(Sum count, std::string_view noun) {

@@ -18,6 +18,9 @@ struct Warning {
 // The gravest first.
 std::vector<Warning> find_warnings(const proto::Recording& recording, const Processes& processes);
 
+// Those, then what concerns the table's view, its base and its filters.
+std::vector<Warning> find_warnings(const Table& table);
+
 // The calls of `processes` that never reached the ledger.
 uint64_t lost_events(const proto::Recording& recording, const Processes& processes);
 
@@ -26,6 +29,7 @@ struct UnnamedModule {
   const proto::Module* module = nullptr;
   proto::Frame::Unnamed reason{};  // of the first such frame in the ranking
   size_t frames = 0;
+  bool matters = false;  // some are more than the code that starts a program
 };
 
 struct Coverage {
@@ -49,6 +53,12 @@ std::string advise(const UnnamedModule& unnamed);
 
 // "sqlite3 (PID 12)", or "sqlite3 (PID 12, 1 in its namespace)".
 std::string describe(const proto::Process& process);
+
+// "sqlite3 (PID 12) and 3 other processes"
+std::string describe_all(const Processes& processes);
+
+// ": the problem", ready for a full stop.
+std::string because(std::string_view problem);
 
 // "1 block", "2,048 blocks"
 std::string counted(Sum count, std::string_view noun);

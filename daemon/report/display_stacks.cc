@@ -171,13 +171,13 @@ void DisplayStacks::mark_names(const Options& options) {
     const auto [entry, added] = known.try_emplace(name.data());
     if (added) {
       const re2::StringPiece text(name.data(), name.size());
-      entry->second = {
-          .entry_point = is_allocator_entry_point(name),
-          .leaf = is_mapping_call(name) || is_memory_routine(name),
-          .wrapper = is_allocator_wrapper(name),
-          .allocator_function = !functions.empty() && (is_listed(name) || is_listed(bare_name(name))),
-          .focused = has_focus_ && RE2::PartialMatch(text, focus),
-          .ignored = has_ignore_ && RE2::PartialMatch(text, ignore)};
+      entry->second = {.entry_point = is_allocator_entry_point(name),
+                       .leaf = is_mapping_call(name) || is_memory_routine(name),
+                       .wrapper = is_allocator_wrapper(name),
+                       .allocator_function =
+                           !functions.empty() && (is_listed(name) || is_listed(bare_name(name))),
+                       .focused = has_focus_ && RE2::PartialMatch(text, focus),
+                       .ignored = has_ignore_ && RE2::PartialMatch(text, ignore)};
     }
     marks_.push_back(entry->second);
   }
@@ -244,6 +244,16 @@ DisplayStack DisplayStacks::stack(uint32_t index) const {
   shown.frames = {static_cast<uint32_t>(marks_.size()) + shown.frames.front()};
   shown.truncated = false;
   return shown;
+}
+
+size_t DisplayStacks::telling_depth(const DisplayStack& stack) const {
+  size_t end = stack.frames.size();
+  for (size_t depth = end; depth-- > 0;) {
+    const std::string_view name = frames_[stack.frames[depth]].name;
+    if (name == "main") return depth + 1;
+    if (depth > 0 && is_start_routine(name)) end = depth;
+  }
+  return end;
 }
 
 bool DisplayStacks::passes_filters(uint32_t index) const {

@@ -44,6 +44,9 @@ class DisplayStacks {
   DisplayStack ungrouped_stack(uint32_t index) const;
   bool passes_filters(uint32_t index) const;
 
+  // How many innermost frames say something. What calls `main` is the same in every program.
+  size_t telling_depth(const DisplayStack& stack) const;
+
   Grouping grouping() const { return grouping_; }
   bool has_filters() const { return has_focus_ || has_ignore_; }
   // The names from --alloc-fn that no frame has.

@@ -12,6 +12,12 @@ Result<std::string> write_text(const Table& table, const Options& options);
 Result<std::string> write_json(const Table& table, const Options& options);
 Result<std::string> write_folded(const Table& table, const Options& options);
 Result<std::string> write_pprof(const Table& table);
+Result<std::string> write_massif(const Table& table, const Options& options);
+Result<std::string> write_html(const Table& table);
+
+// The outermost frame of every stack whose heap figures are dated, in formats that have no other
+// place to say so. Empty when they are current.
+std::string dated_root(const Table& table);
 
 // Spelling out every name of every stack can take far more room than the recording does.
 inline constexpr size_t kMaxReportBytes = size_t{2} << 30;

@@ -94,14 +94,15 @@ std::string_view without_internal_prefix(std::string_view name) {
 
 bool is_allocator_entry_point(std::string_view name) {
   if (name.starts_with("runtime.")) {
-    return is_one_of(name.substr(name.find('.') + 1),
-                     {"mallocgc", "newobject", "newarray", "makeslice", "makeslicecopy", "growslice"});
+    return is_one_of(name.substr(name.find('.') + 1), {"mallocgc", "newobject", "newarray",
+                                                       "makeslice", "makeslicecopy", "growslice"});
   }
   name = public_name(name);
   if (starts_with_any(name, {"je_", "tc_", "mi_"})) name.remove_prefix(3);
   return starts_with_any(name, {"operator new(unsigned long)", "operator new[](unsigned long)"}) ||
-         is_one_of(name, {"malloc", "calloc", "realloc", "reallocarray", "posix_memalign", "memalign",
-                          "aligned_alloc", "valloc", "pvalloc", "mallocx", "rallocx", "free"});
+         is_one_of(name,
+                   {"malloc", "calloc", "realloc", "reallocarray", "posix_memalign", "memalign",
+                    "aligned_alloc", "valloc", "pvalloc", "mallocx", "rallocx", "free"});
 }
 
 bool is_memory_routine(std::string_view name) {
@@ -113,10 +114,19 @@ bool is_allocator_wrapper(std::string_view name) {
   return is_cpp_wrapper(name) || is_rust_wrapper(name);
 }
 
+bool is_start_routine(std::string_view name) {
+  return name.starts_with("__libc_start_") ||
+         is_one_of(name, {"start_thread", "runtime.main", "runtime.goexit", "runtime.goexit.abi0"});
+}
+
+bool is_runtime_module(std::string_view name) {
+  return starts_with_any(name, {"libc.so", "libc-2.", "ld-linux", "ld-musl", "libpthread",
+                                "libstdc++", "libc++", "libgcc_s"});
+}
+
 bool is_standard_library(std::string_view name) {
-  return starts_with_any(
-      bare_name(name),
-      {"std::", "__gnu_cxx::", "alloc::", "core::", "<std::", "<alloc::", "<core::", "<T as "});
+  return starts_with_any(bare_name(name), {"std::", "__gnu_cxx::", "alloc::", "core::", "<std::",
+                                           "<alloc::", "<core::", "<T as ", "runtime."});
 }
 
 bool is_mapping_call(std::string_view name) {

@@ -24,7 +24,13 @@ std::string bare_name(std::string_view name);
 // "fopen" for "__GI_fopen" and "strdup" for "__GI___strdup": glibc's aliases for its own calls.
 std::string_view without_internal_prefix(std::string_view name);
 
-// Whether the function belongs to the C++ or Rust standard library.
+// Whether the function only starts a program, a thread or a goroutine.
+bool is_start_routine(std::string_view name);
+
+// Whether a file of this name is the C or C++ runtime, or the dynamic loader.
+bool is_runtime_module(std::string_view name);
+
+// Whether the function belongs to the C++ or Rust standard library, or to Go's runtime.
 bool is_standard_library(std::string_view name);
 
 // "malloc" for the aliases under which glibc's debug information knows it.

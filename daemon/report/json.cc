@@ -4,6 +4,7 @@
 #include <cmath>
 #include <cstring>
 
+#include "daemon/report/accounts.h"
 #include "daemon/report/caveats.h"
 #include "daemon/report/formats.h"
 #include "proto/uint128.h"
@@ -34,12 +35,22 @@ class Object {
     return json(key, json_string(value));
   }
   Object& number(std::string_view key, Sum value) { return json(key, decimal(value)); }
+  Object& change(std::string_view key, Change value) { return json(key, signed_decimal(value)); }
   Object& flag(std::string_view key, bool value) { return json(key, value ? "true" : "false"); }
   Object& text_or_null(std::string_view key, std::string_view value) {
     return value.empty() ? json(key, "null") : text(key, value);
   }
   Object& number_if(bool known, std::string_view key, Sum value) {
     return known ? number(key, value) : json(key, "null");
+  }
+  template <class Number>
+  Object& number_or_null(std::string_view key, const std::optional<Number>& value) {
+    return value ? change(key, static_cast<Change>(*value)) : json(key, "null");
+  }
+
+  Object& append(const Object& other) {
+    members_.append(members_.empty() ? "" : ",").append(other.members_);
+    return *this;
   }
 
   // Without its closing brace, for a last member that is written piece by piece.
@@ -69,25 +80,59 @@ std::string key_of(Enum value, std::string_view prefix) {
 
 std::string hex(uint64_t value) { return fmt::format("{:#x}", value); }
 
-Object& add_figures(Object& object, const Table& table, View view, const Figures& figures) {
-  if (view == View::kSpacetime) {
-    return object.number("byte_nanoseconds", figures.bytes)
-        .number("block_nanoseconds", figures.count);
-  }
-  object.number("bytes", figures.bytes).number("count", figures.count);
-  if (table.recording.sample_bytes() > 0 && (view == View::kLive || view == View::kAllocated)) {
-    object.json("standard_error_bytes", fmt::format("{:.0f}", std::sqrt(figures.variance)));
-  }
+std::string standard_error(const Figures& figures) {
+  return fmt::format("{:.0f}", std::sqrt(figures.variance));
+}
+
+Object figures_object(View view, const Figures& figures, const Figures& less = {}) {
+  const bool spacetime = view == View::kSpacetime;
+  Object object;
+  object
+      .change(spacetime ? "byte_nanoseconds" : "bytes",
+              static_cast<Change>(figures.bytes - less.bytes))
+      .change(spacetime ? "block_nanoseconds" : "count",
+              static_cast<Change>(figures.count - less.count));
   return object;
 }
 
-std::string totals_json(const Table& table, const Processes& processes) {
-  Object totals;
-  for (const ViewInfo& view : kViews) {
-    Object total;
-    totals.json(view.name,
-                add_figures(total, table, view.view, total_of(processes, view.view)).close());
+// A figure carries its error and its age.
+Object side_object(View view, const Figures& figures, bool sampled, std::optional<uint64_t> age) {
+  Object object = figures_object(view, figures);
+  const bool has_error = view == View::kLive || view == View::kAllocated;
+  if (view == View::kResident || (has_error && (sampled || figures.variance > 0))) {
+    object.json("standard_error_bytes", standard_error(figures));
   }
+  if (age) object.number("age_ns", *age);
+  return object;
+}
+
+// In a comparison, the difference and both sides.
+Object sides_object(const Table& table, const Figures& figures, const Figures& base_figures) {
+  Object after = side_object(table.view, figures, table.recording.sample_bytes() > 0, table.age_ns);
+  if (!table.compares()) return after;
+  const bool sampled = table.base != nullptr && table.base->recording.sample_bytes() > 0;
+  Object difference = figures_object(table.view, figures, base_figures);
+  difference
+      .json("before", side_object(table.view, base_figures, sampled, table.base_age_ns).close())
+      .json("after", after.close());
+  return difference;
+}
+
+std::string total_json(const proto::Recording& recording, const Processes& processes, View view) {
+  if (!has_view(recording, processes, view)) return "null";
+  Figures total = total_of(processes, view);
+  if (view == View::kGrowth)
+    return figures_object(view, total, total_before_growth(processes)).close();
+  if (view == View::kResident) total.variance = resident_variance(recording, total.bytes);
+  return side_object(view, total, heap_sample_bytes(recording, processes) > 0,
+                     age_ns(processes, view))
+      .close();
+}
+
+std::string totals_json(const proto::Recording& recording, const Processes& processes) {
+  Object totals;
+  for (const ViewInfo& view : kViews)
+    totals.json(view.name, total_json(recording, processes, view.view));
   return totals.close();
 }
 
@@ -100,10 +145,13 @@ std::string window_json(const proto::Recording& recording) {
       .close();
 }
 
-std::string source_json(const proto::Recording& recording) {
+std::string source_json(const proto::Recording& recording, const Processes& processes) {
+  const uint64_t sample_bytes = heap_sample_bytes(recording, processes);
+  const std::string_view heap = sample_bytes == 0 ? "exact" : "sampled";
   return Object()
-      .text("heap", recording.sample_bytes() == 0 ? "exact" : "sampled")
-      .number("sample_bytes", recording.sample_bytes())
+      .text("heap", has_view(recording, processes, View::kLive) ? heap : "none")
+      .number("sample_bytes", sample_bytes)
+      .number("resident_sample_pages", recording.resident_sample_pages())
       .text("mappings", key_of(recording.mapping_source(), "MAPPING_SOURCE_"))
       .text("producer", recording.producer())
       .text("host_name", recording.host_name())
@@ -179,6 +227,7 @@ std::string allocator_json(const proto::Allocator& allocator) {
       .flag("covered", allocator.covered())
       .text_or_null("problem", allocator.problem())
       .number("late_ns", allocator.late_ns())
+      .text_or_null("function", allocator.function())
       .close();
 }
 
@@ -189,12 +238,13 @@ std::string span_json(const proto::TimelineSpan& span) {
       .number("max_live_bytes", span.max_live_bytes())
       .number("max_live_ns", span.max_live_ns())
       .number("mapped_bytes", span.mapped_bytes())
+      .number("resident_bytes", span.resident_bytes())
       .number("byte_nanoseconds", load(span.byte_nanoseconds()))
       .close();
 }
 
 std::string refusal_json(const Table& table, const proto::Refusal& refusal) {
-  const DisplayStack stack = table.stacks.stack(refusal.stack());
+  const DisplayStack stack = table.stacks.ungrouped_stack(refusal.stack());
   const char* error = refusal.error_number() == 0
                           ? nullptr
                           : strerrorname_np(static_cast<int>(refusal.error_number()));
@@ -206,6 +256,91 @@ std::string refusal_json(const Table& table, const proto::Refusal& refusal) {
       .text_or_null("error", error ? error : "")
       .json("caller", stack.frames.empty() ? "null" : frame_object(table, stack.frames[0]).close())
       .close();
+}
+
+std::string memory_json(const Table& table, const proto::Process& process) {
+  if (!has_view(table.recording, {&process}, View::kResident)) return "null";
+  const MemoryAccount account = account_of(table.recording, process);
+  const MemoryAccount::Rss rss = account.rss.value_or(MemoryAccount::Rss{});
+  return Object()
+      .number_if(account.rss.has_value(), "rss_bytes", rss.total)
+      .number("explained_bytes", account.explained.bytes)
+      .json("explained_standard_error_bytes", standard_error(account.explained))
+      .number_if(account.rss.has_value(), "file_bytes", rss.file)
+      .number_if(account.rss.has_value(), "unexplained_bytes", rss.unexplained)
+      .number_if(process.has_end_swap_bytes(), "swap_bytes", process.end_swap_bytes())
+      .number_if(account.gap.has_value(), "live_bytes", account.live.value_or(0))
+      .number_or_null("gap_bytes", account.gap)
+      .number("reserved_bytes", account.reserved)
+      .flag("confirmed", !process.resident_unconfirmed())
+      .close();
+}
+
+std::string heap_window_json(const proto::Process& process) {
+  if (!process.has_heap_window()) return "null";
+  const proto::HeapWindow& window = process.heap_window();
+  const bool probed = !lacks_heap(process);
+  const auto age = heap_age_ns(process);
+  return Object()
+      .text("state", key_of(window.state(), "STATE_"))
+      .number_if(probed, "start_ns", window.start_ns())
+      .number_if(probed, "end_ns", age ? window.end_ns() : process.end_ns())
+      .number_or_null("age_ns", age)
+      .flag("began_late", heap_began_late(process))
+      .text_or_null("reason", window.reason())
+      .number_if(probed, "sample_bytes", window.sample_bytes())
+      .close();
+}
+
+// Of a rising process, those that grew most.
+std::string grown_stacks_json(const Table& table, const proto::Process& process) {
+  constexpr size_t kStacks = 5;
+  if (!process.growth().rising()) return "[]";
+  auto grown = build_table(table.recording, table.stacks, {&process}, View::kGrowth, Unit::kBytes);
+  if (!grown) return "null";  // too large a table, as --view growth will say
+  std::erase_if(grown->rows, [](const Row& row) { return row.change() <= 0; });
+  grown->rows.resize(std::min(grown->rows.size(), kStacks));
+  return array_of(grown->rows, [&](const Row& row) {
+    const auto frame_json = [&](uint32_t index) { return frame_object(table, index).close(); };
+    return Object()
+        .change("bytes", row.change())
+        .flag("truncated", row.stack.truncated)
+        .json("frames", array_of(row.stack.frames, frame_json))
+        .close();
+  });
+}
+
+std::string growth_json(const Table& table, const proto::Process& process) {
+  if (!process.has_growth()) return "null";
+  const proto::Growth& growth = process.growth();
+  const auto point_json = [](const proto::Growth::Point& point) {
+    return Object()
+        .number("time_ns", point.time_ns())
+        .number("anonymous_bytes", point.anonymous_bytes())
+        .close();
+  };
+  return Object()
+      .flag("rising", growth.rising())
+      .change("bytes_per_second", growth.bytes_per_second())
+      .number("since_ns", growth.since_ns())
+      .json("recent", array_of(growth.recent(), point_json))
+      .json("stacks", grown_stacks_json(table, process))
+      .close();
+}
+
+std::string leak_account_json(const LeakAccount& account) {
+  Object classes;
+  for (size_t i = 0; i < account.size(); ++i) {
+    classes.json(
+        kLeakClasses.at(i).key,
+        Object().number("bytes", account.at(i).bytes).number("count", account.at(i).count).close());
+  }
+  return classes.close();
+}
+
+std::string leaks_json(const Table& table, const Processes& processes) {
+  return has_view(table.recording, processes, View::kLost) ? leak_account_json(leaks_of(processes))
+                                                           : "null";
 }
 
 std::string process_json(const Table& table, const proto::Process& process) {
@@ -224,7 +359,15 @@ std::string process_json(const Table& table, const proto::Process& process) {
       .number_if(process.fate() == Process::FATE_EXITED, "exit_code", process.exit_code())
       .number_if(process.fate() == Process::FATE_KILLED, "signal", process.signal())
       .json("allocators", array_of(process.allocators(), allocator_json))
-      .json("totals", totals_json(table, {&process}))
+      .text_or_null("unit", process.unit())
+      .text_or_null("container", process.container())
+      .text_or_null("cgroup", process.cgroup())
+      .number_if(process.has_user(), "user", process.user())
+      .json("totals", totals_json(table.recording, {&process}))
+      .json("memory", memory_json(table, process))
+      .json("heap_window", heap_window_json(process))
+      .json("growth", growth_json(table, process))
+      .json("leaks", leaks_json(table, {&process}))
       .number("peak_ns", process.peak_ns())
       .number("lost_events", process.lost_events())
       .number("unmatched_frees", process.unmatched_frees())
@@ -245,19 +388,38 @@ std::string_view unit_name(const Table& table) {
   return bytes ? "bytes" : "count";
 }
 
+std::string base_json(const Table& table) {
+  if (table.base == nullptr) return "null";
+  const proto::Recording& recording = table.base->recording;
+  const Processes& processes = table.base->processes;
+  return Object()
+      .json("window", window_json(recording))
+      .json("source", source_json(recording, processes))
+      .json("pids", array_of(processes, [](auto* process) { return decimal(process->pid()); }))
+      .json("totals", totals_json(recording, processes))
+      .close();
+}
+
 Object report_object(const Table& table) {
   Object report;
   report.number("schema_version", kSchemaVersion)
       .text("view", info(table.view).name)
       .text("unit", unit_name(table))
-      .json("total", decimal(table.total, table.scale.exponent))
+      .json("total", signed_decimal(table.change(), table.scale.exponent))
+      .number_or_null("age_ns", table.age_ns)
+      .text("group_by", kGroupingNames.at(static_cast<size_t>(table.stacks.grouping())))
       .number("stack_count", table.rows.size())
-      .json("warnings", array_of(find_warnings(table.recording, table.processes), warning_json))
+      .json("warnings", array_of(find_warnings(table), warning_json))
       .json("window", window_json(table.recording))
-      .json("source", source_json(table.recording))
+      .json("source", source_json(table.recording, table.processes))
       .json("losses", losses_json(table))
       .json("coverage", coverage_json(table))
-      .json("totals", totals_json(table, table.processes))
+      .json("totals", totals_json(table.recording, table.processes))
+      .json("left_out", table.stacks.has_filters()
+                            ? sides_object(table, table.left_out, table.base_left_out).close()
+                            : "null")
+      .json("leaks", leaks_json(table, table.processes))
+      .json("base", base_json(table))
       .json("processes", array_of(table.processes, [&](const proto::Process* process) {
               return process_json(table, *process);
             }));
@@ -268,17 +430,21 @@ Object row_object(const Table& table, const Row& row, const Variety& variety) {
   std::vector<uint32_t> pids;
   pids.reserve(row.parts.size());
   for (const Part& part : row.parts) pids.push_back(part.process->pid());
+  if (table.base == nullptr) {
+    for (const Part& part : row.base_parts) pids.push_back(part.process->pid());
+  }
   std::ranges::sort(pids);
   pids.erase(std::unique(pids.begin(), pids.end()), pids.end());
 
-  const proto::Stack& recorded = table.recording.stacks(row.parts.front().usage->stack());
+  const proto::Stack& recorded = table.recording.stacks(row.largest_part().stack);
   Object object;
-  object.json("value", decimal(row.value, table.scale.exponent));
-  add_figures(object, table, table.view, row.figures)
+  object.json("value", signed_decimal(row.change(), table.scale.exponent))
+      .append(sides_object(table, row.figures, row.base_figures))
       .json("pids", array_of(pids, [](uint32_t pid) { return decimal(pid); }))
       .json("via", array_of(variety.entry_points, json_string))
       .flag("truncated", row.stack.truncated)
       .text("end", key_of(recorded.end(), "END_"));
+  if (const auto leaks = leaks_of(table, row)) object.json("leaks", leak_account_json(*leaks));
   return object;
 }
 

@@ -38,6 +38,7 @@ class ProfileBuilder {
   ProfileBuilder(const Table& table, size_t columns)
       : recording_(table.recording),
         stacks_(table.stacks),
+        dated_root_(dated_root(table)),
         columns_(static_cast<int>(columns)),
         mapping_ids_(recording_.modules().size()),
         location_ids_(stacks_.frame_count()) {
@@ -57,19 +58,12 @@ class ProfileBuilder {
   void add_column(const Column& column) {
     const Table& table = *column.table;
     const Scale scale = choose_scale(table, column.unit);
-    const int index = profile_.sample_type_size();
     pprof::ValueType& type = *profile_.add_sample_type();
     type.set_type(intern(type_name(table.view, column.unit)));
     type.set_unit(intern(unit_name(table.view, column.unit, scale)));
     for (const Row& row : table.rows) {
-      // Rounding the running sum makes the parts add up to the row's value.
-      Sum before = 0;
-      for (const Part& part : row.parts) {
-        const Sum after = before + part.figures.in(column.unit);
-        sample_of(part).set_value(index,
-                                  static_cast<int64_t>(scale.apply(after) - scale.apply(before)));
-        before = after;
-      }
+      add_parts(row.parts, column.unit, scale, 1, false);
+      add_parts(row.base_parts, column.unit, scale, -1, table.base != nullptr);
     }
   }
 
@@ -84,6 +78,20 @@ class ProfileBuilder {
  private:
   // Runtime addresses are not recorded, so each module gets a range of its own to lie in.
   static constexpr int kMappingBits = 47;
+
+  void add_parts(const std::vector<Part>& parts, Unit unit, const Scale& scale, int64_t sign,
+                 bool of_base) {
+    const int index = profile_.sample_type_size() - 1;
+    // Rounding the running sum makes the parts add up to the row's value.
+    Sum before = 0;
+    for (const Part& part : parts) {
+      const Sum after = before + part.figures.in(unit);
+      const auto value = static_cast<int64_t>(scale.apply(after) - scale.apply(before));
+      pprof::Sample& sample = sample_of(part, of_base);
+      sample.set_value(index, sample.value(index) + sign * value);
+      before = after;
+    }
+  }
 
   int64_t intern(std::string_view text) {
     const auto [entry, added] = strings_.try_emplace(std::string(text), strings_.size());
@@ -170,13 +178,15 @@ class ProfileBuilder {
     return id = location.id();
   }
 
-  uint64_t truncated_location() {
-    if (truncated_id_ == 0) {
+  // A frame that is no code, such as [truncated].
+  uint64_t marker_location(std::string_view name) {
+    uint64_t& id = marker_ids_[name];
+    if (id == 0) {
       pprof::Location& location = add_location();
-      location.add_line()->set_function_id(function_of(kTruncated, ""));
-      truncated_id_ = location.id();
+      location.add_line()->set_function_id(function_of(name, ""));
+      id = location.id();
     }
-    return truncated_id_;
+    return id;
   }
 
   void add_label(pprof::Sample& sample, std::string_view key, std::string_view text) {
@@ -186,18 +196,21 @@ class ProfileBuilder {
     label.set_str(intern(text));
   }
 
-  pprof::Sample& sample_of(const Part& part) {
+  pprof::Sample& sample_of(const Part& part, bool of_base) {
     pprof::Sample*& sample = samples_[part.usage];
     if (sample != nullptr) return *sample;
     sample = profile_.add_sample();
     sample->mutable_value()->Resize(columns_, 0);
-    const DisplayStack stack = stacks_.stack(part.usage->stack());
+    const DisplayStack stack = stacks_.stack(part.stack);
     bool continues = false;
     for (const uint32_t index : stack.frames) {
       if (!continues) sample->add_location_id(location_of(index));
       continues = stacks_.frame(index).inlined;
     }
-    if (stack.truncated) sample->add_location_id(truncated_location());
+    if (stack.truncated) sample->add_location_id(marker_location(kTruncated));
+    if (!dated_root_.empty()) sample->add_location_id(marker_location(dated_root_));
+    // As pprof's own -diff_base labels them, which makes its percentages relative to the base.
+    if (of_base) add_label(*sample, "pprof::base", "true");
     add_label(*sample, "pid", std::to_string(part.process->pid()));
     add_label(*sample, "process", part.process->name());
     return *sample;
@@ -205,6 +218,7 @@ class ProfileBuilder {
 
   const proto::Recording& recording_;
   const DisplayStacks& stacks_;
+  std::string dated_root_;
   int columns_;
   pprof::Profile profile_;
   absl::flat_hash_map<std::string, int64_t> strings_;
@@ -212,25 +226,26 @@ class ProfileBuilder {
   absl::flat_hash_map<const proto::Usage*, pprof::Sample*> samples_;
   std::vector<uint64_t> mapping_ids_;   // by module
   std::vector<uint64_t> location_ids_;  // by display frame
-  uint64_t truncated_id_ = 0;
+  absl::flat_hash_map<std::string_view, uint64_t> marker_ids_;
 };
 
 // pprof adds values up in 64 signed bits, and one refused malloc(-1) is past that.
 bool fits(const Column& column) {
   return column.table->view == View::kSpacetime ||
-         column.table->figures.in(column.unit) <= INT64_MAX;
+         std::max(column.table->figures.in(column.unit),
+                  column.table->base_figures.in(column.unit)) <= INT64_MAX;
 }
 
 Result<std::string> write_columns(const Table& table, std::initializer_list<const Table*> views) {
   if (!fits({&table, table.unit})) {
     return fail(ErrorKind::kLimit,
                 "the {} total, {}, does not fit pprof's 64-bit integers; use {}another format",
-                info(table.view).name, decimal(table.total),
+                info(table.view).name, decimal(std::max(table.total, table.base_total)),
                 table.unit == Unit::kBytes ? "--unit count or " : "");
   }
   std::vector<Column> columns;
   std::vector<std::string> comments;
-  for (Warning& warning : find_warnings(table.recording, table.processes)) {
+  for (Warning& warning : find_warnings(table)) {
     comments.push_back(std::move(warning.message));
   }
   for (const Table* view : views) {
@@ -258,7 +273,7 @@ Result<std::string> write_pprof(const Table& table) {
   if (!live && table.view != View::kAllocated) return write_columns(table, {&table});
   // A heap profile holds both views, in this order.
   const auto other = build_table(table.recording, table.stacks, table.processes,
-                                 live ? View::kAllocated : View::kLive, table.unit);
+                                 live ? View::kAllocated : View::kLive, table.unit, table.base);
   if (!other) return fail(other.error());
   return write_columns(table, {live ? &*other : &table, live ? &table : &*other});
 }

@@ -4,10 +4,12 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <set>
 
 #include "base/text.h"
 #include "daemon/report/caveats.h"
 #include "daemon/report/formats.h"
+#include "daemon/report/joined_stacks.h"
 #include "proto/validation.h"
 
 namespace alloctrace::report {
@@ -26,17 +28,120 @@ Result<Choice> parse_choice(std::string_view text, std::string_view what,
               fmt::join(names, ", "));
 }
 
-// Programs get the view that they expect. A reader gets the one that has something to show.
-View choose_view(const Processes& processes, const Options& options) {
+// Programs get the view that they expect. A reader gets the one that has the most to say.
+View choose_view(const proto::Recording& recording, const Processes& processes, const Base* base,
+                 const Options& options) {
   if (options.view) return *options.view;
-  if (options.format != Format::kText || processes.empty() ||
-      !total_of(processes, View::kAllocated).empty() || !total_of(processes, View::kLive).empty()) {
-    return View::kLive;
-  }
+  const bool for_reader = options.format == Format::kText || options.format == Format::kHtml;
+  if (!for_reader || processes.empty()) return View::kLive;
+  const auto offers = [&](View view) {
+    return has_view(recording, processes, view) &&
+           (base == nullptr || has_view(base->recording, base->processes, view));
+  };
+  const auto holds = [&](View view) { return offers(view) && !total_of(processes, view).empty(); };
+  if (offers(View::kLost)) return View::kLost;
+  const View of_pages = holds(View::kResident) ? View::kResident : View::kMapped;
+  if (recording.origin() == proto::Recording::ORIGIN_AGENT) return of_pages;
+  if (recording.has_postmortem() && holds(View::kResident)) return View::kResident;
+  if (holds(View::kAllocated) || holds(View::kLive)) return View::kLive;
   const bool covered = std::ranges::any_of(processes, [](const proto::Process* process) {
     return std::ranges::any_of(process->allocators(), &proto::Allocator::covered);
   });
-  return covered && total_of(processes, View::kMapped).empty() ? View::kLive : View::kMapped;
+  return covered && !holds(View::kMapped) ? View::kLive : of_pages;
+}
+
+// `what` is "recording" or "base". An empty heap is an answer, but nothing to compare with.
+Status check_view(const proto::Recording& recording, const Processes& processes, View view,
+                  std::string_view what, bool compared) {
+  if (has_view(recording, processes, view)) return {};
+  if (view == View::kLost) {
+    std::string why = "; record with `alloctrace run --leaks`, or use --view live";
+    for (const proto::Process* process : processes) {
+      if (process->has_leak_scan()) why = because(process->leak_scan().problem());
+    }
+    return fail(ErrorKind::kInvalid, "the {} has no leak scan{}", what, why);
+  }
+  if (view == View::kResident) {
+    return fail(ErrorKind::kInvalid,
+                "the {} has no resident view, since no pages were followed; use --view mapped",
+                what);
+  }
+  if (view == View::kGrowth && recording.origin() != proto::Recording::ORIGIN_AGENT) {
+    return fail(ErrorKind::kInvalid,
+                "only the agent's dumps have a growth view; compare two recordings with --base");
+  }
+  if (!compared || view == View::kGrowth) return {};
+  return fail(ErrorKind::kInvalid, "the {} has no heap figures to compare; use --view resident",
+              what);
+}
+
+// A recording that never was a file has not been checked yet. The result may point to `mended`.
+Result<const proto::Recording*> check_recording(const proto::Recording& recording,
+                                                std::string_view what,
+                                                std::optional<proto::Recording>& mended) {
+  if (const Status valid = proto::validate(recording); !valid) {
+    return fail(ErrorKind::kInvalid, "the {} is damaged: {}", what, valid.error().message);
+  }
+  if (proto::is_printable(recording)) return &recording;
+  proto::make_printable(mended.emplace(recording));
+  return &*mended;
+}
+
+// With --pid alone: the same process, or after a restart the only one of that name.
+Result<Processes> select_in_base(const proto::Recording& recording, const proto::Recording& base,
+                                 const Options& options) {
+  std::optional<uint32_t> pid = options.base_pid;
+  if (!pid && options.pid) {
+    const auto chosen = select_processes(recording, options.pid);
+    if (!chosen) return fail(chosen.error());
+    const std::string& name = chosen->back()->name();
+    std::set<uint32_t> namesakes;
+    for (const proto::Process& process : base.processes()) {
+      if (process.name() == name) namesakes.insert(process.pid());
+    }
+    if (namesakes.size() != 1 && !namesakes.contains(*options.pid)) {
+      return fail(ErrorKind::kNotFound, "the base has {} named {}; choose one with --base-pid",
+                  counted(namesakes.size(), "process"), name);
+    }
+    pid = namesakes.size() == 1 ? *namesakes.begin() : *options.pid;
+  }
+  auto processes = select_processes(base, pid);
+  if (!processes) return fail(ErrorKind::kNotFound, "in the base: {}", processes.error().message);
+  return processes;
+}
+
+Result<std::string> write_table(const Table& table, const Options& options) {
+  switch (options.format) {
+    case Format::kJson: return write_json(table, options);
+    case Format::kFolded: return write_folded(table, options);
+    case Format::kPprof: return write_pprof(table);
+    case Format::kMassif: return write_massif(table, options);
+    case Format::kHtml: return write_html(table);
+    case Format::kText: break;
+  }
+  return write_text(table, options);
+}
+
+Result<Report> render_checked(const proto::Recording& recording, const Base* base,
+                              Options options) {
+  const auto processes = select_processes(recording, options.pid);
+  if (!processes) return fail(processes.error());
+  const View view = choose_view(recording, *processes, base, options);
+  Status offered = check_view(recording, *processes, view, "recording", base != nullptr);
+  if (offered && base != nullptr)
+    offered = check_view(base->recording, base->processes, view, "base", true);
+  if (!offered) return fail(offered.error());
+
+  if (options.grouping != Grouping::kStack) options.lines = options.grouping == Grouping::kLine;
+  const DisplayStacks stacks(recording, options);
+  const auto table = build_table(recording, stacks, *processes, view, options.unit, base);
+  if (!table) return fail(table.error());
+  auto content = write_table(*table, options);
+  if (!content) return fail(content.error());
+  Report report{.content = std::move(*content)};
+  for (Warning& warning : find_warnings(*table))
+    report.warnings.push_back(std::move(warning.message));
+  return report;
 }
 
 }  // namespace
@@ -49,7 +154,7 @@ Result<View> parse_view(std::string_view name) {
 }
 
 Result<Format> parse_format(std::string_view name) {
-  return parse_choice<Format>(name, "format", {"text", "json", "folded", "pprof"});
+  return parse_choice<Format>(name, "format", {"text", "json", "folded", "pprof", "massif", "html"});
 }
 
 Result<Unit> parse_unit(std::string_view name) {
@@ -57,33 +162,30 @@ Result<Unit> parse_unit(std::string_view name) {
 }
 
 Result<Grouping> parse_grouping(std::string_view name) {
-  return parse_choice<Grouping>(name, "grouping", {"stack", "function", "line", "module"});
+  return parse_choice<Grouping>(name, "grouping", {kGroupingNames.begin(), kGroupingNames.end()});
+}
+
+Result<Report> render_with_warnings(const proto::Recording& recording, const Options& options) {
+  if (const Status usable = check_patterns(options); !usable) return fail(usable.error());
+  std::optional<proto::Recording> mended;
+  const auto checked = check_recording(recording, "recording", mended);
+  if (!checked) return fail(checked.error());
+  if (options.base == nullptr) return render_checked(**checked, nullptr, options);
+
+  std::optional<proto::Recording> mended_base;
+  const auto base = check_recording(*options.base, "base", mended_base);
+  if (!base) return fail(base.error());
+  Base earlier{.recording = **base, .first_stack = static_cast<uint32_t>(recording.stacks_size())};
+  const auto processes = select_in_base(**checked, **base, options);
+  if (!processes) return fail(processes.error());
+  earlier.processes = *processes;
+  return render_checked(join_stacks(**checked, **base), &earlier, options);
 }
 
 Result<std::string> render(const proto::Recording& recording, const Options& options) {
-  // A recording that never was a file has not been checked yet.
-  if (const Status valid = proto::validate(recording); !valid) {
-    return fail(ErrorKind::kInvalid, "the recording is damaged: {}", valid.error().message);
-  }
-  if (!proto::is_printable(recording)) {
-    proto::Recording mended = recording;
-    proto::make_printable(mended);
-    return render(mended, options);
-  }
-
-  const auto processes = select_processes(recording, options.pid);
-  if (!processes) return fail(processes.error());
-  const DisplayStacks stacks(recording, options);
-  const auto table =
-      build_table(recording, stacks, *processes, choose_view(*processes, options), options.unit);
-  if (!table) return fail(table.error());
-  switch (options.format) {
-    case Format::kJson: return write_json(*table, options);
-    case Format::kFolded: return write_folded(*table, options);
-    case Format::kPprof: return write_pprof(*table);
-    case Format::kText: break;
-  }
-  return write_text(*table, options);
+  return render_with_warnings(recording, options).map([](Report&& report) {
+    return std::move(report.content);
+  });
 }
 
 std::vector<std::string> warnings(const proto::Recording& recording, std::optional<uint32_t> pid) {

@@ -23,7 +23,7 @@ enum class View {
   kGrowth,
   kLost
 };
-enum class Format { kText, kJson, kFolded, kPprof };
+enum class Format { kText, kJson, kFolded, kPprof, kMassif, kHtml };
 enum class Unit { kBytes, kCount };
 enum class Grouping { kStack, kFunction, kLine, kModule };
 
@@ -54,8 +54,14 @@ struct Options {
 
 Result<std::string> render(const proto::Recording& recording, const Options& options);
 
-// Sentences on what makes the figures doubtful, for formats that have no room for them. With
-// `pid`, those that concern that process.
+struct Report {
+  std::string content;
+  std::vector<std::string> warnings;  // for formats that have no room for them
+};
+Result<Report> render_with_warnings(const proto::Recording& recording, const Options& options);
+
+// Sentences on what makes the figures doubtful in every view. With `pid`, those that
+// concern that process.
 std::vector<std::string> warnings(const proto::Recording& recording,
                                   std::optional<uint32_t> pid = {});
 

@@ -48,11 +48,13 @@ class RowMerger {
         const Figures figures = earlier && table_.view == View::kGrowth
                                     ? figures_before_growth(*process, usage)
                                     : figures_of(*process, usage, table_.view);
-        if (!figures.empty()) add_part({process, &usage, figures, first_stack + usage.stack()}, earlier);
+        if (!figures.empty())
+          add_part({process, &usage, figures, first_stack + usage.stack()}, earlier);
         if (display_frames_ > kMaxDisplayFrames) {
-          return fail(ErrorKind::kLimit,
-                      "the report has more than the limit of {} frames; choose a process with --pid",
-                      format_count(kMaxDisplayFrames));
+          return fail(
+              ErrorKind::kLimit,
+              "the report has more than the limit of {} frames; choose a process with --pid",
+              format_count(kMaxDisplayFrames));
         }
       }
     }
@@ -64,8 +66,8 @@ class RowMerger {
  private:
   void add_part(Part part, bool earlier) {
     if (table_.view == View::kResident) {
-      part.figures.variance =
-          resident_variance(earlier ? table_.base->recording : table_.recording, part.figures.bytes);
+      part.figures.variance = resident_variance(earlier ? table_.base->recording : table_.recording,
+                                                part.figures.bytes);
     }
     size_t& index = row_of_stack_[part.stack];
     if (index == kNoRow) index = find_row(part.stack);
@@ -107,7 +109,8 @@ void rank_rows(Table& table, const absl::flat_hash_map<Labels, size_t>& row_of_l
   entries.reserve(table.rows.size());
   for (const auto& [labels, index] : row_of_labels) {
     Row& row = table.rows[index];
-    entries.push_back({row.change(), weight(row.figures, table.unit, row.base_figures), &labels, &row});
+    entries.push_back(
+        {row.change(), weight(row.figures, table.unit, row.base_figures), &labels, &row});
   }
   std::ranges::sort(entries, [](const Entry& a, const Entry& b) {
     if (a.change != b.change) return a.change > b.change;
@@ -161,7 +164,9 @@ Result<Table> build_table(const proto::Recording& recording, const DisplayStacks
                 "the growth view is a comparison already; use --view resident with --base");
   }
   Table table{recording, stacks, processes, view, unit};
+  table.age_ns = age_ns(processes, view);
   table.base = base;
+  if (base != nullptr) table.base_age_ns = age_ns(base->processes, view);
   RowMerger merger(table);
   Status merged = merger.add(processes, false, 0);
   if (merged && base != nullptr) merged = merger.add(base->processes, true, base->first_stack);

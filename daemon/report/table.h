@@ -65,9 +65,12 @@ struct Table {
   Scale scale;
   Sum total = 0;  // of the rows' values
 
+  std::optional<uint64_t> age_ns;  // of dated heap figures
+
   const Base* base = nullptr;
   Figures base_figures;
   Sum base_total = 0;
+  std::optional<uint64_t> base_age_ns;
 
   Figures left_out;  // by --focus and --ignore
   Figures base_left_out;

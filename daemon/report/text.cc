@@ -3,9 +3,11 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 
 #include "base/units.h"
+#include "daemon/report/accounts.h"
 #include "daemon/report/formats.h"
 #include "daemon/report/function_names.h"
 #include "daemon/report/text_page.h"
@@ -24,6 +26,7 @@ constexpr size_t kScreenModules = 3;
 bool has_losses(const Table& table) { return lost_events(table.recording, table.processes) > 0; }
 
 std::string_view live_meaning(const Table& table) {
+  if (table.age_ns) return "as it last stood; it may have changed since";
   if (has_losses(table)) return "not seen to be freed; some frees may be among the lost events";
   const bool running = std::ranges::any_of(
       table.processes, [](const Process* p) { return p->fate() == Process::FATE_RUNNING; });
@@ -52,24 +55,33 @@ std::string title_of(const Table& table) {
 }
 
 std::string_view why_empty(const Table& table) {
+  if (!table.left_out.empty()) return "No stack passes the filters.";
   if (table.view == View::kFailed) return "No request was refused.";
+  if (table.view == View::kResident)
+    return "No sampled page that was touched in the window is in RAM.";
+  if (table.view == View::kGrowth) return "No stack has been seen to grow or shrink yet.";
+  if (table.view == View::kLost) return "No block is definitely or indirectly lost.";
+  if (info(table.view).of_heap && !has_view(table.recording, table.processes, table.view)) {
+    return "The agent has had no probes on the allocator.";
+  }
   if (table.view == View::kMapped) return "No mapping that was made in the window is still held.";
+  const bool sampled = heap_sample_bytes(table.recording, table.processes) > 0;
   if (total_of(table.processes, View::kAllocated).empty()) {
-    return table.recording.sample_bytes() > 0 ? "No heap allocation was sampled in the window."
-                                              : "No heap allocation was seen in the window.";
+    return sampled ? "No heap allocation was sampled in the window."
+                   : "No heap allocation was seen in the window.";
   }
   if (table.view == View::kTemporary) return "No block was seen to be freed that soon.";
   if (table.view != View::kLive) return "No block was seen to be held.";
-  return table.recording.sample_bytes() > 0
-             ? "Every sampled block was freed, or went with an exec."
-             : "Every block allocated in the window was freed, or went with an exec.";
+  return sampled ? "Every sampled block was freed, or went with an exec."
+                 : "Every block allocated in the window was freed, or went with an exec.";
 }
 
 void write_empty(const Table& table, Page& page) {
   std::string text(why_empty(table));
   std::vector<std::string> others;
-  for (const View view : {View::kPeak, View::kAllocated, View::kMapped, View::kFailed}) {
-    if (others.size() < 2 && !total_of(table.processes, view).empty()) {
+  for (const View view :
+       {View::kPeak, View::kAllocated, View::kResident, View::kMapped, View::kFailed}) {
+    if (others.size() < 2 && view != table.view && !total_of(table.processes, view).empty()) {
       others.push_back(fmt::format("--view {}", info(view).name));
     }
   }
@@ -84,7 +96,7 @@ void write_empty(const Table& table, Page& page) {
 
 std::string refusal_text(const Table& table, const Process& process, const Refusal& refusal,
                          size_t columns) {
-  const DisplayStack stack = table.stacks.stack(refusal.stack());
+  const DisplayStack stack = table.stacks.ungrouped_stack(refusal.stack());
   std::string call = shorten_function(stack.entry_point, columns / 4);
   if (refusal.call() == Refusal::CALL_MMAP) call = "mmap";
   if (refusal.call() == Refusal::CALL_MREMAP) call = "mremap";
@@ -122,7 +134,8 @@ void write_refusals(const Table& table, bool whole, Page& page) {
 }
 
 void write_unnamed_modules(const Coverage& coverage, bool whole, Page& page) {
-  const auto& modules = coverage.unnamed_modules;
+  std::vector<UnnamedModule> modules = coverage.unnamed_modules;
+  std::erase_if(modules, [](const UnnamedModule& module) { return !module.matters; });
   if (modules.empty()) return;
   const size_t count = whole ? modules.size() : std::min(modules.size(), kScreenModules);
   page.line();
@@ -159,7 +172,77 @@ std::string format_block_seconds(Sum nanoseconds) {
   return counted((nanoseconds + 500'000'000) / 1'000'000'000, "block-second");
 }
 
+std::string format_figure(Sum figure, View view, Unit unit) {
+  if (unit == Unit::kBytes) return format_size(figure, view);
+  return view == View::kSpacetime ? format_block_seconds(figure)
+                                  : counted(figure, info(view).counted);
+}
+
+// For a reader who did not choose the view.
+void write_view_advice(const Table& table, Page& page) {
+  constexpr Sum kFarAbove = 4;
+  if (table.recording.origin() == proto::Recording::ORIGIN_AGENT ||
+      table.recording.has_postmortem()) {
+    std::vector<std::string_view> others;
+    for (const ViewInfo& other : kViews) {
+      if (other.view != table.view && !total_of(table.processes, other.view).empty()) {
+        others.push_back(other.name);
+      }
+    }
+    if (others.empty()) return;
+    page.paragraph("", fmt::format("This is the {} view. --view also offers {}.",
+                                   info(table.view).name, fmt::join(others, ", ")));
+  } else if (!info(table.view).of_heap) {
+    page.paragraph("", fmt::format("No heap allocation was seen, so this is the {} view.",
+                                   info(table.view).name));
+  } else if (table.view == View::kLive && !table.rows.empty() && !table.compares()) {
+    const Sum peak = total_of(table.processes, View::kPeak).bytes;
+    if (peak <= kFarAbove * (table.figures.bytes + table.left_out.bytes)) return;
+    page.paragraph("", fmt::format("Most of the heap was freed. --view peak shows who held {} at "
+                                   "its largest.",
+                                   format_size(peak, View::kPeak)));
+  }
+}
+
+void write_rows(const Table& table, const Options& options, size_t closing_lines, Page& page) {
+  std::string summary = counted(table.rows.size(), row_noun(table));
+  if (table.compares()) {
+    const bool changed = table.rows.front().change() != 0 || table.rows.back().change() != 0;
+    summary = fmt::format(
+        "{}{}, from {}",
+        changed ? format_change(table.change() * static_cast<Change>(table.scale.step), table.view,
+                                table.unit)
+                : "no change",
+        table.base ? " against the base" : "", format_sides(table, table.base_total, table.total));
+  } else if (table.stacks.has_filters()) {
+    summary += " with " + format_figures(table.figures, table.view, table.unit);
+  }
+  page.paragraph("", fmt::format("{}: {}{}", title_of(table), summary, format_age(table.age_ns)));
+  if (options.top) return write_whole_rows(table, *options.top, page);
+  const size_t used = page.line_count() + closing_lines;
+  write_abridged_rows(table, kScreenLines - std::min(used, kScreenLines), page);
+}
+
+std::string nothing_lost_text(const Table& table) {
+  const LeakAccount account = leaks_of(table.processes);
+  const auto figures = [&](size_t index) {
+    return format_figures(account.at(index), View::kLive, Unit::kBytes);
+  };
+  if (!account[kPossiblyLost].empty()) {
+    return fmt::format("Nothing is definitely lost, but only interior pointers lead to {}.",
+                       figures(kPossiblyLost));
+  }
+  if (!account[kSuppressed].empty()) return "Nothing is lost, apart from what was suppressed.";
+  if (account[kReachable].empty()) return "Nothing is lost: every block was freed.";
+  return fmt::format("Nothing is lost: the heap, {}, is all still reachable. Its owners follow.",
+                     figures(kReachable));
+}
+
 }  // namespace
+
+void Page::field(std::string_view label, std::string_view text) {
+  paragraph(fmt::format("{:<{}}", label, kLabelColumns), text);
+}
 
 void Page::line(std::string_view text) {
   text_.append(text) += '\n';
@@ -216,6 +299,27 @@ std::string format_figures(const Figures& figures, View view, Unit unit) {
   return by_bytes ? fmt::format("{} in {}", size, count) : fmt::format("{}, {}", count, size);
 }
 
+std::string format_change(Change change, View view, Unit unit) {
+  return (change < 0 ? "-" : "+") + format_figure(magnitude(change), view, unit);
+}
+
+std::string format_sides(const Table& table, Sum base_value, Sum value) {
+  return fmt::format("{} to {}",
+                     format_figure(base_value * table.scale.step, table.view, table.unit),
+                     format_figure(value * table.scale.step, table.view, table.unit));
+}
+
+std::string format_error(const Figures& figures) {
+  constexpr double kErrorsAt95Percent = 1.96;
+  if (figures.variance <= 0) return "";
+  const auto error = static_cast<Sum>(kErrorsAt95Percent * std::sqrt(figures.variance));
+  return fmt::format(" (+/- {})", format_size(error, View::kLive));
+}
+
+std::string format_age(std::optional<uint64_t> age_ns) {
+  return age_ns ? fmt::format(" ({} old)", format_duration(*age_ns)) : "";
+}
+
 Result<std::string> write_text(const Table& table, const Options& options) {
   const bool whole = options.top.has_value();
   const Coverage coverage = coverage_of(table);
@@ -226,19 +330,18 @@ Result<std::string> write_text(const Table& table, const Options& options) {
 
   write_overview(table, coverage, whole, page);
   page.line();
-  if (!options.view && table.view == View::kMapped) {
-    page.paragraph("", "No heap allocation was seen, so this is the mapped view.");
-  }
-  if (table.rows.empty()) {
-    write_empty(table, page);
+  if (!options.view) write_view_advice(table, page);
+  if (!table.rows.empty()) {
+    write_rows(table, options, closing.line_count(), page);
+  } else if (table.view == View::kLost && table.left_out.empty()) {
+    page.paragraph("", nothing_lost_text(table));
+    const auto live =
+        build_table(table.recording, table.stacks, table.processes, View::kLive, table.unit);
+    if (!live) return fail(live.error());
+    write_unnamed_modules(coverage_of(*live), whole, closing);
+    if (!live->rows.empty()) write_rows(*live, options, closing.line_count(), page);
   } else {
-    page.paragraph("", fmt::format("{}: {}", title_of(table), counted(table.rows.size(), "stack")));
-    if (options.top) {
-      write_whole_rows(table, *options.top, page);
-    } else {
-      const size_t used = page.line_count() + closing.line_count();
-      write_abridged_rows(table, kScreenLines - std::min(used, kScreenLines), page);
-    }
+    write_empty(table, page);
   }
   if (page.text().size() > kMaxReportBytes) return report_too_large();
   return page.text() + closing.text();

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "base/text.h"
+#include "daemon/report/accounts.h"
 #include "daemon/report/formats.h"
 #include "daemon/report/function_names.h"
 #include "daemon/report/text_page.h"
@@ -11,27 +12,91 @@
 namespace alloctrace::report {
 namespace {
 
-constexpr size_t kFewestRows = 3;
-constexpr size_t kFewestFrames = 3;
-constexpr size_t kUsualFrames = 4;
+constexpr size_t kFewestFrames = 4;
 constexpr size_t kMostFrames = 16;
 constexpr size_t kLinesBesideFrames = 2;  // a heading, and a line on what is left out
 constexpr size_t kDepthColumns = 8;
 
-const DisplayFrame& frame_at(const Table& table, const Row& row, size_t depth) {
-  return table.stacks.frame(row.stack.frames[depth]);
+// Rows that are listed together: all of them, or in a comparison those that grew or shrank.
+struct Section {
+  const Table& table;
+  std::string_view title;  // in a comparison
+  size_t fewest_rows = 0;
+  std::vector<const Row*> rows;
+  Change total = 0;
+
+  void add(const Row& row) {
+    rows.push_back(&row);
+    total += row.change();
+  }
+};
+
+std::vector<Section> sections_of(const Table& table) {
+  Section first{table, table.compares() ? "Grew" : "", 3};
+  Section shrank{table, "Shrank", 1};
+  for (const Row& row : table.rows) {
+    if (!table.compares() || row.change() > 0) first.add(row);
+  }
+  for (size_t i = table.rows.size(); i-- > 0 && table.rows[i].change() < 0;) {
+    shrank.add(table.rows[i]);
+  }
+  std::vector<Section> sections;
+  if (!first.rows.empty()) sections.push_back(std::move(first));
+  if (!shrank.rows.empty()) sections.push_back(std::move(shrank));
+  return sections;
 }
 
 // Spacetime is shown as it was rounded for the other formats.
-Figures shown_figures(const Table& table, Figures figures, Sum value) {
-  (table.unit == Unit::kBytes ? figures.bytes : figures.count) = value * table.scale.step;
-  return figures;
+std::string amount_text(const Table& table, Figures figures, Change change) {
+  if (table.compares()) {
+    return format_change(change * static_cast<Change>(table.scale.step), table.view, table.unit);
+  }
+  (table.unit == Unit::kBytes ? figures.bytes : figures.count) =
+      magnitude(change) * table.scale.step;
+  return format_figures(figures, table.view, table.unit);
 }
 
-void write_heading(const Table& table, size_t rank, const Variety& variety, Page& page) {
-  const Row& row = table.rows[rank];
-  std::string text =
-      format_figures(shown_figures(table, row.figures, row.value), table.view, table.unit);
+void write_title(const Section& section, Page& page) {
+  if (section.title.empty()) return;
+  page.line(fmt::format("{}: {} in {}", section.title,
+                        amount_text(section.table, {}, section.total),
+                        counted(section.rows.size(), row_noun(section.table))));
+}
+
+std::string sides_text(const Table& table, const Row& row) {
+  if (row.base_parts.empty()) return " (new)";
+  if (row.parts.empty()) return " (gone)";
+  return fmt::format(" ({})", format_sides(table, row.base_value, row.value));
+}
+
+std::string classes_text(const Table& table, const Row& row) {
+  const auto account = leaks_of(table, row);
+  if (!account) return "";
+  std::vector<std::string> parts;
+  for (size_t i = 0; i < account->size(); ++i) {
+    const Figures& part = account->at(i);
+    if (part.empty()) continue;
+    if (part.count == row.figures.count) return fmt::format(", {}", kLeakClasses.at(i).name);
+    parts.push_back(
+        fmt::format("{} {}", format_size(part.bytes, table.view), kLeakClasses.at(i).name));
+  }
+  return fmt::format(" ({})", fmt::join(parts, ", "));
+}
+
+std::string processes_text(const Row& row) {
+  std::set<uint32_t> pids;
+  for (const Part& part : row.parts.empty() ? row.base_parts : row.parts) {
+    pids.insert(part.process->pid());
+  }
+  return pids.size() == 1 ? describe(*row.largest_part().process) : counted(pids.size(), "process");
+}
+
+void write_heading(const Section& section, size_t rank, const Variety& variety, Page& page) {
+  const Table& table = section.table;
+  const Row& row = *section.rows[rank];
+  std::string text = amount_text(table, row.figures, row.change());
+  text += table.compares() ? sides_text(table, row) : classes_text(table, row);
+  if (!row.parts.empty()) text += format_age(table.age_ns);
   if (!variety.entry_points.empty()) {
     std::vector<std::string> names;
     names.reserve(variety.entry_points.size());
@@ -40,18 +105,15 @@ void write_heading(const Table& table, size_t rank, const Variety& variety, Page
     }
     text += fmt::format(", via {}", fmt::join(names, " and "));
   }
-  if (table.processes.size() > 1) {
-    std::set<uint32_t> pids;
-    for (const Part& part : row.parts) pids.insert(part.process->pid());
-    text += ", in " +
-            (pids.size() == 1 ? describe(*row.parts[0].process) : counted(pids.size(), "process"));
-  }
-  page.paragraph(fmt::format("#{:<2} {:>6}  ", rank + 1, format_share(row.value, table.total)),
+  if (table.processes.size() > 1) text += ", in " + processes_text(row);
+  page.paragraph(fmt::format("#{:<2} {:>6}  ", rank + 1,
+                             format_share(magnitude(row.change()), magnitude(section.total))),
                  text);
 }
 
 // "leak.c:12 (inlined)", or the module of a function without lines.
 std::string place_of(const Table& table, const DisplayFrame& frame, bool elsewhere, bool whole) {
+  if (table.stacks.grouping() == Grouping::kModule) return "";
   const auto path = [&](std::string_view text) { return whole ? text : base_name(text); };
   std::string text;
   if (!frame.file.empty()) {
@@ -73,7 +135,7 @@ void write_frame(size_t depth, std::string_view name, std::string_view place, Pa
 std::string truncation_of(const Table& table, const Row& row) {
   using proto::Stack;
   const auto why = [&]() -> std::string_view {
-    switch (table.recording.stacks(row.parts.front().usage->stack()).end()) {
+    switch (table.recording.stacks(row.largest_part().stack).end()) {
       case Stack::END_DEPTH_LIMIT: return " at the depth limit";
       case Stack::END_NO_RULE: return " at code without unwind rules";
       case Stack::END_UNREADABLE: return " at unreadable stack memory";
@@ -85,66 +147,35 @@ std::string truncation_of(const Table& table, const Row& row) {
   return std::string(kTruncated).append(why());
 }
 
-// What calls `main` is the same in every program.
-size_t telling_depth(const Table& table, const Row& row) {
-  for (size_t depth = row.stack.frames.size(); depth > 0; --depth) {
-    if (frame_at(table, row, depth - 1).name == "main") return depth;
-  }
-  return row.stack.frames.size();
-}
-
-size_t shared_depth(const Table& table, const Row& a, const Row& b) {
-  const size_t limit = std::min(a.stack.frames.size(), b.stack.frames.size());
-  size_t depth = 0;
-  while (depth < limit && frame_at(table, a, depth).label == frame_at(table, b, depth).label) {
-    ++depth;
-  }
-  return depth;
-}
-
-// The depths of the `count` frames that say the most about a row among the first `rows`.
-std::vector<size_t> choose_frames(const Table& table, size_t rank, size_t rows, size_t count) {
-  const Row& row = table.rows[rank];
-  const size_t end = telling_depth(table, row);
-  std::set<size_t> chosen;
-  const auto choose = [&](size_t depth) {
-    if (depth < end && chosen.size() < count) chosen.insert(depth);
-  };
-  // Where it parts from its closest neighbour, or the two would look alike.
+// Where a row parts from its closest neighbour among the first `rows`.
+size_t parting_depth(const Section& section, size_t rank, size_t rows) {
+  const auto label = [&](uint32_t frame) { return section.table.stacks.frame(frame).label; };
+  const std::vector<uint32_t>& frames = section.rows[rank]->stack.frames;
   size_t parting = 0;
   for (size_t other = 0; other < rows; ++other) {
-    if (other != rank) parting = std::max(parting, shared_depth(table, row, table.rows[other]));
+    if (other == rank) continue;
+    const auto differs =
+        std::ranges::mismatch(frames, section.rows[other]->stack.frames, {}, label, label);
+    parting = std::max(parting, static_cast<size_t>(differs.in1 - frames.begin()));
   }
-  if (parting > 0) choose(parting);
-  // Of a run of library frames, the one that the program called. Of a recursion, the first.
-  const auto in_library = [&](size_t depth) {
-    return depth < end && is_standard_library(frame_at(table, row, depth).name);
-  };
-  for (size_t depth = 0; depth < end && chosen.size() < count; ++depth) {
-    const bool repeated =
-        depth > 0 && frame_at(table, row, depth).label == frame_at(table, row, depth - 1).label;
-    if (!repeated && !(in_library(depth) && in_library(depth + 1))) choose(depth);
-  }
-  if (end <= count) {
-    for (size_t depth = 0; depth < end; ++depth) choose(depth);
-  }
-  return {chosen.begin(), chosen.end()};
+  return parting;
 }
 
-void write_abridged_row(const Table& table, size_t rank, const std::vector<size_t>& depths,
+void write_abridged_row(const Section& section, size_t rank, const std::vector<size_t>& depths,
                         Page& page) {
-  const Row& row = table.rows[rank];
+  const Table& table = section.table;
+  const Row& row = *section.rows[rank];
   const Variety variety = variety_of(table, row);
-  write_heading(table, rank, variety, page);
+  write_heading(section, rank, variety, page);
   const size_t room = page.columns() - kDepthColumns;
   for (const size_t depth : depths) {
-    const DisplayFrame& frame = frame_at(table, row, depth);
+    const DisplayFrame& frame = table.stacks.frame(row.stack.frames[depth]);
     const std::string place =
         shorten(place_of(table, frame, variety.other_places[depth], false), room / 2);
     write_frame(depth, shorten_function(frame.name, room - width(place) - 2), place, page);
   }
   std::vector<std::string> notes;
-  if (const size_t end = telling_depth(table, row); depths.size() < end) {
+  if (const size_t end = table.stacks.telling_depth(row.stack); depths.size() < end) {
     notes.push_back("... " + counted(end - depths.size(), "more frame"));
   }
   if (row.stack.truncated) notes.push_back(truncation_of(table, row));
@@ -152,61 +183,86 @@ void write_abridged_row(const Table& table, size_t rank, const std::vector<size_
   page.paragraph(std::string(kDepthColumns, ' '), fmt::format("{}", fmt::join(notes, ", ")));
 }
 
-void write_rest(const Table& table, size_t shown, Page& page) {
-  if (shown == table.rows.size()) return;
+void write_rest(const Section& section, size_t shown, Page& page) {
+  if (shown == section.rows.size()) return;
   Figures figures;
-  Sum value = 0;
-  for (size_t rank = shown; rank < table.rows.size(); ++rank) {
-    figures += table.rows[rank].figures;
-    value += table.rows[rank].value;
+  Change change = 0;
+  for (size_t rank = shown; rank < section.rows.size(); ++rank) {
+    figures += section.rows[rank]->figures;
+    change += section.rows[rank]->change();
   }
+  const bool grouped = section.table.stacks.grouping() != Grouping::kStack;
   page.paragraph(
-      fmt::format("... {:>6}  ", format_share(value, table.total)),
-      fmt::format("{} from {}; --top N shows N whole stacks",
-                  format_figures(shown_figures(table, figures, value), table.view, table.unit),
-                  counted(table.rows.size() - shown, "more stack")));
+      fmt::format("... {:>6}  ", format_share(magnitude(change), magnitude(section.total))),
+      fmt::format(
+          "{} from {}; --top N shows N{}", amount_text(section.table, figures, change),
+          counted(section.rows.size() - shown, fmt::format("more {}", row_noun(section.table))),
+          grouped ? "" : " whole stacks"));
 }
 
 // The lines that the first `rows` rows take with at most `frames` frames each.
-size_t lines_needed(const Table& table, size_t rows, size_t frames) {
-  size_t lines = rows < table.rows.size() ? 1 : 0;
+size_t lines_needed(const Section& section, size_t rows, size_t frames) {
+  size_t lines = (rows < section.rows.size() ? 1 : 0) + (section.title.empty() ? 0 : 1);
   for (size_t rank = 0; rank < rows; ++rank) {
-    const Row& row = table.rows[rank];
-    const size_t depth = telling_depth(table, row);
+    const Row& row = *section.rows[rank];
+    const size_t depth = section.table.stacks.telling_depth(row.stack);
     const bool whole = depth <= frames && !row.stack.truncated;
     lines += std::min(depth, frames) + kLinesBesideFrames - (whole ? 1 : 0);
   }
   return lines;
 }
 
-}  // namespace
-
-void write_abridged_rows(const Table& table, size_t lines, Page& page) {
-  size_t rows = std::min(kFewestRows, table.rows.size());
-  while (rows < table.rows.size() && lines_needed(table, rows + 1, kUsualFrames) <= lines) ++rows;
+void write_abridged_section(const Section& section, size_t lines, Page& page) {
+  size_t rows = std::min(section.fewest_rows, section.rows.size());
+  while (rows < section.rows.size() && lines_needed(section, rows + 1, kFewestFrames) <= lines)
+    ++rows;
   size_t frames = kFewestFrames;
-  while (frames < kMostFrames && lines_needed(table, rows, frames + 1) <= lines) ++frames;
+  while (frames < kMostFrames && lines_needed(section, rows, frames + 1) <= lines) ++frames;
+  write_title(section, page);
   for (size_t rank = 0; rank < rows; ++rank) {
-    write_abridged_row(table, rank, choose_frames(table, rank, rows, frames), page);
+    const size_t parting = parting_depth(section, rank, rows);
+    write_abridged_row(section, rank,
+                       choose_frames(section.table, *section.rows[rank], frames, parting), page);
   }
-  write_rest(table, rows, page);
+  write_rest(section, rows, page);
 }
 
-void write_whole_rows(const Table& table, size_t count, Page& page) {
-  count = std::min(count, table.rows.size());
+void write_whole_section(const Section& section, size_t count, Page& page) {
+  const Table& table = section.table;
+  count = std::min(count, section.rows.size());
+  write_title(section, page);
   for (size_t rank = 0; rank < count; ++rank) {
-    const Row& row = table.rows[rank];
+    const Row& row = *section.rows[rank];
     const Variety variety = variety_of(table, row);
-    write_heading(table, rank, variety, page);
+    write_heading(section, rank, variety, page);
     for (size_t depth = 0; depth < row.stack.frames.size(); ++depth) {
       if (page.text().size() > kMaxReportBytes) return;
-      const DisplayFrame& frame = frame_at(table, row, depth);
+      const DisplayFrame& frame = table.stacks.frame(row.stack.frames[depth]);
       write_frame(depth, frame.name, place_of(table, frame, variety.other_places[depth], true),
                   page);
     }
     if (row.stack.truncated) page.line(std::string(kDepthColumns, ' ') + truncation_of(table, row));
   }
-  write_rest(table, count, page);
+  write_rest(section, count, page);
+}
+
+}  // namespace
+
+std::string_view row_noun(const Table& table) {
+  return kGroupingNames.at(static_cast<size_t>(table.stacks.grouping()));
+}
+
+void write_abridged_rows(const Table& table, size_t lines, Page& page) {
+  const std::vector<Section> sections = sections_of(table);
+  const size_t end = page.line_count() + lines;
+  for (const Section& section : sections) {
+    const size_t left = end - std::min(end, page.line_count());
+    write_abridged_section(section, &section == &sections.back() ? left : left * 2 / 3, page);
+  }
+}
+
+void write_whole_rows(const Table& table, size_t count, Page& page) {
+  for (const Section& section : sections_of(table)) write_whole_section(section, count, page);
 }
 
 }  // namespace alloctrace::report

@@ -26,17 +26,6 @@ Figures from(const proto::Amount& amount, double variance = 0) {
   return {amount.bytes(), amount.count(), variance};
 }
 
-// A scan that failed leaves its problem and no classes.
-bool was_scanned(const proto::Process* process) {
-  if (!process->has_leak_scan()) return false;
-  const proto::LeakScan& scan = process->leak_scan();
-  return scan.problem().empty() || scan.suppressed().count() > 0 ||
-         std::ranges::any_of(process->usage(), [](const proto::Usage& usage) {
-           return usage.definitely_lost().count() > 0 || usage.indirectly_lost().count() > 0 ||
-                  usage.possibly_lost().count() > 0 || usage.still_reachable().count() > 0;
-         });
-}
-
 Failure unknown_pid(const proto::Recording& recording, uint32_t pid) {
   constexpr size_t kMaxListed = 20;
   std::map<uint32_t, std::string_view> names;  // of each PID's last image
@@ -75,11 +64,36 @@ bool has_view(const proto::Recording& recording, const Processes& processes, Vie
   switch (view) {
     case View::kResident: return recording.resident_sample_pages() > 0;
     case View::kGrowth: return std::ranges::any_of(processes, &proto::Process::has_growth);
-    case View::kLost: return std::ranges::any_of(processes, was_scanned);
+    case View::kLost:
+      return std::ranges::any_of(processes, [](auto* process) { return was_scanned(*process); });
     default:
       return !info(view).of_heap || processes.empty() ||
              !std::ranges::all_of(processes, [](auto* process) { return lacks_heap(*process); });
   }
+}
+
+bool was_scanned(const proto::Process& process) {
+  if (!process.has_leak_scan()) return false;
+  // A scan that failed leaves its problem and no classes.
+  const proto::LeakScan& scan = process.leak_scan();
+  return scan.problem().empty() || scan.suppressed().count() > 0 ||
+         std::ranges::any_of(process.usage(), [](const proto::Usage& usage) {
+           return usage.definitely_lost().count() > 0 || usage.indirectly_lost().count() > 0 ||
+                  usage.possibly_lost().count() > 0 || usage.still_reachable().count() > 0;
+         });
+}
+
+bool heap_began_late(const proto::Process& process) {
+  return process.has_heap_window() && !lacks_heap(process) &&
+         (process.predates_window() || process.heap_window().start_ns() > process.start_ns());
+}
+
+uint64_t heap_sample_bytes(const proto::Recording& recording, const Processes& processes) {
+  uint64_t largest = 0;
+  for (const proto::Process* process : summed_in(processes, View::kLive)) {
+    largest = std::max(largest, process->heap_window().sample_bytes());
+  }
+  return largest > 0 ? largest : recording.sample_bytes();
 }
 
 bool lacks_heap(const proto::Process& process) {
@@ -89,7 +103,9 @@ bool lacks_heap(const proto::Process& process) {
 
 std::optional<uint64_t> heap_age_ns(const proto::Process& process) {
   const proto::HeapWindow& window = process.heap_window();
-  if (window.state() != proto::HeapWindow::STATE_DATED) return {};
+  const auto state = window.state();
+  if (state == proto::HeapWindow::STATE_NEVER || state == proto::HeapWindow::STATE_CURRENT)
+    return {};
   return process.end_ns() - std::min(process.end_ns(), window.end_ns());
 }
 
@@ -150,14 +166,18 @@ Figures figures_before_growth(const proto::Process& process, const proto::Usage&
   return resident_at(resident_after_growth(usage) - usage.grown_bytes());
 }
 
-Change grown_bytes(const Processes& processes) {
-  auto grown = static_cast<Change>(total_of(processes, View::kGrowth).bytes);
+Figures total_before_growth(const Processes& processes) {
+  Figures total;
   for (const proto::Process* process : processes) {
-    for (const proto::Usage& usage : process->usage()) {
-      grown -= static_cast<Change>(figures_before_growth(*process, usage).bytes);
-    }
+    for (const proto::Usage& usage : process->usage())
+      total += figures_before_growth(*process, usage);
   }
-  return grown;
+  return total;
+}
+
+Change grown_bytes(const Processes& processes) {
+  return static_cast<Change>(total_of(processes, View::kGrowth).bytes -
+                             total_before_growth(processes).bytes);
 }
 
 double resident_variance(const proto::Recording& recording, Sum bytes) {

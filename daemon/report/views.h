@@ -51,6 +51,9 @@ inline constexpr std::array<ViewInfo, 10> kViews{{{View::kLive, "live", "block",
 
 inline const ViewInfo& info(View view) { return kViews.at(static_cast<size_t>(view)); }
 
+inline constexpr std::array<std::string_view, 4> kGroupingNames{"stack", "function", "line",
+                                                                "module"};
+
 using Processes = std::vector<const proto::Process*>;
 
 // Every image of `pid`, or every process. An unknown PID is an error that lists those present.
@@ -58,6 +61,14 @@ Result<Processes> select_processes(const proto::Recording& recording, std::optio
 
 // Whether the recording holds the view at all. If so, it may still be empty.
 bool has_view(const proto::Recording& recording, const Processes& processes, View view);
+
+bool was_scanned(const proto::Process& process);  // for leaks
+
+// Whether the agent's probes went in when the process had been running for a while.
+bool heap_began_late(const proto::Process& process);
+
+// The coarsest sampling of the heap, or 0 when every call was recorded.
+uint64_t heap_sample_bytes(const proto::Recording& recording, const Processes& processes);
 
 // Whether the agent never had probes on the process's allocator.
 bool lacks_heap(const proto::Process& process);
@@ -77,6 +88,7 @@ Figures figures_of(const proto::Process& process, const proto::Usage& usage, Vie
 Figures total_of(const proto::Process& process, View view);
 Figures total_of(const Processes& processes, View view);
 Figures figures_before_growth(const proto::Process& process, const proto::Usage& usage);
+Figures total_before_growth(const Processes& processes);
 Change grown_bytes(const Processes& processes);
 
 // The variance of so many bytes of the resident view.
