@@ -10,6 +10,7 @@
 #include "daemon/report/caveats.h"
 #include "daemon/report/formats.h"
 #include "daemon/report/joined_stacks.h"
+#include "daemon/report/postmortem/postmortem.h"
 #include "proto/validation.h"
 
 namespace alloctrace::report {
@@ -33,7 +34,10 @@ View choose_view(const proto::Recording& recording, const Processes& processes, 
                  const Options& options) {
   if (options.view) return *options.view;
   const bool for_reader = options.format == Format::kText || options.format == Format::kHtml;
-  if (!for_reader || processes.empty()) return View::kLive;
+  const bool is_dump = recording.has_postmortem() && options.format != Format::kPprof &&
+                       recording.origin() == proto::Recording::ORIGIN_AGENT;
+  if (!(for_reader || is_dump) || processes.empty()) return View::kLive;
+  if (is_dump && ran_out_of_addresses(recording)) return View::kMapped;
   const auto offers = [&](View view) {
     return has_view(recording, processes, view) &&
            (base == nullptr || has_view(base->recording, base->processes, view));

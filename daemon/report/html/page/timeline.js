@@ -1,0 +1,205 @@
+const LEVELS = [["rss", "RSS"], ["anonymous", "Anonymous"], ["mapped", "Mapped"]];
+const PLOT_MARGIN = { top: 24, right: 14, bottom: 22, left: 62 };
+
+function bandColour(band) {
+  return band === undefined ? "var(--other)" : `var(--band-${band})`;
+}
+
+// The heap in bands, with the process's other sizes as lines. Each step is the mean of its point,
+// so a band's area on screen is its spacetime.
+class Timeline {
+  constructor(stacks, { onPick, onBand }) {
+    Object.assign(this, { stacks, onPick, onBand });
+    const plot = byId("plot");
+    const pointAt = (event) => this.pointAt(this.x.invert(event.clientX - plot.getBoundingClientRect().left));
+    plot.addEventListener("pointermove", (event) => this.hover(pointAt(event)));
+    plot.addEventListener("pointerleave", () => this.hover(null));
+    plot.addEventListener("click", (event) => this.onPick(pointAt(event)));
+    const step = (by, start) => (event) =>
+      this.onPick(this.clamp(this.picked === null ? start : this.picked + by * (event.shiftKey ? 10 : 1)));
+    onKeys(plot, {
+      ArrowLeft: step(-1, Infinity),
+      ArrowRight: step(1, 0),
+      Home: () => this.onPick(this.clamp(0)),
+      End: () => this.onPick(this.clamp(Infinity)),
+      p: () => this.chart.peak && this.onPick(this.pointAt(this.chart.peak.time_ns)),
+      Escape: () => this.onPick(null),
+    });
+  }
+
+  show(chart) {
+    this.chart = chart;
+    this.picked = this.hovered = null;
+    this.hasHeap = chart.points.some((point) => point.area !== "0");
+    const atEnds = (key) => chart.points.map((point) => [point.end_ns, point[key]]);
+    const series = { rss: atEnds("resident"), mapped: atEnds("mapped"), anonymous: chart.anonymous };
+    this.levels = LEVELS.map(([key, name]) => ({ key, name, samples: series[key] }))
+      .filter((level) => level.samples.some(([, bytes]) => bytes > 0));
+    // Address space that is only reserved can dwarf all else.
+    const top = (key) => d3.max(series[key], ([, bytes]) => bytes) ?? 0;
+    const showMapped = !this.hasHeap && (top("rss") === 0 || top("mapped") < 8 * top("rss"));
+    for (const level of this.levels) level.shown = level.key !== "mapped" || showMapped;
+
+    byId("timeline").hidden = !this.hasHeap && this.levels.length === 0;
+    byId("legend").parentElement.hidden = !this.hasHeap;
+    byId("timeline-note").textContent = this.note();
+    byId("lines").replaceChildren(...this.levels.map((level) => {
+      const button = element("button", { type: "button" }, swatch(`var(--${level.key})`), level.name);
+      button.onclick = () => {
+        press(button, (level.shown = !level.shown));
+        this.draw();
+      };
+      return press(button, level.shown);
+    }));
+    this.buildLegend();
+    this.draw();
+  }
+
+  note() {
+    const { balanced, placed_area: placed, area } = this.chart;
+    if (!this.hasHeap) return "no heap was recorded";
+    if (!balanced) return "the timeline and the stacks cover different times, so bands may differ from the table";
+    const estimated = Number(placed) > Number(area) / 100;
+    return "heap by stack; click to see the stacks at a moment" +
+      (estimated ? ` (when ${formatShare(Number(placed), Number(area))} of it was held is estimated)` : "");
+  }
+
+  clamp(index) {
+    return this.hasHeap ? Math.max(0, Math.min(index, this.chart.points.length - 1)) : null;
+  }
+
+  pointAt(ns) {
+    return this.clamp(d3.bisector((point) => point.end_ns).left(this.chart.points, ns));
+  }
+
+  timeOf(index) {
+    const { start_ns: start, end_ns: end } = this.chart.points[index];
+    return formatTime((start + end) / 2, undefined, 4);
+  }
+
+  pick(index) {
+    this.picked = index;
+    this.drawCursors();
+  }
+
+  hover(index) {
+    this.hovered = index;
+    this.drawCursors();
+  }
+
+  draw() {
+    if (byId("timeline").hidden) return;
+    const { points, peak } = this.chart;
+    const svg = d3.select("#plot");
+    svg.selectAll("*").remove();
+    const { width, height } = svg.node().getBoundingClientRect();
+    const shown = this.levels.filter((level) => level.shown);
+    const times = [...this.levels.flatMap((level) => level.samples.map(([ns]) => ns)),
+      ...points.flatMap((point) => [point.start_ns, point.end_ns])];
+    const mean = (point, area) => Number(area) / (point.end_ns - point.start_ns);
+    const top = d3.max([1, peak?.bytes, ...points.map((point) => mean(point, point.area)),
+      ...shown.flatMap((level) => level.samples.map(([, bytes]) => bytes))]);
+    const x = (this.x = d3.scaleLinear(d3.extent(times), [PLOT_MARGIN.left, width - PLOT_MARGIN.right]));
+    const y = (this.y = d3.scaleLinear([0, top * 1.06], [height - PLOT_MARGIN.bottom, PLOT_MARGIN.top]));
+    this.drawAxes(svg, width);
+
+    if (this.hasHeap) {
+      // The last point is repeated at its end, to close its step.
+      const steps = [...points.map((point) => [point.start_ns, point]), [points.at(-1).end_ns, points.at(-1)]];
+      const area = d3.area().curve(d3.curveStepAfter).x((step) => x(step.data[0]))
+        .y0((step) => y(step[0])).y1((step) => y(step[1]));
+      if (this.chart.has_maxima) {
+        const maxima = steps.map((data) => Object.assign([0, data[1].max], { data }));
+        svg.append("path").attr("class", "maxima").attr("d", area(maxima));
+      }
+      const layers = d3.stack().keys(d3.range(this.chart.bands.length + 1))
+        .value(([, point], band) => mean(point, point.bands[band]))(steps);
+      svg.append("g").selectAll("path").data(layers).join("path").attr("class", "band").attr("d", area)
+        .style("fill", ({ key }) => bandColour(key < this.chart.bands.length ? key : undefined));
+    }
+    for (const level of shown) {
+      svg.append("path").attr("class", `level ${level.key}`).style("stroke", `var(--${level.key})`)
+        .attr("d", d3.line().x(([ns]) => x(ns)).y(([, bytes]) => y(bytes))(level.samples));
+    }
+    for (const name of ["hovered", "picked"]) {
+      svg.append("rect").attr("class", name).attr("y", PLOT_MARGIN.top).attr("height", y(0) - PLOT_MARGIN.top);
+    }
+    this.drawMarks(svg);
+    this.drawCursors();
+  }
+
+  drawAxes(svg, width) {
+    const { x, y } = this;
+    const ticksIn = (scale, size, count) =>
+      d3.ticks(...scale.domain().map((end) => end / size), count).map((tick) => tick * size);
+    const unit = timeUnit(x.domain()[1]);
+    svg.append("g").attr("transform", `translate(0,${y(0)})`).call(d3.axisBottom(x)
+      .tickValues(ticksIn(x, unit[1], width / 110)).tickFormat((ns) => formatTime(ns, unit, 9)));
+    const size = 1024 ** Math.max(0, Math.floor(Math.log2(y.domain()[1] / 2) / 10));
+    svg.append("g").attr("transform", `translate(${PLOT_MARGIN.left},0)`).call(d3.axisLeft(y)
+      .tickValues(ticksIn(y, size, 5)).tickFormat((bytes) => formatBytes(bytes).replace(".0 ", " "))
+      .tickSize(x.range()[0] - x.range()[1]).tickPadding(8));
+  }
+
+  drawMarks(svg) {
+    const { x, y } = this;
+    const { peak, refusals, deaths } = this.chart;
+    const [left, right] = x.range();
+    const mark = (kind, ns, title) => {
+      const at = Math.max(left, Math.min(x(ns), right));
+      const group = svg.append("g").attr("class", `mark ${kind}`).attr("transform", `translate(${at},0)`);
+      group.append("title").text(`${title} at ${formatTime(ns)}`);
+      const side = at > (left + right) / 2 ? -1 : 1;
+      const label = (text, height) => group.append("text").text(text).attr("x", 8 * side).attr("y", height)
+        .attr("text-anchor", side < 0 ? "end" : "start");
+      return { group, label };
+    };
+    // Only the last of each kind has a label: they tend to come in bursts.
+    for (const refusal of refusals) {
+      const { group, label } = mark("refusal", refusal.time_ns, `${formatBytes(refusal.bytes)} refused`);
+      group.append("line").attr("y1", PLOT_MARGIN.top).attr("y2", y(0));
+      group.append("path").attr("d", `M0,${y(0) - 9}l5,9h-10z`);
+      if (refusal === refusals.at(-1)) label(`${formatBytes(refusal.bytes)} refused`, y(0) - 8);
+    }
+    for (const death of deaths) {
+      const { group, label } = mark("death", death.time_ns, death.text);
+      group.append("line").attr("y1", 2).attr("y2", y(0));
+      if (death === deaths.at(-1)) label(death.text, 11);
+    }
+    if (peak) {
+      const text = `${peak.text} ${formatBytes(peak.bytes)}`;
+      const { group, label } = mark("peak", peak.time_ns, text);
+      group.append("circle").attr("cy", y(peak.bytes)).attr("r", 3.5);
+      label(text, y(peak.bytes) - 6);
+    }
+  }
+
+  buildLegend() {
+    const entries = this.chart.bands.map((stack, band) => element("button", {
+      type: "button", className: "plain entry", onclick: () => this.onBand(stack),
+      title: this.stacks.framesOf(stack).slice(0, 24).map((frame) => `${frame.short}  ${placeOf(frame)}`).join("\n"),
+    }, swatch(bandColour(band)), span("clipped code", ...this.stacks.caption(stack)), span("figure")));
+    entries.push(span("entry", swatch(bandColour()), span("clipped muted", "other stacks"), span("figure")));
+    byId("legend").replaceChildren(...entries.map((entry) => element("li", {}, entry)));
+  }
+
+  drawCursors() {
+    if (!this.hasHeap) return;
+    const { points, area } = this.chart;
+    for (const name of ["hovered", "picked"]) {
+      const point = points[this[name]];
+      d3.select(`#plot .${name}`).attr("x", point ? this.x(point.start_ns) : 0)
+        .attr("width", point ? Math.max(2, this.x(point.end_ns) - this.x(point.start_ns)) : 0);
+    }
+    const index = this.hovered ?? this.picked;
+    const point = points[index];
+    const mean = (part) => formatBytes(Number(part) / (point.end_ns - point.start_ns));
+    byId("legend-title").textContent = point
+      ? `At ${this.timeOf(index)}: heap ${mean(point.area)}${point.resident ? `, RSS ${formatBytes(point.resident)}` : ""}`
+      : "Largest stacks, by share of spacetime";
+    byId("legend").querySelectorAll(".figure").forEach((figure, band) => {
+      figure.textContent = point ? mean(point.bands[band])
+        : formatShare(d3.sum(points, (each) => Number(each.bands[band])), Number(area));
+    });
+  }
+}
