@@ -5,23 +5,27 @@
 
 #include "base/text.h"
 #include "base/units.h"
+#include "daemon/server/agent_view.h"
 #include "daemon/server/api_encoding.h"
 #include "daemon/server/recording_query.h"
 #include "daemon/server/responses.h"
+#include "proto/recording_file.h"
 
 namespace alloctrace::server {
 
 struct Api::Call {
   const HttpRequest& request;
-  ucred peer;
+  const Caller& caller;
+  std::string_view id;            // what the route's * stood for
   CaptureTable::Session capture;  // the one that the path names, if it names one
 };
 
 struct Api::Route {
   std::string_view method;
-  std::string_view pattern;  // a * stands for a capture's ID
+  std::string_view pattern;  // a * stands for an ID
   Result<HttpResponse> (Api::*handler)(const Call&);
   bool takes_query = false;
+  bool privileged_only = false;
 };
 
 namespace {
@@ -55,6 +59,13 @@ HttpResponse body_too_large(const HttpRequest& request) {
 
 }  // namespace
 
+Api::Api(const ApiParts& parts) : parts_(parts) {
+  public_status_.set_version(ALLOCTRACE_VERSION);
+  public_status_.set_pid(static_cast<uint32_t>(getpid()));
+  public_status_.set_return_probes(parts_.engine.status().return_probes);
+  public_status_.mutable_agent()->set_mapping_hook(parts_.agent.status().mapping_hook());
+}
+
 HttpResponse Api::handle(const HttpRequest& request) {
   auto response = dispatch(request);
   return response ? *std::move(response) : error_response(request, response.error());
@@ -63,6 +74,8 @@ HttpResponse Api::handle(const HttpRequest& request) {
 Result<HttpResponse> Api::dispatch(const HttpRequest& request) {
   static constexpr std::array kRoutes{
       Route{"GET", "/v1/status", &Api::get_status},
+      Route{"GET", "/v1/processes", &Api::list_processes},
+      Route{"GET", "/v1/dump", &Api::get_dump, true},
       Route{"GET", "/v1/captures", &Api::list_captures},
       Route{"POST", "/v1/captures", &Api::start_capture},
       Route{"GET", "/v1/captures/*", &Api::get_capture},
@@ -71,8 +84,8 @@ Result<HttpResponse> Api::dispatch(const HttpRequest& request) {
       Route{"POST", "/v1/captures/*/stop", &Api::stop_capture},
   };
 
-  const auto peer = AccessRules::admit(request.peer);
-  if (!peer) return fail(peer.error());
+  const auto caller = parts_.access.identify(request.peer);
+  if (!caller) return fail(caller.error());
   if (request.body_too_large) return body_too_large(request);
 
   std::string allowed;
@@ -87,22 +100,41 @@ Result<HttpResponse> Api::dispatch(const HttpRequest& request) {
       return fail(ErrorKind::kInvalid, "{} {} takes no query parameters", request.method,
                   request.path);
     }
-    const auto capture = id->empty() ? CaptureTable::Session() : captures_.find(*id);
+    if (route.privileged_only && !caller->privileged) {
+      return fail(ErrorKind::kDenied, "{} is for root and the daemon's access group; use sudo",
+                  printable(request.path));
+    }
+    const auto capture = route.pattern.starts_with("/v1/captures/")
+                             ? parts_.captures.find(*caller, *id)
+                             : CaptureTable::Session();
     if (!capture) return fail(capture.error());
-    return (this->*route.handler)({request, *peer, *capture});
+    return (this->*route.handler)({request, *caller, *id, *capture});
   }
   if (!allowed.empty()) return wrong_method(request, allowed);
-  return fail(ErrorKind::kNotFound, "no such route: {}; try /v1/status or /v1/captures",
+  return fail(ErrorKind::kNotFound,
+              "no such route: {}; try /v1/status, /v1/processes, /v1/dump or /v1/captures",
               printable(request.path));
 }
 
+WorkGate& Api::gate_for(const Call& call) {
+  return call.caller.privileged ? privileged_gate_ : ordinary_gate_;
+}
+
+Result<Admission> Api::admit_in_scope(const Caller& caller, pid_t pid) const {
+  auto admission = parts_.access.admit(caller, pid);
+  // The agent also knows the descendants whose parents have died.
+  if (!admission || parts_.scope.holds(*admission->process) || parts_.agent.watches(pid)) {
+    return admission;
+  }
+  return fail(ErrorKind::kDenied, "process {} is outside the daemon's scope{}", pid,
+              caller.privileged ? ", which is " + parts_.scope.describe() : "");
+}
+
 Result<HttpResponse> Api::get_status(const Call& call) {
-  proto::DaemonStatus status;
-  status.set_version(ALLOCTRACE_VERSION);
-  status.set_pid(static_cast<uint32_t>(getpid()));
+  proto::DaemonStatus status = public_status_;
   status.set_uptime_ns(monotonic_ns() - started_ns_);
-  status.set_scope_pid(static_cast<uint32_t>(access_.scope_pid()));
-  for (const auto& capture : captures_.list()) {
+  status.set_restricted(!call.caller.privileged);
+  for (const auto& capture : parts_.captures.list(call.caller)) {
     if (const auto finished = capture->finished()) {
       status.set_finished_captures(status.finished_captures() + 1);
       status.set_kept_bytes(status.kept_bytes() + finished->bytes);
@@ -110,7 +142,12 @@ Result<HttpResponse> Api::get_status(const Call& call) {
       status.set_running_captures(status.running_captures() + 1);
     }
   }
-  const agent::EngineStatus engine = engine_.status();
+  if (status.restricted()) return message_response(call.request, status);
+
+  status.set_scope_pid(static_cast<uint32_t>(parts_.scope.scope().pid));
+  status.set_scope_cgroup(printable(parts_.scope.scope().cgroup));
+  *status.mutable_agent() = parts_.agent.status();
+  const agent::EngineStatus engine = parts_.engine.status();
   status.set_traced_processes(engine.traced_processes);
   status.set_events(engine.events);
   status.set_deferred_stacks(engine.deferred_stacks);
@@ -118,13 +155,34 @@ Result<HttpResponse> Api::get_status(const Call& call) {
   status.set_lost_events(engine.lost_events);
   status.set_lost_processes(engine.lost_processes);
   status.set_lost_side_band_records(engine.lost_side_band_records);
-  status.set_return_probes(engine.return_probes);
   return message_response(call.request, status);
+}
+
+Result<HttpResponse> Api::list_processes(const Call& call) {
+  const auto list = [&] { return list_visible(parts_.agent, parts_.access, call.caller); };
+  return (call.caller.privileged ? list() : ordinary_gate_.pass(list)).map([&](const auto& found) {
+    return message_response(call.request, found);
+  });
+}
+
+Result<HttpResponse> Api::get_dump(const Call& call) {
+  const auto query = RecordingQuery::parse(call.request, RecordingQuery::Pid::kChoosesProcess);
+  if (!query) return fail(query.error());
+  return gate_for(call).pass([&] {
+    const auto dump = [&](const Admission& one) { return dump_admitted(parts_.agent, one); };
+    const auto recording = query->pid() ? admit_in_scope(call.caller, *query->pid()).and_then(dump)
+                                        : dump_visible(parts_.agent, parts_.access, call.caller);
+    return recording.and_then(proto::encode_recording).and_then([&](std::string&& file) {
+      return query->answer(std::make_shared<std::string>(std::move(file)), "the dump");
+    });
+  });
 }
 
 Result<HttpResponse> Api::list_captures(const Call& call) {
   proto::CaptureList list;
-  for (const auto& capture : captures_.list()) *list.add_captures() = capture->describe();
+  for (const auto& capture : parts_.captures.list(call.caller)) {
+    *list.add_captures() = capture->describe();
+  }
   return message_response(call.request, list);
 }
 
@@ -135,9 +193,8 @@ Result<HttpResponse> Api::start_capture(const Call& call) {
   const auto request = protobuf ? start_request_from_protobuf(call.request.body)
                                 : start_request_from_json(call.request.body);
   if (!request) return fail(request.error());
-  const auto target = access_.admit_capture(call.peer, request->pid);
-  if (!target) return fail(target.error());
-  const auto capture = captures_.start(*target, *request);
+  const auto admit = [&] { return admit_in_scope(call.caller, request->pid); };
+  const auto capture = parts_.captures.start(call.caller, *request, admit);
   if (!capture) return fail(capture.error());
 
   HttpResponse response = message_response(call.request, (*capture)->describe());
@@ -160,7 +217,7 @@ Result<HttpResponse> Api::get_recording(const Call& call) {
     return query->answer(*file, "capture " + call.capture->id());
   };
   const bool ready_made = query->wants_file() && call.capture->finished();
-  return ready_made ? answer() : recording_gate_.pass(answer);
+  return ready_made ? answer() : gate_for(call).pass(answer);
 }
 
 Result<HttpResponse> Api::stop_capture(const Call& call) {
@@ -169,7 +226,7 @@ Result<HttpResponse> Api::stop_capture(const Call& call) {
 }
 
 Result<HttpResponse> Api::delete_capture(const Call& call) {
-  captures_.remove(call.capture);
+  parts_.captures.remove(call.capture);
   return HttpResponse{.status = 204};
 }
 

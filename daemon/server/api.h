@@ -1,22 +1,32 @@
 #pragma once
 
 #include <cstdint>
+#include <vector>
 
 #include "base/clock.h"
 #include "base/result.h"
+#include "daemon/agent/agent.h"
 #include "daemon/agent/engine.h"
 #include "daemon/server/access_rules.h"
 #include "daemon/server/capture_table.h"
 #include "daemon/server/http.h"
+#include "daemon/server/scope_boundary.h"
 #include "daemon/server/work_gate.h"
 
 namespace alloctrace::server {
 
+struct ApiParts {
+  agent::Engine& engine;
+  agent::Agent& agent;
+  CaptureTable& captures;
+  const AccessRules& access;
+  const ScopeBoundary& scope;
+};
+
 // The routes under /v1. Any thread may call it.
 class Api {
  public:
-  Api(agent::Engine& engine, CaptureTable& captures, const AccessRules& access)
-      : engine_(engine), captures_(captures), access_(access) {}
+  explicit Api(const ApiParts& parts);
 
   HttpResponse handle(const HttpRequest& request);
 
@@ -25,8 +35,12 @@ class Api {
   struct Route;
 
   Result<HttpResponse> dispatch(const HttpRequest& request);
+  WorkGate& gate_for(const Call& call);
+  Result<Admission> admit_in_scope(const Caller& caller, pid_t pid) const;
 
   Result<HttpResponse> get_status(const Call& call);
+  Result<HttpResponse> list_processes(const Call& call);
+  Result<HttpResponse> get_dump(const Call& call);
   Result<HttpResponse> list_captures(const Call& call);
   Result<HttpResponse> start_capture(const Call& call);
   Result<HttpResponse> get_capture(const Call& call);
@@ -34,11 +48,11 @@ class Api {
   Result<HttpResponse> stop_capture(const Call& call);
   Result<HttpResponse> delete_capture(const Call& call);
 
-  agent::Engine& engine_;
-  CaptureTable& captures_;
-  const AccessRules& access_;
+  const ApiParts parts_;
   const uint64_t started_ns_ = monotonic_ns();
-  WorkGate recording_gate_{4, 64};
+  proto::DaemonStatus public_status_;  // what never changes, and says nothing of any process
+  WorkGate privileged_gate_{4, 64};
+  WorkGate ordinary_gate_{1, 64};
 };
 
 }  // namespace alloctrace::server

@@ -18,7 +18,16 @@ namespace {
 using proto::Recording;
 
 // The kernel may wake a poll late by 0.1% of its timeout, so long waits are taken in steps.
-constexpr std::chrono::seconds kLongestWait{1};
+constexpr std::chrono::milliseconds kLongestWait{1000};
+// Probes slow a program, which an ordinary user must not be able to do to a setuid one for long.
+constexpr std::chrono::milliseconds kGrantCheckPeriod{50};
+
+Failure withheld(pid_t pid) {
+  return fail(ErrorKind::kDenied,
+              "process {} ran another program or changed its privileges during the capture, so the "
+              "recording is withheld; capture it again, or use sudo",
+              pid);
+}
 
 Result<RecordingFile> file_of(const Recording& recording) {
   auto bytes = proto::encode_recording(recording);
@@ -54,6 +63,7 @@ const char* reason_for_end(const proto::Capture& description) {
   switch (description.ending()) {
     case Recording::ENDING_DURATION_ELAPSED: return "its duration elapsed";
     case Recording::ENDING_TARGET_EXITED: return "its target ended";
+    case Recording::ENDING_OVER_BUDGET: return "it passed the overhead budget";
     default: return description.lease_expired() ? "its lease expired" : "it was stopped";
   }
 }
@@ -61,12 +71,12 @@ const char* reason_for_end(const proto::Capture& description) {
 }  // namespace
 
 Result<std::shared_ptr<CaptureSession>> CaptureSession::begin(
-    std::string id, const StartRequest& request, std::unique_ptr<agent::Capture> capture,
-    std::function<void()> on_finished) {
+    std::string id, const StartRequest& request, Owner owner,
+    std::unique_ptr<agent::Capture> capture, std::function<void()> on_finished) {
   UniqueFd wake(eventfd(0, EFD_CLOEXEC));
   if (!wake) return fail_errno("cannot start a capture");
-  std::shared_ptr<CaptureSession> session(
-      new CaptureSession(std::move(id), request, std::move(capture), std::move(wake)));
+  std::shared_ptr<CaptureSession> session(new CaptureSession(
+      std::move(id), request, std::move(owner), std::move(capture), std::move(wake)));
   session->thread_ = std::jthread([self = session.get(), notify = std::move(on_finished)] {
     self->run();
     notify();
@@ -74,10 +84,18 @@ Result<std::shared_ptr<CaptureSession>> CaptureSession::begin(
   return session;
 }
 
-CaptureSession::CaptureSession(std::string id, const StartRequest& request,
+CaptureSession::CaptureSession(std::string id, const StartRequest& request, Owner owner,
                                std::unique_ptr<agent::Capture> capture, UniqueFd wake)
-    : id_(std::move(id)), request_(request), wake_(std::move(wake)), capture_(std::move(capture)) {
+    : id_(std::move(id)),
+      request_(request),
+      user_(owner.user),
+      privileged_(!owner.grant),
+      wake_(std::move(wake)),
+      capture_(std::move(capture)),
+      grant_(std::move(owner.grant)) {
   description_.set_id(id_);
+  description_.set_user(user_);
+  description_.set_within_budget(!privileged_);
   description_.set_state(proto::Capture::STATE_RUNNING);
   description_.set_ending(Recording::ENDING_STILL_RUNNING);
   description_.set_pid(static_cast<uint32_t>(request.pid));
@@ -88,14 +106,35 @@ CaptureSession::CaptureSession(std::string id, const StartRequest& request,
   if (request.lease) *description_.mutable_lease() = to_message(*request.lease);
   set_progress(description_, {});
   spdlog::info(
-      "capture {} started: {} (PID {}), {}", id_, description_.process_name(), request.pid,
+      "capture {} started by user {}: {} (PID {}), {}", id_, user_, description_.process_name(),
+      request.pid,
       request.sample_bytes == 0 ? "exact" : "sampled every " + format_bytes(request.sample_bytes));
 }
 
 proto::Capture CaptureSession::describe() {
   const std::lock_guard lock(mutex_);
-  if (capture_) set_progress(description_, capture_->progress());
+  if (capture_) {
+    const agent::CaptureProgress progress = capture_->progress();
+    if (!has_lapsed()) set_progress(description_, progress);
+  }
   return description_;
+}
+
+bool CaptureSession::has_lapsed() {
+  lapsed_ = lapsed_ || (grant_ && grant_->standing() == Grant::Standing::kLapsed);
+  return lapsed_;
+}
+
+Result<RecordingFile> CaptureSession::vouched_file(Recording recording) {
+  if (!privileged_) {
+    // The target may have ended, and then only the recording can tell whether it ran an exec.
+    const bool one_program = recording.processes_size() == 1 &&
+                             recording.processes(0).fate() != proto::Process::FATE_REPLACED;
+    if (recording.has_postmortem()) recording.mutable_postmortem()->clear_neighbours();
+    const std::lock_guard lock(mutex_);
+    if (!one_program || has_lapsed()) return withheld(request_.pid);
+  }
+  return file_of(recording);
 }
 
 std::optional<CaptureSession::Finished> CaptureSession::finished() {
@@ -123,7 +162,7 @@ Result<RecordingFile> CaptureSession::recording() {
   std::unique_lock lock(mutex_);
   if (std::shared_ptr<agent::Capture> capture = capture_) {
     lock.unlock();
-    auto so_far = file_of(capture->read());
+    auto so_far = vouched_file(capture->read());
     capture.reset();
     lock.lock();
     if (capture_) return so_far;
@@ -154,9 +193,13 @@ Recording::Ending CaptureSession::await_ending(std::unique_lock<std::mutex>& loc
   std::array<pollfd, 2> watched{
       {{.fd = capture_->target_fd(), .events = POLLIN}, {.fd = wake_.get(), .events = POLLIN}}};
   while (true) {
-    if (watched[0].revents != 0) return Recording::ENDING_TARGET_EXITED;
+    if (has_lapsed()) return Recording::ENDING_STOPPED;
+    if (watched[0].revents != 0) {
+      return capture_->over_budget() ? Recording::ENDING_OVER_BUDGET
+                                     : Recording::ENDING_TARGET_EXITED;
+    }
     const auto now = Clock::now();
-    auto wake_at = now + kLongestWait;
+    auto wake_at = now + (privileged_ ? kLongestWait : kGrantCheckPeriod);
     if (request_.duration) {
       if (now >= started_ + *request_.duration) return Recording::ENDING_DURATION_ELAPSED;
       wake_at = std::min(wake_at, started_ + *request_.duration);
@@ -183,28 +226,31 @@ void CaptureSession::run() {
   description_.set_ending(ending);
   const char* const reason = reason_for_end(description_);
   // A reader keeps the capture from being destroyed, so only finish() takes its probes out now.
-  const bool needs_finish = order_ != Order::kDiscard || capture_.use_count() > 1;
+  const bool lapsed = lapsed_;
+  const bool needs_finish = (order_ != Order::kDiscard && !lapsed) || capture_.use_count() > 1;
   std::shared_ptr<agent::Capture> capture = std::move(capture_);
   lock.unlock();
 
   Result<RecordingFile> file = fail(ErrorKind::kNotFound, "capture {} was discarded", id_);
+  if (lapsed) file = withheld(request_.pid);
   agent::CaptureProgress totals;
   if (needs_finish) {
-    const Recording recording = capture->finish(ending);
+    Recording recording = capture->finish(ending);
     totals = totals_of(recording);
-    file = file_of(recording);
+    file = vouched_file(std::move(recording));
     spdlog::info("capture {} ended after {} because {}: {} allocations, {} events lost", id_,
                  format_duration(totals.elapsed_ns), reason, format_count(totals.allocations),
                  format_count(totals.lost_events));
   }
   capture.reset();
   if (!file) {
-    spdlog::log(needs_finish ? spdlog::level::err : spdlog::level::info, "{}",
-                file.error().message);
+    const bool expected = !needs_finish || file.error().kind == ErrorKind::kDenied;
+    spdlog::log(expected ? spdlog::level::info : spdlog::level::err, "{}", file.error().message);
   }
 
   lock.lock();
-  set_progress(description_, totals);
+  grant_.reset();
+  set_progress(description_, file ? totals : agent::CaptureProgress());
   description_.set_state(file ? proto::Capture::STATE_FINISHED : proto::Capture::STATE_FAILED);
   if (file) {
     description_.set_recording_bytes((*file)->size());

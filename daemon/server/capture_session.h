@@ -12,6 +12,7 @@
 #include "base/result.h"
 #include "base/unique_fd.h"
 #include "daemon/agent/engine.h"
+#include "daemon/server/access_rules.h"
 #include "daemon/server/start_request.h"
 #include "proto/api.pb.h"
 
@@ -42,13 +43,26 @@ class CaptureSession {
     CaptureSession& session_;
   };
 
+  struct Owner {
+    uid_t user = 0;
+    // An ordinary user's. When it lapses the capture fails, and all that it saw is withheld.
+    std::optional<Grant> grant;
+  };
+
   // `on_finished` is called on the session's thread, and must not destroy the session.
   static Result<std::shared_ptr<CaptureSession>> begin(std::string id, const StartRequest& request,
+                                                       Owner owner,
                                                        std::unique_ptr<agent::Capture> capture,
                                                        std::function<void()> on_finished);
   ~CaptureSession() { discard(); }
 
   const std::string& id() const { return id_; }
+  uid_t user() const { return user_; }
+  bool is_privileged() const { return privileged_; }
+  bool is_visible_to(const Caller& caller) const {
+    return caller.privileged || (!privileged_ && caller.peer.user == user_);
+  }
+
   proto::Capture describe();
   std::optional<Finished> finished();  // absent until it has finished or failed
 
@@ -66,22 +80,28 @@ class CaptureSession {
  private:
   enum class Order { kNone, kStop, kDiscard };
 
-  CaptureSession(std::string id, const StartRequest& request,
+  CaptureSession(std::string id, const StartRequest& request, Owner owner,
                  std::unique_ptr<agent::Capture> capture, UniqueFd wake);
 
   void run();
   proto::Recording::Ending await_ending(std::unique_lock<std::mutex>& lock);
+  bool has_lapsed();  // with the lock held
+  Result<RecordingFile> vouched_file(proto::Recording recording);
   void give(Order order);
   void await_finish(std::unique_lock<std::mutex>& lock);
 
   const std::string id_;
   const StartRequest request_;
+  const uid_t user_;
+  const bool privileged_;
   const Clock::time_point started_ = Clock::now();
   const UniqueFd wake_;  // an eventfd, written when there is an order
 
   std::mutex mutex_;
   std::condition_variable finished_changed_;
   std::shared_ptr<agent::Capture> capture_;  // null once the window closes; readers share it
+  std::optional<Grant> grant_;
+  bool lapsed_ = false;
   proto::Capture description_;
   Order order_ = Order::kNone;
   Clock::time_point renewed_ = started_;

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <array>
+#include <map>
 
 #include "base/text.h"
 #include "base/units.h"
@@ -27,6 +28,17 @@ struct Expiry {
   Clock::time_point next;         // when age alone will put another past it
 };
 
+struct Kept {
+  size_t count = 0;
+  uint64_t bytes = 0;
+
+  // False once they are past `quota`.
+  bool add(uint64_t more_bytes, const CaptureQuota& quota) {
+    bytes += more_bytes;
+    return ++count == 1 || (count <= quota.finished && bytes <= quota.finished_bytes);
+  }
+};
+
 Expiry find_expired(const std::vector<Session>& sessions, const CaptureLimits& limits) {
   std::vector<std::pair<CaptureSession::Finished, Session>> newest_first;
   for (const Session& session : sessions) {
@@ -37,14 +49,16 @@ Expiry find_expired(const std::vector<Session>& sessions, const CaptureLimits& l
 
   const auto now = Clock::now();
   Expiry expiry{.next = now + limits.finished_age};
-  size_t count = 0;
-  uint64_t bytes = 0;
+  Kept privileged;
+  Kept all_users;
+  std::map<uid_t, Kept> by_user;
   for (const auto& [finished, session] : newest_first) {
-    ++count;
-    bytes += finished.bytes;
+    const bool fits = session->is_privileged()
+                          ? privileged.add(finished.bytes, limits.privileged)
+                          : by_user[session->user()].add(finished.bytes, limits.each_user) &&
+                                all_users.add(finished.bytes, limits.all_users);
     const auto too_old_at = finished.at + limits.finished_age;
-    if (now >= too_old_at || count > limits.finished ||
-        (count > 1 && bytes > limits.finished_bytes)) {
+    if (now >= too_old_at || !fits) {
       expiry.sessions.push_back(session);
     } else {
       expiry.next = too_old_at;
@@ -60,19 +74,38 @@ CaptureTable::CaptureTable(agent::Engine& engine, const CaptureLimits& limits)
 
 CaptureTable::~CaptureTable() { close(); }
 
-Result<Session> CaptureTable::start(const PinnedProcess& target, const StartRequest& request) {
-  std::unique_lock lock(mutex_);
-  size_t running = starting_;
-  for (const Session& session : sessions_) running += session->finished() ? 0 : 1;
-  if (running >= limits_.running) {
+Status CaptureTable::check_room(const Caller& caller) const {
+  size_t alike = 0;
+  size_t own = 0;
+  const auto count = [&](bool privileged, uid_t user) {
+    if (privileged != caller.privileged) return;
+    ++alike;
+    own += user == caller.peer.user ? 1 : 0;
+  };
+  for (const Caller* other : starting_) count(other->privileged, other->peer.user);
+  for (const Session& session : sessions_) {
+    if (!session->finished()) count(session->is_privileged(), session->user());
+  }
+  const size_t running = caller.privileged ? alike : own;
+  if (running >= (caller.privileged ? limits_.privileged : limits_.each_user).running) {
     return fail(ErrorKind::kLimit, "{} captures are running, which is the limit; stop one first",
                 running);
   }
-  ++starting_;
+  if (!caller.privileged && alike >= limits_.all_users.running) {
+    return fail(ErrorKind::kLimit, "the daemon has no room for another capture; try again later");
+  }
+  return {};
+}
+
+Result<Session> CaptureTable::start(const Caller& caller, const StartRequest& request,
+                                    const Admit& admit) {
+  std::unique_lock lock(mutex_);
+  if (const Status room = check_room(caller); !room) return fail(room.error());
+  starting_.push_back(&caller);
   lock.unlock();
-  auto session = attach(target, request);
+  auto session = attach(caller, request, admit);
   lock.lock();
-  --starting_;
+  starting_.erase(std::ranges::find(starting_, &caller));
   const bool closed = closed_;
   if (session && !closed) sessions_.push_back(*session);
   expiry_due_ = true;  // it may have finished already
@@ -82,23 +115,32 @@ Result<Session> CaptureTable::start(const PinnedProcess& target, const StartRequ
   return session;
 }
 
-Result<Session> CaptureTable::attach(const PinnedProcess& target, const StartRequest& request) {
+Result<Session> CaptureTable::attach(const Caller& caller, const StartRequest& request,
+                                     const Admit& admit) {
   auto id = new_id();
   if (!id) return fail(id.error());
-  auto capture = engine_.start({.pid = target.pid(), .sample_bytes = request.sample_bytes});
-  if (!capture) return fail(capture.error());
-  if (target.ended()) {  // the engine may have found a successor to its PID
-    return fail(ErrorKind::kNotFound, "process {} ended before its capture began", target.pid());
+  const auto before = admit();
+  if (!before) return fail(before.error());
+  auto capture = engine_.start({.pid = request.pid,
+                                .sample_bytes = request.sample_bytes,
+                                .within_budget = !caller.privileged});
+  // A process that was not traced until now has only just got an image to hold a grant to.
+  const auto after = admit();
+  if (before->process->ended()) {  // the engine may have found a successor to its PID
+    return fail(ErrorKind::kNotFound, "process {} ended before its capture began", request.pid);
   }
-  return CaptureSession::begin(*std::move(id), request, *std::move(capture), [this] {
-    const std::lock_guard lock(mutex_);
-    expiry_due_ = true;
-    changed_.notify_one();
-  });
+  if (!after) return fail(after.error());
+  if (!capture) return fail(capture.error());
+  return CaptureSession::begin(*std::move(id), request, {caller.peer.user, after->grant},
+                               *std::move(capture), [this] {
+                                 const std::lock_guard lock(mutex_);
+                                 expiry_due_ = true;
+                                 changed_.notify_one();
+                               });
 }
 
-Result<Session> CaptureTable::find(std::string_view id) {
-  for (const Session& session : list()) {
+Result<Session> CaptureTable::find(const Caller& caller, std::string_view id) {
+  for (const Session& session : list(caller)) {
     if (session->id() != id) continue;
     session->renew_lease();
     return session;
@@ -109,9 +151,11 @@ Result<Session> CaptureTable::find(std::string_view id) {
               printable(id), format_duration(limits_.finished_age.count()));
 }
 
-std::vector<Session> CaptureTable::list() {
+std::vector<Session> CaptureTable::list(const Caller& caller) {
   const std::lock_guard lock(mutex_);
-  return sessions_;
+  std::vector<Session> visible = sessions_;
+  std::erase_if(visible, [&](const Session& session) { return !session->is_visible_to(caller); });
+  return visible;
 }
 
 void CaptureTable::remove(const Session& session) {
@@ -134,7 +178,7 @@ void CaptureTable::close() {
 
 void CaptureTable::expire_until_closed() {
   while (true) {
-    Expiry expiry = find_expired(list(), limits_);
+    Expiry expiry = find_expired(list({.privileged = true}), limits_);
     for (const Session& session : std::exchange(expiry.sessions, {})) {
       remove(session);
       spdlog::info("capture {} is no longer kept", session->id());

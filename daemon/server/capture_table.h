@@ -10,17 +10,24 @@
 
 #include "base/result.h"
 #include "daemon/agent/engine.h"
+#include "daemon/server/access_rules.h"
 #include "daemon/server/capture_session.h"
-#include "daemon/server/pinned_process.h"
 #include "daemon/server/start_request.h"
 
 namespace alloctrace::server {
 
-struct CaptureLimits {
-  size_t running = 32;
+struct CaptureQuota {
+  size_t running = 0;
   // The oldest finished captures go first. The newest stays for its time, whatever its size.
-  size_t finished = 64;
-  uint64_t finished_bytes = uint64_t{256} << 20;
+  size_t finished = 0;
+  uint64_t finished_bytes = 0;
+};
+
+// Privileged and ordinary users never take each other's room.
+struct CaptureLimits {
+  CaptureQuota privileged{32, 64, uint64_t{256} << 20};
+  CaptureQuota each_user{4, 8, uint64_t{16} << 20};
+  CaptureQuota all_users{16, 64, uint64_t{64} << 20};
   std::chrono::nanoseconds finished_age = std::chrono::hours(1);
 };
 
@@ -32,12 +39,14 @@ class CaptureTable {
   CaptureTable(agent::Engine& engine, const CaptureLimits& limits);
   ~CaptureTable();
 
-  Result<Session> start(const PinnedProcess& target, const StartRequest& request);
+  // `admit` is asked for the target before the probes go in, and again after.
+  using Admit = std::function<Result<Admission>()>;
+  Result<Session> start(const Caller& caller, const StartRequest& request, const Admit& admit);
 
-  // Renews the capture's lease.
-  Result<Session> find(std::string_view id);
+  // Renews the capture's lease. One that `caller` may not see is not found.
+  Result<Session> find(const Caller& caller, std::string_view id);
 
-  std::vector<Session> list();  // oldest first
+  std::vector<Session> list(const Caller& caller);  // oldest first
 
   void remove(const Session& session);
 
@@ -45,7 +54,8 @@ class CaptureTable {
   void close();
 
  private:
-  Result<Session> attach(const PinnedProcess& target, const StartRequest& request);
+  Status check_room(const Caller& caller) const;  // with the lock held
+  Result<Session> attach(const Caller& caller, const StartRequest& request, const Admit& admit);
   void expire_until_closed();
 
   agent::Engine& engine_;
@@ -54,7 +64,7 @@ class CaptureTable {
   std::mutex mutex_;
   std::condition_variable changed_;
   std::vector<Session> sessions_;
-  size_t starting_ = 0;
+  std::vector<const Caller*> starting_;
   bool expiry_due_ = false;
   bool closed_ = false;
 

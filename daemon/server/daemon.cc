@@ -1,5 +1,7 @@
 #include "daemon/server/daemon.h"
 
+#include <absl/strings/str_join.h>
+#include <absl/strings/str_split.h>
 #include <spdlog/sinks/stdout_sinks.h>
 #include <spdlog/spdlog.h>
 #include <sys/resource.h>
@@ -11,6 +13,7 @@
 #include "daemon/agent/engine.h"
 #include "daemon/server/api.h"
 #include "daemon/server/http_server.h"
+#include "daemon/server/systemd_link.h"
 
 namespace alloctrace::server {
 namespace {
@@ -21,12 +24,13 @@ void log_to_stderr(const std::string& level) {
   spdlog::set_level(spdlog::level::from_str(level));
 }
 
-// Threads inherit the mask, so these signals reach nothing but sigwait().
-sigset_t block_ending_signals() {
+// Threads inherit the mask, so these signals reach nothing but sigtimedwait().
+sigset_t block_control_signals() {
   sigset_t signals;
   sigemptyset(&signals);
   sigaddset(&signals, SIGTERM);
   sigaddset(&signals, SIGINT);
+  sigaddset(&signals, SIGHUP);
   pthread_sigmask(SIG_BLOCK, &signals, nullptr);
   return signals;
 }
@@ -39,17 +43,41 @@ void allow_all_descriptors() {
   setrlimit(RLIMIT_NOFILE, &limit);
 }
 
-Result<AccessRules> access_rules_for(const DaemonOptions& options) {
-  if (!options.scope_pid) return AccessRules(std::nullopt);
-  auto scope = PinnedProcess::open(*options.scope_pid);
-  if (!scope) return fail(scope.error().kind, "--scope-pid: {}", scope.error().message);
-  return AccessRules(*std::move(scope));
+// Watches nothing.
+struct IdleAgent : agent::Agent {
+  void set_policy(const agent::Policy&) override {}
+  bool watches(pid_t) override { return false; }
+  std::vector<proto::WatchedProcess> processes() override { return {}; }
+  proto::AgentStatus status() override { return {}; }
+  Result<proto::Recording> dump(const std::vector<pid_t>&, bool) override {
+    return fail(ErrorKind::kNotFound, "no process is watched");
+  }
+  void on_death(WantsDeath, DeliverDeath) override {}
+};  // IdleAgent
+
+struct ApiSocket {
+  UniqueFd listener;
+  std::string path;
+  std::optional<SocketFile> file;  // absent when the socket is systemd's
+};
+
+Result<ApiSocket> open_api_socket(const std::string& path) {
+  auto inherited = take_inherited_socket();
+  if (!inherited) return fail(inherited.error());
+  if (std::optional<InheritedSocket>& socket = *inherited) {
+    return ApiSocket{std::move(socket->listener), socket->path};
+  }
+  auto file = SocketFile::listen(path);
+  if (file) return ApiSocket{file->take_listener(), path, *std::move(file)};
+  const bool needs_root = file.error().kind == ErrorKind::kDenied && geteuid() != 0;
+  return fail(file.error().kind, "{}{}", file.error().message,
+              needs_root ? "; run alloctraced as root" : "");
 }
 
-Result<std::unique_ptr<agent::Engine>> create_engine(const DaemonOptions& options) {
-  agent::EngineOptions engine = options.engine;
+Result<std::unique_ptr<agent::Engine>> create_engine(const Config& config) {
+  agent::EngineOptions engine = config.engine;
   if (!engine.debug_search.debuginfod_urls.empty()) {
-    const std::string cache = std::filesystem::path(options.state_dir) / "debuginfod";
+    const std::string cache = std::filesystem::path(config.state_dir) / "debuginfod";
     std::error_code error;
     if (std::filesystem::create_directories(cache, error)) {
       std::filesystem::permissions(cache, std::filesystem::perms::owner_all, error);
@@ -60,47 +88,90 @@ Result<std::unique_ptr<agent::Engine>> create_engine(const DaemonOptions& option
   return agent::Engine::create(engine);
 }
 
-Status serve(const DaemonOptions& options) {
-  const sigset_t ending_signals = block_ending_signals();
+// `started` is the config that the daemon began with, whose fixed keys are still in force.
+void reload_config(const ConfigSource& source, const Config& started,
+                   const std::function<void(const Config&)>& apply) {
+  notify_systemd("RELOADING=1");
+  if (const auto wanted = source()) {
+    const std::vector<std::string> keys = keys_needing_restart(started, *wanted);
+    if (!keys.empty()) {
+      spdlog::warn("these keys have changed, and need a restart: {}", absl::StrJoin(keys, ", "));
+    }
+    apply(*wanted);
+    spdlog::info("reloaded the config");
+  } else {
+    for (const absl::string_view line : absl::StrSplit(wanted.error().message, '\n')) {
+      spdlog::error("{}", std::string(line));
+    }
+    spdlog::error("the config was not reloaded; the old one stays in force");
+  }
+  notify_systemd("READY=1");
+}
+
+// Meanwhile the watchdog is fed, but only after the ingest thread has answered a question.
+int await_signal(const sigset_t& signals, agent::Engine& engine) {
+  const auto period = watchdog_period();
+  const int64_t us = period.value_or(std::chrono::hours(1)).count();
+  const timespec timeout{us / 1'000'000, us % 1'000'000 * 1000};
+  while (true) {
+    if (period) {
+      engine.status();
+      notify_systemd("WATCHDOG=1");
+    }
+    if (const int signal = sigtimedwait(&signals, nullptr, &timeout); signal > 0) return signal;
+  }
+}
+
+Status serve(const Config& config, const ConfigSource& source) {
+  sigset_t signals = block_control_signals();
   std::signal(SIGPIPE, SIG_IGN);  // the log's reader may go away
   allow_all_descriptors();
 
-  const auto access = access_rules_for(options);
-  if (!access) return fail(access.error());
+  const auto scope = ScopeBoundary::open(config.scope);
+  if (!scope) return fail(scope.error());
   // Before the engine, so that early clients wait in the backlog and are not turned away.
-  auto socket = SocketFile::listen(options.socket_path);
-  if (!socket) {
-    const bool needs_root = socket.error().kind == ErrorKind::kDenied && geteuid() != 0;
-    return fail(socket.error().kind, "{}{}", socket.error().message,
-                needs_root ? "; run alloctraced as root" : "");
-  }
-  const auto engine = create_engine(options);
+  auto socket = open_api_socket(config.socket_path);
+  if (!socket) return fail(socket.error());
+  const auto engine = create_engine(config);
   if (!engine) return fail(engine.error());
+  const auto agent = Result<std::unique_ptr<agent::Agent>>(std::make_unique<IdleAgent>());
+  if (!agent) return fail(agent.error());
 
+  AccessRules access([&engine](pid_t pid) { return (*engine)->image_of(pid); });
+  access.set_group(config.access_group);
   CaptureTable captures(**engine, CaptureLimits());
-  Api api(**engine, captures, *access);
+  Api api({**engine, **agent, captures, access, *scope});
   const auto server = HttpServer::start(
-      socket->take_listener(), [&api](const HttpRequest& request) { return api.handle(request); });
+      std::move(socket->listener),
+      [&api](const HttpRequest& request) { return api.handle(request); },
+      [&access](const Peer& peer) { return access.is_privileged(peer); });
   if (!server) return fail(server.error());
   spdlog::info("alloctraced {} is listening on {}; its scope is {}", ALLOCTRACE_VERSION,
-               printable(options.socket_path),
-               options.scope_pid ? fmt::format("process {} and its descendants", *options.scope_pid)
-                                 : "the whole host");
+               printable(socket->path), scope->describe());
+  notify_systemd("READY=1");
 
+  const auto apply = [&](const Config& wanted) {
+    spdlog::set_level(spdlog::level::from_str(wanted.log_level));
+    access.set_group(wanted.access_group);
+    (*agent)->set_policy(wanted.policy);
+  };
   int signal = 0;
-  sigwait(&ending_signals, &signal);
+  while ((signal = await_signal(signals, **engine)) == SIGHUP) reload_config(source, config, apply);
+
+  notify_systemd("STOPPING=1");
   spdlog::info("stopping on {}", signal == SIGINT ? "SIGINT" : "SIGTERM");
   // Naming that is under way is waited for, unless a second signal ends the process at once.
-  pthread_sigmask(SIG_UNBLOCK, &ending_signals, nullptr);
+  sigdelset(&signals, SIGHUP);
+  pthread_sigmask(SIG_UNBLOCK, &signals, nullptr);
   captures.close();
   return {};
 }
 
 }  // namespace
 
-int run_daemon(const DaemonOptions& options) {
-  log_to_stderr(options.log_level);
-  const Status served = serve(options);
+int run_daemon(const Config& config, const ConfigSource& reload) {
+  log_to_stderr(config.log_level);
+  const Status served = serve(config, reload);
   if (!served) spdlog::error("{}", served.error().message);
   return served ? 0 : 1;
 }

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <sys/socket.h>
-
 #include <cstddef>
 #include <memory>
 #include <optional>
@@ -10,6 +8,8 @@
 #include <string_view>
 #include <utility>
 #include <vector>
+
+#include "daemon/server/peer.h"
 
 namespace alloctrace::server {
 
@@ -25,7 +25,7 @@ struct HttpRequest {
   std::string content_type;
   std::string body;
   bool body_too_large = false;  // past kMaxBodyBytes; `body` is then incomplete
-  std::optional<ucred> peer;    // who connected, as the kernel says; only a Unix socket has one
+  std::optional<Peer> peer;     // who connected, as the kernel says; only a Unix socket has one
 };
 
 struct HttpResponse {

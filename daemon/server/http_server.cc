@@ -1,69 +1,29 @@
 #include "daemon/server/http_server.h"
 
 #include <microhttpd.h>
+#include <poll.h>
 #include <spdlog/spdlog.h>
+#include <sys/eventfd.h>
 
 #include <array>
 #include <cstdarg>
 #include <cstdlib>
-#include <map>
-#include <mutex>
+#include <thread>
 
 #include "base/c_handle.h"
-#include "base/clock.h"
 #include "base/text.h"
+#include "daemon/server/connection_table.h"
 
 namespace alloctrace::server {
 namespace {
 
-constexpr size_t kMaxWaitingConnections = 128;
-constexpr unsigned kMaxConnections = 512;  // with those being served or closed
+constexpr unsigned kMaxConnections =
+    2 * ConnectionTable::kMaxHeld;  // the table's limits come first
 constexpr unsigned kIdleSeconds = 30;
 constexpr size_t kMaxHeaderBytes = size_t{32} << 10;
 // libmicrohttpd cannot answer in the middle of a body. So much of one is read and dropped for the
 // sake of a proper refusal; after that the connection is closed.
 constexpr size_t kMaxDroppedBytes = size_t{1} << 20;
-
-// Makes room for each new connection by closing the one that has kept the daemon waiting longest.
-// A plain limit would let idle clients lock everyone out, and an idle timeout does not catch one
-// that sends a byte now and then.
-class ConnectionTable {
- public:
-  enum class Phase { kReceiving, kSending, kBeingServed };  // in the order of eviction
-
-  void add(int fd) {
-    const std::lock_guard lock(mutex_);
-    size_t waiting = 0;
-    auto victim = connections_.end();
-    for (auto it = connections_.begin(); it != connections_.end(); ++it) {
-      if (it->second.first == Phase::kBeingServed) continue;
-      ++waiting;
-      if (victim == connections_.end() || it->second < victim->second) victim = it;
-    }
-    if (waiting >= kMaxWaitingConnections) {
-      shutdown(victim->first, SHUT_RDWR);
-      connections_.erase(victim);
-      spdlog::debug("too many connections: closed the slowest");
-    }
-    connections_[fd] = {Phase::kReceiving, monotonic_ns()};
-  }
-
-  void enter(int fd, Phase phase) {
-    const std::lock_guard lock(mutex_);
-    const auto found = connections_.find(fd);
-    if (found != connections_.end()) found->second = {phase, monotonic_ns()};
-  }
-
-  // Before `fd` is closed.
-  void remove(int fd) {
-    const std::lock_guard lock(mutex_);
-    connections_.erase(fd);
-  }
-
- private:
-  std::mutex mutex_;
-  std::map<int, std::pair<Phase, uint64_t>> connections_;  // and since when
-};
 
 // A request while its body arrives.
 struct Exchange {
@@ -73,14 +33,6 @@ struct Exchange {
 
 int fd_of(MHD_Connection* connection) {
   return MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
-}
-
-std::optional<ucred> peer_of(int fd) {
-  ucred peer{};
-  socklen_t size = sizeof peer;
-  if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &size) != 0) return {};
-  if (peer.uid == static_cast<uid_t>(-1)) return {};  // what a TCP socket answers
-  return peer;
 }
 
 std::string header_of(MHD_Connection* connection, const char* name) {
@@ -96,7 +48,6 @@ HttpRequest read_head(MHD_Connection* connection, const char* path, std::string_
       .accept = header_of(connection, MHD_HTTP_HEADER_ACCEPT),
       .content_type = header_of(connection, MHD_HTTP_HEADER_CONTENT_TYPE),
       .body_too_large = std::strtoull(length.c_str(), nullptr, 10) > kMaxBodyBytes,
-      .peer = peer_of(fd_of(connection)),
   };
   const auto add = [](void* query, MHD_ValueKind, const char* name, const char* value) {
     static_cast<NamedValues*>(query)->emplace_back(name, value != nullptr ? value : "");
@@ -134,35 +85,56 @@ void log_library_message(void*, const char* format, va_list arguments) {
 
 class MicrohttpdServer final : public HttpServer {
  public:
-  explicit MicrohttpdServer(Handler handler) : handler_(std::move(handler)) {}
+  MicrohttpdServer(UniqueFd listener, Handler handler, IsPrivileged is_privileged)
+      : listener_(std::move(listener)),
+        handler_(std::move(handler)),
+        is_privileged_(std::move(is_privileged)) {}
 
-  Status serve(UniqueFd listener) {
+  ~MicrohttpdServer() override { eventfd_write(stop_.get(), 1); }
+
+  Status serve() {
     daemon_.reset(MHD_start_daemon(MHD_USE_THREAD_PER_CONNECTION | MHD_USE_POLL_INTERNAL_THREAD |
-                                       MHD_USE_ITC | MHD_USE_ERROR_LOG,
+                                       MHD_USE_NO_LISTEN_SOCKET | MHD_USE_ITC | MHD_USE_ERROR_LOG,
                                    0, nullptr, nullptr, &on_request, this,                     //
                                    MHD_OPTION_EXTERNAL_LOGGER, &log_library_message, nullptr,  //
-                                   MHD_OPTION_LISTEN_SOCKET, listener.release(),               //
                                    MHD_OPTION_CONNECTION_LIMIT, kMaxConnections,               //
                                    MHD_OPTION_CONNECTION_TIMEOUT, kIdleSeconds,                //
                                    MHD_OPTION_CONNECTION_MEMORY_LIMIT, kMaxHeaderBytes,        //
                                    MHD_OPTION_NOTIFY_CONNECTION, &on_connection, this,         //
                                    MHD_OPTION_NOTIFY_COMPLETED, &on_completed, this,           //
                                    MHD_OPTION_END));
-    if (!daemon_) return fail_errno("cannot start the HTTP server");
+    if (!daemon_ || !stop_) return fail_errno("cannot start the HTTP server");
+    acceptor_ = std::jthread([this] { accept_until_stopped(); });
     return {};
   }
 
  private:
   using Phase = ConnectionTable::Phase;
 
+  // Not left to libmicrohttpd, which would start a thread before the peer could be looked at.
+  void accept_until_stopped() {
+    std::array<pollfd, 2> watched{
+        {{.fd = stop_.get(), .events = POLLIN}, {.fd = listener_.get(), .events = POLLIN}}};
+    while (poll(watched.data(), watched.size(), -1) < 0 || watched[0].revents == 0) {
+      sockaddr_storage storage{};
+      auto* address = reinterpret_cast<sockaddr*>(&storage);
+      socklen_t size = sizeof storage;
+      UniqueFd client(accept4(listener_.get(), address, &size, SOCK_CLOEXEC | SOCK_NONBLOCK));
+      if (!client) {
+        if (errno != EAGAIN) poll(watched.data(), 1, 100);  // out of descriptors: do not spin
+        continue;
+      }
+      const std::optional<Peer> peer = peer_of(client.get());
+      if (!connections_.add(client.get(), peer, peer && is_privileged_(*peer))) continue;
+      const int fd = client.release();
+      if (MHD_add_connection(daemon_.get(), fd, address, size) != MHD_YES) connections_.remove(fd);
+    }
+  }
+
   static void on_connection(void* self, MHD_Connection* connection, void**,
                             MHD_ConnectionNotificationCode code) {
-    ConnectionTable& table = static_cast<MicrohttpdServer*>(self)->connections_;
-    if (code == MHD_CONNECTION_NOTIFY_STARTED) {
-      table.add(fd_of(connection));
-    } else {
-      table.remove(fd_of(connection));
-    }
+    if (code != MHD_CONNECTION_NOTIFY_CLOSED) return;
+    static_cast<MicrohttpdServer*>(self)->connections_.remove(fd_of(connection));
   }
 
   // Called with the head, with each piece of the body, and once more at its end.
@@ -188,7 +160,8 @@ class MicrohttpdServer final : public HttpServer {
     static_cast<MicrohttpdServer*>(self)->connections_.enter(fd_of(connection), Phase::kReceiving);
   }
 
-  MHD_Result answer(MHD_Connection* connection, const HttpRequest& request) {
+  MHD_Result answer(MHD_Connection* connection, HttpRequest& request) {
+    request.peer = connections_.peer(fd_of(connection));
     // The handler's time is not the client's idleness.
     connections_.enter(fd_of(connection), Phase::kBeingServed);
     MHD_set_connection_option(connection, MHD_CONNECTION_OPTION_TIMEOUT, 0U);
@@ -199,18 +172,23 @@ class MicrohttpdServer final : public HttpServer {
     return send_response(connection, response);
   }
 
+  const UniqueFd listener_;
+  const UniqueFd stop_{eventfd(0, EFD_CLOEXEC)};
   Handler handler_;
+  IsPrivileged is_privileged_;
   ConnectionTable connections_;
-  CHandle<MHD_Daemon, MHD_stop_daemon> daemon_;  // last: its threads use the rest
+  // Last: their threads use the rest.
+  CHandle<MHD_Daemon, MHD_stop_daemon> daemon_;
+  std::jthread acceptor_;
 };
 
 }  // namespace
 
-Result<std::unique_ptr<HttpServer>> HttpServer::start(UniqueFd listener, Handler handler) {
-  auto server = std::make_unique<MicrohttpdServer>(std::move(handler));
-  if (const Status serving = server->serve(std::move(listener)); !serving) {
-    return fail(serving.error());
-  }
+Result<std::unique_ptr<HttpServer>> HttpServer::start(UniqueFd listener, Handler handler,
+                                                      IsPrivileged is_privileged) {
+  auto server = std::make_unique<MicrohttpdServer>(std::move(listener), std::move(handler),
+                                                   std::move(is_privileged));
+  if (const Status serving = server->serve(); !serving) return fail(serving.error());
   return server;
 }
 

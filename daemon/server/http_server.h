@@ -15,7 +15,11 @@ class HttpServer {
  public:
   using Handler = std::function<HttpResponse(const HttpRequest&)>;
 
-  static Result<std::unique_ptr<HttpServer>> start(UniqueFd listener, Handler handler);
+  using IsPrivileged = std::function<bool(const Peer&)>;
+
+  // `listener` does not block. Privileged peers have room of their own: see ConnectionTable.
+  static Result<std::unique_ptr<HttpServer>> start(UniqueFd listener, Handler handler,
+                                                   IsPrivileged is_privileged);
 
   virtual ~HttpServer() = default;
 };

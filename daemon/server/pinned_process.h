@@ -14,6 +14,7 @@ namespace alloctrace::server {
 class PinnedProcess {
  public:
   static Result<PinnedProcess> open(pid_t pid);
+  PinnedProcess(pid_t pid, UniqueFd pidfd) : pid_(pid), fd_(std::move(pidfd)) {}
 
   pid_t pid() const { return pid_; }
   bool ended() const;
@@ -22,8 +23,6 @@ class PinnedProcess {
   bool descends_from(const PinnedProcess& ancestor) const;
 
  private:
-  PinnedProcess(pid_t pid, UniqueFd fd) : pid_(pid), fd_(std::move(fd)) {}
-
   std::optional<PinnedProcess> parent() const;
 
   pid_t pid_;

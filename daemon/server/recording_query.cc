@@ -7,21 +7,21 @@
 
 #include "base/text.h"
 #include "daemon/server/api_encoding.h"
+#include "daemon/server/config_values.h"
 #include "daemon/server/responses.h"
 #include "proto/recording_file.h"
 
 namespace alloctrace::server {
 namespace {
 
-Result<bool> parse_switch(const std::string& text) {
-  bool on = true;
-  if (text.empty() || absl::SimpleAtob(text, &on)) return on;
-  return fail(ErrorKind::kInvalid, "'{}' is neither true nor false", printable(text));
+// A parameter without a value is on.
+Result<bool> parse_parameter_switch(const std::string& text) {
+  return text.empty() ? true : parse_switch(text);
 }
 
 Result<uint32_t> parse_positive(const std::string& text) {
-  uint32_t number = 0;
-  if (absl::SimpleAtoi(text, &number) && number > 0) return number;
+  int32_t number = 0;
+  if (absl::SimpleAtoi(text, &number) && number > 0) return static_cast<uint32_t>(number);
   return fail(ErrorKind::kInvalid, "'{}' is not a whole number above zero", printable(text));
 }
 
@@ -36,8 +36,9 @@ Status set_option(report::Options& options, const std::string& name, const std::
   if (name == "format") return assign(options.format, report::parse_format(text));
   if (name == "view") return assign(options.view, report::parse_view(text));
   if (name == "unit") return assign(options.unit, report::parse_unit(text));
-  if (name == "lines") return assign(options.lines, parse_switch(text));
-  if (name == "allocator_frames") return assign(options.allocator_frames, parse_switch(text));
+  if (name == "lines") return assign(options.lines, parse_parameter_switch(text));
+  if (name == "allocator_frames")
+    return assign(options.allocator_frames, parse_parameter_switch(text));
   if (name == "pid") return assign(options.pid, parse_positive(text));
   if (name == "top") return assign(options.top, parse_positive(text));
   return fail(ErrorKind::kInvalid,
@@ -49,7 +50,9 @@ const char* content_type_of(report::Format format) {
   switch (format) {
     case report::Format::kJson: return kJsonType;
     case report::Format::kPprof: return kFileType;
+    case report::Format::kHtml: return "text/html; charset=utf-8";
     case report::Format::kText:
+    case report::Format::kMassif:
     case report::Format::kFolded: break;
   }
   return "text/plain; charset=utf-8";
@@ -57,7 +60,7 @@ const char* content_type_of(report::Format format) {
 
 }  // namespace
 
-Result<RecordingQuery> RecordingQuery::parse(const HttpRequest& request) {
+Result<RecordingQuery> RecordingQuery::parse(const HttpRequest& request, Pid pid) {
   RecordingQuery query(request);
   if (request.query.empty()) return query;
   report::Options options;
@@ -66,7 +69,9 @@ Result<RecordingQuery> RecordingQuery::parse(const HttpRequest& request) {
       return fail(ErrorKind::kInvalid, "{}: {}", printable(name), set.error().message);
     }
   }
-  query.report_ = options;
+  if (options.pid) query.pid_ = static_cast<pid_t>(*options.pid);
+  const bool pid_alone = options.pid && request.query.size() == 1;
+  if (!pid_alone || pid == Pid::kFiltersReport) query.report_ = options;
   return query;
 }
 

@@ -14,10 +14,14 @@ namespace alloctrace::server {
 // file or the message, by its Accept header.
 class RecordingQuery {
  public:
+  // Whether `pid` chooses what is to be recorded, and so asks for no report by itself.
+  enum class Pid { kFiltersReport, kChoosesProcess };
+
   // `request` must outlive the result.
-  static Result<RecordingQuery> parse(const HttpRequest& request);
+  static Result<RecordingQuery> parse(const HttpRequest& request, Pid pid = Pid::kFiltersReport);
 
   bool wants_file() const;
+  std::optional<pid_t> pid() const { return pid_; }
 
   // `file` holds the bytes of a *.alloctrace file; `name` is for messages.
   Result<HttpResponse> answer(std::shared_ptr<const std::string> file,
@@ -28,6 +32,7 @@ class RecordingQuery {
 
   const HttpRequest* request_;
   std::optional<report::Options> report_;
+  std::optional<pid_t> pid_;
 };
 
 }  // namespace alloctrace::server

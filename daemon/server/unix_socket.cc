@@ -8,6 +8,7 @@
 
 #include <filesystem>
 
+#include "base/files.h"
 #include "base/text.h"
 
 namespace alloctrace::server {
@@ -38,7 +39,9 @@ Result<UniqueFd> claim_folder_of(const std::string& path) {
   std::string folder = std::filesystem::path(path).parent_path();
   if (folder.empty()) folder = ".";
   std::error_code error;
-  std::filesystem::create_directories(folder, error);
+  if (std::filesystem::create_directories(folder, error)) {
+    std::filesystem::permissions(folder, std::filesystem::perms(0755), error);
+  }
   if (error) return fail(system_error(error.value(), "cannot create " + printable(folder)));
   UniqueFd fd(open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
   if (!fd) return fail_errno("cannot open {}", printable(folder));
@@ -90,14 +93,18 @@ Result<SocketFile> SocketFile::listen(const std::string& path) {
 
   auto listener = new_socket();
   if (!listener) return fail(listener.error());
-  // bind() gives the file the mode of the socket's own inode, so it is never open to others.
-  if (fchmod(listener->get(), 0600) != 0 ||
-      bind(listener->get(), reinterpret_cast<const sockaddr*>(&*address), sizeof *address) != 0 ||
+  if (bind(listener->get(), reinterpret_cast<const sockaddr*>(&*address), sizeof *address) != 0 ||
       ::listen(listener->get(), SOMAXCONN) != 0) {
     return fail_errno("cannot listen on {}", printable(path));
   }
   UniqueFd file(open(path.c_str(), O_PATH | O_NOFOLLOW | O_CLOEXEC));
   if (!file) return fail_errno("cannot open {}", printable(path));
+  // Through the descriptor, in case the folder lets others put something else at the path.
+  struct stat info {};
+  if (fstat(file.get(), &info) != 0 || !S_ISSOCK(info.st_mode) ||
+      chmod(path_of_fd(file.get()).c_str(), 0666) != 0) {
+    return fail_errno("cannot open {} to all users", printable(path));
+  }
   return SocketFile(path, std::move(file), *std::move(listener));
 }
 
