@@ -25,6 +25,8 @@ uint32_t Engine::image_of(pid_t pid) const {
   return pipeline_->programs->find_process(pid).value_or(traced_process{}).image;
 }
 
+kernel::DeathWatch& Engine::deaths() { return *pipeline_->deaths; }
+
 EngineStatus Engine::status() {
   EngineStatus status = pipeline_->ask([](Ingest& ingest) { return ingest.status(); });
   status.files_parsed = pipeline_->reader->files_opened();

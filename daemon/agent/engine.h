@@ -9,6 +9,10 @@
 #include "daemon/agent/options.h"
 #include "proto/recording.pb.h"
 
+namespace alloctrace::kernel {
+class DeathWatch;
+}
+
 namespace alloctrace::agent {
 
 class Agent;
@@ -89,6 +93,7 @@ class Engine {
   Result<std::unique_ptr<Agent>> start_agent(const Scope& scope, const Policy& policy);
 
   EngineStatus status();
+  kernel::DeathWatch& deaths();
 
   // The BPF map of traced processes (struct traced_process by PID), for other programs to share.
   int process_map_fd() const;

@@ -51,6 +51,7 @@ Result<std::unique_ptr<Pipeline>> Pipeline::create(const EngineOptions& options)
   if (ready) ready = keep(kernel::SideBand::open(), self.side_band);
   if (!ready) return fail(ready.error().kind, "{}; run `alloctrace doctor`", ready.error().message);
   ready = keep(kernel::Programs::load(ring_bytes), self.programs);
+  if (ready) ready = keep(kernel::DeathWatch::load(self.programs->process_map_fd()), self.deaths);
   if (ready) ready = keep(Reader::start(*self.programs, *self.side_band, ring_bytes), self.reader);
   if (!ready) return fail(ready.error());
 
@@ -82,7 +83,8 @@ void Pipeline::settle() {
 Status Pipeline::enrol(ProcessCapture* capture) {
   if (captures.empty()) {
     const bool with_syscalls = options.mapping_source == MappingSource::kSyscalls;
-    Status attached = keep(programs->attach_tracepoints(with_syscalls), tracepoints_);
+    Status attached = keep(deaths->attach(), death_tracepoints_);
+    if (attached) attached = keep(programs->attach_tracepoints(with_syscalls), tracepoints_);
     if (!attached) return attached;
     reader->set_idle(false);
   }
@@ -94,6 +96,7 @@ void Pipeline::withdraw(ProcessCapture* capture) {
   std::erase(captures, capture);
   if (!captures.empty()) return;
   tracepoints_.clear();
+  death_tracepoints_.clear();
   reader->set_idle(true);
 }
 

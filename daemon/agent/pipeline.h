@@ -9,6 +9,7 @@
 #include "daemon/agent/ingest.h"
 #include "daemon/agent/namer.h"
 #include "daemon/agent/reader.h"
+#include "daemon/kernel/death_watch.h"
 
 namespace alloctrace::agent {
 
@@ -42,6 +43,7 @@ class Pipeline {
 
   EngineOptions options;
   std::unique_ptr<kernel::Programs> programs;
+  std::unique_ptr<kernel::DeathWatch> deaths;
   std::unique_ptr<kernel::Tracefs> tracefs;
   std::unique_ptr<kernel::SideBand> side_band;
   std::unique_ptr<Reader> reader;
@@ -54,6 +56,7 @@ class Pipeline {
 
  private:
   std::unique_ptr<Ingest> ingest_;
+  std::vector<UniqueFd> death_tracepoints_;
   std::vector<UniqueFd> tracepoints_;
   std::thread ingest_thread_;
 };

@@ -7,6 +7,7 @@
 #include "base/clock.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "daemon/agent/postmortem/context.h"
 #include "daemon/kernel/process.h"
 
 namespace alloctrace::agent {
@@ -218,6 +219,7 @@ model::Snapshot ProcessCapture::snapshot(proto::Recording::Ending ending) {
                                    ? proto::Recording::MAPPING_SOURCE_SYSCALLS
                                    : proto::Recording::MAPPING_SOURCE_LIBC);
   note_missing_pools(pipeline_.options.pools, recording);
+  explain_death(*pipeline_.deaths, recording);
   for (proto::Process& process : *recording.mutable_processes()) {
     if (process.fate() != proto::Process::FATE_RUNNING) continue;
     const auto status = kernel::read_status(static_cast<pid_t>(process.pid()));

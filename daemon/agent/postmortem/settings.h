@@ -36,4 +36,8 @@ struct DumpSettings {
   Duration checkpoint_interval = std::chrono::minutes(5);
 };
 
+inline uint64_t nanoseconds_in(DumpSettings::Duration duration) {
+  return static_cast<uint64_t>(std::chrono::nanoseconds(duration).count());
+}
+
 }  // namespace alloctrace::agent

@@ -22,6 +22,9 @@ std::vector<std::string> postmortem_sentences(const proto::Recording& recording)
 // "38.0 MiB resident from grow < serve < main": the stack that holds the most.
 std::string top_stack_line(const proto::Recording& recording);
 
+// Whether it is address space, not RAM, that the process was short of.
+bool ran_out_of_addresses(const proto::Recording& recording);
+
 // `whole` shows every refusal and every frame. It ends with an empty line.
 void write_postmortem(const proto::Recording& recording, const DisplayStacks& stacks, bool whole,
                       Page& page);

@@ -1,0 +1,76 @@
+// What calls for a dump. Nothing here reads a clock or the system.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <deque>
+#include <map>
+#include <optional>
+#include <set>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "bpf/deaths.h"
+#include "daemon/agent/agent.h"
+#include "daemon/agent/postmortem/settings.h"
+
+namespace alloctrace::agent {
+
+// Nothing for a death that gets no dump.
+std::optional<proto::Postmortem::Cause> cause_of_death(const Death& death,
+                                                       const std::optional<death_note>& note,
+                                                       const DumpSettings& settings);
+
+struct Survey {
+  uint64_t time_ns = 0;
+  std::span<const memory_facts> processes;
+  uint64_t max_map_count = 0;
+  std::optional<uint64_t> stalled_ns;  // since boot, in which some task waited for memory
+};
+
+struct Alarm {
+  proto::Postmortem::Cause cause{};
+  uint32_t pid = 0;
+  std::string detail;
+  uint64_t cgroup_id = 0;  // whose limit is near
+};
+
+// Watches the living. A threshold sounds once when it is passed, and again only after the figure
+// has fallen well below it.
+class Thresholds {
+ public:
+  std::vector<Alarm> check(const Survey& survey, const DumpSettings& settings);
+
+ private:
+  struct Reading {
+    uint64_t time_ns;
+    uint64_t amount;
+  };
+  using Subject = std::pair<proto::Postmortem::Cause, uint64_t>;  // an image or a cgroup
+
+  // `level` is 1 at the threshold.
+  bool passes(Subject subject, double level);
+
+  void check_process(const memory_facts& process, const Survey& survey,
+                     const DumpSettings& settings);
+  void check_growth(const Survey& survey, const DumpSettings& settings);
+  void check_cgroups(const Survey& survey, const DumpSettings& settings);
+  void check_pressure(const Survey& survey, const DumpSettings& settings);
+
+  std::vector<Alarm> alarms_;
+  std::set<Subject> sounded_, sounded_before_;
+  std::map<uint32_t, std::vector<Reading>> lows_;  // by image; each is later and larger
+  std::deque<Reading> stalls_;
+};
+
+// Anonymous memory, in RAM or in swap.
+inline uint64_t own_bytes(const memory_facts& process) {
+  return process.anonymous_bytes + process.swap_bytes;
+}
+
+inline std::span<const cgroup_limit> limits_of(const memory_facts& process) {
+  return {process.cgroup_limits, std::min<size_t>(process.cgroup_limit_count, MAX_CGROUP_LIMITS)};
+}
+
+}  // namespace alloctrace::agent

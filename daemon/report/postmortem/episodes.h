@@ -1,0 +1,34 @@
+// A process's refusals as a story: a back-off is one episode, and may end in a grant.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "daemon/report/display_stacks.h"
+#include "daemon/report/postmortem/verdict.h"
+
+namespace alloctrace::report {
+
+// Refusals in a row from the same functions, for one reason, each no larger than the one before.
+struct Episode {
+  std::vector<const proto::Refusal*> refusals;
+  Verdict verdict;                       // of the last, which came closest
+  const proto::Region* grant = nullptr;  // what the same functions were given next
+  bool fatal = false;                    // the process's last, shortly before it died
+};
+
+// The process that the postmortem concerns; null for a checkpoint.
+const proto::Process* subject_of(const proto::Recording& recording);
+
+// Oldest first. They refer to the recording.
+std::vector<Episode> episodes_of(const proto::Recording& recording, const proto::Process& process,
+                                 const DisplayStacks& stacks);
+
+// "mmap of 22.0 MiB was refused (ENOMEM)", or a whole back-off in such a phrase.
+std::string describe_request(const Episode& episode);
+std::string describe_grant(const Episode& episode);
+
+// "grow < serve < main"
+std::string stack_in_a_line(const DisplayStacks& stacks, const DisplayStack& stack, size_t frames);
+
+}  // namespace alloctrace::report

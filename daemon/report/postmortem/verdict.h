@@ -1,0 +1,33 @@
+// Why the kernel refused a request for memory.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "proto/recording.pb.h"
+
+namespace alloctrace::report {
+
+struct Verdict {
+  // "rlimit_as", "rlimit_data", "overcommit", "max_map_count", "no_gap", "not_memory" or
+  // "undecided".
+  std::string_view reason;
+  std::string sentence;
+};
+
+struct FreeSpace {
+  uint64_t mapped_bytes = 0;
+  uint64_t free_bytes = 0;
+  uint64_t largest_gap_bytes = 0;
+};
+
+// Between the two addresses, as if `except` were not mapped.
+FreeSpace free_space_of(const proto::Process& process, uint64_t lowest, uint64_t highest,
+                        const proto::Region* except = nullptr);
+
+// `later` is a region that is known to have been mapped after the refusal.
+Verdict judge(const proto::Refusal& refusal, const proto::Process& process,
+              const proto::Postmortem::Host& host, const proto::Region* later = nullptr);
+
+}  // namespace alloctrace::report
