@@ -1,11 +1,10 @@
 #include <algorithm>
-#include <cctype>
-#include <ctime>
 
 #include "base/files.h"
 #include "cli/capture_watch.h"
 #include "cli/commands.h"
 #include "cli/daemon_client.h"
+#include "cli/default_output.h"
 #include "cli/terminal.h"
 #include "daemon/kernel/process.h"
 #include "proto/recording_file.h"
@@ -19,18 +18,6 @@ using Woke = CaptureWatch::Woke;
 
 constexpr nanoseconds kProgressPeriod = std::chrono::milliseconds(200);
 constexpr const char* kNamingLine = "Naming the frames...";
-
-// A moment in production cannot be had again, so a capture is always saved.
-std::string default_output(std::string name, pid_t pid) {
-  std::ranges::replace_if(
-      name, [](unsigned char c) { return std::isalnum(c) == 0 && c != '-' && c != '+'; }, '_');
-  if (name.starts_with('-')) name[0] = '_';
-  const time_t now = time(nullptr);
-  tm local{};
-  std::array<char, 32> stamp{};
-  strftime(stamp.data(), stamp.size(), "%Y%m%d-%H%M%S", localtime_r(&now, &local));
-  return fmt::format("{}.{}.{}.alloctrace", name, pid, stamp.data());
-}
 
 bool covers_an_allocator(const proto::Recording& recording) {
   return std::ranges::any_of(recording.processes(), [](const proto::Process& process) {
@@ -130,6 +117,7 @@ int capture_command(const CaptureArguments& arguments) {
     return failure(target.error());
   }
   const auto status = kernel::read_status(arguments.pid);
+  // A moment in production cannot be had again, so a capture is always saved.
   auto output = OutputFile::create(
       arguments.output.value_or(default_output(status ? status->name : "", arguments.pid)));
   if (!output) return failure(output.error());

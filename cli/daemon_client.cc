@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "daemon/server/api_encoding.h"
 #include "daemon/server/unix_socket.h"
+#include "proto/dumps.pb.h"
 
 namespace alloctrace::cli {
 namespace {
@@ -86,7 +87,9 @@ Result<Message> ask(const std::string& socket, const Call& call) {
   const auto body = send(socket, call);
   if (!body) return fail(body.error());
   Message message;
-  if (body->empty() || !message.ParseFromString(*body)) {
+  const bool may_be_empty =
+      std::is_same_v<Message, proto::ProcessList> || std::is_same_v<Message, proto::DumpList>;
+  if ((body->empty() && !may_be_empty) || !message.ParseFromString(*body)) {
     return not_understood(socket, "something that is not a " + message.GetTypeName());
   }
   return message;
@@ -129,8 +132,7 @@ Result<std::optional<DaemonClient>> DaemonClient::connect(const DaemonSocket& so
   const auto live = server::is_listened_on(socket.path);
   if (!live) {
     const bool denied = live.error().kind == ErrorKind::kDenied;
-    return fail(live.error().kind, "{}{}", live.error().message,
-                denied ? "; only root may use alloctraced, so use sudo" : "");
+    return fail(live.error().kind, "{}{}", live.error().message, denied ? "; use sudo" : "");
   }
   if (!*live) return std::nullopt;
   return DaemonClient(socket.path);
@@ -138,6 +140,23 @@ Result<std::optional<DaemonClient>> DaemonClient::connect(const DaemonSocket& so
 
 Result<proto::DaemonStatus> DaemonClient::status() const {
   return ask<proto::DaemonStatus>(path_, {"GET", "/v1/status", kQuick});
+}
+
+Result<DaemonClient> DaemonClient::require(const std::optional<std::string>& flag) {
+  const DaemonSocket socket = find_daemon_socket(flag);
+  const auto connected = connect(socket);
+  if (!connected) return fail(connected.error());
+  if (const std::optional<DaemonClient>& client = *connected) return *client;
+  return fail(no_daemon_error(socket));
+}
+
+Result<proto::ProcessList> DaemonClient::processes() const {
+  return ask<proto::ProcessList>(path_, {"GET", "/v1/processes", kQuick});
+}
+
+Result<std::string> DaemonClient::dump(std::optional<pid_t> pid) const {
+  return send(path_,
+              {"GET", pid ? fmt::format("/v1/dump?pid={}", *pid) : "/v1/dump", kSlow, "", true});
 }
 
 Result<RemoteCapture> DaemonClient::start(const RemoteCaptureOptions& options) const {
@@ -159,6 +178,14 @@ Result<RemoteCapture> DaemonClient::stop(const std::string& id) const {
 
 Result<std::string> DaemonClient::fetch_recording(const std::string& id) const {
   return send(path_, {"GET", route_of(id) + "/recording", kSlow, "", true});
+}
+
+Result<proto::DumpList> DaemonClient::list_dumps() const {
+  return ask<proto::DumpList>(path_, {"GET", "/v1/dumps", kSlow});
+}
+
+Result<std::string> DaemonClient::fetch_stored_dump(const std::string& id) const {
+  return send(path_, {"GET", "/v1/dumps/" + id, kSlow, "", true});
 }
 
 Status DaemonClient::remove(const std::string& id) const {

@@ -11,7 +11,9 @@
 
 namespace alloctrace::proto {
 class DaemonStatus;
-}
+class DumpList;
+class ProcessList;
+}  // namespace alloctrace::proto
 
 namespace alloctrace::cli {
 
@@ -54,9 +56,16 @@ class DaemonClient {
   // this user may not open is an error (kDenied).
   static Result<std::optional<DaemonClient>> connect(const DaemonSocket& socket);
 
-  Result<proto::DaemonStatus> status() const;
+  // For a command that cannot do without one. `flag` is the value of --socket.
+  static Result<DaemonClient> require(const std::optional<std::string>& flag);
 
-  // Returns when the probes are in. kDenied: the process is outside the daemon's scope.
+  Result<proto::DaemonStatus> status() const;
+  Result<proto::ProcessList> processes() const;
+
+  // The bytes of a *.alloctrace file: of one process, or of all that this user may see.
+  Result<std::string> dump(std::optional<pid_t> pid) const;
+
+  // Returns when the probes are in. kDenied: the process is out of scope, or not this user's.
   // kUnsupported: this process and the daemon are in different PID namespaces.
   Result<RemoteCapture> start(const RemoteCaptureOptions& options) const;
 
@@ -67,6 +76,9 @@ class DaemonClient {
 
   // The bytes of a *.alloctrace file: of everything so far, if the capture is still running.
   Result<std::string> fetch_recording(const std::string& id) const;
+
+  Result<proto::DumpList> list_dumps() const;
+  Result<std::string> fetch_stored_dump(const std::string& id) const;
 
   // Ends the capture and drops its recording.
   Status remove(const std::string& id) const;

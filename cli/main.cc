@@ -1,6 +1,8 @@
 #include <iostream>
 
+#include "cli/flags/completion_flags.h"
 #include "cli/flags/daemon_flags.h"
+#include "cli/flags/dumps_flags.h"
 #include "cli/flags/process_flags.h"
 #include "cli/flags/report_flags.h"
 #include "cli/flags/run_flags.h"
@@ -21,8 +23,11 @@ int parse_and_run(int argc, char** argv) {
   add_symbolize(app, status);
   add_maps(app, status);
   add_daemon_commands(app, status);
+  add_dumps(app, status);
   app.add_subcommand("doctor", "Check that this machine can trace, and say how to mend it")
+      ->footer("Examples:\n  sudo alloctrace doctor")
       ->callback([&status] { status = doctor_command(); });
+  add_completion(app, status);
 
   try {
     app.parse(argc, argv);

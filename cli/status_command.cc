@@ -8,44 +8,81 @@
 namespace alloctrace::cli {
 namespace {
 
-std::string as_text(const proto::DaemonStatus& status, const std::string& socket) {
-  std::string text =
-      fmt::format("alloctraced {} (PID {}) is ready, and has been for {}\n",
-                  printable(status.version()), status.pid(), format_duration(status.uptime_ns()));
-  const auto row = [&text](std::string_view label, const std::string& value) {
-    text += fmt::format("  {:<10}{}\n", label, value);
-  };
-  row("Socket", printable(socket));
-  row("Scope", status.scope_pid() == 0
-                   ? "the whole host"
-                   : fmt::format("process {} and its descendants", status.scope_pid()));
-  row("Captures", fmt::format("{} running, {} finished and kept ({})", status.running_captures(),
-                              status.finished_captures(), format_bytes(status.kept_bytes())));
-  row("Processes", format_count(status.traced_processes()) + " traced now");
-  row("Events", fmt::format("{}, of which {} were unwound by the daemon",
-                            format_count(status.events()), format_count(status.deferred_stacks())));
-  row("Files", format_count(status.files_parsed()) + " parsed");
-  row("Lost", fmt::format("{} events, {} processes, {} side-band records",
-                          format_count(status.lost_events()), format_count(status.lost_processes()),
-                          format_count(status.lost_side_band_records())));
-  if (!status.return_probes()) {
-    row("Probes", "return probes are off, by --no-return-probes or because of the kernel");
+std::string status_row(std::string_view label, const std::string& value) {
+  return fmt::format("  {:<11}{}\n", label, value);
+}
+
+std::string scope_text(const proto::DaemonStatus& status) {
+  if (status.scope_pid() != 0) {
+    return fmt::format("process {} and its descendants", status.scope_pid());
   }
-  return text;
+  if (status.scope_cgroup().empty()) return "the whole host";
+  return fmt::format("cgroup {} and those below it", printable(status.scope_cgroup()));
+}
+
+std::string activity_rows(const proto::DaemonStatus& status) {
+  const proto::AgentStatus& agent = status.agent();
+  std::string probes = fmt::format("{:.2f}% of a core in all", agent.probe_overhead() * 100);
+  if (agent.probe_hit_ns() != 0)
+    probes += fmt::format(", at {} ns a hit", format_count(agent.probe_hit_ns()));
+  std::string sheds = format_count(agent.sheds()) + " for passing a budget";
+  if (agent.sheds() != 0) sheds += "; the slowest took " + format_duration(agent.slowest_shed_ns());
+  return status_row("Scope", scope_text(status)) +
+         status_row("Processes", fmt::format("{} watched, {} of them with allocator probes",
+                                             format_count(agent.watched_processes()),
+                                             format_count(agent.probed_processes()))) +
+         status_row("Probes", probes) + status_row("Sheds", sheds) +
+         status_row("Events", fmt::format("{}, of which {} were unwound by the daemon",
+                                          format_count(status.events()),
+                                          format_count(status.deferred_stacks()))) +
+         status_row("Files", format_count(status.files_parsed()) + " parsed");
+}
+
+std::string loss_rows(const proto::DaemonStatus& status) {
+  return status_row("Lost", fmt::format("{} events, {} processes, {} side-band records, {} deaths",
+                                        format_count(status.lost_events()),
+                                        format_count(status.lost_processes()),
+                                        format_count(status.lost_side_band_records()),
+                                        format_count(status.agent().missed_deaths()))) +
+         status_row("Evictions", format_count(status.agent().evictions()) +
+                                     " of a process's stacks, at the memory cap");
+}
+
+std::string cost_rows(const proto::DaemonStatus& status) {
+  const proto::AgentStatus& agent = status.agent();
+  const double share = static_cast<double>(agent.cpu_ns()) /
+                       static_cast<double>(std::max<uint64_t>(status.uptime_ns(), 1));
+  return status_row("Own CPU", fmt::format("{}, or {:.2f}% of a core since the start",
+                                           format_duration(agent.cpu_ns()), share * 100)) +
+         status_row("Own memory", fmt::format("{} ({} of it under the cap), and {} in the kernel",
+                                              format_bytes(agent.memory_bytes()),
+                                              format_bytes(agent.model_bytes()),
+                                              format_bytes(agent.bpf_bytes())));
+}
+
+std::string status_text(const proto::DaemonStatus& status, const std::string& socket) {
+  std::string text =
+      fmt::format("alloctraced {} (PID {}) is tracing, and has been up for {}\n",
+                  printable(status.version()), status.pid(), format_duration(status.uptime_ns()));
+  text += status_row("Socket", printable(socket));
+  text += status_row("Features", fmt::format("mapping calls through {}; return probes {}",
+                                             printable(status.agent().mapping_hook()),
+                                             status.return_probes() ? "on" : "off"));
+  text += status_row("Captures",
+                     fmt::format("{} running, {} finished and kept ({})", status.running_captures(),
+                                 status.finished_captures(), format_bytes(status.kept_bytes())));
+  if (!status.restricted())
+    return text + activity_rows(status) + loss_rows(status) + cost_rows(status);
+  return text + "The captures are your own. The rest is for root and the daemon's access group.\n";
 }
 
 }  // namespace
 
 Result<std::string> describe_status(const std::optional<std::string>& socket, bool json) {
-  const DaemonSocket found = find_daemon_socket(socket);
-  const auto connected = DaemonClient::connect(found);
-  if (!connected) return fail(connected.error());
-  const std::optional<DaemonClient>& client = *connected;
-  if (!client) return fail(no_daemon_error(found));
-  const auto status = client->status();
+  const auto status = DaemonClient::require(socket).and_then(&DaemonClient::status);
   if (!status) return fail(status.error());
   if (json) return server::to_json(*status, server::JsonLayout::kIndented);
-  return as_text(*status, found.path);
+  return status_text(*status, find_daemon_socket(socket).path);
 }
 
 }  // namespace alloctrace::cli

@@ -1,0 +1,41 @@
+#include <unistd.h>
+
+#include "base/files.h"
+#include "base/text.h"
+#include "cli/agent_commands.h"
+#include "cli/daemon_client.h"
+#include "cli/default_output.h"
+#include "cli/terminal.h"
+#include "daemon/kernel/process.h"
+#include "proto/recording_file.h"
+
+namespace alloctrace::cli {
+namespace {
+
+std::string default_dump_name(std::optional<pid_t> pid) {
+  if (!pid) return default_output("all", 0);
+  const auto status = kernel::read_status(*pid);
+  return default_output(status ? status->name : "process", *pid);
+}
+
+}  // namespace
+
+int dump_command(const DumpArguments& arguments) {
+  auto output = OutputFile::create(arguments.output.value_or(default_dump_name(arguments.pid)));
+  if (!output) return failure(output.error());
+  const auto file = DaemonClient::require(arguments.socket).and_then([&](const auto& daemon) {
+    return daemon.dump(arguments.pid);
+  });
+  if (!file) return failure(file.error());
+  const auto recording = proto::decode_recording(*file, "the daemon's answer");
+  if (!recording) return failure(recording.error());
+
+  const Status saved = output->commit(*file);
+  const bool recording_on_stdout = output->path() == "/dev/stdout";
+  static_cast<void>(print_summary(*recording, recording_on_stdout ? STDERR_FILENO : STDOUT_FILENO));
+  if (!saved) return failure(saved.error());
+  tell(fmt::format("wrote {}; see more with `alloctrace report`", printable(output->path())));
+  return kExitOk;
+}
+
+}  // namespace alloctrace::cli
