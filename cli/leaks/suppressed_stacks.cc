@@ -83,7 +83,7 @@ std::vector<Call> calls_of(const proto::Recording& recording, const proto::Stack
       call.function = recording.strings(location.function());
       call.file = recording.strings(location.file());
       call.line = location.line();
-      call.is_allocator |= depth <= 2 && call.function.starts_with("operator new");
+      call.is_allocator |= call.function.starts_with("operator new");
       calls.push_back(call);
     }
   }

@@ -48,9 +48,6 @@ std::pair<std::string, std::string_view> key_and_value(std::string_view line) {
 // A recording has only demangled names, and a name with wildcards cannot be demangled. So its
 // identifiers are picked out, and whatever else it says becomes a wildcard.
 std::optional<std::string> glob_from_mangled(std::string_view mangled) {
-  if (mangled.starts_with("_Znw")) return "operator new(*";
-  if (mangled.starts_with("_Zna")) return "operator new[](*";
-  if (mangled.starts_with("_Zn")) return "operator new*";
   mangled.remove_prefix(std::min(mangled.find_first_not_of("_ZNKL"), mangled.size()));
   std::string glob;
   bool after_name = false;
@@ -89,6 +86,9 @@ std::optional<std::string> glob_from_mangled(std::string_view mangled) {
 
 std::vector<std::string> function_globs(std::string_view pattern) {
   if (pattern == "(below main)") return {"__libc_start_call_main", "__libc_start_main*"};
+  // operator new[] jumps to operator new and leaves no frame, so the forms cannot be told apart.
+  if (pattern.starts_with("_Zn") || pattern.starts_with("operator new")) return {"operator new*"};
+  pattern = pattern.substr(0, pattern.find('@', 1));  // the symbol's version
   std::vector<std::string> globs{printable(pattern)};
   if (pattern.find_first_of("*?") == std::string_view::npos) {
     std::string plain = printable(symbolizer::names::demangle(pattern));
