@@ -33,16 +33,17 @@ Status write_report(const ReportArguments& arguments) {
     options.columns = columns_of(STDOUT_FILENO);
   }
 
-  const auto recording = proto::read_recording(arguments.file);
+  google::protobuf::Arena arena(proto::recording_arena_options());
+  const auto recording = proto::read_recording(arguments.file, arena);
   if (!recording) return fail(recording.error());
-  const auto base = arguments.base ? proto::read_recording(*arguments.base) : proto::Recording();
-  if (!base) return fail(base.error());
-  if (arguments.base) options.base = &*base;
-  const auto rendered = report::render_with_warnings(*recording, options);
-  if (!rendered) return fail(rendered.error());
-  if (options.format != report::Format::kText && options.format != report::Format::kJson) {
-    for (const std::string& warning : rendered->warnings) tell("warning: " + warning);
+  if (arguments.base) {
+    const auto base = proto::read_recording(*arguments.base, arena);
+    if (!base) return fail(base.error());
+    options.base = *base;
   }
+  const auto rendered = report::render_with_warnings(**recording, options);
+  if (!rendered) return fail(rendered.error());
+  for (const std::string& warning : rendered->warnings) tell("warning: " + warning);
   return output ? output->commit(rendered->content)
                 : write_all(STDOUT_FILENO, rendered->content, "the report");
 }

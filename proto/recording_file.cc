@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <google/protobuf/stubs/logging.h>
+#include <sys/mman.h>
 
 #include <bit>
 #include <cstring>
@@ -80,13 +81,16 @@ Result<Header> decode_header(std::string_view bytes, std::string_view name) {
 }
 
 Status check_parsed_size(std::string_view message, std::string_view name) {
+  // The worst message is one of empty processes, of two bytes each.
+  if (message.size() * sizeof(Process) / 2 < kMaxParsedBytes * 3 / 4) return {};
   const auto size = parsed_size(message, kMaxParsedBytes);
   if (!size) return damaged(name, "its message is malformed");
   if (*size > kMaxParsedBytes) return too_large(name, "would need memory of", kMaxParsedBytes);
   return {};
 }
 
-Result<Recording> decode_body(const Header& header, std::string_view body, std::string_view name) {
+Status decode_body(const Header& header, std::string_view body, std::string_view name,
+                   Recording& recording) {
   if (body.size() < header.body_bytes) {
     return fail(ErrorKind::kInvalid, "{} is truncated: it has {} of its {} bytes", name,
                 format_count(sizeof header + body.size()),
@@ -102,7 +106,6 @@ Result<Recording> decode_body(const Header& header, std::string_view body, std::
   }
   if (const Status fits = check_parsed_size(*message, name); !fits) return fail(fits.error());
 
-  Recording recording;
   const google::protobuf::LogSilencer quiet;  // the parser reports invalid UTF-8 on stderr
   if (!recording.ParseFromString(*message)) return damaged(name, "its message is malformed");
   if (recording.format_version() != header.version) {
@@ -110,7 +113,7 @@ Result<Recording> decode_body(const Header& header, std::string_view body, std::
   }
   if (const Status valid = validate(recording); !valid) return damaged(name, valid.error().message);
   make_printable(recording);
-  return recording;
+  return {};
 }
 
 // Fewer than `count` bytes only at the end of the file.
@@ -126,6 +129,29 @@ Result<std::string> read_up_to(int fd, size_t count, std::string_view name) {
     if (received == 0) break;
   }
   return bytes;
+}
+
+Status read_into(const std::string& path, Recording& recording) {
+  const std::string shown = printable(path);
+  const UniqueFd fd(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NOCTTY));
+  if (!fd) return fail_errno("cannot read {}", shown);
+  // The header comes first, so that a core file or /dev/zero is refused without being read.
+  const auto start = read_up_to(fd.get(), sizeof(Header), shown);
+  if (!start) return fail(start.error());
+  const auto header = decode_header(*start, shown);
+  if (!header) return fail(header.error());
+  const auto body = read_up_to(fd.get(), size_t{header->body_bytes} + 1, shown);
+  if (!body) return fail(body.error());
+  return decode_body(*header, *body, shown, recording);
+}
+
+constexpr std::align_val_t kHugePage{size_t{2} << 20};
+
+// Faults on small pages would take longer than the parsing. Refused advice does no harm.
+void* allocate_arena_block(size_t bytes) {
+  void* block = ::operator new(bytes, kHugePage);
+  madvise(block, bytes, MADV_HUGEPAGE);
+  return block;
 }
 
 }  // namespace
@@ -165,21 +191,29 @@ Result<Recording> decode_recording(std::string_view bytes, std::string_view name
   const std::string shown = printable(name);
   const auto header = decode_header(bytes, shown);
   if (!header) return fail(header.error());
-  return decode_body(*header, bytes.substr(sizeof(Header)), shown);
+  Recording recording;
+  return decode_body(*header, bytes.substr(sizeof(Header)), shown, recording).map([&] {
+    return std::move(recording);
+  });
 }
 
 Result<Recording> read_recording(const std::string& path) {
-  const std::string shown = printable(path);
-  const UniqueFd fd(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NOCTTY));
-  if (!fd) return fail_errno("cannot read {}", shown);
-  // The header comes first, so that a core file or /dev/zero is refused without being read.
-  const auto start = read_up_to(fd.get(), sizeof(Header), shown);
-  if (!start) return fail(start.error());
-  const auto header = decode_header(*start, shown);
-  if (!header) return fail(header.error());
-  const auto body = read_up_to(fd.get(), size_t{header->body_bytes} + 1, shown);
-  if (!body) return fail(body.error());
-  return decode_body(*header, *body, shown);
+  Recording recording;
+  return read_into(path, recording).map([&] { return std::move(recording); });
+}
+
+google::protobuf::ArenaOptions recording_arena_options() {
+  google::protobuf::ArenaOptions options;
+  options.start_block_size = size_t{64} << 10;
+  options.max_block_size = size_t{16} << 20;
+  options.block_alloc = allocate_arena_block;
+  options.block_dealloc = [](void* block, size_t) { ::operator delete(block, kHugePage); };
+  return options;
+}
+
+Result<const Recording*> read_recording(const std::string& path, google::protobuf::Arena& arena) {
+  auto* recording = google::protobuf::Arena::CreateMessage<Recording>(&arena);
+  return read_into(path, *recording).map([&]() -> const Recording* { return recording; });
 }
 
 }  // namespace alloctrace::proto

@@ -213,13 +213,16 @@ uint64_t lost_events(const proto::Recording& recording, const Processes& process
 Coverage coverage_of(const Table& table) {
   Coverage coverage;
   CoverageCounter counter(table, coverage);
-  for (const Row& row : table.rows) {
-    if (table.stacks.grouping() == Grouping::kStack) {
-      counter.add(row.stack, row.figures);
-      continue;
-    }
-    for (const Part& part : row.parts) {
-      counter.add(table.stacks.ungrouped_stack(part.stack), part.figures);
+  // The rows come first so that modules are listed in their order.
+  for (const Row& row : table.rows)
+    counter.add(table.stacks.ungrouped_stack(row.largest_part().stack), {});
+  DisplayStack stack;
+  for (const Process* process : summed_in(table.processes, table.view)) {
+    for (const proto::Usage& usage : process->usage()) {
+      const Figures figures = figures_of(*process, usage, table.view);
+      if (figures.empty() || !table.stacks.passes_filters(usage.stack())) continue;
+      stack = table.stacks.ungrouped_stack(usage.stack(), std::move(stack));
+      counter.add(stack, figures);
     }
   }
   for (const Process* process : table.processes) {

@@ -203,9 +203,10 @@ size_t DisplayStacks::past_wrappers(const DisplayStack& stack, size_t depth) con
 }
 
 // With every frame. The first `hidden` are the allocator's.
-DisplayStack DisplayStacks::recorded_stack(uint32_t index) const {
+DisplayStack DisplayStacks::recorded_stack(uint32_t index, DisplayStack spare) const {
   const proto::Stack& recorded = recording_.stacks(index);
-  DisplayStack shown;
+  DisplayStack shown{.frames = std::move(spare.frames)};
+  shown.frames.clear();
   shown.truncated = recorded.end() != proto::Stack::END_ROOT || recorded.frames().empty();
   shown.frames.reserve(recorded.frames().size());
   uint32_t depth = 0;
@@ -219,8 +220,8 @@ DisplayStack DisplayStacks::recorded_stack(uint32_t index) const {
   return shown;
 }
 
-DisplayStack DisplayStacks::ungrouped_stack(uint32_t index) const {
-  DisplayStack shown = recorded_stack(index);
+DisplayStack DisplayStacks::ungrouped_stack(uint32_t index, DisplayStack spare) const {
+  DisplayStack shown = recorded_stack(index, std::move(spare));
   size_t hidden = std::exchange(shown.hidden, 0);
   for (size_t depth = hidden; depth < shown.frames.size(); ++depth) {
     if (marks_[shown.frames[depth]].allocator_function) hidden = depth + 1;
@@ -237,8 +238,8 @@ DisplayStack DisplayStacks::ungrouped_stack(uint32_t index) const {
   return shown;
 }
 
-DisplayStack DisplayStacks::stack(uint32_t index) const {
-  DisplayStack shown = ungrouped_stack(index);
+DisplayStack DisplayStacks::stack(uint32_t index, DisplayStack spare) const {
+  DisplayStack shown = ungrouped_stack(index, std::move(spare));
   if (grouping_ == Grouping::kStack || shown.frames.empty()) return shown;
   shown.hidden += shown.frames.size() - 1;
   shown.frames = {static_cast<uint32_t>(marks_.size()) + shown.frames.front()};

@@ -40,8 +40,9 @@ class DisplayStacks {
   DisplayStacks& operator=(const DisplayStacks&) = delete;
 
   // With --group-by, the one frame that stands for the group.
-  DisplayStack stack(uint32_t index) const;
-  DisplayStack ungrouped_stack(uint32_t index) const;
+  // A loop over many stacks saves time by handing in the last as `spare`.
+  DisplayStack stack(uint32_t index, DisplayStack spare = {}) const;
+  DisplayStack ungrouped_stack(uint32_t index, DisplayStack spare = {}) const;
   bool passes_filters(uint32_t index) const;
 
   // How many innermost frames say something. What calls `main` is the same in every program.
@@ -71,7 +72,7 @@ class DisplayStacks {
     bool ignored : 1 = false;
   };
 
-  DisplayStack recorded_stack(uint32_t index) const;
+  DisplayStack recorded_stack(uint32_t index, DisplayStack spare = {}) const;
   size_t count_allocator_frames(const DisplayStack& stack) const;
   size_t past_wrappers(const DisplayStack& stack, size_t depth) const;
 

@@ -15,6 +15,9 @@ Result<std::string> write_pprof(const Table& table);
 Result<std::string> write_massif(const Table& table, const Options& options);
 Result<std::string> write_html(const Table& table);
 
+// The most rows that write_text() shows.
+size_t text_rows(const Options& options);
+
 // The outermost frame of every stack whose heap figures are dated, in formats that have no other
 // place to say so. Empty when they are current.
 std::string dated_root(const Table& table);

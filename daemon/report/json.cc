@@ -7,6 +7,7 @@
 #include "daemon/report/accounts.h"
 #include "daemon/report/caveats.h"
 #include "daemon/report/formats.h"
+#include "daemon/report/postmortem/postmortem.h"
 #include "proto/uint128.h"
 
 namespace alloctrace::report {
@@ -410,6 +411,7 @@ Object report_object(const Table& table) {
       .text("group_by", kGroupingNames.at(static_cast<size_t>(table.stacks.grouping())))
       .number("stack_count", table.rows.size())
       .json("warnings", array_of(find_warnings(table), warning_json))
+      .json("postmortem", postmortem_json(table.recording, table.stacks))
       .json("window", window_json(table.recording))
       .json("source", source_json(table.recording, table.processes))
       .json("losses", losses_json(table))

@@ -42,7 +42,7 @@ View choose_view(const proto::Recording& recording, const Processes& processes, 
     return has_view(recording, processes, view) &&
            (base == nullptr || has_view(base->recording, base->processes, view));
   };
-  const auto holds = [&](View view) { return offers(view) && !total_of(processes, view).empty(); };
+  const auto holds = [&](View view) { return offers(view) && !is_empty(processes, view); };
   if (offers(View::kLost)) return View::kLost;
   const View of_pages = holds(View::kResident) ? View::kResident : View::kMapped;
   if (recording.origin() == proto::Recording::ORIGIN_AGENT) return of_pages;
@@ -132,19 +132,23 @@ Result<Report> render_checked(const proto::Recording& recording, const Base* bas
   if (!processes) return fail(processes.error());
   const View view = choose_view(recording, *processes, base, options);
   Status offered = check_view(recording, *processes, view, "recording", base != nullptr);
-  if (offered && base != nullptr)
+  if (offered && base != nullptr) {
     offered = check_view(base->recording, base->processes, view, "base", true);
+  }
   if (!offered) return fail(offered.error());
 
   if (options.grouping != Grouping::kStack) options.lines = options.grouping == Grouping::kLine;
   const DisplayStacks stacks(recording, options);
-  const auto table = build_table(recording, stacks, *processes, view, options.unit, base);
+  const auto table = build_table(recording, stacks, *processes, view, options.unit, base,
+                                 options.format == Format::kText ? text_rows(options) : SIZE_MAX);
   if (!table) return fail(table.error());
   auto content = write_table(*table, options);
   if (!content) return fail(content.error());
   Report report{.content = std::move(*content)};
-  for (Warning& warning : find_warnings(*table))
+  if (options.format == Format::kText || options.format == Format::kJson) return report;
+  for (Warning& warning : find_warnings(*table)) {
     report.warnings.push_back(std::move(warning.message));
+  }
   return report;
 }
 
@@ -158,7 +162,8 @@ Result<View> parse_view(std::string_view name) {
 }
 
 Result<Format> parse_format(std::string_view name) {
-  return parse_choice<Format>(name, "format", {"text", "json", "folded", "pprof", "massif", "html"});
+  return parse_choice<Format>(name, "format",
+                              {"text", "json", "folded", "pprof", "massif", "html"});
 }
 
 Result<Unit> parse_unit(std::string_view name) {

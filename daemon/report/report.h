@@ -56,7 +56,7 @@ Result<std::string> render(const proto::Recording& recording, const Options& opt
 
 struct Report {
   std::string content;
-  std::vector<std::string> warnings;  // for formats that have no room for them
+  std::vector<std::string> warnings;  // none for text and JSON, which hold their own
 };
 Result<Report> render_with_warnings(const proto::Recording& recording, const Options& options);
 

@@ -39,7 +39,7 @@ struct Scale {
   Sum step = 1;
   int exponent = 0;  // a value of 1 is ten to this power of the unit
 
-  Sum apply(Sum figure) const { return (figure + step - 1) / step; }
+  Sum apply(Sum figure) const { return step == 1 ? figure : (figure + step - 1) / step; }
 };
 
 // An earlier recording. Its stacks have been appended to those of the table's recording, so that
@@ -48,6 +48,13 @@ struct Base {
   const proto::Recording& recording;
   Processes processes;
   uint32_t first_stack = 0;
+};
+
+// Rows that a table counts without spelling them out.
+struct Omitted {
+  size_t rows = 0;
+  Figures figures;
+  Change change = 0;
 };
 
 // One view of a recording, ranked. Every format is written from this, so none can disagree with
@@ -65,6 +72,10 @@ struct Table {
   Scale scale;
   Sum total = 0;  // of the rows' values
 
+  size_t row_count = 0;  // with those that were omitted, which every total includes
+  Omitted omitted;       // in a comparison, those that grew
+  Omitted omitted_shrunk;
+
   std::optional<uint64_t> age_ns;  // of dated heap figures
 
   const Base* base = nullptr;
@@ -80,11 +91,12 @@ struct Table {
   Change change() const { return static_cast<Change>(total) - static_cast<Change>(base_total); }
 };
 
+// The table spells out the first `most_rows` rows and, if it compares, as many of the last.
 Result<Table> build_table(const proto::Recording& recording, const DisplayStacks& stacks,
                           const Processes& processes, View view, Unit unit,
-                          const Base* base = nullptr);
+                          const Base* base = nullptr, size_t most_rows = SIZE_MAX);
 
-// The scale that `table` would have in `unit`.
+// The scale that `table` would have in `unit`. It has omitted no rows.
 Scale choose_scale(const Table& table, Unit unit);
 
 // Where the parts of a row differ although they read the same.

@@ -10,6 +10,7 @@
 #include "daemon/report/accounts.h"
 #include "daemon/report/formats.h"
 #include "daemon/report/function_names.h"
+#include "daemon/report/postmortem/postmortem.h"
 #include "daemon/report/text_page.h"
 
 namespace alloctrace::report {
@@ -66,7 +67,7 @@ std::string_view why_empty(const Table& table) {
   }
   if (table.view == View::kMapped) return "No mapping that was made in the window is still held.";
   const bool sampled = heap_sample_bytes(table.recording, table.processes) > 0;
-  if (total_of(table.processes, View::kAllocated).empty()) {
+  if (is_empty(table.processes, View::kAllocated)) {
     return sampled ? "No heap allocation was sampled in the window."
                    : "No heap allocation was seen in the window.";
   }
@@ -81,7 +82,7 @@ void write_empty(const Table& table, Page& page) {
   std::vector<std::string> others;
   for (const View view :
        {View::kPeak, View::kAllocated, View::kResident, View::kMapped, View::kFailed}) {
-    if (others.size() < 2 && view != table.view && !total_of(table.processes, view).empty()) {
+    if (others.size() < 2 && view != table.view && !is_empty(table.processes, view)) {
       others.push_back(fmt::format("--view {}", info(view).name));
     }
   }
@@ -185,7 +186,7 @@ void write_view_advice(const Table& table, Page& page) {
       table.recording.has_postmortem()) {
     std::vector<std::string_view> others;
     for (const ViewInfo& other : kViews) {
-      if (other.view != table.view && !total_of(table.processes, other.view).empty()) {
+      if (other.view != table.view && !is_empty(table.processes, other.view)) {
         others.push_back(other.name);
       }
     }
@@ -205,7 +206,7 @@ void write_view_advice(const Table& table, Page& page) {
 }
 
 void write_rows(const Table& table, const Options& options, size_t closing_lines, Page& page) {
-  std::string summary = counted(table.rows.size(), row_noun(table));
+  std::string summary = counted(table.row_count, row_noun(table));
   if (table.compares()) {
     const bool changed = table.rows.front().change() != 0 || table.rows.back().change() != 0;
     summary = fmt::format(
@@ -320,6 +321,8 @@ std::string format_age(std::optional<uint64_t> age_ns) {
   return age_ns ? fmt::format(" ({} old)", format_duration(*age_ns)) : "";
 }
 
+size_t text_rows(const Options& options) { return std::max(options.top.value_or(0), kScreenLines); }
+
 Result<std::string> write_text(const Table& table, const Options& options) {
   const bool whole = options.top.has_value();
   const Coverage coverage = coverage_of(table);
@@ -335,8 +338,8 @@ Result<std::string> write_text(const Table& table, const Options& options) {
     write_rows(table, options, closing.line_count(), page);
   } else if (table.view == View::kLost && table.left_out.empty()) {
     page.paragraph("", nothing_lost_text(table));
-    const auto live =
-        build_table(table.recording, table.stacks, table.processes, View::kLive, table.unit);
+    const auto live = build_table(table.recording, table.stacks, table.processes, View::kLive,
+                                  table.unit, nullptr, text_rows(options));
     if (!live) return fail(live.error());
     write_unnamed_modules(coverage_of(*live), whole, closing);
     if (!live->rows.empty()) write_rows(*live, options, closing.line_count(), page);
@@ -344,7 +347,9 @@ Result<std::string> write_text(const Table& table, const Options& options) {
     write_empty(table, page);
   }
   if (page.text().size() > kMaxReportBytes) return report_too_large();
-  return page.text() + closing.text();
+  Page opening(page.columns());
+  write_postmortem(table.recording, table.stacks, whole, opening);
+  return opening.text() + page.text() + closing.text();
 }
 
 }  // namespace alloctrace::report

@@ -228,8 +228,7 @@ void write_base(const Table& table, Page& page) {
                   window_text(table.base->recording, processes), format_age(table.base_age_ns)));
 }
 
-std::string total_text(const Table& table, View view) {
-  Figures total = total_of(table.processes, view);
+std::string total_text(const Table& table, View view, Figures total) {
   if (view == View::kResident) total.variance = resident_variance(table.recording, total.bytes);
   const std::string age = format_age(age_ns(table.processes, view));
   std::string text = fmt::format("{:<10}", info(view).name);
@@ -251,13 +250,17 @@ std::string total_text(const Table& table, View view) {
 }
 
 void write_totals(const Table& table, Page& page) {
+  const Totals totals = totals_of(table.processes);
   std::vector<std::string> cells;
   std::array<size_t, 2> widths{};
   for (const ViewInfo& view : kViews) {
     if (view.view == View::kLost || !has_view(table.recording, table.processes, view.view))
       continue;
     size_t& widest = widths.at(cells.size() % 2);
-    widest = std::max(widest, cells.emplace_back(total_text(table, view.view)).size());
+    widest = std::max(
+        widest,
+        cells.emplace_back(total_text(table, view.view, totals.at(static_cast<size_t>(view.view))))
+            .size());
   }
   const bool paired = Page::kLabelColumns + widths[0] + 3 + widths[1] <= page.columns();
   for (size_t i = 0; i < cells.size(); i += paired ? 2 : 1) {

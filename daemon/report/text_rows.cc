@@ -22,8 +22,11 @@ struct Section {
   const Table& table;
   std::string_view title;  // in a comparison
   size_t fewest_rows = 0;
+  Omitted omitted;
   std::vector<const Row*> rows;
-  Change total = 0;
+  Change total = omitted.change;
+
+  size_t size() const { return rows.size() + omitted.rows; }
 
   void add(const Row& row) {
     rows.push_back(&row);
@@ -32,8 +35,8 @@ struct Section {
 };
 
 std::vector<Section> sections_of(const Table& table) {
-  Section first{table, table.compares() ? "Grew" : "", 3};
-  Section shrank{table, "Shrank", 1};
+  Section first{table, table.compares() ? "Grew" : "", 3, table.omitted};
+  Section shrank{table, "Shrank", 1, table.omitted_shrunk};
   for (const Row& row : table.rows) {
     if (!table.compares() || row.change() > 0) first.add(row);
   }
@@ -60,7 +63,7 @@ void write_title(const Section& section, Page& page) {
   if (section.title.empty()) return;
   page.line(fmt::format("{}: {} in {}", section.title,
                         amount_text(section.table, {}, section.total),
-                        counted(section.rows.size(), row_noun(section.table))));
+                        counted(section.size(), row_noun(section.table))));
 }
 
 std::string sides_text(const Table& table, const Row& row) {
@@ -184,9 +187,9 @@ void write_abridged_row(const Section& section, size_t rank, const std::vector<s
 }
 
 void write_rest(const Section& section, size_t shown, Page& page) {
-  if (shown == section.rows.size()) return;
-  Figures figures;
-  Change change = 0;
+  if (shown == section.size()) return;
+  Figures figures = section.omitted.figures;
+  Change change = section.omitted.change;
   for (size_t rank = shown; rank < section.rows.size(); ++rank) {
     figures += section.rows[rank]->figures;
     change += section.rows[rank]->change();
@@ -194,15 +197,14 @@ void write_rest(const Section& section, size_t shown, Page& page) {
   const bool grouped = section.table.stacks.grouping() != Grouping::kStack;
   page.paragraph(
       fmt::format("... {:>6}  ", format_share(magnitude(change), magnitude(section.total))),
-      fmt::format(
-          "{} from {}; --top N shows N{}", amount_text(section.table, figures, change),
-          counted(section.rows.size() - shown, fmt::format("more {}", row_noun(section.table))),
-          grouped ? "" : " whole stacks"));
+      fmt::format("{} from {}; --top N shows N{}", amount_text(section.table, figures, change),
+                  counted(section.size() - shown, fmt::format("more {}", row_noun(section.table))),
+                  grouped ? "" : " whole stacks"));
 }
 
 // The lines that the first `rows` rows take with at most `frames` frames each.
 size_t lines_needed(const Section& section, size_t rows, size_t frames) {
-  size_t lines = (rows < section.rows.size() ? 1 : 0) + (section.title.empty() ? 0 : 1);
+  size_t lines = (rows < section.size() ? 1 : 0) + (section.title.empty() ? 0 : 1);
   for (size_t rank = 0; rank < rows; ++rank) {
     const Row& row = *section.rows[rank];
     const size_t depth = section.table.stacks.telling_depth(row.stack);

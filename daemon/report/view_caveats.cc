@@ -68,7 +68,7 @@ void add_scan_warnings(const Processes& processes, View view, std::vector<Warnin
                                                  because(trouble.second))});
   }
   const Processes passed_over = those_that(processes, [](const Process& process) {
-    return !process.has_leak_scan() && !total_of(process, View::kLive).empty();
+    return !process.has_leak_scan() && !is_empty({&process}, View::kLive);
   });
   if (view == View::kLost && !passed_over.empty()) {
     warnings.push_back({"leak_scan", fmt::format("No leak scan was made of {}; --view live shows "

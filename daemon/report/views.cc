@@ -161,6 +161,29 @@ Figures total_of(const Processes& processes, View view) {
   return total;
 }
 
+bool is_empty(const Processes& processes, View view) {
+  return std::ranges::all_of(summed_in(processes, view), [&](const proto::Process* process) {
+    return std::ranges::all_of(process->usage(), [&](const proto::Usage& usage) {
+      return figures_of(*process, usage, view).empty();
+    });
+  });
+}
+
+Totals totals_of(const Processes& processes) {
+  const bool sums_dated = age_ns(processes, View::kLive).has_value();
+  Totals totals;
+  for (const proto::Process* process : processes) {
+    const bool sums_heap = !lacks_heap(*process) && heap_age_ns(*process).has_value() == sums_dated;
+    for (const proto::Usage& usage : process->usage()) {
+      for (size_t i = 0; i < kViews.size(); ++i) {
+        if (sums_heap || !kViews[i].of_heap)
+          totals[i] += figures_of(*process, usage, kViews[i].view);
+      }
+    }
+  }
+  return totals;
+}
+
 Figures figures_before_growth(const proto::Process& process, const proto::Usage& usage) {
   if (process.fate() == proto::Process::FATE_REPLACED || !process.has_growth()) return {};
   return resident_at(resident_after_growth(usage) - usage.grown_bytes());

@@ -87,6 +87,12 @@ std::optional<uint64_t> age_ns(const Processes& processes, View view);
 Figures figures_of(const proto::Process& process, const proto::Usage& usage, View view);
 Figures total_of(const proto::Process& process, View view);
 Figures total_of(const Processes& processes, View view);
+bool is_empty(const Processes& processes, View view);
+
+// Every view's total_of(), in the order of the enumeration, from one pass.
+using Totals = std::array<Figures, kViews.size()>;
+Totals totals_of(const Processes& processes);
+
 Figures figures_before_growth(const proto::Process& process, const proto::Usage& usage);
 Figures total_before_growth(const Processes& processes);
 Change grown_bytes(const Processes& processes);
