@@ -76,6 +76,8 @@ Result<HttpResponse> Api::dispatch(const HttpRequest& request) {
       Route{"GET", "/v1/status", &Api::get_status},
       Route{"GET", "/v1/processes", &Api::list_processes},
       Route{"GET", "/v1/dump", &Api::get_dump, true},
+      Route{"GET", "/v1/dumps", &Api::list_stored_dumps},
+      Route{"GET", "/v1/dumps/*", &Api::get_stored_dump, true},
       Route{"GET", "/v1/captures", &Api::list_captures},
       Route{"POST", "/v1/captures", &Api::start_capture},
       Route{"GET", "/v1/captures/*", &Api::get_capture},
@@ -174,6 +176,22 @@ Result<HttpResponse> Api::get_dump(const Call& call) {
                                         : dump_visible(parts_.agent, parts_.access, call.caller);
     return recording.and_then(proto::encode_recording).and_then([&](std::string&& file) {
       return query->answer(std::make_shared<std::string>(std::move(file)), "the dump");
+    });
+  });
+}
+
+Result<HttpResponse> Api::list_stored_dumps(const Call& call) {
+  return gate_for(call)
+      .pass([&] { return parts_.dumps.list(call.caller); })
+      .map([&](const proto::DumpList& list) { return message_response(call.request, list); });
+}
+
+Result<HttpResponse> Api::get_stored_dump(const Call& call) {
+  const auto query = RecordingQuery::parse(call.request);
+  if (!query) return fail(query.error());
+  return gate_for(call).pass([&] {
+    return parts_.dumps.fetch(call.caller, call.id).and_then([&](const auto& file) {
+      return query->answer(file, "dump " + printable(call.id));
     });
   });
 }

@@ -9,6 +9,7 @@
 #include "daemon/agent/engine.h"
 #include "daemon/server/access_rules.h"
 #include "daemon/server/capture_table.h"
+#include "daemon/server/dump_catalog.h"
 #include "daemon/server/http.h"
 #include "daemon/server/scope_boundary.h"
 #include "daemon/server/work_gate.h"
@@ -21,6 +22,7 @@ struct ApiParts {
   CaptureTable& captures;
   const AccessRules& access;
   const ScopeBoundary& scope;
+  DumpCatalog& dumps;
 };
 
 // The routes under /v1. Any thread may call it.
@@ -41,6 +43,8 @@ class Api {
   Result<HttpResponse> get_status(const Call& call);
   Result<HttpResponse> list_processes(const Call& call);
   Result<HttpResponse> get_dump(const Call& call);
+  Result<HttpResponse> list_stored_dumps(const Call& call);
+  Result<HttpResponse> get_stored_dump(const Call& call);
   Result<HttpResponse> list_captures(const Call& call);
   Result<HttpResponse> start_capture(const Call& call);
   Result<HttpResponse> get_capture(const Call& call);

@@ -11,6 +11,7 @@
 #include "base/text.h"
 #include "daemon/server/config_file.h"
 #include "daemon/server/config_values.h"
+#include "daemon/server/dump_config.h"
 
 namespace alloctrace::server {
 namespace {
@@ -121,6 +122,7 @@ constexpr std::array kSections{
     SectionKind{"access", read_access, TakesEffect::kOnReload},
     SectionKind{"agent", read_agent, TakesEffect::kOnReload},
     SectionKind{"rule", read_rule, TakesEffect::kOnReload, kMaxRules},
+    SectionKind{"dumps", read_dumps, TakesEffect::kOnReload},
     SectionKind{"engine", read_engine, TakesEffect::kAtStart},
     SectionKind{"pool", read_pool, TakesEffect::kAtStart, agent::kMaxPools},
     SectionKind{"names", read_names, TakesEffect::kAtStart},

@@ -11,6 +11,7 @@
 #include "base/result.h"
 #include "daemon/agent/options.h"
 #include "daemon/agent/policy.h"
+#include "daemon/agent/postmortem/settings.h"
 #include "daemon/server/unix_socket.h"
 
 namespace alloctrace::server {
@@ -25,6 +26,7 @@ struct Config {
   std::string log_level = "info";  // as spdlog names them
   std::optional<gid_t> access_group;
   agent::Policy policy;
+  agent::DumpSettings dumps;
   agent::EngineOptions engine{.buffer_bytes = uint64_t{16} << 20, .always_on = true};
 
   // What the file gave for each key that is read at the start alone, by "section.key".

@@ -12,6 +12,7 @@
 #include "base/text.h"
 #include "daemon/agent/engine.h"
 #include "daemon/server/api.h"
+#include "daemon/server/dump_log.h"
 #include "daemon/server/http_server.h"
 #include "daemon/server/systemd_link.h"
 
@@ -136,11 +137,14 @@ Status serve(const Config& config, const ConfigSource& source) {
   if (!engine) return fail(engine.error());
   const auto agent = Result<std::unique_ptr<agent::Agent>>(std::make_unique<IdleAgent>());
   if (!agent) return fail(agent.error());
+  const auto dumper = start_dumps(**engine, **agent, config.state_dir, config.dumps);
+  if (!dumper) return fail(dumper.error());
+  DumpCatalog dumps(config.state_dir);
 
   AccessRules access([&engine](pid_t pid) { return (*engine)->image_of(pid); });
   access.set_group(config.access_group);
   CaptureTable captures(**engine, CaptureLimits());
-  Api api({**engine, **agent, captures, access, *scope});
+  Api api({**engine, **agent, captures, access, *scope, dumps});
   const auto server = HttpServer::start(
       std::move(socket->listener),
       [&api](const HttpRequest& request) { return api.handle(request); },
@@ -154,6 +158,7 @@ Status serve(const Config& config, const ConfigSource& source) {
     spdlog::set_level(spdlog::level::from_str(wanted.log_level));
     access.set_group(wanted.access_group);
     (*agent)->set_policy(wanted.policy);
+    (*dumper)->set_settings(wanted.dumps);
   };
   int signal = 0;
   while ((signal = await_signal(signals, **engine)) == SIGHUP) reload_config(source, config, apply);
