@@ -56,6 +56,9 @@ std::vector<Mapping> parse_smaps(std::string_view text) {
       continue;
     } else if (key == "Rss:" || key == "Swap:" || key.ends_with("_Hugetlb:")) {
       mappings.back().populated |= !line.starts_with('0');
+      mappings.back().written |= key == "Swap:" && !line.starts_with('0');
+    } else if (key == "Anonymous:") {
+      mappings.back().written |= !line.starts_with('0');
     } else if (key == "VmFlags:") {
       while (!line.empty()) {
         const std::string_view flag = take_field(line, ' ');
@@ -89,7 +92,8 @@ Status ProcessMemory::find_touched_pages(const std::string& pagemap_path) {
   if (!pagemap) return fail_errno("cannot open {}", pagemap_path);
   std::vector<uint64_t> entries(kPagemapEntriesPerRead);
   for (const Mapping& mapping : mappings_) {
-    if (mapping.device || !mapping.populated || (mapping.is_file() && !mapping.writable)) continue;
+    if (mapping.device || !mapping.populated) continue;
+    if (mapping.is_file() && !mapping.holds_data()) continue;
     for (uint64_t page = mapping.range.start; page < mapping.range.end;) {
       const uint64_t wanted = std::min((mapping.range.end - page) / kPageBytes, entries.size());
       const ssize_t got =

@@ -31,7 +31,10 @@ struct Mapping {
   bool executable = false;
   bool device = false;     // reading it could have effects
   bool populated = false;  // some of it is resident or in swap
+  bool written = false;    // it has pages of its own
 
+  // Data that was made read-only after it had been written, as RELRO is, counts too.
+  bool holds_data() const { return readable && (writable || (written && !executable)); }
   bool is_file() const { return path.starts_with('/') && !device; }
 };
 

@@ -89,8 +89,7 @@ void add_doubts(const proto::Process& process, std::vector<std::string>& problem
 
 void record_process(const proto::Recording& recording, const Result<Scan>& scan,
                     SuppressedStacks& stacks, proto::Process& process, LeakTotals& totals) {
-  const std::string failure =
-      scan ? gap_in_ledger(recording, process) : scan.error().message;
+  const std::string failure = scan ? gap_in_ledger(recording, process) : scan.error().message;
   std::vector<std::string> problems;
   if (!failure.empty()) {
     problems.push_back(failure);

@@ -25,7 +25,7 @@ void add_unused_stacks(const ProcessMemory& memory, const EndedProcess& process,
   }
 }
 
-// Everything writable is a root, but for `excluded` and the blocks themselves.
+// All data is a root, but for `excluded` and the blocks themselves.
 void add_root_memory(ProcessMemory& memory, std::vector<Range> excluded,
                      std::span<const HeapBlock> blocks, PointerGraph& graph) {
   const ProcessMemory::Visit add = [&](uint64_t, auto words) { graph.add_roots(words); };
@@ -44,7 +44,7 @@ void add_root_memory(ProcessMemory& memory, std::vector<Range> excluded,
   auto next = excluded.begin();
   uint64_t done = 0;
   for (const Mapping& mapping : memory.mappings()) {
-    if (!mapping.readable || !mapping.writable) continue;
+    if (!mapping.holds_data()) continue;
     done = std::max(done, mapping.range.start);
     for (; next != excluded.end() && next->start < mapping.range.end; ++next) {
       if (done < next->start) add_between_blocks({done, next->start});
@@ -93,9 +93,6 @@ std::vector<HeapBlock> overlay_blocks(std::vector<HeapBlock> newer,
 
 Result<Scan> scan_process(EndedProcess process) {
   if (process.blocks.empty()) return Scan();
-  if (!std::ranges::all_of(process.threads, &ThreadState::is_native)) {
-    return fail(ErrorKind::kUnsupported, "it is a 32-bit program");
-  }
   const std::vector<HeapBlock> blocks =
       overlay_blocks(std::move(process.blocks), process.inherited_blocks);
   if (blocks.size() > PointerGraph::kMaxBlocks) {

@@ -86,6 +86,7 @@ std::optional<std::string> glob_from_mangled(std::string_view mangled) {
 
 std::vector<std::string> function_globs(std::string_view pattern) {
   if (pattern == "(below main)") return {"__libc_start_call_main", "__libc_start_main*"};
+  if (pattern == "clone") return {"clone", "clone3"};  // valgrind makes glibc fall back to clone
   // operator new[] jumps to operator new and leaves no frame, so the forms cannot be told apart.
   if (pattern.starts_with("_Zn") || pattern.starts_with("operator new")) return {"operator new*"};
   pattern = pattern.substr(0, pattern.find('@', 1));  // the symbol's version

@@ -12,7 +12,6 @@ namespace alloctrace::cli::leaks {
 struct ThreadState {
   enum class Leaving { kTaken, kThread, kProcess };  // by another's doing, exit or exit_group
   Leaving leaving = Leaving::kTaken;
-  bool is_native = true;  // its pointers are as wide as ours
   uint64_t stack_pointer = 0;
   uint64_t red_zone_bytes = 0;  // in use below the stack pointer
   uint64_t thread_pointer = 0;

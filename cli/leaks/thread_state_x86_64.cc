@@ -17,14 +17,14 @@ constexpr int64_t kExitGroupOf32Bits = 252;
 std::optional<ThreadState> read_thread_state(pid_t thread) {
   user_regs_struct r{};
   if (ptrace(PTRACE_GETREGS, thread, 0L, &r) != 0) return std::nullopt;
-  ThreadState state{.is_native = r.cs == kCodeSegmentOf64Bits,
-                    .stack_pointer = r.rsp,
+  ThreadState state{.stack_pointer = r.rsp,
                     .thread_pointer = r.fs_base,
                     .registers = {r.rbx, r.rbp, r.r12, r.r13, r.r14, r.r15, r.fs_base, r.gs_base}};
+  const bool is_64_bit = r.cs == kCodeSegmentOf64Bits;
   const auto call = static_cast<int64_t>(r.orig_rax);
-  if (call == (state.is_native ? SYS_exit_group : kExitGroupOf32Bits)) {
+  if (call == (is_64_bit ? SYS_exit_group : kExitGroupOf32Bits)) {
     state.leaving = ThreadState::Leaving::kProcess;
-  } else if (call == (state.is_native ? SYS_exit : kExitOf32Bits)) {
+  } else if (call == (is_64_bit ? SYS_exit : kExitOf32Bits)) {
     state.leaving = ThreadState::Leaving::kThread;
   } else {
     // In a thread that called exit these hold only left-overs.

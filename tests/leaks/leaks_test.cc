@@ -1,7 +1,9 @@
 #include <gmock/gmock.h>
 
 #include <csignal>
+#include <map>
 #include <regex>
+#include <sstream>
 
 #include "base/files.h"
 #include "tests/tracing/traced.h"
@@ -100,7 +102,10 @@ TEST(Classes, ABlockLostInAClosedDriverIsNamed) {
 TEST(Classes, AreTheSameWithAStaticGlibc) {
   REQUIRE_ROOT();
   for (const char* name : {"stale_pointers", "thread_locals"}) {
-    EXPECT_EQ(classes_of(check({fixture("heaps_static"), name}).stacks().through("block")),
+    const Traced traced = check({fixture("heaps_static"), name});
+    EXPECT_EQ(figure(traced, "definitely lost"),
+              classes_of(traced.stacks().through("block"))["definitely lost"]);
+    EXPECT_EQ(classes_of(traced.stacks().through("block")),
               classes_of(check(heaps({name})).stacks().through("block")))
         << name;
   }
