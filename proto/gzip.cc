@@ -3,6 +3,7 @@
 #define ZLIB_CONST
 #include <zlib.h>
 
+#include <algorithm>
 #include <array>
 
 #include "base/c_handle.h"
@@ -22,10 +23,12 @@ z_stream reading(std::string_view bytes) {
   return stream;
 }
 
-// Runs `step` to the end of the stream. The output grows only as it is produced.
+// Runs `step` to the end of the stream. A stated size is not trusted with memory.
 std::optional<std::string> drain(z_stream& stream, int (*step)(z_streamp, int), int flush,
                                  size_t max_bytes) {
+  constexpr size_t kUsualRatio = 8;
   std::string output;
+  if (step == inflate) output.reserve(std::min(max_bytes, kUsualRatio * stream.avail_in));
   std::array<char, 65536> buffer;
   for (;;) {
     stream.next_out = reinterpret_cast<Bytef*>(buffer.data());

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 #include <unordered_map>
+#include <vector>
 
 #include "base/text.h"
 #include "proto/uint128.h"
@@ -46,16 +47,16 @@ Status validate_frame(const Recording& recording, const Frame& frame, int positi
   return {};
 }
 
-Status validate_stack(const Recording& recording, const Stack& stack, int position) {
+// `depths` has the number of inlined calls of each frame, and one for itself.
+Status validate_stack(const std::vector<int>& depths, const Stack& stack, int position) {
   if (stack.allocator_frames() > static_cast<uint32_t>(stack.frames_size())) {
     return fail(ErrorKind::kInvalid, "stack {} has more allocator frames than frames", position);
   }
+  const auto frames = static_cast<int>(depths.size());
   size_t depth = 0;
   for (const uint32_t frame : stack.frames()) {
-    if (!in_range(frame, recording.frames_size())) {
-      return dangling("stack", position, "frame", frame, recording.frames_size());
-    }
-    depth += std::max(recording.frames(static_cast<int>(frame)).locations_size(), 1);
+    if (!in_range(frame, frames)) return dangling("stack", position, "frame", frame, frames);
+    depth += depths[frame];
   }
   if (depth > kMaxStackFrames) {
     return fail(ErrorKind::kInvalid, "stack {} has more than {} frames", position, kMaxStackFrames);
@@ -284,11 +285,13 @@ Status validate(const Recording& recording) {
   for (int i = 0; status && i < recording.modules_size(); ++i) {
     status = validate_module(recording.modules(i), i);
   }
+  std::vector<int> depths;
   for (int i = 0; status && i < recording.frames_size(); ++i) {
+    depths.push_back(std::max(recording.frames(i).locations_size(), 1));
     status = validate_frame(recording, recording.frames(i), i);
   }
   for (int i = 0; status && i < recording.stacks_size(); ++i) {
-    status = validate_stack(recording, recording.stacks(i), i);
+    status = validate_stack(depths, recording.stacks(i), i);
   }
   __uint128_t spacetime = 0;
   for (int i = 0; status && i < recording.processes_size(); ++i) {

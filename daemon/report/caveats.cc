@@ -95,9 +95,11 @@ void add_allocator_warnings(const Processes& processes, std::vector<Warning>& wa
 }
 
 bool has_stack_past_limit(const proto::Recording& recording, const Processes& processes) {
+  const auto is_overflow = [](auto& stack) { return stack.end() == proto::Stack::END_TABLE_FULL; };
+  if (std::ranges::none_of(recording.stacks(), is_overflow)) return false;
   return std::ranges::any_of(processes, [&](const Process* process) {
     return std::ranges::any_of(process->usage(), [&](const proto::Usage& usage) {
-      return recording.stacks(usage.stack()).end() == proto::Stack::END_TABLE_FULL;
+      return is_overflow(recording.stacks(usage.stack()));
     });
   });
 }
@@ -132,13 +134,46 @@ class CoverageCounter {
   CoverageCounter(const Table& table, Coverage& coverage)
       : table_(table), coverage_(coverage), seen_(table.recording.frames().size()) {}
 
-  void add(const DisplayStack& stack, const Figures& figures) {
+  void add(uint32_t index, const Figures& figures) {
+    const proto::Stack& recorded = table_.recording.stacks(static_cast<int>(index));
+    if (has_nothing_new(recorded)) {
+      if (recorded.end() == proto::Stack::END_ROOT) coverage_.complete += figures;
+      coverage_.named += figures;
+      return;
+    }
+    stack_ = table_.stacks.ungrouped_stack(index, std::move(stack_));
+    add_frames(stack_, figures);
+    for (const uint32_t frame : recorded.frames()) {
+      const auto& locations = table_.recording.frames(static_cast<int>(frame)).locations();
+      seen_[frame].named = !locations.empty() && std::ranges::all_of(locations, [&](auto& at) {
+        return !table_.recording.strings(static_cast<int>(at.function())).empty();
+      });
+    }
+  }
+
+ private:
+  struct Seen {
+    bool shown = false;
+    bool named = false;  // it was in a stack, shown or not, and has a name
+  };
+
+  // Most stacks are made of named frames that were counted before, and need not be spelled out.
+  bool has_nothing_new(const proto::Stack& recorded) const {
+    uint32_t depth = 0;
+    for (const uint32_t frame : recorded.frames()) {
+      const bool of_allocator = depth++ < recorded.allocator_frames();
+      if (!seen_[frame].named || !(seen_[frame].shown || of_allocator)) return false;
+    }
+    return depth > recorded.allocator_frames();
+  }
+
+  void add_frames(const DisplayStack& stack, const Figures& figures) {
     if (!stack.truncated) coverage_.complete += figures;
     for (size_t depth = 0; depth < stack.frames.size(); ++depth) {
       const DisplayFrame& shown = table_.stacks.frame(stack.frames[depth]);
       if (depth == 0 && shown.named) coverage_.named += figures;
-      if (shown.inlined || seen_[shown.frame]) continue;
-      seen_[shown.frame] = true;
+      if (shown.inlined || seen_[shown.frame].shown) continue;
+      seen_[shown.frame].shown = true;
       ++coverage_.frames;
       if (shown.named) {
         ++coverage_.named_frames;
@@ -148,7 +183,6 @@ class CoverageCounter {
     }
   }
 
- private:
   void add_unnamed(const Frame& frame, const DisplayStack& stack, size_t depth) {
     auto& modules = coverage_.unnamed_modules;
     const auto [entry, added] = entry_of_module_.try_emplace(frame.module(), modules.size());
@@ -163,7 +197,8 @@ class CoverageCounter {
 
   const Table& table_;
   Coverage& coverage_;
-  std::vector<bool> seen_;
+  DisplayStack stack_;
+  std::vector<Seen> seen_;
   std::map<uint32_t, size_t> entry_of_module_;
 };
 
@@ -214,15 +249,12 @@ Coverage coverage_of(const Table& table) {
   Coverage coverage;
   CoverageCounter counter(table, coverage);
   // The rows come first so that modules are listed in their order.
-  for (const Row& row : table.rows)
-    counter.add(table.stacks.ungrouped_stack(row.largest_part().stack), {});
-  DisplayStack stack;
+  for (const Row& row : table.rows) counter.add(row.largest_part().stack, {});
   for (const Process* process : summed_in(table.processes, table.view)) {
     for (const proto::Usage& usage : process->usage()) {
       const Figures figures = figures_of(*process, usage, table.view);
       if (figures.empty() || !table.stacks.passes_filters(usage.stack())) continue;
-      stack = table.stacks.ungrouped_stack(usage.stack(), std::move(stack));
-      counter.add(stack, figures);
+      counter.add(usage.stack(), figures);
     }
   }
   for (const Process* process : table.processes) {

@@ -134,6 +134,7 @@ bool is_mapping_call(std::string_view name) {
 }
 
 std::string_view public_name(std::string_view entry_point) {
+  if (entry_point == "malloc" || entry_point == "__libc_malloc") return "malloc";  // most stacks
   for (const std::string_view prefix : {"__GI_", "__libc_"}) {
     if (entry_point.starts_with(prefix)) entry_point.remove_prefix(prefix.size());
   }

@@ -14,6 +14,7 @@ namespace {
 
 // A small file can describe a huge table, since stacks share frames and frames hold inlined calls.
 constexpr size_t kMaxDisplayFrames = 200'000'000;
+constexpr size_t kUsualDepth = 32;
 constexpr uint32_t kNotSeen = UINT32_MAX;
 constexpr uint32_t kLeftOut = UINT32_MAX - 1;
 
@@ -117,6 +118,7 @@ class TableBuilder {
     const size_t rows = std::min(usages, sums_of_stack_.size());
     sums_.reserve(rows + 1);
     known_.reserve(rows);
+    labels_.reserve(rows * kUsualDepth);
   }
 
   template <class Visit>
@@ -163,12 +165,11 @@ class TableBuilder {
     if (!stacks.passes_filters(recorded)) return kLeftOut;
     stack_ = stacks.stack(recorded, std::move(stack_));
     display_frames_ += stack_.hidden;
-    // Outermost first, as a folded line reads.
+    // Outermost first, as a folded line reads, after a 0 for [truncated].
     const size_t first = labels_.size();
-    if (stack_.truncated) labels_.push_back(0);
-    for (size_t i = stack_.frames.size(); i-- > 0;) {
-      labels_.push_back(stacks.frame(stack_.frames[i]).label);
-    }
+    labels_.resize(first + stack_.frames.size() + (stack_.truncated ? 1 : 0));
+    std::ranges::transform(stack_.frames, labels_.rbegin(),
+                           [&](uint32_t frame) { return stacks.frame(frame).label; });
     sums_.push_back({.first_label = static_cast<uint32_t>(first),
                      .label_count = static_cast<uint32_t>(labels_.size() - first)});
     const auto [entry, added] = known_.insert(static_cast<uint32_t>(sums_.size() - 1));
@@ -204,8 +205,8 @@ class TableBuilder {
     if (ranking.size() / ends > most_rows) {
       const auto first = ranking.begin() + static_cast<ptrdiff_t>(most_rows);
       const auto last = ranking.end() - static_cast<ptrdiff_t>((ends - 1) * most_rows);
-      std::nth_element(ranking.begin(), first, ranking.end(), before);
-      std::nth_element(first, last, ranking.end(), before);
+      std::partial_sort(ranking.begin(), first, ranking.end(), before);
+      if (last != ranking.end()) std::nth_element(first, last, ranking.end(), before);
       for (const Ranked& ranked : std::span(first, last)) omit(ranked);
       ranking.erase(first, last);
     }

@@ -140,6 +140,16 @@ inline void set(proto::Amount* amount, uint64_t bytes, uint64_t count) {
   amount->set_count(count);
 }
 
+// With each run of spaces and line ends as one space, so that wrapping does not matter.
+inline std::string prose(const std::string& text) {
+  std::string words;
+  for (const char byte : text) {
+    const bool space = byte == ' ' || byte == '\n';
+    if (!space || !words.ends_with(' ')) words += space ? ' ' : byte;
+  }
+  return words;
+}
+
 inline std::vector<std::string> split(std::string_view text, char separator = '\n') {
   std::vector<std::string> parts;
   while (!text.empty()) {

@@ -188,6 +188,23 @@ TEST(RecordingFile, RefusesWhatWouldMisleadAReader) {
       {"variance", [&](Recording& r) { usage(r)->set_live_variance(NAN); }},
       {"variance", [&](Recording& r) { usage(r)->set_allocated_variance(-1); }},
       {"spacetime", [&](Recording& r) { usage(r)->mutable_byte_nanoseconds()->set_high(~0ULL); }},
+      {"leak classes", [&](Recording& r) { usage(r)->mutable_possibly_lost()->set_count(~0ULL); }},
+      {"stack 8", [](Recording& r) { r.mutable_processes(0)->add_regions()->set_stack(8); }},
+      {"regions", [](Recording& r) { r.mutable_processes(0)->add_regions()->set_start(1); }},
+      {"stack 9",
+       [](Recording& r) {
+         r.mutable_processes(0)->mutable_timeline(0)->add_bands()->set_stack(9);
+       }},
+      {"heap window",
+       [](Recording& r) {
+         r.mutable_processes(0)->mutable_heap_window()->set_state(proto::HeapWindow::STATE_DATED);
+         r.mutable_processes(0)->mutable_heap_window()->set_start_ns(1);
+       }},
+      {"growth",
+       [](Recording& r) {
+         r.mutable_processes(0)->mutable_growth()->add_recent()->set_time_ns(1);
+         r.mutable_processes(0)->mutable_growth()->add_recent();
+       }},
       {"backwards", [](Recording& r) { r.mutable_processes(0)->add_timeline()->set_end_ns(4); }}};
   for (const auto& [cause, spoil] : cases) {
     Recording spoiled = sample();

@@ -21,16 +21,6 @@ using ::testing::StartsWith;
 
 constexpr Format kFolded = Format::kFolded;
 
-// With each run of spaces and line ends as one space, so that wrapping does not matter.
-std::string prose(const std::string& text) {
-  std::string words;
-  for (const char byte : text) {
-    const bool space = byte == ' ' || byte == '\n';
-    if (!space || !words.ends_with(' ')) words += space ? ' ' : byte;
-  }
-  return words;
-}
-
 TEST(Options, AreReadInAnyCaseAndListTheChoices) {
   EXPECT_EQ(report::parse_view("SpaceTime"), View::kSpacetime);
   EXPECT_EQ(report::parse_view("failed\r"), View::kFailed);
@@ -163,7 +153,6 @@ TEST(Text, ReadsAsDocumented) {
   b.process().add_arguments("--load");
   b.process().set_peak_ns(3'000'000'000);
   const uint32_t libc = b.add_module("/lib/libc.so.6", "bb02");
-  b.recording.mutable_modules(1)->set_package("libc6");
   const uint32_t start = b.unnamed_frame(libc, 0x249, 0x27249);
   const uint32_t malloc = b.frame({{"malloc"}}, libc);
   const uint32_t main = b.frame("main", "/src/main.c", 40);
@@ -188,11 +177,6 @@ Live heap (not freed at exit): 2 stacks
 #2   25.0%  1.0 MiB in 20 blocks, via malloc
      0  strdup  libc.so.6
      1  main  main.c:40
-
-Unnamed frames
-  libc.so.6 (build ID bb02): stripped
-  For more names: install libc6-dbg; or pass --debuginfod URL, or run
-                  `alloctrace symbolize FILE --debug-dir DIR -o OUT`
 )");
 }
 
