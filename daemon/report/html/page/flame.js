@@ -9,6 +9,7 @@ class Flame {
   constructor(stacks, { onZoom }) {
     Object.assign(this, { stacks, onZoom, inverted: false, matches: null, canvas: byId("flame") });
     this.hues = new Map();
+    this.roots = [new WeakMap(), new WeakMap()];  // by direction and view
     const { canvas } = this;
     canvas.addEventListener("pointermove", (event) => this.describe(this.boxAt(event) ?? this.cursor));
     canvas.addEventListener("pointerleave", () => this.describe(this.cursor));
@@ -31,7 +32,9 @@ class Flame {
 
   show(view) {
     this.view = view;
-    this.root = { level: 0, rows: view.rows, weight: view.weight, figure: view.totalFigure };
+    const roots = this.roots[Number(this.inverted)];
+    if (!roots.has(view)) roots.set(view, { level: 0, rows: view.rows, weight: view.weight, figure: view.totalFigure });
+    this.root = roots.get(view);
     this.zoom(this.root);
   }
 
@@ -66,10 +69,11 @@ class Flame {
     if (box.children) return box.children;
     const { stacks, view } = this;
     const byLabel = new Map();
+    let child = null;
     for (const row of box.rows) {
       const frame = stacks.frameAt(view.stacks[row], box.level, this.inverted);
       if (frame < 0) continue;
-      let child = byLabel.get(stacks.labelOfFrame[frame]);
+      if (child?.frame !== frame) child = byLabel.get(stacks.labelOfFrame[frame]);
       if (!child) {
         child = { parent: box, level: box.level + 1, frame, rows: [], weight: 0, figure: 0 };
         byLabel.set(stacks.labelOfFrame[frame], child);

@@ -7,9 +7,12 @@ class Stacks {
     }));
     this.labelOfFrame = Int32Array.from(this.frames, (frame) => frame.label);
     this.frameOfNode = nodes.frame;
-    this.parent = Int32Array.from(nodes.up, (distance, node) => node - distance);
-    this.depth = new Int32Array(this.parent.length);
-    for (let node = 1; node < this.parent.length; ++node) this.depth[node] = this.depth[this.parent[node]] + 1;
+    this.parent = new Int32Array(nodes.up.length);
+    this.depth = new Int32Array(nodes.up.length);
+    for (let node = 1; node < nodes.up.length; ++node) {
+      this.parent[node] = node - nodes.up[node];
+      this.depth[node] = this.depth[this.parent[node]] + 1;
+    }
 
     // Whole paths, outermost first, are spelled out only for the stacks that are drawn.
     this.pathStart = new Int32Array(this.parent.length).fill(-1);
@@ -61,9 +64,10 @@ class Stacks {
     return this.frames[this.frameOfNode[this.siteNode(stack)]];
   }
 
-  // The site, and then its callers for as far as there is room.
+  // The site, and then its callers for as far as there is room. What calls main tells nothing.
   caption(stack) {
-    const [site, ...callers] = this.framesOf(this.siteNode(stack)).slice(0, 12);
+    const frames = this.framesOf(this.siteNode(stack)).slice(0, 12);
+    const [site, ...callers] = frames.slice(0, frames.findIndex((frame) => frame.name === "main") + 1 || undefined);
     const rest = callers.filter((frame) => !frame.library).map((frame) => ` ‹ ${frame.short}`);
     return [site.short, span("muted", rest.join(""))];
   }

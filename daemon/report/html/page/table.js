@@ -70,9 +70,8 @@ class StackTable {
 
   // Opens the row of that stack, if there is one.
   reveal(stack) {
-    const { stacks, view } = this;
-    const identity = stacks.identity(stack);
-    const position = this.sorted.findIndex((row) => stacks.identity(view.stacks[row]) === identity);
+    const { view } = this;
+    const position = this.sorted.findIndex((row) => view.stacks[row] === stack);
     if (position < 0) return;
     this.open.add(this.sorted[position]);
     this.turnTo(Math.floor(position / PAGE_ROWS));

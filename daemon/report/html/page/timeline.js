@@ -61,7 +61,7 @@ class Timeline {
     if (!balanced) return "the timeline and the stacks cover different times, so bands may differ from the table";
     const estimated = Number(placed) > Number(area) / 100;
     return "heap by stack; click to see the stacks at a moment" +
-      (estimated ? ` (when ${formatShare(Number(placed), Number(area))} of it was held is estimated)` : "");
+      (estimated ? ` (for ${formatShare(Number(placed), Number(area))} of the area, the timing is estimated)` : "");
   }
 
   clamp(index) {
@@ -179,7 +179,9 @@ class Timeline {
       type: "button", className: "plain entry", onclick: () => this.onBand(stack),
       title: this.stacks.framesOf(stack).slice(0, 24).map((frame) => `${frame.short}  ${placeOf(frame)}`).join("\n"),
     }, swatch(bandColour(band)), span("clipped code", ...this.stacks.caption(stack)), span("figure")));
-    entries.push(span("entry", swatch(bandColour()), span("clipped muted", "other stacks"), span("figure")));
+    const scattered = d3.sum(this.chart.points, (point) => Number(point.bands.at(-1))) > Number(this.chart.area) / 2;
+    const other = `other stacks${scattered ? " (--group-by merges them)" : ""}`;
+    entries.push(span("entry", swatch(bandColour()), span("clipped muted", other), span("figure")));
     byId("legend").replaceChildren(...entries.map((entry) => element("li", {}, entry)));
   }
 
