@@ -138,7 +138,8 @@ inline void expect_text_agrees(const std::string& text, const Ranking& ranking,
     if (line.empty()) break;
     if (line.starts_with('#')) {
       const Value value = ranking.at(stacks.size()).second;
-      const double share = line[5] == '<' ? 0 : std::stod(line.substr(4));
+      const size_t at = line.find_first_not_of(' ', line.find(' '));
+      const double share = line[at] == '<' ? 0 : std::stod(line.substr(at));
       EXPECT_NEAR(share, 100 * static_cast<double>(value) / static_cast<double>(sum_of(ranking)),
                   0.1);
       if (!seconds) {
