@@ -18,6 +18,21 @@ proto::Amount* amount_of(proto::Usage& usage, LeakClass kind) {
   }
 }
 
+// A child that shares the process's memory can outlive it, and free blocks after the scan.
+bool fits_ledger(const Scan& scan, const proto::Process& process) {
+  std::unordered_map<uint32_t, std::pair<uint64_t, uint64_t>> left;
+  for (const proto::Usage& usage : process.usage()) {
+    left[usage.stack()] = {usage.live().bytes(), usage.live().count()};
+  }
+  for (const Finding& finding : scan.findings) {
+    auto& [bytes, count] = left[finding.stack];
+    if (finding.bytes > bytes || finding.count > count) return false;
+    bytes -= finding.bytes;
+    count -= finding.count;
+  }
+  return true;
+}
+
 Result<Scan> take_scan(Scans& scans, const proto::Process& process) {
   if (process.fate() == proto::Process::FATE_RUNNING) {
     return fail(ErrorKind::kNotFound, "it was still running when the command ended");
@@ -26,6 +41,9 @@ Result<Scan> take_scan(Scans& scans, const proto::Process& process) {
   if (waiting.empty()) return fail(ErrorKind::kNotFound, "it could not be stopped at its exit");
   Result<Scan> scan = std::move(waiting.front());
   waiting.pop_front();
+  if (scan && !fits_ledger(*scan, process)) {
+    return fail(ErrorKind::kSystem, "its heap changed after it was stopped");
+  }
   return scan;
 }
 
@@ -39,16 +57,14 @@ uint64_t add_findings(const Scan& scan, SuppressedStacks& stacks, proto::Process
     unclassed += usage.live().count();
   }
   for (const Finding& finding : scan.findings) {
-    const auto usage = usage_of.find(finding.stack);
-    if (usage == usage_of.end()) continue;
     const bool suppressed = stacks.suppresses(finding.stack, finding.kind) ||
                             (finding.kind == LeakClass::kIndirect &&
                              stacks.suppresses(finding.owner_stack, LeakClass::kDefinite));
     proto::Amount* amount = suppressed ? process.mutable_leak_scan()->mutable_suppressed()
-                                       : amount_of(*usage->second, finding.kind);
+                                       : amount_of(*usage_of[finding.stack], finding.kind);
     amount->set_bytes(amount->bytes() + finding.bytes);
     amount->set_count(amount->count() + finding.count);
-    unclassed -= std::min(unclassed, finding.count);
+    unclassed -= finding.count;
     if (!suppressed && finding.kind <= LeakClass::kIndirect) {
       totals.lost_bytes += finding.bytes;
       totals.lost_blocks += finding.count;
