@@ -9,6 +9,7 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 
 set(ALLOCTRACE_SANITIZERS "" CACHE STRING "Value for -fsanitize=, such as address,undefined")
 option(BUILD_TESTING "Build the tests" ON)
+option(ALLOCTRACE_UNITY "Compile each target as one file, which makes a full build much faster" OFF)
 
 find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)

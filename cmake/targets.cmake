@@ -19,11 +19,22 @@ if(ALLOCTRACE_SANITIZERS)
   target_link_options(alloctrace_settings INTERFACE -fsanitize=${ALLOCTRACE_SANITIZERS})
 endif()
 
+# Most of a full build goes into parsing the same headers for every file. A unity build parses them
+# once for each target, in which names in anonymous namespaces must therefore be unique.
+function(alloctrace_unite target)
+  if(ALLOCTRACE_UNITY)
+    set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+    # GCC takes the included files for headers.
+    target_compile_options(${target} PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
+  endif()
+endfunction()
+
 # alloctrace_library(NAME DEPENDENCY...): every .cc file in and below this folder but main.cc.
 function(alloctrace_library name)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cc)
   list(FILTER sources EXCLUDE REGEX "/main\\.cc$")
   add_library(alloctrace_${name} STATIC ${sources})
+  alloctrace_unite(alloctrace_${name})
   target_link_libraries(alloctrace_${name} PUBLIC alloctrace_settings ${ARGN})
 endfunction()
 
@@ -32,6 +43,7 @@ endfunction()
 function(alloctrace_guest_test name)
   file(GLOB sources CONFIGURE_DEPENDS *.cc)
   add_executable(${name}_tests ${sources})
+  alloctrace_unite(${name}_tests)
   set_target_properties(${name}_tests PROPERTIES
     RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
   target_compile_options(${name}_tests PRIVATE -O0) # compiles in half the time

@@ -250,11 +250,11 @@ TEST(Replies, AreCheckedBeforeUse) {
     EXPECT_FALSE(decode_summary(encode(bad), request));
   }
 
-  using Rows = std::vector<unwind_row>;
-  EXPECT_TRUE(decode_unwind_table(encode(Rows{{1, {8, UNWIND_SP}}, {2, {}}})));
-  EXPECT_FALSE(decode_unwind_table(encode(Rows{{2, {8, UNWIND_SP}}, {2, {}}})));
-  EXPECT_FALSE(decode_unwind_table(encode(Rows{{1, {8, 99}}, {2, {}}})));
-  EXPECT_FALSE(decode_unwind_table(encode(Rows{{1, {8, UNWIND_SP}}})));
+  using Table = std::vector<unwind_row>;
+  EXPECT_TRUE(decode_unwind_table(encode(Table{{1, {8, UNWIND_SP}}, {2, {}}})));
+  EXPECT_FALSE(decode_unwind_table(encode(Table{{2, {8, UNWIND_SP}}, {2, {}}})));
+  EXPECT_FALSE(decode_unwind_table(encode(Table{{1, {8, 99}}, {2, {}}})));
+  EXPECT_FALSE(decode_unwind_table(encode(Table{{1, {8, UNWIND_SP}}})));
   EXPECT_FALSE(decode_unwind_table("short"));
 }
 
