@@ -176,23 +176,25 @@ Result<Grouping> parse_grouping(std::string_view name) {
 
 Result<Report> render_with_warnings(const proto::Recording& recording, const Options& options) {
   if (const Status usable = check_patterns(options); !usable) return fail(usable.error());
-  std::optional<proto::Recording> mended;
-  const auto checked = check_recording(recording, "recording", mended);
-  if (!checked) return fail(checked.error());
-  if (options.base == nullptr) return render_checked(**checked, nullptr, options);
-
-  std::optional<proto::Recording> mended_base;
-  const auto base = check_recording(*options.base, "base", mended_base);
-  if (!base) return fail(base.error());
-  Base earlier{.recording = **base, .first_stack = static_cast<uint32_t>(recording.stacks_size())};
-  const auto processes = select_in_base(**checked, **base, options);
+  if (options.base == nullptr) return render_checked(recording, nullptr, options);
+  const auto processes = select_in_base(recording, *options.base, options);
   if (!processes) return fail(processes.error());
-  earlier.processes = *processes;
-  return render_checked(join_stacks(**checked, **base), &earlier, options);
+  const Base base{*options.base, *processes, static_cast<uint32_t>(recording.stacks_size())};
+  return render_checked(join_stacks(recording, *options.base), &base, options);
 }
 
 Result<std::string> render(const proto::Recording& recording, const Options& options) {
-  return render_with_warnings(recording, options).map([](Report&& report) {
+  std::optional<proto::Recording> mended;
+  const auto checked = check_recording(recording, "recording", mended);
+  if (!checked) return fail(checked.error());
+  Options checked_options = options;
+  std::optional<proto::Recording> mended_base;
+  if (options.base != nullptr) {
+    const auto base = check_recording(*options.base, "base", mended_base);
+    if (!base) return fail(base.error());
+    checked_options.base = *base;
+  }
+  return render_with_warnings(**checked, checked_options).map([](Report&& report) {
     return std::move(report.content);
   });
 }

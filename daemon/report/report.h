@@ -58,6 +58,7 @@ struct Report {
   std::string content;
   std::vector<std::string> warnings;  // none for text and JSON, which hold their own
 };
+// For recordings as proto/recording_file.h reads them. Unlike render(), it does not check them.
 Result<Report> render_with_warnings(const proto::Recording& recording, const Options& options);
 
 // Sentences on what makes the figures doubtful in every view. With `pid`, those that

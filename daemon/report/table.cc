@@ -27,16 +27,9 @@ Weight weight(const Figures& figures, Unit unit, const Figures& less = {}) {
   return unit == Unit::kBytes ? Weight{bytes, count} : Weight{count, bytes};
 }
 
-// `rows` are Rows or Sums.
-Scale scale_for(const Table& table, const auto& rows, Unit unit) {
+// `scaled_total` sums both sides of every row at a scale.
+Scale scale_for(const Table& table, Unit unit, const auto& scaled_total) {
   if (table.view != View::kSpacetime) return {};
-  const auto scaled_total = [&](const Scale& scale) {
-    Sum total = 0;
-    for (const auto& row : rows) {
-      total += scale.apply(row.figures.in(unit)) + scale.apply(row.base_figures.in(unit));
-    }
-    return total;
-  };
   const Sum exact = table.figures.in(unit) + table.base_figures.in(unit);
   // Whole seconds, unless rounding up would add more than 0.1%...
   Scale scale{.step = 1'000'000'000, .exponent = 0};
@@ -67,7 +60,12 @@ class TableBuilder {
                   "the report has more than the limit of {} frames; choose a process with --pid",
                   format_count(kMaxDisplayFrames));
     }
-    table_.scale = scale_for(table_, sums_, table_.unit);
+    table_.scale = scale_for(table_, table_.unit, [&](const Scale& scale) {
+      Sum total = 0;
+      for (const Sums& sums : sums_) total += scale.apply(sums.figures.in(table_.unit));
+      for (const Figures& base : base_sums_) total += scale.apply(base.in(table_.unit));
+      return total;
+    });
     table_.row_count = sums_.size();
     make_rows(rank(most_rows));
     return {};
@@ -84,7 +82,6 @@ class TableBuilder {
   // Of one row.
   struct Sums {
     Figures figures;
-    Figures base_figures;
     uint32_t first_label = 0;
     uint32_t label_count = 0;
     uint32_t row = kLeftOut;  // in the table
@@ -110,6 +107,10 @@ class TableBuilder {
 
   Labels labels_of(uint32_t index) const {
     return Labels(labels_).subspan(sums_[index].first_label, sums_[index].label_count);
+  }
+
+  Figures base_sums_of(uint32_t index) const {
+    return index < base_sums_.size() ? base_sums_[index] : Figures{};
   }
 
   void reserve() {
@@ -156,7 +157,8 @@ class TableBuilder {
     }
     Sums& sums = sums_[index];
     display_frames_ += sums.label_count;
-    (side.earlier ? sums.base_figures : sums.figures) += part.figures;
+    if (side.earlier) base_sums_.resize(sums_.size());
+    (side.earlier ? base_sums_[index] : sums.figures) += part.figures;
     (side.earlier ? table_.base_figures : table_.figures) += part.figures;
   }
 
@@ -183,7 +185,7 @@ class TableBuilder {
   bool ranks_before(const Ranked& a, const Ranked& b) const {
     if (a.change != b.change) return a.change > b.change;
     const auto weight_of = [&](const Ranked& ranked) {
-      return weight(sums_[ranked.sums].figures, table_.unit, sums_[ranked.sums].base_figures);
+      return weight(sums_[ranked.sums].figures, table_.unit, base_sums_of(ranked.sums));
     };
     if (const Weight x = weight_of(a), y = weight_of(b); x != y) return x > y;
     return std::ranges::lexicographical_compare(labels_of(a.sums), labels_of(b.sums));
@@ -195,7 +197,7 @@ class TableBuilder {
     ranking.reserve(sums_.size());
     for (uint32_t index = 0; index < sums_.size(); ++index) {
       const Sum value = table_.scale.apply(sums_[index].figures.in(table_.unit));
-      const Sum base_value = table_.scale.apply(sums_[index].base_figures.in(table_.unit));
+      const Sum base_value = table_.scale.apply(base_sums_of(index).in(table_.unit));
       table_.total += value;
       table_.base_total += base_value;
       ranking.push_back({static_cast<Change>(value - base_value), index});
@@ -227,10 +229,11 @@ class TableBuilder {
     for (const Ranked& ranked : ranking) {
       Sums& sums = sums_[ranked.sums];
       sums.row = static_cast<uint32_t>(table_.rows.size());
-      table_.rows.push_back({.figures = sums.figures,
-                             .value = table_.scale.apply(sums.figures.in(table_.unit)),
-                             .base_figures = sums.base_figures,
-                             .base_value = table_.scale.apply(sums.base_figures.in(table_.unit))});
+      table_.rows.push_back(
+          {.figures = sums.figures,
+           .value = table_.scale.apply(sums.figures.in(table_.unit)),
+           .base_figures = base_sums_of(ranked.sums),
+           .base_value = table_.scale.apply(base_sums_of(ranked.sums).in(table_.unit))});
     }
     for_each_usage([&](const Side& side, const proto::Process& process, const proto::Usage& usage) {
       const uint32_t index = sums_of_stack_[side.first_stack + usage.stack()];
@@ -255,6 +258,7 @@ class TableBuilder {
 
   Table& table_;
   std::vector<Sums> sums_;
+  std::vector<Figures> base_sums_;  // beside them, in a comparison
   std::vector<uint32_t> labels_;
   std::vector<uint32_t> sums_of_stack_;
   absl::flat_hash_set<uint32_t, ByLabels, ByLabels> known_;
@@ -264,7 +268,15 @@ class TableBuilder {
 
 }  // namespace
 
-Scale choose_scale(const Table& table, Unit unit) { return scale_for(table, table.rows, unit); }
+Scale choose_scale(const Table& table, Unit unit) {
+  return scale_for(table, unit, [&](const Scale& scale) {
+    Sum total = 0;
+    for (const Row& row : table.rows) {
+      total += scale.apply(row.figures.in(unit)) + scale.apply(row.base_figures.in(unit));
+    }
+    return total;
+  });
+}
 
 Result<Table> build_table(const proto::Recording& recording, const DisplayStacks& stacks,
                           const Processes& processes, View view, Unit unit, const Base* base,
