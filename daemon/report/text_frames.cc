@@ -16,6 +16,7 @@ class FrameChooser {
 
   std::vector<size_t> choose(size_t parting) {
     add_first(1, [&](size_t depth) { return !in_runtime(depth); });
+    const bool only_runtime = chosen_.empty();
     if (parting > 0 && parting < end_) add(parting);
     if (std::ranges::none_of(chosen_, [&](size_t depth) { return in_program(depth); })) {
       add_first(1, [&](size_t depth) { return in_program(depth); });
@@ -23,7 +24,8 @@ class FrameChooser {
     // Of a run of the runtime's frames, the one that the program called. Of a recursion, the first.
     const auto tells = [&](size_t depth) {
       const bool repeated = depth > 0 && frame(depth).label == frame(depth - 1).label;
-      return !repeated && !(in_runtime(depth) && depth + 1 < end_ && in_runtime(depth + 1));
+      const bool inside = in_runtime(depth) && depth + 1 < end_ && in_runtime(depth + 1);
+      return !repeated && (only_runtime || !inside);
     };
     add_first(count_, [&](size_t depth) { return frame(depth).named && tells(depth); });
     add_first(count_, tells);
