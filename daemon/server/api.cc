@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "base/clock.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "daemon/server/agent_view.h"
@@ -29,6 +30,9 @@ struct Api::Route {
 };
 
 namespace {
+
+// From before main(), so that the uptime covers all the CPU time that is set beside it.
+const uint64_t kDaemonStartNs = monotonic_ns();
 
 // The ID in `path`, which is empty for a pattern without one. Absent when the path does not match.
 std::optional<std::string_view> match(std::string_view pattern, std::string_view path) {
@@ -134,7 +138,7 @@ Result<Admission> Api::admit_in_scope(const Caller& caller, pid_t pid) const {
 
 Result<HttpResponse> Api::get_status(const Call& call) {
   proto::DaemonStatus status = public_status_;
-  status.set_uptime_ns(monotonic_ns() - started_ns_);
+  status.set_uptime_ns(monotonic_ns() - kDaemonStartNs);
   status.set_restricted(!call.caller.privileged);
   for (const auto& capture : parts_.captures.list(call.caller)) {
     if (const auto finished = capture->finished()) {

@@ -3,7 +3,6 @@
 #include <cstdint>
 #include <vector>
 
-#include "base/clock.h"
 #include "base/result.h"
 #include "daemon/agent/agent.h"
 #include "daemon/agent/engine.h"
@@ -53,7 +52,6 @@ class Api {
   Result<HttpResponse> delete_capture(const Call& call);
 
   const ApiParts parts_;
-  const uint64_t started_ns_ = monotonic_ns();
   proto::DaemonStatus public_status_;  // what never changes, and says nothing of any process
   WorkGate privileged_gate_{4, 64};
   WorkGate ordinary_gate_{1, 64};

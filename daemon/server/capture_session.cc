@@ -115,7 +115,8 @@ proto::Capture CaptureSession::describe() {
   const std::lock_guard lock(mutex_);
   if (capture_) {
     const agent::CaptureProgress progress = capture_->progress();
-    if (!has_lapsed()) set_progress(description_, progress);
+    const bool vouched = !grant_ || (!lapsed_ && grant_->standing() == Grant::Standing::kHolds);
+    if (vouched) set_progress(description_, progress);
   }
   return description_;
 }

@@ -44,18 +44,6 @@ void allow_all_descriptors() {
   setrlimit(RLIMIT_NOFILE, &limit);
 }
 
-// Watches nothing.
-struct IdleAgent : agent::Agent {
-  void set_policy(const agent::Policy&) override {}
-  bool watches(pid_t) override { return false; }
-  std::vector<proto::WatchedProcess> processes() override { return {}; }
-  proto::AgentStatus status() override { return {}; }
-  Result<proto::Recording> dump(const std::vector<pid_t>&, bool) override {
-    return fail(ErrorKind::kNotFound, "no process is watched");
-  }
-  void on_death(WantsDeath, DeliverDeath) override {}
-};  // IdleAgent
-
 struct ApiSocket {
   UniqueFd listener;
   std::string path;
@@ -135,7 +123,7 @@ Status serve(const Config& config, const ConfigSource& source) {
   if (!socket) return fail(socket.error());
   const auto engine = create_engine(config);
   if (!engine) return fail(engine.error());
-  const auto agent = Result<std::unique_ptr<agent::Agent>>(std::make_unique<IdleAgent>());
+  const auto agent = (*engine)->start_agent(scope->scope(), config.policy);
   if (!agent) return fail(agent.error());
   const auto dumper = start_dumps(**engine, **agent, config.state_dir, config.dumps);
   if (!dumper) return fail(dumper.error());

@@ -108,6 +108,7 @@ int parse_and_run(int argc, char** argv) {
 
 int main(int argc, char** argv) {
   alloctrace::symbolizer::serve_if_worker(argc, argv);
+  alloctrace::agent::serve_if_gauge(argc, argv);
   try {
     return alloctrace::server::parse_and_run(argc, argv);
   } catch (const std::exception& error) {
