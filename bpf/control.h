@@ -9,11 +9,12 @@ enum probe_role {
   ROLE_ALLOCATE,
   ROLE_REALLOCATE,
   ROLE_FREE,
-  ROLE_RETURN,  // a `ret` of a function that must not have a return probe
+  ROLE_RETURN,  // a `ret`, or a tail call that returns pointer_argument, in place of a return probe
   ROLE_MMAP,
   ROLE_MUNMAP,
   ROLE_MREMAP,
   ROLE_BRK,
+  ROLE_MADVISE,
 };
 
 enum probe_result {
@@ -42,25 +43,40 @@ SHARED_INLINE __u64 probe_key(__u64 cookie, __u64 address) {
   return cookie << 12 | (address & 0xfff);
 }
 
+enum { ALARM_RING_BYTES = 64 << 10 };
+
 struct process_counters {
   __u64 lost_events;
   __u64 abandoned_calls;
 };
 
+struct process_settings {
+  __u32 sample_bytes;
+  __u32 hit_allowance;  // probe hits in a second before the alarm is raised; 0 for any number
+  __u8 follow_children;
+  __u8 ignored;  // only its forks, execs and exit are reported
+  __u8 unused[2];
+};
+
 struct traced_process {
   __u32 image;
   __u32 pid;  // of the process whose memory it uses: its parent's, between vfork and exec
-  __u32 sample_bytes;
-  __u32 follow_children;
+  struct process_settings settings;
+  __u32 alarmed;
   struct process_counters counters;
+
+  __u64 hits;
+  __u64 hits_before_window, window_start_ns;
+
+  __u64 reported_pages;               // its RSS
+  __u64 anonymous_pages, last_fault;  // as the latest fault found them
 };
 
 // Changes how `pid` is traced. `image` is the answer.
 struct watch_request {
   __u32 pid;
   __u32 may_start;  // otherwise a process that is not traced, or no longer, stays so
-  __u32 sample_bytes;
-  __u32 follow_children;
+  struct process_settings settings;
   __u32 image;
 };
 

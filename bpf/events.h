@@ -15,6 +15,10 @@ enum event_type {
   EVENT_REALLOC_ENDED,  // free_event: an outcome that has no stack to go with it
   EVENT_REFUSED,        // call_event
   EVENT_REMAPPED,       // call_event: the old range goes, the new range comes; either may be empty
+  EVENT_DISCARDED,      // call_event: the pages of the old range were given back by madvise
+  EVENT_TOUCHED,        // call_event: a fault on a sampled page
+  EVENT_RSS,            // rss_event
+  EVENT_CIRCUMSTANCES,  // circumstances_event: of the thread's next EVENT_REFUSED
   EVENT_WALK_DEFERRED,  // deferred_event: then stack chunks, then the call_event that they finish
   EVENT_STACK_CHUNK,    // chunk_event
   EVENT_STARTED,        // process_event
@@ -28,6 +32,7 @@ enum event_flag {
   EVENT_KEEPS_OLD = 8,     // that block is still live
   EVENT_BY_EXEC = 16,
   EVENT_IN_WRAPPER = 32,  // the innermost frame is libc's wrapper, not a system call's site
+  EVENT_POPULATED = 64,   // the new range is in RAM already, and will take no faults
 };
 
 struct event_header {
@@ -62,6 +67,18 @@ struct call_event {
   __u64 frames[UNWIND_MAX_FRAMES];
 };
 
+struct rss_event {
+  struct event_header header;
+  __u64 anonymous_pages, file_pages, swap_pages;
+  __u64 huge_fault;  // the address of a fault that brought in a huge page, or 0
+};
+
+struct circumstances_event {
+  struct event_header header;
+  __u64 pages, data_pages, mappings;
+  __u64 address_space_limit, data_limit, highest_address;
+};
+
 struct deferred_event {
   struct event_header header;
   struct unwind_walk walk;
@@ -76,6 +93,12 @@ struct chunk_event {
   __u8 bytes[STACK_CHUNK_BYTES];
 };
 
+enum { EXEC_EXTENTS = 5 };
+
+struct extent {
+  __u64 start, end;
+};
+
 struct process_event {
   struct event_header header;
   __u32 origin_image;  // started: the image that forked it, or that it replaces
@@ -84,4 +107,5 @@ struct process_event {
   __u32 wait_status;  // ended
   struct process_counters counters;
   char name[16];
+  struct extent mapped_by_exec[EXEC_EXTENTS];  // they may be empty, or overlap
 };

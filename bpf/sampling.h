@@ -1,4 +1,4 @@
-// Poisson sampling over bytes, in the integer arithmetic that BPF has.
+// Which allocations and which pages are sampled, in the integer arithmetic that BPF has.
 #pragma once
 
 #include "bpf/types.h"
@@ -27,4 +27,14 @@ SHARED_INLINE __u64 draw_sample_gap(__u32 random, __u32 mean_bytes) {
   }
   const __u64 minus_ln = ((halvings << FRACTION_BITS) - fraction) * ln2 >> 32;
   return (minus_ln * mean_bytes >> FRACTION_BITS) + 1;
+}
+
+enum { PAGE_GROUP_BITS = 6, PAGE_GROUP = 1 << PAGE_GROUP_BITS };
+
+// The one sampled page of an aligned group. Choosing by address makes a refault replace the older
+// sample, and one in every group leaves a contiguous range with almost no sampling error.
+SHARED_INLINE __u64 sampled_page_of_group(__u32 image, __u64 group) {
+  __u64 hash = (group + ((__u64)image << 40)) * 0x9e3779b97f4a7c15;
+  hash = (hash ^ hash >> 32) * 0xd6e8feb86659fd93;
+  return group << PAGE_GROUP_BITS | hash >> (64 - PAGE_GROUP_BITS);
 }

@@ -35,6 +35,9 @@ struct Function {
   // The only indirect jumps go through the PLT to this same file's functions, as in tcmalloc's
   // `operator new`. Their `ret`s are listed, so none is missing unless another file interposes one.
   bool is_complete_unless_interposed = false;
+
+  // Tail calls through the PLT to functions whose code is not known here.
+  std::vector<FileOffset> foreign_jumps;
 };
 
 struct InspectRequest {

@@ -1,6 +1,7 @@
 // What an allocator's calls mean for the ledger.
 #pragma once
 
+#include "bpf/programs/circumstances.h"
 #include "bpf/programs/stacks.h"
 #include "bpf/sampling.h"
 
@@ -119,5 +120,6 @@ __noinline int end_heap_call(struct thread_state* thread, const struct pending_c
   event->address = block;
   event->bytes = call->bytes;
   event->sample_bytes = sample_bytes;
+  if (refused) send_circumstances(&event->header);
   return send_with_stack(thread, call->pc);
 }

@@ -34,8 +34,18 @@ enum {
 enum {
   ENOENT = 2,
   MAX_ERRNO = 4095,
+  VM_WRITE = 2,
   VM_EXEC = 4,
+  VM_SHARED = 8,
+  PROT_WRITE = 2,
+  MAP_SHARED = 1,
+  MAP_LOCKED = 0x2000,
+  MAP_POPULATE = 0x8000,
   MREMAP_DONTUNMAP = 4,
+  MADV_DONTNEED = 4,
+  MADV_DONTNEED_LOCKED = 24,
+  RLIMIT_DATA = 2,
+  RLIMIT_AS = 9,
   PAGE_BYTES = 4096,
   MAX_PID_NAMESPACE_LEVEL = 32,
 };
@@ -86,8 +96,25 @@ struct seqcount {
   unsigned sequence;
 } RELOCATED;
 
+enum { MM_FILEPAGES, MM_ANONPAGES, MM_SWAPENTS, MM_SHMEMPAGES, MM_COUNTERS };
+
+struct percpu_counter {
+  __s64 count;
+} RELOCATED;
+
+struct mm_rss_stat {
+  char start;
+};
+
+struct mm_struct___before_6_2 {
+  struct mm_rss_stat rss_stat;  // an array of longs
+} RELOCATED;
+
 struct mm_struct {
-  unsigned long start_stack, brk;
+  unsigned long start_code, end_data, start_stack, brk;
+  unsigned long total_vm, data_vm, task_size;
+  int map_count;
+  struct percpu_counter rss_stat[MM_COUNTERS];
   struct uprobes_state uprobes_state;
   struct seqcount mm_lock_seq;
 } RELOCATED;
@@ -127,7 +154,12 @@ typedef struct {
   int counter;
 } RELOCATED atomic_t;
 
+struct rlimit {
+  unsigned long rlim_cur;
+} RELOCATED;
+
 struct signal_struct {
+  struct rlimit rlim[16];
   atomic_t live;
   int group_exit_code;
 } RELOCATED;

@@ -4,6 +4,43 @@
 
 #include "bpf/programs/processes.h"
 #include "bpf/programs/ring.h"
+#include "bpf/x86/registers.h"
+
+static long widen_extent(struct task_struct* task, struct vm_area_struct* vma,
+                         struct extent* extent) {
+  if (vma->vm_start < extent->start) extent->start = vma->vm_start;
+  if (vma->vm_end > extent->end) extent->end = vma->vm_end;
+  return 0;
+}
+
+static long add_neighbours(__u32 round, struct extent* extent) {
+  struct task_struct* task = bpf_get_current_task_btf();
+  const long above = bpf_find_vma(task, extent->end, widen_extent, extent, 0);
+  const long below = bpf_find_vma(task, extent->start - 1, widen_extent, extent, 0);
+  return above && below;
+}
+
+// The run of adjoining mappings around `address`.
+__noinline int find_extent(struct extent* found, __u64 address) {
+  struct extent extent = {address, address};
+  bpf_loop(16, add_neighbours, &extent, 0);
+  if (found) *found = extent;
+  return 0;
+}
+
+// What an exec maps takes no system call: the program, its loader, the vDSO and the stack.
+static __always_inline void describe_exec(struct task_struct* task, struct extent* extents) {
+  struct extent found;
+  const __u64 inside[EXEC_EXTENTS] = {task->mm->start_code, task->mm->end_data - 1,
+                                      ((struct pt_regs*)bpf_task_pt_regs(task))->ip,
+                                      vdso_address(task->mm), task->mm->start_stack};
+#pragma unroll
+  for (int i = 0; i < EXEC_EXTENTS; i++) {
+    found = (struct extent){};
+    find_extent(&found, inside[i]);
+    extents[i] = found;
+  }
+}
 
 static __always_inline void announce(struct task_struct* task, const struct traced_process* process,
                                      __u8 type, __u8 flags, __u32 origin_image) {
@@ -12,11 +49,9 @@ static __always_inline void announce(struct task_struct* task, const struct trac
     __sync_fetch_and_add(&lost_processes, 1);
     return;
   }
-  event->header = (struct event_header){.time_ns = bpf_ktime_get_ns(),
-                                        .image = process->image,
-                                        .pid = process->pid,
-                                        .type = type,
-                                        .flags = flags};
+  event->header = header_for(process, type);
+  event->header.flags = flags;
+  if (type == EVENT_STARTED && flags & EVENT_BY_EXEC) describe_exec(task, event->mapped_by_exec);
   event->origin_image = origin_image;
   event->parent_pid = pid_of(task->real_parent);
   event->namespace_pid = own_pid_of(task);
@@ -30,10 +65,8 @@ static __always_inline void announce(struct task_struct* task, const struct trac
 // Traces `task` as a new image with the settings of `origin`.
 static __always_inline void start_image(struct task_struct* task, __u32 pid,
                                         const struct traced_process* origin, __u8 flags) {
-  const struct traced_process process = {.image = new_image(),
-                                         .pid = pid,
-                                         .sample_bytes = origin->sample_bytes,
-                                         .follow_children = origin->follow_children};
+  struct traced_process process = {.image = new_image(), .pid = pid, .settings = origin->settings};
+  if (flags & EVENT_BY_EXEC) process.settings.ignored = 0;  // the rule was for another program
   const __u32 origin_image = origin->image;
   if (bpf_map_update_elem(&processes, &pid, &process, BPF_ANY)) {
     __sync_fetch_and_add(&lost_processes, 1);
@@ -55,7 +88,7 @@ int on_fork(__u64* context) {
     if (bpf_map_update_elem(&processes, &pid, origin, BPF_ANY)) {
       __sync_fetch_and_add(&lost_processes, 1);
     }
-  } else if (origin->follow_children) {
+  } else if (origin->settings.follow_children) {
     start_image(child, pid, origin, 0);
   }
   return 0;
@@ -69,7 +102,7 @@ int on_exec(__u64* context) {
   if (!before) return 0;
   if (before->pid == pid) {
     announce(task, before, EVENT_ENDED, EVENT_BY_EXEC, 0);
-  } else if (!before->follow_children) {
+  } else if (!before->settings.follow_children) {
     bpf_map_delete_elem(&processes, &pid);
     return 0;
   }
@@ -97,16 +130,20 @@ int watch(struct watch_request* request) {
   const __u32 pid = request->pid;
   struct traced_process* process = bpf_map_lookup_elem(&processes, &pid);
   if (process) {
-    process->sample_bytes = request->sample_bytes;
-    process->follow_children = request->follow_children;
+    if (!process->settings.hit_allowance || process->alarmed) {
+      process->hits_before_window = process->hits;
+      process->window_start_ns = bpf_ktime_get_ns();
+    }
+    process->settings = request->settings;
+    process->alarmed = 0;
     request->image = process->image;
     return 0;
   }
   if (!request->may_start) return 0;
   const struct traced_process added = {.image = new_image(),
                                        .pid = pid,
-                                       .sample_bytes = request->sample_bytes,
-                                       .follow_children = request->follow_children};
+                                       .settings = request->settings,
+                                       .window_start_ns = bpf_ktime_get_ns()};
   request->image = added.image;
   return -bpf_map_update_elem(&processes, &pid, &added, BPF_NOEXIST);
 }

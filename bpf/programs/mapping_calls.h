@@ -1,7 +1,8 @@
-// mmap, munmap, mremap and brk, whether seen as system calls or in libc's wrappers.
+// mmap, munmap, mremap, brk and madvise, whether seen as system calls or in libc's wrappers.
 #pragma once
 
-#include "bpf/programs/stacks.h"
+#include "bpf/programs/circumstances.h"
+#include "bpf/programs/pages.h"
 
 static __always_inline __u64 round_up_to_page(__u64 value) {
   return (value + PAGE_BYTES - 1) & -(__u64)PAGE_BYTES;
@@ -15,8 +16,18 @@ static __always_inline void begin_mapping_call(struct pending_call* call, const 
   call->pointer = arguments[0];
   call->bytes = 0;
   call->old_bytes = 0;
+  call->populates = 0;
   switch (call->site.role) {
-    case ROLE_MMAP: call->bytes = arguments[1]; break;
+    case ROLE_MMAP:
+      call->bytes = arguments[1];
+      call->populates = arguments[2] & PROT_WRITE && !(arguments[3] & MAP_SHARED) &&
+                        arguments[3] & (MAP_POPULATE | MAP_LOCKED);
+      break;
+    case ROLE_MADVISE:
+      if ((__u32)arguments[2] == MADV_DONTNEED || (__u32)arguments[2] == MADV_DONTNEED_LOCKED) {
+        call->old_bytes = arguments[1];
+      }
+      break;
     case ROLE_MUNMAP: call->old_bytes = arguments[1]; break;
     case ROLE_MREMAP:
       call->bytes = arguments[2];
@@ -54,6 +65,7 @@ __noinline int end_mapping_call(struct thread_state* thread, const struct pendin
   struct call_event* event = &thread->event;
   event->header.role = call->site.role;
   event->header.flags = call->pc ? EVENT_IN_WRAPPER : 0;
+  if (call->populates) event->header.flags |= EVENT_POPULATED;
   event->header.heap = 0;
   event->began_ns = call->began_ns;
   event->sample_bytes = 0;
@@ -63,50 +75,22 @@ __noinline int end_mapping_call(struct thread_state* thread, const struct pendin
   if (call->site.role == ROLE_BRK) {
     event->header.type = describe_break(event, call);
   } else if (result >= -(__u64)MAX_ERRNO) {
-    if (call->site.role == ROLE_MUNMAP) return 1;
+    if (call->site.role == ROLE_MUNMAP || call->site.role == ROLE_MADVISE) return 1;
     event->header.type = EVENT_REFUSED;
     event->bytes = call->bytes;
     if (!call->pc) event->error_number = -result;  // a wrapper keeps it in errno
   } else {
-    event->header.type = EVENT_REMAPPED;
+    event->header.type = call->site.role == ROLE_MADVISE ? EVENT_DISCARDED : EVENT_REMAPPED;
     event->address = result;
     event->bytes = round_up_to_page(call->bytes);
     event->old_address = call->pointer;
     event->old_bytes = round_up_to_page(call->old_bytes);
   }
 
+  if (event->header.type == EVENT_REFUSED) send_circumstances(&event->header);
   if (event->header.type == EVENT_REFUSED || event->bytes) return send_with_stack(thread, call->pc);
   if (!event->old_bytes) return 1;
   event->depth = 0;
   event->end = UNWIND_END_ROOT;
   return send_event(&event->header, __builtin_offsetof(struct call_event, frames));
-}
-
-SEC("tp_btf/sys_enter")
-int on_syscall_entry(__u64* context) {
-  const int role = syscall_role(context[1]);
-  if (role == NOT_A_MAPPING_CALL) return 0;
-  struct traced_process* process = current_process();
-  if (!process) return 0;
-  struct thread_state* thread = current_thread(process);
-  if (!thread) return 0;
-  read_syscall_arguments((struct pt_regs*)context[0], &thread->arguments[1]);
-  thread->syscall.site.role = role;
-  begin_mapping_call(&thread->syscall, &thread->arguments[1]);
-  return 0;
-}
-
-SEC("tp_btf/sys_exit")
-int on_syscall_exit(__u64* context) {
-  const struct pt_regs* regs = (struct pt_regs*)context[0];
-  if (syscall_role(syscall_number(regs)) == NOT_A_MAPPING_CALL) return 0;
-  struct traced_process* process = current_process();
-  if (!process) return 0;
-  struct thread_state* thread = current_thread(process);
-  if (!thread || !thread->syscall.began_ns) return 0;
-  start_walk_at(&thread->deferred.walk, regs);
-  if (in_i386_syscall(bpf_get_current_task_btf())) thread->deferred.walk.word_bytes = 4;
-  if (!end_mapping_call(thread, &thread->syscall, context[1])) count_lost_event(process);
-  thread->syscall.began_ns = 0;
-  return 0;
 }

@@ -2,6 +2,7 @@
 // one probed function calls another.
 #pragma once
 
+#include "bpf/programs/budget.h"
 #include "bpf/programs/heap_calls.h"
 #include "bpf/programs/mapping_calls.h"
 
@@ -88,11 +89,11 @@ __noinline int end_call(struct thread_state* thread, struct traced_process* proc
 
   int sent = 0;
   if (is_heap_call(call)) {
-    sent = end_heap_call(thread, call, result, process->sample_bytes);
+    sent = end_heap_call(thread, call, result, process->settings.sample_bytes);
   } else {
-    // munmap returns an int.
-    if (call->site.role == ROLE_MUNMAP) result = (__s64)(__s32)result;
-    sent = end_mapping_call(thread, call, result);
+    const int returns_int = call->site.role == ROLE_MUNMAP || call->site.role == ROLE_MADVISE;
+    sent = end_mapping_call(thread, call, returns_int ? (__s64)(__s32)result : result);
+    report_rss(process, 0);
   }
   if (!sent) count_lost_event(process);
   return 0;
@@ -135,11 +136,12 @@ __noinline int begin_call(struct thread_state* thread, struct traced_process* pr
 // Both programs return 0, so that perf records no sample of the hit.
 SEC("uprobe")
 int on_probe(struct pt_regs* regs) {
-  struct traced_process* process = current_process();
+  struct traced_process* process = recorded_process();
   if (!process) {
     bpf_tail_call(regs, &no_programs, 0);
     return 0;
   }
+  count_hit(process);
   const __u64 cookie = bpf_get_attach_cookie(regs);
   const __u64 key = probe_key(cookie, regs->ip);
   const struct probe_site* site = bpf_map_lookup_elem(&sites, &key);
@@ -150,23 +152,26 @@ int on_probe(struct pt_regs* regs) {
   thread->last_hit = regs->ip;
   thread->last_cookie = cookie;
   start_walk_at(&thread->deferred.walk, regs);
+  read_call_arguments(regs, &thread->arguments[1]);
   if (site->role == ROLE_RETURN) {
+    __u64 result = result_register(regs);
+    if (site->pointer_argument) result = argument(thread, site->pointer_argument);
     thread->deferred.walk.ip = 0;
-    end_call(thread, process, regs->sp, result_register(regs));
+    end_call(thread, process, regs->sp, result);
     return 0;
   }
-  read_call_arguments(regs, &thread->arguments[1]);
   if (!begin_call(thread, process, site)) count_lost_event(process);
   return 0;
 }
 
 SEC("uretprobe")
 int on_return(struct pt_regs* regs) {
-  struct traced_process* process = current_process();
+  struct traced_process* process = recorded_process();
   if (!process) {
     bpf_tail_call(regs, &no_programs, 0);
     return 0;
   }
+  count_hit(process);
   struct thread_state* thread = current_thread(process);
   if (!thread) return 0;
   start_walk_at(&thread->deferred.walk, regs);

@@ -18,7 +18,10 @@ struct {
 } processes SEC(".maps");
 
 static __always_inline struct upid* number_at_level(struct pid* pid, __u32 level) {
-  return (void*)pid + bpf_core_field_offset(pid->numbers) + level * bpf_core_type_size(struct upid);
+  // Linux 6.1 lets only a bounded number be added to a kernel pointer.
+  __u64 offset = (__u64)level * bpf_core_type_size(struct upid);
+  barrier_var(offset);
+  return (void*)pid + bpf_core_field_offset(pid->numbers) + (offset & 0xfff);
 }
 
 static __noinline __u32 pid_in_nested_tracer(struct pid* pid) {
@@ -50,6 +53,12 @@ static __always_inline struct traced_process* current_process(void) {
   pid = process->pid;
   struct traced_process* owner = bpf_map_lookup_elem(&processes, &pid);
   return owner && owner->image == process->image ? owner : NULL;
+}
+
+// The same, unless it is to be left alone.
+static __always_inline struct traced_process* recorded_process(void) {
+  struct traced_process* process = current_process();
+  return process && !process->settings.ignored ? process : NULL;
 }
 
 static __always_inline __u32 new_image(void) { return __sync_fetch_and_add(&last_image, 1) + 1; }

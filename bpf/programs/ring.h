@@ -33,3 +33,12 @@ static __always_inline int send_event(struct event_header* event, __u64 bytes) {
   event->time_ns = bpf_ktime_get_ns();
   return bpf_ringbuf_output(&events, event, bytes, wakeup_flag(fill, bytes)) == 0;
 }
+
+static __always_inline struct event_header header_for(const struct traced_process* process,
+                                                      __u8 type) {
+  return (struct event_header){.time_ns = bpf_ktime_get_ns(),
+                               .image = process->image,
+                               .pid = process->pid,
+                               .thread = bpf_get_current_task_btf()->pid,
+                               .type = type};
+}

@@ -136,7 +136,6 @@ __noinline int send_with_stack(struct thread_state* thread, __u64 callee_pc) {
   const struct pending_call* outermost = &thread->pending[0];
   const int in_allocator =
       thread->pending_count && is_heap_call(outermost) && holds_its_slot(outermost);
-  walk->interrupted = 0;
   walk_stack(thread, callee_pc, in_allocator ? outermost->slot : 0);
   if (walk->end == UNWIND_END_DEFERRED && !defer_walk(thread)) walk->end = UNWIND_END_OVERLOAD;
 

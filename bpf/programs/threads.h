@@ -22,6 +22,7 @@ struct pending_call {
   __u64 began_ns;
   __u64 inner_result;  // of the last allocation made inside a transparent call
   struct probe_site site;
+  __u64 populates;
 };
 
 // An executable mapping.

@@ -113,7 +113,8 @@ __noinline int find_region(struct thread_state* thread, __u64 pc) {
   if (error && error != -ENOENT) return LOOKUP_LATER;
   if (!region->end) return LOOKUP_NOT_CODE;
   if (key->device) {
-    const struct unwind_table* table = bpf_map_lookup_elem(&tables, key);
+    const struct file_key on_stack = *key;  // Linux 6.1 takes no key from a function's argument
+    const struct unwind_table* table = bpf_map_lookup_elem(&tables, &on_stack);
     if (!table) return LOOKUP_LATER;
     region->table = *table;
     *key = (struct file_key){};

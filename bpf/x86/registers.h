@@ -6,7 +6,7 @@
 #include "bpf/unwind_walk.h"
 
 struct pt_regs {
-  unsigned long bp, bx, r10, r9, r8, ax, cx, dx, si, di, orig_ax, ip, sp;
+  unsigned long bp, bx, r10, r9, r8, ax, cx, dx, si, di, orig_ax, ip, cs, sp;
 } RELOCATED;
 
 struct thread_info {
@@ -22,7 +22,29 @@ struct task_struct___x86 {
   struct thread_struct thread;
 } RELOCATED;
 
-enum { CALL_ARGUMENTS = 6, NOT_A_MAPPING_CALL = -1 };
+typedef struct {
+  void* vdso;
+} RELOCATED mm_context_t;
+
+struct mm_struct___x86 {
+  mm_context_t context;
+} RELOCATED;
+
+enum { NOT_A_MAPPING_CALL = -1, I386_CODE_SEGMENT = 0x23 };
+
+// X(the kernel's function) for each mapping system call.
+#define MAPPING_SYSCALL_FUNCTIONS(X)                                                       \
+  X(__x64_sys_mmap)                                                                        \
+  X(__x64_sys_munmap) X(__x64_sys_mremap) X(__x64_sys_brk) X(__x64_sys_madvise)            \
+      X(__ia32_sys_mmap_pgoff) X(__ia32_sys_munmap) X(__ia32_sys_mremap) X(__ia32_sys_brk) \
+          X(__ia32_sys_madvise)
+
+// The context of a perf event's program: the 21 registers, the sample period, the address.
+static __always_inline __u64 fault_address(const __u64* context) { return context[22]; }
+
+static __always_inline __u64 vdso_address(struct mm_struct* mm) {
+  return (__u64)BPF_CORE_READ((struct mm_struct___x86*)mm, context.vdso);
+}
 
 static __always_inline void read_call_arguments(const struct pt_regs* regs, __u64* arguments) {
   arguments[0] = regs->di;
@@ -42,6 +64,14 @@ static __always_inline void start_walk_at(struct unwind_walk* walk, const struct
   walk->fp = regs->bp;
   walk->bx = regs->bx;
   walk->word_bytes = 8;
+  walk->interrupted = 0;
+}
+
+// From where the current thread entered the kernel.
+static __always_inline void start_walk_in_user_mode(struct unwind_walk* walk) {
+  const struct pt_regs* regs = (struct pt_regs*)bpf_task_pt_regs(bpf_get_current_task_btf());
+  start_walk_at(walk, regs);
+  if ((__u16)regs->cs == I386_CODE_SEGMENT) walk->word_bytes = 4;
 }
 
 // libc puts a thread's control block just above its stack.
@@ -59,6 +89,7 @@ static __always_inline int native_syscall_role(__u64 number) {
     case 11: return ROLE_MUNMAP;
     case 12: return ROLE_BRK;
     case 25: return ROLE_MREMAP;
+    case 28: return ROLE_MADVISE;
     default: return NOT_A_MAPPING_CALL;
   }
 }
@@ -69,6 +100,7 @@ static __always_inline int i386_syscall_role(__u64 number) {
     case 91: return ROLE_MUNMAP;
     case 163: return ROLE_MREMAP;
     case 192: return ROLE_MMAP;  // mmap2
+    case 219: return ROLE_MADVISE;
     default: return NOT_A_MAPPING_CALL;
   }
 }

@@ -60,6 +60,7 @@ model::CodeMapping CodeCatalog::resolve(uint32_t pid, const kernel::MappedCode& 
             code_without_file(proto::Module::KIND_VDSO, mapping.path, {}, "")};
   }
   if (HeldCodeRef file = mapping.inode != 0 ? file_code(pid, mapping, time_ns) : nullptr) {
+    file->last_mapped_ns = time_ns;
     return {mapping.start, mapping.end, mapping.offset, std::move(file)};
   }
   return {mapping.start, mapping.end, FileOffset{mapping.start.value}, generated_code(pid)};
@@ -131,7 +132,9 @@ std::shared_ptr<const UniqueFd> CodeCatalog::root_of(uint32_t pid) {
   return shared;
 }
 
-void CodeCatalog::release_spare_files() { spare_.clear(); }
+void CodeCatalog::release_spare_files(uint64_t time_ns) {
+  std::erase_if(spare_, [&](const HeldCodeRef& code) { return code->last_mapped_ns < time_ns; });
+}
 
 void CodeCatalog::sweep() {
   const auto entries = [this] { return files_.size() + generated_.size() + without_file_.size(); };

@@ -26,8 +26,9 @@ class CodeCatalog {
   // What `pid` generates from now on is another program's code.
   void restart_process(uint32_t pid) { generated_.erase(pid); }
 
-  // Lets go of the files that are kept only because they may be mapped again.
-  void release_spare_files();
+  // Lets go of the files that are kept only because they may be mapped again, if that was
+  // not since `time_ns`. An open file keeps its disk space and its mount in use.
+  void release_spare_files(uint64_t time_ns);
 
   uint64_t files_opened() const { return files_opened_; }
 

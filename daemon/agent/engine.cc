@@ -2,6 +2,7 @@
 
 #include "daemon/agent/pipeline.h"
 #include "daemon/agent/process_capture.h"
+#include "daemon/agent/standing/standing_agent.h"
 
 namespace alloctrace::agent {
 
@@ -17,6 +18,10 @@ Result<std::unique_ptr<Engine>> Engine::create(const EngineOptions& options) {
 
 Result<std::unique_ptr<Capture>> Engine::start(const CaptureOptions& options) {
   return ProcessCapture::start(*pipeline_, options);
+}
+
+Result<std::unique_ptr<Agent>> Engine::start_agent(const Scope& scope, const Policy& policy) {
+  return StandingAgent::start(*pipeline_, scope, policy);
 }
 
 int Engine::process_map_fd() const { return pipeline_->programs->process_map_fd(); }

@@ -124,6 +124,7 @@ Table build_table() {
         {{"mmap", {ROLE_MMAP}},
          {"munmap", {ROLE_MUNMAP}},
          {"mremap", {ROLE_MREMAP}},
+         {"madvise", {ROLE_MADVISE}},
          {"brk", {ROLE_BRK}}});
   }
   return table;

@@ -10,6 +10,11 @@ namespace {
 
 constexpr size_t kMaxKeys = 16;  // a key changes with the file's time stamp
 
+unwind_rule rule_at(std::span<const unwind_row> rows, FileOffset offset) {
+  const auto after = std::ranges::upper_bound(rows, offset.value, {}, &unwind_row::file_offset);
+  return after == rows.begin() ? unwind_rule{} : std::prev(after)->rule;
+}
+
 }  // namespace
 
 std::optional<file_key> identify_file(int fd) {
@@ -68,9 +73,24 @@ bool LoadedTable::await(std::chrono::milliseconds patience) {
   return ready_;
 }
 
-unwind_rule LoadedTable::find(FileOffset offset) const {
-  const auto after = std::ranges::upper_bound(rows_, offset.value, {}, &unwind_row::file_offset);
-  return after == rows_.begin() ? unwind_rule{} : std::prev(after)->rule;
+unwind_rule LoadedTable::find(FileOffset offset) {
+  const std::lock_guard lock(mutex_);
+  const auto after = std::ranges::upper_bound(chunk_starts_, offset.value);
+  if (after == chunk_starts_.begin() || !in_kernel_) return rule_at(rows_, offset);
+  const auto index = static_cast<uint32_t>(after - chunk_starts_.begin() - 1);
+  const auto chunk = programs_.read_chunk({in_kernel_->id, index});
+  if (!chunk) return {.kind = UNWIND_UNSUPPORTED};
+  return rule_at({chunk->rows, std::min<size_t>(UNWIND_CHUNK_ROWS,
+                                                in_kernel_->rows - index * UNWIND_CHUNK_ROWS)},
+                 offset);
+}
+
+void LoadedTable::shrink() {
+  const std::lock_guard lock(mutex_);
+  if (!in_kernel_) return;
+  for (size_t i = 0; i < rows_.size(); i += UNWIND_CHUNK_ROWS)
+    chunk_starts_.push_back(rows_[i].file_offset);
+  rows_ = std::vector<unwind_row>();
 }
 
 bool HeldCode::is_intact() const {

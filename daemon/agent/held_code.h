@@ -45,7 +45,11 @@ class LoadedTable {
   bool await(std::chrono::milliseconds patience);
 
   // When it is ready.
-  unwind_rule find(FileOffset offset) const;
+  unwind_rule find(FileOffset offset);
+
+  // Drops the copy of the rows that is kept here. The few walks that still come this way then read
+  // the kernel's.
+  void shrink();
 
  private:
   kernel::Programs& programs_;
@@ -56,6 +60,7 @@ class LoadedTable {
   std::condition_variable filled_;
   bool given_up_ = false;
   std::vector<unwind_row> rows_;
+  std::vector<uint32_t> chunk_starts_;  // the first offset of each chunk, once shrunk
   std::optional<unwind_table> in_kernel_;
   std::deque<file_key> keys_;
 };
@@ -88,6 +93,7 @@ class HeldCode : public model::Code {
   std::string problem;  // why there is no `file`
   PerfMapPlace perf_map;
   LoadedTable table;
+  uint64_t last_mapped_ns = 0;  // the reader's
 
  private:
   std::once_flag inspected_;

@@ -9,6 +9,8 @@
 namespace alloctrace::agent {
 namespace {
 
+constexpr size_t kMaxPendingRefusals = 4096;  // more are left-overs of lost events
+
 template <class Event>
 const Event& as(const event_header& header) {
   return reinterpret_cast<const Event&>(header);
@@ -25,6 +27,24 @@ model::BlockKey block_of(const event_header& event, uint64_t address) {
 model::Release release_of(const event_header& event) {
   return {block_of(event, as<free_event>(event).address), (event.flags & EVENT_TEMPORARY) != 0,
           (event.flags & EVENT_ECHO) != 0};
+}
+
+model::Rss rss_of(const rss_event& event) {
+  model::Rss rss{event.anonymous_pages * kPageBytes, event.file_pages * kPageBytes,
+                 event.swap_pages * kPageBytes};
+  if (event.huge_fault != 0) rss.huge_fault = RuntimeAddress{event.huge_fault};
+  return rss;
+}
+
+proto::Refusal::Circumstances circumstances_of(const circumstances_event& event) {
+  proto::Refusal::Circumstances circumstances;
+  circumstances.set_address_space_bytes(event.pages * kPageBytes);
+  circumstances.set_address_space_limit(event.address_space_limit);
+  circumstances.set_data_bytes(event.data_pages * kPageBytes);
+  circumstances.set_data_limit(event.data_limit);
+  circumstances.set_mappings(event.mappings);
+  circumstances.set_highest_address(event.highest_address);
+  return circumstances;
 }
 
 proto::Refusal::Call call_of(uint8_t role) {
@@ -63,7 +83,11 @@ void Ingest::apply(const SideEvent& event) {
       spaces.exec(event.pid);
       in_exec_.insert(event.pid);
     } else if (const auto image = model_.image_of(event.pid); image && event.thread == event.pid) {
-      model_.annotate(*image, [&](auto& process) { process.set_name(printable(renamed->name)); });
+      const auto rename = [&](proto::Process& process) {
+        process.set_name(printable(renamed->name));
+      };
+      model_.annotate(*image, rename);
+      if (model::Standing* standing = model_.standing(*image)) rename(standing->member().facts);
     }
   } else if (const auto* lost = std::get_if<kernel::RecordsLost>(&event.what)) {
     proto::Losses losses;
@@ -72,6 +96,7 @@ void Ingest::apply(const SideEvent& event) {
     totals_.lost_side_band_records += lost->count;
   } else {
     spaces.exit_thread(event.pid, event.thread);
+    if (listener_ != nullptr) listener_->thread_exited(event.pid, event.thread, event.time_ns);
   }
 }
 
@@ -79,10 +104,19 @@ void Ingest::map_code(const SideEvent& event, const model::CodeMapping& mapping)
   model_.spaces().map(event.pid, mapping);
   const auto image = model_.image_of(event.pid);
   if (!image || in_exec_.contains(event.pid) || !held(mapping.code)->file) return;
-  count_unprobed_unless(
-      prober_.code_mapped(sight(event.pid, *image, event.time_ns, {mapping.code})));
+  if (model_.is_captured(*image)) {
+    count_unprobed_unless(
+        prober_.code_mapped(sight(event.pid, *image, event.time_ns, {mapping.code})));
+  }
+  if (listener_ == nullptr || !model_.is_in_scope(*image)) return;
+  listener_->code_changed(event.pid);
+  if (wrapper_prober_ != nullptr) {
+    count_unprobed_unless(
+        wrapper_prober_->code_mapped({event.pid, *image, event.time_ns, {mapping.code}}));
+  }
 }
 
+// A capture loads tables ahead of need. The agent loads only those that a walk turns out to want.
 Prober::Sighting Ingest::sight(uint32_t pid, model::ImageId image, uint64_t time_ns,
                                std::vector<model::CodeRef> code) {
   for (const model::CodeRef& file : code) tables_.request(held(file));
@@ -118,6 +152,11 @@ void Ingest::apply(const event_header& event) {
       walks_.begin(as<deferred_event>(event), model_.spaces().of(event.pid));
       break;
     case EVENT_STACK_CHUNK: walks_.add(as<chunk_event>(event)); break;
+    case EVENT_RSS: model_.note_rss(caller_of(event), rss_of(as<rss_event>(event))); break;
+    case EVENT_CIRCUMSTANCES:
+      if (circumstances_.size() > kMaxPendingRefusals) circumstances_.clear();
+      circumstances_[event.thread] = circumstances_of(as<circumstances_event>(event));
+      break;
     case EVENT_STARTED: start_image(as<process_event>(event)); break;
     case EVENT_ENDED: end_image(as<process_event>(event)); break;
     default: apply_call(as<call_event>(event)); break;
@@ -135,35 +174,63 @@ void Ingest::apply_call(const call_event& event) {
     model_.allocate(caller, {block_of(header, event.address), event.bytes, event.sample_bytes},
                     stack);
   } else if (header.type == EVENT_REMAPPED) {
-    model_.remap(
-        caller,
-        {event.began_ns, {event.old_address}, event.old_bytes, {event.address}, event.bytes},
-        stack);
+    model_.remap(caller,
+                 {event.began_ns,
+                  {event.old_address},
+                  event.old_bytes,
+                  {event.address},
+                  event.bytes,
+                  (header.flags & EVENT_POPULATED) != 0},
+                 stack);
+  } else if (header.type == EVENT_TOUCHED) {
+    model_.touch(caller, {event.address}, stack);
+  } else if (header.type == EVENT_DISCARDED) {
+    model_.discard(caller, {{event.old_address}, {event.old_address + event.old_bytes}},
+                   event.began_ns);
   } else {
-    // An allocator tries several ways to grow. Its own answer is the one request that failed.
-    const uint32_t own_frames = (header.flags & EVENT_IN_WRAPPER) != 0 ? 1 : 0;
-    const proto::Refusal::Call call = call_of(header.role);
-    if (call != proto::Refusal::CALL_HEAP && stack.allocator_frames > own_frames) return;
-    model_.refuse(caller, {call, event.bytes, event.error_number}, stack);
+    apply_refusal(event, stack);
   }
+}
+
+void Ingest::apply_refusal(const call_event& event, const model::RawStack& stack) {
+  const event_header& header = event.header;
+  model::Refusal refusal{call_of(header.role), event.bytes, event.error_number};
+  if (auto found = circumstances_.extract(header.thread))
+    refusal.circumstances = std::move(found.mapped());
+  // An allocator tries several ways to grow. Its own answer is the one request that failed.
+  const uint32_t own_frames = (header.flags & EVENT_IN_WRAPPER) != 0 ? 1 : 0;
+  if (refusal.call != proto::Refusal::CALL_HEAP && stack.allocator_frames > own_frames) return;
+  model_.refuse(caller_of(header), refusal, stack);
 }
 
 void Ingest::start_image(const process_event& event) {
   const event_header& header = event.header;
   const auto origin_pid = model_.pid_of(event.origin_image);
   in_exec_.erase(header.pid);
-  if (!origin_pid) {
-    // Its origin's last capture has just ended. A new one may have begun, on this very image.
-    if (!model_.pid_of(header.image)) drop_process(header.pid);
-    return;
+  model::ImageStart start{
+      header.time_ns,      header.image,
+      event.origin_image,  (header.flags & EVENT_BY_EXEC) != 0,
+      header.pid,          event.parent_pid,
+      event.namespace_pid, printable({event.name, strnlen(event.name, sizeof event.name)})};
+  if (start.by_exec) {
+    for (const extent& range : event.mapped_by_exec)
+      start.mapped_by_exec.push_back({{range.start}, {range.end}});
   }
-  const bool by_exec = (header.flags & EVENT_BY_EXEC) != 0;
-  model_.start({header.time_ns, header.image, event.origin_image, by_exec, header.pid,
-                event.parent_pid, event.namespace_pid,
-                printable({event.name, strnlen(event.name, sizeof event.name)})});
-  count_unprobed_unless(prober_.image_started(
-      *origin_pid, by_exec,
-      sight(header.pid, header.image, header.time_ns, model_.spaces().of(header.pid).code())));
+  model_.start(start);
+  // Its origin's last capture may have just ended, and a new one begun on this very image.
+  if (!origin_pid || !model_.pid_of(start.image)) return drop_if_unwatched(start.pid);
+
+  const auto code = [&] { return model_.spaces().of(start.pid).code(); };
+  if (model_.is_captured(start.image)) {
+    count_unprobed_unless(prober_.image_started(
+        *origin_pid, start.by_exec, sight(start.pid, start.image, start.time_ns, code())));
+  }
+  if (listener_ == nullptr || !model_.is_in_scope(start.image)) return;
+  listener_->image_started(start.pid, start.image, start.time_ns);
+  if (wrapper_prober_ != nullptr) {
+    count_unprobed_unless(wrapper_prober_->image_started(
+        *origin_pid, start.by_exec, {start.pid, start.image, start.time_ns, code()}));
+  }
 }
 
 void Ingest::end_image(const process_event& event) {
@@ -181,16 +248,24 @@ void Ingest::end_image(const process_event& event) {
   }
   totals_.lost_events += event.counters.lost_events;
   walks_.forget(end.image);
+  const uint32_t pid = event.header.pid;
   if (!model_.pid_of(end.image)) return;
-  model_.end(end);
-  if (end.fate != proto::Process::FATE_REPLACED) {
-    in_exec_.erase(event.header.pid);
-    model_.spaces().forget(event.header.pid);
-    prober_.release(event.header.pid);
-  }
+  const bool in_scope = model_.is_in_scope(end.image);
+  const bool captured = model_.is_captured(end.image);
+  std::unique_ptr<model::Standing> standing = model_.end(end);
+  if (in_scope && listener_ != nullptr)
+    listener_->image_ended(pid, end, std::move(standing), model_.shared_losses());
+  if (end.fate == proto::Process::FATE_REPLACED) return;
+  in_exec_.erase(pid);
+  model_.spaces().forget(pid);
+  if (captured) prober_.release(pid);
+  if (wrapper_prober_ != nullptr) wrapper_prober_->release(pid);
 }
 
-void Ingest::drop_process(uint32_t pid) {
+void Ingest::drop_if_unwatched(uint32_t pid) {
+  const auto image = model_.image_of(pid);
+  if (!image || !model_.is_captured(*image)) prober_.release(pid);
+  if (image) return;
   if (const auto process = programs_.find_process(static_cast<pid_t>(pid))) {
     totals_.lost_events += process->counters.lost_events;
     walks_.forget(process->image);
@@ -198,14 +273,14 @@ void Ingest::drop_process(uint32_t pid) {
   programs_.unwatch(static_cast<pid_t>(pid));
   in_exec_.erase(pid);
   model_.spaces().forget(pid);
-  prober_.release(pid);
+  if (wrapper_prober_ != nullptr) wrapper_prober_->release(pid);
 }
 
 void Ingest::collect_losses() {
-  for (const auto& [pid, image] : model_.running()) {
-    const auto process = programs_.find_process(static_cast<pid_t>(pid));
-    if (!process || process->image != image) continue;
-    model_.count(image, {process->counters.lost_events, process->counters.abandoned_calls});
+  running_lost_events_ = 0;
+  for (const traced_process& process : programs_.processes()) {
+    model_.count(process.image, {process.counters.lost_events, process.counters.abandoned_calls});
+    running_lost_events_ += process.counters.lost_events;
   }
   const uint64_t processes = programs_.lost_processes();
   const uint64_t syscalls = programs_.skipped_syscalls();
@@ -221,11 +296,7 @@ EngineStatus Ingest::status() {
   collect_losses();
   EngineStatus status = totals_;
   status.traced_processes = model_.running().size();
-  for (const auto& [pid, image] : model_.running()) {
-    if (const auto process = programs_.find_process(static_cast<pid_t>(pid))) {
-      status.lost_events += process->counters.lost_events;
-    }
-  }
+  status.lost_events += running_lost_events_;
   return status;
 }
 

@@ -10,13 +10,34 @@
 
 namespace alloctrace::agent {
 
+// Told, on the ingest thread, of what happens in the agent's scope.
+class ScopeListener {
+ public:
+  virtual void image_started(uint32_t pid, model::ImageId image, uint64_t time_ns) = 0;
+  virtual void image_ended(uint32_t pid, const model::ImageEnd& end,
+                           std::unique_ptr<model::Standing> standing,
+                           const proto::Losses& shared_losses) = 0;
+  virtual void code_changed(uint32_t pid) = 0;
+  virtual void thread_exited(uint32_t pid, uint32_t thread, uint64_t time_ns) = 0;
+
+ protected:
+  ~ScopeListener() = default;
+};
+
 // Feeds the model from batches, and tells the prober and the table loader of new code. One thread
 // owns it, and does no file I/O.
 class Ingest {
  public:
-  Ingest(const kernel::Programs& programs, TableLoader& tables, Prober& prober)
-      : programs_(programs), tables_(tables), prober_(prober), walks_(tables) {}
+  // `prober` serves captures; `wrapper_prober`, if there is one, the agent's scope.
+  Ingest(const kernel::Programs& programs, TableLoader& tables, Prober& prober,
+         Prober* wrapper_prober)
+      : programs_(programs),
+        tables_(tables),
+        prober_(prober),
+        wrapper_prober_(wrapper_prober),
+        walks_(tables) {}
 
+  void set_listener(ScopeListener* listener) { listener_ = listener; }
   void apply(Batch& batch);
 
   model::Model& model() { return model_; }
@@ -24,8 +45,9 @@ class Ingest {
   // Has the prober look at all that a watched process has mapped.
   void examine_process(uint32_t pid, uint64_t time_ns);
 
-  // Stops tracing a process that no profile watches.
-  void drop_process(uint32_t pid);
+  // Takes a capture's probes out if no capture watches the process, and stops tracing it if the
+  // agent does not either.
+  void drop_if_unwatched(uint32_t pid);
 
   // Brings the loss counters that the kernel keeps into the model.
   void collect_losses();
@@ -36,6 +58,7 @@ class Ingest {
   void apply(const SideEvent& event);
   void apply(const event_header& event);
   void apply_call(const call_event& event);
+  void apply_refusal(const call_event& event, const model::RawStack& stack);
   void map_code(const SideEvent& event, const model::CodeMapping& mapping);
   void start_image(const process_event& event);
   void end_image(const process_event& event);
@@ -46,10 +69,14 @@ class Ingest {
   const kernel::Programs& programs_;
   TableLoader& tables_;
   Prober& prober_;
+  Prober* wrapper_prober_;
+  ScopeListener* listener_ = nullptr;
   model::Model model_;
   DeferredWalks walks_;
   absl::flat_hash_set<uint32_t> in_exec_;  // the new program is being mapped; no image has it yet
+  absl::flat_hash_map<uint32_t, proto::Refusal::Circumstances> circumstances_;  // by thread
   EngineStatus totals_;
+  uint64_t running_lost_events_ = 0;
   uint64_t collected_processes_ = 0;
   uint64_t collected_syscalls_ = 0;
 };

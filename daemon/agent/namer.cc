@@ -71,13 +71,14 @@ Namer::Namer(const EngineOptions& options)
 proto::Recording Namer::name(model::Snapshot snapshot) {
   const std::lock_guard lock(mutex_);
   if (!worker_) worker_ = std::make_unique<symbolizer::Worker>();
-  proto::Recording& recording = snapshot.recording;
+  proto::Recording& recording = snapshot.recording();
+  used_ = true;
 
-  std::vector<Reading> readings(snapshot.code.size());
+  std::vector<Reading> readings(snapshot.code().size());
   std::vector<symbolizer::ModuleSource> sources;
   for (size_t i = 0; i < readings.size(); ++i) {
     proto::Module& module = *recording.mutable_modules(static_cast<int>(i));
-    const HeldCodeRef code = held(snapshot.code[i]);
+    const HeldCodeRef code = held(snapshot.code()[i]);
     if (module.kind() == proto::Module::KIND_FILE) {
       readings[i] = read_file_module(*code, code->summary(*worker_, symbols_), module);
     } else if (module.kind() == proto::Module::KIND_ANONYMOUS) {
@@ -99,9 +100,9 @@ proto::Recording Namer::name(model::Snapshot snapshot) {
   return std::move(recording);
 }
 
-void Namer::rest() {
-  const std::lock_guard lock(mutex_);
-  worker_.reset();
+void Namer::rest_if_unused() {
+  const std::unique_lock lock(mutex_, std::try_to_lock);
+  if (lock && !std::exchange(used_, false)) worker_.reset();
 }
 
 }  // namespace alloctrace::agent

@@ -4,7 +4,7 @@
 #include <mutex>
 
 #include "daemon/agent/options.h"
-#include "daemon/model/profile.h"
+#include "daemon/model/snapshot.h"
 #include "symbolizer/worker.h"
 
 namespace alloctrace::agent {
@@ -16,13 +16,15 @@ class Namer {
 
   proto::Recording name(model::Snapshot snapshot);
 
-  // Ends the worker, whose cache keeps files and their mounts in use.
-  void rest();
+  // Ends the worker, whose cache keeps files and their mounts in use, unless it has been used since
+  // the last call.
+  void rest_if_unused();
 
  private:
   const EngineOptions& options_;
   const symbolizer::InspectRequest symbols_;
   std::mutex mutex_;
+  bool used_ = false;
   std::unique_ptr<symbolizer::Worker> worker_;
 };
 

@@ -50,20 +50,29 @@ Result<std::unique_ptr<Pipeline>> Pipeline::create(const EngineOptions& options)
   ready = keep(kernel::Tracefs::open(), self.tracefs);
   if (ready) ready = keep(kernel::SideBand::open(), self.side_band);
   if (!ready) return fail(ready.error().kind, "{}; run `alloctrace doctor`", ready.error().message);
-  ready = keep(kernel::Programs::load(ring_bytes), self.programs);
+  ready = self.load_programs(ring_bytes);
   if (ready) ready = keep(kernel::DeathWatch::load(self.programs->process_map_fd()), self.deaths);
   if (ready) ready = keep(Reader::start(*self.programs, *self.side_band, ring_bytes), self.reader);
   if (!ready) return fail(ready.error());
 
-  self.prober =
-      std::make_unique<Prober>(*self.programs, *self.tracefs, self.options,
-                               [&self](model::ImageId image, Prober::Annotation change) {
-                                 self.reader->post([&self, image, change = std::move(change)] {
-                                   self.ingest_->model().annotate(image, change);
-                                 });
-                               });
+  self.wishes = std::make_unique<Wishes>(*self.programs);
+  self.probes = std::make_unique<ProbeCatalog>(*self.programs, *self.tracefs, self.options);
+  const bool by_wrappers = options.mapping_source == MappingSource::kLibc;
+  self.prober = std::make_unique<Prober>(
+      *self.programs, *self.probes,
+      by_wrappers && !options.always_on ? ProbeKinds::kBoth : ProbeKinds::kHeap,
+      [&self](model::ImageId image, Prober::Annotation change) {
+        self.tell([image, change = std::move(change)](Ingest& ingest) {
+          ingest.model().annotate(image, change);
+        });
+      });
+  if (by_wrappers && options.always_on) {
+    self.wrapper_prober =
+        std::make_unique<Prober>(*self.programs, *self.probes, ProbeKinds::kWrappers, nullptr);
+  }
   self.namer = std::make_unique<Namer>(self.options);
-  self.ingest_ = std::make_unique<Ingest>(*self.programs, *self.tables, *self.prober);
+  self.ingest_ = std::make_unique<Ingest>(*self.programs, *self.tables, *self.prober,
+                                          self.wrapper_prober.get());
   self.ingest_thread_ = start_quiet_thread("ingest", [&self] {
     while (auto batch = self.reader->take()) self.ingest_->apply(*batch);
   });
@@ -80,24 +89,55 @@ void Pipeline::settle() {
   prober->await_idle();
 }
 
-Status Pipeline::enrol(ProcessCapture* capture) {
-  if (captures.empty()) {
-    const bool with_syscalls = options.mapping_source == MappingSource::kSyscalls;
-    Status attached = keep(deaths->attach(), death_tracepoints_);
-    if (attached) attached = keep(programs->attach_tracepoints(with_syscalls), tracepoints_);
-    if (!attached) return attached;
-    reader->set_idle(false);
+// The hooks on functions cost other system calls nothing, but take longer to load and to attach
+// than a short capture can spare. Only trying them tells whether the kernel allows them.
+Status Pipeline::load_programs(uint64_t ring_bytes) {
+  using kernel::MappingHook;
+  if (options.mapping_source == MappingSource::kLibc) {
+    return keep(kernel::Programs::load(ring_bytes, MappingHook::kNone), programs);
   }
-  captures.push_back(capture);
+  if (options.always_on) {
+    auto cheapest = kernel::Programs::load(ring_bytes, MappingHook::kFunctions);
+    if (cheapest && (*cheapest)->attach_hooks()) return keep(std::move(cheapest), programs);
+  }
+  return keep(kernel::Programs::load(ring_bytes, MappingHook::kTracepoints), programs);
+}
+
+void Pipeline::tell(std::function<void(Ingest&)> task) {
+  reader->post([this, task = std::move(task)] { task(*ingest_); });
+}
+
+std::vector<model::CodeRef> Pipeline::code_of(uint32_t pid) {
+  return ask([pid](Ingest& ingest) { return ingest.model().spaces().of(pid).code(); });
+}
+
+void Pipeline::set_pace() {
+  reader->set_pace(captures_ != 0 ? Reader::Pace::kForeground
+                   : agents_ != 0 ? Reader::Pace::kBackground
+                                  : Reader::Pace::kIdle);
+}
+
+Status Pipeline::hold_hooks(Holder holder) {
+  const std::lock_guard lock(hooks_mutex_);
+  if (captures_ + agents_ == 0) {
+    // A tracepoint runs its programs in this order, and ours forgets a process at its exit.
+    Status attached = keep(deaths->attach(), death_hooks_);
+    if (attached) attached = keep(programs->attach_hooks(), hooks_);
+    if (!attached) return attached;
+  }
+  ++(holder == Holder::kAgent ? agents_ : captures_);
+  set_pace();
   return {};
 }
 
-void Pipeline::withdraw(ProcessCapture* capture) {
-  std::erase(captures, capture);
-  if (!captures.empty()) return;
-  tracepoints_.clear();
-  death_tracepoints_.clear();
-  reader->set_idle(true);
+void Pipeline::release_hooks(Holder holder) {
+  const std::lock_guard lock(hooks_mutex_);
+  --(holder == Holder::kAgent ? agents_ : captures_);
+  if (captures_ + agents_ == 0) {
+    hooks_.clear();
+    death_hooks_.clear();
+  }
+  set_pace();
 }
 
 }  // namespace alloctrace::agent

@@ -9,11 +9,10 @@
 #include "daemon/agent/ingest.h"
 #include "daemon/agent/namer.h"
 #include "daemon/agent/reader.h"
+#include "daemon/agent/wishes.h"
 #include "daemon/kernel/death_watch.h"
 
 namespace alloctrace::agent {
-
-class ProcessCapture;
 
 // The parts of the engine, joined up. Data goes one way:
 //
@@ -34,12 +33,18 @@ class Pipeline {
     return answer.get();
   }
 
+  // The same without waiting.
+  void tell(std::function<void(Ingest&)> task);
+
+  std::vector<model::CodeRef> code_of(uint32_t pid);
+
   // Returns when the prober has dealt with all code mapped so far.
   void settle();
 
-  // The tracepoints are attached only while there is a capture. Hold `control` for these two.
-  Status enrol(ProcessCapture* capture);
-  void withdraw(ProcessCapture* capture);
+  // The kernel's hooks are attached only while somebody holds them.
+  enum class Holder { kCapture, kAgent };
+  Status hold_hooks(Holder holder);
+  void release_hooks(Holder holder);
 
   EngineOptions options;
   std::unique_ptr<kernel::Programs> programs;
@@ -48,16 +53,24 @@ class Pipeline {
   std::unique_ptr<kernel::SideBand> side_band;
   std::unique_ptr<Reader> reader;
   std::unique_ptr<TableLoader> tables;
+  std::unique_ptr<Wishes> wishes;
+  std::unique_ptr<ProbeCatalog> probes;
   std::unique_ptr<Prober> prober;
+  std::unique_ptr<Prober> wrapper_prober;  // for an agent whose mapping source is libc
   std::unique_ptr<Namer> namer;
 
   std::mutex control;  // held while a capture starts or is taken down
-  std::vector<ProcessCapture*> captures;
 
  private:
+  Status load_programs(uint64_t ring_bytes);
+  void set_pace();
+
   std::unique_ptr<Ingest> ingest_;
-  std::vector<UniqueFd> death_tracepoints_;
-  std::vector<UniqueFd> tracepoints_;
+  std::mutex hooks_mutex_;
+  std::vector<UniqueFd> death_hooks_;
+  std::vector<UniqueFd> hooks_;
+  size_t captures_ = 0;
+  size_t agents_ = 0;
   std::thread ingest_thread_;
 };
 

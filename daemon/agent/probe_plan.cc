@@ -65,11 +65,18 @@ class ProbeList {
   std::vector<kernel::Probe> probes() const {
     std::vector<kernel::Probe> probes;
     std::set<FileOffset> returns;
+    std::set<FileOffset> returns_by_jump;
     for (const auto& [offset, entry] : entries_) {
       const bool has_result = entry.site.role != ROLE_FREE;
       probes.push_back({offset, entry.site, has_result && entry.by_return_probe});
       if (has_result && !entry.by_return_probe) {
         returns.insert(entry.function->returns.begin(), entry.function->returns.end());
+        // calloc ends by jumping to memset, which returns its first argument.
+        if (!entry.function->name.ends_with("calloc")) continue;
+        for (const FileOffset jump : entry.function->foreign_jumps) {
+          if (returns_by_jump.insert(jump).second)
+            probes.push_back({jump, {.role = ROLE_RETURN, .pointer_argument = 1}});
+        }
       }
     }
     for (const FileOffset offset : returns) {
@@ -100,7 +107,7 @@ proto::Allocator describe(const std::string& name, const std::string& path,
 }
 
 // Returns the names of the allocators.
-std::set<std::string> add_known_allocators(const ElfSummary& file, const EngineOptions& options,
+std::set<std::string> add_known_allocators(const ElfSummary& file, ProbeKinds kinds,
                                            ProbeList& list) {
   const std::string malloc_owner = owner_of_malloc(file);
   const bool is_libc = malloc_owner == "glibc" || malloc_owner == "musl";
@@ -113,7 +120,9 @@ std::set<std::string> add_known_allocators(const ElfSummary& file, const EngineO
     if (entry.site.role >= ROLE_MMAP) {
       // Other allocators wrap mmap too, and call libc's.
       const bool holds_libc = is_libc || (file.soname.empty() && !file.has_interpreter);
-      if (options.mapping_source != MappingSource::kLibc || !holds_libc) continue;
+      if (kinds == ProbeKinds::kHeap || !holds_libc) continue;
+    } else if (kinds == ProbeKinds::kWrappers) {
+      continue;
     } else if (entry.family != Family::kAny) {
       names.insert(name_of(entry.family));
     } else if (entry.is_cxx_operator ? is_libc || malloc_owner.empty() : malloc_owner.empty()) {
@@ -164,19 +173,19 @@ symbolizer::InspectRequest allocator_symbols(const EngineOptions& options) {
   return request;
 }
 
-ProbePlan plan_probes(const ElfSummary& file, const std::string& path,
-                      const EngineOptions& options) {
+ProbePlan plan_probes(const ElfSummary& file, const std::string& path, const EngineOptions& options,
+                      ProbeKinds kinds) {
   ProbePlan plan;
   if (file.is_go) {
     plan.allocators.push_back(describe("go", path, "Go's heap is seen only as mappings"));
   }
   ProbeList list(options.return_probes);
-  for (const std::string& name : add_known_allocators(file, options, list)) {
+  for (const std::string& name : add_known_allocators(file, kinds, list)) {
     plan.allocators.push_back(
         describe(name, path, file.is_64_bit ? "" : "32-bit programs cannot have heap probes"));
   }
   if (!file.is_64_bit) return plan;
-  add_pools(file, path, options, list, plan.allocators);
+  if (kinds != ProbeKinds::kWrappers) add_pools(file, path, options, list, plan.allocators);
   plan.probes = list.probes();
   return plan;
 }

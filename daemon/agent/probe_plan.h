@@ -10,6 +10,9 @@
 
 namespace alloctrace::agent {
 
+// libc's mapping wrappers are probed only when they are the mapping source.
+enum class ProbeKinds { kHeap, kWrappers, kBoth };
+
 // The allocators in one file, and the probes that cover them.
 struct ProbePlan {
   std::vector<proto::Allocator> allocators;
@@ -20,6 +23,6 @@ struct ProbePlan {
 symbolizer::InspectRequest allocator_symbols(const EngineOptions& options);
 
 ProbePlan plan_probes(const symbolizer::ElfSummary& file, const std::string& path,
-                      const EngineOptions& options);
+                      const EngineOptions& options, ProbeKinds kinds);
 
 }  // namespace alloctrace::agent

@@ -28,35 +28,13 @@ void add_allocators(const std::vector<proto::Allocator>& found, proto::Process& 
 
 }  // namespace
 
-Prober::Prober(const kernel::Programs& programs, kernel::Tracefs& tracefs,
-               const EngineOptions& options, Annotate annotate)
+Prober::Prober(const kernel::Programs& programs, ProbeCatalog& catalog, ProbeKinds kinds,
+               Annotate annotate)
     : programs_(programs),
-      tracefs_(tracefs),
-      options_(options),
-      symbols_(allocator_symbols(options)),
+      catalog_(catalog),
+      kinds_(kinds),
       annotate_(std::move(annotate)),
-      thread_("probes", kMaxWaiting) {
-  thread_.post([this] { static_cast<void>(worker_.start()); });
-}
-
-Prober::~Prober() = default;
-
-ProbePlan Prober::plan_for(HeldCode& code) {
-  if (!code.file) return {};
-  const auto& summary = code.summary(worker_, symbols_);
-  return summary ? plan_probes(*summary, code.path, options_) : ProbePlan();
-}
-
-Result<std::shared_ptr<const kernel::ProbeSet>> Prober::set_for(const HeldCodeRef& code,
-                                                                const ProbePlan& plan) {
-  for (const auto& [pid, process] : processes_) {
-    const auto found = process.attachments.find(code);
-    if (found != process.attachments.end()) return found->second.opened.front()->set;
-  }
-  // Offsets from one version of a file would corrupt the instructions of another.
-  if (!code->is_intact()) return fail(Error{ErrorKind::kInvalid, kChangedSinceMapped});
-  return kernel::ProbeSet::create(programs_, tracefs_, code->file.get(), plan.probes);
-}
+      thread_("probes", kMaxWaiting) {}
 
 Status Prober::open(uint32_t pid, Heirs heirs, const std::shared_ptr<const kernel::ProbeSet>& set,
                     Attachment& attachment) {
@@ -66,12 +44,12 @@ Status Prober::open(uint32_t pid, Heirs heirs, const std::shared_ptr<const kerne
 }
 
 // Returns since when the process has had the probes.
-Result<uint64_t> Prober::attach(uint32_t pid, const HeldCodeRef& code, const ProbePlan& plan) {
+Result<uint64_t> Prober::attach(uint32_t pid, const HeldCodeRef& code) {
   const Process& target = processes_[pid];
   if (const auto found = target.attachments.find(code); found != target.attachments.end()) {
     return found->second.since_ns;
   }
-  const auto set = set_for(code, plan);
+  const auto set = catalog_.set_for(code, kinds_);
   if (!set) return fail(set.error());
   const auto attach_to = [&](uint32_t to_pid, Process& process) -> Result<uint64_t> {
     Attachment attachment;
@@ -80,7 +58,7 @@ Result<uint64_t> Prober::attach(uint32_t pid, const HeldCodeRef& code, const Pro
       opened = open(to_pid, Heirs::kNone, *set, attachment);
     }
     if (!opened) return fail(opened.error());
-    attachment.since_ns = monotonic_ns();
+    attachment.since_ns = attachment.own_since_ns = monotonic_ns();
     return (process.attachments[code] = attachment).since_ns;
   };
   auto since_ns = attach_to(pid, processes_[pid]);
@@ -107,7 +85,12 @@ void Prober::inherit(uint32_t parent_pid, uint32_t pid, uint64_t time_ns) {
     if (attachment.since_ns + kLongestForkNs > time_ns) {
       static_cast<void>(open(pid, child.heirs, set, attachment));
     }
-    if (set->heirs_need_own_events()) static_cast<void>(open(pid, Heirs::kNone, set, attachment));
+    if (!set->heirs_need_own_events()) continue;
+    static_cast<void>(open(pid, Heirs::kNone, set, attachment));
+    // Born to a parent that had no events of its own yet, it may have lost its probes for a time.
+    const bool at_risk = time_ns < attachment.own_since_ns;
+    attachment.own_since_ns = monotonic_ns();
+    if (at_risk) attachment.since_ns = attachment.own_since_ns;
   }
   processes_[pid] = std::move(child);
 }
@@ -115,9 +98,9 @@ void Prober::inherit(uint32_t parent_pid, uint32_t pid, uint64_t time_ns) {
 void Prober::examine(const Sighting& sighting) {
   std::vector<proto::Allocator> found;
   for (const model::CodeRef& code : sighting.code) {
-    ProbePlan plan = plan_for(*held(code));
+    ProbePlan plan = catalog_.plan(*held(code), kinds_);
     const Result<uint64_t> since_ns =
-        plan.probes.empty() ? Result<uint64_t>(0) : attach(sighting.pid, held(code), plan);
+        plan.probes.empty() ? Result<uint64_t>(0) : attach(sighting.pid, held(code));
     for (proto::Allocator& allocator : plan.allocators) {
       if (allocator.covered() && !since_ns) {
         allocator.set_covered(false);
@@ -130,7 +113,7 @@ void Prober::examine(const Sighting& sighting) {
       found.push_back(std::move(allocator));
     }
   }
-  if (found.empty()) return;
+  if (found.empty() || !annotate_) return;
   annotate_(sighting.image, [found](proto::Process& process) { add_allocators(found, process); });
 }
 
@@ -139,10 +122,10 @@ Status Prober::prepare(uint32_t pid, Heirs heirs, const std::vector<model::CodeR
   thread_.run([&] {
     processes_[pid].heirs = heirs;
     for (const model::CodeRef& file : code) {
-      const ProbePlan plan = plan_for(*held(file));
+      const ProbePlan plan = catalog_.plan(*held(file), kinds_);
       if (plan.probes.empty()) continue;
       // The file's own faults are told with the recording; these would be every file's.
-      const auto attached = attach(pid, held(file), plan);
+      const auto attached = attach(pid, held(file));
       if (!attached && attached.error().kind == ErrorKind::kDenied)
         outcome = fail(attached.error());
     }
@@ -153,7 +136,7 @@ Status Prober::prepare(uint32_t pid, Heirs heirs, const std::vector<model::CodeR
 bool Prober::image_started(uint32_t origin_pid, bool by_exec, Sighting sighting) {
   return thread_.post([this, origin_pid, by_exec, seen = std::move(sighting)] {
     const auto pid = static_cast<pid_t>(seen.pid);
-    if (by_exec) {
+    if (by_exec && annotate_) {
       const auto arguments = kernel::read_arguments(pid);
       // After another exec they would be the next program's.
       if (const auto now = programs_.find_process(pid); now && now->image == seen.image) {

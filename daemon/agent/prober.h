@@ -7,9 +7,7 @@
 #include <vector>
 
 #include "base/task_thread.h"
-#include "daemon/agent/held_code.h"
-#include "daemon/agent/probe_plan.h"
-#include "daemon/kernel/probe_set.h"
+#include "daemon/agent/probe_catalog.h"
 
 namespace alloctrace::agent {
 
@@ -28,9 +26,9 @@ class Prober {
     std::vector<model::CodeRef> code;
   };
 
-  Prober(const kernel::Programs& programs, kernel::Tracefs& tracefs, const EngineOptions& options,
+  // `annotate` is told of the allocators and the command lines that are found; it may be empty.
+  Prober(const kernel::Programs& programs, ProbeCatalog& catalog, ProbeKinds kinds,
          Annotate annotate);
-  ~Prober();
 
   // Puts probes into a process that is about to be watched, and waits for that.
   Status prepare(uint32_t pid, kernel::Heirs heirs, const std::vector<model::CodeRef>& code);
@@ -51,6 +49,7 @@ class Prober {
 
   struct Attachment {
     uint64_t since_ns = 0;
+    uint64_t own_since_ns = 0;  // see ProbeSet::heirs_need_own_events
     std::vector<std::shared_ptr<const Opened>> opened;
   };
 
@@ -59,21 +58,16 @@ class Prober {
     std::map<HeldCodeRef, Attachment> attachments;
   };
 
-  ProbePlan plan_for(HeldCode& code);
-  Result<std::shared_ptr<const kernel::ProbeSet>> set_for(const HeldCodeRef& code,
-                                                          const ProbePlan& plan);
   Status open(uint32_t pid, kernel::Heirs heirs, const std::shared_ptr<const kernel::ProbeSet>& set,
               Attachment& attachment);
-  Result<uint64_t> attach(uint32_t pid, const HeldCodeRef& code, const ProbePlan& plan);
+  Result<uint64_t> attach(uint32_t pid, const HeldCodeRef& code);
   void inherit(uint32_t parent_pid, uint32_t pid, uint64_t time_ns);
   void examine(const Sighting& sighting);
 
   const kernel::Programs& programs_;
-  kernel::Tracefs& tracefs_;
-  const EngineOptions& options_;
-  const symbolizer::InspectRequest symbols_;
+  ProbeCatalog& catalog_;
+  const ProbeKinds kinds_;
   const Annotate annotate_;
-  symbolizer::Worker worker_;
   std::map<uint32_t, Process> processes_;
   TaskThread thread_;
 };

@@ -1,6 +1,7 @@
 #include "daemon/agent/process_capture.h"
 
-#include <sys/utsname.h>
+#include <sys/epoll.h>
+#include <sys/eventfd.h>
 
 #include <algorithm>
 
@@ -8,32 +9,11 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "daemon/agent/postmortem/context.h"
+#include "daemon/agent/process_facts.h"
 #include "daemon/kernel/process.h"
 
 namespace alloctrace::agent {
 namespace {
-
-proto::Process describe_process(const kernel::ProcessStatus& status) {
-  proto::Process facts;
-  facts.set_pid(static_cast<uint32_t>(status.pid));
-  facts.set_parent_pid(static_cast<uint32_t>(status.parent_pid));
-  facts.set_namespace_pid(static_cast<uint32_t>(status.namespace_pid));
-  facts.set_name(status.name);
-  facts.set_executable(kernel::read_executable(status.pid));
-  for (std::string& argument : kernel::read_arguments(status.pid)) {
-    facts.add_arguments(std::move(argument));
-  }
-  if (status.anonymous_bytes) facts.set_start_anonymous_bytes(*status.anonymous_bytes);
-  return facts;
-}
-
-void describe_host(proto::Recording& recording) {
-  recording.set_producer("alloctrace " ALLOCTRACE_VERSION);
-  utsname system{};
-  uname(&system);
-  recording.set_host_name(printable(system.nodename));
-  recording.set_kernel_release(printable(system.release));
-}
 
 // A mistyped name must not look like a pool that was never used.
 void note_missing_pools(const std::vector<Pool>& pools, proto::Recording& recording) {
@@ -74,16 +54,44 @@ ProcessCapture::~ProcessCapture() { close(); }
 
 Status ProcessCapture::begin() {
   const std::lock_guard lock(pipeline_.control);
-  if (Status enrolled = pipeline_.enrol(this); !enrolled) return enrolled;
-  enrolled_ = true;
-  if (Status prepared = prepare_target(); !prepared) return prepared;
-  const auto status = kernel::read_status(options_.pid);
-  if (!status) return fail(status.error());
-  name_ = status->name;
-  if (Status opened = open_window(describe_process(*status)); !opened) return opened;
+  Status ready =
+      watch_for_end().and_then([this] { return pipeline_.hold_hooks(Pipeline::Holder::kCapture); });
+  if (!ready) return ready;
+  holds_hooks_ = true;
+
+  // If the process is traced already, its coarser events must all be in before the window opens;
+  // and the agent must not take the new probes' cost for that of its own.
+  Wishes::OfCapture wish{pid(), pidfd_.get(), static_cast<uint32_t>(options_.sample_bytes),
+                         options_.launches_command};
+  if (options_.within_budget) {
+    wish.on_over_budget = [this] {
+      over_budget_ = true;
+      eventfd_write(alarm_.get(), 1);
+    };
+  }
+  wish_ticket_ = pipeline_.wishes->add(std::move(wish));
+
+  ready = prepare_target()
+              .and_then([this] { return read_acquaintance(pid()); })
+              .and_then([this](model::Acquaintance process) {
+                name_ = process.facts.name();
+                return open_window(std::move(process));
+              });
+  if (!ready) return ready;
   if (kernel::has_ended(pidfd_.get())) {
     return fail(ErrorKind::kNotFound, "process {} ({}) ended before the capture could begin", pid(),
                 name_);
+  }
+  return {};
+}
+
+Status ProcessCapture::watch_for_end() {
+  alarm_.reset(eventfd(0, EFD_CLOEXEC));
+  ended_.reset(epoll_create1(EPOLL_CLOEXEC));
+  for (const int fd : {pidfd_.get(), alarm_.get()}) {
+    epoll_event interest{.events = EPOLLIN};
+    if (epoll_ctl(ended_.get(), EPOLL_CTL_ADD, fd, &interest) != 0)
+      return fail_errno("cannot watch process {}", pid());
   }
   return {};
 }
@@ -92,12 +100,17 @@ Status ProcessCapture::begin() {
 Status ProcessCapture::prepare_target() {
   const auto heirs =
       options_.launches_command ? kernel::Heirs::kThreadsAndChildren : kernel::Heirs::kThreads;
-  const auto ticket = pipeline_.side_band->watch(options_.pid, heirs);
-  if (!ticket) return fail(ticket.error());
-  side_band_ticket_ = *ticket;
-  pipeline_.reader->scan(pid());
-  auto code =
-      pipeline_.ask([this](Ingest& ingest) { return ingest.model().spaces().of(pid()).code(); });
+  const bool in_agents_scope = pipeline_.ask([this](Ingest& ingest) {
+    const auto image = ingest.model().image_of(pid());
+    return image && ingest.model().is_in_scope(*image);
+  });
+  if (!in_agents_scope) {
+    const auto ticket = pipeline_.side_band->watch(options_.pid, heirs);
+    if (!ticket) return fail(ticket.error());
+    side_band_ticket_ = *ticket;
+    pipeline_.reader->scan(pid());
+  }
+  auto code = pipeline_.code_of(pid());
 
   // Of the tracer's own libraries, the command and its children are likely to use only libc.
   if (options_.launches_command) {
@@ -105,50 +118,34 @@ Status ProcessCapture::prepare_target() {
                   [](const auto& file) { return !base_name(file->path).starts_with("libc.so"); });
   }
   for (const model::CodeRef& file : code) pipeline_.tables->request(held(file));
-  Status prepared = pipeline_.prober->prepare(pid(), heirs, code);
   if (!options_.launches_command) {
     for (const model::CodeRef& file : code) pipeline_.tables->await(held(file));
   }
-  return prepared;
+  return pipeline_.prober->prepare(pid(), heirs, code);
 }
 
-// The kernel samples a process at one rate: the finest that any capture of it wants. Each event
-// carries its own weight, so the others only gain precision.
-watch_request ProcessCapture::settings(bool may_start) const {
-  watch_request request{pid(), may_start, kMaxSampleBytes};
-  for (const ProcessCapture* capture : pipeline_.captures) {
-    if (capture->pid() != pid() || kernel::has_ended(capture->target_fd())) continue;
-    request.sample_bytes = std::min<__u32>(request.sample_bytes, capture->options_.sample_bytes);
-    request.follow_children |= capture->options_.launches_command;
-  }
-  return request;
-}
-
-Status ProcessCapture::open_window(proto::Process facts) {
-  // If the process is traced already, the coarser events must all be in before the window opens.
-  const kernel::Programs& programs = *pipeline_.programs;
-  if (const auto changed = programs.watch(settings(false)); !changed) return fail(changed.error());
-
+Status ProcessCapture::open_window(model::Acquaintance process) {
   return pipeline_.ask([&](Ingest& ingest) -> Status {
     ingest.collect_losses();
     model::Model& model = ingest.model();
     const uint64_t start_ns = monotonic_ns();
     start_unix_ns_ = unix_ns();
-    const auto newest = programs.watch(settings(true));
+    const auto newest = pipeline_.wishes->start_for_capture(pid());
     if (!newest) return fail(newest.error());
     // The kernel may be an exec ahead of the model, which will then follow it.
     const auto known = model.image_of(pid());
     const model::ImageId image = known.value_or(*newest);
-    profile_ = &model.open_profile(start_ns, options_.sample_bytes);
+    profile_ = &model.open_profile(
+        {start_ns, static_cast<uint32_t>(options_.sample_bytes), options_.launches_command});
     if (options_.launches_command) {
       model.watch_successors(*profile_, image, pid());
       return {};
     }
-    const auto before = known ? programs.find_process(options_.pid) : std::nullopt;
-    const process_counters counters =
-        before && before->image == image ? before->counters : process_counters{};
-    model.watch(*profile_, image, std::move(facts),
-                {counters.lost_events, counters.abandoned_calls});
+    const auto before = pipeline_.programs->find_process(options_.pid);
+    if (known && before && before->image == image) {
+      process.counters = {before->counters.lost_events, before->counters.abandoned_calls};
+    }
+    model.watch(*profile_, image, process);
     ingest.examine_process(pid(), start_ns);
     return {};
   });
@@ -159,11 +156,10 @@ CaptureProgress ProcessCapture::progress() {
     CaptureProgress progress;
     if (profile_ == nullptr) return progress;
     ingest.collect_losses();
-    progress.elapsed_ns = monotonic_ns() - profile_->start_ns();
-    progress.lost_events = profile_->losses().events();
+    progress.elapsed_ns = monotonic_ns() - profile_->options().start_ns;
+    progress.lost_events = profile_->losses(ingest.model().shared_losses()).events();
     for (const model::Profile::Member& member : profile_->members()) {
       progress.allocations += member.ledger.allocations();
-      progress.lost_events += member.counters.lost_events - member.counters_before.lost_events;
       if (member.facts.fate() == proto::Process::FATE_REPLACED) continue;
       progress.live_bytes += member.ledger.live_bytes();
       progress.mapped_bytes += member.ledger.mapped_bytes();
@@ -201,31 +197,43 @@ std::vector<LiveBlock> ProcessCapture::live_blocks(pid_t held_pid) {
   });
 }
 
+void ProcessCapture::survey() {
+  const auto running = pipeline_.ask([this](Ingest& ingest) {
+    std::vector<std::pair<uint32_t, model::ImageId>> images;
+    if (profile_ == nullptr) return images;
+    for (const model::Profile::Member& member : profile_->members()) {
+      const auto image = ingest.model().image_of(member.facts.pid());
+      if (member.facts.fate() == proto::Process::FATE_RUNNING && image)
+        images.emplace_back(member.facts.pid(), *image);
+    }
+    return images;
+  });
+  for (const auto& [process, image] : running) {
+    auto found = read_survey(process, image);
+    if (!found) continue;
+    pipeline_.tell([caller = model::Caller{monotonic_ns(), image}, pages = std::move(*found)](
+                       Ingest& ingest) { ingest.model().confirm(caller, pages); });
+  }
+}
+
 model::Snapshot ProcessCapture::snapshot(proto::Recording::Ending ending) {
+  // The probes of a capture that is over budget must not wait for a survey.
+  if (!over_budget_) survey();
   pipeline_.settle();
   const uint64_t end_ns = monotonic_ns();
   model::Snapshot snapshot = pipeline_.ask([&](Ingest& ingest) {
     ingest.collect_losses();
-    return profile_ != nullptr ? profile_->snapshot(end_ns) : model::Snapshot();
+    return profile_ != nullptr ? ingest.model().snapshot(*profile_, end_ns) : model::Snapshot();
   });
 
-  proto::Recording& recording = snapshot.recording;
-  describe_host(recording);
+  proto::Recording& recording = snapshot.recording();
+  describe_tracer(pipeline_.options, recording);
   recording.set_origin(options_.launches_command ? proto::Recording::ORIGIN_RUN
                                                  : proto::Recording::ORIGIN_CAPTURE);
   recording.set_start_unix_ns(start_unix_ns_);
   recording.set_ending(ending);
-  recording.set_mapping_source(pipeline_.options.mapping_source == MappingSource::kSyscalls
-                                   ? proto::Recording::MAPPING_SOURCE_SYSCALLS
-                                   : proto::Recording::MAPPING_SOURCE_LIBC);
   note_missing_pools(pipeline_.options.pools, recording);
   explain_death(*pipeline_.deaths, recording);
-  for (proto::Process& process : *recording.mutable_processes()) {
-    if (process.fate() != proto::Process::FATE_RUNNING) continue;
-    const auto status = kernel::read_status(static_cast<pid_t>(process.pid()));
-    if (status && status->anonymous_bytes)
-      process.set_end_anonymous_bytes(*status->anonymous_bytes);
-  }
   return snapshot;
 }
 
@@ -237,28 +245,23 @@ proto::Recording ProcessCapture::finish(proto::Recording::Ending ending) {
   model::Snapshot last = snapshot(ending);
   close();
   proto::Recording recording = pipeline_.namer->name(std::move(last));
-  std::unique_lock lock(pipeline_.control);
-  const bool was_last = pipeline_.captures.empty();
-  lock.unlock();
-  if (was_last) pipeline_.namer->rest();
   return recording;
 }
 
 void ProcessCapture::close() {
   const std::lock_guard lock(pipeline_.control);
-  if (!std::exchange(enrolled_, false)) return;
+  if (!std::exchange(holds_hooks_, false)) return;
   if (side_band_ticket_) pipeline_.side_band->unwatch(*side_band_ticket_);
   pipeline_.ask([this](Ingest& ingest) {
-    model::Model& model = ingest.model();
     if (profile_ != nullptr) {
-      for (const uint32_t unwatched : model.close_profile(*std::exchange(profile_, nullptr))) {
-        ingest.drop_process(unwatched);
+      for (const uint32_t left : ingest.model().close_profile(*std::exchange(profile_, nullptr))) {
+        ingest.drop_if_unwatched(left);
       }
     }
-    if (!model.image_of(pid())) ingest.drop_process(pid());
+    ingest.drop_if_unwatched(pid());
   });
-  pipeline_.withdraw(this);
-  static_cast<void>(pipeline_.programs->watch(settings(false)));
+  if (wish_ticket_) pipeline_.wishes->remove(*wish_ticket_);
+  pipeline_.release_hooks(Pipeline::Holder::kCapture);
 }
 
 }  // namespace alloctrace::agent

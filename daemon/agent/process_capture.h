@@ -14,7 +14,7 @@ class ProcessCapture final : public Capture {
   ~ProcessCapture() override;
 
   std::string process_name() const override { return name_; }
-  int target_fd() const override { return pidfd_.get(); }
+  int target_fd() const override { return ended_.get(); }
   bool over_budget() const override { return over_budget_; }
   std::vector<LiveBlock> live_blocks(pid_t pid) override;
   CaptureProgress progress() override;
@@ -28,9 +28,10 @@ class ProcessCapture final : public Capture {
 
   uint32_t pid() const { return static_cast<uint32_t>(options_.pid); }
   Status begin();
+  Status watch_for_end();
   Status prepare_target();
-  Status open_window(proto::Process facts);
-  watch_request settings(bool may_start) const;
+  Status open_window(model::Acquaintance process);
+  void survey();
   model::Snapshot snapshot(proto::Recording::Ending ending);
   void close();
 
@@ -39,7 +40,10 @@ class ProcessCapture final : public Capture {
   const UniqueFd pidfd_;
   std::string name_;
   uint64_t start_unix_ns_ = 0;
-  bool enrolled_ = false;
+  UniqueFd alarm_;  // an eventfd
+  UniqueFd ended_;  // an epoll set of that and the pidfd
+  bool holds_hooks_ = false;
+  std::optional<uint64_t> wish_ticket_;
   std::atomic<bool> over_budget_ = false;
   std::optional<uint64_t> side_band_ticket_;
   model::Profile* profile_ = nullptr;  // the ingest thread's; null once closed

@@ -1,5 +1,6 @@
 #include "daemon/agent/reader.h"
 
+#include <poll.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 
@@ -14,9 +15,13 @@
 namespace alloctrace::agent {
 namespace {
 
-constexpr int kPeriodMs = 20;
+constexpr int kForegroundPeriodMs = 20;
+constexpr int kBackgroundPeriodMs = 500;
+constexpr int kBackgroundNapMs = 4;
+constexpr uint64_t kSpareFileNs = 15'000'000'000;
 constexpr size_t kBatchBytes = size_t{1} << 20;
 constexpr size_t kMaxQueuedBytes = size_t{512} << 20;
+constexpr size_t kMaxQueuedBytesInBackground = size_t{32} << 20;
 
 size_t weight_of(const Batch& batch) {
   return sizeof batch + batch.events.bytes() + batch.side_events.size() * sizeof(SideEvent);
@@ -76,19 +81,56 @@ void Reader::scan(uint32_t pid) {
   wake();
 }
 
-void Reader::set_idle(bool idle) {
-  idle_ = idle;
+void Reader::forget(uint32_t pid) {
+  const std::lock_guard lock(mutex_);
+  forgotten_.push_back(pid);
+}
+
+void Reader::set_pace(Pace pace) {
+  pace_ = pace;
   wake();
 }
 
 void Reader::serve() {
   std::array<epoll_event, 16> ready{};
-  while (!stopping_) {
-    const int timeout_ms = !held_back_.empty() ? 0 : idle_ ? -1 : kPeriodMs;
-    epoll_wait(epoll_.get(), ready.data(), ready.size(), timeout_ms);
+  for (uint64_t next_release_ns = 0; !stopping_;) {
+    const int period_ms = pace_ == Pace::kIdle         ? -1
+                          : pace_ == Pace::kBackground ? kBackgroundPeriodMs
+                                                       : kForegroundPeriodMs;
+    const int woken =
+        epoll_wait(epoll_.get(), ready.data(), ready.size(), held_back_.empty() ? period_ms : 0);
+    if (woken > 0 && pace_ == Pace::kBackground) {
+      // An exec comes with a dozen more records. Only a command cuts the nap short.
+      pollfd command{wake_.get(), POLLIN, 0};
+      poll(&command, 1, kBackgroundNapMs);
+    }
+    eventfd_t wakes = 0;
+    eventfd_read(wake_.get(), &wakes);
     gather();
-    if (idle_) catalog_.release_spare_files();
+    const uint64_t now_ns = monotonic_ns();
+    if (pace_ != Pace::kIdle && now_ns < next_release_ns) continue;
+    catalog_.release_spare_files(pace_ == Pace::kIdle ? now_ns
+                                                      : now_ns - std::min(now_ns, kSpareFileNs));
+    next_release_ns = now_ns + kSpareFileNs / 4;
   }
+}
+
+void Reader::set_followed(uint32_t pid, bool followed) {
+  if (!filtering_) return;
+  if (pid >= followed_.size()) followed_.resize(pid + 1);
+  followed_[pid] = followed;
+}
+
+// BPF's own list is no help with a process that has already ended, but it settles the case of a
+// child whose records have overtaken its fork on another CPU.
+bool Reader::concerns_us(const kernel::SideBandRecord& record) {
+  if (!filtering_ || std::holds_alternative<kernel::RecordsLost>(record.what)) return true;
+  const auto* forked = std::get_if<kernel::Forked>(&record.what);
+  if (forked && forked->parent_pid != record.pid)
+    set_followed(record.pid, is_followed(forked->parent_pid));
+  if (!is_followed(record.pid) && programs_.find_process(static_cast<pid_t>(record.pid)))
+    set_followed(record.pid, true);
+  return is_followed(record.pid);
 }
 
 // The side band is read after the BPF ring, so every mapping that an event's stack lies in is at
@@ -100,6 +142,7 @@ void Reader::gather() {
     const std::lock_guard lock(mutex_);
     commands.swap(commands_);
     scans.swap(scans_);
+    for (const uint32_t pid : std::exchange(forgotten_, {})) set_followed(pid, false);
   }
   for (const uint32_t pid : scans) scan_now(pid, std::nullopt);
 
@@ -130,6 +173,7 @@ void Reader::read_side_band() {
   side_band_.drain(records);
   std::ranges::stable_sort(records, {}, &kernel::SideBandRecord::time_ns);
   for (kernel::SideBandRecord& record : records) {
+    if (!concerns_us(record)) continue;
     const auto* renamed = std::get_if<kernel::Renamed>(&record.what);
     const auto* forked = std::get_if<kernel::Forked>(&record.what);
     if ((renamed && renamed->by_exec) || (forked && forked->parent_pid != record.pid)) {
@@ -146,9 +190,8 @@ void Reader::read_side_band() {
         },
         record.what);
     if (std::holds_alternative<kernel::RecordsLost>(record.what)) {
-      for (const pid_t pid : programs_.watched_pids()) {
-        scan_now(static_cast<uint32_t>(pid), record.time_ns);
-      }
+      for (const traced_process& process : programs_.processes())
+        scan_now(process.pid, record.time_ns);
     }
   }
 }
@@ -157,6 +200,7 @@ void Reader::read_side_band() {
 void Reader::scan_now(uint32_t pid, std::optional<uint64_t> backdated_ns) {
   const uint64_t time_ns = monotonic_ns();
   const auto process = static_cast<pid_t>(pid);
+  set_followed(pid, true);
   for (const pid_t thread : kernel::list_threads(process)) {
     held_back_.push_back({time_ns, pid, static_cast<uint32_t>(thread), kernel::Forked{pid}});
   }
@@ -171,7 +215,10 @@ void Reader::scan_now(uint32_t pid, std::optional<uint64_t> backdated_ns) {
 
 void Reader::queue(Batch batch) {
   std::unique_lock lock(mutex_);
-  queue_changed_.wait(lock, [this] { return stopping_ || queued_bytes_ < kMaxQueuedBytes; });
+  queue_changed_.wait(lock, [this] {
+    return stopping_ || queued_bytes_ < (pace_ == Pace::kForeground ? kMaxQueuedBytes
+                                                                    : kMaxQueuedBytesInBackground);
+  });
   queued_bytes_ += weight_of(batch);
   batches_.push_back(std::move(batch));
   queue_changed_.notify_all();

@@ -35,8 +35,17 @@ class Reader {
   // Adds the process's present threads and code, from /proc, as side events.
   void scan(uint32_t pid);
 
-  // While idle it neither wakes by itself nor keeps spare files open.
-  void set_idle(bool idle);
+  // For a side band of the whole host: only records of scanned processes and their descendants
+  // are passed on, until they are forgotten.
+  void keep_to_scanned_processes() { filtering_ = true; }
+  void forget(uint32_t pid);
+
+  enum class Pace {
+    kIdle,        // it never wakes by itself, and keeps no spare files
+    kBackground,  // it lets events pile up a little, to wake less often
+    kForeground,
+  };
+  void set_pace(Pace pace);
 
   uint64_t files_opened() const { return catalog_.files_opened(); }
 
@@ -47,6 +56,9 @@ class Reader {
   void serve();
   void gather();
   void read_side_band();
+  void set_followed(uint32_t pid, bool followed);
+  bool is_followed(uint32_t pid) const { return pid < followed_.size() && followed_[pid]; }
+  bool concerns_us(const kernel::SideBandRecord& record);
   void scan_now(uint32_t pid, std::optional<uint64_t> backdated_ns);
   void queue(Batch batch);
 
@@ -57,7 +69,9 @@ class Reader {
   UniqueFd epoll_;
   UniqueFd wake_;
   std::vector<SideEvent> held_back_;  // newer than what the BPF ring has yielded
-  std::atomic<bool> idle_ = true;
+  std::atomic<Pace> pace_ = Pace::kIdle;
+  std::atomic<bool> filtering_ = false;
+  std::vector<bool> followed_;  // by PID
   std::atomic<bool> stopping_ = false;
 
   std::mutex mutex_;
@@ -66,6 +80,7 @@ class Reader {
   size_t queued_bytes_ = 0;
   std::vector<std::function<void()>> commands_;
   std::vector<uint32_t> scans_;
+  std::vector<uint32_t> forgotten_;
 
   std::thread thread_;
 };

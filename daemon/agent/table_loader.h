@@ -19,10 +19,14 @@ class TableLoader {
   // Ahead of those that nobody waits for. False if the table is not ready in time.
   bool await(const HeldCodeRef& code);
 
- private:
-  void load(HeldCode& code);
+  // Gives back the memory that only a recently loaded table is worth.
+  void rest();
 
-  symbolizer::Worker worker_;
+ private:
+  void load(const HeldCodeRef& code);
+
+  std::unique_ptr<symbolizer::Worker> worker_;
+  std::vector<std::weak_ptr<HeldCode>> fresh_, stale_;  // loaded since the last rest, and before it
   TaskThread thread_;
 };
 

@@ -100,9 +100,10 @@ Check check_perf() {
 }
 
 Check check_programs() {
-  const auto attached = Programs::load(kPageBytes).and_then([](const auto& programs) {
-    return programs->attach_tracepoints(true);
-  });
+  const auto attached =
+      Programs::load(kPageBytes, MappingHook::kTracepoints).and_then([](const auto& programs) {
+        return programs->attach_hooks();
+      });
   return judge("BPF", attached, "the programs load and attach",
                "the kernel needs CONFIG_BPF_SYSCALL, CONFIG_BPF_EVENTS and "
                "CONFIG_FTRACE_SYSCALLS; a seccomp policy must allow bpf");

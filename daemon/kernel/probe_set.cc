@@ -133,4 +133,20 @@ Result<std::vector<UniqueFd>> ProbeSet::open(pid_t pid, Heirs heirs) const {
   return opened;
 }
 
+// An event that waits for an exec only joins the filter. The first ordinary one then has the
+// kernel apply the whole filter.
+std::vector<UniqueFd> ProbeSet::open_step(size_t step, std::span<const pid_t> threads) const {
+  const perf_event_attr applying = attributes(events_.at(step), Heirs::kNone);
+  perf_event_attr waiting = applying;
+  waiting.enable_on_exec = 1;
+  std::vector<UniqueFd> opened(threads.size());
+  for (size_t i = 1; i < threads.size(); ++i) opened[i] = open_perf_event(waiting, threads[i], -1);
+  for (size_t i = 0; i < threads.size(); ++i) {
+    opened[i].reset();
+    opened[i] = open_perf_event(applying, threads[i], -1);
+    if (opened[i]) break;
+  }
+  return opened;
+}
+
 }  // namespace alloctrace::kernel

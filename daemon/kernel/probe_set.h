@@ -36,6 +36,12 @@ class ProbeSet {
   // the set is, or until the tracer dies.
   Result<std::vector<UniqueFd>> open(pid_t pid, Heirs heirs) const;
 
+  // The same for many processes, each through one thread and without heirs, in steps that must be
+  // taken in order. The kernel holds up every fork while it visits each process that maps the
+  // file, and this way it does so once per step. A thread that has ended gets no descriptor.
+  size_t steps() const { return events_.size(); }
+  std::vector<UniqueFd> open_step(size_t step, std::span<const pid_t> threads) const;
+
   // Before Linux 6.12 a task may swap inherited events with a relative, and lose its probes when
   // that one exits. Events opened on it with Heirs::kNone are its own, and end the swapping.
   bool heirs_need_own_events() const { return !pins_events_; }

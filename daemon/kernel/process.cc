@@ -7,7 +7,6 @@
 #include <sys/stat.h>
 #include <sys/syscall.h>
 
-#include <charconv>
 #include <filesystem>
 #include <set>
 
@@ -15,33 +14,14 @@
 #include "base/clock.h"
 #include "base/files.h"
 #include "base/text.h"
+#include "daemon/kernel/proc_text.h"
 
 namespace alloctrace::kernel {
 namespace {
 
 constexpr size_t kMaxStatusBytes = size_t{4} << 20;
-constexpr size_t kMaxMapsBytes = size_t{1} << 30;
 constexpr size_t kArgumentBytesKept = 4096;
 constexpr uint64_t kKernelThreadFlag = 0x00200000;
-
-// Consumes up to and including the next `separator`.
-std::string_view take_until(std::string_view& text, char separator) {
-  const size_t end = std::min(text.find(separator), text.size());
-  const std::string_view taken = text.substr(0, end);
-  text.remove_prefix(std::min(end + 1, text.size()));
-  return taken;
-}
-
-std::string_view trim_start(std::string_view text) {
-  return text.substr(std::min(text.find_first_not_of(" \t"), text.size()));
-}
-
-uint64_t to_number(std::string_view text, int base = 10) {
-  text = trim_start(text);
-  uint64_t number = 0;
-  std::from_chars(text.data(), text.data() + text.size(), number, base);
-  return number;
-}
 
 bool has_memory(const std::string& folder) {
   char first = 0;
@@ -154,9 +134,21 @@ Result<ProcessStatus> read_status(pid_t pid) {
     if (key == "PPid") status.parent_pid = last;
     if (key == "NStgid") status.namespace_pid = last;
     if (key == "Uid") status.user = static_cast<uid_t>(last);  // the one for file access
+    if (key == "RssFile" || key == "RssShmem") status.file_bytes += to_number(value) * 1024;
+    if (key == "VmSwap") status.swap_bytes = to_number(value) * 1024;
     if (key == "RssAnon") status.anonymous_bytes = to_number(value) * 1024;
   }
   read_stat(pid, status);
+  // Once the main thread has exited, only the others know of the memory.
+  if (const std::string folder =
+          status.anonymous_bytes || status.kernel_thread ? "" : process_folder(pid);
+      !folder.empty() && base_name(folder) != std::to_string(pid)) {
+    if (const auto other = read_status(static_cast<pid_t>(to_number(base_name(folder))))) {
+      status.anonymous_bytes = other->anonymous_bytes;
+      status.file_bytes = other->file_bytes;
+      status.swap_bytes = other->swap_bytes;
+    }
+  }
   return status;
 }
 
@@ -178,13 +170,17 @@ std::vector<std::string> read_arguments(pid_t pid) {
   return arguments;
 }
 
-std::vector<pid_t> list_threads(pid_t pid) {
-  std::vector<pid_t> threads;
-  const CHandle<DIR, closedir> folder(opendir(fmt::format("/proc/{}/task", pid).c_str()));
+std::vector<pid_t> list_numbered(const std::string& path) {
+  std::vector<pid_t> numbers;
+  const CHandle<DIR, closedir> folder(opendir(path.c_str()));
   while (const dirent* entry = folder ? readdir(folder.get()) : nullptr) {
-    if (const auto thread = static_cast<pid_t>(to_number(entry->d_name))) threads.push_back(thread);
+    if (const auto number = static_cast<pid_t>(to_number(entry->d_name))) numbers.push_back(number);
   }
-  return threads;
+  return numbers;
+}
+
+std::vector<pid_t> list_threads(pid_t pid) {
+  return list_numbered(fmt::format("/proc/{}/task", pid));
 }
 
 Status for_each_thread(pid_t pid, const std::function<Status(pid_t)>& visit) {
@@ -205,27 +201,6 @@ Status for_each_thread(pid_t pid, const std::function<Status(pid_t)>& visit) {
   }
   if (visited == 0) return fail(ErrorKind::kNotFound, "process {} has ended", pid);
   return {};
-}
-
-std::vector<MappedCode> parse_mapped_code(std::string_view maps) {
-  std::vector<MappedCode> mappings;
-  while (!maps.empty()) {
-    std::string_view line = take_until(maps, '\n');
-    MappedCode mapping;
-    mapping.start = {to_number(take_until(line, '-'), 16)};
-    mapping.end = {to_number(take_until(line, ' '), 16)};
-    if (take_until(line, ' ').find('x') == std::string_view::npos) continue;
-    mapping.offset = {to_number(take_until(line, ' '), 16)};
-    take_until(line, ' ');  // the device
-    mapping.inode = to_number(take_until(line, ' '));
-    mapping.path = trim_start(line);
-    mappings.push_back(std::move(mapping));
-  }
-  return mappings;
-}
-
-Result<std::vector<MappedCode>> read_mapped_code(pid_t pid) {
-  return read_file(process_folder(pid) + "/maps", kMaxMapsBytes).map(parse_mapped_code);
 }
 
 Result<UniqueFd> open_mapped_file(pid_t pid, const MappedCode& mapping) {

@@ -12,7 +12,7 @@
 
 #include "base/result.h"
 #include "base/unique_fd.h"
-#include "daemon/kernel/side_band_record.h"
+#include "daemon/kernel/process_memory.h"
 
 namespace alloctrace::kernel {
 
@@ -23,8 +23,10 @@ struct ProcessStatus {
   pid_t namespace_pid = 0;
   uid_t user = 0;
   bool kernel_thread = false;
-  uint64_t started_unix_ns = 0;  // rounded down to a clock tick
-  std::optional<uint64_t> anonymous_bytes;
+  uint64_t started_unix_ns = 0;             // rounded down to a clock tick
+  std::optional<uint64_t> anonymous_bytes;  // absent when it has no memory
+  uint64_t file_bytes = 0;                  // shared memory too
+  uint64_t swap_bytes = 0;
 };
 
 // A pidfd, if `pid` is a running user process; otherwise an error that says what it is instead.
@@ -39,15 +41,13 @@ Result<ProcessStatus> read_status(pid_t pid);
 std::string read_executable(pid_t pid);
 std::vector<std::string> read_arguments(pid_t pid);
 
+// The entries of a folder whose names are numbers.
+std::vector<pid_t> list_numbered(const std::string& path);
 std::vector<pid_t> list_threads(pid_t pid);
 
 // Calls `visit` for every thread, those that start meanwhile too. A thread that has ended
 // (kNotFound) is passed over; it is an error if all have.
 Status for_each_thread(pid_t pid, const std::function<Status(pid_t)>& visit);
-
-// The executable mappings in the text of a maps file.
-std::vector<MappedCode> parse_mapped_code(std::string_view maps);
-Result<std::vector<MappedCode>> read_mapped_code(pid_t pid);
 
 // The very file that `mapping` holds, for reading, even if its path has since gone or changed.
 Result<UniqueFd> open_mapped_file(pid_t pid, const MappedCode& mapping);

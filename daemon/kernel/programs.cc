@@ -2,16 +2,22 @@
 
 #include <bpf/bpf.h>
 #include <bpf/libbpf.h>
+#include <sys/ioctl.h>
 #include <sys/stat.h>
 
 #include <algorithm>
+#include <array>
 #include <chrono>
 #include <cstdarg>
 #include <cstdio>
 #include <cstdlib>
 #include <thread>
 
+#include "base/addresses.h"
+#include "base/files.h"
 #include "bpf/tracer.skel.h"
+#include "daemon/kernel/perf_event.h"
+#include "daemon/kernel/proc_text.h"
 
 namespace alloctrace::kernel {
 namespace {
@@ -43,13 +49,18 @@ uint64_t recursion_misses(const bpf_program* program) {
 
 }  // namespace
 
-Result<std::unique_ptr<Programs>> Programs::load(uint64_t ring_bytes) {
+Result<std::unique_ptr<Programs>> Programs::load(uint64_t ring_bytes, MappingHook hook) {
   libbpf_set_print(print_libbpf);
   struct stat pid_namespace {};
   if (stat("/proc/self/ns/pid", &pid_namespace) != 0) return fail_errno("cannot read /proc/self");
   tracer_bpf* skeleton = tracer_bpf__open();
   if (skeleton == nullptr) return fail_errno("cannot open the BPF programs");
-  std::unique_ptr<Programs> programs(new Programs(skeleton));
+  std::unique_ptr<Programs> programs(new Programs(skeleton, hook));
+  for (const MappingHook each : {MappingHook::kFunctions, MappingHook::kTracepoints}) {
+    for (bpf_program* program : programs->mapping_programs(each)) {
+      bpf_program__set_autoload(program, each == hook);
+    }
+  }
 
   skeleton->rodata->ring_bytes = ring_bytes;
   if (pid_namespace.st_ino != kHostPidNamespace) {
@@ -66,15 +77,46 @@ Result<std::unique_ptr<Programs>> Programs::load(uint64_t ring_bytes) {
 
 Programs::~Programs() { tracer_bpf__destroy(skeleton_); }
 
-Result<std::vector<UniqueFd>> Programs::attach_tracepoints(bool with_syscalls) const {
+// Those that see a call's end come first, so that every call that is seen to begin is seen whole.
+std::vector<bpf_program*> Programs::mapping_programs(MappingHook hook) const {
+  if (hook == MappingHook::kTracepoints)
+    return {skeleton_->progs.on_sys_exit, skeleton_->progs.on_sys_enter};
+  std::vector<bpf_program*> programs;
+  if (hook == MappingHook::kNone) return programs;
+  for (const std::string_view kind : {"fexit/", "fentry/"}) {
+    for (bpf_program* program = nullptr;
+         (program = bpf_object__next_program(skeleton_->obj, program));) {
+      if (std::string_view(bpf_program__section_name(program)).starts_with(kind))
+        programs.push_back(program);
+    }
+  }
+  return programs;
+}
+
+Result<std::vector<UniqueFd>> Programs::attach_hooks() const {
   const auto& all = skeleton_->progs;
-  std::vector<const bpf_program*> wanted{all.on_exit, all.on_exec, all.on_fork};
-  if (with_syscalls) wanted.insert(wanted.end(), {all.on_syscall_exit, all.on_syscall_entry});
+  std::vector<bpf_program*> wanted = mapping_programs(hook_);
+  wanted.insert(wanted.begin(), {all.on_exit, all.on_exec, all.on_fork});
   std::vector<UniqueFd> links;
   for (const bpf_program* program : wanted) {
     if (!links.emplace_back(bpf_raw_tracepoint_open(nullptr, bpf_program__fd(program)))) {
       return fail_errno("cannot attach to {}", bpf_program__section_name(program));
     }
+  }
+
+  // Unlike the page fault tracepoints, this event runs with interrupts on, which bpf_find_vma
+  // needs.
+  const perf_event_attr faults{.type = PERF_TYPE_SOFTWARE,
+                               .config = PERF_COUNT_SW_PAGE_FAULTS,
+                               .sample_period = 1,
+                               .sample_type = PERF_SAMPLE_ADDR};
+  for (int cpu = 0, cpus = libbpf_num_possible_cpus(); cpu < cpus; ++cpu) {
+    UniqueFd event = open_perf_event(faults, -1, cpu);
+    if (!event && errno == ENODEV) continue;  // offline
+    if (!event || ioctl(event.get(), PERF_EVENT_IOC_SET_BPF, bpf_program__fd(all.on_fault)) != 0) {
+      return fail_errno("cannot attach to page faults");
+    }
+    links.push_back(std::move(event));
   }
   return links;
 }
@@ -82,6 +124,7 @@ Result<std::vector<UniqueFd>> Programs::attach_tracepoints(bool with_syscalls) c
 int Programs::probe_program_fd() const { return bpf_program__fd(skeleton_->progs.on_probe); }
 int Programs::return_program_fd() const { return bpf_program__fd(skeleton_->progs.on_return); }
 int Programs::process_map_fd() const { return bpf_map__fd(skeleton_->maps.processes); }
+int Programs::alarm_ring_fd() const { return bpf_map__fd(skeleton_->maps.alarms); }
 int Programs::ring_fd() const { return bpf_map__fd(skeleton_->maps.events); }
 
 Result<uint32_t> Programs::watch(watch_request request) const {
@@ -103,17 +146,37 @@ std::optional<traced_process> Programs::find_process(pid_t pid) const {
   return process;
 }
 
-std::vector<pid_t> Programs::watched_pids() const {
+std::vector<traced_process> Programs::processes() const {
   // A batch walks the buckets, so unlike a walk by key it does not start over when one is deleted.
-  const bpf_map* map = skeleton_->maps.processes;
-  uint32_t count = bpf_map__max_entries(map);
-  std::vector<pid_t> pids(count);
-  std::vector<traced_process> processes(count);
+  constexpr uint32_t kBatch = 256;
+  std::array<pid_t, kBatch> pids{};
+  std::array<traced_process, kBatch> batch{};
+  std::vector<traced_process> all;
   uint32_t position = 0;
-  const int error = -bpf_map_lookup_batch(bpf_map__fd(map), nullptr, &position, pids.data(),
-                                          processes.data(), &count, nullptr);
-  pids.resize(error == 0 || error == ENOENT ? count : 0);
-  return pids;
+  for (int error = 0; error == 0;) {
+    uint32_t count = kBatch;
+    error = -bpf_map_lookup_batch(process_map_fd(), &position, &position, pids.data(), batch.data(),
+                                  &count, nullptr);
+    for (uint32_t i = 0; (error == 0 || error == ENOENT) && i < count; ++i) {
+      if (batch[i].pid == static_cast<uint32_t>(pids[i])) all.push_back(batch[i]);
+    }
+  }
+  return all;
+}
+
+// Before Linux 6.4 a map reports the most that it could hold, so the largest is counted here.
+uint64_t Programs::memory_bytes() const {
+  uint64_t bytes = chunks_ * kPageBytes;
+  for (bpf_map* map = nullptr; (map = bpf_object__next_map(skeleton_->obj, map));) {
+    if (map == skeleton_->maps.chunks) continue;
+    const std::string info =
+        read_file(fmt::format("/proc/self/fdinfo/{}", bpf_map__fd(map)), 65536).value_or("");
+    const size_t field = info.find("memlock:");
+    const uint64_t reported =
+        field == std::string::npos ? 0 : to_number(std::string_view(info).substr(field + 8));
+    bytes += bpf_map__type(map) == BPF_MAP_TYPE_RINGBUF ? bpf_map__max_entries(map) : reported;
+  }
+  return bytes;
 }
 
 uint64_t Programs::lost_processes() const {
@@ -121,8 +184,9 @@ uint64_t Programs::lost_processes() const {
 }
 
 uint64_t Programs::skipped_syscalls() const {
-  return recursion_misses(skeleton_->progs.on_syscall_entry) +
-         recursion_misses(skeleton_->progs.on_syscall_exit);
+  uint64_t misses = 0;
+  for (const bpf_program* program : mapping_programs(hook_)) misses += recursion_misses(program);
+  return misses;
 }
 
 Status Programs::add_site(uint64_t key, const probe_site& site) const {
@@ -146,14 +210,21 @@ Result<unwind_table> Programs::add_table(std::span<const unwind_row> rows) {
       remove_table(table);
       return fail(system_error(error, "cannot load an unwind table"));
     }
+    ++chunks_;
   }
   return table;
 }
 
-void Programs::remove_table(unwind_table table) const {
+void Programs::remove_table(unwind_table table) {
   for (unwind_chunk_key key{table.id, 0}; key.index * UNWIND_CHUNK_ROWS < table.rows; ++key.index) {
-    bpf_map_delete_elem(bpf_map__fd(skeleton_->maps.chunks), &key);
+    if (bpf_map_delete_elem(bpf_map__fd(skeleton_->maps.chunks), &key) == 0) --chunks_;
   }
+}
+
+std::optional<unwind_chunk> Programs::read_chunk(unwind_chunk_key key) const {
+  unwind_chunk chunk;
+  if (bpf_map_lookup_elem(bpf_map__fd(skeleton_->maps.chunks), &key, &chunk) != 0) return {};
+  return chunk;
 }
 
 Status Programs::bind_table(const file_key& file, unwind_table table) const {

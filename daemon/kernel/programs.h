@@ -13,51 +13,68 @@
 #include "base/unique_fd.h"
 #include "bpf/control.h"
 
+struct bpf_program;
 struct tracer_bpf;
 
 namespace alloctrace::kernel {
+
+// Where mapping calls are seen.
+enum class MappingHook {
+  kFunctions,    // fentry and fexit on the system calls' own functions
+  kTracepoints,  // the tracepoints of all system calls
+  kNone,         // only through probes on libc
+};
 
 // The loaded BPF programs and their maps. Each call is a system call or a few, so any thread may
 // make it.
 class Programs {
  public:
   // `ring_bytes` is a power of two.
-  static Result<std::unique_ptr<Programs>> load(uint64_t ring_bytes);
+  static Result<std::unique_ptr<Programs>> load(uint64_t ring_bytes, MappingHook hook);
   Programs(const Programs&) = delete;
   Programs& operator=(const Programs&) = delete;
   ~Programs();
 
-  // The tracepoints stay attached for as long as the result is kept.
-  Result<std::vector<UniqueFd>> attach_tracepoints(bool with_syscalls) const;
+  // All but the probes. They stay attached for as long as the result is kept.
+  Result<std::vector<UniqueFd>> attach_hooks() const;
+  MappingHook mapping_hook() const { return hook_; }
 
   int probe_program_fd() const;
   int return_program_fd() const;
   int ring_fd() const;
+  int alarm_ring_fd() const;
   int process_map_fd() const;
 
   // Returns the process's image.
   Result<uint32_t> watch(watch_request request) const;
   void unwatch(pid_t pid) const;
   std::optional<traced_process> find_process(pid_t pid) const;
-  std::vector<pid_t> watched_pids() const;
+  std::vector<traced_process> processes() const;
 
   uint64_t lost_processes() const;
   // Runs of the system call programs that the kernel skipped because one was preempted.
   uint64_t skipped_syscalls() const;
+
+  uint64_t memory_bytes() const;
 
   Status add_site(uint64_t key, const probe_site& site) const;
   void remove_site(uint64_t key) const;
 
   // A table is used once a file is bound to it.
   Result<unwind_table> add_table(std::span<const unwind_row> rows);
-  void remove_table(unwind_table table) const;
+  void remove_table(unwind_table table);
+  std::optional<unwind_chunk> read_chunk(unwind_chunk_key key) const;
   Status bind_table(const file_key& file, unwind_table table) const;
   void unbind_table(const file_key& file, unwind_table table) const;
 
  private:
-  explicit Programs(tracer_bpf* skeleton) : skeleton_(skeleton) {}
+  Programs(tracer_bpf* skeleton, MappingHook hook) : skeleton_(skeleton), hook_(hook) {}
+
+  std::vector<bpf_program*> mapping_programs(MappingHook hook) const;
 
   tracer_bpf* skeleton_;
+  MappingHook hook_;
+  std::atomic<uint64_t> chunks_ = 0;
   std::atomic<uint32_t> last_table_ = 0;
 };
 

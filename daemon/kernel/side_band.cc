@@ -81,7 +81,15 @@ Result<uint64_t> SideBand::watch(pid_t pid, Heirs heirs) {
   std::vector<Source> sources;
   const Status watched =
       for_each_thread(pid, [&](pid_t thread) { return watch_thread(thread, heirs, sources); });
-  if (!watched) return fail(watched.error());
+  return watched.map([&] { return keep(std::move(sources)); });
+}
+
+Result<uint64_t> SideBand::watch_host() {
+  std::vector<Source> sources;
+  return watch_thread(-1, Heirs::kNone, sources).map([&] { return keep(std::move(sources)); });
+}
+
+uint64_t SideBand::keep(std::vector<Source> sources) {
   const std::lock_guard lock(mutex_);
   sources_[++last_ticket_] = std::move(sources);
   return last_ticket_;

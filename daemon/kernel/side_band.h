@@ -15,8 +15,8 @@
 namespace alloctrace::kernel {
 
 // The kernel's reports of code being mapped and of tasks coming and going, in one ring per CPU.
-// Only watched processes report, so nothing of any other is read. One thread drains it; any may
-// watch and unwatch.
+// Unless the whole host is watched, nothing of an unwatched process is read. One thread drains it;
+// any may watch and unwatch.
 class SideBand {
  public:
   static Result<std::unique_ptr<SideBand>> open();
@@ -26,6 +26,7 @@ class SideBand {
 
   // Returns a ticket for unwatch(). A process that is watched twice reports everything twice.
   Result<uint64_t> watch(pid_t pid, Heirs heirs);
+  Result<uint64_t> watch_host();
   void unwatch(uint64_t ticket);
 
   // Appends what the rings hold, in no order. A loss is dated at its beginning.
@@ -44,6 +45,7 @@ class SideBand {
     uint64_t lost = 0;  // already reported
   };
 
+  uint64_t keep(std::vector<Source> sources);
   Status watch_thread(pid_t thread, Heirs heirs, std::vector<Source>& sources) const;
   std::optional<uint64_t> drain_ring(Ring& ring, std::vector<SideBandRecord>& records);
   uint64_t count_new_losses();

@@ -1,1 +1,2 @@
-alloctrace_library(model alloctrace_proto absl::flat_hash_map absl::flat_hash_set absl::hash)
+alloctrace_library(model alloctrace_proto
+  absl::btree absl::flat_hash_map absl::flat_hash_set absl::hash)

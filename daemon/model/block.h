@@ -15,6 +15,12 @@ struct Amount {
   Amount& operator-=(Amount other) { return *this = {bytes - other.bytes, count - other.count}; }
 };
 
+// An empty block is sampled as one byte would be.
+inline double chance_of_sampling(uint64_t bytes, uint32_t sample_bytes) {
+  if (sample_bytes == 0) return 1;
+  return -std::expm1(-static_cast<double>(bytes == 0 ? 1 : bytes) / sample_bytes);
+}
+
 // A live heap block, or a sample that stands for many. There can be a hundred million of them.
 class Block {
  public:
@@ -24,9 +30,7 @@ class Block {
   // integers without bias.
   Block(const Allocation& allocation, uint32_t row, uint32_t thread, uint8_t dither)
       : bytes_(allocation.bytes), thread_(thread), dither_(dither), row_(row) {
-    if (allocation.sample_bytes == 0) return;
-    const double size = allocation.bytes == 0 ? 1 : static_cast<double>(allocation.bytes);
-    weight_ = static_cast<float>(-1 / std::expm1(-size / allocation.sample_bytes));
+    weight_ = static_cast<float>(1 / chance_of_sampling(allocation.bytes, allocation.sample_bytes));
   }
 
   uint32_t row() const { return row_; }

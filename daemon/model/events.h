@@ -3,16 +3,20 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
+#include <vector>
 
-#include "base/addresses.h"
+#include "base/extent.h"
 #include "proto/recording.pb.h"
 
 namespace alloctrace::model {
 
 // One program in one process, from fork or exec to exec or exit. Never reused, unlike a PID.
 using ImageId = uint32_t;
+
+using StackId = uint32_t;
 
 // One version of a file of code, or one process's generated code. The model knows it only by
 // identity, and holds it for as long as a mapping or a stack refers to it.
@@ -68,12 +72,29 @@ struct Remapping {
   uint64_t old_bytes = 0;
   RuntimeAddress start;
   uint64_t bytes = 0;
+  bool populated = false;  // the new range is in RAM already
+};
+
+struct Rss {
+  uint64_t anonymous_bytes = 0;
+  uint64_t file_bytes = 0;
+  uint64_t swap_bytes = 0;
+  std::optional<RuntimeAddress> huge_fault;  // a fault here has just brought in a huge page
+};
+
+// What a process's page tables say of its sampled pages.
+struct Survey {
+  uint64_t began_ns = 0;
+  std::vector<uint64_t> resident_pages;  // anonymous ones, by number, in order
+  std::vector<Extent> skipped;           // too large to look through
+  Rss rss;
 };
 
 struct Refusal {
   proto::Refusal::Call call = proto::Refusal::CALL_HEAP;
   uint64_t bytes = 0;
   uint32_t error_number = 0;
+  std::optional<proto::Refusal::Circumstances> circumstances;
 };
 
 struct ImageStart {
@@ -85,12 +106,21 @@ struct ImageStart {
   uint32_t parent_pid = 0;
   uint32_t namespace_pid = 0;
   std::string name;
+  std::vector<Extent> mapped_by_exec;
 };
 
 // Since the image was first traced.
 struct CallCounters {
   uint64_t lost_events = 0;
   uint64_t abandoned_calls = 0;
+};
+
+// A process that was already running when it was met.
+struct Acquaintance {
+  proto::Process facts;
+  CallCounters counters;
+  std::vector<Extent> extents;
+  std::optional<Rss> rss;
 };
 
 struct ImageEnd {

@@ -3,58 +3,31 @@
 #include <algorithm>
 #include <limits>
 
-#include "proto/uint128.h"
-
 namespace alloctrace::model {
 namespace {
 
-constexpr uint64_t kLargest = std::numeric_limits<uint64_t>::max();
-
-template <class Add>
-void write_amount(Amount amount, Add add) {
-  if (amount.bytes == 0 && amount.count == 0) return;
-  proto::Amount* to = add();
-  to->set_bytes(amount.bytes);
-  to->set_count(amount.count);
-}
-
-uint64_t since(uint64_t origin_ns, uint64_t time_ns) {
-  return time_ns > origin_ns ? time_ns - origin_ns : 0;
-}
+constexpr uint64_t kHugePageBytes = uint64_t{2} << 20;
 
 }  // namespace
 
-Ledger::Ledger(uint64_t origin_ns, uint64_t start_ns)
+Ledger::Ledger(ImageId image, uint64_t origin_ns, uint64_t start_ns, const TimelineShape& shape)
     : origin_ns_(origin_ns),
-      start_ns_(since(origin_ns, start_ns)),
+      start_ns_(in_window(start_ns)),
       now_ns_(start_ns_),
-      timeline_(start_ns_),
+      pages_(image),
+      timeline_(start_ns_, shape),
       peak_ns_(start_ns_) {}
 
-void Ledger::advance(uint64_t time_ns) { now_ns_ = std::max(now_ns_, since(origin_ns_, time_ns)); }
-
-uint32_t Ledger::row_index(StackId stack) {
-  const auto [entry, added] = row_of_stack_.try_emplace(stack, rows_.size());
-  if (added) rows_.push_back({.stack = stack, .peak_number = peak_number_});
-  return entry->second;
-}
-
-// Brings a row up to now; it must precede any change to `live`. Copying every row at each new peak
-// would be quadratic, so a row saves its share of the peak only when it first changes afterwards.
-void Ledger::settle(Row& row) const {
-  if (row.peak_number != peak_number_) {
-    row.peak = row.live;
-    row.peak_number = peak_number_;
+void Ledger::advance(uint64_t time_ns) {
+  now_ns_ = std::max(now_ns_, in_window(time_ns));
+  while (now_ns_ > timeline_.open_span_end()) {
+    timeline_.close_span(rows_.close_bands(timeline_.open_span_end()));
   }
-  const uint64_t held_ns = now_ns_ - row.changed_ns;
-  row.byte_nanoseconds += __uint128_t{row.live.bytes} * held_ns;
-  row.block_nanoseconds += __uint128_t{row.live.count} * held_ns;
-  row.changed_ns = now_ns_;
 }
 
 void Ledger::allocate(uint32_t thread, const Allocation& allocation, StackId stack) {
   dither_ += 159;  // 256 over the golden ratio, and odd: it visits every value, far apart
-  const Block block(allocation, row_index(stack), thread, dither_);
+  const Block block(allocation, rows_.find_or_add(stack), thread, dither_);
   const auto [entry, added] = blocks_.try_emplace(allocation.block, block);
   if (!added) {
     // The address is in use again, so its free was lost or was never a call.
@@ -65,19 +38,19 @@ void Ledger::allocate(uint32_t thread, const Allocation& allocation, StackId sta
   Row& row = rows_[block.row()];
   const Amount amount = block.amount();
   const double variance = block.variance();
-  settle(row);
+  rows_.settle(row, now_ns_);
   row.live += amount;
   row.allocated += amount;
   row.live_variance += variance;
   row.allocated_variance += variance;
   allocations_ += amount.count;
-  live_bytes_ += amount.bytes;
-  if (live_bytes_ > peak_bytes_) {
-    peak_bytes_ = live_bytes_;
+  levels_.live_bytes += amount.bytes;
+  if (levels_.live_bytes > peak_bytes_) {
+    peak_bytes_ = levels_.live_bytes;
     peak_ns_ = now_ns_;
-    ++peak_number_;
+    rows_.note_peak();
   }
-  note_totals();
+  timeline_.record(now_ns_, levels_);
 }
 
 std::optional<Block> Ledger::take_block(const Release& release) {
@@ -91,12 +64,12 @@ std::optional<Block> Ledger::take_block(const Release& release) {
 void Ledger::retire(const Block& block, bool temporary) {
   Row& row = rows_[block.row()];
   const Amount amount = block.amount();
-  settle(row);
+  rows_.settle(row, now_ns_);
   row.live -= amount;
   if (temporary) row.temporary += amount;
   row.live_variance = row.live.count == 0 ? 0 : std::max(0.0, row.live_variance - block.variance());
-  live_bytes_ -= amount.bytes;
-  note_totals();
+  levels_.live_bytes -= amount.bytes;
+  timeline_.record(now_ns_, levels_);
 }
 
 void Ledger::release(uint32_t thread, const Release& release) {
@@ -126,74 +99,94 @@ void Ledger::end_resize(uint32_t thread, bool released) {
   }
 }
 
-void Ledger::unmap(RuntimeAddress start, uint64_t bytes, uint64_t made_before_ns) {
-  mappings_.erase_if(start, start + bytes, [&](const auto& range, uint64_t cut, int pieces_left) {
-    if (range.value.made_ns > made_before_ns) return false;
-    Amount& mapped = rows_[range.value.row].mapped;
-    mapped -= {cut, 1};
-    mapped.count += static_cast<uint64_t>(pieces_left);
-    mapped_bytes_ -= cut;
-    return true;
-  });
+void Ledger::drop_blocks() {
+  while (!resizes_.empty()) end_resize(resizes_.begin()->first, false);
+  for (const auto& [key, block] : blocks_) retire(block, false);
+  blocks_ = {};
 }
 
-void Ledger::remap(const Remapping& remapping, StackId stack) {
-  // The event is sent when the call returns. By then another thread may have been given the range
-  // and have reported it; that mapping is younger than this call.
-  unmap(remapping.old_start, remapping.old_bytes, since(origin_ns_, remapping.began_ns));
-  if (remapping.bytes != 0) {
-    unmap(remapping.start, remapping.bytes, kLargest);
-    const uint32_t row = row_index(stack);
-    mappings_.assign(remapping.start, remapping.start + remapping.bytes, {row, now_ns_});
-    rows_[row].mapped += {remapping.bytes, 1};
-    mapped_bytes_ += remapping.bytes;
+void Ledger::remap(Remapping remapping, StackId stack) {
+  remapping.began_ns = in_window(remapping.began_ns);
+  pages_.remap(remapping, remapping.bytes != 0 ? rows_.find_or_add(stack) : 0, now_ns_, rows_);
+  levels_.mapped_bytes = pages_.mapped_bytes();
+  timeline_.record(now_ns_, levels_);
+}
+
+void Ledger::discard(Extent range, uint64_t began_ns) {
+  pages_.discard(range, in_window(began_ns), rows_);
+}
+
+void Ledger::touch(RuntimeAddress address, StackId stack) {
+  pages_.touch(address, rows_.find_or_add(stack), now_ns_, rows_);
+}
+
+void Ledger::note_rss(const Rss& rss) {
+  if (rss.huge_fault) {
+    const RuntimeAddress start{rss.huge_fault->value / kHugePageBytes * kHugePageBytes};
+    pages_.populate({start, start + kHugePageBytes}, now_ns_, rows_);
   }
-  note_totals();
+  rss_ = rss;
+  levels_.resident_bytes = rss.anonymous_bytes + rss.file_bytes;
+  timeline_.record(now_ns_, levels_);
+}
+
+void Ledger::confirm(Survey survey) {
+  survey.began_ns = in_window(survey.began_ns);
+  pages_.confirm(survey, now_ns_, rows_);
+  note_rss(survey.rss);
 }
 
 void Ledger::refuse(const Refusal& refusal, StackId stack) {
-  Amount& failed = rows_[row_index(stack)].failed;
-  failed += {std::min(refusal.bytes, kLargest - failed.bytes), 1};
-  if (refusals_.size() == kRefusalsKept) refusals_.pop_front();
+  Amount& failed = rows_[rows_.find_or_add(stack)].failed;
+  failed += {std::min(refusal.bytes, std::numeric_limits<uint64_t>::max() - failed.bytes), 1};
+  if (refusals_.size() == kRefusalsKept) refusals_.erase(refusals_.begin());
   proto::Refusal& kept = refusals_.emplace_back();
   kept.set_time_ns(now_ns_);
   kept.set_stack(stack);
   kept.set_bytes(refusal.bytes);
   kept.set_call(refusal.call);
   kept.set_error_number(refusal.error_number);
+  if (refusal.circumstances) *kept.mutable_circumstances() = *refusal.circumstances;
 }
 
-void Ledger::close() {
+std::vector<StackId> Ledger::fold_idle_stacks(StackId rest, size_t stack_count) {
+  std::vector<StackId> folded = rows_.fold_idle_rows(rest, now_ns_);
+  std::vector<bool> is_folded(stack_count);
+  for (const StackId stack : folded) is_folded[stack] = true;
+  timeline_.forget_bands(is_folded);
+  return folded;
+}
+
+void Ledger::close(bool keep_regions) {
   blocks_ = {};
   resizes_ = {};
-  row_of_stack_ = {};
-  mappings_ = {};
-  rows_.shrink_to_fit();
+  rows_.close();
+  pages_.forget_samples();
+  if (!keep_regions) pages_ = PageLedger(0);
 }
 
-void Ledger::write(proto::Process& process) const {
+void Ledger::write(const Writing& writing, proto::Process& process) const {
   process.set_start_ns(start_ns_);
   process.set_end_ns(now_ns_);
   process.set_peak_ns(peak_ns_);
   process.set_unmatched_frees(unmatched_frees_);
-  process.mutable_refusals()->Add(refusals_.begin(), refusals_.end());
-  timeline_.write(now_ns_, process);
-  for (Row row : rows_) {
-    settle(row);
-    proto::Usage* usage = process.add_usage();
-    usage->set_stack(row.stack);
-    write_amount(row.live, [&] { return usage->mutable_live(); });
-    write_amount(row.peak, [&] { return usage->mutable_peak(); });
-    write_amount(row.allocated, [&] { return usage->mutable_allocated(); });
-    write_amount(row.temporary, [&] { return usage->mutable_temporary(); });
-    write_amount(row.mapped, [&] { return usage->mutable_mapped(); });
-    write_amount(row.failed, [&] { return usage->mutable_failed(); });
-    if (row.allocated.count == 0) continue;
-    proto::store(row.byte_nanoseconds, usage->mutable_byte_nanoseconds());
-    proto::store(row.block_nanoseconds, usage->mutable_block_nanoseconds());
-    usage->set_live_variance(row.live_variance);
-    usage->set_allocated_variance(row.allocated_variance);
+  for (const proto::Refusal& refusal : refusals_) {
+    (*process.add_refusals() = refusal).set_stack(writing.first_stack + refusal.stack());
   }
+  if (rss_) {
+    process.set_end_anonymous_bytes(rss_->anonymous_bytes);
+    process.set_end_file_bytes(rss_->file_bytes);
+    process.set_end_swap_bytes(rss_->swap_bytes);
+  }
+  timeline_.write(now_ns_, rows_.open_bands(now_ns_), writing.first_stack, process);
+  rows_.write(now_ns_, writing.first_stack, writing.growth_mark, process);
+  if (writing.with_regions) pages_.write_regions(writing.first_stack, rows_, process);
+}
+
+size_t Ledger::memory_bytes() const {
+  return rows_.memory_bytes() + blocks_.capacity() * (sizeof(BlockKey) + sizeof(Block) + 1) +
+         pages_.memory_bytes() + timeline_.memory_bytes() +
+         refusals_.capacity() * 2 * sizeof(proto::Refusal);
 }
 
 }  // namespace alloctrace::model

@@ -3,14 +3,13 @@
 #include <absl/container/flat_hash_map.h>
 
 #include <cstdint>
-#include <deque>
 #include <optional>
 #include <vector>
 
 #include "daemon/model/block.h"
 #include "daemon/model/events.h"
-#include "daemon/model/range_map.h"
-#include "daemon/model/stack_table.h"
+#include "daemon/model/page_ledger.h"
+#include "daemon/model/stack_rows.h"
 #include "daemon/model/timeline.h"
 
 namespace alloctrace::model {
@@ -20,11 +19,20 @@ class Ledger {
  public:
   static constexpr size_t kRefusalsKept = 128;
 
+  struct Writing {
+    StackId first_stack = 0;  // added to every stack's number
+    std::optional<size_t> growth_mark;
+    bool with_regions = false;
+  };
+
   // `origin_ns` is the start of the recording's window, from which its times are written.
-  Ledger(uint64_t origin_ns, uint64_t start_ns);
+  Ledger(ImageId image, uint64_t origin_ns, uint64_t start_ns, const TimelineShape& shape);
 
   // Sets the time of the calls that follow. Threads' clocks interleave, so it never goes back.
   void advance(uint64_t time_ns);
+  uint64_t in_window(uint64_t time_ns) const {
+    return time_ns > origin_ns_ ? time_ns - origin_ns_ : 0;
+  }
 
   void allocate(uint32_t thread, const Allocation& allocation, StackId stack);
   void release(uint32_t thread, const Release& release);
@@ -33,14 +41,29 @@ class Ledger {
   void begin_resize(uint32_t thread, const Release& release);
   void end_resize(uint32_t thread, bool released);
 
-  void remap(const Remapping& remapping, StackId stack);
+  // After a time in which frees went unseen, no block can be vouched for.
+  void drop_blocks();
+
+  void assume_mapped(std::span<const Extent> extents) { pages_.assume(extents); }
+  std::vector<Extent> extents() const { return pages_.extents(); }
+  void remap(Remapping remapping, StackId stack);
+  void discard(Extent range, uint64_t began_ns);
+  void touch(RuntimeAddress address, StackId stack);
+  void note_rss(const Rss& rss);
+  void confirm(Survey survey);
+
   void refuse(const Refusal& refusal, StackId stack);
 
+  void mark_growth(size_t mark) { rows_.mark_growth(mark); }
+
+  // Returns the stacks that are no longer referred to; see StackRows::fold_idle_rows.
+  std::vector<StackId> fold_idle_stacks(StackId rest, size_t stack_count);
+
   // The image has ended: its figures stay and its blocks are forgotten.
-  void close();
+  void close(bool keep_regions);
 
   // As it stands at the last advance().
-  void write(proto::Process& process) const;
+  void write(const Writing& writing, proto::Process& process) const;
 
   template <class Visit>
   void for_each_block(Visit visit) const {
@@ -48,60 +71,41 @@ class Ledger {
       visit(key, block.amount().bytes, rows_[block.row()].stack);
   }
 
-  bool has_row(StackId stack) const { return row_of_stack_.contains(stack); }
-  size_t entries() const { return blocks_.size() + mappings_.size(); }
-  uint64_t live_bytes() const { return live_bytes_; }
-  uint64_t mapped_bytes() const { return mapped_bytes_; }
+  bool has_row(StackId stack) const { return rows_.contains(stack); }
+  bool was_refused() const { return !refusals_.empty(); }
+  size_t entries() const { return blocks_.size() + pages_.entries(); }
+  size_t memory_bytes() const;
+  uint64_t start_ns() const { return start_ns_; }
+  uint64_t live_bytes() const { return levels_.live_bytes; }
+  uint64_t mapped_bytes() const { return levels_.mapped_bytes; }
   uint64_t allocations() const { return allocations_; }
+  const std::optional<Rss>& rss() const { return rss_; }
 
  private:
-  struct Row {
-    StackId stack = 0;
-    Amount live, allocated, temporary, mapped, failed;
-    Amount peak;  // valid if `peak_number` is current; else `live` is the peak's share
-    uint64_t peak_number = 0;
-    uint64_t changed_ns = 0;  // the two areas are summed up to here
-    __uint128_t byte_nanoseconds = 0;
-    __uint128_t block_nanoseconds = 0;
-    double live_variance = 0;
-    double allocated_variance = 0;
-  };
-
   struct Resize {
     Release release;
     std::optional<Block> block;
   };
 
-  struct Mapping {
-    uint32_t row;
-    uint64_t made_ns;
-  };
-
-  uint32_t row_index(StackId stack);
-  void settle(Row& row) const;
   std::optional<Block> take_block(const Release& release);
   void retire(const Block& block, bool temporary);
-  void unmap(RuntimeAddress start, uint64_t bytes, uint64_t made_before_ns);
-  void note_totals() { timeline_.record(now_ns_, live_bytes_, mapped_bytes_); }
 
   uint64_t origin_ns_;
   uint64_t start_ns_;
   uint64_t now_ns_;
-  std::vector<Row> rows_;
-  absl::flat_hash_map<StackId, uint32_t> row_of_stack_;
+  StackRows rows_;
   absl::flat_hash_map<BlockKey, Block> blocks_;
   absl::flat_hash_map<uint32_t, Resize> resizes_;  // by thread
-  RangeMap<Mapping> mappings_;
-  std::deque<proto::Refusal> refusals_;
+  PageLedger pages_;
+  std::vector<proto::Refusal> refusals_;
   Timeline timeline_;
+  Timeline::Levels levels_;
+  std::optional<Rss> rss_;
 
-  uint64_t live_bytes_ = 0;
-  uint64_t mapped_bytes_ = 0;
   uint64_t allocations_ = 0;
   uint64_t unmatched_frees_ = 0;
   uint64_t peak_bytes_ = 0;
   uint64_t peak_ns_;
-  uint64_t peak_number_ = 0;  // counts the times that the heap has reached a new height
   uint8_t dither_ = 0;
 };
 

@@ -3,122 +3,198 @@
 #include <algorithm>
 
 namespace alloctrace::model {
+namespace {
 
-Profile& Model::open_profile(uint64_t time_ns, uint64_t sample_bytes) {
-  return profiles_.emplace_back(time_ns, sample_bytes, limits_);
+proto::Process facts_of_older(const Acquaintance& process) {
+  proto::Process facts = process.facts;
+  facts.set_predates_window(true);
+  if (process.rss) facts.set_start_anonymous_bytes(process.rss->anonymous_bytes);
+  return facts;
 }
 
-Model::Image& Model::join(Profile& profile, ImageId id, uint32_t pid) {
+void introduce(const Acquaintance& process, Profile::Member& member) {
+  member.counters = member.counters_before = process.counters;
+  member.ledger.assume_mapped(process.extents);
+  if (process.rss) member.ledger.note_rss(*process.rss);
+}
+
+}  // namespace
+
+Model::Image& Model::enter(ImageId id, uint32_t pid) {
   Image& image = images_[id];
   image.pid = pid;
-  image.profiles.push_back(&profile);
   running_[pid] = id;
   return image;
 }
 
-void Model::watch(Profile& profile, ImageId id, proto::Process facts, CallCounters counters) {
-  Image& image = join(profile, id, facts.pid());
-  facts.set_predates_window(true);
-  if (Profile::Member* member = profile.add_member(profile.start_ns(), std::move(facts))) {
-    member->counters = member->counters_before = counters;
-    image.members.push_back(member);
+Model::Image* Model::find(ImageId id) {
+  const auto found = images_.find(id);
+  return found == images_.end() ? nullptr : &found->second;
+}
+
+void Model::forget_if_unwatched(ImageId id) {
+  const Image* image = find(id);
+  if (image == nullptr || !image->profiles.empty() || image->in_scope) return;
+  if (image_of(image->pid) == id) running_.erase(image->pid);
+  images_.erase(id);
+}
+
+Profile& Model::open_profile(const ProfileOptions& options) {
+  return profiles_.emplace_back(options, shared_losses_);
+}
+
+void Model::watch(Profile& profile, ImageId id, const Acquaintance& process) {
+  watch_successors(profile, id, process.facts.pid());
+  if (auto* member = profile.add_member(id, profile.options().start_ns, facts_of_older(process))) {
+    introduce(process, *member);
+    images_[id].members.push_back(member);
   }
 }
 
 void Model::watch_successors(Profile& profile, ImageId image, uint32_t pid) {
-  join(profile, image, pid);
+  enter(image, pid).profiles.push_back(&profile);
+}
+
+Snapshot Model::snapshot(Profile& profile, uint64_t time_ns) {
+  Snapshot snapshot;
+  profile.write(time_ns, shared_losses_, {}, snapshot);
+  return snapshot;
 }
 
 std::vector<uint32_t> Model::close_profile(Profile& profile) {
-  std::vector<uint32_t> unwatched;
-  for (auto next = images_.begin(); next != images_.end();) {
-    const auto current = next++;
-    auto& [id, image] = *current;
-    std::erase(image.profiles, &profile);
+  std::vector<ImageId> left;
+  std::vector<uint32_t> uncaptured;
+  for (auto& [id, image] : images_) {
+    if (std::erase(image.profiles, &profile) == 0) continue;
     std::erase_if(image.members, [&](const auto* member) { return member->profile == &profile; });
-    if (!image.profiles.empty()) continue;
-    if (image_of(image.pid) == id) {
-      unwatched.push_back(image.pid);
-      running_.erase(image.pid);
-    }
-    images_.erase(current);
+    left.push_back(id);
+    if (image.profiles.empty() && !image.ended) uncaptured.push_back(image.pid);
   }
+  for (const ImageId id : left) forget_if_unwatched(id);
   profiles_.remove_if([&](const Profile& candidate) { return &candidate == &profile; });
-  return unwatched;
+  return uncaptured;
+}
+
+std::unique_ptr<Standing> Model::take_standing(Image& image) {
+  if (image.standing) std::erase(image.members, &image.standing->member());
+  return std::move(image.standing);
+}
+
+void Model::adopt(ImageId id, uint64_t time_ns, const Acquaintance& process) {
+  Image& image = enter(id, process.facts.pid());
+  take_standing(image);
+  image.in_scope = true;
+  image.standing = std::make_unique<Standing>(standing_options_, shared_losses_, id, time_ns,
+                                              facts_of_older(process));
+  introduce(process, *image.members.emplace_back(&image.standing->member()));
+}
+
+void Model::set_aside(ImageId id) {
+  if (Image* image = find(id)) take_standing(*image);
+}
+
+void Model::disown(ImageId id) {
+  set_aside(id);
+  if (Image* image = find(id)) image->in_scope = false;
+  forget_if_unwatched(id);
+}
+
+Standing* Model::standing(ImageId id) {
+  const Image* image = find(id);
+  return image != nullptr ? image->standing.get() : nullptr;
 }
 
 void Model::start(const ImageStart& start) {
-  const auto origin = images_.find(start.origin);
-  if (origin == images_.end()) return;
+  Image* origin = find(start.origin);
+  if (origin == nullptr) return;
 
   proto::Process facts;
   facts.set_pid(start.pid);
   facts.set_parent_pid(start.parent_pid);
   facts.set_namespace_pid(start.namespace_pid);
   facts.set_name(start.name);
-  if (!start.by_exec && !origin->second.members.empty()) {
-    const proto::Process& parent = origin->second.members.front()->facts;
-    facts.set_executable(parent.executable());
-    *facts.mutable_arguments() = parent.arguments();
+  std::vector<Extent> extents = start.mapped_by_exec;
+  if (!start.by_exec && !origin->members.empty()) {
+    const Profile::Member& parent = *origin->members.front();
+    facts.set_executable(parent.facts.executable());
+    *facts.mutable_arguments() = parent.facts.arguments();
+    extents = parent.ledger.extents();
   } else if (const CodeRef& executable = spaces_.of(start.pid).executable()) {
     facts.set_executable(executable->path);
   }
 
-  Image image{.pid = start.pid, .profiles = origin->second.profiles};
-  for (Profile* profile : image.profiles) {
-    if (auto* member = profile->add_member(start.time_ns, facts)) image.members.push_back(member);
+  Image image{.pid = start.pid, .in_scope = origin->in_scope};
+  for (Profile* profile : origin->profiles) {
+    if (start.pid != origin->pid && !profile->options().follows_children) continue;
+    image.profiles.push_back(profile);
+    if (auto* member = profile->add_member(start.image, start.time_ns, facts)) {
+      image.members.push_back(member);
+    }
   }
-  images_[start.image] = std::move(image);
-  running_[start.pid] = start.image;
+  if (image.in_scope && (start.by_exec || origin->standing)) {
+    image.standing = std::make_unique<Standing>(standing_options_, shared_losses_, start.image,
+                                                start.time_ns, facts);
+    image.members.push_back(&image.standing->member());
+  }
+  for (Profile::Member* member : image.members) member->ledger.assume_mapped(extents);
+
+  // An image that an exec ended was kept for this.
+  if (origin->ended) origin->in_scope = false;
+  forget_if_unwatched(start.origin);
+  enter(start.image, start.pid) = std::move(image);
+  forget_if_unwatched(start.image);
 }
 
-void Model::end(const ImageEnd& end) {
-  const auto found = images_.find(end.image);
-  if (found == images_.end()) return;
-  Image& image = found->second;
+std::unique_ptr<Standing> Model::end(const ImageEnd& end) {
+  Image* image = find(end.image);
+  if (image == nullptr) return nullptr;
   count(end.image, end.counters);
-  image.ended = true;
-  if (image_of(image.pid) == end.image) running_.erase(image.pid);
-  for (Profile::Member* member : image.members) {
+  image->ended = true;
+  if (image_of(image->pid) == end.image) running_.erase(image->pid);
+  for (Profile::Member* member : image->members) {
     member->ledger.advance(end.time_ns);
-    member->ledger.close();
+    member->ledger.close(end.fate == proto::Process::FATE_KILLED || member->ledger.was_refused());
     member->facts.set_fate(end.fate);
     member->facts.set_exit_code(end.exit_code);
     member->facts.set_signal(end.signal);
   }
+  std::unique_ptr<Standing> standing = take_standing(*image);
+  if (end.fate != proto::Process::FATE_REPLACED) disown(end.image);
+  return standing;
 }
 
 template <class Apply>
 void Model::for_each_member(const Caller& caller, Apply apply) {
-  const auto found = images_.find(caller.image);
-  if (found == images_.end() || found->second.ended) return;
-  for (Profile::Member* member : found->second.members) {
+  const Image* image = find(caller.image);
+  if (image == nullptr || image->ended) return;
+  for (Profile::Member* member : image->members) {
     member->ledger.advance(caller.time_ns);
-    apply(*member, found->second.pid);
+    apply(*member, image->pid);
   }
 }
 
 void Model::allocate(const Caller& caller, const Allocation& allocation, const RawStack& stack) {
   for_each_member(caller, [&](Profile::Member& member, uint32_t pid) {
-    member.profile->allocate(member, caller, allocation, spaces_.of(pid), stack);
+    if (member.takes_heap)
+      member.profile->allocate(member, caller, allocation, spaces_.of(pid), stack);
   });
 }
 
 void Model::release(const Caller& caller, const Release& release) {
   for_each_member(caller, [&](Profile::Member& member, uint32_t) {
-    member.ledger.release(caller.thread, release);
+    if (member.takes_heap) member.ledger.release(caller.thread, release);
   });
 }
 
 void Model::begin_resize(const Caller& caller, const Release& release) {
   for_each_member(caller, [&](Profile::Member& member, uint32_t) {
-    member.ledger.begin_resize(caller.thread, release);
+    if (member.takes_heap) member.ledger.begin_resize(caller.thread, release);
   });
 }
 
 void Model::end_resize(const Caller& caller, bool released) {
   for_each_member(caller, [&](Profile::Member& member, uint32_t) {
-    member.ledger.end_resize(caller.thread, released);
+    if (member.takes_heap) member.ledger.end_resize(caller.thread, released);
   });
 }
 
@@ -128,31 +204,52 @@ void Model::remap(const Caller& caller, const Remapping& remapping, const RawSta
   });
 }
 
+void Model::discard(const Caller& caller, Extent range, uint64_t began_ns) {
+  for_each_member(
+      caller, [&](Profile::Member& member, uint32_t) { member.ledger.discard(range, began_ns); });
+}
+
+void Model::touch(const Caller& caller, RuntimeAddress address, const RawStack& stack) {
+  for_each_member(caller, [&](Profile::Member& member, uint32_t pid) {
+    member.profile->touch(member, address, spaces_.of(pid), stack);
+  });
+}
+
+void Model::note_rss(const Caller& caller, const Rss& rss) {
+  for_each_member(caller, [&](Profile::Member& member, uint32_t) { member.ledger.note_rss(rss); });
+}
+
+void Model::confirm(const Caller& caller, const Survey& survey) {
+  for_each_member(caller,
+                  [&](Profile::Member& member, uint32_t) { member.ledger.confirm(survey); });
+}
+
 void Model::refuse(const Caller& caller, const Refusal& refusal, const RawStack& stack) {
   for_each_member(caller, [&](Profile::Member& member, uint32_t pid) {
     member.profile->refuse(member, refusal, spaces_.of(pid), stack);
   });
+  if (Standing* kept = standing(caller.image)) kept->last_refusal_ns = caller.time_ns;
 }
 
-void Model::count(ImageId image, CallCounters counters) {
-  const auto found = images_.find(image);
-  if (found == images_.end() || found->second.ended) return;
-  for (Profile::Member* member : found->second.members) member->counters = counters;
+void Model::count(ImageId id, CallCounters counters) {
+  const Image* image = find(id);
+  if (image == nullptr || image->ended) return;
+  for (Profile::Member* member : image->members) member->counters = counters;
 }
 
 void Model::lose(const proto::Losses& losses) {
-  for (Profile& profile : profiles_) {
-    proto::Losses& sum = profile.losses();
-    sum.set_events(sum.events() + losses.events());
-    sum.set_processes(sum.processes() + losses.processes());
-    sum.set_side_band_records(sum.side_band_records() + losses.side_band_records());
-  }
+  shared_losses_.set_events(shared_losses_.events() + losses.events());
+  shared_losses_.set_processes(shared_losses_.processes() + losses.processes());
+  shared_losses_.set_side_band_records(shared_losses_.side_band_records() +
+                                       losses.side_band_records());
 }
 
-void Model::annotate(ImageId image, const std::function<void(proto::Process&)>& change) {
-  const auto found = images_.find(image);
-  if (found == images_.end()) return;
-  for (Profile::Member* member : found->second.members) change(member->facts);
+void Model::annotate(ImageId id, const std::function<void(proto::Process&)>& change) {
+  const Image* image = find(id);
+  if (image == nullptr) return;
+  for (Profile::Member* member : image->members) {
+    if (!image->standing || member != &image->standing->member()) change(member->facts);
+  }
 }
 
 std::optional<ImageId> Model::image_of(uint32_t pid) const {
@@ -163,6 +260,16 @@ std::optional<ImageId> Model::image_of(uint32_t pid) const {
 std::optional<uint32_t> Model::pid_of(ImageId image) const {
   const auto found = images_.find(image);
   return found == images_.end() ? std::nullopt : std::optional(found->second.pid);
+}
+
+bool Model::is_captured(ImageId image) const {
+  const auto found = images_.find(image);
+  return found != images_.end() && !found->second.profiles.empty();
+}
+
+bool Model::is_in_scope(ImageId image) const {
+  const auto found = images_.find(image);
+  return found != images_.end() && found->second.in_scope;
 }
 
 }  // namespace alloctrace::model

@@ -4,13 +4,14 @@
 
 #include <functional>
 #include <list>
+#include <memory>
 #include <optional>
-#include <string>
 #include <vector>
 
 #include "daemon/model/address_spaces.h"
 #include "daemon/model/events.h"
 #include "daemon/model/profile.h"
+#include "daemon/model/standing.h"
 
 namespace alloctrace::model {
 
@@ -18,54 +19,74 @@ namespace alloctrace::model {
 // calls and reads no clock, so recorded events replay through it. One thread owns it.
 class Model {
  public:
-  explicit Model(const Limits& limits = {}) : limits_(limits) {}
-
   AddressSpaces& spaces() { return spaces_; }
 
-  // A profile follows the images that it is given, and all that start from them.
-  Profile& open_profile(uint64_t time_ns, uint64_t sample_bytes);
-  void watch(Profile& profile, ImageId image, proto::Process facts, CallCounters counters);
+  // A profile follows the images that it is given through exec, and their children if it is to.
+  Profile& open_profile(const ProfileOptions& options);
+  void watch(Profile& profile, ImageId image, const Acquaintance& process);
   // The same, but `image` itself stays out of the recording.
   void watch_successors(Profile& profile, ImageId image, uint32_t pid);
+  Snapshot snapshot(Profile& profile, uint64_t time_ns);
   // Returns the processes that no profile watches any more.
   std::vector<uint32_t> close_profile(Profile& profile);
 
+  // The agent's scope takes in all that start from its images. Each has a Standing, made with
+  // these options, unless it is set aside.
+  void set_standing_options(const ProfileOptions& options) { standing_options_ = options; }
+  void adopt(ImageId image, uint64_t time_ns, const Acquaintance& process);  // again: afresh
+  void set_aside(ImageId image);
+  void disown(ImageId image);
+  Standing* standing(ImageId image);
+
   void start(const ImageStart& start);
-  void end(const ImageEnd& end);
+  std::unique_ptr<Standing> end(const ImageEnd& end);
   void allocate(const Caller& caller, const Allocation& allocation, const RawStack& stack);
   void release(const Caller& caller, const Release& release);
   void begin_resize(const Caller& caller, const Release& release);
   void end_resize(const Caller& caller, bool released);
   void remap(const Caller& caller, const Remapping& remapping, const RawStack& stack);
+  void discard(const Caller& caller, Extent range, uint64_t began_ns);
+  void touch(const Caller& caller, RuntimeAddress address, const RawStack& stack);
+  void note_rss(const Caller& caller, const Rss& rss);
+  void confirm(const Caller& caller, const Survey& survey);
   void refuse(const Caller& caller, const Refusal& refusal, const RawStack& stack);
 
   void count(ImageId image, CallCounters counters);
   // For losses that do not say whom they concerned: every open profile owns up to them.
   void lose(const proto::Losses& losses);
+  const proto::Losses& shared_losses() const { return shared_losses_; }
 
-  // Changes what each profile says of the image, also after its end.
+  // Changes what each profile says of the image, also after its end. The agent's is apart.
   void annotate(ImageId image, const std::function<void(proto::Process&)>& change);
 
   // The image that runs in each watched process.
   const absl::flat_hash_map<uint32_t, ImageId>& running() const { return running_; }
   std::optional<ImageId> image_of(uint32_t pid) const;
   std::optional<uint32_t> pid_of(ImageId image) const;
+  bool is_captured(ImageId image) const;
+  bool is_in_scope(ImageId image) const;
 
  private:
   struct Image {
     uint32_t pid = 0;
     bool ended = false;
+    bool in_scope = false;
     std::vector<Profile*> profiles;
-    std::vector<Profile::Member*> members;
+    std::vector<Profile::Member*> members;  // the standing's too
+    std::unique_ptr<Standing> standing;
   };
 
-  Image& join(Profile& profile, ImageId image, uint32_t pid);
+  Image& enter(ImageId id, uint32_t pid);
+  Image* find(ImageId id);
+  void forget_if_unwatched(ImageId id);
+  static std::unique_ptr<Standing> take_standing(Image& image);
   template <class Apply>
   void for_each_member(const Caller& caller, Apply apply);
 
-  Limits limits_;
   AddressSpaces spaces_;
   std::list<Profile> profiles_;
+  ProfileOptions standing_options_;
+  proto::Losses shared_losses_;
   absl::flat_hash_map<ImageId, Image> images_;
   absl::flat_hash_map<uint32_t, ImageId> running_;
 };

@@ -2,48 +2,77 @@
 
 #include <algorithm>
 
-#include "proto/recording_file.h"
-
 namespace alloctrace::model {
 
-Profile::Profile(uint64_t start_ns, uint64_t sample_bytes, const Limits& limits)
-    : start_ns_(start_ns), sample_bytes_(sample_bytes), limits_(limits), stacks_(limits.stacks) {}
+Profile::Profile(const ProfileOptions& options, proto::Losses shared_losses)
+    : options_(options),
+      shared_losses_before_(std::move(shared_losses)),
+      random_(options.start_ns),
+      stacks_(options.limits.stacks) {}
 
-Profile::Member* Profile::add_member(uint64_t start_ns, proto::Process facts) {
-  if (members_.size() >= limits_.processes) {
-    losses_.set_processes(losses_.processes() + 1);
+Profile::Member* Profile::add_member(ImageId image, uint64_t start_ns, proto::Process facts) {
+  if (members_.size() >= options_.limits.processes) {
+    ++lost_processes_;
     return nullptr;
   }
-  return &members_.emplace_back(Member{this, std::move(facts), Ledger(start_ns_, start_ns)});
+  return &members_.emplace_back(
+      Member{this, std::move(facts),
+             Ledger(image, options_.start_ns, start_ns, options_.limits.timeline)});
+}
+
+void Profile::recycle_stacks() {
+  const StackId rest = stacks_.overflow();
+  const auto folded = members_.front().ledger.fold_idle_stacks(rest, stacks_.numbers_used());
+  stacks_.remove(folded);
+  rows_ -= std::min(rows_, folded.size());
+  // It walks every row, so a table that is full of busy stacks is not tried again at once.
+  const size_t worthwhile = options_.limits.stacks / 8;
+  misses_before_recycling_ = worthwhile - std::min(worthwhile, folded.size());
 }
 
 StackId Profile::stack_for(const Member& member, const AddressSpace& space, const RawStack& stack) {
-  const StackId id = stacks_.intern(space, stack);
-  if (member.ledger.has_row(id)) return id;
-  return ++rows_ <= limits_.rows ? id : stacks_.overflow();
+  std::optional<StackId> id = stacks_.intern(space, stack);
+  if (!id && options_.recycles_stacks && misses_before_recycling_-- == 0) {
+    recycle_stacks();
+    id = stacks_.intern(space, stack);
+  }
+  if (id && (member.ledger.has_row(*id) || ++rows_ <= options_.limits.rows)) return *id;
+  return stacks_.overflow();
 }
 
 bool Profile::has_room(const Member& member) {
-  if (member.ledger.entries() < limits_.entries) return true;
-  losses_.set_blocks(losses_.blocks() + 1);
+  if (member.ledger.entries() < options_.limits.entries) return true;
+  ++lost_blocks_;
   return false;
 }
 
-void Profile::allocate(Member& member, const Caller& caller, const Allocation& allocation,
+// Another capture has the kernel sample more finely than this one wants.
+bool Profile::survives_thinning(const Allocation& allocation) {
+  random_ = random_ * 6364136223846793005 + 1442695040888963407;
+  const double uniform = static_cast<double>(random_ >> 11) * 0x1p-53;
+  return uniform * chance_of_sampling(allocation.bytes, allocation.sample_bytes) <
+         chance_of_sampling(allocation.bytes, options_.sample_bytes);
+}
+
+void Profile::allocate(Member& member, const Caller& caller, Allocation allocation,
                        const AddressSpace& space, const RawStack& stack) {
+  if (allocation.sample_bytes < options_.sample_bytes) {
+    if (!survives_thinning(allocation)) return;
+    allocation.sample_bytes = options_.sample_bytes;
+  }
   if (!has_room(member)) return;
   member.ledger.allocate(caller.thread, allocation, stack_for(member, space, stack));
 }
 
-void Profile::remap(Member& member, const Remapping& remapping, const AddressSpace& space,
+void Profile::remap(Member& member, Remapping remapping, const AddressSpace& space,
                     const RawStack& stack) {
-  if (remapping.bytes != 0 && has_room(member)) {
-    member.ledger.remap(remapping, stack_for(member, space, stack));
-  } else {
-    Remapping unmapping = remapping;
-    unmapping.bytes = 0;
-    member.ledger.remap(unmapping, StackId{});
-  }
+  if (remapping.bytes != 0 && !has_room(member)) remapping.bytes = 0;
+  member.ledger.remap(remapping, remapping.bytes != 0 ? stack_for(member, space, stack) : 0);
+}
+
+void Profile::touch(Member& member, RuntimeAddress address, const AddressSpace& space,
+                    const RawStack& stack) {
+  if (has_room(member)) member.ledger.touch(address, stack_for(member, space, stack));
 }
 
 void Profile::refuse(Member& member, const Refusal& refusal, const AddressSpace& space,
@@ -51,29 +80,59 @@ void Profile::refuse(Member& member, const Refusal& refusal, const AddressSpace&
   member.ledger.refuse(refusal, stack_for(member, space, stack));
 }
 
-Snapshot Profile::snapshot(uint64_t time_ns) {
-  Snapshot snapshot;
-  proto::Recording& recording = snapshot.recording;
-  recording.set_format_version(proto::kFormatVersion);
-  recording.set_sample_bytes(sample_bytes_);
-  recording.add_strings();
-  snapshot.code = stacks_.write(recording);
+proto::Losses Profile::losses(const proto::Losses& shared_losses) const {
+  proto::Losses losses;
+  uint64_t events = shared_losses.events() - shared_losses_before_.events();
+  for (const Member& member : members_) {
+    events += member.counters.lost_events - member.counters_before.lost_events;
+  }
+  losses.set_events(events);
+  losses.set_blocks(lost_blocks_);
+  if (options_.follows_children) {
+    losses.set_processes(lost_processes_ + shared_losses.processes() -
+                         shared_losses_before_.processes());
+  }
+  losses.set_side_band_records(shared_losses.side_band_records() -
+                               shared_losses_before_.side_band_records());
+  return losses;
+}
 
-  proto::Losses& losses = *recording.mutable_losses() = losses_;
-  uint64_t duration_ns = std::max(time_ns, start_ns_) - start_ns_;
+size_t Profile::memory_bytes() const {
+  size_t bytes = stacks_.memory_bytes();
+  for (const Member& member : members_) bytes += sizeof member + member.ledger.memory_bytes();
+  return bytes;
+}
+
+void Profile::write(uint64_t time_ns, const proto::Losses& shared_losses, Ledger::Writing writing,
+                    Snapshot& snapshot) {
+  proto::Recording& recording = snapshot.recording();
+  recording.set_sample_bytes(std::max<uint64_t>(recording.sample_bytes(), options_.sample_bytes));
+  writing.first_stack = stacks_.write(snapshot);
+  const bool always_with_regions = writing.with_regions;
+  uint64_t duration_ns = std::max(time_ns, options_.start_ns) - options_.start_ns;
   for (Member& member : members_) {
-    if (member.facts.fate() == proto::Process::FATE_RUNNING) member.ledger.advance(time_ns);
+    const bool running = member.facts.fate() == proto::Process::FATE_RUNNING;
+    if (running) member.ledger.advance(time_ns);
     proto::Process& process = *recording.add_processes() = member.facts;
-    member.ledger.write(process);
-    if (sample_bytes_ != 0) process.clear_unmatched_frees();
+    writing.with_regions = always_with_regions || !running || member.ledger.was_refused();
+    member.ledger.write(writing, process);
+    process.set_resident_unconfirmed(!running);
+    if (options_.sample_bytes != 0) process.clear_unmatched_frees();
     process.set_lost_events(member.counters.lost_events - member.counters_before.lost_events);
     process.set_abandoned_calls(member.counters.abandoned_calls -
                                 member.counters_before.abandoned_calls);
-    losses.set_events(losses.events() + process.lost_events());
     duration_ns = std::max(duration_ns, process.end_ns());
   }
-  recording.set_duration_ns(duration_ns);
-  return snapshot;
+  recording.set_duration_ns(std::max(recording.duration_ns(), duration_ns));
+
+  // Shared losses are the same ones in each profile of a snapshot, so they do not add up.
+  const proto::Losses own = losses(shared_losses);
+  const uint64_t shared_events = shared_losses.events() - shared_losses_before_.events();
+  proto::Losses& sum = *recording.mutable_losses();
+  sum.set_events(std::max(sum.events(), shared_events) + own.events() - shared_events);
+  sum.set_blocks(sum.blocks() + own.blocks());
+  sum.set_processes(std::max(sum.processes(), own.processes()));
+  sum.set_side_band_records(std::max(sum.side_band_records(), own.side_band_records()));
 }
 
 }  // namespace alloctrace::model

@@ -1,26 +1,23 @@
 #pragma once
 
 #include <cstdint>
-#include <deque>
-#include <vector>
+#include <list>
+#include <optional>
 
 #include "daemon/model/ledger.h"
+#include "daemon/model/limits.h"
 #include "daemon/model/stack_table.h"
 
 namespace alloctrace::model {
 
-// Each bound has a counter or a marked stack in the recording.
-struct Limits {
-  size_t processes = 200'000;
-  size_t stacks = 2'000'000;
-  size_t rows = 8'000'000;       // pairs of process and stack
-  size_t entries = 100'000'000;  // live blocks and mappings of one process
-};
-
-// A recording whose frames are not yet named, and the code to name them from.
-struct Snapshot {
-  proto::Recording recording;
-  std::vector<CodeRef> code;  // by module; null for the unknown one
+struct ProfileOptions {
+  uint64_t start_ns = 0;
+  uint32_t sample_bytes = 0;
+  bool follows_children = false;
+  // For one that runs for months, with a single member: when the stacks run out, those that hold
+  // nothing make room, and their history is kept as one sum.
+  bool recycles_stacks = false;
+  Limits limits;
 };
 
 // All that one capture has seen: a ledger for each image, and the stacks that they share.
@@ -30,39 +27,53 @@ class Profile {
     Profile* profile;
     proto::Process facts;  // all but what the ledger and the counters give
     Ledger ledger;
-    CallCounters counters_before;  // from earlier captures of the image
+    CallCounters counters_before;  // from before the window
     CallCounters counters;
+    bool takes_heap = true;
   };
 
-  Profile(uint64_t start_ns, uint64_t sample_bytes, const Limits& limits);
+  // `shared_losses` is the model's count so far of losses that concern every profile.
+  Profile(const ProfileOptions& options, proto::Losses shared_losses);
+  Profile(const Profile&) = delete;
+  Profile& operator=(const Profile&) = delete;
 
-  // Null when there is no room. Members keep their addresses.
-  Member* add_member(uint64_t start_ns, proto::Process facts);
+  // Null when there is no room.
+  Member* add_member(ImageId image, uint64_t start_ns, proto::Process facts);
 
-  void allocate(Member& member, const Caller& caller, const Allocation& allocation,
+  void set_sample_bytes(uint32_t sample_bytes) { options_.sample_bytes = sample_bytes; }
+  void allocate(Member& member, const Caller& caller, Allocation allocation,
                 const AddressSpace& space, const RawStack& stack);
-  void remap(Member& member, const Remapping& remapping, const AddressSpace& space,
+  void remap(Member& member, Remapping remapping, const AddressSpace& space, const RawStack& stack);
+  void touch(Member& member, RuntimeAddress address, const AddressSpace& space,
              const RawStack& stack);
   void refuse(Member& member, const Refusal& refusal, const AddressSpace& space,
               const RawStack& stack);
 
-  proto::Losses& losses() { return losses_; }
-  uint64_t start_ns() const { return start_ns_; }
-  const std::deque<Member>& members() const { return members_; }
+  void recycle_stacks();
 
-  Snapshot snapshot(uint64_t time_ns);
+  const ProfileOptions& options() const { return options_; }
+  const std::list<Member>& members() const { return members_; }
+  proto::Losses losses(const proto::Losses& shared_losses) const;
+  size_t memory_bytes() const;
+
+  // Adds its processes, as they stand at `time_ns`.
+  void write(uint64_t time_ns, const proto::Losses& shared_losses, Ledger::Writing writing,
+             Snapshot& snapshot);
 
  private:
   StackId stack_for(const Member& member, const AddressSpace& space, const RawStack& stack);
   bool has_room(const Member& member);
+  bool survives_thinning(const Allocation& allocation);
 
-  uint64_t start_ns_;
-  uint64_t sample_bytes_;
-  Limits limits_;
+  ProfileOptions options_;
+  proto::Losses shared_losses_before_;
+  uint64_t lost_processes_ = 0;
+  uint64_t lost_blocks_ = 0;
   size_t rows_ = 0;
+  size_t misses_before_recycling_ = 0;
+  uint64_t random_;
   StackTable stacks_;
-  std::deque<Member> members_;
-  proto::Losses losses_;
+  std::list<Member> members_;
 };
 
 }  // namespace alloctrace::model

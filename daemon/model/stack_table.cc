@@ -1,47 +1,55 @@
 #include "daemon/model/stack_table.h"
 
+#include <absl/container/flat_hash_set.h>
 #include <absl/hash/hash.h>
-
-#include <tuple>
 
 namespace alloctrace::model {
 namespace {
 
 constexpr size_t kMeanFramesAllowed = 64;  // bounds the memory of very deep stacks too
+constexpr size_t kDistinctFramesPerStack = 8;
 
-// The keys of a map whose values number its entries from 0, in that order.
+// The keys of a map by their values, which are below `count`. Unused numbers give null.
 template <class Map>
-std::vector<const typename Map::key_type*> in_order(const Map& map) {
-  std::vector<const typename Map::key_type*> keys(map.size());
+std::vector<const typename Map::key_type*> in_order(const Map& map, size_t count) {
+  std::vector<const typename Map::key_type*> keys(count);
   for (const auto& [key, index] : map) keys[index] = &key;
   return keys;
 }
 
+template <class Map>
+size_t slot_bytes(const Map& map) {
+  return map.capacity() * (sizeof(typename Map::value_type) + 1);
+}
+
 }  // namespace
 
-StackId StackTable::intern(const AddressSpace& space, const RawStack& stack) {
+bool StackTable::is_full() const {
+  return stacks_.size() >= max_stacks_ || frames_held_ / kMeanFramesAllowed >= max_stacks_;
+}
+
+std::optional<StackId> StackTable::intern(const AddressSpace& space, const RawStack& stack) {
   // Most events repeat a stack, so 64 bits of hash stand in for translating each frame again.
-  const std::string_view bytes(reinterpret_cast<const char*>(stack.addresses.data()),
-                               stack.addresses.size_bytes());
-  const std::pair<uint64_t, uint64_t> key(
-      space.version(), absl::HashOf(absl::string_view(bytes.data(), bytes.size()),
-                                    stack.allocator_frames, stack.end));
+  const absl::string_view bytes(reinterpret_cast<const char*>(stack.addresses.data()),
+                                stack.addresses.size_bytes());
+  const std::pair<uint64_t, uint64_t> key(space.version(),
+                                          absl::HashOf(bytes, stack.allocator_frames, stack.end));
   if (const auto known = by_addresses_.find(key); known != by_addresses_.end()) {
     return known->second;
   }
 
-  const bool full =
-      stacks_.size() >= max_stacks_ || frames_held_ / kMeanFramesAllowed >= max_stacks_;
-  if (full && frames_.size() >= max_stacks_) return overflow();
   Stack fixed{.allocator_frames = stack.allocator_frames, .end = stack.end};
   fixed.frames.reserve(stack.addresses.size());
   for (const uint64_t address : stack.addresses) {
-    fixed.frames.push_back(intern_frame(space, {address}));
+    const auto frame = intern_frame(space, {address});
+    if (!frame) return std::nullopt;
+    fixed.frames.push_back(*frame);
   }
-  const StackId id = full && !stacks_.contains(fixed) ? overflow() : add(std::move(fixed));
+  if (is_full() && !stacks_.contains(fixed)) return std::nullopt;
+  const StackId id = add(std::move(fixed));
 
   // Entries of address spaces that have since changed would pile up.
-  if (by_addresses_.size() > 2 * stacks_.size() + 65536) by_addresses_.clear();
+  if (by_addresses_.size() > 2 * stacks_.size() + 256) by_addresses_.clear();
   by_addresses_.emplace(key, id);
   return id;
 }
@@ -50,37 +58,74 @@ StackId StackTable::overflow() { return add({.end = proto::Stack::END_TABLE_FULL
 
 StackId StackTable::add(Stack stack) {
   const auto [entry, added] = stacks_.try_emplace(std::move(stack), stacks_.size());
-  if (added) frames_held_ += entry->first.frames.size();
+  if (!added) return entry->second;
+  frames_held_ += entry->first.frames.size();
+  if (!vacancies_.empty()) {
+    entry->second = vacancies_.back();
+    vacancies_.pop_back();
+  }
   return entry->second;
 }
 
-StackTable::FrameId StackTable::intern_frame(const AddressSpace& space, RuntimeAddress address) {
+std::optional<StackTable::FrameId> StackTable::intern_frame(const AddressSpace& space,
+                                                            RuntimeAddress address) {
   static const CodeRef kUnknown;
   const auto position = space.locate(address).value_or(CodePosition{&kUnknown, {address.value}});
-  const uint32_t module = modules_.try_emplace(*position.code, modules_.size()).first->second;
-  return frames_.try_emplace(Frame(module, position.offset.value), frames_.size()).first->second;
+  const Frame frame(modules_.try_emplace(*position.code, modules_.size()).first->second,
+                    position.offset.value);
+  if (frames_.size() / kDistinctFramesPerStack >= max_stacks_ && !frames_.contains(frame)) {
+    return std::nullopt;
+  }
+  return frames_.try_emplace(frame, frames_.size()).first->second;
 }
 
-std::vector<CodeRef> StackTable::write(proto::Recording& recording) const {
-  std::vector<CodeRef> code;
-  for (const CodeRef* source : in_order(modules_)) {
-    proto::Module* module = recording.add_modules();
-    module->set_kind(*source ? (*source)->kind : proto::Module::KIND_UNKNOWN);
-    module->set_path(*source ? (*source)->path : "[unknown]");
-    code.push_back(*source);
+// The frames and the code that only those stacks referred to go too.
+void StackTable::remove(std::span<const StackId> stacks) {
+  if (stacks.empty()) return;
+  const absl::flat_hash_set<StackId> gone(stacks.begin(), stacks.end());
+  const auto old_modules = std::exchange(modules_, {});
+  const auto old_frames = std::exchange(frames_, {});
+  const auto modules = in_order(old_modules, old_modules.size());
+  const auto frames = in_order(old_frames, old_frames.size());
+  frames_held_ = 0;
+  for (const auto& [stack, id] : std::exchange(stacks_, {})) {
+    if (gone.contains(id)) continue;
+    Stack kept = stack;
+    for (FrameId& frame : kept.frames) {
+      const auto [module, offset] = *frames[frame];
+      const Frame anew(modules_.try_emplace(*modules[module], modules_.size()).first->second,
+                       offset);
+      frame = frames_.try_emplace(anew, frames_.size()).first->second;
+    }
+    frames_held_ += kept.frames.size();
+    stacks_.emplace(std::move(kept), id);
   }
-  for (const Frame* source : in_order(frames_)) {
-    proto::Frame* frame = recording.add_frames();
-    frame->set_module(source->first);
-    frame->set_file_offset(source->second);
+  vacancies_.insert(vacancies_.end(), stacks.begin(), stacks.end());
+  by_addresses_ = {};
+}
+
+StackId StackTable::write(Snapshot& snapshot) const {
+  const auto modules = in_order(modules_, modules_.size());
+  std::vector<uint32_t> written_frames;
+  written_frames.reserve(frames_.size());
+  for (const Frame* frame : in_order(frames_, frames_.size())) {
+    written_frames.push_back(snapshot.add_frame(*modules[frame->first], frame->second));
   }
-  for (const Stack* source : in_order(stacks_)) {
-    proto::Stack* stack = recording.add_stacks();
-    stack->mutable_frames()->Add(source->frames.begin(), source->frames.end());
+  const auto first = static_cast<StackId>(snapshot.recording().stacks_size());
+  for (const Stack* source : in_order(stacks_, numbers_used())) {
+    proto::Stack* stack = snapshot.recording().add_stacks();
+    stack->set_end(source != nullptr ? source->end : proto::Stack::END_TABLE_FULL);
+    if (source == nullptr) continue;
+    stack->mutable_frames()->Reserve(static_cast<int>(source->frames.size()));
+    for (const FrameId frame : source->frames) stack->add_frames(written_frames[frame]);
     stack->set_allocator_frames(source->allocator_frames);
-    stack->set_end(source->end);
   }
-  return code;
+  return first;
+}
+
+size_t StackTable::memory_bytes() const {
+  return slot_bytes(frames_) + slot_bytes(stacks_) + slot_bytes(by_addresses_) +
+         frames_held_ * sizeof(FrameId) + stacks_.size() * 16;
 }
 
 }  // namespace alloctrace::model

@@ -3,16 +3,16 @@
 #include <absl/container/flat_hash_map.h>
 
 #include <cstdint>
-#include <string>
+#include <optional>
+#include <span>
 #include <utility>
 #include <vector>
 
 #include "daemon/model/address_spaces.h"
 #include "daemon/model/events.h"
+#include "daemon/model/snapshot.h"
 
 namespace alloctrace::model {
-
-using StackId = uint32_t;
 
 // Each distinct stack once, with its frames fixed as (code, offset). It holds that code, so a
 // frame outlives a dlclose, an upgrade and the process.
@@ -20,14 +20,20 @@ class StackTable {
  public:
   explicit StackTable(size_t max_stacks) : max_stacks_(max_stacks) {}
 
-  StackId intern(const AddressSpace& space, const RawStack& stack);
+  // Nothing if it is new and there is no room.
+  std::optional<StackId> intern(const AddressSpace& space, const RawStack& stack);
 
   // Stands for every stack that there is no room for.
   StackId overflow();
 
-  // Adds the modules, the frames, unnamed, and the stacks. Returns the code of each module, null
-  // for the unknown one.
-  std::vector<CodeRef> write(proto::Recording& recording) const;
+  // Their numbers will be used again.
+  void remove(std::span<const StackId> stacks);
+
+  // Returns the number that its first stack has in the snapshot.
+  StackId write(Snapshot& snapshot) const;
+
+  size_t numbers_used() const { return stacks_.size() + vacancies_.size(); }
+  size_t memory_bytes() const;
 
  private:
   using FrameId = uint32_t;
@@ -45,7 +51,8 @@ class StackTable {
     }
   };
 
-  FrameId intern_frame(const AddressSpace& space, RuntimeAddress address);
+  bool is_full() const;
+  std::optional<FrameId> intern_frame(const AddressSpace& space, RuntimeAddress address);
   StackId add(Stack stack);
 
   size_t max_stacks_;
@@ -53,6 +60,7 @@ class StackTable {
   absl::flat_hash_map<CodeRef, uint32_t> modules_;
   absl::flat_hash_map<Frame, FrameId> frames_;
   absl::flat_hash_map<Stack, StackId> stacks_;
+  std::vector<StackId> vacancies_;
   absl::flat_hash_map<std::pair<uint64_t, uint64_t>, StackId> by_addresses_;  // version, hash
 };
 

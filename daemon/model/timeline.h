@@ -3,38 +3,59 @@
 #include <cstdint>
 #include <vector>
 
+#include "daemon/model/events.h"
+#include "daemon/model/limits.h"
 #include "proto/recording.pb.h"
 
 namespace alloctrace::model {
 
-// The size of one process's heap through time, in spans of equal width. When they run out,
-// neighbours merge; each keeps its highest point and its exact area, so the peak is never lost.
+// One process's memory through time, in spans of equal width. When they run out, neighbours
+// merge; each keeps its highest point and its exact area, so the peak is never lost.
 class Timeline {
  public:
-  static constexpr size_t kMaxSpans = 256;
+  struct Levels {
+    uint64_t live_bytes = 0;
+    uint64_t mapped_bytes = 0;
+    uint64_t resident_bytes = 0;
+  };
+
+  // One stack's part of the area under the live heap.
+  struct Band {
+    __uint128_t byte_nanoseconds = 0;
+    StackId stack = 0;
+  };
 
   // Times count from the start of the recording's window and never go back.
-  explicit Timeline(uint64_t start_ns);
+  Timeline(uint64_t start_ns, const TimelineShape& shape);
 
-  void record(uint64_t time_ns, uint64_t live_bytes, uint64_t mapped_bytes);
-  void write(uint64_t end_ns, proto::Process& process) const;
+  // The owner closes each span that ends before the time that it is about to record.
+  uint64_t open_span_end() const { return start_ns_ + spans_.size() * width_ns_; }
+  void close_span(std::vector<Band> bands);
+  void record(uint64_t time_ns, const Levels& levels);
+
+  // Their areas join the unlisted rest.
+  void forget_bands(const std::vector<bool>& by_stack);
+
+  void write(uint64_t end_ns, std::vector<Band> open_bands, StackId first_stack,
+             proto::Process& process) const;
+  size_t memory_bytes() const;
 
  private:
   struct Span {
-    uint64_t live_bytes = 0;  // at its end
-    uint64_t mapped_bytes = 0;
+    Levels levels;  // at its end
     uint64_t max_live_bytes = 0;
     uint64_t max_live_ns = 0;
     __uint128_t byte_nanoseconds = 0;
+    std::vector<Band> bands;
   };
 
-  uint64_t open_span_end() const { return start_ns_ + spans_.size() * width_ns_; }
-  void advance(uint64_t time_ns);
+  std::vector<Band> largest(std::vector<Band> bands) const;
   void merge_neighbours();
 
+  TimelineShape shape_;
   uint64_t start_ns_;
   uint64_t now_ns_;
-  uint64_t width_ns_ = 250'000;
+  uint64_t width_ns_;
   std::vector<Span> spans_;  // the last is open
 };
 

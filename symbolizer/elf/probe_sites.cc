@@ -29,9 +29,11 @@ class ProbeSites::Descent {
     if (std::erase_if(returns_, [&](ElfAddress at) { return is_inside_instruction(at); }) > 0) {
       has_unfollowed_exit_ = true;
     }
+    std::erase_if(foreign_jumps_, [&](ElfAddress at) { return is_inside_instruction(at); });
   }
 
   const std::vector<ElfAddress>& returns() const { return returns_; }
+  const std::vector<ElfAddress>& foreign_jumps() const { return foreign_jumps_; }
   bool has_unfollowed_exit() const { return has_unfollowed_exit_; }
   bool has_followed_slot() const { return has_followed_slot_; }
   bool branches_into(Extent range) const {
@@ -69,7 +71,9 @@ class ProbeSites::Descent {
       switch (instruction->flow) {
         case Flow::kNext: break;
         case Flow::kBranch: add_target(instruction->target); break;
-        case Flow::kJump: return add_target(instruction->target);
+        case Flow::kJump:
+          if (is_foreign_stub(instruction->target)) foreign_jumps_.push_back(address);
+          return add_target(instruction->target);
         case Flow::kIndirectJump: return follow_slot(instruction->slot);
         case Flow::kReturn: return returns_.push_back(address);
         case Flow::kTrap: return;
@@ -85,6 +89,17 @@ class ProbeSites::Descent {
       address = address + instruction->bytes;
       code.remove_prefix(instruction->bytes);
     }
+  }
+
+  // An entry of the PLT, with or without an endbr64 first, that leads out of the file's own code.
+  bool is_foreign_stub(ElfAddress address) {
+    auto instruction = decode(sites_.file_.code_at(address), address);
+    if (instruction && instruction->flow == Flow::kNext) {
+      address = address + instruction->bytes;
+      instruction = decode(sites_.file_.code_at(address), address);
+    }
+    return instruction && instruction->flow == Flow::kIndirectJump &&
+           instruction->slot.value != 0 && !sites_.own_function_in(instruction->slot);
   }
 
   void follow_slot(ElfAddress slot) {
@@ -109,6 +124,7 @@ class ProbeSites::Descent {
   std::vector<ElfAddress> pending_;
   std::vector<ElfAddress> targets_;
   std::vector<ElfAddress> returns_;
+  std::vector<ElfAddress> foreign_jumps_;
   absl::flat_hash_map<uint64_t, uint8_t> lengths_;  // of the instructions seen, by address
   absl::flat_hash_set<const FrameEntry*> entered_;
   bool has_unfollowed_exit_ = false;
@@ -203,6 +219,9 @@ Function ProbeSites::analyse(ElfAddress entry, uint64_t symbol_bytes) {
           descent.has_followed_slot() && !descent.has_unfollowed_exit()};
   for (const ElfAddress address : descent.returns()) {
     function.returns.push_back(file_.offset_of(file_.code_at(address)));
+  }
+  for (const ElfAddress address : descent.foreign_jumps()) {
+    function.foreign_jumps.push_back(file_.offset_of(file_.code_at(address)));
   }
   std::sort(function.returns.begin(), function.returns.end());
 

@@ -53,7 +53,8 @@ bool decode_identity(const Wire& message, Target& target) {
 bool lies_in_code(const Function& function, const std::vector<Segment>& segments) {
   const auto is_code = [&](FileOffset at) { return to_elf_address(segments, at).has_value(); };
   return is_code(function.entry) && is_code(function.probe) && function.entry <= function.probe &&
-         std::ranges::all_of(function.returns, is_code);
+         std::ranges::all_of(function.returns, is_code) &&
+         std::ranges::all_of(function.foreign_jumps, is_code);
 }
 
 }  // namespace
@@ -85,6 +86,7 @@ std::string encode(const ElfSummary& summary) {
     out.set_entry(function.entry.value);
     out.set_probe(function.probe.value);
     for (const FileOffset offset : function.returns) out.add_returns(offset.value);
+    for (const FileOffset offset : function.foreign_jumps) out.add_foreign_jumps(offset.value);
     out.set_has_unfollowed_exit(function.has_unfollowed_exit);
     out.set_is_complete_unless_interposed(function.is_complete_unless_interposed);
   }
@@ -110,6 +112,7 @@ Result<ElfSummary> decode_summary(const std::string& body, const InspectRequest&
     Function function{in.name(), {in.entry()}, {in.probe()}, {}, in.has_unfollowed_exit()};
     function.is_complete_unless_interposed = in.is_complete_unless_interposed();
     for (const uint64_t offset : in.returns()) function.returns.push_back({offset});
+    for (const uint64_t offset : in.foreign_jumps()) function.foreign_jumps.push_back({offset});
     if (!lies_in_code(function, summary.segments)) return malformed("a probe outside the code");
     summary.functions.push_back(std::move(function));
   }

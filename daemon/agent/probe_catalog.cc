@@ -1,0 +1,39 @@
+#include "daemon/agent/probe_catalog.h"
+
+namespace alloctrace::agent {
+
+ProbeCatalog::ProbeCatalog(const kernel::Programs& programs, kernel::Tracefs& tracefs,
+                           const EngineOptions& options)
+    : programs_(programs),
+      tracefs_(tracefs),
+      options_(options),
+      symbols_(allocator_symbols(options)) {
+  static_cast<void>(worker_.start());
+}
+
+ProbePlan ProbeCatalog::plan(HeldCode& code, ProbeKinds kinds) {
+  if (!code.file) return {};
+  const std::lock_guard lock(worker_mutex_);
+  const auto& summary = code.summary(worker_, symbols_);
+  return summary ? plan_probes(*summary, code.path, options_, kinds) : ProbePlan();
+}
+
+Result<ProbeCatalog::SetRef> ProbeCatalog::set_for(const HeldCodeRef& code, ProbeKinds kinds) {
+  // Offsets from one version of a file would corrupt the instructions of another.
+  if (!code->is_intact()) return fail(Error{ErrorKind::kInvalid, kChangedSinceMapped});
+  const std::lock_guard lock(sets_mutex_);
+  std::erase_if(sets_, [](const auto& entry) { return entry.second.expired(); });
+  auto& known = sets_[{code.get(), kinds}];
+  if (SetRef set = known.lock()) return set;
+  auto created =
+      kernel::ProbeSet::create(programs_, tracefs_, code->file.get(), plan(*code, kinds).probes);
+  if (!created) return fail(created.error());
+  // The set holds the code, so that its address is no other code's while it is a key here.
+  const auto both = std::make_shared<std::pair<HeldCodeRef, std::unique_ptr<kernel::ProbeSet>>>(
+      code, std::move(*created));
+  SetRef set(both, both->second.get());
+  known = set;
+  return set;
+}
+
+}  // namespace alloctrace::agent

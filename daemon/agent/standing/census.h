@@ -1,0 +1,46 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <vector>
+
+#include "daemon/agent/pipeline.h"
+#include "daemon/agent/policy.h"
+
+namespace alloctrace::agent {
+
+// Brings the scope's processes under watch. BPF follows their children by itself, so after the
+// first count this only finds those that moved in or out, or that the kernel started. One thread
+// at a time uses it.
+class Census {
+ public:
+  // Runs on the ingest thread, so that it comes before the process's end.
+  using Adopted = std::function<void(uint32_t pid, model::ImageId image, uint64_t born_ns)>;
+  using Images = std::map<uint32_t, model::ImageId>;  // by PID
+
+  Census(Pipeline& pipeline, Scope scope) : pipeline_(pipeline), scope_(std::move(scope)) {}
+  Census(const Census&) = delete;
+  Census& operator=(const Census&) = delete;
+  ~Census();
+
+  Status open();
+
+  // Returns those that have left the scope.
+  Images count(const Adopted& adopted);
+
+  // How often it is worth counting.
+  uint64_t period_ns() const;
+
+ private:
+  std::vector<pid_t> list() const;
+  bool adopt(uint32_t pid, const Adopted& adopted);
+  Images release_departed(const std::vector<pid_t>& listed, Images watched);
+
+  Pipeline& pipeline_;
+  const Scope scope_;
+  UniqueFd root_;  // a pidfd, for Scope::pid
+  std::vector<uint64_t> side_band_tickets_;
+};
+
+}  // namespace alloctrace::agent

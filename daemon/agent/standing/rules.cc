@@ -1,0 +1,43 @@
+#include "daemon/agent/standing/rules.h"
+
+#include <fnmatch.h>
+
+#include "base/text.h"
+
+namespace alloctrace::agent {
+namespace {
+
+// A process that is in no unit does not have a unit that matches "*".
+bool fits_pattern(const std::optional<std::string>& pattern, std::string_view text) {
+  return !pattern ||
+         (!text.empty() && fnmatch(pattern->c_str(), std::string(text).c_str(), 0) == 0);
+}
+
+bool applies(const Rule& rule, const proto::Process& process) {
+  std::string_view executable = process.executable();
+  constexpr std::string_view kDeleted = " (deleted)";  // as after an upgrade
+  if (executable.ends_with(kDeleted)) executable.remove_suffix(kDeleted.size());
+  if (rule.executable && rule.executable->find('/') == std::string::npos) {
+    executable = base_name(executable);
+  }
+  return fits_pattern(rule.executable, executable) && fits_pattern(rule.unit, process.unit()) &&
+         fits_pattern(rule.cgroup, process.cgroup()) &&
+         fits_pattern(rule.container, process.container()) &&
+         (!rule.user || *rule.user == process.user());
+}
+
+}  // namespace
+
+Decision decide(const Policy& policy, const proto::Process& process) {
+  Decision decision{policy.treatment, policy.budget, static_cast<uint32_t>(policy.sample_bytes)};
+  for (size_t i = 0; i < policy.rules.size(); ++i) {
+    const Rule& rule = policy.rules[i];
+    if (!applies(rule, process)) continue;
+    return {rule.treatment.value_or(decision.treatment), rule.budget.value_or(decision.budget),
+            static_cast<uint32_t>(rule.sample_bytes.value_or(decision.sample_bytes)),
+            rule.treatment ? i + 1 : 0};
+  }
+  return decision;
+}
+
+}  // namespace alloctrace::agent

@@ -1,0 +1,267 @@
+// The agent's life and its chores. standing_queries.cc answers questions.
+#include "daemon/agent/standing/standing_agent.h"
+
+#include <malloc.h>
+
+#include <algorithm>
+
+#include "base/clock.h"
+#include "daemon/agent/process_facts.h"
+#include "daemon/kernel/process.h"
+
+namespace alloctrace::agent {
+namespace {
+
+using std::chrono::nanoseconds;
+using namespace std::chrono_literals;
+
+constexpr size_t kMaxWaitingDeaths = 256;
+constexpr double kShareOfCapAfterEviction = 0.8;
+
+uint64_t in_ns(nanoseconds duration) { return static_cast<uint64_t>(duration.count()); }
+
+nanoseconds chore_period(const Policy& policy) {
+  return std::clamp<nanoseconds>(std::min(policy.probe_after, policy.retry_after) / 2, 50ms, 1s);
+}
+
+model::ProfileOptions standing_options(const Policy& policy, uint64_t start_ns) {
+  return {.start_ns = start_ns,
+          .recycles_stacks = true,
+          .limits = {.stacks = policy.max_stacks,
+                     .rows = ~size_t{0},
+                     // A process's growth between two checks of the cap must be bounded too.
+                     .entries = std::max<size_t>(policy.memory_cap_bytes / 32, 1 << 16),
+                     .timeline = {.spans = 64, .bands = 8, .first_width_ns = 50'000'000}}};
+}
+
+}  // namespace
+
+StandingAgent::StandingAgent(Pipeline& pipeline, const Scope& scope)
+    : pipeline_(pipeline),
+      start_ns_(monotonic_ns()),
+      start_unix_ns_(unix_ns()),
+      census_(pipeline, scope),
+      deaths_("deaths", kMaxWaitingDeaths) {}
+
+Result<std::unique_ptr<Agent>> StandingAgent::start(Pipeline& pipeline, const Scope& scope,
+                                                    const Policy& policy) {
+  std::unique_ptr<StandingAgent> agent(new StandingAgent(pipeline, scope));
+  agent->set_policy(policy);
+  Status ready = pipeline.hold_hooks(Pipeline::Holder::kAgent);
+  agent->holds_hooks_ = ready.has_value();
+  if (ready) ready = agent->census_.open();
+  if (!ready) return fail(ready.error());
+  auto governor = Governor::start(pipeline, policy);
+  if (!governor) return fail(governor.error());
+  agent->governor_ = std::move(*governor);
+  pipeline.ask([&](Ingest& ingest) { ingest.set_listener(agent.get()); });
+  agent->take_census();
+  agent->apply_rules(policy, monotonic_ns());
+  agent->thread_ = start_quiet_thread("agent", [self = agent.get()] { self->serve(); });
+  return agent;
+}
+
+StandingAgent::~StandingAgent() {
+  {
+    const std::lock_guard lock(mutex_);
+    stopping_ = true;
+  }
+  changed_.notify_all();
+  if (thread_.joinable()) thread_.join();
+  pipeline_.ask([](Ingest& ingest) {
+    ingest.set_listener(nullptr);
+    for (const auto& [pid, image] :
+         Census::Images(ingest.model().running().begin(), ingest.model().running().end())) {
+      ingest.model().disown(image);
+      ingest.drop_if_unwatched(pid);
+    }
+  });
+  governor_.reset();
+  if (holds_hooks_) pipeline_.release_hooks(Pipeline::Holder::kAgent);
+}
+
+void StandingAgent::set_policy(const Policy& policy) {
+  pipeline_.ask([&](Ingest& ingest) {
+    ingest.model().set_standing_options(standing_options(policy, start_ns_));
+  });
+  const std::lock_guard lock(mutex_);
+  policy_ = policy;
+  policy_changed_ = true;
+  for (auto& [pid, process] : watched_) process.next_ruling_ns = 0;
+  changed_.notify_all();
+}
+
+Policy StandingAgent::policy() {
+  const std::lock_guard lock(mutex_);
+  return policy_;
+}
+
+std::map<uint32_t, StandingAgent::Watched> StandingAgent::watched() {
+  const std::lock_guard lock(mutex_);
+  return watched_;
+}
+
+void StandingAgent::image_started(uint32_t pid, model::ImageId image, uint64_t time_ns) {
+  const std::lock_guard lock(mutex_);
+  watched_[pid] = {image, time_ns};
+}
+
+void StandingAgent::forget(uint32_t pid, model::ImageId image) {
+  governor_->forget(pid, image);
+  const std::lock_guard lock(mutex_);
+  const auto found = watched_.find(pid);
+  if (found == watched_.end() || found->second.image != image) return;
+  watched_.erase(found);
+  pipeline_.wishes->forget_agent(pid);
+}
+
+void StandingAgent::take_census() {
+  const Census::Images departed =
+      census_.count([this](uint32_t pid, model::ImageId image, uint64_t born_ns) {
+        image_started(pid, image, born_ns);
+      });
+  for (const auto& [pid, image] : departed) forget(pid, image);
+}
+
+void StandingAgent::start_afresh(uint32_t pid, model::ImageId image) {
+  auto acquaintance = read_acquaintance(pid);
+  const auto counted = pipeline_.programs->find_process(static_cast<pid_t>(pid));
+  if (!acquaintance || !counted) return;
+  acquaintance->counters = {counted->counters.lost_events, counted->counters.abandoned_calls};
+  pipeline_.ask([&](Ingest& ingest) {
+    model::Model& model = ingest.model();
+    if (model.image_of(pid) != image || !model.is_in_scope(image)) return;
+    model::Standing* before = model.standing(image);
+    const std::string reason =
+        before != nullptr ? before->member().facts.heap_window().reason() : "";
+    model.adopt(image, monotonic_ns(), *acquaintance);
+    model.standing(image)->close_heap(
+        0, reason.empty() ? "its probes are being put in afresh" : reason);
+  });
+  governor_->restart(pid);
+}
+
+void StandingAgent::apply_rule(const Policy& policy, uint32_t pid, const Watched& process) {
+  const auto facts = read_facts(pid);
+  if (!facts || facts->executable().empty()) return;
+  const Decision decision = decide(policy, *facts);
+  const bool ignored = decision.treatment == Treatment::kIgnore;
+  const auto traced = pipeline_.programs->find_process(static_cast<pid_t>(pid));
+  if (!traced || traced->image != process.image) return;
+  // A child of an ignored process begins ignored.
+  const bool was_ignored = process.decision ? process.decision->treatment == Treatment::kIgnore
+                                            : traced->settings.ignored != 0;
+  if (ignored != was_ignored || (ignored && !process.decision))
+    pipeline_.wishes->set(pid, {.ignored = ignored});
+  if (was_ignored && !ignored) start_afresh(pid, process.image);
+  pipeline_.tell([image = process.image, ignored, fresh = *facts](Ingest& ingest) {
+    if (ignored) ingest.model().set_aside(image);
+    if (model::Standing* standing = ingest.model().standing(image))
+      refresh_facts(fresh, standing->member().facts);
+  });
+
+  const std::lock_guard lock(mutex_);
+  const auto found = watched_.find(pid);
+  if (found == watched_.end() || found->second.image != process.image) return;
+  found->second.decision = decision;
+  governor_->enrol(pid, process.image, process.born_ns, decision);
+}
+
+// A process may change its user or its cgroup, most likely as it starts.
+void StandingAgent::apply_rules(const Policy& policy, uint64_t now_ns) {
+  std::vector<std::pair<uint32_t, Watched>> due;
+  {
+    const std::lock_guard lock(mutex_);
+    for (auto& [pid, process] : watched_) {
+      if (process.next_ruling_ns > now_ns) continue;
+      const uint64_t age_ns = now_ns - std::min(now_ns, process.born_ns);
+      process.next_ruling_ns = now_ns + std::clamp(4 * age_ns, in_ns(2s), in_ns(10min));
+      due.emplace_back(pid, process);
+    }
+  }
+  for (const auto& [pid, process] : due) apply_rule(policy, pid, process);
+}
+
+// First the stacks that hold nothing go. If that is not enough, the largest ledgers begin again,
+// and say from when.
+void StandingAgent::keep_under_cap(const Policy& policy) {
+  const auto evicted = pipeline_.ask([&](Ingest& ingest) {
+    model::Model& model = ingest.model();
+    std::vector<std::tuple<size_t, uint32_t, model::ImageId>> sizes;
+    size_t total = 0;
+    for (const auto& [pid, image] : model.running()) {
+      if (const model::Standing* standing = model.standing(image)) {
+        total += std::get<0>(sizes.emplace_back(standing->memory_bytes(), pid, image));
+      }
+    }
+    std::vector<std::pair<uint32_t, model::ImageId>> chosen;
+    if (total <= policy.memory_cap_bytes) return chosen;
+    const auto goal = static_cast<size_t>(static_cast<double>(policy.memory_cap_bytes) *
+                                          kShareOfCapAfterEviction);
+    std::ranges::sort(sizes, std::greater());
+    for (auto& [bytes, pid, image] : sizes) {
+      if (total <= goal) break;
+      model.standing(image)->profile().recycle_stacks();
+      total -= bytes;
+      total += bytes = model.standing(image)->memory_bytes();
+    }
+    std::ranges::sort(sizes, std::greater());
+    for (const auto& [bytes, pid, image] : sizes) {
+      if (total <= goal || bytes < 2 * model::Standing::kEmptyBytes) break;
+      total -= bytes - model::Standing::kEmptyBytes;
+      chosen.emplace_back(pid, image);
+    }
+    return chosen;
+  });
+  for (const auto& [pid, image] : evicted) start_afresh(pid, image);
+  evictions_ += evicted.size();
+}
+
+void StandingAgent::serve() {
+  std::minstd_rand random(static_cast<uint32_t>(start_ns_));
+  uint64_t next_chores_ns = 0;
+  uint64_t next_census_ns = monotonic_ns() + census_.period_ns();
+  uint64_t next_growth_ns = 0;
+  uint64_t next_cap_ns = 0;
+  uint64_t next_tidying_ns = 0;
+  for (;;) {
+    std::unique_lock lock(mutex_);
+    const uint64_t next_ns = std::min(next_chores_ns, next_growth_ns);
+    changed_.wait_for(lock, nanoseconds(next_ns - std::min(next_ns, monotonic_ns())),
+                      [this] { return stopping_ || policy_changed_; });
+    if (stopping_) return;
+    if (std::exchange(policy_changed_, false)) next_chores_ns = next_growth_ns = next_cap_ns = 0;
+    const Policy policy = policy_;
+    lock.unlock();
+
+    const uint64_t now_ns = monotonic_ns();
+    const auto is_due = [now_ns](uint64_t& due_ns, uint64_t period_ns) {
+      if (now_ns < due_ns) return false;
+      due_ns = now_ns + period_ns;
+      return true;
+    };
+    const uint64_t growth_period_ns =
+        in_ns(policy.growth_window) / model::GrowthWatch::kPointsPerWindow;
+    if (is_due(next_growth_ns,
+               growth_period_ns / 2 + growth_period_ns * (random() % 1024) / 1024)) {
+      pipeline_.ask([now_ns](Ingest& ingest) {
+        for (const auto& [pid, image] : ingest.model().running()) {
+          if (model::Standing* standing = ingest.model().standing(image))
+            standing->sample_growth(now_ns);
+        }
+      });
+    }
+    if (!is_due(next_chores_ns, in_ns(chore_period(policy)))) continue;
+    if (is_due(next_census_ns, census_.period_ns())) take_census();
+    apply_rules(policy, now_ns);
+    governor_->pass(policy);
+    if (is_due(next_cap_ns, 2 * in_ns(chore_period(policy)))) keep_under_cap(policy);
+    if (is_due(next_tidying_ns, in_ns(10s))) {
+      pipeline_.namer->rest_if_unused();
+      pipeline_.tables->rest();
+      malloc_trim(0);
+    }
+  }
+}
+
+}  // namespace alloctrace::agent

@@ -1,0 +1,85 @@
+#pragma once
+
+#include <atomic>
+#include <condition_variable>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <random>
+#include <thread>
+
+#include "base/task_thread.h"
+#include "daemon/agent/agent.h"
+#include "daemon/agent/standing/census.h"
+#include "daemon/agent/standing/governor.h"
+
+namespace alloctrace::agent {
+
+// The agent. Events reach each process's ledger without it; its own thread does the chores: the
+// census, the rules, the governor's passes, growth and the memory cap.
+class StandingAgent final : public Agent, private ScopeListener {
+ public:
+  static Result<std::unique_ptr<Agent>> start(Pipeline& pipeline, const Scope& scope,
+                                              const Policy& policy);
+  ~StandingAgent() override;
+
+  void set_policy(const Policy& policy) override;
+  bool watches(pid_t pid) override;
+  std::vector<proto::WatchedProcess> processes() override;
+  proto::AgentStatus status() override;
+  Result<proto::Recording> dump(const std::vector<pid_t>& pids, bool with_regions) override;
+  void on_death(WantsDeath wanted, DeliverDeath deliver) override;
+
+ private:
+  struct Watched {
+    model::ImageId image = 0;
+    uint64_t born_ns = 0;
+    uint64_t next_ruling_ns = 0;
+    std::optional<Decision> decision;
+  };
+
+  StandingAgent(Pipeline& pipeline, const Scope& scope);
+
+  void image_started(uint32_t pid, model::ImageId image, uint64_t time_ns) override;
+  void image_ended(uint32_t pid, const model::ImageEnd& end,
+                   std::unique_ptr<model::Standing> standing, const proto::Losses& losses) override;
+  void code_changed(uint32_t pid) override { governor_->code_changed(pid); }
+  void thread_exited(uint32_t pid, uint32_t thread, uint64_t time_ns) override {
+    governor_->thread_exited(pid, thread, time_ns);
+  }
+
+  Policy policy();
+  std::map<uint32_t, Watched> watched();
+  void forget(uint32_t pid, model::ImageId image);
+  void label(proto::Recording& recording) const;
+
+  void serve();
+  void take_census();
+  void apply_rules(const Policy& policy, uint64_t now_ns);
+  void apply_rule(const Policy& policy, uint32_t pid, const Watched& process);
+  void keep_under_cap(const Policy& policy);
+  void start_afresh(uint32_t pid, model::ImageId image);
+
+  Pipeline& pipeline_;
+  const uint64_t start_ns_;
+  const uint64_t start_unix_ns_;
+  bool holds_hooks_ = false;
+  Census census_;
+  std::unique_ptr<Governor> governor_;
+  std::atomic<uint64_t> evictions_ = 0;
+  std::atomic<uint64_t> missed_deaths_ = 0;
+
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  bool stopping_ = false;
+  bool policy_changed_ = false;
+  Policy policy_;
+  std::map<uint32_t, Watched> watched_;
+
+  WantsDeath wants_death_;      // the ingest thread's
+  DeliverDeath deliver_death_;  // the death thread's
+  TaskThread deaths_;
+  std::thread thread_;
+};
+
+}  // namespace alloctrace::agent

@@ -1,0 +1,74 @@
+#pragma once
+
+#include <absl/container/flat_hash_map.h>
+
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "daemon/model/block.h"
+#include "daemon/model/events.h"
+#include "daemon/model/timeline.h"
+
+namespace alloctrace::model {
+
+using RowId = uint32_t;
+
+inline constexpr size_t kGrowthMarks = 4;
+
+// The views of one stack in one process.
+struct Row {
+  __uint128_t byte_nanoseconds = 0;
+  __uint128_t block_nanoseconds = 0;
+  __uint128_t charted_byte_nanoseconds = 0;  // how much of it is in the timeline's closed spans
+  uint64_t changed_ns = 0;                   // the areas are summed up to here
+  Amount live, allocated, temporary, mapped, failed;
+  Amount peak;  // valid if `peak_number` is current; else `live` is its share of the peak
+  uint64_t peak_number = 0;
+  double live_variance = 0;
+  double allocated_variance = 0;
+  uint32_t page_samples = 0;
+  std::array<uint32_t, kGrowthMarks> marked_samples{};
+  StackId stack = 0;
+  bool vacant = false;
+};
+
+// A process's rows. Whatever would touch every row at each event is put off until a row changes.
+class StackRows {
+ public:
+  RowId find_or_add(StackId stack);
+  bool contains(StackId stack) const { return by_stack_.contains(stack); }
+  Row& operator[](RowId row) { return rows_[row]; }
+  const Row& operator[](RowId row) const { return rows_[row]; }
+
+  // Brings a row up to `now_ns`. It must precede any change to `live`.
+  void settle(Row& row, uint64_t now_ns) const;
+
+  // The heap is larger than ever: every row's `live` is now its share of the peak.
+  void note_peak() { ++peak_number_; }
+
+  // Each row's area since the last span was closed.
+  std::vector<Timeline::Band> open_bands(uint64_t now_ns) const;
+  std::vector<Timeline::Band> close_bands(uint64_t now_ns);
+
+  void mark_growth(size_t mark);
+
+  // Adds the history of rows that hold nothing to the row of `rest`, and returns their stacks.
+  std::vector<StackId> fold_idle_rows(StackId rest, uint64_t now_ns);
+
+  // No row will be added.
+  void close();
+
+  void write(uint64_t now_ns, StackId first_stack, std::optional<size_t> growth_mark,
+             proto::Process& process) const;
+  size_t memory_bytes() const;
+
+ private:
+  std::vector<Row> rows_;
+  std::vector<RowId> vacancies_;
+  absl::flat_hash_map<StackId, RowId> by_stack_;
+  uint64_t peak_number_ = 0;
+};
+
+}  // namespace alloctrace::model

@@ -1,0 +1,73 @@
+#include "daemon/model/standing.h"
+
+#include <algorithm>
+
+namespace alloctrace::model {
+
+Standing::Standing(const ProfileOptions& options, const proto::Losses& shared_losses, ImageId image,
+                   uint64_t start_ns, proto::Process facts)
+    : profile_(options, shared_losses),
+      member_(*profile_.add_member(image, start_ns, std::move(facts))) {
+  member_.takes_heap = false;
+  member_.facts.mutable_heap_window()->set_reason("too young for probes");
+}
+
+void Standing::prepare_heap(uint64_t time_ns, uint32_t sample_bytes) {
+  member_.ledger.advance(time_ns);
+  member_.ledger.drop_blocks();
+  member_.takes_heap = true;
+  profile_.set_sample_bytes(sample_bytes);
+  proto::HeapWindow& window = *member_.facts.mutable_heap_window() = {};
+  window.set_reason("its probes are going in");
+  window.set_start_ns(member_.ledger.in_window(time_ns));
+  window.set_sample_bytes(sample_bytes);
+}
+
+void Standing::open_heap(uint64_t time_ns) {
+  if (!member_.takes_heap) return;
+  proto::HeapWindow& window = *member_.facts.mutable_heap_window();
+  window.set_state(proto::HeapWindow::STATE_CURRENT);
+  window.set_start_ns(member_.ledger.in_window(time_ns));
+  window.clear_reason();
+}
+
+void Standing::close_heap(uint64_t time_ns, const std::string& reason) {
+  proto::HeapWindow& window = *member_.facts.mutable_heap_window();
+  window.set_reason(reason);
+  if (!std::exchange(member_.takes_heap, false)) return;
+  window.set_state(proto::HeapWindow::STATE_DATED);
+  window.set_end_ns(std::max(window.start_ns(), member_.ledger.in_window(time_ns)));
+}
+
+// What is swapped out has still leaked.
+void Standing::sample_growth(uint64_t time_ns) {
+  const Rss rss = member_.ledger.rss().value_or(Rss());
+  for (const size_t mark :
+       growth_.add({member_.ledger.in_window(time_ns), rss.anonymous_bytes + rss.swap_bytes})) {
+    member_.ledger.mark_growth(mark);
+  }
+}
+
+void Standing::write(uint64_t time_ns, const proto::Losses& shared_losses,
+                     uint64_t least_growth_bytes, bool with_regions, Snapshot& snapshot) {
+  const GrowthWatch::Verdict verdict = growth(least_growth_bytes);
+  profile_.write(time_ns, shared_losses, {0, verdict.mark, with_regions}, snapshot);
+  proto::Process& process = *snapshot.recording().mutable_processes()->rbegin();
+  if (process.heap_window().state() == proto::HeapWindow::STATE_CURRENT)
+    process.mutable_heap_window()->set_end_ns(process.end_ns());
+  process.clear_unmatched_frees();
+  proto::Growth& written = *process.mutable_growth();
+  written.set_rising(verdict.rising);
+  written.set_bytes_per_second(verdict.bytes_per_second);
+  written.set_since_ns(std::clamp(verdict.since_ns, process.start_ns(), process.end_ns()));
+  for (const GrowthWatch::Point& point : growth_.recent()) {
+    if (point.time_ns < process.start_ns() || point.time_ns > process.end_ns()) continue;
+    proto::Growth::Point* added = written.add_recent();
+    added->set_time_ns(point.time_ns);
+    added->set_anonymous_bytes(point.bytes);
+  }
+}
+
+size_t Standing::memory_bytes() const { return kEmptyBytes + profile_.memory_bytes(); }
+
+}  // namespace alloctrace::model

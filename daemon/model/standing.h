@@ -1,0 +1,45 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "daemon/model/growth.h"
+#include "daemon/model/profile.h"
+
+namespace alloctrace::model {
+
+// What the always-on agent keeps of one image. It shares nothing with any other, so that all of
+// it goes when the image ends.
+class Standing {
+ public:
+  // With its facts and its address space, which are not counted one by one.
+  static constexpr size_t kEmptyBytes = 8 << 10;
+
+  Standing(const ProfileOptions& options, const proto::Losses& shared_losses, ImageId image,
+           uint64_t start_ns, proto::Process facts);
+
+  Profile& profile() { return profile_; }
+  Profile::Member& member() { return member_; }
+
+  // Allocator probes are about to go in; are all in, unless they have come out again; have come
+  // out.
+  void prepare_heap(uint64_t time_ns, uint32_t sample_bytes);
+  void open_heap(uint64_t time_ns);
+  void close_heap(uint64_t time_ns, const std::string& reason);
+
+  void sample_growth(uint64_t time_ns);
+  GrowthWatch::Verdict growth(uint64_t least_bytes) const { return growth_.judge(least_bytes); }
+
+  void write(uint64_t time_ns, const proto::Losses& shared_losses, uint64_t least_growth_bytes,
+             bool with_regions, Snapshot& snapshot);
+  size_t memory_bytes() const;
+
+  uint64_t last_refusal_ns = 0;
+
+ private:
+  Profile profile_;
+  Profile::Member& member_;
+  GrowthWatch growth_;
+};
+
+}  // namespace alloctrace::model
