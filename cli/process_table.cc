@@ -40,8 +40,8 @@ std::string home_cell(const WatchedProcess& process) {
   return printable(is_id ? container.substr(0, kShortContainerIdLength) : container);
 }
 
-std::string short_age(uint64_t nanoseconds) {
-  const uint64_t seconds = nanoseconds / 1'000'000'000;
+std::string short_age(uint64_t age_ns) {
+  const uint64_t seconds = age_ns / 1'000'000'000;
   for (const auto& [unit, letter] : {std::pair{86'400U, 'd'}, {3600U, 'h'}, {60U, 'm'}}) {
     if (seconds >= unit) return fmt::format("{}{}", seconds / unit, letter);
   }
