@@ -155,6 +155,7 @@ int on_probe(struct pt_regs* regs) {
   read_call_arguments(regs, &thread->arguments[1]);
   if (site->role == ROLE_RETURN) {
     __u64 result = result_register(regs);
+    barrier_var(result);  // one load may not serve both the context and a map
     if (site->pointer_argument) result = argument(thread, site->pointer_argument);
     thread->deferred.walk.ip = 0;
     end_call(thread, process, regs->sp, result);
