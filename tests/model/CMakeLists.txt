@@ -1,0 +1,1 @@
+alloctrace_test(model alloctrace_model alloctrace_kernel GTest::gtest_main)
