@@ -1,0 +1,192 @@
+// Works the pages that page_test.cc wrote into the given folder, as a reader would.
+import assert from "node:assert/strict";
+import { Browser } from "./browser.mjs";
+
+const HOSTILE = "</script><!--<script>alert(1)</script><img src=x onerror=alert(2)>";
+const folder = process.argv[2];
+const browser = await Browser.start(`${folder}/profile`);
+
+const shows = async (selector, pattern) => assert.match(await browser.text(selector), pattern);
+const lists = async (selector, expected) => assert.deepEqual(await browser.texts(selector), expected);
+const places = (...expected) => lists("td.place", expected);
+const sizes = (...expected) => lists("td.number strong", expected);
+const hostilePlace = "script><img src=x onerror=alert(2)>:1";
+const flamePixels = () => browser.evaluate(() => document.querySelector("#flame").toDataURL());
+const background = () => browser.evaluate(() => getComputedStyle(document.body).backgroundColor);
+
+const server = {
+  async "opens on the live heap"() {
+    await sizes("4.0 MiB", "2.0 MiB", "1.0 MiB");
+    await places("cache.c:42", "session.c:7", hostilePlace);
+    await shows("#views [aria-pressed=true]", /^live7\.0 MiB$/);
+    await lists("#legend .figure", ["53.3%", "26.7%", "13.3%", "6.7%", "0%"]);
+    await shows("#plot .peak text", /^peak of app \(PID 100\) 8\.0 MiB$/);
+    assert.equal((await browser.texts("#plot .rss")).length, 1);
+  },
+
+  async "draws bands with the areas of their rows"() {
+    const areas = await browser.evaluate(() => [...document.querySelectorAll("#plot .band")].map((band) => {
+      const corners = band.getAttribute("d").match(/[-\d.e]+,[-\d.e]+/g).map((pair) => pair.split(",").map(Number));
+      return Math.abs(corners.reduce((sum, [x, y], i) => sum + x * corners.at(i - 1)[1] - y * corners.at(i - 1)[0], 0));
+    }));
+    assert.deepEqual(areas.map((area) => Math.round((800 * area) / areas[0])), [800, 400, 200, 100, 0]);
+  },
+
+  async "keeps names as text"() {
+    await browser.click("tr.stack:nth-child(5)");
+    await lists("tr.frames li", [`${HOSTILE} ${HOSTILE}:1`, "main /src/main.c:5"]);
+    await lists("#command", [HOSTILE]);
+    assert.deepEqual(await browser.evaluate(() => [document.images.length, document.scripts.length]), [0, 2]);
+  },
+
+  async "searches"() {
+    const plain = await flamePixels();
+    await browser.press("/", ..."SESS");
+    await places("session.c:7");
+    await shows("#stacks-note", /^2\.0 MiB in 1 stack matching the search \(28\.6%\)$/);
+    assert.notEqual(await flamePixels(), plain);
+  },
+
+  async "zooms and inverts"() {
+    await browser.click("#flame", 0.7, 50);
+    await shows("#flame-detail", /^2\.0 MiB 28\.6% .*open_session session\.c:7$/);
+    await places("session.c:7");
+    await browser.click("#unzoom");
+    await browser.click("#flame", 0.1, 30);
+    await shows("#stacks-note", /^7\.0 MiB in 3 stacks through main/);
+    await browser.click("#inverted");
+    await browser.click("#flame", 0.1, 30);
+    await shows("#stacks-note", /^4\.0 MiB in 1 stack through cache_put/);
+  },
+
+  async "sorts"() {
+    await browser.click("th:nth-child(4) button");
+    await places("session.c:7", hostilePlace, "cache.c:42");
+    await browser.click("th:nth-child(4) button");
+    await places("cache.c:42", hostilePlace, "session.c:7");
+    await browser.click("th.place button");
+    await places("cache.c:42", hostilePlace, "session.c:7");
+  },
+
+  async "switches view and process"() {
+    await browser.click("#views [name=peak]");
+    await sizes("8.0 MiB", "1.0 MiB");
+    await browser.focus("#process");
+    await browser.press("ArrowDown");
+    await lists("#title", ["app (PID 100)"]);
+    await places("parse.c:31");
+    await browser.press("ArrowDown");
+    await lists("#title", ["worker (PID 101)"]);
+    await lists("#legend .figure", ["100%", "0%"]);
+  },
+
+  async "shows the stacks at a moment"() {
+    await browser.click("#plot", 0.25, 100);
+    await places("parse.c:31", hostilePlace);
+    await shows("#views [aria-pressed=true]", /^at 500 ms9\.0 MiB$/);
+    await browser.click("#plot", 0.8, 100);
+    await sizes("4.0 MiB", "2.0 MiB");
+  },
+
+  async "needs no mouse"() {
+    const tabTo = async (selector) => {
+      for (let presses = 0; presses < 40; ++presses) {
+        await browser.press("Tab");
+        if (await browser.evaluate((wanted) => document.activeElement.matches(wanted), selector)) return;
+      }
+      assert.fail(`Tab never reached ${selector}`);
+    };
+    await tabTo("#plot");
+    await browser.press("End", "ArrowLeft");
+    await sizes("8.0 MiB", "1.0 MiB");
+    await browser.press("Escape");
+    await tabTo("#flame");
+    await browser.press("ArrowDown", "ArrowDown", "ArrowRight", "Enter");
+    await places("session.c:7");
+    await browser.press("Escape");
+    await tabTo("tr.stack");
+    await browser.press("ArrowDown", "Enter");
+    await shows("tr.frames", /^open_session \/src\/session\.c:7main/);
+  },
+
+  async "is light or dark"() {
+    const light = await background();
+    await browser.click("#theme");
+    const dark = await background();
+    assert.notEqual(dark, light);
+    await browser.preferScheme("dark");
+    await browser.open(`${folder}/server.html`);
+    assert.equal(await background(), dark);
+  },
+
+  async "runs no script but its own"() {
+    assert.equal(await browser.evaluate(() => {
+      document.body.append(Object.assign(document.createElement("script"), { textContent: "window.ran = true" }));
+      return window.ran ?? false;
+    }), false);
+    await browser.text("h1");  // the refusal is logged before this reply
+    assert.match(browser.problems.splice(0).join(), /Content Security Policy/);
+  },
+};
+
+const compared = {
+  async "shows what grew and what shrank"() {
+    await sizes("+3.0 MiB", "0 B", "−1.0 MiB");
+    await shows("#views [aria-pressed=true]", /^live\+2\.0 MiB$/);
+    await browser.click("#flame", 0.9, 50);
+    await places("session.c:7");
+  },
+};
+
+const dump = {
+  async "leads with the cause, and draws what there is"() {
+    await shows("#postmortem p:first-child", /app \(PID 100\).*OOM killer/);
+    await shows("#views [aria-pressed=true]", /^resident48\.0 MiB$/);
+    await lists("#lines [aria-pressed=true]", ["RSS", "Anonymous", "Mapped"]);
+    assert.equal((await browser.texts("#plot .level")).length, 3);
+    await lists("#plot .mark text", ["512.0 MiB refused", "killed by SIGKILL"]);
+    await shows("#space-detail", /^64\.0 MiB 0x7f0000000000–0x7f0004000000 grow_arena/);
+    await browser.focus("#space-map");
+    await browser.press("ArrowLeft");
+    await shows("#space-detail", /unmapped$/);
+  },
+};
+
+const empty = {
+  async "says that there is nothing"() {
+    await lists("#stacks-note", ["0 B in 0 stacks"]);
+    await lists("#timeline", []);
+  },
+};
+
+const large = {
+  async "holds every stack, and draws a page of them"() {
+    await lists("#page-note", ["1–15 of 100,000"]);
+    assert.ok(await browser.evaluate(() => document.querySelectorAll("*").length) < 1000);
+    await browser.click("#next");
+    await lists("#page-note", ["16–30 of 100,000"]);
+    await browser.click("#flame", 0.01, 30);
+    await shows("#stacks-note", /in 10,000 stacks through level0_9/);
+    await browser.focus("#search");
+    await browser.send("Input.insertText", { text: "level4_3" });
+    await lists("#page-note", ["1–15 of 1,000"]);
+  },
+};
+
+for (const [page, checks] of Object.entries({ server, compared, dump, empty, large })) {
+  for (const [name, check] of Object.entries(checks)) {
+    try {
+      await browser.preferScheme("light");
+      await browser.open(`${folder}/${page}.html`);
+      await check();
+      assert.deepEqual(browser.problems.splice(0), []);
+      const requests = browser.requests.splice(0).filter((url) => url !== "data:,");
+      assert.deepEqual([...new Set(requests.map((url) => url.split("/").at(-1)))], [`${page}.html`]);
+    } catch (error) {
+      console.log(`${page}: ${name}: ${error.stack}\n${browser.problems.splice(0).join("\n")}`);
+      browser.requests.length = 0;
+      process.exitCode = 1;
+    }
+  }
+}
+await browser.close();
