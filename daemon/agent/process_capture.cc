@@ -130,6 +130,11 @@ Status ProcessCapture::open_window(model::Acquaintance process) {
     model::Model& model = ingest.model();
     const uint64_t start_ns = monotonic_ns();
     start_unix_ns_ = unix_ns();
+    if (const auto traced = pipeline_.programs->find_process(options_.pid);
+        traced && traced->pid != pid()) {
+      return fail(ErrorKind::kInvalid, "process {} shares the memory of process {}; use that PID",
+                  pid(), traced->pid);
+    }
     const auto newest = pipeline_.wishes->start_for_capture(pid());
     if (!newest) return fail(newest.error());
     // The kernel may be an exec ahead of the model, which will then follow it.

@@ -17,6 +17,7 @@ namespace {
 
 constexpr int kForegroundPeriodMs = 20;
 constexpr int kBackgroundPeriodMs = 500;
+constexpr int kRescansAtOnce = 20;
 constexpr int kBackgroundNapMs = 4;
 constexpr uint64_t kSpareFileNs = 15'000'000'000;
 constexpr size_t kBatchBytes = size_t{1} << 20;
@@ -97,8 +98,8 @@ void Reader::serve() {
     const int period_ms = pace_ == Pace::kIdle         ? -1
                           : pace_ == Pace::kBackground ? kBackgroundPeriodMs
                                                        : kForegroundPeriodMs;
-    const int woken =
-        epoll_wait(epoll_.get(), ready.data(), ready.size(), held_back_.empty() ? period_ms : 0);
+    const int woken = epoll_wait(epoll_.get(), ready.data(), ready.size(),
+                                 held_back_.empty() && to_rescan_.empty() ? period_ms : 0);
     if (woken > 0 && pace_ == Pace::kBackground) {
       // An exec comes with a dozen more records. Only a command cuts the nap short.
       pollfd command{wake_.get(), POLLIN, 0};
@@ -191,8 +192,13 @@ void Reader::read_side_band() {
         record.what);
     if (std::holds_alternative<kernel::RecordsLost>(record.what)) {
       for (const traced_process& process : programs_.processes())
-        scan_now(process.pid, record.time_ns);
+        to_rescan_.emplace(process.pid, record.time_ns);
     }
+  }
+  // A few at a time: the rings must not overflow again meanwhile.
+  for (int i = 0; i < kRescansAtOnce && !to_rescan_.empty(); ++i) {
+    const auto next = to_rescan_.extract(to_rescan_.begin());
+    scan_now(next.key(), next.mapped());
   }
 }
 

@@ -4,6 +4,7 @@
 #include <condition_variable>
 #include <deque>
 #include <functional>
+#include <map>
 #include <mutex>
 #include <optional>
 #include <thread>
@@ -68,7 +69,8 @@ class Reader {
   CodeCatalog catalog_;
   UniqueFd epoll_;
   UniqueFd wake_;
-  std::vector<SideEvent> held_back_;  // newer than what the BPF ring has yielded
+  std::map<uint32_t, uint64_t> to_rescan_;  // by PID: since when records were lost
+  std::vector<SideEvent> held_back_;        // newer than what the BPF ring has yielded
   std::atomic<Pace> pace_ = Pace::kIdle;
   std::atomic<bool> filtering_ = false;
   std::vector<bool> followed_;  // by PID

@@ -77,11 +77,10 @@ void Wishes::report_over_budget(uint32_t pid) {
   }
 }
 
-bool Wishes::is_exempt(uint32_t pid) {
+bool Wishes::is_captured(uint32_t pid) {
   const std::lock_guard lock(mutex_);
-  return std::ranges::any_of(of_captures_, [&](const auto& entry) {
-    return entry.second.pid == pid && !entry.second.on_over_budget;
-  });
+  return std::ranges::any_of(of_captures_,
+                             [&](const auto& entry) { return entry.second.pid == pid; });
 }
 
 }  // namespace alloctrace::agent

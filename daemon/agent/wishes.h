@@ -44,7 +44,8 @@ class Wishes {
   // For budgeted captures.
   void set_default_allowance(uint32_t hits);
   void report_over_budget(uint32_t pid);
-  bool is_exempt(uint32_t pid);  // root is capturing it
+
+  bool is_captured(uint32_t pid);
 
  private:
   Result<uint32_t> apply(uint32_t pid, bool may_start, bool for_agent);

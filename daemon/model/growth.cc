@@ -11,6 +11,7 @@ using Point = GrowthWatch::Point;
 
 constexpr size_t kQuarters = 4;
 constexpr size_t kFewestPoints = 8;
+constexpr size_t kStartUpPoints = 15;
 
 Point lowest(std::span<const Point> points) { return std::ranges::min(points, {}, &Point::bytes); }
 
@@ -24,7 +25,9 @@ int64_t slope(Point from, Point to) {
 
 std::optional<size_t> GrowthWatch::Scale::add(Point point) {
   if (points.size() == kPointsPerWindow) {
-    highest_before = std::max(highest_before, points.front().bytes);
+    // A peak at start-up must not hide every later leak below it.
+    if (added - kPointsPerWindow >= kStartUpPoints)
+      highest_before = std::max(highest_before, points.front().bytes);
     points.erase(points.begin());
   }
   points.push_back(point);

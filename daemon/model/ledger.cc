@@ -19,7 +19,8 @@ Ledger::Ledger(ImageId image, uint64_t origin_ns, uint64_t start_ns, const Timel
       peak_ns_(start_ns_) {}
 
 void Ledger::advance(uint64_t time_ns) {
-  now_ns_ = std::max(now_ns_, in_window(time_ns));
+  event_ns_ = in_window(time_ns);
+  now_ns_ = std::max(now_ns_, event_ns_);
   while (now_ns_ > timeline_.open_span_end()) {
     timeline_.close_span(rows_.close_bands(timeline_.open_span_end()));
   }
@@ -99,15 +100,25 @@ void Ledger::end_resize(uint32_t thread, bool released) {
   }
 }
 
-void Ledger::drop_blocks() {
-  while (!resizes_.empty()) end_resize(resizes_.begin()->first, false);
-  for (const auto& [key, block] : blocks_) retire(block, false);
+void Ledger::freeze_heap() {
+  rows_.freeze_live(now_ns_);
+  frozen_bytes_ = std::exchange(levels_.live_bytes, 0);
   blocks_ = {};
+  resizes_ = {};
+  timeline_.record(now_ns_, levels_);
+}
+
+void Ledger::forget_heap() {
+  freeze_heap();
+  rows_.forget_heap();
+  timeline_.forget_heap();
+  frozen_bytes_ = allocations_ = peak_bytes_ = 0;
+  peak_ns_ = now_ns_;
 }
 
 void Ledger::remap(Remapping remapping, StackId stack) {
   remapping.began_ns = in_window(remapping.began_ns);
-  pages_.remap(remapping, remapping.bytes != 0 ? rows_.find_or_add(stack) : 0, now_ns_, rows_);
+  pages_.remap(remapping, remapping.bytes != 0 ? rows_.find_or_add(stack) : 0, event_ns_, rows_);
   levels_.mapped_bytes = pages_.mapped_bytes();
   timeline_.record(now_ns_, levels_);
 }
@@ -117,13 +128,13 @@ void Ledger::discard(Extent range, uint64_t began_ns) {
 }
 
 void Ledger::touch(RuntimeAddress address, StackId stack) {
-  pages_.touch(address, rows_.find_or_add(stack), now_ns_, rows_);
+  pages_.touch(address, rows_.find_or_add(stack), event_ns_, rows_);
 }
 
 void Ledger::note_rss(const Rss& rss) {
   if (rss.huge_fault) {
     const RuntimeAddress start{rss.huge_fault->value / kHugePageBytes * kHugePageBytes};
-    pages_.populate({start, start + kHugePageBytes}, now_ns_, rows_);
+    pages_.populate({start, start + kHugePageBytes}, event_ns_, rows_);
   }
   rss_ = rss;
   levels_.resident_bytes = rss.anonymous_bytes + rss.file_bytes;
@@ -132,7 +143,7 @@ void Ledger::note_rss(const Rss& rss) {
 
 void Ledger::confirm(Survey survey) {
   survey.began_ns = in_window(survey.began_ns);
-  pages_.confirm(survey, now_ns_, rows_);
+  pages_.confirm(survey, survey.began_ns, rows_);
   note_rss(survey.rss);
 }
 

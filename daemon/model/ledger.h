@@ -41,8 +41,11 @@ class Ledger {
   void begin_resize(uint32_t thread, const Release& release);
   void end_resize(uint32_t thread, bool released);
 
-  // After a time in which frees went unseen, no block can be vouched for.
-  void drop_blocks();
+  // Frees will go unseen. The `live` view stays as it stands, but no longer counts in the timeline
+  // or the areas.
+  void freeze_heap();
+  // Begins the heap's views anew.
+  void forget_heap();
 
   void assume_mapped(std::span<const Extent> extents) { pages_.assume(extents); }
   std::vector<Extent> extents() const { return pages_.extents(); }
@@ -76,7 +79,7 @@ class Ledger {
   size_t entries() const { return blocks_.size() + pages_.entries(); }
   size_t memory_bytes() const;
   uint64_t start_ns() const { return start_ns_; }
-  uint64_t live_bytes() const { return levels_.live_bytes; }
+  uint64_t live_bytes() const { return levels_.live_bytes + frozen_bytes_; }
   uint64_t mapped_bytes() const { return levels_.mapped_bytes; }
   uint64_t allocations() const { return allocations_; }
   const std::optional<Rss>& rss() const { return rss_; }
@@ -93,6 +96,7 @@ class Ledger {
   uint64_t origin_ns_;
   uint64_t start_ns_;
   uint64_t now_ns_;
+  uint64_t event_ns_ = 0;  // behind now_ns_ when a snapshot has run ahead of the events
   StackRows rows_;
   absl::flat_hash_map<BlockKey, Block> blocks_;
   absl::flat_hash_map<uint32_t, Resize> resizes_;  // by thread
@@ -102,6 +106,7 @@ class Ledger {
   Timeline::Levels levels_;
   std::optional<Rss> rss_;
 
+  uint64_t frozen_bytes_ = 0;
   uint64_t allocations_ = 0;
   uint64_t unmatched_frees_ = 0;
   uint64_t peak_bytes_ = 0;

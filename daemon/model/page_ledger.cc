@@ -60,11 +60,10 @@ void PageLedger::remap(const Remapping& remapping, RowId row, uint64_t now_ns, S
   if (!in_place) {
     for (auto sample = samples_.lower_bound(page_of(before.start));
          sample != samples_.end() && sample->first < page_of(before.start + kept_bytes); ++sample) {
-      const uint64_t offset = sample->first * kPageBytes - before.start.value;
-      const uint64_t group = page_of(after.start + offset) / PAGE_GROUP;
       const uint64_t group_bytes = PAGE_GROUP * kPageBytes;
-      moved.push_back({{std::max(group * group_bytes, after.start.value)},
-                       {std::min((group + 1) * group_bytes, after.start.value + kept_bytes)}});
+      const RuntimeAddress group{sample->first / PAGE_GROUP * group_bytes};
+      moved.push_back({after.start + (std::max(group, before.start) - before.start),
+                       after.start + std::min(group + group_bytes - before.start, kept_bytes)});
     }
   }
 

@@ -43,6 +43,7 @@ RowId StackRows::find_or_add(StackId stack) {
 }
 
 void StackRows::settle(Row& row, uint64_t now_ns) const {
+  now_ns = std::min(now_ns, frozen_ns_);
   if (row.peak_number != peak_number_) {
     row.peak = row.live;
     row.peak_number = peak_number_;
@@ -53,6 +54,7 @@ void StackRows::settle(Row& row, uint64_t now_ns) const {
 }
 
 std::vector<Timeline::Band> StackRows::open_bands(uint64_t now_ns) const {
+  now_ns = std::min(now_ns, frozen_ns_);
   std::vector<Timeline::Band> bands;
   for (const Row& row : rows_) {
     const __uint128_t area = area_until(row, now_ns) - row.charted_byte_nanoseconds;
@@ -63,8 +65,22 @@ std::vector<Timeline::Band> StackRows::open_bands(uint64_t now_ns) const {
 
 std::vector<Timeline::Band> StackRows::close_bands(uint64_t now_ns) {
   std::vector<Timeline::Band> bands = open_bands(now_ns);
-  for (Row& row : rows_) row.charted_byte_nanoseconds = area_until(row, now_ns);
+  for (Row& row : rows_)
+    row.charted_byte_nanoseconds = area_until(row, std::min(now_ns, frozen_ns_));
   return bands;
+}
+
+void StackRows::forget_heap() {
+  frozen_ns_ = ~uint64_t{0};
+  for (Row& row : rows_) {
+    row = {.mapped = row.mapped,
+           .failed = row.failed,
+           .peak_number = peak_number_,
+           .page_samples = row.page_samples,
+           .marked_samples = row.marked_samples,
+           .stack = row.stack,
+           .vacant = row.vacant};
+  }
 }
 
 void StackRows::mark_growth(size_t mark) {

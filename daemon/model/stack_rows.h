@@ -2,6 +2,7 @@
 
 #include <absl/container/flat_hash_map.h>
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <optional>
@@ -54,6 +55,10 @@ class StackRows {
 
   void mark_growth(size_t mark);
 
+  // The areas stop at `now_ns`, until the heap is forgotten.
+  void freeze_live(uint64_t now_ns) { frozen_ns_ = std::min(frozen_ns_, now_ns); }
+  void forget_heap();
+
   // Adds the history of rows that hold nothing to the row of `rest`, and returns their stacks.
   std::vector<StackId> fold_idle_rows(StackId rest, uint64_t now_ns);
 
@@ -69,6 +74,7 @@ class StackRows {
   std::vector<RowId> vacancies_;
   absl::flat_hash_map<StackId, RowId> by_stack_;
   uint64_t peak_number_ = 0;
+  uint64_t frozen_ns_ = ~uint64_t{0};
 };
 
 }  // namespace alloctrace::model

@@ -14,7 +14,7 @@ Standing::Standing(const ProfileOptions& options, const proto::Losses& shared_lo
 
 void Standing::prepare_heap(uint64_t time_ns, uint32_t sample_bytes) {
   member_.ledger.advance(time_ns);
-  member_.ledger.drop_blocks();
+  member_.ledger.forget_heap();
   member_.takes_heap = true;
   profile_.set_sample_bytes(sample_bytes);
   proto::HeapWindow& window = *member_.facts.mutable_heap_window() = {};
@@ -35,6 +35,8 @@ void Standing::close_heap(uint64_t time_ns, const std::string& reason) {
   proto::HeapWindow& window = *member_.facts.mutable_heap_window();
   window.set_reason(reason);
   if (!std::exchange(member_.takes_heap, false)) return;
+  member_.ledger.advance(time_ns);
+  member_.ledger.freeze_heap();
   window.set_state(proto::HeapWindow::STATE_DATED);
   window.set_end_ns(std::max(window.start_ns(), member_.ledger.in_window(time_ns)));
 }

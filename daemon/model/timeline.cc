@@ -65,6 +65,13 @@ void Timeline::merge_neighbours() {
   width_ns_ *= 2;
 }
 
+void Timeline::forget_heap() {
+  for (Span& span : spans_) {
+    span.levels.live_bytes = 0;
+    span = {.levels = span.levels, .max_live_ns = span.max_live_ns};
+  }
+}
+
 void Timeline::forget_bands(const std::vector<bool>& by_stack) {
   for (Span& span : spans_) {
     std::erase_if(span.bands, [&](const Band& band) { return by_stack[band.stack]; });

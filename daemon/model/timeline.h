@@ -33,6 +33,8 @@ class Timeline {
   void close_span(std::vector<Band> bands);
   void record(uint64_t time_ns, const Levels& levels);
 
+  void forget_heap();
+
   // Their areas join the unlisted rest.
   void forget_bands(const std::vector<bool>& by_stack);
 

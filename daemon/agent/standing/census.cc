@@ -67,6 +67,9 @@ bool Census::adopt(uint32_t pid, const Adopted& adopted) {
     model::Model& model = ingest.model();
     const auto known = model.image_of(pid);
     if (known && model.is_in_scope(*known)) return false;
+    // Between vfork and exec it is a part of its parent.
+    if (const auto traced = pipeline_.programs->find_process(process); traced && traced->pid != pid)
+      return false;
     const auto newest = pipeline_.wishes->start_for_agent(pid);
     // If it ended first, no exit will come to clear its number for the next process.
     if (!acquaintance || !newest || (!known && kernel::has_ended(pidfd->get()))) {

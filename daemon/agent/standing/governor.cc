@@ -195,6 +195,8 @@ void Governor::account(uint64_t now_ns, double host_budget) {
     if (found == subjects_.end() || !found->second.probed || found->second.image != process.image)
       continue;
     Subject& subject = found->second;
+    // A lost free would stand as a leak for as long as the process lives.
+    if (process.counters.lost_events != subject.lost_events) subject.must_restart = true;
     const uint64_t hits = process.hits - std::exchange(subject.hits, process.hits);
     subject.overhead = static_cast<double>(hits) * hit_ns / elapsed_ns;
     if (const uint32_t allowance = allowance_for(subject.decision.budget);

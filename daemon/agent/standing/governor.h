@@ -56,7 +56,8 @@ class Governor {
     std::vector<ProbeCatalog::SetRef> sets;
     std::vector<UniqueFd> events;  // in the order of opening
     uint32_t allowance = 0;
-    uint64_t hits = 0;  // at the last pass
+    uint64_t lost_events = 0;  // before the probes went in
+    uint64_t hits = 0;         // at the last pass
     double overhead = 0;
   };
 

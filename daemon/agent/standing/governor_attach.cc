@@ -94,7 +94,7 @@ std::vector<Governor::Candidate> Governor::choose(uint64_t now_ns, const Policy&
                               : fmt::format("{} other processes have probes, which is the limit",
                                             kMaxProbedProcesses),
                   now_ns);
-    } else if (due.size() < kBatchProcesses && !pipeline_.wishes->is_exempt(pid)) {
+    } else if (due.size() < kBatchProcesses && !pipeline_.wishes->is_captured(pid)) {
       due.emplace_back(pid, subject.image);
     }
   }
@@ -162,6 +162,7 @@ void Governor::put_in(const std::vector<Candidate>& candidates) {
       subject.anchor = anchor;
       subject.sets = candidate.sets;
       subject.hits = counted->hits;
+      subject.lost_events = counted->counters.lost_events;
       subject.allowance = allowance_for(subject.decision.budget);
       pipeline_.wishes->set(candidate.pid, {false, sample_bytes, subject.allowance});
       sets.insert(candidate.sets.begin(), candidate.sets.end());
@@ -179,7 +180,8 @@ void Governor::put_in(const std::vector<Candidate>& candidates) {
       }
     });
   }
-  pipeline_.ask([](Ingest&) {});
+  // The kernel would not apply the filter for a process that still has a finished capture's events.
+  pipeline_.settle();
   for (const ProbeCatalog::SetRef& set : sets) open_set(set, candidates);
 
   pipeline_.ask([&, time_ns = monotonic_ns()](Ingest& ingest) {
