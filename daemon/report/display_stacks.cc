@@ -193,6 +193,12 @@ size_t DisplayStacks::count_allocator_frames(const DisplayStack& stack) const {
     if (marks_[stack.frames[depth - 1]].entry_point) return depth;
   }
   size_t depth = 0;
+  // A 32-bit libc enters the kernel through the vDSO, by way of a helper that has no symbol.
+  for (size_t i = 1; i < std::min<size_t>(stack.frames.size(), 3); ++i) {
+    const uint32_t module = recording_.frames(frames_[stack.frames[0]].frame).module();
+    if (recording_.modules(module).kind() != proto::Module::KIND_VDSO) break;
+    if (marks_[stack.frames[i]].leaf) depth = i;
+  }
   while (depth < stack.frames.size() && marks_[stack.frames[depth]].leaf) ++depth;
   return depth;
 }
