@@ -320,6 +320,32 @@ TEST(Mappings, ALateMunmapSparesTheMappingThatTookItsPlace) {
   EXPECT_EQ(sites[2].resident().bytes(), kMiB);
 }
 
+TEST(Mappings, EventsThatASnapshotHasOvertakenStillCancelOut) {
+  Replay replay;
+  replay.model.snapshot(replay.profile, 1000);
+  replay.now_ns = 10;
+  replay.map(1, kHeapStart, 4 * kMiB, true);
+  replay.now_ns = 30;
+  replay.unmap(kHeapStart, 4 * kMiB, 20);
+  auto sites = by_site(replay.read());
+  EXPECT_EQ(sites[1].mapped().bytes(), 0U);
+  EXPECT_EQ(sites[1].resident().bytes(), 0U);
+}
+
+TEST(Mappings, ResidentPagesSurviveMovesByAnyDistance) {
+  constexpr uint64_t kBytes = 256 * kMiB;
+  Replay replay;
+  replay.map(1, kHeapStart, kBytes, true);
+  for (uint64_t start = kHeapStart, move = 0; move < 5; ++move) {
+    const uint64_t next = start + 2 * kBytes + 29 * kPageBytes;
+    replay.now_ns += 10;
+    replay.model.remap(replay.caller(), {replay.now_ns - 1, {start}, kBytes, {next}, kBytes},
+                       replay.stack(1));
+    start = next;
+  }
+  EXPECT_NEAR(by_site(replay.read())[1].resident().bytes(), kBytes, kBytes * 0.02);
+}
+
 std::string place_of(const AddressSpace& space, uint64_t address) {
   const auto position = space.locate({address});
   return position ? (*position->code)->path + "+" + std::to_string(position->offset.value) : "";
@@ -395,6 +421,43 @@ TEST(Images, AReusedPidStartsWithNothing) {
   EXPECT_EQ(tally_of(by_site(recording, 2)[1].live()), Tally(300, 1));
   EXPECT_EQ(recording.processes(2).unmatched_frees(), 1U);
   EXPECT_EQ(replay.model.image_of(kChild), 3U);
+}
+
+TEST(Standing, AShedHeapStopsAtItsDateAndTheNextWindowStartsClean) {
+  Replay replay;
+  replay.model.adopt(kImage, 0, replay.process);
+  Standing& standing = *replay.model.standing(kImage);
+  const auto expect_heap = [&](uint64_t time_ns, uint64_t bytes, uint64_t held_ns) {
+    Snapshot snapshot;
+    standing.write(time_ns, {}, kMiB, false, snapshot);
+    const proto::Usage usage = by_site(snapshot.recording())[1];
+    EXPECT_EQ(usage.live().bytes(), bytes);
+    EXPECT_EQ(usage.peak().bytes(), bytes);
+    EXPECT_EQ(usage.allocated().bytes(), bytes);
+    EXPECT_EQ(narrow(usage.byte_nanoseconds()), bytes * held_ns);
+    uint64_t charted = 0;
+    for (const proto::TimelineSpan& span : snapshot.recording().processes(0).timeline()) {
+      charted += narrow(span.byte_nanoseconds());
+    }
+    EXPECT_EQ(charted, bytes * held_ns);
+    return snapshot.recording().processes(0).heap_window().state();
+  };
+  constexpr uint64_t kMs = 1'000'000;
+  const auto probe_and_allocate = [&](uint64_t time_ns, uint64_t bytes) {
+    standing.prepare_heap(time_ns, 0);
+    standing.open_heap(time_ns);
+    replay.now_ns = time_ns;
+    replay.allocate(1, 0x1000, bytes);
+  };
+
+  probe_and_allocate(10 * kMs, 700);
+  standing.close_heap(30 * kMs, "over budget");
+  replay.now_ns = 40 * kMs;
+  replay.allocate(1, 0x2000, 5000);
+  EXPECT_EQ(expect_heap(100 * kMs, 700, 20 * kMs), proto::HeapWindow::STATE_DATED);
+
+  probe_and_allocate(200 * kMs, 300);
+  EXPECT_EQ(expect_heap(250 * kMs, 300, 50 * kMs), proto::HeapWindow::STATE_CURRENT);
 }
 
 constexpr double kWindowSeconds = 600;
