@@ -18,8 +18,8 @@ struct ModuleSource {
 };
 
 struct DebugSearch {
-  std::vector<std::string> debug_dirs;       // searched before /usr/lib/debug
-  std::vector<std::string> debuginfod_urls;  // empty: the network is never used
+  std::vector<std::string> debug_dirs;                    // searched before /usr/lib/debug
+  std::vector<std::string> debuginfod_urls;               // empty: the network is never used
   std::chrono::milliseconds debuginfod_deadline{30'000};  // for all modules of one recording
   std::string debuginfod_cache_dir;                       // empty: the user's cache folder
   uint64_t debuginfod_cache_bytes = uint64_t{2} << 30;

@@ -33,11 +33,14 @@ struct mm_struct___x86 {
 enum { NOT_A_MAPPING_CALL = -1, I386_CODE_SEGMENT = 0x23 };
 
 // X(the kernel's function) for each mapping system call.
-#define MAPPING_SYSCALL_FUNCTIONS(X)                                                       \
-  X(__x64_sys_mmap)                                                                        \
-  X(__x64_sys_munmap) X(__x64_sys_mremap) X(__x64_sys_brk) X(__x64_sys_madvise)            \
-      X(__ia32_sys_mmap_pgoff) X(__ia32_sys_munmap) X(__ia32_sys_mremap) X(__ia32_sys_brk) \
-          X(__ia32_sys_madvise)
+// clang-format off
+#define MAPPING_SYSCALL_FUNCTIONS(X)                \
+  X(__x64_sys_mmap)    X(__ia32_sys_mmap_pgoff)     \
+  X(__x64_sys_munmap)  X(__ia32_sys_munmap)         \
+  X(__x64_sys_mremap)  X(__ia32_sys_mremap)         \
+  X(__x64_sys_brk)     X(__ia32_sys_brk)            \
+  X(__x64_sys_madvise) X(__ia32_sys_madvise)
+// clang-format on
 
 // The context of a perf event's program: the 21 registers, the sample period, the address.
 static __always_inline __u64 fault_address(const __u64* context) { return context[22]; }
