@@ -198,6 +198,7 @@ Result<Json> scope_data(const Table& chosen, StackTree& tree) {
   data["warnings"] =
       page_array(find_warnings(chosen), [](const Warning& warning) { return warning.message; });
   Page overview(kOverviewColumns);
+  write_postmortem(chosen.recording, chosen.stacks, false, overview);
   write_overview(chosen, coverage_of(chosen), false, overview);
   data["overview"] = overview.text();
 

@@ -1,7 +1,7 @@
 const FLAME_ROW = 20;
 const FLAME_MAX_LEVELS = 300;  // browsers limit a canvas's height; zooming shows the rest
 const FLAME_ANCESTORS = 3;
-const FLAME_HUES = [28, 205, 150, 265, 48, 340, 180, 90];
+const FLAME_HUES = [28, 265, 205, 170, 48, 340, 230, 90];
 
 // Boxes are split into children only once they are wide enough to be seen, so the cost of a
 // drawing follows the screen and not the number of stacks.

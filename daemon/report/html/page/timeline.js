@@ -149,9 +149,10 @@ class Timeline {
       const at = Math.max(left, Math.min(x(ns), right));
       const group = svg.append("g").attr("class", `mark ${kind}`).attr("transform", `translate(${at},0)`);
       group.append("title").text(`${title} at ${formatTime(ns)}`);
-      const side = at > (left + right) / 2 ? -1 : 1;
-      const label = (text, height) => group.append("text").text(text).attr("x", 8 * side).attr("y", height)
-        .attr("text-anchor", side < 0 ? "end" : "start");
+      const label = (text, height) => {
+        const written = group.append("text").text(text).attr("x", 8).attr("y", height);
+        if (at + 16 + written.node().getComputedTextLength() > right) written.attr("x", -8).attr("text-anchor", "end");
+      };
       return { group, label };
     };
     // Only the last of each kind has a label: they tend to come in bursts.
