@@ -57,9 +57,14 @@ bool comes_to_be_watched(const Hoarder& hoarder) {
   });
 }
 
-// What `function`, called from main, holds according to a recording.
-proto::Usage usage_of(const std::string& function, const std::string& file) {
+struct Held {
+  uint64_t live = 0, mapped = 0, resident = 0;
+};
+
+// The bytes of all whole stacks on which main calls `function`.
+Held held_by(const std::string& function, const std::string& file) {
   const proto::Recording recording = proto::read_recording(file).value();
+  Held held;
   for (const proto::Usage& usage : recording.processes(0).usage()) {
     const proto::Stack& stack = recording.stacks(static_cast<int>(usage.stack()));
     std::string calls;
@@ -68,13 +73,13 @@ proto::Usage usage_of(const std::string& function, const std::string& file) {
         calls += recording.strings(static_cast<int>(call.function())) + " ";
       }
     }
-    const bool whole = stack.end() == proto::Stack::END_ROOT;
-    const bool holds = usage.live().bytes() > 0 || usage.mapped().bytes() >= HOARD_MAPPED_BYTES;
-    if (whole && holds && calls.find(function + " main ") != std::string::npos) return usage;
+    if (stack.end() != proto::Stack::END_ROOT) continue;
+    if (calls.find(function + " main ") == std::string::npos) continue;
+    held.live += usage.live().bytes();
+    held.mapped += usage.mapped().bytes();
+    held.resident += usage.resident().bytes();
   }
-  ADD_FAILURE() << "no whole stack has " << function << ":\n"
-                << run({"alloctrace", "report", file}).out;
-  return {};
+  return held;
 }
 
 class Service : public ::testing::Test {
@@ -134,9 +139,9 @@ TEST_F(Service, WatchesOldAndNewProcessesOfTheWholeMachine) {
     const uint64_t before = hoarder->status_bytes("RssAnon");
     hoarder->tell(order);
     const double resident = hoarder->status_bytes("RssAnon") - before;
-    const proto::Usage usage = usage_of(function, dump(*hoarder));
-    EXPECT_EQ(usage.mapped().bytes(), HOARD_MAPPED_BYTES);
-    EXPECT_NEAR(usage.resident().bytes(), resident, resident / 10);
+    const Held held = held_by(function, dump(*hoarder));
+    EXPECT_EQ(held.mapped, HOARD_MAPPED_BYTES);
+    EXPECT_NEAR(held.resident, resident, resident / 10);
   }
 
   EXPECT_TRUE(comes_to_have(young, proto::WatchedProcess::SOURCE_PROBES));
@@ -154,9 +159,9 @@ TEST_F(Service, LeavesSwappedPagesOutOfTheResidentView) {
   ASSERT_GT(hoarder.status_bytes("VmSwap"), HOARD_SWAPPED_BYTES / 2) << "boot with --swap";
 
   const double resident = HOARD_TOUCHED_BYTES - hoarder.status_bytes("VmSwap");
-  const proto::Usage usage = usage_of("hoard_small_pages", dump(hoarder));
-  EXPECT_EQ(usage.mapped().bytes(), HOARD_MAPPED_BYTES);
-  EXPECT_NEAR(usage.resident().bytes(), resident, resident / 10);
+  const Held held = held_by("hoard_small_pages", dump(hoarder));
+  EXPECT_EQ(held.mapped, HOARD_MAPPED_BYTES);
+  EXPECT_NEAR(held.resident, resident, resident / 10);
 }
 
 TEST_F(Service, IsStartedByItsSocketAndCapturesAnotherUsersProcess) {
@@ -171,7 +176,7 @@ TEST_F(Service, IsStartedByItsSocketAndCapturesAnotherUsersProcess) {
   hoarder.tell(HOARD_HEAP);
   capture.signal(SIGINT);
   ASSERT_EQ(capture.finish().status, 0) << capture.err();
-  EXPECT_EQ(usage_of("hoard_blocks", file).live().bytes(), HOARD_BLOCKS * HOARD_BLOCK_BYTES);
+  EXPECT_EQ(held_by("hoard_blocks", file).live, HOARD_BLOCKS * HOARD_BLOCK_BYTES);
 }
 
 TEST_F(Service, ComesBackAfterSigkillAndItsTargetsRunOn) {
