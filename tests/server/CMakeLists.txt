@@ -5,6 +5,6 @@ set_target_properties(server_fixture PROPERTIES
 target_compile_options(server_fixture PRIVATE -O1 -g -Wall -Wextra -fno-builtin -fPIE)
 target_link_options(server_fixture PRIVATE -pie)
 
-alloctrace_test(server alloctrace_server)
+alloctrace_test(server alloctrace_server alloctrace_cli)
 target_compile_definitions(server_tests PRIVATE ON_DEMAND_PROGRAM="$<TARGET_FILE:server_fixture>")
 add_dependencies(server_tests server_fixture alloctraced alloctrace)

@@ -35,7 +35,7 @@ void signal_children(pid_t parent, int signal) {
 TEST(Capture, IsStartedReadStoppedAndDeleted) {
   REQUIRE_ROOT();
   Target target;
-  Daemon daemon;
+  Daemon daemon(target.pid());
   const Reply created = daemon.post("/v1/captures", start_body(target.pid()));
   const auto started = from_json<Capture>(created);
   const std::string& id = started.id();
@@ -261,7 +261,9 @@ class CaptureLimits : public ::testing::Test {
   }
 
   Result<server::CaptureTable::Session> start(server::CaptureTable& table) {
-    return table.start(server::PinnedProcess::open(target_.pid()).value(), {.pid = target_.pid()});
+    const auto pinned =
+        std::make_shared<server::PinnedProcess>(server::PinnedProcess::open(target_.pid()).value());
+    return table.start(root_, {.pid = target_.pid()}, [&] { return server::Admission{pinned}; });
   }
 
   server::CaptureTable::Session record(server::CaptureTable& table) {
@@ -270,12 +272,13 @@ class CaptureLimits : public ::testing::Test {
     return session;
   }
 
+  const server::Caller root_{.privileged = true};
   Target target_;
   std::unique_ptr<agent::Engine> engine_;
 };
 
 TEST_F(CaptureLimits, BoundTheNumberRunningAndTheNumberKept) {
-  server::CaptureTable table(*engine_, {.running = 2, .finished = 1});
+  server::CaptureTable table(*engine_, {.privileged = {2, 1, 1 << 20}});
   const auto lasting = start(table).value();
   const auto older = start(table).value();
   const auto refused = start(table);
@@ -284,20 +287,20 @@ TEST_F(CaptureLimits, BoundTheNumberRunningAndTheNumberKept) {
 
   older->stop();
   const auto newer = record(table);
-  EXPECT_TRUE(eventually([&] { return !table.find(older->id()); }));
-  EXPECT_THAT(table.list(), ElementsAre(lasting, newer));
+  EXPECT_TRUE(eventually([&] { return !table.find(root_, older->id()); }));
+  EXPECT_THAT(table.list(root_), ElementsAre(lasting, newer));
 }
 
 TEST_F(CaptureLimits, BoundBytesButSpareTheNewestUntilItIsOld) {
-  server::CaptureTable table(*engine_, {.finished_bytes = 1, .finished_age = 2s});
+  server::CaptureTable table(*engine_, {.privileged = {32, 64, 1}, .finished_age = 2s});
   const auto older = start(table).value();
   const auto newer = start(table).value();
   older->stop();
   newer->stop();
   const auto stopped = std::chrono::steady_clock::now();
-  EXPECT_TRUE(eventually([&] { return !table.find(older->id()); }));
-  EXPECT_THAT(table.list(), ElementsAre(newer));
-  EXPECT_TRUE(eventually([&] { return table.list().empty(); }));
+  EXPECT_TRUE(eventually([&] { return !table.find(root_, older->id()); }));
+  EXPECT_THAT(table.list(root_), ElementsAre(newer));
+  EXPECT_TRUE(eventually([&] { return table.list(root_).empty(); }));
   EXPECT_GT(std::chrono::steady_clock::now() - stopped, 1s);
 }
 

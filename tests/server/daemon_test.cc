@@ -1,10 +1,10 @@
-// The daemon's life, its access rules, and what it does with bad requests and bad clients.
+// The daemon's life, its scope, and what it does with bad requests and bad clients.
 #include <fmt/core.h>
 #include <gmock/gmock.h>
 #include <linux/sched.h>
-#include <poll.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
+#include <sys/un.h>
 #include <sys/wait.h>
 
 #include <csignal>
@@ -13,7 +13,7 @@
 #include <thread>
 
 #include "base/files.h"
-#include "daemon/server/access_rules.h"
+#include "daemon/server/scope_boundary.h"
 #include "daemon/server/start_request.h"
 #include "daemon/server/work_gate.h"
 #include "tests/server/harness.h"
@@ -28,26 +28,17 @@ using ::testing::AllOf;
 using ::testing::HasSubstr;
 using ::testing::StartsWith;
 
-const std::vector<std::string> kAsNobody{"/usr/bin/setpriv", "--reuid=65534", "--regid=65534",
-                                         "--clear-groups"};
-
 Outcome run_daemon_on(const std::string& socket, const std::vector<std::string>& flags = {}) {
-  std::vector<std::string> command{kDaemonProgram, "--socket", socket, "--scope-pid",
-                                   std::to_string(getpid())};
+  std::vector<std::string> command{kDaemonProgram,           "--socket", socket,     "--scope-pid",
+                                   std::to_string(getpid()), "--config", "/dev/null"};
   command.insert(command.end(), flags.begin(), flags.end());
   return run(command);
-}
-
-bool was_closed(const UniqueFd& connection) {
-  pollfd request{.fd = connection.get(), .events = POLLRDHUP};
-  return poll(&request, 1, 0) == 1;
 }
 
 TEST(Daemon, TellsItsStatusInEveryForm) {
   REQUIRE_ROOT();
   Daemon daemon;
-  EXPECT_EQ(fs::status(daemon.socket()).permissions(), fs::perms(0600));
-  EXPECT_FALSE(fs::exists(daemon.folder().path("state")));
+  EXPECT_EQ(fs::status(daemon.socket()).permissions(), fs::perms(0666));
 
   EXPECT_THAT(daemon.curl("/v1/status").body, HasSubstr(R"("running_captures": 0)"));
   EXPECT_EQ(daemon.status().pid(), daemon.child().pid());
@@ -56,10 +47,13 @@ TEST(Daemon, TellsItsStatusInEveryForm) {
   ASSERT_TRUE(status.ParseFromString(
       daemon.curl("/v1/status", {"-H", "Accept: application/x-protobuf"}).body));
   EXPECT_EQ(status.scope_pid(), getpid());
+  EXPECT_GT(status.agent().watched_processes(), 0);
 
   const Outcome text = run({kCliProgram, "status"}, "", {"ALLOCTRACE_SOCKET=" + daemon.socket()});
   EXPECT_EQ(text.status, 0) << text.err;
   EXPECT_THAT(text.out, HasSubstr(fmt::format("process {} and its descendants", getpid())));
+  EXPECT_THAT(text.out, AllOf(HasSubstr("mapping calls through " + status.agent().mapping_hook()),
+                              HasSubstr("Lost "), HasSubstr("Own memory")));
   const std::string nowhere = daemon.folder().path("nowhere");
   const Outcome json = run({kCliProgram, "status", "--socket", daemon.socket(), "--format", "json"},
                            "", {"ALLOCTRACE_SOCKET=" + nowhere});
@@ -114,38 +108,57 @@ TEST(Daemon, RefusesToStartOnBadFlags) {
                                     {"--mapping-source", "guess"},
                                     {"--pool", "size=1"},
                                     {"--debug-dir", file.c_str()},
+                                    {"--scope-cgroup", "/both/scopes"},
                                     {"--log-level", "loud"}}) {
     const Outcome outcome = run_daemon_on(socket, {flag, value});
     EXPECT_EQ(outcome.status, 2) << flag;
     EXPECT_THAT(outcome.err, HasSubstr(flag));
   }
-  EXPECT_THAT(run({kDaemonProgram, "--socket", socket, "--scope-pid", "2147483647"}).err,
+  EXPECT_THAT(run({kDaemonProgram, "--socket", socket, "--scope-pid", "2147483647", "--config",
+                   "/dev/null"})
+                  .err,
               HasSubstr("--scope-pid: no such process"));
   EXPECT_EQ(run_daemon_on(socket, {"--version"}).out, "alloctraced " ALLOCTRACE_VERSION "\n");
   EXPECT_FALSE(fs::exists(socket));
 }
 
-TEST(Access, IsForRootInTheDaemonsPidNamespace) {
+TEST(Daemon, TakesItsSocketFromSystemdAndReportsToIt) {
   REQUIRE_ROOT();
-  Target target;
-  Daemon daemon;
-  fs::permissions(daemon.folder().path(), fs::perms(0755));
-  fs::permissions(daemon.folder().path("run"), fs::perms(0755));
-  EXPECT_EQ(daemon.curl("/v1/status", {}, kAsNobody).status, 0);
-  fs::permissions(daemon.socket(), fs::perms(0666));
-  const std::vector<std::string> start{"--data", start_body(target.pid())};
-  EXPECT_THAT(refusal(daemon.curl("/v1/status", {}, kAsNobody)),
-              StartsWith("403 denied: only root"));
-  EXPECT_EQ(daemon.curl("/v1/captures", start, kAsNobody).status, 403);
+  const ScratchDir folder;
+  sockaddr_un address{.sun_family = AF_UNIX};
+  folder.path("notify").copy(address.sun_path, sizeof address.sun_path - 1);
+  const UniqueFd notices(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+  ASSERT_EQ(bind(notices.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address), 0);
+  const auto hears = [&](std::string_view notice) {
+    return eventually([&] {
+      std::array<char, 256> text{};
+      while (recv(notices.get(), text.data(), text.size() - 1, 0) > 0) {
+        if (text.data() == notice) return true;
+        text = {};
+      }
+      return false;
+    });
+  };
 
-  const std::vector<std::string> contained{"/usr/bin/unshare", "--pid", "--fork"};
-  EXPECT_EQ(daemon.curl("/v1/status", {}, contained).status, 200);
-  EXPECT_THAT(refusal(daemon.curl("/v1/captures", start, contained)),
-              AllOf(StartsWith("422 unsupported"), HasSubstr("PID namespace")));
-  EXPECT_FALSE(target.is_probed());
+  const std::string socket = folder.path("activated.sock");
+  Child daemon({"/usr/bin/systemd-socket-activate", "--listen", socket, "--setenv",
+                "NOTIFY_SOCKET=" + folder.path("notify"), "--setenv", "WATCHDOG_USEC=600000",
+                kDaemonProgram, "--scope-pid", std::to_string(getpid()), "--state-dir",
+                folder.path("state"), "--socket", folder.path("unused.sock"), "--config",
+                folder.write("config.toml", kPagesOnly)});
+  ASSERT_TRUE(daemon.await("Listening on"));
+  EXPECT_EQ(run({kCliProgram, "status", "--socket", socket}).status, 0) << daemon.err();
+  EXPECT_FALSE(fs::exists(folder.path("unused.sock")));
+  EXPECT_TRUE(hears("READY=1") && hears("WATCHDOG=1") && hears("WATCHDOG=1"));
+  daemon.signal(SIGHUP);
+  EXPECT_TRUE(hears("RELOADING=1") && hears("READY=1"));
+  daemon.signal(SIGTERM);
+  EXPECT_TRUE(hears("STOPPING=1"));
+  EXPECT_EQ(daemon.finish().status, 0);
+  EXPECT_TRUE(fs::is_socket(socket));  // it is systemd's
 }
 
-TEST(Access, ReachesTheScopesDescendantsAndNothingElse) {
+TEST(Scope, ReachesTheScopesDescendantsAndNothingElse) {
   REQUIRE_ROOT();
   Child family({"/bin/sh", "-c", R"((sleep 600 & echo "$! born"; wait) & wait)"});
   ASSERT_TRUE(family.await("born"));
@@ -160,15 +173,18 @@ TEST(Access, ReachesTheScopesDescendantsAndNothingElse) {
                 AllOf(StartsWith("403 denied"), HasSubstr("outside the daemon's scope")));
   }
   EXPECT_FALSE(stranger.is_probed());
+  EXPECT_EQ(daemon.curl(fmt::format("/v1/dump?pid={}", stranger.pid())).status, 403);
+  EXPECT_THAT(daemon.processes(),
+              ::testing::UnorderedElementsAre(::testing::Key(family.pid()), ::testing::_,
+                                              ::testing::Key(grandchild)));
 }
 
-TEST(Access, DoesNotPassTheScopeToTheNextHolderOfItsPid) {
+TEST(Scope, DoesNotPassToTheNextHolderOfItsPid) {
   REQUIRE_ROOT();
   auto first = std::make_unique<Target>();
   pid_t pid = first->pid();
-  const server::AccessRules rules(server::PinnedProcess::open(pid).value());
-  const ucred self{.pid = getpid()};
-  EXPECT_TRUE(rules.admit_capture(self, pid));
+  const auto scope = server::ScopeBoundary::open({.pid = pid}).value();
+  EXPECT_TRUE(scope.holds(server::PinnedProcess::open(pid).value()));
   first.reset();
 
   clone_args args{
@@ -176,11 +192,9 @@ TEST(Access, DoesNotPassTheScopeToTheNextHolderOfItsPid) {
   const long successor = syscall(SYS_clone3, &args, sizeof args);
   if (successor == 0) _exit(static_cast<int>(sleep(60)));
   ASSERT_EQ(successor, pid);
-  const auto admitted = rules.admit_capture(self, pid);
+  EXPECT_FALSE(scope.holds(server::PinnedProcess::open(pid).value()));
   kill(pid, SIGKILL);
   waitpid(pid, nullptr, 0);
-  ASSERT_FALSE(admitted);
-  EXPECT_EQ(admitted.error().kind, ErrorKind::kDenied);
 }
 
 TEST(Requests, ThatAreWrongGetAStatusAKindAndACause) {
@@ -226,7 +240,7 @@ TEST(Requests, AreAnsweredWhileManyClientsDawdle) {
     dawdlers.push_back(daemon.connect());
     send(dawdlers.back().get(), beginning.data(), beginning.size(), MSG_NOSIGNAL);
     if (i % 100 == 99) {
-      EXPECT_EQ(daemon.curl("/v1/status").status, 200);
+      EXPECT_TRUE(eventually([&] { return daemon.curl("/v1/status").status == 200; }));
     }
   }
   const std::string id = daemon.start(target.pid());

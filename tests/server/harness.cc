@@ -4,16 +4,38 @@
 #include <fmt/core.h>
 #include <google/protobuf/util/json_util.h>
 #include <gtest/gtest.h>
+#include <poll.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 
 #include <csignal>
+#include <filesystem>
 #include <sstream>
 
 #include "proto/recording_file.h"
 #include "symbolizer/worker.h"
 
 namespace alloctrace::testing {
+
+std::vector<std::string> as_user(uid_t user, const std::vector<std::string>& more_flags) {
+  return std::vector<std::string>{"/usr/bin/setpriv", fmt::format("--reuid={}", user),
+                                  fmt::format("--regid={}", user)} +
+         more_flags;
+}
+
+std::string public_copy(const std::string& program, const ScratchDir& folder) {
+  namespace fs = std::filesystem;
+  const fs::path copy = folder.path(fs::path(program).filename().string());
+  fs::permissions(folder.path(), fs::perms(0755));
+  fs::copy_file(program, copy, fs::copy_options::skip_existing);
+  fs::permissions(copy, fs::perms(0755));
+  return copy;
+}
+
+bool was_closed(const UniqueFd& connection) {
+  pollfd request{.fd = connection.get(), .events = POLLRDHUP};
+  return poll(&request, 1, 0) == 1;
+}
 
 Ledger ledger_of(const proto::Recording& recording) {
   Ledger ledger;
@@ -30,7 +52,8 @@ Ledger ledger_of(const proto::Capture& capture) {
   return {capture.progress().allocations(), capture.progress().live_bytes()};
 }
 
-Target::Target() : child_({ON_DEMAND_PROGRAM}) {
+Target::Target(const std::vector<std::string>& wrapper)
+    : child_(wrapper + std::vector{public_copy(ON_DEMAND_PROGRAM, folder_)}) {
   EXPECT_TRUE(child_.await("ready"));
   const std::string out = child_.out();
   malloc_address_ = std::stoull(out.substr(out.find("0x")), nullptr, 16);
@@ -47,6 +70,12 @@ Ledger Target::allocate(size_t kept, size_t churned, size_t bytes) {
   return ledger;
 }
 
+void Target::order(const std::string& line) {
+  child_.send(line + "\n");
+  if (line.starts_with("exec")) return;
+  EXPECT_TRUE(child_.await(fmt::format("step {}:", ++steps_)));
+}
+
 bool Target::is_probed() const {
   constexpr uint8_t kBreakpoint = 0xcc;
   const UniqueFd memory(open(fmt::format("/proc/{}/mem", pid()).c_str(), O_RDONLY | O_CLOEXEC));
@@ -59,7 +88,12 @@ bool Target::loses_its_probes() const {
   return eventually([this] { return !is_probed(); });
 }
 
-Daemon::Daemon(pid_t scope) : scope_(scope) { launch(); }
+Daemon::Daemon(pid_t scope, const std::string& config, std::vector<std::string> wrapper)
+    : scope_(scope), wrapper_(std::move(wrapper)) {
+  std::filesystem::permissions(folder_.path(), std::filesystem::perms(0755));
+  folder_.write("config.toml", config);
+  launch();
+}
 
 Daemon::~Daemon() {
   if (child_->running()) child_->signal(SIGTERM);
@@ -69,13 +103,35 @@ Daemon::~Daemon() {
 }
 
 std::vector<std::string> Daemon::command() const {
-  return {kDaemonProgram, "--scope-pid",         std::to_string(scope_), "--socket", socket(),
-          "--state-dir",  folder_.path("state"), "--buffer-bytes",       "16M"};
+  return {kDaemonProgram,
+          "--scope-pid",
+          std::to_string(scope_),
+          "--socket",
+          socket(),
+          "--state-dir",
+          folder_.path("state"),
+          "--config",
+          folder_.path("config.toml")};
 }
 
 void Daemon::launch() {
-  child_ = std::make_unique<Child>(command());
+  child_ = std::make_unique<Child>(wrapper_ + command());
   EXPECT_TRUE(child_->await("is listening on")) << child_->err();
+}
+
+std::string Daemon::reload(const std::string& config) {
+  folder_.write("config.toml", config);
+  const size_t before = child_->err().size();
+  child_->signal(SIGHUP);
+  EXPECT_TRUE(
+      eventually([&] { return child_->err().find("reloaded", before) != std::string::npos; }));
+  return child_->err().substr(before);
+}
+
+Outcome Daemon::cli(const std::vector<std::string>& arguments,
+                    const std::vector<std::string>& wrapper) const {
+  const std::string program = wrapper.empty() ? kCliProgram : public_copy(kCliProgram, folder_);
+  return run(wrapper + std::vector{program} + arguments, "", {"ALLOCTRACE_SOCKET=" + socket()});
 }
 
 Reply Daemon::curl(const std::string& route, const std::vector<std::string>& flags,
@@ -97,16 +153,35 @@ Reply Daemon::post(const std::string& route, const std::string& body,
   return curl(route, flags);
 }
 
-UniqueFd Daemon::connect() const {
+UniqueFd Daemon::connect(uid_t user) const {
   sockaddr_un address{.sun_family = AF_UNIX};
   socket().copy(address.sun_path, sizeof address.sun_path - 1);
   UniqueFd fd(::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
+  EXPECT_EQ(seteuid(user), 0);
   EXPECT_EQ(::connect(fd.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address), 0);
+  EXPECT_EQ(seteuid(0), 0);
   return fd;
 }
 
 proto::DaemonStatus Daemon::status() const {
   return from_json<proto::DaemonStatus>(curl("/v1/status"));
+}
+
+std::map<pid_t, proto::WatchedProcess> Daemon::processes(
+    const std::vector<std::string>& wrapper) const {
+  const auto list = from_json<proto::ProcessList>(curl("/v1/processes", {}, wrapper));
+  std::map<pid_t, proto::WatchedProcess> by_pid;
+  for (const auto& process : list.processes()) by_pid[static_cast<pid_t>(process.pid())] = process;
+  return by_pid;
+}
+
+proto::WatchedProcess Daemon::await_watched(pid_t pid, proto::WatchedProcess::Source source) const {
+  proto::WatchedProcess found;
+  EXPECT_TRUE(eventually([&] {
+    found = processes()[pid];
+    return (found.pid() != 0 && found.source() == source) || ::testing::Test::HasFailure();
+  })) << found.ShortDebugString();
+  return found;
 }
 
 std::string Daemon::start(pid_t pid, const std::string& more) const {

@@ -3,6 +3,7 @@
 #include <chrono>
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <memory>
 #include <ostream>
 #include <string>
@@ -17,6 +18,15 @@ namespace alloctrace::testing {
 
 inline const std::string kDaemonProgram = ALLOCTRACE_BIN_DIR "/alloctraced";
 inline const std::string kCliProgram = ALLOCTRACE_BIN_DIR "/alloctrace";
+
+// A command that runs another as an ordinary user.
+std::vector<std::string> as_user(uid_t user,
+                                 const std::vector<std::string>& more_flags = {"--clear-groups"});
+std::vector<std::string> operator+(std::vector<std::string> command,
+                                   const std::vector<std::string>& more);
+
+// Without allocator probes, so that any breakpoint is a capture's.
+inline const std::string kPagesOnly = "[agent]\ntreatment = 'pages'\n";
 
 struct Ledger {
   uint64_t allocations = 0;
@@ -34,7 +44,8 @@ Ledger ledger_of(const proto::Capture& capture);
 // A running on_demand.c.
 class Target {
  public:
-  Target();
+  // `wrapper` is a command that runs it.
+  explicit Target(const std::vector<std::string>& wrapper = {});
 
   pid_t pid() const { return child_.pid(); }
   Child& child() { return child_; }
@@ -42,12 +53,16 @@ class Target {
   // Returns the program's own totals since its start.
   Ledger allocate(size_t kept, size_t churned, size_t bytes);
 
+  // Has it take a name, stop being dumpable, or exec: see on_demand.c. The last is not waited for.
+  void order(const std::string& line);
+
   // Whether a breakpoint stands at the start of its malloc.
   bool is_probed() const;
   // Waits: the engine takes probes out just after the window closes, on another thread.
   bool loses_its_probes() const;
 
  private:
+  ScratchDir folder_;  // holds a copy of the program, where every user can run it
   Child child_;
   uint64_t malloc_address_ = 0;
   int steps_ = 0;
@@ -62,7 +77,8 @@ struct Reply {
 // A running alloctraced in a scratch folder. At the end of the test it must stop cleanly.
 class Daemon {
  public:
-  explicit Daemon(pid_t scope = getpid());
+  explicit Daemon(pid_t scope = getpid(), const std::string& config = kPagesOnly,
+                  std::vector<std::string> wrapper = {});
   ~Daemon();
 
   void launch();  // again, after its end
@@ -71,15 +87,26 @@ class Daemon {
   const ScratchDir& folder() const { return folder_; }
   std::string socket() const { return folder_.path("run/api.sock"); }
 
+  // Returns what the daemon logged about it.
+  std::string reload(const std::string& config);
+
+  // Runs `alloctrace`.
+  Outcome cli(const std::vector<std::string>& arguments,
+              const std::vector<std::string>& wrapper = {}) const;
+
   // `wrapper` is a command that runs curl.
   Reply curl(const std::string& route, const std::vector<std::string>& flags = {},
              const std::vector<std::string>& wrapper = {}) const;
   Reply post(const std::string& route, const std::string& body,
              std::vector<std::string> flags = {}) const;
-  UniqueFd connect() const;
+  UniqueFd connect(uid_t user = 0) const;
 
   // These expect success. `more` is further members of the JSON object.
   proto::DaemonStatus status() const;
+  std::map<pid_t, proto::WatchedProcess> processes(
+      const std::vector<std::string>& wrapper = {}) const;
+  proto::WatchedProcess await_watched(
+      pid_t pid, proto::WatchedProcess::Source source = proto::WatchedProcess::SOURCE_PAGES) const;
   std::string start(pid_t pid, const std::string& more = "") const;
   proto::Capture get(const std::string& id) const;
   proto::Capture stop(const std::string& id) const;
@@ -89,8 +116,14 @@ class Daemon {
  private:
   ScratchDir folder_;
   pid_t scope_;
+  std::vector<std::string> wrapper_;
   std::unique_ptr<Child> child_;
 };
+
+// Copies a program to where every user can run it, which the build folder may not be.
+std::string public_copy(const std::string& program, const ScratchDir& folder);
+
+bool was_closed(const UniqueFd& connection);
 
 std::string start_body(pid_t pid, const std::string& more = "");
 
