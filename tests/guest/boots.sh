@@ -3,7 +3,7 @@
 
 # The longest first, since two run at a time.
 # shellcheck disable=SC2034
-boots=(systemd-6.1 systemd-6.12 tracing-6.1 tracing-6.12 oom-6.1 oom-6.12)
+boots=(systemd-6.1 systemd-6.12 oom-6.1 oom-6.12 tracing-6.1 tracing-6.12 agent-6.1 agent-6.12)
 
 joined() {
   local IFS=:
@@ -44,6 +44,10 @@ arguments_of() {
   [[ $extent == quick ]] || arguments+=(--timeout 3600)
   case $1 in
     tracing-*) arguments+=(-- tracing_tests "--gtest_filter=$(tracing_filter "$kernel" "$extent")") ;;
+    agent-*)
+      arguments+=(-- agent_tests)
+      [[ $extent == all ]] || arguments+=("--gtest_filter=Quick*")
+      ;;
     systemd-*) arguments+=(--systemd --swap 512M -- systemd_tests) ;;
     oom-*) arguments+=(--memory 512M -- oom_tests) ;;
   esac
