@@ -28,6 +28,12 @@ std::string contents(const UniqueFd& log) {
 
 }  // namespace
 
+std::vector<std::string> operator+(std::vector<std::string> command,
+                                   const std::vector<std::string>& more) {
+  command.insert(command.end(), more.begin(), more.end());
+  return command;
+}
+
 Child::Child(const std::vector<std::string>& command, const std::vector<std::string>& environment)
     : out_(create_log()), err_(create_log()) {
   std::array<int, 2> ends{};

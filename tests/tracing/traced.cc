@@ -51,11 +51,6 @@ uint64_t number_after(const std::string& text, std::string_view label) {
 
 }  // namespace
 
-Words operator+(Words left, const Words& right) {
-  left.insert(left.end(), right.begin(), right.end());
-  return left;
-}
-
 std::string fixture(std::string_view name) { return FIXTURE_DIR "/" + std::string(name); }
 
 std::string fixture_source(std::string_view name) {
