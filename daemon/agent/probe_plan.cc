@@ -111,23 +111,21 @@ std::set<std::string> add_known_allocators(const ElfSummary& file, ProbeKinds ki
                                            ProbeList& list) {
   const std::string malloc_owner = owner_of_malloc(file);
   const bool is_libc = malloc_owner == "glibc" || malloc_owner == "musl";
+  // Other allocators wrap mmap too, and call libc's.
+  const bool holds_libc = is_libc || (file.soname.empty() && !file.has_interpreter);
   std::set<std::string> names;
   if (!malloc_owner.empty()) names.insert(malloc_owner);
   for (const Function& function : file.functions) {
     const auto known = entry_points().find(function.name);
     if (known == entry_points().end()) continue;
     const EntryPoint& entry = known->second;
-    if (entry.site.role >= ROLE_MMAP) {
-      // Other allocators wrap mmap too, and call libc's.
-      const bool holds_libc = is_libc || (file.soname.empty() && !file.has_interpreter);
-      if (kinds == ProbeKinds::kHeap || !holds_libc) continue;
-    } else if (kinds == ProbeKinds::kWrappers) {
-      continue;
-    } else if (entry.family != Family::kAny) {
-      names.insert(name_of(entry.family));
-    } else if (entry.is_cxx_operator ? is_libc || malloc_owner.empty() : malloc_owner.empty()) {
-      continue;  // the C++ library's own operators go through malloc
-    }
+    // The C++ library's own operators go through malloc.
+    const bool is_of_heap = entry.family != Family::kAny ||
+                            (!malloc_owner.empty() && !(entry.is_cxx_operator && is_libc));
+    const bool wanted = entry.site.role >= ROLE_MMAP ? kinds != ProbeKinds::kHeap && holds_libc
+                                                     : kinds != ProbeKinds::kWrappers && is_of_heap;
+    if (!wanted) continue;
+    if (entry.family != Family::kAny) names.insert(name_of(entry.family));
     // An exception that crosses a return probe terminates the process.
     list.add(function, entry.site, entry.site.transparent != 0);
   }

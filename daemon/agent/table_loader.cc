@@ -3,12 +3,12 @@
 namespace alloctrace::agent {
 namespace {
 
-constexpr size_t kMaxWaiting = 100'000;
+constexpr size_t kMaxWaitingTables = 100'000;
 constexpr std::chrono::seconds kPatience{10};
 
 }  // namespace
 
-TableLoader::TableLoader() : thread_("tables", kMaxWaiting) {
+TableLoader::TableLoader() : thread_("tables", kMaxWaitingTables) {
   thread_.post([this] {
     worker_ = std::make_unique<symbolizer::Worker>();
     static_cast<void>(worker_->start());

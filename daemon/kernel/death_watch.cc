@@ -85,7 +85,8 @@ Result<std::vector<memory_facts>> DeathWatch::run_survey() {
   if (!std::ranges::is_sorted(all, {}, &memory_facts::pid)) {
     std::ranges::sort(all, {}, &memory_facts::pid);
   }
-  all.erase(std::ranges::unique(all, {}, &memory_facts::pid).begin(), all.end());
+  const auto same_process = [](const auto& a, const auto& b) { return a.pid == b.pid; };
+  all.erase(std::unique(all.begin(), all.end(), same_process), all.end());
   return all;
 }
 

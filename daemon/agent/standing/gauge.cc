@@ -118,7 +118,7 @@ Result<uint64_t> Gauge::measure_ns() {
   };
   const uint64_t hits_before = hits();
   send(channel_.get(), "", 1, MSG_NOSIGNAL);
-  const auto spent_ns = await_answer();
+  auto spent_ns = await_answer();
   if (!spent_ns) return spent_ns;
   const uint64_t hits_after = hits();
   if (hits_after <= hits_before) return fail(ErrorKind::kSystem, "the gauge hit no probe");

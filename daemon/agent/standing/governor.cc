@@ -228,7 +228,8 @@ void Governor::pass(const Policy& policy) {
   gauge_hits(monotonic_ns());
   pipeline_.wishes->set_default_allowance(allowance_for(policy.budget));
   const uint64_t now_ns = monotonic_ns();
-  account(now_ns, policy.host_budget);
+  // Budgets are for a second: over less, a short burst would pass them.
+  if (now_ns - last_pass_ns_ >= kSecondNs * 9 / 10) account(now_ns, policy.host_budget);
   review();
   put_in(choose(now_ns, policy));
   std::erase_if(sets_, [](const auto& set) { return set.use_count() == 1; });

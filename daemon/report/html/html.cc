@@ -234,7 +234,7 @@ std::vector<Processes> rank_by_pid(const Table& table) {
   for (auto& [pid, images] : by_pid) {
     const Sum size =
         std::max(total_of(images, View::kPeak).bytes, total_of(images, View::kResident).bytes);
-    ranked.push_back({{pid == table.recording.postmortem().pid(), size}, std::move(images)});
+    ranked.push_back({{pid == table.recording.postmortem().pid(), size}, images});
   }
   std::stable_sort(ranked.begin(), ranked.end(),
                    [](const auto& a, const auto& b) { return a.first > b.first; });

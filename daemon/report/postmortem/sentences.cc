@@ -19,9 +19,9 @@ std::string signal_word(uint32_t signal) {
 
 std::string what_befell(const Postmortem& postmortem, const proto::Process& process) {
   const Postmortem::Cgroup& cgroup = postmortem.cgroup();
-  const std::string ending = process.signal() != 0
-                                 ? "was killed by " + signal_word(process.signal())
-                                 : fmt::format("exited with status {}", process.exit_code());
+  std::string ending = process.signal() != 0
+                           ? "was killed by " + signal_word(process.signal())
+                           : fmt::format("exited with status {}", process.exit_code());
   switch (postmortem.cause()) {
     case Postmortem::CAUSE_OOM_KILL:
       return fmt::format(
