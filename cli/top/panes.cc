@@ -31,6 +31,15 @@ size_t moved_by(Key key, size_t position, size_t page, size_t last) {
 
 size_t less_or_zero(size_t from, size_t amount) { return from - std::min(from, amount); }
 
+// On a small terminal it would fill the first screen. The warnings above it stay on top.
+void move_overview_to_end(std::vector<std::string>& report) {
+  report.emplace_back();
+  const auto first = std::ranges::find_if(
+      report, [](const std::string& line) { return line.starts_with("Process "); });
+  const auto blank = std::find(first, report.end(), "");
+  if (blank != report.end()) std::rotate(first, blank + 1, report.end());
+}
+
 std::string source_sentence(const proto::WatchedProcess& process) {
   std::string text = printable(process.executable());
   if (process.lost_events() != 0) {
@@ -144,6 +153,7 @@ std::vector<ScreenLine> StackPane::lines(size_t rows, size_t columns) {
     std::istringstream text(rendered ? *rendered : rendered.error().message);
     text_.clear();
     for (std::string line; std::getline(text, line);) text_.push_back(line);
+    move_overview_to_end(text_);
     text_columns_ = columns;
   }
   page_ = std::max<size_t>(rows, 1);

@@ -86,9 +86,10 @@ TEST(Ps, ListsTheScopeByRssAndKeepsNamesText) {
   EXPECT_FALSE(row->has_live_heap_bytes());
 
   const Outcome text = daemon.cli({"ps"});
-  EXPECT_THAT(text.out, AllOf(ContainsRegex(fmt::format(R"({} +\\x1b\[2J\\xff .*[^0-9]{} +on_demand )",
-                                                        large.pid(), small.pid())),
-                              HasSubstr("pages [1]"), HasSubstr("\n[1] "), Not(HasSubstr("\x1b"))));
+  EXPECT_THAT(text.out,
+              AllOf(ContainsRegex(fmt::format(R"({} +\\x1b\[2J\\xff .*[^0-9]{} +on_demand )",
+                                              large.pid(), small.pid())),
+                    HasSubstr("pages [1]"), HasSubstr("\n[1] "), Not(HasSubstr("\x1b"))));
 }
 
 TEST(Ps, FitsItsWidestFiguresAndNeverShowsADatedHeapAsCurrent) {
@@ -167,7 +168,8 @@ TEST(TopCommand, SortsShowsStacksSavesAndOutlivesItsDaemon) {
   top.press({"S"});
   ASSERT_TRUE(top.shows(fmt::format(R"(by PID\n.*\n *{} )", daemon.processes().begin()->first)));
   top.press({"s", "Down", "Up", "Enter"});
-  ASSERT_TRUE(top.shows(fmt::format(R"(PID {}\), resident view[^]*keep_block)", large.pid())));
+  ASSERT_TRUE(
+      top.shows(fmt::format(R"(PID {}\), resident view(.*\n){{1,10}}.*keep_block)", large.pid())));
   top.press({"V", "V"});
   ASSERT_TRUE(top.shows("mapped view[^]*keep_block"));
 
