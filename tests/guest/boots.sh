@@ -36,6 +36,12 @@ tracing_filter() {
   echo "$(joined "${wanted[@]}")-$(joined "${unwanted[@]}")"
 }
 
+# Both kernels watch the whole machine. They share the other tests between them.
+systemd_filter() {
+  local older='*Swapped*:*Socket*'
+  if [[ $1 == 6.1 ]]; then echo "*WholeMachine:$older"; else echo "-$older"; fi
+}
+
 # The arguments of tests/guest/boot, one on a line, for a boot and "quick" or "all".
 arguments_of() {
   local kernel=${1#*-} extent=$2
@@ -48,7 +54,10 @@ arguments_of() {
       arguments+=(-- agent_tests)
       [[ $extent == all ]] || arguments+=("--gtest_filter=Quick*")
       ;;
-    systemd-*) arguments+=(--systemd --swap 512M -- systemd_tests) ;;
+    systemd-*)
+      arguments+=(--systemd --swap 512M -- systemd_tests)
+      [[ $extent == all ]] || arguments+=("--gtest_filter=$(systemd_filter "$kernel")")
+      ;;
     oom-*) arguments+=(--memory 512M -- oom_tests) ;;
   esac
   printf '%s\n' "${arguments[@]}"
