@@ -16,7 +16,8 @@ __u32 described_pid = 0;
 struct death_note description;
 
 // The OOM killer sends its signal and then marks the victim, without leaving the CPU.
-struct kernel_kill {
+struct sent_kill {
+  __u64 killer;
   __u32 thread;  // as the host numbers it
   __u32 pid;
 };
@@ -24,8 +25,8 @@ struct {
   __uint(type, PERCPU_ARRAY);
   __uint(max_entries, 1);
   __type(key, __u32);
-  __type(value, struct kernel_kill);
-} latest_kernel_kill SEC(".maps");
+  __type(value, struct sent_kill);
+} latest_kill SEC(".maps");
 
 // The kernel runs one OOM killer at a time.
 struct {
@@ -34,7 +35,7 @@ struct {
 
 static __always_inline struct traced_process* traced(__u32 pid) {
   struct traced_process* process = bpf_map_lookup_elem(&processes, &pid);
-  return process && process->pid == pid ? process : NULL;
+  return process && process->pid == pid && !process->settings.ignored ? process : NULL;
 }
 
 // It may be another process's by now.
@@ -85,6 +86,7 @@ SEC("tp_btf/signal_generate")
 int on_signal(__u64* context) {
   const int signal = context[0];
   struct task_struct* task = (struct task_struct*)context[2];
+  if ((int)context[4] == TRACE_SIGNAL_IGNORED) return 0;  // as by a namespace's first process
   if (!is_fatal((struct task_struct___limits*)task, signal)) return 0;
   const __u32 pid = pid_of(task);
   const struct traced_process* process = traced(pid);
@@ -93,19 +95,21 @@ int on_signal(__u64* context) {
   struct death_note* note = new_note(pid);
   take_note(note, task, process, signal);
 
-  const __u64 info = address_of((struct task_struct*)context[1]);
-  if (info == SEND_SIG_PRIV) {
-    const __u32 zero = 0;
-    struct kernel_kill* kill = bpf_map_lookup_elem(&latest_kernel_kill, &zero);
-    if (kill && signal == SIGKILL) *kill = (struct kernel_kill){task->pid, pid};
-  } else if (info) {
-    const int code = BPF_CORE_READ((struct kernel_siginfo___limits*)info, si_code);
-    struct task_struct* sender = bpf_get_current_task_btf();
-    const __u32 sender_pid = pid_of(sender);
-    if ((code != SI_USER && code != SI_TKILL) || sender_pid == pid || !traced(sender_pid)) return 0;
-    note->sender_pid = sender_pid;
-    bpf_core_read(note->sender_name, sizeof note->sender_name, &sender->group_leader->comm);
+  const __u32 zero = 0;
+  struct sent_kill* kill = bpf_map_lookup_elem(&latest_kill, &zero);
+  if (kill && signal == SIGKILL) {
+    *kill = (struct sent_kill){bpf_get_current_pid_tgid(), task->pid, pid};
   }
+
+  // A null `info` reads as SI_USER, which is what it stands for.
+  const __u64 info = address_of((struct task_struct*)context[1]);
+  const int code = BPF_CORE_READ((struct kernel_siginfo___limits*)info, si_code);
+  if (info == SEND_SIG_PRIV || (code != SI_USER && code != SI_TKILL)) return 0;
+  struct task_struct* sender = bpf_get_current_task_btf();
+  const __u32 sender_pid = pid_of(sender);
+  if (sender_pid == pid || !traced(sender_pid)) return 0;
+  note->sender_pid = sender_pid;
+  bpf_core_read(note->sender_name, sizeof note->sender_name, &sender->group_leader->comm);
   return 0;
 }
 
@@ -115,16 +119,18 @@ int on_oom_victim(__u64* context) {
   const __u64 victim = context[0];
   const __u32 thread = victim >> 32 ? BPF_CORE_READ((struct task_struct*)victim, pid) : victim;
   const __u32 zero = 0;
-  struct kernel_kill* kill = bpf_map_lookup_elem(&latest_kernel_kill, &zero);
-  if (!kill || kill->thread != thread) return 0;  // not traced, or it was dying already
+  struct sent_kill* kill = bpf_map_lookup_elem(&latest_kill, &zero);
+  const __u64 killer = bpf_get_current_pid_tgid();
+  // A process that was dying already is marked without a signal.
+  if (!kill || kill->thread != thread || kill->killer != killer) return 0;
   kill->thread = 0;
   const __u32 pid = kill->pid;
   struct death_note* note = note_of(pid);
   if (note->facts.pid != pid) return 0;
   note->oom_killed = 1;
+  note->sender_pid = 0;
 
   // When a whole cgroup is killed, the first victims have emptied it before the last are chosen.
-  const __u64 killer = bpf_get_current_pid_tgid();
   const __u64 now = bpf_ktime_get_ns();
   const __u64 ongoing =
       latest_cgroup_kill.killer == killer && now - latest_cgroup_kill.time_ns < GROUP_KILL_NS

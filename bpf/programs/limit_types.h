@@ -5,7 +5,7 @@
 
 enum { LIMIT_DATA = 2, LIMIT_STACK = 3, LIMIT_MEMLOCK = 8, LIMIT_AS = 9 };
 enum { SIGABRT = 6, SIGBUS = 7, SIGKILL = 9, SIGSEGV = 11 };
-enum { SI_USER = 0, SI_TKILL = -6, SEND_SIG_PRIV = 1 };
+enum { SI_USER = 0, SI_TKILL = -6, SEND_SIG_PRIV = 1, TRACE_SIGNAL_IGNORED = 1 };
 enum { RSS_FILE, RSS_ANONYMOUS, RSS_SWAP, RSS_SHARED };
 
 enum cgroup_subsys_id { memory_cgrp_id };

@@ -32,6 +32,9 @@ std::optional<Postmortem::Cause> cause_of_death(const Death& death,
     return note->oom_cgroup_id != 0 ? Postmortem::CAUSE_CGROUP_OOM_KILL
                                     : Postmortem::CAUSE_OOM_KILL;
   }
+  // Every `alloctrace` command ends its ELF worker in this way.
+  if (death.signal == SIGKILL && note && std::string_view(note->facts.name) == "alloctrace-elf")
+    return {};
   if (is_wanted_signal(death.signal, settings)) return Postmortem::CAUSE_SIGNAL;
   const uint64_t soon_ns = nanoseconds_in(settings.exit_after_refusal);
   if (soon_ns != 0 && death.last_refusal_ns != 0 &&

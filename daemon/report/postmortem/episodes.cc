@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <cstring>
 
-#include "base/units.h"
 #include "daemon/report/function_names.h"
 
 namespace alloctrace::report {
@@ -68,7 +67,7 @@ std::string_view call_word(Refusal::Call call) {
 }
 
 std::string requested_size(const Refusal& refusal) {
-  return refusal.bytes() == UINT64_MAX ? "an impossible size" : format_bytes(refusal.bytes());
+  return refusal.bytes() == UINT64_MAX ? "an impossible size" : close_size(refusal.bytes());
 }
 
 }  // namespace
@@ -135,12 +134,12 @@ std::string describe_request(const Episode& episode) {
   const auto [least, most] = std::ranges::minmax(steps);
   return fmt::format("{} backed off from {} to {}{}: {} refusals{}", call_word(last.call()),
                      requested_size(first), requested_size(last),
-                     most - least <= most / 64 ? ", " + format_bytes(most) + " at a time" : "",
+                     most - least <= most / 64 ? ", " + close_size(most) + " at a time" : "",
                      episode.refusals.size(), suffix);
 }
 
 std::string describe_grant(const Episode& episode) {
-  return fmt::format("{} was granted", format_bytes(bytes_in(*episode.grant)));
+  return fmt::format("{} was granted", close_size(bytes_in(*episode.grant)));
 }
 
 std::string stack_in_a_line(const DisplayStacks& stacks, const DisplayStack& stack, size_t frames) {

@@ -55,9 +55,9 @@ class Evidence {
       text += fmt::format(
           ", and the map of the address space ({}) is not of that moment ({}), so its gaps are "
           "unknown",
-          format_bytes(space_.mapped_bytes), format_bytes(then_.address_space_bytes()));
+          close_size(space_.mapped_bytes), close_size(then_.address_space_bytes()));
     } else {
-      text += fmt::format(", and a gap of {} was free", format_bytes(space_.largest_gap_bytes));
+      text += fmt::format(", and a gap of {} was free", close_size(space_.largest_gap_bytes));
     }
     if (host_.overcommit_mode() == 2) {
       text += "; overcommit is strict (mode 2), and other processes may have held more then";
@@ -66,7 +66,7 @@ class Evidence {
   }
 
  private:
-  std::string size() const { return format_bytes(refusal_.bytes()); }
+  std::string size() const { return close_size(refusal_.bytes()); }
 
   std::optional<Verdict> address_space(uint64_t needed) const {
     const uint64_t left = left_of(then_.address_space_limit(), then_.address_space_bytes());
@@ -74,8 +74,8 @@ class Evidence {
     return Verdict{
         "rlimit_as",
         fmt::format("RLIMIT_AS is {} and {} was mapped, which left {} for a request of {}.",
-                    format_bytes(then_.address_space_limit()),
-                    format_bytes(then_.address_space_bytes()), format_bytes(left), size())};
+                    close_size(then_.address_space_limit()),
+                    close_size(then_.address_space_bytes()), close_size(left), size())};
   }
 
   std::optional<Verdict> data(uint64_t needed) const {
@@ -85,8 +85,8 @@ class Evidence {
         "rlimit_data",
         fmt::format("RLIMIT_DATA is {} and {} was private and writable, which left {} for "
                     "a request of {}.",
-                    format_bytes(then_.data_limit()), format_bytes(then_.data_bytes()),
-                    format_bytes(left), size())};
+                    close_size(then_.data_limit()), close_size(then_.data_bytes()),
+                    close_size(left), size())};
   }
 
   // The stack grows without a call, and a dying process maps a little to say why it dies.
@@ -110,12 +110,12 @@ class Evidence {
           "no_gap",
           fmt::format("No free gap was large enough for {}: the largest was {}, of {} free "
                       "in all.",
-                      size(), format_bytes(space_.largest_gap_bytes), format_bytes(free))};
+                      size(), close_size(space_.largest_gap_bytes), close_size(free))};
     }
     if (needed <= free) return {};
     return Verdict{"no_gap",
                    fmt::format("No free gap was large enough for {}: only {} was free in all.",
-                               size(), format_bytes(free))};
+                               size(), close_size(free))};
   }
 
   std::optional<Verdict> overcommit(uint64_t needed) const {
@@ -126,7 +126,7 @@ class Evidence {
           "overcommit",
           fmt::format("Overcommit (mode 0) refuses a request of {}, which is more than the "
                       "{} of RAM and swap.",
-                      size(), format_bytes(backing))};
+                      size(), close_size(backing))};
     }
     if (host_.overcommit_mode() != 2) return {};
     // The host's figure is from after the process's end. The kernel holds back 8 MiB for root, and
@@ -139,7 +139,7 @@ class Evidence {
         "overcommit",
         fmt::format("Strict overcommit (mode 2) allows {}, and about {} was committed, "
                     "which left no room for {}.",
-                    format_bytes(host_.commit_limit_bytes()), format_bytes(committed), size())};
+                    close_size(host_.commit_limit_bytes()), close_size(committed), size())};
   }
 
   const Refusal& refusal_;
@@ -163,6 +163,12 @@ Verdict judge_other_error(uint32_t error) {
 }
 
 }  // namespace
+
+std::string close_size(uint64_t bytes) {
+  const double gibibytes = static_cast<double>(bytes) / 0x1p30;
+  return gibibytes >= 1 && gibibytes < 100 ? fmt::format("{:.2f} GiB", gibibytes)
+                                           : format_bytes(bytes);
+}
 
 FreeSpace free_space_of(const proto::Process& process, uint64_t lowest, uint64_t highest,
                         const proto::Region* except) {

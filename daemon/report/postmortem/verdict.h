@@ -16,6 +16,9 @@ struct Verdict {
   std::string sentence;
 };
 
+// With one more digit from a gibibyte up, where a request and the room for it are often close.
+std::string close_size(uint64_t bytes);
+
 struct FreeSpace {
   uint64_t mapped_bytes = 0;
   uint64_t free_bytes = 0;

@@ -1,0 +1,365 @@
+// The parts that need no kernel: verdicts, folding, thresholds, the rate limit and the store.
+#include <gmock/gmock.h>
+#include <sys/wait.h>
+
+#include <csignal>
+#include <filesystem>
+#include <random>
+
+#include "base/clock.h"
+#include "base/files.h"
+#include "daemon/agent/postmortem/rate_limit.h"
+#include "daemon/agent/postmortem/store.h"
+#include "daemon/agent/postmortem/triggers.h"
+#include "daemon/report/postmortem/episodes.h"
+#include "daemon/report/postmortem/postmortem.h"
+#include "proto/recording_file.h"
+#include "tests/report/recording_builder.h"
+#include "tests/support/scratch_dir.h"
+
+namespace alloctrace::testing::rules {
+namespace {
+
+using proto::Postmortem;
+using proto::Refusal;
+using ::testing::ElementsAre;
+using ::testing::HasSubstr;
+using ::testing::IsEmpty;
+
+constexpr uint64_t kM = uint64_t{1} << 20;
+constexpr uint64_t kSecond = 1'000'000'000;
+
+// A process with 1,000 MiB of addresses, on a host with 2,000 MiB of RAM.
+class Refusals : public ::testing::Test {
+ protected:
+  Refusals() {
+    Postmortem& postmortem = *made.recording.mutable_postmortem();
+    postmortem.set_cause(Postmortem::CAUSE_EXIT_AFTER_REFUSAL);
+    postmortem.set_pid(100);
+    host().set_memory_bytes(2000 * kM);
+    host().set_max_map_count(500);
+    made.process().set_exit_code(1);
+  }
+
+  Postmortem::Host& host() { return *made.recording.mutable_postmortem()->mutable_host(); }
+
+  void map(uint64_t start, uint64_t end, std::optional<uint32_t> stack = {}) {
+    proto::Region& region = *made.process().add_regions();
+    region.set_start(start * kM);
+    region.set_end(end * kM);
+    if (stack) region.set_stack(*stack);
+  }
+
+  Refusal::Circumstances& refuse(uint64_t size, uint64_t mapped, uint32_t stack = 0) {
+    last = made.process().add_refusals();
+    last->set_call(Refusal::CALL_MMAP);
+    last->set_error_number(ENOMEM);
+    last->set_bytes(size * kM);
+    last->set_stack(stack);
+    Refusal::Circumstances& then = *last->mutable_circumstances();
+    then.set_address_space_bytes(mapped * kM);
+    then.set_address_space_limit(UINT64_MAX);
+    then.set_data_limit(UINT64_MAX);
+    then.set_highest_address(1000 * kM);
+    return then;
+  }
+
+  report::Verdict verdict() { return report::judge(*last, made.process(), host()); }
+
+  RecordingBuilder made;
+  uint32_t heap = made.stack_of({"reserve", "main"});
+  uint32_t table = made.stack_of({"table", "main"});
+  Refusal* last = nullptr;
+};
+
+TEST_F(Refusals, ALimitDecidesOnlyWhenTheRequestPassesIt) {
+  Refusal::Circumstances& then = refuse(30, 100);
+  then.set_address_space_limit(130 * kM);
+  then.set_data_bytes(50 * kM);
+  then.set_data_limit(80 * kM);
+  then.set_mappings(500);
+  EXPECT_EQ(verdict().reason, "undecided");
+  then.set_data_limit(79 * kM);
+  EXPECT_EQ(verdict().reason, "rlimit_data");
+  then.set_address_space_limit(129 * kM);
+  EXPECT_EQ(verdict().sentence,
+            "RLIMIT_AS is 129.0 MiB and 100.0 MiB was mapped, which left 29.0 MiB for a request of "
+            "30.0 MiB.");
+  then.set_mappings(501);
+  EXPECT_EQ(verdict().reason, "max_map_count");
+}
+
+TEST_F(Refusals, GapsDecideOnlyWhenTheMapIsOfThatMoment) {
+  map(20, 500);
+  map(525, 990);
+  refuse(30, 945);
+  EXPECT_EQ(verdict().sentence,
+            "No free gap was large enough for 30.0 MiB: the largest was 25.0 MiB, of 55.0 MiB free "
+            "in all.");
+  refuse(25, 945);
+  EXPECT_EQ(verdict().reason, "undecided");
+  refuse(30, 900);
+  EXPECT_THAT(verdict().sentence, HasSubstr("does not decide"));
+  EXPECT_THAT(verdict().sentence, HasSubstr("is not of that moment"));
+  refuse(101, 900);
+  EXPECT_THAT(verdict().sentence, HasSubstr("only 100.0 MiB was free in all"));
+}
+
+TEST_F(Refusals, OvercommitDependsOnItsMode) {
+  refuse(2001, 100).set_highest_address(uint64_t{1} << 47);
+  EXPECT_EQ(verdict().reason, "overcommit");
+  host().set_swap_bytes(kM);
+  EXPECT_EQ(verdict().reason, "undecided");
+
+  host().set_overcommit_mode(2);
+  host().set_commit_limit_bytes(1000 * kM);
+  host().set_committed_bytes(400 * kM);
+  Refusal::Circumstances& then = refuse(200, 500);
+  EXPECT_EQ(verdict().reason, "undecided");
+  then.set_data_bytes(450 * kM);  // which its end has taken out of the host's figure
+  EXPECT_EQ(verdict().reason, "overcommit");
+}
+
+TEST_F(Refusals, WhatTheFiguresCannotShowIsNotClaimed) {
+  refuse(1, 100).set_address_space_limit(101 * kM);
+  EXPECT_EQ(verdict().reason, "undecided");
+  last->set_call(Refusal::CALL_HEAP);
+  EXPECT_THAT(verdict().sentence, HasSubstr("asks the kernel for more"));
+  last->set_bytes(50 * kM);
+  last->set_call(Refusal::CALL_MREMAP);
+  EXPECT_EQ(verdict().reason, "undecided");
+  last->set_error_number(EINVAL);
+  EXPECT_EQ(verdict().reason, "not_memory");
+  last->set_error_number(ENOMEM);
+  last->clear_circumstances();
+  EXPECT_EQ(verdict().reason, "undecided");
+}
+
+TEST_F(Refusals, ABackOffIsOneSentenceThatEndsInItsGrant) {
+  map(0, 100);
+  map(110, 910, heap);
+  map(910, 985);
+  for (const uint64_t size : {950, 950, 900, 850}) refuse(size, 175, heap);
+  refuse(22, 975, table);
+  EXPECT_THAT(
+      report::postmortem_sentences(made.recording),
+      ElementsAre("app (PID 100) exited with status 1 after it was refused memory.",
+                  "mmap backed off from 950.0 MiB to 850.0 MiB, 50.0 MiB at a time: 4 refusals "
+                  "(ENOMEM), in reserve < main. No free gap was large enough for 850.0 MiB: the "
+                  "largest was 810.0 MiB, of 825.0 MiB free in all. Then 800.0 MiB was granted.",
+                  "Fatal: mmap of 22.0 MiB was refused (ENOMEM), in table < main. No free gap was "
+                  "large enough for 22.0 MiB: the largest was 15.0 MiB, of 25.0 MiB free in all."));
+  EXPECT_THAT(made.render({.columns = 104}),
+              HasSubstr("[##########." + std::string(76, 'A') + "########.]"));
+}
+
+TEST_F(Refusals, UnrelatedRefusalsStayApartAndAnOlderMappingIsNoGrant) {
+  map(0, 400, heap);
+  refuse(900, 400, heap);
+  refuse(950, 400, heap);
+  refuse(900, 400, table);
+  const report::DisplayStacks stacks(made.recording, {});
+  const auto episodes = report::episodes_of(made.recording, made.process(), stacks);
+  ASSERT_EQ(episodes.size(), 3);
+  for (const report::Episode& episode : episodes) EXPECT_EQ(episode.grant, nullptr);
+}
+
+// What a store would hold of events that are offered at the given tenths of a second.
+std::map<uint64_t, uint64_t> skipped_by_kept_event(const std::vector<uint64_t>& tenths) {
+  const agent::DumpSettings settings{.burst = 2, .rate_interval = std::chrono::seconds(60)};
+  agent::RateLimit limit;
+  std::map<uint64_t, uint64_t> kept;
+  for (uint64_t tenth = 0; tenth < tenths.back() + 30; ++tenth) {
+    const auto make = [tenth] {
+      proto::Recording recording;
+      recording.set_duration_ns(tenth);
+      return recording;
+    };
+    if (std::ranges::binary_search(tenths, tenth))
+      limit.offer({}, make, settings, tenth * kSecond / 10);
+    for (const auto& order : limit.take_due(tenth * kSecond / 10)) {
+      const uint64_t event = order.make().value_or(proto::Recording()).duration_ns();
+      kept[event] = order.skipped;
+      if (!order.replaces.empty()) kept.erase(std::stoull(order.replaces));
+      limit.written(order, std::to_string(event));
+    }
+  }
+  EXPECT_EQ(limit.next_due_ns(), UINT64_MAX);
+  return kept;
+}
+
+TEST(RateLimit, KeepsTheFirstAndTheLatestAndAccountsForEveryEvent) {
+  using Kept = std::map<uint64_t, uint64_t>;
+  EXPECT_EQ(skipped_by_kept_event({1, 2, 3, 4, 50, 51, 100}), (Kept{{1, 0}, {2, 0}, {100, 4}}));
+  EXPECT_EQ(skipped_by_kept_event({1, 2, 3, 4, 5000, 5001}),
+            (Kept{{1, 0}, {2, 0}, {4, 1}, {5000, 0}, {5001, 0}}));
+
+  std::mt19937 random(7);
+  std::vector<uint64_t> storm{1};
+  while (storm.back() < 3000) storm.push_back(storm.back() + 1 + random() % 5);
+  const Kept kept = skipped_by_kept_event(storm);
+  EXPECT_EQ(kept.begin()->first, storm.front());
+  EXPECT_EQ(kept.rbegin()->first, storm.back());
+  EXPECT_LE(kept.size(), 13);  // the burst, and two for each of five minutes begun
+  uint64_t events = 0;
+  for (const auto& [event, skipped] : kept) events += 1 + skipped;
+  EXPECT_EQ(events, storm.size());
+}
+
+TEST(RateLimit, OneKindDoesNotCrowdOutAnotherAndKindsAreBounded) {
+  agent::RateLimit limit;
+  const auto make = [] { return std::optional<proto::Recording>(); };
+  for (int kind = 0; kind < 1000; ++kind) {
+    limit.offer({Postmortem::CAUSE_SIGNAL, std::to_string(kind)}, make, {.burst = 1}, 0);
+  }
+  EXPECT_EQ(limit.take_due(0).size(), agent::RateLimit::kMaxKinds + 1);
+  limit.offer({Postmortem::CAUSE_OOM_KILL, "other"}, make, {.burst = 1}, 0);
+  EXPECT_EQ(limit.take_due(0).size(), 1);
+}
+
+class Alarms : public ::testing::Test {
+ protected:
+  std::vector<Postmortem::Cause> after_a_second() {
+    std::vector<Postmortem::Cause> causes;
+    for (const auto& alarm :
+         thresholds.check({now_ns += kSecond, {&process, 1}, 1000, stalled_ns}, settings)) {
+      causes.push_back(alarm.cause);
+    }
+    return causes;
+  }
+  std::vector<Postmortem::Cause> holding(uint64_t mebibytes) {
+    process.anonymous_bytes = mebibytes * kM;
+    return after_a_second();
+  }
+
+  agent::DumpSettings settings;
+  agent::Thresholds thresholds;
+  memory_facts process{.pid = 1, .image = 1};
+  uint64_t now_ns = 0;
+  uint64_t stalled_ns = 0;
+};
+
+TEST_F(Alarms, AThresholdSoundsAgainOnlyAfterARealFall) {
+  settings.size = 100 * kM;
+  EXPECT_THAT(holding(99), IsEmpty());
+  EXPECT_THAT(holding(100), ElementsAre(Postmortem::CAUSE_SIZE));
+  for (const uint64_t size : {120, 95, 101, 70}) EXPECT_THAT(holding(size), IsEmpty());
+  EXPECT_THAT(holding(101), ElementsAre(Postmortem::CAUSE_SIZE));
+}
+
+TEST_F(Alarms, GrowthMustComeWithinItsWindow) {
+  settings.growth = 100 * kM;
+  for (uint64_t size = 0; size < 300; ++size) ASSERT_THAT(holding(size), IsEmpty());
+  EXPECT_THAT(holding(350), ElementsAre(Postmortem::CAUSE_GROWTH));
+  EXPECT_THAT(holding(360), IsEmpty());
+}
+
+TEST_F(Alarms, PageCacheDoesNotBringACgroupNearItsLimit) {
+  process.cgroup_limit_count = 1;
+  process.cgroup_limits[0] = {.id = 5, .limit_bytes = 100 * kM, .usage_bytes = 100 * kM};
+  EXPECT_THAT(holding(50), IsEmpty());
+  EXPECT_THAT(holding(91), ElementsAre(Postmortem::CAUSE_NEAR_CGROUP_LIMIT));
+}
+
+TEST_F(Alarms, PressureMustBeSustained) {
+  for (int second = 0; second < 90; ++second) {
+    if (second >= 40 && second < 50) stalled_ns += kSecond;
+    ASSERT_THAT(after_a_second(), IsEmpty());
+  }
+  size_t alarms = 0;
+  for (int second = 0; second < 90; ++second) {
+    stalled_ns += kSecond / 2;
+    alarms += after_a_second().size();
+  }
+  EXPECT_EQ(alarms, 1);
+}
+
+std::vector<std::string> ids_in(const ScratchDir& state) {
+  std::vector<std::string> ids;
+  const auto dumps = agent::list_dumps(state.path());
+  for (const agent::StoredDump& dump : dumps.value()) ids.push_back(dump.id);
+  return ids;
+}
+
+TEST(Store, RetentionTakesTheOldestBySizeAndByAge) {
+  const ScratchDir state;
+  const auto store = agent::DumpStore::open(state.path());
+  int hours = 4;
+  for (const char* id : {"d", "c", "b", "a"}) {
+    ASSERT_TRUE(store->add(id, std::string(100, 'x')));
+    std::filesystem::last_write_time(store->path_of(id),
+                                     std::chrono::file_clock::now() - std::chrono::hours(hours--));
+  }
+  store->prune(399, 0);
+  EXPECT_THAT(ids_in(state), ElementsAre("c", "b", "a"));
+  store->prune(UINT64_MAX, unix_ns() - 9000 * kSecond);
+  EXPECT_THAT(ids_in(state), ElementsAre("b", "a"));
+  store->prune(1, 0);
+  EXPECT_THAT(ids_in(state), ElementsAre("a"));
+}
+
+TEST(Store, ASecondDaemonLeavesTheFirstOnesCheckpointAlone) {
+  const ScratchDir state;
+  {
+    const auto first = agent::DumpStore::open(state.path());
+    ASSERT_TRUE(first->save_checkpoint("first"));
+    const auto second = agent::DumpStore::open(state.path());
+    EXPECT_EQ(second->adopt_checkpoint().value(), std::nullopt);
+    ASSERT_TRUE(second->save_checkpoint("second"));
+    second->drop_checkpoint();
+  }
+  const auto next = agent::DumpStore::open(state.path());
+  EXPECT_EQ(read_file(next->path_of(next->adopt_checkpoint()->value_or("")), 100), "first");
+}
+
+TEST(Store, AnIdIsSafeWhateverAProcessCallsItself) {
+  EXPECT_EQ(agent::dump_id(86'400'007'000'000, "../a b\n\xff-7"), "19700102-000000.007-___a_b__-7");
+}
+
+TEST(Store, TwoHundredKillsOfAWriterLeaveOnlyWholeDumps) {
+  std::mt19937 random(11);
+  RecordingBuilder made;
+  for (int i = 0; i < 20; ++i) {
+    std::string noise(4000, ' ');
+    for (char& letter : noise) letter = static_cast<char>('a' + random() % 26);
+    made.add_string(noise);
+  }
+  const std::string bytes = proto::encode_recording(made.recording).value();
+  const ScratchDir state;
+  size_t opened = 0;
+  for (int round = 0; round < 200; ++round) {
+    std::array<int, 2> ends{};
+    ASSERT_EQ(pipe(ends.data()), 0);
+    const UniqueFd from_writer(ends[0]);
+    UniqueFd to_test(ends[1]);
+    const pid_t writer = fork();
+    if (writer == 0) {
+      const auto store = agent::DumpStore::open(state.path());
+      for (int count = 0; store && store->add(fmt::format("{}-{}", round, count), bytes); ++count) {
+        if (!write_all(to_test.get(), "x", "the pipe") || !store->save_checkpoint(bytes)) break;
+        store->prune(2 * bytes.size(), 0);
+      }
+      _exit(1);
+    }
+    to_test.reset();
+    char byte = 0;
+    const bool began = read(from_writer.get(), &byte, 1) == 1;
+    usleep(random() % 3000);
+    kill(writer, SIGKILL);
+    int status = 0;
+    waitpid(writer, &status, 0);
+    ASSERT_TRUE(began && WIFSIGNALED(status));
+
+    ASSERT_TRUE(agent::DumpStore::open(state.path())->adopt_checkpoint());
+    for (const auto& file : std::filesystem::directory_iterator(state.path("dumps"))) {
+      ASSERT_EQ(file.path().extension(), ".alloctrace");
+      ASSERT_TRUE(proto::read_recording(file.path())) << file.path();
+      ++opened;
+    }
+    std::filesystem::remove_all(state.path("dumps"));
+  }
+  EXPECT_GE(opened, 200);
+}
+
+}  // namespace
+}  // namespace alloctrace::testing::rules
