@@ -12,7 +12,7 @@ namespace alloctrace::cli {
 
 // The words of `help` that `parse` takes.
 template <class Parse>
-ValueSyntax choices_in(std::string help, Parse parse) {
+ValueSyntax choices_in(const std::string& help, Parse parse) {
   std::ranges::replace_if(
       help, [](unsigned char c) { return std::isalpha(c) == 0; }, ' ');
   ValueSyntax value{ValueSyntax::Kind::kChoice};
