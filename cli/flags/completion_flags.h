@@ -13,10 +13,11 @@ namespace alloctrace::cli {
 // The words of `help` that `parse` takes.
 template <class Parse>
 ValueSyntax choices_in(const std::string& help, Parse parse) {
+  std::string words = help;
   std::ranges::replace_if(
-      help, [](unsigned char c) { return std::isalpha(c) == 0; }, ' ');
+      words, [](unsigned char c) { return std::isalpha(c) == 0; }, ' ');
   ValueSyntax value{ValueSyntax::Kind::kChoice};
-  for (const std::string& word : CLI::detail::split(help, ' ')) {
+  for (const std::string& word : CLI::detail::split(words, ' ')) {
     if (parse(word) && std::ranges::count(value.choices, word) == 0) value.choices.push_back(word);
   }
   return value;
