@@ -84,8 +84,8 @@ const Leaker kGo{{LEAKERS "/leaker_go"}, "main.rememberSession"};
 const Leaker kPython{{"/usr/bin/python3", "-IS", "-c",
                       "cache = b'c' * (2 << 20)\n"
                       "sessions = []\n"
-                      "while True: sessions.append(cache[:20000].decode())"},
-                     "PyUnicode_Decode"};
+                      "sessions.extend(iter(lambda: 's' * 20000, None))"},
+                     "_PyFunction_Vectorcall"};
 
 Json check_leak(const Reported& dump, const Leaker& leaker) {
   Json report = dump.json();
