@@ -126,7 +126,10 @@ template <int N> int sum(const int* p) { return p[N] > 0 ? p[N] * sum<N - 1>(p) 
 template <> int sum<0>(const int*) { return 0; }
 int total(const int* p) { return sum<100>(p); }
 )");
-  expect_agrees_with_valgrind({"/usr/bin/g++", "-O1", "-c", source, "-o", scratch.path("unit.o")});
+  // GCC's collector allocates a 32 KiB table for each 16 MiB of addresses that it happens to get,
+  // so it does the same work twice only if those are not random.
+  expect_agrees_with_valgrind({"/usr/bin/setarch", "-R", "/usr/bin/g++", "-O1", "-c", source, "-o",
+                               scratch.path("unit.o")});
 }
 
 std::string unused_port() {
