@@ -4,6 +4,7 @@
 
 #include "bpf/programs/processes.h"
 #include "bpf/programs/ring.h"
+#include "bpf/programs/threads.h"
 #include "bpf/x86/registers.h"
 
 static long widen_extent(struct task_struct* task, struct vm_area_struct* vma,
@@ -113,6 +114,7 @@ int on_exec(__u64* context) {
 SEC("tp_btf/sched_process_exit")
 int on_exit(__u64* context) {
   struct task_struct* task = (struct task_struct*)context[0];
+  forget_current_thread();
   if (task->signal->live.counter != 0) return 0;
   const __u32 pid = pid_of(task);
   const struct traced_process* entry = bpf_map_lookup_elem(&processes, &pid);

@@ -63,23 +63,46 @@ struct thread_state {
   struct call_event event;
 };
 
+// By the address of the task. Task storage would free itself, but it refuses a thread whenever
+// another was preempted inside it on the same CPU.
 struct {
-  __uint(type, BPF_MAP_TYPE_TASK_STORAGE);
+  __uint(type, BPF_MAP_TYPE_HASH);
   __uint(map_flags, BPF_F_NO_PREALLOC);
-  __type(key, int);
+  __uint(max_entries, 131072);
+  __type(key, __u64);
   __type(value, struct thread_state);
 } threads SEC(".maps");
+
+// All zeros: a state is too large for the BPF stack.
+struct {
+  __uint(type, BPF_MAP_TYPE_ARRAY);
+  __uint(max_entries, 1);
+  __type(key, __u32);
+  __type(value, struct thread_state);
+} blank_thread SEC(".maps");
+
+static __always_inline void forget_current_thread(void) {
+  const __u64 key = bpf_get_current_task();
+  if (bpf_map_lookup_elem(&threads, &key)) bpf_map_delete_elem(&threads, &key);
+}
 
 // The current thread's state, with the event's header filled in as far as it is known.
 static __always_inline struct thread_state* current_thread(struct traced_process* process) {
   struct task_struct* task = bpf_get_current_task_btf();
-  struct thread_state* thread =
-      bpf_task_storage_get(&threads, task, NULL, BPF_LOCAL_STORAGE_GET_F_CREATE);
+  const __u64 key = bpf_get_current_task();
+  struct thread_state* thread = bpf_map_lookup_elem(&threads, &key);
+  if (!thread) {
+    const __u32 first = 0;
+    const struct thread_state* blank = bpf_map_lookup_elem(&blank_thread, &first);
+    if (blank) bpf_map_update_elem(&threads, &key, blank, BPF_NOEXIST);
+    thread = bpf_map_lookup_elem(&threads, &key);
+  }
   if (!thread) {
     count_lost_event(process);
     return NULL;
   }
-  if (thread->image != process->image) {
+  // A fault on the way out can leave a state behind for the next task at that address.
+  if (thread->image != process->image || thread->event.header.thread != task->pid) {
     thread->image = process->image;
     thread->pending_count = 0;
     thread->syscall.began_ns = 0;

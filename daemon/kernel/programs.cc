@@ -164,7 +164,8 @@ std::vector<traced_process> Programs::processes() const {
   return all;
 }
 
-// Before Linux 6.4 a map reports the most that it could hold, so the largest is counted here.
+// Before Linux 6.4 a map reports the most that it could hold, so the unwind tables are counted here
+// and the threads' states not at all.
 uint64_t Programs::memory_bytes() const {
   uint64_t bytes = chunks_ * kPageBytes;
   for (bpf_map* map = nullptr; (map = bpf_object__next_map(skeleton_->obj, map));) {
@@ -174,6 +175,10 @@ uint64_t Programs::memory_bytes() const {
     const size_t field = info.find("memlock:");
     const uint64_t reported =
         field == std::string::npos ? 0 : to_number(std::string_view(info).substr(field + 8));
+    const bool is_only_a_bound =
+        (bpf_map__map_flags(map) & BPF_F_NO_PREALLOC) != 0 &&
+        reported >= uint64_t{bpf_map__max_entries(map)} * bpf_map__value_size(map);
+    if (is_only_a_bound) continue;
     bytes += bpf_map__type(map) == BPF_MAP_TYPE_RINGBUF ? bpf_map__max_entries(map) : reported;
   }
   return bytes;
