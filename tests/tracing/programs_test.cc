@@ -66,7 +66,9 @@ void expect_close(std::string_view what, uint64_t recorded, uint64_t reference, 
   EXPECT_LE(std::abs(error), tolerance) << what;
 }
 
-void expect_agrees_with_valgrind(const Words& command, const Words& environment = {}) {
+// `varying_bytes` is by how much the program itself differs from run to run.
+void expect_agrees_with_valgrind(const Words& command, const Words& environment = {},
+                                 double varying_bytes = 0) {
   const HeapFigures dhat = measure_with_dhat(command, environment);
   const Traced traced = trace_run(command, {}, environment);
   EXPECT_EQ(traced.target.status, 0) << traced.target.err;
@@ -82,8 +84,9 @@ void expect_agrees_with_valgrind(const Words& command, const Words& environment 
   }
   const Sum allocated = stacks.sum("allocated");
   expect_close("allocations", allocated.count, dhat.count, 0.001);
-  expect_close("bytes", allocated.bytes, dhat.bytes, 0.001);
-  expect_close("peak", peak, dhat.peak, 0.01);
+  expect_close("bytes", allocated.bytes, dhat.bytes,
+               0.001 + varying_bytes / static_cast<double>(dhat.bytes));
+  expect_close("peak", peak, dhat.peak, 0.01 + varying_bytes / static_cast<double>(dhat.peak));
 
   const Selection truncated = stacks.where(
       [](const Selection::Row& row) { return row.stack->end() != proto::Stack::END_ROOT; });
@@ -126,10 +129,10 @@ template <int N> int sum(const int* p) { return p[N] > 0 ? p[N] * sum<N - 1>(p) 
 template <> int sum<0>(const int*) { return 0; }
 int total(const int* p) { return sum<100>(p); }
 )");
-  // GCC's collector allocates a 32 KiB table for each 16 MiB of addresses that it happens to get,
-  // so it does the same work twice only if those are not random.
-  expect_agrees_with_valgrind({"/usr/bin/setarch", "-R", "/usr/bin/g++", "-O1", "-c", source, "-o",
-                               scratch.path("unit.o")});
+  // GCC's collector allocates a 32 KiB table for each 16 MiB of addresses that it happens to get.
+  // The small unit is too small for two of those to vanish in the tolerance.
+  expect_agrees_with_valgrind({"/usr/bin/g++", "-O1", "-c", source, "-o", scratch.path("unit.o")},
+                              {}, full_size() ? 0 : 2 * (32 << 10));
 }
 
 std::string unused_port() {
