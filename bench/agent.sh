@@ -126,7 +126,7 @@ bench_load() {
   ./loads "$@" &
   local load=$!
   until (($(status .agent.probed_processes) >= probed)); do sleep 1; done
-  sleep 3
+  sleep 25 # the rules are applied to a young process more than once
   before=$(status .agent.cpu_ns)
   sleep "$seconds"
   status ".agent | [.watched_processes, .probed_processes, .cpu_ns, .memory_bytes, .bpf_bytes,

@@ -175,7 +175,7 @@ void StandingAgent::apply_rules(const Policy& policy, uint64_t now_ns) {
     for (auto& [pid, process] : watched_) {
       if (process.next_ruling_ns > now_ns) continue;
       const uint64_t age_ns = now_ns - std::min(now_ns, process.born_ns);
-      process.next_ruling_ns = now_ns + std::clamp(4 * age_ns, in_ns(2s), in_ns(10min));
+      process.next_ruling_ns = now_ns + std::clamp(32 * age_ns, in_ns(2s), in_ns(10min));
       due.emplace_back(pid, process);
     }
   }
