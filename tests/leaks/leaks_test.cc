@@ -95,7 +95,13 @@ TEST(Classes, OfCxxObjectsAreMemchecks) {
 
 TEST(Classes, ABlockLostInAClosedDriverIsNamed) {
   REQUIRE_ROOT();
-  const Traced traced = expect_as_memcheck(heaps({"closed_driver", fixture("libdriver.so")}));
+  const Words command = heaps({"closed_driver", fixture("libdriver.so")});
+  const Traced traced = check(command);
+  // Whether memcheck finds ld.so's own table reachable or possibly lost changes with the paths.
+  auto expected = classes_in(memcheck(command));
+  for (const char* name : {"definitely lost", "indirectly lost"}) {
+    EXPECT_EQ(classes_of(traced.stacks())[name], expected[name]) << name;
+  }
   EXPECT_EQ(classes_of(traced.stacks().through("open_device"))["definitely lost"], Figure(72, 1));
 }
 
