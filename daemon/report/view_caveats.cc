@@ -90,8 +90,8 @@ std::vector<Warning> warnings_of_view(const proto::Recording& recording, const P
     warnings.push_back(
         {"resident_unconfirmed",
          fmt::format("The resident figures of {} could not be checked against page tables, which "
-                     "were gone. Huge and prefaulted pages are shared out among the mappings that "
-                     "could hold them.",
+                     "were gone. Pages that were swapped out, or only read, still "
+                     "count.",
                      describe_all(unconfirmed))});
   }
   std::vector<Warning> all = find_warnings(recording, processes);
