@@ -191,6 +191,7 @@ TEST_F(OrdinaryUser, CannotUseUpAnotherUsersConnections) {
   const UniqueFd roots = daemon_->connect();
   const UniqueFd bobs = daemon_->connect(kBob);
   std::vector<UniqueFd> flood;
+  flood.reserve(300);
   for (int i = 0; i < 300; ++i) flood.push_back(daemon_->connect(kAlice));
   EXPECT_EQ(daemon_->curl("/v1/status", {}, as_user(kBob)).status, 200);
   EXPECT_LE(std::ranges::count_if(flood, std::not_fn(was_closed)), 16);
