@@ -22,8 +22,6 @@ inline const std::string kCliProgram = ALLOCTRACE_BIN_DIR "/alloctrace";
 // A command that runs another as an ordinary user.
 std::vector<std::string> as_user(uid_t user,
                                  const std::vector<std::string>& more_flags = {"--clear-groups"});
-std::vector<std::string> operator+(std::vector<std::string> command,
-                                   const std::vector<std::string>& more);
 
 // Without allocator probes, so that any breakpoint is a capture's.
 inline const std::string kPagesOnly = "[agent]\ntreatment = 'pages'\n";

@@ -11,6 +11,10 @@
 
 namespace alloctrace::testing {
 
+// Joins the words of a command.
+std::vector<std::string> operator+(std::vector<std::string> command,
+                                   const std::vector<std::string>& more);
+
 struct Outcome {
   int status = 0;  // as a shell gives it: the exit code, or 128 plus the signal
   std::string out;

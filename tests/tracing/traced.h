@@ -17,8 +17,6 @@ namespace alloctrace::testing {
 
 using Words = std::vector<std::string>;
 
-Words operator+(Words left, const Words& right);
-
 // The path of a file that is built in fixtures/, or that lies among its sources.
 std::string fixture(std::string_view name);
 std::string fixture_source(std::string_view name);
