@@ -1,9 +1,9 @@
 #!/bin/bash
-# Usage: bench/agent.sh [BUILD-DIR [targets|scale]]
+# Usage: bench/agent.sh [BUILD-DIR]
 #
-# What the default agent costs its targets (rounds with and without it, taken in turn), and what it
-# uses itself as processes multiply. Needs root, a quiet machine and the packages of
-# `scripts/install-packages bench`. The daemon is scoped to this script. ROUNDS sets the rounds.
+# What the default agent costs its targets, from rounds with and without it, taken in turn. Needs
+# root, a quiet machine and the packages of `scripts/install-packages bench`. The daemon is scoped to
+# this script. ROUNDS sets the rounds.
 set -euo pipefail
 export LC_ALL=C
 
@@ -118,33 +118,4 @@ END
   stop "$nginx"
 }
 
-# Runs a load under a new agent, waits until `probed` processes have probes, and measures.
-bench_load() {
-  local probed=$1 seconds=20 before
-  shift
-  start_agent
-  ./loads "$@" &
-  local load=$!
-  until (($(status .agent.probed_processes) >= probed)); do sleep 1; done
-  sleep 25 # the rules are applied to a young process more than once
-  before=$(status .agent.cpu_ns)
-  sleep "$seconds"
-  status ".agent | [.watched_processes, .probed_processes, .cpu_ns, .memory_bytes, .bpf_bytes,
-    .probe_hit_ns] | @tsv" | awk -v load="$*" -v before="$before" -v seconds="$seconds" '{
-      printf "%-12s %8d %8d %9.2f%% %9.1f %9.1f %8d\n", load, $1, $2,
-        ($3 - before) / seconds / 1e7, $4 / 2^20, $5 / 2^20, $6 }'
-  stop "$daemon"
-  stop "$load"
-}
-
-bench_scale() {
-  printf '%-12s %8s %8s %10s %9s %9s %8s\n' load watched probed 'of a core' 'own MiB' 'BPF MiB' \
-    'ns/hit'
-  bench_load 500 crowd 500
-  bench_load 1000 crowd 5000
-  bench_load 0 churn 100
-  bench_load 0 churn 200
-}
-
-[[ ${2:-} == scale ]] || bench_targets
-[[ ${2:-} == targets ]] || bench_scale
+bench_targets

@@ -1,4 +1,4 @@
-// The loads of bench/agent.sh.
+// The loads of bench/agent.sh and bench/scale.sh.
 //
 //   agent_loads serve       for each line (malloc, syscall or fault), prints the ns of one such
 //   step agent_loads crowd N     keeps N children that each allocate a little once a second
