@@ -12,7 +12,6 @@ namespace alloctrace::proto {
 namespace {
 
 constexpr int kGzipWindowBits = MAX_WBITS + 16;
-constexpr int kLevel = 4;  // higher levels take much longer for a few percent
 constexpr int kMemoryLevel = 8;
 constexpr size_t kMaxInputBytes = size_t{1} << 31;  // zlib counts its input in 32 bits
 
@@ -45,12 +44,12 @@ std::optional<std::string> drain(z_stream& stream, int (*step)(z_streamp, int), 
 
 }  // namespace
 
-Result<std::string> gzip(std::string_view bytes) {
+Result<std::string> gzip(std::string_view bytes, Effort effort) {
   if (bytes.size() > kMaxInputBytes) {
     return fail(ErrorKind::kLimit, "cannot compress more than 2 GiB");
   }
   z_stream stream = reading(bytes);
-  if (deflateInit2(&stream, kLevel, Z_DEFLATED, kGzipWindowBits, kMemoryLevel,
+  if (deflateInit2(&stream, static_cast<int>(effort), Z_DEFLATED, kGzipWindowBits, kMemoryLevel,
                    Z_DEFAULT_STRATEGY) != Z_OK) {
     return fail(ErrorKind::kSystem, "cannot compress: out of memory");
   }

@@ -10,8 +10,11 @@
 
 namespace alloctrace::proto {
 
+// zlib's levels. Higher ones take much longer for a few percent.
+enum class Effort { kLeast = 1, kUsual = 4 };
+
 // The same input always gives the same output. At most 2 GiB.
-Result<std::string> gzip(std::string_view bytes);
+Result<std::string> gzip(std::string_view bytes, Effort effort = Effort::kUsual);
 
 // Nothing unless `stream` is exactly one sound gzip member that holds at most `max_bytes`.
 std::optional<std::string> gunzip(std::string_view stream, size_t max_bytes);

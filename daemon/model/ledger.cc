@@ -45,6 +45,7 @@ void Ledger::allocate(uint32_t thread, const Allocation& allocation, StackId sta
   row.live_variance += variance;
   row.allocated_variance += variance;
   allocations_ += amount.count;
+  totals_.allocated += amount;
   levels_.live_bytes += amount.bytes;
   if (levels_.live_bytes > peak_bytes_) {
     peak_bytes_ = levels_.live_bytes;
@@ -150,6 +151,7 @@ void Ledger::confirm(Survey survey) {
 void Ledger::refuse(const Refusal& refusal, StackId stack) {
   Amount& failed = rows_[rows_.find_or_add(stack)].failed;
   failed += {std::min(refusal.bytes, std::numeric_limits<uint64_t>::max() - failed.bytes), 1};
+  ++totals_.refusals;
   if (refusals_.size() == kRefusalsKept) refusals_.erase(refusals_.begin());
   proto::Refusal& kept = refusals_.emplace_back();
   kept.set_time_ns(now_ns_);

@@ -11,6 +11,7 @@
 #include "daemon/model/page_ledger.h"
 #include "daemon/model/stack_rows.h"
 #include "daemon/model/timeline.h"
+#include "daemon/model/totals.h"
 
 namespace alloctrace::model {
 
@@ -83,6 +84,8 @@ class Ledger {
   uint64_t mapped_bytes() const { return levels_.mapped_bytes; }
   uint64_t allocations() const { return allocations_; }
   const std::optional<Rss>& rss() const { return rss_; }
+  const StackRows& rows() const { return rows_; }
+  const Totals& totals() const { return totals_; }
 
  private:
   struct Resize {
@@ -106,6 +109,7 @@ class Ledger {
   Timeline::Levels levels_;
   std::optional<Rss> rss_;
 
+  Totals totals_;
   uint64_t frozen_bytes_ = 0;
   uint64_t allocations_ = 0;
   uint64_t unmatched_frees_ = 0;

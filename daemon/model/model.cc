@@ -75,14 +75,15 @@ std::vector<uint32_t> Model::close_profile(Profile& profile) {
   return uncaptured;
 }
 
-std::unique_ptr<Standing> Model::take_standing(Image& image) {
+std::unique_ptr<Standing> Model::take_standing(ImageId id, Image& image) {
+  if (image.standing && retired_) retired_(id, *image.standing);
   if (image.standing) std::erase(image.members, &image.standing->member());
   return std::move(image.standing);
 }
 
 void Model::adopt(ImageId id, uint64_t time_ns, const Acquaintance& process) {
   Image& image = enter(id, process.facts.pid());
-  take_standing(image);
+  take_standing(id, image);
   image.in_scope = true;
   image.standing = std::make_unique<Standing>(standing_options_, shared_losses_, id, time_ns,
                                               facts_of_older(process));
@@ -90,7 +91,7 @@ void Model::adopt(ImageId id, uint64_t time_ns, const Acquaintance& process) {
 }
 
 void Model::set_aside(ImageId id) {
-  if (Image* image = find(id)) take_standing(*image);
+  if (Image* image = find(id)) take_standing(id, *image);
 }
 
 void Model::disown(ImageId id) {
@@ -158,7 +159,7 @@ std::unique_ptr<Standing> Model::end(const ImageEnd& end) {
     member->facts.set_exit_code(end.exit_code);
     member->facts.set_signal(end.signal);
   }
-  std::unique_ptr<Standing> standing = take_standing(*image);
+  std::unique_ptr<Standing> standing = take_standing(end.image, *image);
   if (end.fate != proto::Process::FATE_REPLACED) disown(end.image);
   return standing;
 }

@@ -37,6 +37,9 @@ class Model {
   void set_aside(ImageId image);
   void disown(ImageId image);
   Standing* standing(ImageId image);
+  // Shown each Standing as the model gives it up, for whatever reason.
+  using Retired = std::function<void(ImageId, Standing&)>;
+  void on_retired(Retired retired) { retired_ = std::move(retired); }
 
   void start(const ImageStart& start);
   std::unique_ptr<Standing> end(const ImageEnd& end);
@@ -79,13 +82,14 @@ class Model {
   Image& enter(ImageId id, uint32_t pid);
   Image* find(ImageId id);
   void forget_if_unwatched(ImageId id);
-  static std::unique_ptr<Standing> take_standing(Image& image);
+  std::unique_ptr<Standing> take_standing(ImageId id, Image& image);
   template <class Apply>
   void for_each_member(const Caller& caller, Apply apply);
 
   AddressSpaces spaces_;
   std::list<Profile> profiles_;
   ProfileOptions standing_options_;
+  Retired retired_;
   proto::Losses shared_losses_;
   absl::flat_hash_map<ImageId, Image> images_;
   absl::flat_hash_map<uint32_t, ImageId> running_;

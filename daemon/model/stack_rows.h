@@ -43,6 +43,13 @@ class StackRows {
   Row& operator[](RowId row) { return rows_[row]; }
   const Row& operator[](RowId row) const { return rows_[row]; }
 
+  template <class Visit>
+  void for_each(Visit visit) const {
+    for (const Row& row : rows_) {
+      if (!row.vacant) visit(row.stack, row.live, row.allocated, row.page_samples);
+    }
+  }
+
   // Brings a row up to `now_ns`. It must precede any change to `live`.
   void settle(Row& row, uint64_t now_ns) const;
 

@@ -34,7 +34,14 @@ class Standing {
              bool with_regions, Snapshot& snapshot);
   size_t memory_bytes() const;
 
+  Totals totals() const {
+    Totals totals = member_.ledger.totals();
+    totals.lost_blocks = profile_.lost_blocks();
+    return totals;
+  }
+
   uint64_t last_refusal_ns = 0;
+  Totals metered;  // as much of totals() as the metrics have taken
 
  private:
   Profile profile_;

@@ -4,6 +4,7 @@
 #include "base/clock.h"
 #include "daemon/agent/process_facts.h"
 #include "daemon/agent/standing/own_cost.h"
+#include "daemon/agent/standing/process_row.h"
 #include "daemon/agent/standing/standing_agent.h"
 
 namespace alloctrace::agent {
@@ -16,6 +17,8 @@ const char* hook_name(kernel::MappingHook hook) {
     default: return "libc";
   }
 }
+
+}  // namespace
 
 void describe_identity(const proto::Process& facts, proto::WatchedProcess& row) {
   row.set_pid(facts.pid());
@@ -49,8 +52,6 @@ void describe_ledger(model::Standing& standing, uint64_t least_growth_bytes,
   row.set_growth_bytes_per_second(growth.bytes_per_second);
   row.set_lost_events(member.counters.lost_events - member.counters_before.lost_events);
 }
-
-}  // namespace
 
 bool StandingAgent::watches(pid_t pid) {
   const auto process = pipeline_.programs->find_process(pid);

@@ -1,0 +1,17 @@
+// A process as `alloctrace ps` and the metrics show it.
+#pragma once
+
+#include <cstdint>
+
+#include "daemon/model/standing.h"
+#include "proto/agent.pb.h"
+
+namespace alloctrace::agent {
+
+void describe_identity(const proto::Process& facts, proto::WatchedProcess& row);
+
+// On the ingest thread.
+void describe_ledger(model::Standing& standing, uint64_t least_growth_bytes,
+                     proto::WatchedProcess& row);
+
+}  // namespace alloctrace::agent
