@@ -1,0 +1,73 @@
+// Telling a leak from a swing.
+#include "daemon/model/growth.h"
+
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <cmath>
+#include <random>
+#include <set>
+
+#include "tests/model/replay.h"
+
+namespace alloctrace::model {
+namespace {
+
+constexpr double kWindowSeconds = 600;
+
+// Looks at `mebibytes(seconds)` at uneven times, as the agent does, and judges after each look.
+struct Looks {
+  template <class Curve>
+  Looks(double windows, Curve mebibytes) {
+    GrowthWatch watch;
+    std::mt19937_64 random(5);
+    for (double seconds = 1; seconds < windows * kWindowSeconds;
+         seconds += 5 + static_cast<double>(random() % 1000) / 100) {
+      watch.add({static_cast<uint64_t>(seconds * 1e9),
+                 static_cast<uint64_t>(mebibytes(seconds) * static_cast<double>(kMiB))});
+      last = watch.judge(16 * kMiB);
+      if (last.rising) flagged_seconds.insert(seconds);
+    }
+  }
+
+  GrowthWatch::Verdict last;
+  std::set<double> flagged_seconds;
+};
+
+double sawtooth(double seconds, double period) {
+  return 100 + 400 * std::fmod(seconds, period) / period;
+}
+
+TEST(Growth, ARampIsFlaggedWithItsRateAfterOneWindow) {
+  const Looks looks(2, [](double seconds) { return 100 + seconds / 8; });
+  ASSERT_TRUE(looks.last.rising);
+  EXPECT_NEAR(looks.last.bytes_per_second, kMiB / 8.0, 100);
+  EXPECT_NEAR(*looks.flagged_seconds.begin(), kWindowSeconds, kWindowSeconds / 8);
+}
+
+TEST(Growth, ASlowLeakShowsUnderALargeSawtooth) {
+  const Looks looks(60, [](double seconds) { return sawtooth(seconds, 47) + seconds / 100; });
+  EXPECT_TRUE(looks.last.rising);
+  EXPECT_NEAR(looks.last.bytes_per_second, kMiB / 100.0, kMiB / 500.0);
+}
+
+TEST(Growth, AStepAndAPlateauAreNotFlagged) {
+  const Looks step(70, [](double seconds) { return seconds < 5000 ? 100.0 : 900.0; });
+  EXPECT_TRUE(step.flagged_seconds.empty());
+  const Looks plateau(3, [](double seconds) { return 100 + std::min(seconds, 200.0); });
+  EXPECT_TRUE(plateau.flagged_seconds.empty());
+}
+
+// Until it has fallen once, a sawtooth is a ramp to any observer.
+TEST(Growth, ASteadySawtoothIsNotFlagged) {
+  for (const double period : {3, 10, 20, 47, 150, 300, 599, 610, 700, 1300, 2500, 7000}) {
+    const Looks looks(130, [period](double seconds) { return sawtooth(seconds, period); });
+    EXPECT_EQ(std::distance(looks.flagged_seconds.upper_bound(period + kWindowSeconds),
+                            looks.flagged_seconds.end()),
+              0)
+        << "with a period of " << period << " s";
+  }
+}
+
+}  // namespace
+}  // namespace alloctrace::model
