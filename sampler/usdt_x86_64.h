@@ -1,0 +1,26 @@
+// USDT probes, in the note format of SystemTap. They have no semaphores: a probe that nobody
+// watches is one instruction, and the library never needs to know whether a tracer is there.
+#pragma once
+
+// The only nop that every supported kernel emulates, rather than single-steps.
+#define USDT_SITE "990: nop\n"
+
+// Describes the USDT_SITE before it. Several notes may describe one site.
+// clang-format off
+#define USDT_NOTE(provider, name, arguments)                              \
+  ".ifndef _.stapsdt.base\n"                                              \
+  ".pushsection .stapsdt.base, \"aG\", @progbits, .stapsdt.base, comdat\n" \
+  ".weak _.stapsdt.base\n"                                                \
+  ".hidden _.stapsdt.base\n"                                              \
+  "_.stapsdt.base: .byte 0\n"                                             \
+  ".popsection\n"                                                         \
+  ".endif\n"                                                              \
+  ".pushsection .note.stapsdt, \"\", @note\n"                             \
+  ".balign 4\n"                                                           \
+  ".long 8, 992f - 991f, 3\n"                                             \
+  ".asciz \"stapsdt\"\n"                                                  \
+  "991: .quad 990b, _.stapsdt.base, 0\n"                                  \
+  ".asciz \"" provider "\", \"" name "\", \"" arguments "\"\n"            \
+  "992: .balign 4\n"                                                      \
+  ".popsection\n"
+// clang-format on
