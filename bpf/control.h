@@ -4,6 +4,7 @@
 
 #include "bpf/types.h"
 #include "bpf/unwind_rule.h"
+#include "bpf/usdt_argument.h"
 
 enum probe_role {
   ROLE_ALLOCATE,
@@ -15,6 +16,8 @@ enum probe_role {
   ROLE_MREMAP,
   ROLE_BRK,
   ROLE_MADVISE,
+  ROLE_SAMPLED_ALLOC,  // these two are a sampler's USDT probes, and have a sampler_site as well
+  ROLE_SAMPLED_FREE,
 };
 
 enum probe_result {
@@ -35,6 +38,15 @@ struct probe_site {
   // and allocates its exception.
   __u8 transparent;
   __u8 unused;
+};
+
+// A sampler's blocks are kept apart from those that allocator probes see, as a pool's are.
+enum { HEAP_OF_FOREIGN_SAMPLER = 254, HEAP_OF_OWN_SAMPLER = 255 };
+
+// alloc: the block, its size, its weighted bytes and, from our own sampler, the interval.
+// free: the block and, from our own sampler, whether it was temporary. The rest are zeros.
+struct sampler_site {
+  struct usdt_argument arguments[4];
 };
 
 // One trace event holds many probes. A hit tells which by the event's cookie and the low bits of

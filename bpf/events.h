@@ -57,7 +57,10 @@ struct call_event {
   __u64 address;
   __u64 bytes;
   __u64 old_address;
-  __u64 old_bytes;
+  union {
+    __u64 old_bytes;
+    __u64 weighted_bytes;  // of an allocation in a sampler's heap
+  };
   __u64 began_ns;      // of a mapping call
   __u32 sample_bytes;  // the mean interval by which this allocation was chosen, or 0
   __u32 error_number;

@@ -29,6 +29,19 @@ model::Release release_of(const event_header& event) {
           (event.flags & EVENT_ECHO) != 0};
 }
 
+static_assert(HEAP_OF_FOREIGN_SAMPLER == static_cast<int>(model::HeapSource::kForeignSampler) &&
+              HEAP_OF_OWN_SAMPLER == static_cast<int>(model::HeapSource::kOwnSampler));
+
+model::Allocation allocation_of(const call_event& event) {
+  model::Allocation allocation{block_of(event.header, event.address), event.bytes,
+                               event.sample_bytes};
+  if (event.header.heap >= HEAP_OF_FOREIGN_SAMPLER)
+    allocation.weighted_bytes = event.weighted_bytes;
+  if (event.header.heap == HEAP_OF_FOREIGN_SAMPLER)
+    allocation.sample_bytes = model::implied_interval(allocation);
+  return allocation;
+}
+
 model::Rss rss_of(const rss_event& event) {
   model::Rss rss{event.anonymous_pages * kPageBytes, event.file_pages * kPageBytes,
                  event.swap_pages * kPageBytes};
@@ -171,8 +184,7 @@ void Ingest::apply_call(const call_event& event) {
     model_.end_resize(caller, (header.flags & EVENT_RELEASES_OLD) != 0);
   }
   if (header.type == EVENT_ALLOCATED) {
-    model_.allocate(caller, {block_of(header, event.address), event.bytes, event.sample_bytes},
-                    stack);
+    model_.allocate(caller, allocation_of(event), stack);
   } else if (header.type == EVENT_REMAPPED) {
     model_.remap(caller,
                  {event.began_ns,

@@ -21,6 +21,14 @@ inline double chance_of_sampling(uint64_t bytes, uint32_t sample_bytes) {
   return -std::expm1(-static_cast<double>(bytes == 0 ? 1 : bytes) / sample_bytes);
 }
 
+// How many blocks a sample stands for.
+inline double weight_of(const Allocation& allocation) {
+  if (allocation.weighted_bytes == 0) {
+    return 1 / chance_of_sampling(allocation.bytes, allocation.sample_bytes);
+  }
+  return static_cast<double>(allocation.weighted_bytes) / static_cast<double>(allocation.bytes);
+}
+
 // A live heap block, or a sample that stands for many. There can be a hundred million of them.
 class Block {
  public:
@@ -30,7 +38,7 @@ class Block {
   // integers without bias.
   Block(const Allocation& allocation, uint32_t row, uint32_t thread, uint8_t dither)
       : bytes_(allocation.bytes), thread_(thread), dither_(dither), row_(row) {
-    weight_ = static_cast<float>(1 / chance_of_sampling(allocation.bytes, allocation.sample_bytes));
+    weight_ = static_cast<float>(weight_of(allocation));
   }
 
   uint32_t row() const { return row_; }

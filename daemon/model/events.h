@@ -56,7 +56,8 @@ using BlockKey = uint64_t;
 struct Allocation {
   BlockKey block = 0;
   uint64_t bytes = 0;
-  uint32_t sample_bytes = 0;  // the mean interval by which it was chosen, or 0
+  uint32_t sample_bytes = 0;    // the mean interval by which it was chosen, or 0
+  uint64_t weighted_bytes = 0;  // from a sampler alone: the bytes that it stands for
 };
 
 struct Release {

@@ -183,13 +183,13 @@ void Model::allocate(const Caller& caller, const Allocation& allocation, const R
 
 void Model::release(const Caller& caller, const Release& release) {
   for_each_member(caller, [&](Profile::Member& member, uint32_t) {
-    if (member.takes_heap) member.ledger.release(caller.thread, release);
+    if (member.takes(release.block)) member.ledger.release(caller.thread, release);
   });
 }
 
 void Model::begin_resize(const Caller& caller, const Release& release) {
   for_each_member(caller, [&](Profile::Member& member, uint32_t) {
-    if (member.takes_heap) member.ledger.begin_resize(caller.thread, release);
+    if (member.takes(release.block)) member.ledger.begin_resize(caller.thread, release);
   });
 }
 
@@ -249,7 +249,9 @@ void Model::annotate(ImageId id, const std::function<void(proto::Process&)>& cha
   const Image* image = find(id);
   if (image == nullptr) return;
   for (Profile::Member* member : image->members) {
-    if (!image->standing || member != &image->standing->member()) change(member->facts);
+    if (image->standing && member == &image->standing->member()) continue;
+    change(member->facts);
+    member->profile->offer_source(*member, best_source(member->facts));
   }
 }
 

@@ -54,9 +54,33 @@ bool Profile::survives_thinning(const Allocation& allocation) {
          chance_of_sampling(allocation.bytes, options_.sample_bytes);
 }
 
+void Profile::Member::set_source(HeapSource chosen) {
+  source = chosen;
+  facts.clear_sampler();
+  if (source != HeapSource::kProbes) {
+    facts.mutable_sampler()->set_foreign(source == HeapSource::kForeignSampler);
+  }
+}
+
+void Profile::offer_source(Member& member, HeapSource source) const {
+  if (!options_.prefers_samplers || source <= member.source) return;
+  if (member.ledger.allocations() != 0) {
+    if (member.facts.fate() != proto::Process::FATE_RUNNING) return;
+    member.ledger.forget_heap();
+  }
+  member.set_source(source);
+}
+
 void Profile::allocate(Member& member, const Caller& caller, Allocation allocation,
                        const AddressSpace& space, const RawStack& stack) {
-  if (allocation.sample_bytes < options_.sample_bytes) {
+  if (!member.takes(allocation.block)) {
+    offer_source(member, source_of(allocation.block));
+    if (!member.takes(allocation.block)) return;
+  }
+  if (member.source != HeapSource::kProbes) {
+    proto::Sampler& sampler = *member.facts.mutable_sampler();
+    if (allocation.sample_bytes != 0) sampler.set_sample_bytes(allocation.sample_bytes);
+  } else if (allocation.sample_bytes < options_.sample_bytes) {
     if (!survives_thinning(allocation)) return;
     allocation.sample_bytes = options_.sample_bytes;
   }
@@ -116,6 +140,7 @@ void Profile::write(uint64_t time_ns, const proto::Losses& shared_losses, Ledger
     proto::Process& process = *recording.add_processes() = member.facts;
     writing.with_regions = always_with_regions || !running || member.ledger.was_refused();
     member.ledger.write(writing, process);
+    restrict_allocators(member.source, process);
     process.set_resident_unconfirmed(!running);
     if (options_.sample_bytes != 0) process.clear_unmatched_frees();
     process.set_lost_events(member.counters.lost_events - member.counters_before.lost_events);

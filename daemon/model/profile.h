@@ -4,6 +4,7 @@
 #include <list>
 #include <optional>
 
+#include "daemon/model/heap_source.h"
 #include "daemon/model/ledger.h"
 #include "daemon/model/limits.h"
 #include "daemon/model/stack_table.h"
@@ -14,6 +15,7 @@ struct ProfileOptions {
   uint64_t start_ns = 0;
   uint32_t sample_bytes = 0;
   bool follows_children = false;
+  bool prefers_samplers = false;  // a member turns to one as soon as it is known to have it
   // For one that runs for months, with a single member: when the stacks run out, those that hold
   // nothing make room, and their history is kept as one sum.
   bool recycles_stacks = false;
@@ -30,6 +32,10 @@ class Profile {
     CallCounters counters_before;  // from before the window
     CallCounters counters;
     bool takes_heap = true;
+    HeapSource source = HeapSource::kProbes;
+
+    bool takes(BlockKey block) const { return takes_heap && source_of(block) == source; }
+    void set_source(HeapSource chosen);
   };
 
   // `shared_losses` is the model's count so far of losses that concern every profile.
@@ -41,6 +47,7 @@ class Profile {
   Member* add_member(ImageId image, uint64_t start_ns, proto::Process facts);
 
   void set_sample_bytes(uint32_t sample_bytes) { options_.sample_bytes = sample_bytes; }
+  void offer_source(Member& member, HeapSource source) const;
   void allocate(Member& member, const Caller& caller, Allocation allocation,
                 const AddressSpace& space, const RawStack& stack);
   void remap(Member& member, Remapping remapping, const AddressSpace& space, const RawStack& stack);

@@ -16,6 +16,7 @@ void Standing::prepare_heap(uint64_t time_ns, uint32_t sample_bytes) {
   member_.ledger.advance(time_ns);
   member_.ledger.forget_heap();
   member_.takes_heap = true;
+  member_.set_source(best_source(member_.facts));
   profile_.set_sample_bytes(sample_bytes);
   proto::HeapWindow& window = *member_.facts.mutable_heap_window() = {};
   window.set_reason("its probes are going in");

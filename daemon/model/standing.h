@@ -22,7 +22,7 @@ class Standing {
   Profile::Member& member() { return member_; }
 
   // Allocator probes are about to go in; are all in, unless they have come out again; have come
-  // out.
+  // out. The first takes the best source among the allocators in the member's facts.
   void prepare_heap(uint64_t time_ns, uint32_t sample_bytes);
   void open_heap(uint64_t time_ns);
   void close_heap(uint64_t time_ns, const std::string& reason);
