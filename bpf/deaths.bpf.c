@@ -15,6 +15,10 @@ __u32 notes_taken = 0;
 __u32 described_pid = 0;
 struct death_note description;
 
+// The process that a survey came to last. The next is likely to be in the same cgroup.
+struct memory_facts surveyed;
+__u64 surveyed_cgroup = 0;
+
 // The OOM killer sends its signal and then marks the victim, without leaving the CPU.
 struct sent_kill {
   __u64 killer;
@@ -36,6 +40,12 @@ struct {
 static __always_inline struct traced_process* traced(__u32 pid) {
   struct traced_process* process = bpf_map_lookup_elem(&processes, &pid);
   return process && process->pid == pid && !process->settings.ignored ? process : NULL;
+}
+
+// As pid_of(), for a task that is known only by its address.
+static __always_inline __u32 pid_at(struct task_struct* task) {
+  return pid_namespace ? pid_in_nested_tracer(BPF_CORE_READ(task, group_leader, thread_pid))
+                       : BPF_CORE_READ(task, tgid);
 }
 
 // It may be another process's by now.
@@ -61,9 +71,7 @@ static __always_inline void take_note(struct death_note* note, struct task_struc
   note->oom_cgroup_id = 0;
   note->oom_follower = 0;
   note->sender_pid = 0;
-  const __u64 address = address_of(task);
-  read_facts(&note->facts, address);
-  read_cgroup_path(note, address);
+  read_facts(note, address_of(task));
 }
 
 static __always_inline int is_noted(const struct death_note* note,
@@ -82,13 +90,14 @@ static __always_inline int is_fatal(struct task_struct___limits* task, int signa
   }
 }
 
-SEC("tp_btf/signal_generate")
+// The hooks are raw tracepoints: for typed ones libbpf would read all the kernel's types again.
+SEC("raw_tp/signal_generate")
 int on_signal(__u64* context) {
   const int signal = context[0];
   struct task_struct* task = (struct task_struct*)context[2];
   if ((int)context[4] == TRACE_SIGNAL_IGNORED) return 0;  // as by a namespace's first process
   if (!is_fatal((struct task_struct___limits*)task, signal)) return 0;
-  const __u32 pid = pid_of(task);
+  const __u32 pid = pid_at(task);
   const struct traced_process* process = traced(pid);
   if (!process) return 0;
   if (is_noted(note_of(pid), process, SIGKILL)) return 0;  // the first one killed it
@@ -98,11 +107,11 @@ int on_signal(__u64* context) {
   const __u32 zero = 0;
   struct sent_kill* kill = bpf_map_lookup_elem(&latest_kill, &zero);
   if (kill && signal == SIGKILL) {
-    *kill = (struct sent_kill){bpf_get_current_pid_tgid(), task->pid, pid};
+    *kill = (struct sent_kill){bpf_get_current_pid_tgid(), BPF_CORE_READ(task, pid), pid};
   }
 
   // A null `info` reads as SI_USER, which is what it stands for.
-  const __u64 info = address_of((struct task_struct*)context[1]);
+  const __u64 info = context[1];
   const int code = BPF_CORE_READ((struct kernel_siginfo___limits*)info, si_code);
   if (info == SEND_SIG_PRIV || (code != SI_USER && code != SI_TKILL)) return 0;
   struct task_struct* sender = bpf_get_current_task_btf();
@@ -150,9 +159,9 @@ int on_oom_victim(__u64* context) {
 }
 
 // It must be attached before the tracer's program, which takes the process out of `processes`.
-SEC("tp_btf/sched_process_exit")
+SEC("raw_tp/sched_process_exit")
 int on_last_exit(__u64* context) {
-  struct task_struct* task = (struct task_struct*)context[0];
+  struct task_struct* task = bpf_get_current_task_btf();
   if (task->signal->live.counter != 0) return 0;
   const int group_status = task->signal->group_exit_code;
   const int status = group_status ? group_status : task->exit_code;
@@ -165,17 +174,23 @@ int on_last_exit(__u64* context) {
   return 0;
 }
 
-// Writes the facts of every traced process; more than once if its main thread has exited.
+// Writes the sizes and the cgroup of every process in the agent's scope; more than once if its main
+// thread has exited.
 SEC("iter/task")
 int survey(struct bpf_iter__task* context) {
   struct task_struct* task = context->task;
   if (!task || !task->mm || (task->pid != task->tgid && task->group_leader->mm)) return 0;
   const __u32 pid = pid_of(task);
   const struct traced_process* process = traced(pid);
-  if (!process) return 0;
+  if (!process || !process->settings.follow_children) return 0;  // such as the agent's gauge
   if (pid == described_pid) take_note(&description, task, process, 0);
-  struct memory_facts facts = {.pid = pid, .image = process->image};
-  read_facts(&facts, address_of(task));
-  bpf_seq_write(context->meta->seq, &facts, sizeof facts);
+  const __u64 address = address_of(task);
+  surveyed.pid = pid;
+  surveyed.image = process->image;
+  read_sizes(&surveyed, address);
+  const __u64 cgroup = (__u64)memory_cgroup_of((struct task_struct___limits*)address);
+  if (cgroup != surveyed_cgroup) read_cgroup_limits(&surveyed, cgroup);
+  surveyed_cgroup = cgroup;
+  bpf_seq_write(context->meta->seq, &surveyed, sizeof surveyed);
   return 0;
 }

@@ -106,11 +106,10 @@ __noinline int add_cgroup_name(struct death_note* note, __u64 css) {
   return 1;
 }
 
-// Fills in all but the PID and the image.
-__noinline int read_facts(struct memory_facts* facts, __u64 task_address) {
+// The name, the sizes and their rlimits.
+__noinline int read_sizes(struct memory_facts* facts, __u64 task_address) {
   if (!facts) return 0;
   struct task_struct___limits* task = (struct task_struct___limits*)task_address;
-  facts->time_ns = bpf_ktime_get_ns();
   BPF_CORE_READ_INTO(&facts->name, (struct task_struct*)task_address, group_leader, comm);
 
   struct mm_struct___limits* mm = BPF_CORE_READ(task, mm);
@@ -126,14 +125,15 @@ __noinline int read_facts(struct memory_facts* facts, __u64 task_address) {
   struct signal_struct___limits* signal = BPF_CORE_READ(task, signal);
   facts->address_space_limit = BPF_CORE_READ(signal, rlim[LIMIT_AS].rlim_cur);
   facts->data_limit = BPF_CORE_READ(signal, rlim[LIMIT_DATA].rlim_cur);
-  facts->stack_limit = BPF_CORE_READ(signal, rlim[LIMIT_STACK].rlim_cur);
-  facts->locked_limit = BPF_CORE_READ(signal, rlim[LIMIT_MEMLOCK].rlim_cur);
-  read_owner(task, mm, facts);
+  return 0;
+}
 
+__noinline int read_cgroup_limits(struct memory_facts* facts, __u64 css_address) {
+  if (!facts) return 0;
   facts->cgroup_id = 0;
   facts->cgroup_usage_bytes = 0;
   facts->cgroup_limit_count = 0;
-  struct cgroup_subsys_state___limits* css = memory_cgroup_of(task);
+  struct cgroup_subsys_state___limits* css = (void*)css_address;
   for (__u32 level = 0; level < MAX_CGROUP_DEPTH; level++) {
     struct cgroup_subsys_state___limits* parent = BPF_CORE_READ(css, parent);
     if (!parent) break;  // the root has no limit
@@ -143,12 +143,11 @@ __noinline int read_facts(struct memory_facts* facts, __u64 task_address) {
   return 0;
 }
 
-__noinline int read_cgroup_path(struct death_note* note, __u64 task_address) {
+__noinline int read_cgroup_path(struct death_note* note, __u64 css_address) {
   if (!note) return 0;
   note->path_bytes = 0;
   note->path_is_whole = 0;
-  struct cgroup_subsys_state___limits* css =
-      memory_cgroup_of((struct task_struct___limits*)task_address);
+  struct cgroup_subsys_state___limits* css = (void*)css_address;
   for (__u32 level = 0; level <= MAX_CGROUP_DEPTH; level++) {
     struct cgroup_subsys_state___limits* parent = BPF_CORE_READ(css, parent);
     if (!parent) note->path_is_whole = 1;
@@ -156,4 +155,19 @@ __noinline int read_cgroup_path(struct death_note* note, __u64 task_address) {
     css = parent;
   }
   return 0;
+}
+
+// Fills in all but the PID and the image.
+static __always_inline void read_facts(struct death_note* note, __u64 task_address) {
+  struct task_struct___limits* task = (struct task_struct___limits*)task_address;
+  struct memory_facts* facts = &note->facts;
+  facts->time_ns = bpf_ktime_get_ns();
+  read_sizes(facts, task_address);
+  struct signal_struct___limits* signal = BPF_CORE_READ(task, signal);
+  facts->stack_limit = BPF_CORE_READ(signal, rlim[LIMIT_STACK].rlim_cur);
+  facts->locked_limit = BPF_CORE_READ(signal, rlim[LIMIT_MEMLOCK].rlim_cur);
+  read_owner(task, BPF_CORE_READ(task, mm), facts);
+  const __u64 css = (__u64)memory_cgroup_of(task);
+  read_cgroup_limits(facts, css);
+  read_cgroup_path(note, css);
 }

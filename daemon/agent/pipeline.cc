@@ -51,7 +51,10 @@ Result<std::unique_ptr<Pipeline>> Pipeline::create(const EngineOptions& options)
   if (ready) ready = keep(kernel::SideBand::open(), self.side_band);
   if (!ready) return fail(ready.error().kind, "{}; run `alloctrace doctor`", ready.error().message);
   ready = self.load_programs(ring_bytes);
-  if (ready) ready = keep(kernel::DeathWatch::load(self.programs->process_map_fd()), self.deaths);
+  if (ready) {
+    ready = keep(kernel::DeathWatch::load(self.programs->process_map_fd(), options.always_on),
+                 self.deaths);
+  }
   if (ready) ready = keep(Reader::start(*self.programs, *self.side_band, ring_bytes), self.reader);
   if (!ready) return fail(ready.error());
 

@@ -3,17 +3,18 @@
 #include <bpf/bpf.h>
 #include <bpf/libbpf.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cstring>
 
-#include "base/files.h"
 #include "bpf/deaths.skel.h"
+#include "daemon/kernel/kernel_types.h"
 
 namespace alloctrace::kernel {
 namespace {
 
-constexpr size_t kMaxSurveyBytes = size_t{64} << 20;
+constexpr size_t kFactsPerRead = 128;
 
 // As bpf/programs/processes.h wants it.
 uint32_t own_pid_namespace() {
@@ -25,11 +26,12 @@ uint32_t own_pid_namespace() {
 
 }  // namespace
 
-Result<std::unique_ptr<DeathWatch>> DeathWatch::load(int process_map_fd) {
-  deaths_bpf* skeleton = deaths_bpf__open();
+Result<std::unique_ptr<DeathWatch>> DeathWatch::load(int process_map_fd, bool with_surveys) {
+  deaths_bpf* skeleton = deaths_bpf__open_opts(fast_open_options());
   if (skeleton == nullptr) return fail_errno("cannot open the BPF programs that watch for deaths");
   std::unique_ptr<DeathWatch> watch(new DeathWatch(skeleton));
   skeleton->rodata->pid_namespace = own_pid_namespace();
+  bpf_program__set_autoload(skeleton->progs.survey, with_surveys);
   int error = -bpf_map__reuse_fd(skeleton->maps.processes, process_map_fd);
   if (error == 0) error = -deaths_bpf__load(skeleton);
   if (error != 0) {
@@ -47,8 +49,7 @@ Result<std::vector<UniqueFd>> DeathWatch::attach() const {
   const auto& all = skeleton_->progs;
   std::vector<UniqueFd> links;
   for (const bpf_program* program : {all.on_last_exit, all.on_oom_victim, all.on_signal}) {
-    // A typed program names its tracepoint when it is loaded.
-    const char* name = program == all.on_oom_victim ? "mark_victim" : nullptr;
+    const char* name = std::strchr(bpf_program__section_name(program), '/') + 1;
     if (!links.emplace_back(bpf_raw_tracepoint_open(name, bpf_program__fd(program)))) {
       return fail_errno("cannot attach to {}", bpf_program__section_name(program));
     }
@@ -70,18 +71,25 @@ std::vector<memory_facts> DeathWatch::deaths_since(uint64_t time_ns) const {
   return deaths;
 }
 
-Result<std::vector<memory_facts>> DeathWatch::run_survey() {
+Result<std::vector<memory_facts>> DeathWatch::run_survey(std::vector<memory_facts> all) {
   if (!survey_link_) {
     survey_link_.reset(
         bpf_link_create(bpf_program__fd(skeleton_->progs.survey), 0, BPF_TRACE_ITER, nullptr));
   }
+  skeleton_->bss->surveyed_cgroup = UINT64_MAX;
   const UniqueFd iterator(survey_link_ ? bpf_iter_create(survey_link_.get()) : -1);
   if (!iterator) return fail_errno("cannot survey the processes");
-  const auto bytes = read_all(iterator.get(), kMaxSurveyBytes, "the survey of processes");
-  if (!bytes) return fail(bytes.error());
-
-  std::vector<memory_facts> all(bytes->size() / sizeof(memory_facts));
-  if (!all.empty()) std::memcpy(all.data(), bytes->data(), all.size() * sizeof(memory_facts));
+  size_t filled = 0;
+  for (ssize_t count = -1; count != 0; filled += static_cast<size_t>(std::max<ssize_t>(count, 0))) {
+    all.resize(filled / sizeof(memory_facts) + kFactsPerRead);
+    count = read(iterator.get(), reinterpret_cast<char*>(all.data()) + filled,
+                 all.size() * sizeof(memory_facts) - filled);
+    // EAGAIN: it has passed a million threads without writing.
+    if (count < 0 && errno != EINTR && errno != EAGAIN) {
+      return fail_errno("cannot survey the processes");
+    }
+  }
+  all.resize(filled / sizeof(memory_facts));
   if (!std::ranges::is_sorted(all, {}, &memory_facts::pid)) {
     std::ranges::sort(all, {}, &memory_facts::pid);
   }
@@ -90,9 +98,9 @@ Result<std::vector<memory_facts>> DeathWatch::run_survey() {
   return all;
 }
 
-Result<std::vector<memory_facts>> DeathWatch::survey() {
+Result<std::vector<memory_facts>> DeathWatch::survey(std::vector<memory_facts> room) {
   const std::lock_guard lock(survey_mutex_);
-  return run_survey();
+  return run_survey(std::move(room));
 }
 
 std::optional<death_note> DeathWatch::describe(uint32_t pid) {
@@ -100,7 +108,7 @@ std::optional<death_note> DeathWatch::describe(uint32_t pid) {
   auto& shared = *skeleton_->bss;
   shared.description.facts.pid = 0;
   shared.described_pid = pid;
-  const bool found = run_survey() && shared.description.facts.pid == pid;
+  const bool found = run_survey({}) && shared.description.facts.pid == pid;
   shared.described_pid = 0;
   return found ? std::optional(shared.description) : std::nullopt;
 }

@@ -19,7 +19,8 @@ namespace alloctrace::kernel {
 // thread may read from it.
 class DeathWatch {
  public:
-  static Result<std::unique_ptr<DeathWatch>> load(int process_map_fd);
+  // Without surveys it loads in half the time, and only tells of deaths.
+  static Result<std::unique_ptr<DeathWatch>> load(int process_map_fd, bool with_surveys);
   ~DeathWatch();
 
   // Notes are taken while the links are open. Call it before the tracer's own programs are
@@ -31,14 +32,15 @@ class DeathWatch {
   std::optional<death_note> note_of(uint32_t pid) const;
   std::vector<memory_facts> deaths_since(uint64_t time_ns) const;
 
-  // Every living process, in order of PID, at about a microsecond for each thread on the host.
-  Result<std::vector<memory_facts>> survey();
+  // Every living process in the agent's scope, in order of PID, at about a microsecond for each
+  // thread on the host. An earlier result, as `room`, lends its memory.
+  Result<std::vector<memory_facts>> survey(std::vector<memory_facts> room = {});
   std::optional<death_note> describe(uint32_t pid);
 
  private:
   explicit DeathWatch(deaths_bpf* skeleton) : skeleton_(skeleton) {}
 
-  Result<std::vector<memory_facts>> run_survey();
+  Result<std::vector<memory_facts>> run_survey(std::vector<memory_facts> all);
 
   deaths_bpf* skeleton_;
   std::mutex survey_mutex_;

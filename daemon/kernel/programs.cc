@@ -16,6 +16,7 @@
 #include "base/addresses.h"
 #include "base/files.h"
 #include "bpf/tracer.skel.h"
+#include "daemon/kernel/kernel_types.h"
 #include "daemon/kernel/perf_event.h"
 #include "daemon/kernel/proc_text.h"
 
@@ -53,7 +54,7 @@ Result<std::unique_ptr<Programs>> Programs::load(uint64_t ring_bytes, MappingHoo
   libbpf_set_print(print_libbpf);
   struct stat pid_namespace {};
   if (stat("/proc/self/ns/pid", &pid_namespace) != 0) return fail_errno("cannot read /proc/self");
-  tracer_bpf* skeleton = tracer_bpf__open();
+  tracer_bpf* skeleton = tracer_bpf__open_opts(fast_open_options());
   if (skeleton == nullptr) return fail_errno("cannot open the BPF programs");
   std::unique_ptr<Programs> programs(new Programs(skeleton, hook));
   for (const MappingHook each : {MappingHook::kFunctions, MappingHook::kTracepoints}) {

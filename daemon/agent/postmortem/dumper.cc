@@ -11,6 +11,7 @@ namespace alloctrace::agent {
 namespace {
 
 constexpr uint64_t kPrunePeriodNs = uint64_t{60} * 1'000'000'000;
+constexpr uint64_t kOldestCheckpointNs = uint64_t{3600} * 1'000'000'000;
 constexpr size_t kCheckpointedProcesses = 8;
 
 Result<std::string> encode_dump(proto::Recording& recording, const DumpSettings& settings) {
@@ -127,6 +128,7 @@ void Dumper::serve() {
     if (std::exchange(reconfigured_, false)) {
       check_ns = prune_ns = now_ns;
       checkpoint_ns = now_ns + period_ns / 4;
+      checkpointed_bytes_.clear();
     }
     const uint64_t due_ns =
         std::min({check_ns, checkpoint_ns, prune_ns, rate_limit_.next_due_ns()});
@@ -188,23 +190,25 @@ void Dumper::prune() {
 }
 
 uint64_t Dumper::check_thresholds(const DumpSettings& settings) {
-  constexpr uint64_t kRestPerWork = 1000;  // so that checking takes at most 0.1% of a core
   constexpr uint64_t kLongestRestNs = uint64_t{10} * 1'000'000'000;
   const uint64_t began_ns = clock_ns(CLOCK_THREAD_CPUTIME_ID);
-  const auto processes = watch_.survey();
+  auto processes = watch_.survey(std::move(surveyed_));
   if (!processes) {
     listener_.failed(processes.error());
     return kPrunePeriodNs;
   }
+  surveyed_ = *std::move(processes);
   const auto alarms = thresholds_.check(
-      {monotonic_ns(), *processes, read_max_map_count(), read_memory_stall_ns()}, settings);
+      {monotonic_ns(), surveyed_, read_max_map_count(), read_memory_stall_ns()}, settings);
   const uint64_t work_ns = clock_ns(CLOCK_THREAD_CPUTIME_ID) - began_ns;
   for (const Alarm& alarm : alarms) offer_alarm(alarm);
 
   // Whoever asks for checks more often than usual accepts their cost.
   const uint64_t interval_ns = nanoseconds_in(settings.check_interval);
   if (settings.check_interval < DumpSettings().check_interval) return interval_ns;
-  return std::max(interval_ns, std::min(work_ns * kRestPerWork, kLongestRestNs));
+  const bool alert = thresholds_.is_close() || settings.size != 0 || settings.growth != 0;
+  const uint64_t rest_per_work = alert ? 1000 : 5000;  // 0.1% and 0.02% of a core
+  return std::max(interval_ns, std::min(work_ns * rest_per_work, kLongestRestNs));
 }
 
 void Dumper::save_checkpoint(const DumpSettings& settings) {
@@ -214,11 +218,12 @@ void Dumper::save_checkpoint(const DumpSettings& settings) {
   std::map<uint32_t, uint64_t> bytes_by_image;
   for (const memory_facts& process : largest) {
     if (pids.size() == kCheckpointedProcesses) break;
-    if (!agent_.watches(static_cast<pid_t>(process.pid))) continue;
     pids.push_back(static_cast<pid_t>(process.pid));
     bytes_by_image[process.image] = own_bytes(process);
   }
-  if (is_about_the_same(bytes_by_image, checkpointed_bytes_)) return;
+  // Retention goes by a file's age, so even an unchanged checkpoint must not grow old.
+  const bool is_recent = monotonic_ns() - checkpointed_ns_ < kOldestCheckpointNs;
+  if (is_recent && is_about_the_same(bytes_by_image, checkpointed_bytes_)) return;
   auto dump = agent_.dump(pids, false);
   if (!dump) return;
   dump->mutable_postmortem()->set_cause(proto::Postmortem::CAUSE_CHECKPOINT);
@@ -228,6 +233,7 @@ void Dumper::save_checkpoint(const DumpSettings& settings) {
   });
   if (!saved) return listener_.failed(saved.error());
   checkpointed_bytes_ = std::move(bytes_by_image);
+  checkpointed_ns_ = monotonic_ns();
 }
 
 }  // namespace alloctrace::agent

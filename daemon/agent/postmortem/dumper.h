@@ -49,7 +49,9 @@ class Dumper {
 
   // The thread's own.
   Thresholds thresholds_;
+  std::vector<memory_facts> surveyed_;
   std::map<uint32_t, uint64_t> checkpointed_bytes_;  // by image
+  uint64_t checkpointed_ns_ = 0;
 
   std::mutex mutex_;  // never held across I/O, because the ingest thread takes it
   std::condition_variable changed_;

@@ -46,6 +46,7 @@ std::optional<Postmortem::Cause> cause_of_death(const Death& death,
 
 std::vector<Alarm> Thresholds::check(const Survey& survey, const DumpSettings& settings) {
   sounded_before_ = std::exchange(sounded_, {});  // what has gone is forgotten
+  is_close_ = false;
   for (const memory_facts& process : survey.processes) check_process(process, survey, settings);
   check_growth(survey, settings);
   check_cgroups(survey, settings);
@@ -57,6 +58,7 @@ bool Thresholds::passes(Subject subject, double level) {
   if (level < kRearmLevel) return false;
   const bool sounded = sounded_before_.contains(subject);
   if (sounded || level >= 1) sounded_.insert(subject);
+  is_close_ = is_close_ || (!sounded && level < 1);
   return !sounded && level >= 1;
 }
 

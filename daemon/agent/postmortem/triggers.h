@@ -42,6 +42,9 @@ class Thresholds {
  public:
   std::vector<Alarm> check(const Survey& survey, const DumpSettings& settings);
 
+  // Whether the latest check found a figure within a fifth of a threshold that has yet to sound.
+  bool is_close() const { return is_close_; }
+
  private:
   struct Reading {
     uint64_t time_ns;
@@ -59,6 +62,7 @@ class Thresholds {
   void check_pressure(const Survey& survey, const DumpSettings& settings);
 
   std::vector<Alarm> alarms_;
+  bool is_close_ = false;
   std::set<Subject> sounded_, sounded_before_;
   std::map<uint32_t, std::vector<Reading>> lows_;  // by image; each is later and larger
   std::deque<Reading> stalls_;
