@@ -9,6 +9,7 @@ const volatile __u32 pid_namespace = 0;
 
 __u32 last_image = 0;
 __u64 lost_processes = 0;
+__u64 all_lost_events = 0;
 
 struct {
   __uint(type, BPF_MAP_TYPE_HASH);
@@ -65,4 +66,5 @@ static __always_inline __u32 new_image(void) { return __sync_fetch_and_add(&last
 
 static __always_inline void count_lost_event(struct traced_process* process) {
   __sync_fetch_and_add(&process->counters.lost_events, 1);
+  __sync_fetch_and_add(&all_lost_events, 1);
 }

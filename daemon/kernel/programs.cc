@@ -185,6 +185,14 @@ uint64_t Programs::memory_bytes() const {
   return bytes;
 }
 
+uint64_t Programs::budgeted_hits() const {
+  return __atomic_load_n(&skeleton_->bss->budgeted_hits, __ATOMIC_RELAXED);
+}
+
+uint64_t Programs::lost_events() const {
+  return __atomic_load_n(&skeleton_->bss->all_lost_events, __ATOMIC_RELAXED);
+}
+
 uint64_t Programs::lost_processes() const {
   return __atomic_load_n(&skeleton_->bss->lost_processes, __ATOMIC_RELAXED);
 }

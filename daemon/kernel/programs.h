@@ -51,6 +51,9 @@ class Programs {
   std::optional<traced_process> find_process(pid_t pid) const;
   std::vector<traced_process> processes() const;
 
+  // Sums over all processes, living and dead. Reading them takes no system call.
+  uint64_t budgeted_hits() const;
+  uint64_t lost_events() const;
   uint64_t lost_processes() const;
   // Runs of the system call programs that the kernel skipped because one was preempted.
   uint64_t skipped_syscalls() const;

@@ -60,10 +60,13 @@ std::optional<SideBandRecord> parse_side_band_record(std::span<const std::byte> 
     if (!map) return std::nullopt;
     // PERF_RECORD_MISC_MMAP_BUILD_ID is not tested: we never ask for build IDs, and the flag can
     // be left over from another tool's copy of the record while the fields are still ours.
-    return SideBandRecord{
-        time_ns, map->pid, map->thread,
-        MappedCode{
-            {map->start}, {map->start + map->bytes}, {map->offset}, map->inode, text_in(bytes)}};
+    return SideBandRecord{time_ns, map->pid, map->thread,
+                          MappedCode{{map->start},
+                                     {map->start + map->bytes},
+                                     {map->offset},
+                                     map->inode,
+                                     text_in(bytes),
+                                     uint64_t{map->major} << 20 | map->minor}};
   }
   if (header->type == PERF_RECORD_COMM) {
     const auto comm = take<Comm>(bytes);

@@ -18,6 +18,8 @@ constexpr uint64_t kSecondNs = 1'000'000'000;
 constexpr uint64_t kGaugingPeriodNs = 60 * kSecondNs;
 constexpr uint64_t kUngaugedHitNs = 5000;  // dearer than any that has been measured
 constexpr unsigned kMaxDoublings = 7;
+constexpr size_t kAccountsPerSecond = 16;
+constexpr size_t kLongestAccountSeconds = 10;
 
 std::string as_percent(double share) { return fmt::format("{:.3g}%", share * 100); }
 
@@ -176,10 +178,25 @@ void Governor::gauge_hits(uint64_t now_ns) {
   }
 }
 
-// Works out what each process's probes have cost since the last pass, and sheds the dearest while
-// the host's budget is passed.
+// Reading each process's counters is the dearest of the agent's chores. With many processes it is
+// put off until all their hits together could have spent one second's budget.
+bool Governor::account_is_due(uint64_t now_ns, double host_budget) {
+  // Budgets are for a second: over less, a short burst would pass them.
+  const uint64_t seconds = (now_ns - accounted_.time_ns + kSecondNs / 10) / kSecondNs;
+  if (seconds == 0) return false;
+  const uint64_t hits = pipeline_.programs->budgeted_hits() - accounted_.budgeted_hits;
+  const std::lock_guard lock(mutex_);
+  return seconds >= std::min(probed_ / kAccountsPerSecond, kLongestAccountSeconds) ||
+         hit_ns_ != accounted_.hit_ns || hits >= allowance_for(host_budget) ||
+         pipeline_.programs->lost_events() != accounted_.lost_events;
+}
+
+// Works out what each process's probes have cost since the last account, and sheds the dearest
+// while the host's budget is passed.
 void Governor::account(uint64_t now_ns, double host_budget) {
-  const auto elapsed_ns = static_cast<double>(now_ns - std::exchange(last_pass_ns_, now_ns));
+  const auto elapsed_ns = static_cast<double>(now_ns - accounted_.time_ns);
+  accounted_ = {now_ns, hit_ns_, pipeline_.programs->budgeted_hits(),
+                pipeline_.programs->lost_events()};
   const auto hit_ns = static_cast<double>(hit_ns_ != 0 ? hit_ns_.load() : kUngaugedHitNs);
   std::unique_lock lock(mutex_);
   const bool any_probed = probed_ != 0;
@@ -228,8 +245,7 @@ void Governor::pass(const Policy& policy) {
   gauge_hits(monotonic_ns());
   pipeline_.wishes->set_default_allowance(allowance_for(policy.budget));
   const uint64_t now_ns = monotonic_ns();
-  // Budgets are for a second: over less, a short burst would pass them.
-  if (now_ns - last_pass_ns_ >= kSecondNs * 9 / 10) account(now_ns, policy.host_budget);
+  if (account_is_due(now_ns, policy.host_budget)) account(now_ns, policy.host_budget);
   review();
   put_in(choose(now_ns, policy));
   std::erase_if(sets_, [](const auto& set) { return set.use_count() == 1; });

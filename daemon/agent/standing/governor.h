@@ -57,7 +57,7 @@ class Governor {
     std::vector<UniqueFd> events;  // in the order of opening
     uint32_t allowance = 0;
     uint64_t lost_events = 0;  // before the probes went in
-    uint64_t hits = 0;         // at the last pass
+    uint64_t hits = 0;         // at the last account
     double overhead = 0;
   };
 
@@ -81,6 +81,7 @@ class Governor {
   uint32_t allowance_for(double budget) const;
 
   void gauge_hits(uint64_t now_ns);
+  bool account_is_due(uint64_t now_ns, double host_budget);
   void account(uint64_t now_ns, double host_budget);
   void review();
   Candidate examine(uint32_t pid, model::ImageId image);
@@ -98,7 +99,12 @@ class Governor {
   // The agent's thread alone:
   std::unique_ptr<Gauge> gauge_;
   uint64_t next_gauging_ns_ = 0;
-  uint64_t last_pass_ns_ = 0;
+  struct {
+    uint64_t time_ns = 0;
+    uint64_t hit_ns = 0;
+    uint64_t budgeted_hits = 0;
+    uint64_t lost_events = 0;
+  } accounted_;  // as things stood at the last account
   uint64_t next_batch_ns_ = 0;
   std::set<ProbeCatalog::SetRef> sets_;  // so that no other thread drops a last reference
 
