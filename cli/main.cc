@@ -6,6 +6,7 @@
 #include "cli/flags/process_flags.h"
 #include "cli/flags/report_flags.h"
 #include "cli/flags/run_flags.h"
+#include "daemon/server/manual_page.h"
 #include "symbolizer/worker.h"
 
 namespace alloctrace::cli {
@@ -28,6 +29,7 @@ int parse_and_run(int argc, char** argv) {
       ->footer("Examples:\n  sudo alloctrace doctor")
       ->callback([&status] { status = doctor_command(); });
   add_completion(app, status);
+  server::add_manual_flag(app, 1, "say which code holds a process's memory");
 
   try {
     app.parse(argc, argv);

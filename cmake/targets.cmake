@@ -19,6 +19,17 @@ if(ALLOCTRACE_SANITIZERS)
   target_link_options(alloctrace_settings INTERFACE -fsanitize=${ALLOCTRACE_SANITIZERS})
 endif()
 
+# Nothing is compiled until the includes have been found to keep the order of the folders.
+alloctrace_product_sources(product_sources ${PROJECT_SOURCE_DIR} CONFIGURE_DEPENDS)
+add_custom_command(OUTPUT layout.checked
+  COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR}
+    -P ${CMAKE_CURRENT_LIST_DIR}/check_layout.cmake
+  COMMAND ${CMAKE_COMMAND} -E touch layout.checked
+  DEPENDS ${product_sources} cmake/check_layout.cmake cmake/layout.cmake
+  COMMENT "Checking the order of folders" VERBATIM)
+add_custom_target(alloctrace_layout DEPENDS layout.checked)
+add_dependencies(alloctrace_settings alloctrace_layout)
+
 # Most of a full build goes into parsing the same headers for every file. A unity build parses them
 # once for each target, in which names in anonymous namespaces must therefore be unique.
 function(alloctrace_unite target)

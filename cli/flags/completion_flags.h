@@ -41,6 +41,7 @@ inline ValueSyntax value_syntax(const CLI::Option& option) {
 inline CommandSyntax command_syntax(const CLI::App& app) {
   CommandSyntax command{app.get_name(), app.get_description()};
   for (const CLI::Option* option : app.get_options()) {
+    if (option->get_group().empty()) continue;  // hidden
     if (option->get_positional()) {
       command.operands = value_syntax(*option);
       continue;

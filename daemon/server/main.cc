@@ -6,6 +6,7 @@
 #include "daemon/server/config_values.h"
 #include "daemon/server/daemon.h"
 #include "daemon/server/engine_flags.h"
+#include "daemon/server/manual_page.h"
 #include "symbolizer/worker.h"
 
 namespace alloctrace::server {
@@ -79,6 +80,7 @@ int parse_and_run(int argc, char** argv) {
   CLI::App app("Keeps track of which code holds each process's memory, and answers `alloctrace`.",
                "alloctraced");
   add_flags(app, flags);
+  add_manual_flag(app, 8, "keep track of which code holds each process's memory");
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {

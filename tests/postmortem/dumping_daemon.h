@@ -12,6 +12,7 @@
 #include <nlohmann/json.hpp>
 
 #include "tests/support/child.h"
+#include "tests/support/programs.h"
 #include "tests/support/scratch_dir.h"
 
 namespace alloctrace::testing {
@@ -78,10 +79,9 @@ class DumpingDaemon {
     folder_.write("config.toml", "[dumps]\n" + settings + "\n");
   }
   void launch() {
-    const std::string program = ALLOCTRACE_BIN_DIR "/alloctraced";
-    child_ = std::make_unique<Child>(
-        joined(wrapper_, {program, "--scope-pid", std::to_string(getpid()), "--socket", socket(),
-                          "--config", folder_.path("config.toml"), "--state-dir", state_dir()}));
+    child_ = std::make_unique<Child>(joined(
+        wrapper_, {kDaemonProgram, "--scope-pid", std::to_string(getpid()), "--socket", socket(),
+                   "--config", folder_.path("config.toml"), "--state-dir", state_dir()}));
     EXPECT_TRUE(await_log("is listening on")) << child_->err();
   }
   void reload(const std::string& settings) {

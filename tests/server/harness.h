@@ -12,12 +12,10 @@
 #include "base/unique_fd.h"
 #include "proto/api.pb.h"
 #include "tests/support/child.h"
+#include "tests/support/programs.h"
 #include "tests/support/scratch_dir.h"
 
 namespace alloctrace::testing {
-
-inline const std::string kDaemonProgram = ALLOCTRACE_BIN_DIR "/alloctraced";
-inline const std::string kCliProgram = ALLOCTRACE_BIN_DIR "/alloctrace";
 
 // A command that runs another as an ordinary user.
 std::vector<std::string> as_user(uid_t user,
