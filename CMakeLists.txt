@@ -24,9 +24,7 @@ include(cmake/layout.cmake)
 include(cmake/targets.cmake)
 
 foreach(folder ${ALLOCTRACE_FOLDERS})
-  if(EXISTS ${PROJECT_SOURCE_DIR}/${folder}/CMakeLists.txt)
-    add_subdirectory(${folder})
-  endif()
+  add_subdirectory(${folder})
 endforeach()
 add_subdirectory(packaging)
 

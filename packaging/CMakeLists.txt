@@ -23,11 +23,13 @@ printed(completion.zsh alloctrace completion zsh)
 
 # All that is installed, without the tests.
 add_custom_target(product ALL DEPENDS alloctrace.1 alloctraced.8 completion.bash completion.zsh)
+add_dependencies(product alloctrace_sampler)
 
 set(built ${CMAKE_CURRENT_BINARY_DIR})
 set(sources ${PROJECT_SOURCE_DIR})
 
 install(TARGETS alloctrace alloctraced DESTINATION bin)
+install(TARGETS alloctrace_sampler DESTINATION lib/alloctrace)
 install(FILES ${built}/completion.bash DESTINATION share/bash-completion/completions
   RENAME alloctrace)
 install(FILES ${built}/completion.zsh DESTINATION share/zsh/site-functions RENAME _alloctrace)
@@ -43,6 +45,7 @@ endfunction()
 
 install_relocated(${sources}/systemd/alloctrace.service lib/systemd/system)
 install_relocated(${sources}/systemd/alloctrace.socket lib/systemd/system)
+install_relocated(${sources}/systemd/sampler.conf share/alloctrace)
 install_relocated(${built}/alloctrace.1 share/man/man1)
 install_relocated(${built}/alloctraced.8 share/man/man8)
 
