@@ -18,7 +18,8 @@ cmake_path(GET LLVM_DEMANGLE_LIBRARY PARENT_PATH llvm_library_dir)
 find_path(LLVM_DEMANGLE_INCLUDE_DIR llvm/Demangle/Demangle.h HINTS ${llvm_library_dir}/../include
   REQUIRED)
 find_path(CURL_HEADER_DIR curl/curl.h REQUIRED)
-set_source_files_properties(names/demangle.cc PROPERTIES
-  COMPILE_OPTIONS "-isystem;${LLVM_DEMANGLE_INCLUDE_DIR}")
+# The parser's inline functions are shared with the library, which was built without assertions.
+set_source_files_properties(names/demangle.cc names/demangled_size.cc PROPERTIES
+  COMPILE_OPTIONS "-DNDEBUG;-isystem;${LLVM_DEMANGLE_INCLUDE_DIR}")
 target_link_libraries(alloctrace_symbolizer PRIVATE
   ${LLVM_DEMANGLE_LIBRARY} ZLIB::ZLIB ${CMAKE_DL_LIBS})

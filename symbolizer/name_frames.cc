@@ -7,6 +7,7 @@
 #include <optional>
 #include <unordered_map>
 
+#include "proto/validation.h"
 #include "symbolizer/names/module_lookup.h"
 #include "symbolizer/names/packages.h"
 
@@ -158,6 +159,20 @@ void add_packages(proto::Recording& recording, std::span<const ModuleSource> sou
   }
 }
 
+// Inlined calls can make a stack deeper than a recording may hold, and the whole would be refused.
+void cut_deep_stacks(proto::Recording& recording) {
+  for (proto::Stack& stack : *recording.mutable_stacks()) {
+    size_t depth = 0;
+    for (int kept = 0; kept < stack.frames_size(); ++kept) {
+      depth += std::max(recording.frames(static_cast<int>(stack.frames(kept))).locations_size(), 1);
+      if (depth <= proto::kMaxStackFrames) continue;
+      stack.mutable_frames()->Truncate(kept);
+      stack.set_allocator_frames(std::min<uint32_t>(stack.allocator_frames(), kept));
+      stack.set_end(proto::Stack::END_DEPTH_LIMIT);
+    }
+  }
+}
+
 }  // namespace
 
 void name_frames(proto::Recording& recording, std::span<const ModuleSource> sources,
@@ -178,6 +193,7 @@ void name_frames(proto::Recording& recording, std::span<const ModuleSource> sour
                 strings);
   }
   add_packages(recording, sources);
+  cut_deep_stacks(recording);
 }
 
 }  // namespace alloctrace::symbolizer

@@ -49,6 +49,13 @@ class ByteReader {
     return value;
   }
 
+  // Empty for a string that has no end.
+  std::string_view c_string() {
+    const std::string_view text = take(rest_.find('\0'));
+    take(1);
+    return text;
+  }
+
   uint64_t word(unsigned bytes) { return bytes == 8 ? read<uint64_t>() : read<uint32_t>(); }
   uint64_t uleb() { return leb(false); }
   int64_t sleb() { return static_cast<int64_t>(leb(true)); }
@@ -70,5 +77,15 @@ class ByteReader {
   std::string_view rest_;
   bool failed_ = false;
 };
+
+inline std::string_view c_string_at(std::string_view table, uint64_t offset) {
+  return ByteReader(clamped(table, offset)).c_string();
+}
+
+// The same, cut to `max_bytes`, past which it is not read.
+inline std::string_view string_at(std::string_view table, uint64_t offset, size_t max_bytes) {
+  const std::string_view text = clamped(table, offset, max_bytes);
+  return text.substr(0, text.find('\0'));
+}
 
 }  // namespace alloctrace::symbolizer

@@ -1,12 +1,9 @@
 #include "symbolizer/elf/elf_file.h"
 
-#include <elfutils/libdwelf.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include <algorithm>
-
-#include "base/text.h"
-#include "symbolizer/elf/byte_reader.h"
 
 namespace alloctrace::symbolizer {
 namespace {
@@ -15,6 +12,7 @@ bool has_go_note(std::string_view notes) {
   const auto padded = [](uint64_t size) { return (size + 3) & ~uint64_t{3}; };
   for (ByteReader reader(notes); !reader.at_end();) {
     const auto note = reader.read<Elf32_Nhdr>();
+    if (note.n_namesz == 0 && note.n_descsz == 0) break;  // or a hole would be read to its end
     if (string_at(reader.take(padded(note.n_namesz)), 0, 3) == "Go") return true;
     reader.take(padded(note.n_descsz));
   }
@@ -22,11 +20,6 @@ bool has_go_note(std::string_view notes) {
 }
 
 }  // namespace
-
-std::string_view string_at(std::string_view table, uint64_t offset, size_t max_bytes) {
-  const std::string_view text = clamped(table, offset, max_bytes);
-  return text.substr(0, text.find('\0'));
-}
 
 Result<ElfFile> ElfFile::open(int fd) {
   struct stat status {};
@@ -40,8 +33,10 @@ Result<ElfFile> ElfFile::open(int fd) {
     return fail(ErrorKind::kInvalid, "not an ELF file");
   }
 
+  auto elf = begin_elf(fd);
+  if (!elf) return fail(elf.error().kind, "the ELF file {}", elf.error().message);
   ElfFile file;
-  file.elf_.reset(elf_begin(fd, ELF_C_READ_MMAP, nullptr));
+  file.elf_ = std::move(*elf);
   if (!file.elf_ || gelf_getehdr(file.handle(), &file.header_) == nullptr) {
     return fail(ErrorKind::kInvalid, "damaged ELF file: its header is invalid or cut short");
   }
@@ -57,17 +52,13 @@ Result<ElfFile> ElfFile::open(int fd) {
   file.image_ = {image, size};
 
   if (auto read = file.read_program_headers(); !read) return fail(read.error());
-  file.read_section_headers();
+  file.sections_ = sections_of(file.handle());
   return file;
 }
 
 Status ElfFile::read_program_headers() {
   size_t count = 0;
   if (elf_getphdrnum(handle(), &count) != 0) count = 0;
-  if (count > kMaxProgramHeaders) {
-    return fail(ErrorKind::kLimit, "the ELF file has {} program headers; the limit is {}", count,
-                kMaxProgramHeaders);
-  }
   program_headers_.resize(count);
   for (size_t i = 0; i < count; ++i) {
     GElf_Phdr& entry = program_headers_[i];
@@ -86,27 +77,12 @@ Status ElfFile::read_program_headers() {
   return {};
 }
 
-// Loaders ignore section headers, so a file whose headers are damaged is read as one without.
-void ElfFile::read_section_headers() {
-  size_t names = 0;
-  if (elf_getshdrstrndx(handle(), &names) != 0) return;
-  for (Elf_Scn* next = nullptr; (next = elf_nextscn(handle(), next)) != nullptr;) {
-    Section section{.handle = next};
-    if (gelf_getshdr(next, &section.header) == nullptr) {
-      sections_.clear();
-      return;
-    }
-    if (const char* name = elf_strptr(handle(), names, section.header.sh_name)) section.name = name;
-    sections_.push_back(section);
-  }
-}
-
 const GElf_Phdr* ElfFile::find_program_header(uint32_t type) const {
   const auto found = std::ranges::find(program_headers_, type, &GElf_Phdr::p_type);
   return found == program_headers_.end() ? nullptr : &*found;
 }
 
-const ElfFile::Section* ElfFile::find_section(std::string_view name) const {
+const Section* ElfFile::find_section(std::string_view name) const {
   const auto found = std::ranges::find(sections_, name, &Section::name);
   return found == sections_.end() ? nullptr : &*found;
 }
@@ -151,13 +127,6 @@ std::string_view ElfFile::dynamic_strings() const {
   const auto address = dynamic_value(DT_STRTAB);
   if (!address) return {};
   return clamped(bytes_at({*address}), 0, dynamic_value(DT_STRSZ).value_or(UINT64_MAX));
-}
-
-std::string ElfFile::build_id() const {
-  const void* bytes = nullptr;
-  const ssize_t size = dwelf_elf_gnu_build_id(handle(), &bytes);
-  if (size <= 0 || static_cast<size_t>(size) > kMaxBuildIdBytes) return {};
-  return to_hex({static_cast<const char*>(bytes), static_cast<size_t>(size)});
 }
 
 bool ElfFile::is_go() const {

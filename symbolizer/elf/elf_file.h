@@ -7,25 +7,17 @@
 #include <string_view>
 #include <vector>
 
-#include "base/c_handle.h"
 #include "base/result.h"
+#include "symbolizer/elf/byte_reader.h"
+#include "symbolizer/elf/sections.h"
 #include "symbolizer/elf_summary.h"
 
 namespace alloctrace::symbolizer {
-
-inline constexpr size_t kMaxProgramHeaders = 4096;
-inline constexpr size_t kMaxBuildIdBytes = 256;
 
 // An executable or shared library, mapped for reading. Only the worker may use it: the file is
 // untrusted, and reading it raises SIGBUS if someone truncates it meanwhile.
 class ElfFile {
  public:
-  struct Section {
-    std::string_view name;
-    GElf_Shdr header;
-    Elf_Scn* handle;
-  };
-
   static Result<ElfFile> open(int fd);
 
   Elf* handle() const { return elf_.get(); }
@@ -51,25 +43,21 @@ class ElfFile {
   std::optional<uint64_t> dynamic_value(int64_t tag) const;
   std::string_view dynamic_strings() const;
 
-  std::string build_id() const;  // hexadecimal; empty without one
+  std::string build_id() const { return build_id_of(handle()); }
   bool is_go() const;
 
  private:
   ElfFile() = default;
 
   Status read_program_headers();
-  void read_section_headers();
   std::string_view segment_bytes_at(ElfAddress address, uint32_t required_flags) const;
 
-  CHandle<Elf, elf_end> elf_;
+  ElfHandle elf_;
   GElf_Ehdr header_{};
   std::string_view image_;
   std::vector<GElf_Phdr> program_headers_;
   std::vector<Segment> segments_;
   std::vector<Section> sections_;
 };
-
-// The NUL-terminated string at `offset` of a string table, cut to `max_bytes`.
-std::string_view string_at(std::string_view table, uint64_t offset, size_t max_bytes);
 
 }  // namespace alloctrace::symbolizer

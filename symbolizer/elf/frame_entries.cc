@@ -103,9 +103,7 @@ std::string_view uncompressed_debug_frame(const ElfFile& file) {
   if (section == nullptr) return {};
   if ((section->header.sh_flags & SHF_COMPRESSED) == 0) return file.bytes_of(*section);
   if (elf_compress(section->handle, 0, 0) < 0) return {};
-  const Elf_Data* data = elf_getdata(section->handle, nullptr);
-  if (data == nullptr || data->d_buf == nullptr) return {};
-  return {static_cast<const char*>(data->d_buf), data->d_size};
+  return section->bytes();
 }
 
 }  // namespace

@@ -37,9 +37,19 @@ Flow flow_of(const ZydisDecodedInstruction& raw) {
   return is_relative(raw) ? Flow::kBranch : Flow::kNext;
 }
 
+// The kernel refuses a probe on an instruction with a CS, DS, ES or SS prefix, which branch hints
+// and long nops have. Older ones also refuse the two-byte nop, as a branch of 16 bits.
+bool has_refused_prefix(const ZydisDecodedInstruction& raw) {
+  return std::ranges::any_of(std::span(raw.raw.prefixes, raw.raw.prefix_count), [&](auto& prefix) {
+    return (prefix.value & 0xe7) == 0x26 || (prefix.value == 0x66 && raw.opcode == 0x90);
+  });
+}
+
 // As the kernel's arch/x86/kernel/uprobes.c decides.
 Emulation emulation_of(const ZydisDecodedInstruction& raw, std::string_view code) {
-  if (raw.encoding != ZYDIS_INSTRUCTION_ENCODING_LEGACY) return Emulation::kNever;
+  if (raw.encoding != ZYDIS_INSTRUCTION_ENCODING_LEGACY || has_refused_prefix(raw)) {
+    return Emulation::kNever;
+  }
   const uint8_t opcode = raw.opcode;
   const bool is_one_byte_map = raw.opcode_map == ZYDIS_OPCODE_MAP_DEFAULT;
   if (raw.mnemonic == ZYDIS_MNEMONIC_NOP) {

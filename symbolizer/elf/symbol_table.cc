@@ -18,6 +18,7 @@ uint64_t count_from_gnu_hash(std::string_view table, unsigned word_bytes) {
   const uint64_t buckets = reader.read<uint32_t>();
   const uint64_t first_hashed = reader.read<uint32_t>();
   const uint64_t bloom_words = reader.read<uint32_t>();
+  if (buckets > kMaxSymbols) return 0;
   reader.take(sizeof(uint32_t) + bloom_words * word_bytes);
   uint64_t last = 0;
   for (ByteReader starts(reader.take(buckets * sizeof(uint32_t))); !starts.at_end();) {
@@ -25,7 +26,7 @@ uint64_t count_from_gnu_hash(std::string_view table, unsigned word_bytes) {
   }
   if (last < first_hashed) return first_hashed;
   reader.take((last - first_hashed) * sizeof(uint32_t));
-  while (!reader.at_end() && (reader.read<uint32_t>() & 1) == 0) ++last;
+  while (last < kMaxSymbols && !reader.at_end() && (reader.read<uint32_t>() & 1) == 0) ++last;
   return reader.failed() ? 0 : last + 1;
 }
 
@@ -36,14 +37,14 @@ uint64_t count_dynamic_symbols(const ElfFile& file) {
   return count_from_gnu_hash(dynamic_table(file, DT_GNU_HASH), file.word_bytes());
 }
 
-const ElfFile::Section* find_by_type(const ElfFile& file, uint32_t type) {
+const Section* find_by_type(const ElfFile& file, uint32_t type) {
   for (const auto& section : file.sections()) {
     if (section.header.sh_type == type) return &section;
   }
   return nullptr;
 }
 
-std::string_view linked_strings(const ElfFile& file, const ElfFile::Section& symbols) {
+std::string_view linked_strings(const ElfFile& file, const Section& symbols) {
   const size_t index = size_t{symbols.header.sh_link} - 1;  // sections() omits the null section
   return index < file.sections().size() ? file.bytes_of(file.sections()[index])
                                         : std::string_view();
@@ -58,7 +59,9 @@ std::vector<SymbolTable> SymbolTable::all_in(const ElfFile& file) {
     tables.push_back({file, file.bytes_of(*section), linked_strings(file, *section), versions});
   } else {
     SymbolTable table(file, dynamic_table(file, DT_SYMTAB), file.dynamic_strings(), versions);
-    table.entries_ = clamped(table.entries_, 0, count_dynamic_symbols(file) * table.entry_bytes());
+    // The loader has no use for the count, so an absurd one need not keep a file from running.
+    const uint64_t count = std::min<uint64_t>(count_dynamic_symbols(file), kMaxSymbols);
+    table.entries_ = clamped(table.entries_, 0, count * table.entry_bytes());
     tables.push_back(table);
   }
   if (const auto* section = find_by_type(file, SHT_SYMTAB)) {

@@ -9,11 +9,14 @@
 #include <utility>
 #include <vector>
 
+#include "symbolizer/names/demangled_size.h"
+
 namespace alloctrace::symbolizer::names {
 namespace {
 
 // The demanglers recurse, at worst once for each byte.
 constexpr size_t kMaxMangledBytes = 16384;
+constexpr double kMaxDemangledBytes = 4 << 20;
 
 bool is_rust_hash(std::string_view part) {
   return part.size() == 17 && part[0] == 'h' &&
@@ -95,6 +98,7 @@ std::string demangle(std::string_view name) {
   if (auto text = demangle_legacy_rust(name)) return std::move(*text);
   // ThinLTO appends another hash.
   if (is_rust_v0) name = name.substr(0, name.find(".llvm."));
+  if (!is_rust_v0 && demangled_size(name) > kMaxDemangledBytes) return std::string(name);
   return llvm::demangle(std::string(name));
 }
 

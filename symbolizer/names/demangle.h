@@ -5,7 +5,8 @@
 
 namespace alloctrace::symbolizer::names {
 
-// C++ and Rust names as their source spells them, without Rust's hash. Others are unchanged.
+// C++ and Rust names as their source spells them, without Rust's hash. Others are unchanged,
+// and so are those of absurd length.
 std::string demangle(std::string_view name);
 
 }  // namespace alloctrace::symbolizer::names

@@ -1,8 +1,6 @@
 #include "symbolizer/names/elf_image.h"
 
-#include <elfutils/libdwelf.h>
-
-#include "base/text.h"
+#include <algorithm>
 
 namespace alloctrace::symbolizer::names {
 namespace {
@@ -31,25 +29,6 @@ bool is_whole(Elf* elf, const GElf_Ehdr& header) {
 
 }  // namespace
 
-std::string_view Section::bytes() const {
-  const Elf_Data* data = elf_getdata(handle, nullptr);
-  if (data == nullptr || data->d_buf == nullptr) return {};
-  return {static_cast<const char*>(data->d_buf), data->d_size};
-}
-
-std::vector<Section> sections_of(Elf* elf) {
-  std::vector<Section> sections;
-  size_t names = 0;
-  if (elf_getshdrstrndx(elf, &names) != 0) return sections;
-  for (Elf_Scn* handle = nullptr; (handle = elf_nextscn(elf, handle)) != nullptr;) {
-    GElf_Shdr header;
-    if (gelf_getshdr(handle, &header) == nullptr) continue;
-    const char* name = elf_strptr(elf, names, header.sh_name);
-    sections.push_back({name == nullptr ? "" : name, header, handle});
-  }
-  return sections;
-}
-
 std::string_view debug_section(Elf* elf, std::string_view suffix) {
   for (const Section& section : sections_of(elf)) {
     if (!section.name.ends_with(suffix)) continue;
@@ -60,8 +39,9 @@ std::string_view debug_section(Elf* elf, std::string_view suffix) {
 }
 
 Result<ElfImage> ElfImage::open(int fd) {
-  elf_version(EV_CURRENT);
-  CHandle<Elf, elf_end> elf(elf_begin(fd, ELF_C_READ_MMAP, nullptr));
+  auto begun = begin_elf(fd);
+  if (!begun) return fail(begun.error());
+  ElfHandle elf = std::move(*begun);
   if (!elf) return fail(ErrorKind::kInvalid, "cannot be read as ELF: {}", elf_errmsg(-1));
   GElf_Ehdr header;
   if (gelf_getehdr(elf.get(), &header) == nullptr) return fail(ErrorKind::kInvalid, "is not ELF");
@@ -69,13 +49,6 @@ Result<ElfImage> ElfImage::open(int fd) {
   if (!is_whole(elf.get(), header)) return fail(ErrorKind::kInvalid, "is truncated");
   elf_cntl(elf.get(), ELF_C_FDDONE);
   return ElfImage(std::move(elf));
-}
-
-std::string ElfImage::build_id() const {
-  const void* bytes = nullptr;
-  const ssize_t count = dwelf_elf_gnu_build_id(elf(), &bytes);
-  if (count <= 0) return {};
-  return to_hex({static_cast<const char*>(bytes), static_cast<size_t>(count)});
 }
 
 Dwarf* ElfImage::dwarf() {

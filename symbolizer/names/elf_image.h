@@ -5,24 +5,12 @@
 
 #include <string>
 #include <string_view>
-#include <vector>
 
 #include "base/c_handle.h"
 #include "base/result.h"
+#include "symbolizer/elf/sections.h"
 
 namespace alloctrace::symbolizer::names {
-
-struct Section {
-  std::string_view name;
-  GElf_Shdr header;
-  Elf_Scn* handle;
-
-  // Empty when the file does not hold them. Debug sections are compressed until libdw has
-  // opened the file.
-  std::string_view bytes() const;
-};
-
-std::vector<Section> sections_of(Elf* elf);
 
 // The bytes of ".debug_`suffix`", or of its older compressed form ".zdebug_`suffix`".
 std::string_view debug_section(Elf* elf, std::string_view suffix);
@@ -34,15 +22,15 @@ class ElfImage {
   static Result<ElfImage> open(int fd);
 
   Elf* elf() const { return elf_.get(); }
-  std::string build_id() const;  // hexadecimal; empty when there is none
+  std::string build_id() const { return build_id_of(elf()); }
 
   // Null when it has none. Compressed sections are inflated on the first call.
   Dwarf* dwarf();
 
  private:
-  explicit ElfImage(CHandle<Elf, elf_end> elf) : elf_(std::move(elf)) {}
+  explicit ElfImage(ElfHandle elf) : elf_(std::move(elf)) {}
 
-  CHandle<Elf, elf_end> elf_;
+  ElfHandle elf_;
   CHandle<Dwarf, dwarf_end> dwarf_;
 };
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "symbolizer/names/c_string.h"
+#include "symbolizer/elf/byte_reader.h"
 
 namespace alloctrace::symbolizer::names {
 namespace {

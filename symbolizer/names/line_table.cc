@@ -6,8 +6,6 @@
 #include <optional>
 #include <utility>
 
-#include "symbolizer/names/c_string.h"
-
 namespace alloctrace::symbolizer::names {
 namespace {
 
@@ -23,7 +21,7 @@ std::optional<FormValue> read_form(ByteReader& in, uint64_t form, uint64_t offse
     return FormValue{.text = c_string_at(section, in.word(offset_bytes))};
   };
   switch (form) {
-    case DW_FORM_string: return FormValue{.text = read_c_string(in)};
+    case DW_FORM_string: return FormValue{.text = in.c_string()};
     case DW_FORM_line_strp: return text_in(sections.line_str);
     case DW_FORM_strp: return text_in(sections.str);
     case DW_FORM_udata: return FormValue{in.uleb()};
@@ -87,9 +85,9 @@ LineTable::LineTable(const LineSections& sections, uint64_t offset,
 }
 
 void LineTable::read_old_files(ByteReader& in) {
-  for (std::string_view name; !(name = read_c_string(in)).empty();) directories_.push_back({name});
+  for (std::string_view name; !(name = in.c_string()).empty();) directories_.push_back({name});
   files_.emplace_back();  // they count from 1
-  for (std::string_view name; !(name = read_c_string(in)).empty();) {
+  for (std::string_view name; !(name = in.c_string()).empty();) {
     files_.push_back({name, in.uleb()});
     in.uleb();  // time
     in.uleb();  // size

@@ -129,7 +129,7 @@ bool ParsedFile::has_symbol_table() {
          symbols().has_private_functions();
 }
 
-const SymbolTable& ParsedFile::symbols() {
+const FunctionIndex& ParsedFile::symbols() {
   if (!symbols_) symbols_.emplace(module_);
   return *symbols_;
 }

@@ -10,8 +10,8 @@
 #include "base/result.h"
 #include "symbolizer/names/dwarf_index.h"
 #include "symbolizer/names/elf_image.h"
+#include "symbolizer/names/function_index.h"
 #include "symbolizer/names/go_table.h"
-#include "symbolizer/names/symbol_table.h"
 
 namespace alloctrace::symbolizer::names {
 
@@ -37,7 +37,7 @@ class ParsedFile {
   bool has_dwarf() const;
   bool has_symbol_table();  // more than exported symbols
 
-  const SymbolTable& symbols();
+  const FunctionIndex& symbols();
   Result<DwarfIndex*> dwarf();
   const GoTable* go_table();  // null when it has none
 
@@ -48,7 +48,7 @@ class ParsedFile {
   CHandle<Dwfl, dwfl_end> dwfl_;
   Dwfl_Module* module_ = nullptr;
   std::optional<uint32_t> crc_;
-  std::optional<SymbolTable> symbols_;
+  std::optional<FunctionIndex> symbols_;
   std::optional<DwarfIndex> dwarf_;
   bool has_sought_go_table_ = false;
   std::optional<GoTable> go_table_;

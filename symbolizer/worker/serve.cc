@@ -1,6 +1,5 @@
 // The worker's side: the process that serve_if_worker() turns into.
 
-#include <libelf.h>
 #include <sys/prctl.h>
 
 #include <cstdlib>
@@ -73,7 +72,6 @@ Result<std::string> answer(const Message& request, Parent& parent) {
 [[noreturn]] void serve(uint64_t memory_bytes) {
   prctl(PR_SET_NAME, "alloctrace-elf", 0, 0, 0);  // it would be "exe"
   std::set_new_handler([] { _exit(kOutOfMemoryStatus); });
-  elf_version(EV_CURRENT);
   const Status confined = enter_sandbox(memory_bytes);
 
   for (Parent parent;;) {

@@ -104,7 +104,7 @@ TEST(Inspect, PlacesProbesWhereTheFixtureMarksThem) {
   InspectRequest request{{"pushes_first", "tests_first", "long_nop_then_push", "writes_argument",
                           "writes_argument_implicitly", "writes_callee_saved",
                           "writes_stack_pointer", "writes_memory", "loops_to_prefix", "tail_calls",
-                          "never_returns", "catches", "is_local"}};
+                          "never_returns", "catches", "is_local", "hints_branch", "prefixes_nops"}};
   request.functions.insert(request.functions.end(), open_ended.begin(), open_ended.end());
 
   for (const char* file : {"sites_bfd", "sites_lld"}) {

@@ -5,6 +5,7 @@
 #include <thread>
 
 #include "base/files.h"
+#include "proto/validation.h"
 #include "tests/names/naming.h"
 
 namespace alloctrace::testing {
@@ -78,6 +79,20 @@ TEST_F(Naming, CodeWithoutAFileHasItsReason) {
   EXPECT_THAT(subject.reasons(2), ElementsAre(Frame::UNNAMED_NO_MAPPING));
   EXPECT_THAT(subject.reasons(3), ElementsAre(Frame::UNNAMED_FILE_UNAVAILABLE));
   EXPECT_THAT(subject.recording.strings(), ElementsAre(""));
+}
+
+TEST_F(Naming, AStackThatInlinedCallsMakeTooDeepIsCut) {
+  Subject subject;
+  subject.add_module(Module::KIND_FILE, path("absent"), {0x1000});
+  for (int i = 0; i < 100; ++i) subject.recording.mutable_frames(0)->add_locations();
+  for (const int depth : {163, 256}) {
+    subject.recording.add_stacks()->mutable_frames()->Resize(depth, 0);
+  }
+  name(subject);
+  EXPECT_EQ(subject.recording.stacks(0).end(), proto::Stack::END_ROOT);
+  EXPECT_EQ(subject.recording.stacks(1).end(), proto::Stack::END_DEPTH_LIMIT);
+  EXPECT_EQ(subject.recording.stacks(1).frames_size(), 163);
+  EXPECT_TRUE(proto::validate(subject.recording));
 }
 
 class Damage : public Naming {

@@ -1,11 +1,11 @@
-#include "symbolizer/names/symbol_table.h"
+#include "symbolizer/names/function_index.h"
 
 #include <optional>
 #include <tuple>
 
 namespace alloctrace::symbolizer::names {
 
-SymbolTable::SymbolTable(Dwfl_Module* module) {
+FunctionIndex::FunctionIndex(Dwfl_Module* module) {
   const int count = dwfl_module_getsymtab(module);
   for (int i = 1; i < count; ++i) {
     GElf_Sym symbol;
@@ -30,7 +30,7 @@ SymbolTable::SymbolTable(Dwfl_Module* module) {
   index_.seal();
 }
 
-std::string_view SymbolTable::find(uint64_t address, std::string_view hint) const {
+std::string_view FunctionIndex::find(uint64_t address, std::string_view hint) const {
   // Less is better. Length puts free before cfree and mmap before mmap64.
   using Rank = std::tuple<uint64_t, bool, size_t, bool, size_t, std::string_view>;
   std::optional<Rank> best;

@@ -11,9 +11,9 @@ namespace alloctrace::symbolizer::names {
 
 // A file's functions from .symtab, or else from .dynsym and MiniDebugInfo, sorted once:
 // dwfl_module_addrsym() would scan them all for each address.
-class SymbolTable {
+class FunctionIndex {
  public:
-  explicit SymbolTable(Dwfl_Module* module);
+  explicit FunctionIndex(Dwfl_Module* module);
 
   // The name of the smallest function that holds `address`, or "". Of several names for it, this
   // is the most public, and among equals that are private to the file, `hint`.
