@@ -4,15 +4,13 @@
 #include <sys/mman.h>
 
 #include <algorithm>
-#include <cinttypes>
-#include <cstdio>
 #include <map>
-#include <sstream>
 #include <tuple>
 
 #include "base/files.h"
 #include "base/text.h"
 #include "cli/maps_report.h"
+#include "daemon/kernel/maps_line.h"
 #include "daemon/kernel/process.h"
 #include "symbolizer/worker.h"
 
@@ -38,30 +36,26 @@ struct AddressSpace {
   std::vector<MappedFile> files;  // Mapping::file is 1 for the first
 };
 
-Status parse_maps(const std::string& text, AddressSpace& space) {
-  std::map<std::tuple<std::string, uint64_t, std::string>, size_t> numbers;
-  std::istringstream lines(text);
-  for (std::string line; std::getline(lines, line);) {
-    Mapping mapping;
-    char permissions[5] = {};
-    char device[16] = {};
-    uint64_t inode = 0;
-    int path_start = 0;
-    if (std::sscanf(line.c_str(), "%" SCNx64 "-%" SCNx64 " %4s %" SCNx64 " %15s %" SCNu64 " %n",
-                    &mapping.range.start.value, &mapping.range.end.value, permissions,
-                    &mapping.offset.value, device, &inode, &path_start) != 6) {
-      return fail(ErrorKind::kSystem, "cannot understand the mapping \"{}\"", printable(line));
+Status parse_maps(std::string_view text, AddressSpace& space) {
+  std::map<std::tuple<std::string_view, uint64_t, std::string_view>, size_t> numbers;
+  while (!text.empty()) {
+    const std::string_view written = kernel::take_until(text, '\n');
+    const auto line = kernel::parse_maps_line(written);
+    if (!line) {
+      return fail(ErrorKind::kSystem, "cannot understand the mapping \"{}\"", printable(written));
     }
+    Mapping mapping{.range = {line->start, line->end},
+                    .permissions = std::string(line->rights),
+                    .offset = line->offset,
+                    .name = printable(line->path)};
     // The file is read in pieces while the process runs on, so a line may repeat a range.
     while (!space.mappings.empty() && space.mappings.back().range.end > mapping.range.start) {
       space.mappings.pop_back();
     }
-    const std::string path = line.substr(static_cast<size_t>(path_start));
-    mapping.permissions = permissions;
-    mapping.name = printable(path);
-    if (inode != 0 || path == kVdsoName) {
-      const auto [known, is_new] = numbers.try_emplace({device, inode, path}, numbers.size() + 1);
-      if (is_new) space.files.push_back({path, inode});
+    if (line->inode != 0 || line->path == kVdsoName) {
+      const auto [known, is_new] =
+          numbers.try_emplace({line->device, line->inode, line->path}, numbers.size() + 1);
+      if (is_new) space.files.push_back({std::string(line->path), line->inode});
       mapping.file = known->second;
     }
     space.mappings.push_back(std::move(mapping));

@@ -3,10 +3,10 @@
 #include <fcntl.h>
 
 #include <algorithm>
-#include <charconv>
 
 #include "base/addresses.h"
 #include "base/files.h"
+#include "daemon/kernel/maps_line.h"
 
 namespace alloctrace::cli::leaks {
 namespace {
@@ -17,59 +17,44 @@ constexpr uint64_t kPagemapEntriesPerRead = 32768;
 constexpr uint64_t kPresentOrSwapped = uint64_t{3} << 62;
 constexpr uint64_t kGuardRegion = uint64_t{1} << 58;  // such a page also counts as swapped
 
-std::string_view take_field(std::string_view& text, char separator) {
-  const size_t end = std::min(text.find(separator), text.size());
-  const std::string_view field = text.substr(0, end);
-  text.remove_prefix(std::min(text.find_first_not_of(separator, end), text.size()));
-  return field;
+Mapping mapping_of(const kernel::MapsLine& line) {
+  const std::string_view path = line.path;
+  return {.range = {line.start.value, line.end.value},
+          .path = std::string(path),
+          .readable = line.is_readable(),
+          .writable = line.is_writable(),
+          .executable = line.is_executable(),
+          .device = path.starts_with("/dev/") && !path.starts_with("/dev/zero") &&
+                    !path.starts_with("/dev/shm/") && !path.starts_with("/dev/hugepages/")};
 }
 
-uint64_t from_hex(std::string_view text) {
-  uint64_t number = 0;
-  std::from_chars(text.data(), text.data() + text.size(), number, 16);
-  return number;
+void add_smaps_field(std::string_view line, Mapping& mapping) {
+  const std::string_view key = kernel::take_until(line, ':');
+  if (key == "VmFlags") {
+    while (!line.empty()) {
+      const std::string_view flag = kernel::take_until(line, ' ');
+      mapping.device |= flag == "io" || flag == "pf";
+    }
+  } else if (kernel::to_number(line) != 0) {
+    mapping.populated |= key == "Rss" || key == "Swap" || key.ends_with("_Hugetlb");
+    mapping.written |= key == "Anonymous" || key == "Swap";
+  }
 }
 
-Mapping parse_mapping_line(std::string_view addresses, std::string_view rest) {
-  Mapping mapping;
-  mapping.range.start = from_hex(take_field(addresses, '-'));
-  mapping.range.end = from_hex(addresses);
-  const std::string_view access = take_field(rest, ' ');
-  mapping.readable = access.find('r') != std::string_view::npos;
-  mapping.writable = access.find('w') != std::string_view::npos;
-  mapping.executable = access.find('x') != std::string_view::npos;
-  for (int skipped = 0; skipped < 3; ++skipped) take_field(rest, ' ');
-  mapping.path = rest;
-  mapping.device = rest.starts_with("/dev/") && !rest.starts_with("/dev/zero") &&
-                   !rest.starts_with("/dev/shm/") && !rest.starts_with("/dev/hugepages/");
-  return mapping;
-}
+}  // namespace
 
 std::vector<Mapping> parse_smaps(std::string_view text) {
   std::vector<Mapping> mappings;
   while (!text.empty()) {
-    std::string_view line = take_field(text, '\n');
-    const std::string_view key = take_field(line, ' ');
-    if (!key.ends_with(':')) {
-      mappings.push_back(parse_mapping_line(key, line));
-    } else if (mappings.empty()) {
-      continue;
-    } else if (key == "Rss:" || key == "Swap:" || key.ends_with("_Hugetlb:")) {
-      mappings.back().populated |= !line.starts_with('0');
-      mappings.back().written |= key == "Swap:" && !line.starts_with('0');
-    } else if (key == "Anonymous:") {
-      mappings.back().written |= !line.starts_with('0');
-    } else if (key == "VmFlags:") {
-      while (!line.empty()) {
-        const std::string_view flag = take_field(line, ' ');
-        mappings.back().device |= flag == "io" || flag == "pf";
-      }
+    const std::string_view line = kernel::take_until(text, '\n');
+    if (const auto first = kernel::parse_maps_line(line)) {
+      mappings.push_back(mapping_of(*first));
+    } else if (!mappings.empty()) {
+      add_smaps_field(line, mappings.back());
     }
   }
   return mappings;
 }
-
-}  // namespace
 
 Result<ProcessMemory> ProcessMemory::open(pid_t thread) {
   const std::string folder = fmt::format("/proc/{}/", thread);

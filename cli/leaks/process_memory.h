@@ -6,6 +6,7 @@
 #include <functional>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "base/result.h"
@@ -37,6 +38,8 @@ struct Mapping {
   bool holds_data() const { return readable && (writable || (written && !executable)); }
   bool is_file() const { return path.starts_with('/') && !device; }
 };
+
+std::vector<Mapping> parse_smaps(std::string_view text);
 
 // The memory of a stopped process. Reading it makes no page resident that was never touched.
 class ProcessMemory {

@@ -88,7 +88,9 @@ std::vector<std::string> function_globs(std::string_view pattern) {
   if (pattern == "(below main)") return {"__libc_start_call_main", "__libc_start_main*"};
   if (pattern == "clone") return {"clone", "clone3"};  // valgrind makes glibc fall back to clone
   // operator new[] jumps to operator new and leaves no frame, so the forms cannot be told apart.
-  if (pattern.starts_with("_Zn") || pattern.starts_with("operator new")) return {"operator new*"};
+  for (const std::string_view form : {"_Znw", "_Zna", "_Zn*", "_Zn?", "operator new"}) {
+    if (pattern.starts_with(form)) return {"operator new*"};
+  }
   pattern = pattern.substr(0, pattern.find('@', 1));  // the symbol's version
   std::vector<std::string> globs{printable(pattern)};
   if (pattern.find_first_of("*?") == std::string_view::npos) {

@@ -3,9 +3,11 @@
 #include <fcntl.h>
 #include <linux/kernel-page-flags.h>
 
+#include <algorithm>
+
 #include "base/files.h"
 #include "bpf/sampling.h"
-#include "daemon/kernel/proc_text.h"
+#include "daemon/kernel/maps_line.h"
 #include "daemon/kernel/process.h"
 
 namespace alloctrace::kernel {
@@ -39,19 +41,19 @@ bool is_anonymous_memory(uint64_t entry, const UniqueFd& frame_flags) {
 
 ProcessMaps parse_maps(std::string_view text) {
   ProcessMaps maps;
-  while (!text.empty()) {
-    std::string_view line = take_until(text, '\n');
-    const RuntimeAddress start{to_number(take_until(line, '-'), 16)};
-    const RuntimeAddress end{to_number(take_until(line, ' '), 16)};
-    const std::string_view rights = take_until(line, ' ');
-    if (rights.size() != 4 || start >= end) continue;
-    const FileOffset offset{to_number(take_until(line, ' '), 16)};
-    take_until(line, ' ');  // the device
-    const uint64_t inode = to_number(take_until(line, ' '));
-    const std::string_view path = trim_start(line);
-    if (path != "[vsyscall]") append_extent(maps.all, {start, end});
-    if (rights[1] == 'w' && rights[3] == 'p') append_extent(maps.private_writable, {start, end});
-    if (rights[2] == 'x') maps.code.push_back({start, end, offset, inode, std::string(path)});
+  for (RuntimeAddress reached; !text.empty();) {
+    const auto line = parse_maps_line(take_until(text, '\n'));
+    if (!line) continue;
+    if (line->is_executable()) {
+      maps.code.push_back(
+          {line->start, line->end, line->offset, line->inode, std::string(line->path)});
+    }
+    // The file is read in pieces while the process runs on, so a line may repeat a range.
+    const Extent fresh{std::max(line->start, reached), line->end};
+    if (fresh.start >= fresh.end || line->path == "[vsyscall]") continue;
+    reached = fresh.end;
+    append_extent(maps.all, fresh);
+    if (line->is_writable() && line->is_private()) append_extent(maps.private_writable, fresh);
   }
   return maps;
 }

@@ -234,6 +234,15 @@ TEST(Maps, AreSortedIntoCodeAllAndPrivateWritable) {
   EXPECT_EQ(maps.code[1].path, "");
 }
 
+TEST(Maps, CountARangeOnceThatAReadInPiecesRepeats) {
+  const ProcessMaps maps = parse_maps(
+      "1000-3000 rw-p 00000000 00:00 0\n"
+      "1000-5000 rw-p 00000000 00:00 0\n"
+      "4000-5000 rw-p 00000000 00:00 0\n");
+  EXPECT_EQ(bounds_of(maps.all), (Bounds{{0x1000, 0x5000}}));
+  EXPECT_EQ(bounds_of(maps.private_writable), (Bounds{{0x1000, 0x5000}}));
+}
+
 TEST(Placement, NamesTheUnitAndTheContainer) {
   const std::string id = "0123456789ab" + std::string(52, 'f');
   const std::vector<std::array<std::string, 3>> cases{
