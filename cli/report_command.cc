@@ -1,6 +1,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <new>
+
 #include "base/files.h"
 #include "cli/commands.h"
 #include "cli/terminal.h"
@@ -51,8 +53,14 @@ Status write_report(const ReportArguments& arguments) {
 }  // namespace
 
 int report_command(const ReportArguments& arguments) {
-  const Status written = write_report(arguments);
-  return written ? kExitOk : failure(written.error());
+  try {
+    const Status written = write_report(arguments);
+    return written ? kExitOk : failure(written.error());
+  } catch (const std::bad_alloc&) {
+    return failure({ErrorKind::kLimit,
+                    "there is not enough memory for this report; raise the limit on memory, or "
+                    "narrow the report with --pid or --focus"});
+  }
 }
 
 }  // namespace alloctrace::cli

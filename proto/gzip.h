@@ -11,7 +11,7 @@
 namespace alloctrace::proto {
 
 // zlib's levels. Higher ones take much longer for a few percent.
-enum class Effort { kLeast = 1, kUsual = 4 };
+enum class Effort { kNone = 0, kLeast = 1, kUsual = 4 };
 
 // The same input always gives the same output. At most 2 GiB.
 Result<std::string> gzip(std::string_view bytes, Effort effort = Effort::kUsual);

@@ -4,6 +4,7 @@
 #include <google/protobuf/stubs/logging.h>
 #include <sys/mman.h>
 
+#include <algorithm>
 #include <bit>
 #include <cstring>
 
@@ -11,6 +12,7 @@
 #include "base/unique_fd.h"
 #include "base/units.h"
 #include "proto/gzip.h"
+#include "proto/parsed_size.h"
 #include "proto/validation.h"
 
 namespace alloctrace::proto {
@@ -49,6 +51,28 @@ Failure too_large(std::string_view name, std::string_view verb, size_t limit) {
               format_bytes(limit));
 }
 
+// What a file may cost its reader grows with its size, so that a small one is always cheap. A real
+// recording inflates about fivefold, and takes ten times that once it is parsed.
+struct Allowance {
+  std::string_view verb;
+  size_t least_bytes;
+  size_t per_body_byte;
+  size_t most_bytes;
+
+  size_t bytes(size_t body_bytes) const {
+    return std::min(least_bytes + per_body_byte * body_bytes, most_bytes);
+  }
+
+  Status check(size_t wanted, size_t body_bytes, std::string_view name) const {
+    if (wanted <= bytes(body_bytes)) return {};
+    if (wanted > most_bytes) return too_large(name, verb, most_bytes);
+    return fail(ErrorKind::kLimit, "{} for a file of its size",
+                too_large(name, verb, bytes(body_bytes)).value().message);
+  }
+};
+constexpr Allowance kInflated{"inflates to", size_t{32} << 20, 200, kMaxMessageBytes};
+constexpr Allowance kParsed{"would need memory of", size_t{128} << 20, 2000, kMaxParsedBytes};
+
 Result<Header> decode_header(std::string_view bytes, std::string_view name) {
   if (bytes.empty()) return fail(ErrorKind::kInvalid, "{} is empty, not a recording", name);
   if (!kMagic.starts_with(bytes.substr(0, kMagic.size()))) {
@@ -74,19 +98,30 @@ Result<Header> decode_header(std::string_view bytes, std::string_view name) {
   if (header.body_bytes > kMaxFileBytes - sizeof header) {
     return too_large(name, "holds", kMaxFileBytes);
   }
-  if (header.message_bytes > kMaxMessageBytes) {
-    return too_large(name, "inflates to", kMaxMessageBytes);
-  }
-  return header;
+  return kInflated.check(header.message_bytes, header.body_bytes, name).map([&] { return header; });
 }
 
-Status check_parsed_size(std::string_view message, std::string_view name) {
+Status check_parsed_size(std::string_view message, size_t body_bytes, std::string_view name) {
+  const size_t limit = kParsed.bytes(body_bytes);
   // The worst message is one of empty processes, of two bytes each.
-  if (message.size() * sizeof(Process) / 2 < kMaxParsedBytes * 3 / 4) return {};
-  const auto size = parsed_size(message, kMaxParsedBytes);
+  if (message.size() * sizeof(Process) / 2 < limit * 3 / 4) return {};
+  const auto size = parsed_size(message, limit);
   if (!size) return damaged(name, "its message is malformed");
-  if (*size > kMaxParsedBytes) return too_large(name, "would need memory of", kMaxParsedBytes);
-  return {};
+  return kParsed.check(*size, body_bytes, name);
+}
+
+// A message so regular that its reader would take it for a bomb is stored as it is.
+Result<std::string> encode_body(const std::string& message, std::string_view name) {
+  const auto encode = [&](Effort effort) {
+    return gzip(message, effort).and_then([&](std::string&& body) {
+      return kInflated.check(message.size(), body.size(), name)
+          .and_then([&] { return check_parsed_size(message, body.size(), name); })
+          .map([&] { return std::move(body); });
+    });
+  };
+  Result<std::string> body = encode(Effort::kUsual);
+  if (!body) body = encode(Effort::kNone);
+  return body;
 }
 
 Status decode_body(const Header& header, std::string_view body, std::string_view name,
@@ -104,7 +139,7 @@ Status decode_body(const Header& header, std::string_view body, std::string_view
   if (!message || message->size() != header.message_bytes) {
     return damaged(name, "it does not inflate to the size that it states");
   }
-  if (const Status fits = check_parsed_size(*message, name); !fits) return fail(fits.error());
+  if (Status fits = check_parsed_size(*message, body.size(), name); !fits) return fits;
 
   const google::protobuf::LogSilencer quiet;  // the parser reports invalid UTF-8 on stderr
   if (!recording.ParseFromString(*message)) return damaged(name, "its message is malformed");
@@ -171,8 +206,7 @@ Result<std::string> encode_recording(const Recording& recording) {
     return encode_recording(mended);
   }
   const std::string message = recording.SerializeAsString();
-  if (const Status fits = check_parsed_size(message, kName); !fits) return fail(fits.error());
-  const auto body = gzip(message);
+  const auto body = encode_body(message, kName);
   if (!body) return fail(body.error());
   if (body->size() > kMaxFileBytes - sizeof(Header)) {
     return too_large(kName, "holds", kMaxFileBytes);

@@ -1,8 +1,6 @@
 #pragma once
 
 #include <cstddef>
-#include <optional>
-#include <string_view>
 
 #include "base/result.h"
 #include "proto/recording.pb.h"
@@ -18,9 +16,5 @@ Status validate(const Recording& recording);
 // Whether base/text.h's printable() would leave every string in `message` as it is.
 bool is_printable(const google::protobuf::Message& message);
 void make_printable(google::protobuf::Message& message);
-
-// About how much memory the serialized Recording in `wire` needs once it is parsed, which can be
-// a hundred times its size. Counting stops past `max_bytes`. Nothing when `wire` is malformed.
-std::optional<size_t> parsed_size(std::string_view wire, size_t max_bytes);
 
 }  // namespace alloctrace::proto

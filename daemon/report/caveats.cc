@@ -185,8 +185,10 @@ class CoverageCounter {
 
   void add_unnamed(const Frame& frame, const DisplayStack& stack, size_t depth) {
     auto& modules = coverage_.unnamed_modules;
-    const auto [entry, added] = entry_of_module_.try_emplace(frame.module(), modules.size());
-    if (added) modules.push_back({&table_.recording.modules(frame.module()), frame.unnamed()});
+    const proto::Module& owner = table_.recording.modules(frame.module());
+    const auto [entry, added] =
+        entry_of_module_.try_emplace({owner.path(), owner.build_id()}, modules.size());
+    if (added) modules.push_back({&owner, frame.unnamed()});
     UnnamedModule& module = modules[entry->second];
     ++module.frames;
     const bool is_entry_code = !stack.truncated && depth > 0 && depth + 1 == stack.frames.size() &&
@@ -199,7 +201,8 @@ class CoverageCounter {
   Coverage& coverage_;
   DisplayStack stack_;
   std::vector<Seen> seen_;
-  std::map<uint32_t, size_t> entry_of_module_;
+  // By path and build ID, since a comparison has the modules of two recordings.
+  std::map<std::pair<std::string_view, std::string_view>, size_t> entry_of_module_;
 };
 
 std::string_view reason_text(const UnnamedModule& unnamed) {

@@ -108,9 +108,11 @@ void DisplayStacks::add_frames(const proto::Frame& frame, uint32_t index) {
   }
   if (frame.locations().empty()) frames_.push_back({.frame = index});
   frames_.back().inlined = false;
+  std::string_view address;
   for (size_t i = first; i < frames_.size(); ++i) {
     if (frames_[i].named) continue;
-    frames_[i].name = addresses_.emplace_back(address_name(recording_, frame));
+    if (address.empty()) address = addresses_.emplace_back(address_name(recording_, frame));
+    frames_[i].name = address;
   }
 }
 
@@ -251,6 +253,14 @@ DisplayStack DisplayStacks::stack(uint32_t index, DisplayStack spare) const {
   shown.frames = {static_cast<uint32_t>(marks_.size()) + shown.frames.front()};
   shown.truncated = false;
   return shown;
+}
+
+size_t DisplayStacks::recorded_depth(uint32_t index) const {
+  size_t depth = 0;
+  for (const uint32_t frame : recording_.stacks(index).frames()) {
+    depth += first_frame_[frame + 1] - first_frame_[frame];
+  }
+  return depth;
 }
 
 size_t DisplayStacks::telling_depth(const DisplayStack& stack) const {

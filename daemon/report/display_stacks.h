@@ -44,6 +44,7 @@ class DisplayStacks {
   DisplayStack stack(uint32_t index, DisplayStack spare = {}) const;
   DisplayStack ungrouped_stack(uint32_t index, DisplayStack spare = {}) const;
   bool passes_filters(uint32_t index) const;
+  size_t recorded_depth(uint32_t index) const;  // with the allocator's frames
 
   // How many innermost frames say something. What calls `main` is the same in every program.
   size_t telling_depth(const DisplayStack& stack) const;

@@ -18,6 +18,7 @@ std::string dated_root(const Table& table) {
 }
 
 Result<std::string> write_folded(const Table& table, const Options& options) {
+  if (!names_fit(table, SIZE_MAX)) return report_too_large();
   std::vector<std::string> texts(table.stacks.frame_count() + 1);  // by label
   const std::string root = dated_root(table);
   std::string out;

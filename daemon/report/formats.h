@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <string>
 
@@ -24,6 +25,18 @@ std::string dated_root(const Table& table);
 
 // Spelling out every name of every stack can take far more room than the recording does.
 inline constexpr size_t kMaxReportBytes = size_t{2} << 30;
+
+// Whether the names alone of the first `rows` rows fit, so that a refusal need not build the
+// report.
+inline bool names_fit(const Table& table, size_t rows) {
+  size_t bytes = 0;
+  for (size_t rank = 0; rank < std::min(rows, table.rows.size()); ++rank) {
+    for (const uint32_t frame : table.rows[rank].stack.frames) {
+      bytes += table.stacks.frame(frame).name.size();
+    }
+  }
+  return bytes <= kMaxReportBytes;
+}
 
 inline Failure report_too_large() {
   return fail(ErrorKind::kLimit,

@@ -201,6 +201,7 @@ Result<std::string> write_massif(const Table& table, const Options& options) {
       chart.points.empty() ? table.recording.duration_ns() : chart.points.back().end_ns;
   const uint64_t peak_ns = std::min(chart.peak ? chart.peak->time_ns : end_ns, end_ns);
   const size_t max_rows = options.top.value_or(kMassifRows);
+  if (!names_fit(*peak, 1) || !names_fit(*live, 1)) return report_too_large();
   const auto after_peak = std::ranges::find_if(chart.points, [&](const Chart::Point& point) {
     return point.start_ns + (point.end_ns - point.start_ns) / 2 > peak_ns;
   });

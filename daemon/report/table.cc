@@ -8,6 +8,7 @@
 #include <span>
 
 #include "base/units.h"
+#include "proto/validation.h"
 
 namespace alloctrace::report {
 namespace {
@@ -51,15 +52,12 @@ class TableBuilder {
         known_(0, ByLabels{this}, ByLabels{this}) {}
 
   Status build(size_t most_rows) {
+    if (least_display_frames() > kMaxDisplayFrames) return too_many();
     reserve();
     for_each_usage([&](const Side& side, const proto::Process& process, const proto::Usage& usage) {
       if (display_frames_ <= kMaxDisplayFrames) add(side, part_of(side, process, usage));
     });
-    if (display_frames_ > kMaxDisplayFrames) {
-      return fail(ErrorKind::kLimit,
-                  "the report has more than the limit of {} frames; choose a process with --pid",
-                  format_count(kMaxDisplayFrames));
-    }
+    if (display_frames_ > kMaxDisplayFrames) return too_many();
     table_.scale = scale_for(table_, table_.unit, [&](const Scale& scale) {
       Sum total = 0;
       for (const Sums& sums : sums_) total += scale.apply(sums.figures.in(table_.unit));
@@ -111,6 +109,30 @@ class TableBuilder {
 
   Figures base_sums_of(uint32_t index) const {
     return index < base_sums_.size() ? base_sums_[index] : Figures{};
+  }
+
+  static Failure too_many() {
+    return fail(ErrorKind::kLimit,
+                "the report has more than the limit of {} frames; choose a process with --pid",
+                format_count(kMaxDisplayFrames));
+  }
+
+  // Counted without spelling out a stack, so that a refusal takes neither time nor memory.
+  size_t least_display_frames() const {
+    size_t usages = 0;
+    for_each_usage([&](auto&&...) { ++usages; });
+    if (usages * proto::kMaxStackFrames <= kMaxDisplayFrames || table_.stacks.has_filters()) {
+      return 0;
+    }
+    size_t least = 0;
+    std::vector<bool> counted(sums_of_stack_.size());
+    for_each_usage([&](const Side& side, const proto::Process& process, const proto::Usage& usage) {
+      const Part part = part_of(side, process, usage);
+      if (part.figures.empty() || counted[part.stack]) return;
+      counted[part.stack] = true;
+      least += table_.stacks.recorded_depth(part.stack);
+    });
+    return least;
   }
 
   void reserve() {

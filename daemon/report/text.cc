@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cmath>
 #include <cstring>
 
 #include "base/units.h"
@@ -167,18 +166,6 @@ void write_unnamed_modules(const Coverage& coverage, bool whole, Page& page) {
   page.paragraph("  For more names: ", fmt::format("{}", fmt::join(remedies, "; ")));
 }
 
-std::string format_block_seconds(Sum nanoseconds) {
-  const double seconds = static_cast<double>(nanoseconds) / 1e9;
-  if (seconds < 100) return fmt::format("{:.3g} block-seconds", seconds);
-  return counted((nanoseconds + 500'000'000) / 1'000'000'000, "block-second");
-}
-
-std::string format_figure(Sum figure, View view, Unit unit) {
-  if (unit == Unit::kBytes) return format_size(figure, view);
-  return view == View::kSpacetime ? format_block_seconds(figure)
-                                  : counted(figure, info(view).counted);
-}
-
 // For a reader who did not choose the view.
 void write_view_advice(const Table& table, Page& page) {
   constexpr Sum kFarAbove = 4;
@@ -241,90 +228,11 @@ std::string nothing_lost_text(const Table& table) {
 
 }  // namespace
 
-void Page::field(std::string_view label, std::string_view text) {
-  paragraph(fmt::format("{:<{}}", label, kLabelColumns), text);
-}
-
-void Page::line(std::string_view text) {
-  text_.append(text) += '\n';
-  ++line_count_;
-}
-
-void Page::paragraph(std::string_view lead, std::string_view text) {
-  std::string start(lead);
-  const size_t room = columns_ - lead.size();
-  for (;;) {
-    size_t end = 0;  // of what fits
-    for (size_t used = 0; end < text.size(); ++end) {
-      if ((text[end] & 0xc0) != 0x80 && used++ == room) break;
-    }
-    if (end < text.size()) {
-      // A word that is longer than the line, such as a path, stays whole.
-      size_t space = text.rfind(' ', end);
-      // A `quoted command` moves to the next line, so that it can be copied.
-      if (const auto head = text.substr(0, space); std::ranges::count(head, '`') == 1) {
-        space = head.rfind(" `");
-      }
-      end = space != std::string_view::npos && space > 0 ? space : text.find(' ', end);
-    }
-    line(start.append(text.substr(0, end)));
-    const size_t next = text.find_first_not_of(' ', end);
-    if (next == std::string_view::npos) return;
-    text.remove_prefix(next);
-    start.assign(lead.size(), ' ');
-  }
-}
-
-std::string format_share(Sum part, Sum whole) {
-  if (part == 0) return "0%";
-  if (part == whole) return "100%";
-  const double percent = 100 * static_cast<double>(part) / static_cast<double>(whole);
-  return percent < 0.05 ? "<0.1%" : fmt::format("{:.1f}%", std::min(percent, 99.9));
-}
-
-std::string format_size(Sum bytes, View view) {
-  constexpr Sum kSecond = 1'000'000'000;
-  if (view == View::kSpacetime) {
-    if (bytes < 100 * kSecond) return fmt::format("{:.3g} B-s", static_cast<double>(bytes) / 1e9);
-    return format_size((bytes + kSecond / 2) / kSecond, View::kLive) + "-s";
-  }
-  if (bytes > UINT64_MAX) return fmt::format("{:.1f} EiB", static_cast<double>(bytes) / 0x1p60);
-  return format_bytes(static_cast<uint64_t>(bytes));
-}
-
-std::string format_figures(const Figures& figures, View view, Unit unit) {
-  const bool by_bytes = unit == Unit::kBytes;
-  const std::string size = format_size(figures.bytes, view);
-  if (view == View::kSpacetime) return by_bytes ? size : format_block_seconds(figures.count);
-  const std::string count = counted(figures.count, info(view).counted);
-  return by_bytes ? fmt::format("{} in {}", size, count) : fmt::format("{}, {}", count, size);
-}
-
-std::string format_change(Change change, View view, Unit unit) {
-  return (change < 0 ? "-" : "+") + format_figure(magnitude(change), view, unit);
-}
-
-std::string format_sides(const Table& table, Sum base_value, Sum value) {
-  return fmt::format("{} to {}",
-                     format_figure(base_value * table.scale.step, table.view, table.unit),
-                     format_figure(value * table.scale.step, table.view, table.unit));
-}
-
-std::string format_error(const Figures& figures) {
-  constexpr double kErrorsAt95Percent = 1.96;
-  if (figures.variance <= 0) return "";
-  const auto error = static_cast<Sum>(kErrorsAt95Percent * std::sqrt(figures.variance));
-  return fmt::format(" (+/- {})", format_size(error, View::kLive));
-}
-
-std::string format_age(std::optional<uint64_t> age_ns) {
-  return age_ns ? fmt::format(" ({} old)", format_duration(*age_ns)) : "";
-}
-
 size_t text_rows(const Options& options) { return std::max(options.top.value_or(0), kScreenLines); }
 
 Result<std::string> write_text(const Table& table, const Options& options) {
   const bool whole = options.top.has_value();
+  if (whole && !names_fit(table, *options.top)) return report_too_large();
   const Coverage coverage = coverage_of(table);
   Page page(std::max(options.columns, kFewestColumns));
   Page closing(page.columns());

@@ -10,6 +10,7 @@
 #include "proto/uint128.h"
 #include "tests/report/recording_builder.h"
 #include "tests/support/child.h"
+#include "tests/support/memory_cap.h"
 #include "tests/support/scratch_dir.h"
 
 namespace alloctrace::testing {
@@ -160,14 +161,44 @@ TEST(RecordingFile, RefusesToInflatePastItsLimitOrItsWord) {
               AllOf(HasSubstr("too large"), HasSubstr("256.0 MiB")));
 }
 
-TEST(RecordingFile, RefusesASmallFileThatWouldParseToGigabytes) {
-  std::string empty_processes("\x7a\x00", 2);
-  while (empty_processes.size() < 2 * proto::kMaxParsedBytes / sizeof(proto::Process)) {
-    empty_processes += empty_processes;
-  }
-  const std::string file = file_of(empty_processes);
-  EXPECT_LT(file.size(), 100'000);
+std::string empty_processes(size_t count) {
+  std::string message(2 * count, '\0');
+  for (size_t at = 0; at < message.size(); at += 2) message[at] = '\x7a';
+  return message;
+}
+
+TEST(RecordingFile, RefusesASmallFileThatInflatesAThousandfoldWithoutInflatingIt) {
+  Recording recording = sample();
+  recording.mutable_host_name()->resize(48 << 20, 'a');
+  const std::string file = file_of(recording.SerializeAsString());
+  EXPECT_LT(file.size(), 60'000);
+  const MemoryCap cap(8 << 20);
+  EXPECT_THAT(refusal_of(file), AllOf(HasSubstr("too large: it inflates to more than the limit"),
+                                      HasSubstr("for a file of its size")));
+}
+
+TEST(RecordingFile, RefusesASmallFileThatWouldParseToAGigabyte) {
+  const std::string file = file_of(empty_processes((1 << 30) / sizeof(proto::Process)));
+  EXPECT_LT(file.size(), 10'000);
+  const MemoryCap cap(64 << 20);
+  EXPECT_THAT(refusal_of(file), AllOf(HasSubstr("too large: it would need memory of"),
+                                      HasSubstr("for a file of its size")));
+}
+
+TEST(RecordingFile, RefusesALargerFileThatWouldParseToMoreThanItsLimit) {
+  const std::string message = empty_processes(proto::kMaxParsedBytes / sizeof(proto::Process));
+  const std::string file =
+      file_of_body(*proto::gzip(message, proto::Effort::kNone), message.size());
+  const MemoryCap cap(64 << 20);
   EXPECT_THAT(refusal_of(file), AllOf(HasSubstr("too large"), HasSubstr("2.0 GiB")));
+}
+
+TEST(RecordingFile, WritesARecordingThatIsVeryRegularSoThatItOpens) {
+  Recording recording = sample();
+  recording.mutable_strings()->Reserve(3'000'000);
+  while (recording.strings_size() < 3'000'000) recording.add_strings();
+  ASSERT_THAT(refusal_of(file_of(recording.SerializeAsString())), HasSubstr("too large"));
+  EXPECT_EQ(refusal_of(proto::encode_recording(recording).value()), "accepted");
 }
 
 TEST(RecordingFile, RefusesWhatWouldMisleadAReader) {

@@ -274,6 +274,19 @@ TEST(Base, MatchesByNameAcrossRebuilds) {
   EXPECT_THAT(error_of(b, options), HasSubstr("the base is damaged"));
 }
 
+TEST(Base, ListsAModuleWithUnnamedFramesOnce) {
+  RecordingBuilder before;
+  before.leak(before.stack({before.unnamed_frame(0, 5, 0x50)}), 7);
+  RecordingBuilder b;
+  b.leak(b.stack({b.unnamed_frame(0, 6, 0x60)}), 9);
+  const auto listed = [&] {
+    return json_of(b, {.base = &before.recording})["coverage"]["unnamed_modules"].size();
+  };
+  EXPECT_EQ(listed(), 1);
+  b.recording.mutable_modules(0)->set_build_id("bb02");
+  EXPECT_EQ(listed(), 2);
+}
+
 TEST(Base, AgreesWithALedgerUnderAnyFilter) {
   for (uint32_t seed = 0; seed < 20; ++seed) {
     std::mt19937 random(seed);
