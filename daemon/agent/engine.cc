@@ -1,5 +1,6 @@
 #include "daemon/agent/engine.h"
 
+#include "daemon/agent/meter/meter.h"
 #include "daemon/agent/pipeline.h"
 #include "daemon/agent/process_capture.h"
 #include "daemon/agent/standing/standing_agent.h"
@@ -23,6 +24,8 @@ Result<std::unique_ptr<Capture>> Engine::start(const CaptureOptions& options) {
 Result<std::unique_ptr<Agent>> Engine::start_agent(const Scope& scope, const Policy& policy) {
   return StandingAgent::start(*pipeline_, scope, policy);
 }
+
+std::unique_ptr<Meter> Engine::start_meter() { return std::make_unique<Meter>(*pipeline_); }
 
 int Engine::process_map_fd() const { return pipeline_->programs->process_map_fd(); }
 

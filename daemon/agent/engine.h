@@ -16,6 +16,7 @@ class DeathWatch;
 namespace alloctrace::agent {
 
 class Agent;
+class Meter;
 class Pipeline;
 struct Policy;
 struct Scope;
@@ -91,6 +92,9 @@ class Engine {
   // At most once, before any capture, and only with EngineOptions::always_on. Returns when every
   // process now in the scope is watched.
   Result<std::unique_ptr<Agent>> start_agent(const Scope& scope, const Policy& policy);
+
+  // At most once. It counts what the agent does from then on.
+  std::unique_ptr<Meter> start_meter();
 
   EngineStatus status();
   kernel::DeathWatch& deaths();

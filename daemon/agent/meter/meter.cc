@@ -1,0 +1,214 @@
+#include "daemon/agent/meter/meter.h"
+
+#include <absl/container/flat_hash_map.h>
+#include <absl/hash/hash.h>
+
+#include <algorithm>
+#include <csignal>
+
+#include "base/clock.h"
+#include "base/text.h"
+#include "bpf/sampling.h"
+#include "daemon/agent/meter/frame_names.h"
+#include "daemon/agent/pipeline.h"
+#include "daemon/agent/postmortem/context.h"
+#include "daemon/agent/postmortem/triggers.h"
+#include "daemon/agent/standing/process_row.h"
+
+namespace alloctrace::agent {
+namespace {
+
+constexpr size_t kMaxOwnersCounted = 4096;  // between two readings; nobody may ever take one
+constexpr size_t kWorkPerTurn = 2000;       // in stacks: about a millisecond of the ingest thread
+constexpr size_t kWorkPerProcess = 8;
+constexpr int kAncestorsAsked = 8;
+
+// A process's cgroup is read up to a second after its start. Until then it is where its parent is.
+const proto::Process& placed_relative(model::Model& model, const proto::Process& facts) {
+  const proto::Process* known = &facts;
+  for (int asked = 0; asked < kAncestorsAsked && known->cgroup().empty(); ++asked) {
+    const auto image = model.image_of(known->parent_pid());
+    model::Standing* parent = image ? model.standing(*image) : nullptr;
+    if (parent == nullptr) break;
+    known = &parent->member().facts;
+  }
+  return *known;
+}
+
+// A scope is no service: it holds whatever a login runs, and its name often has a PID in it.
+Owner owner_of(model::Model& model, const proto::Process& facts) {
+  const proto::Process& placed = placed_relative(model, facts);
+  std::string_view service = placed.container();
+  if (service.empty() && placed.unit().ends_with(".service")) service = placed.unit();
+  if (service.empty()) {
+    constexpr std::string_view kDeleted = " (deleted)";
+    service = base_name(facts.executable());
+    if (service.ends_with(kDeleted)) service.remove_suffix(kDeleted.size());
+  }
+  if (service.empty()) service = facts.name();
+  if (service.empty()) service = "[unknown]";
+  if (service == kOtherServices) service = "[other]";
+  return {std::string(service), facts.name(), placed.container()};
+}
+
+std::optional<double> share_of_limit(uint64_t used, uint64_t limit) {
+  if (limit == 0 || limit == UINT64_MAX) return {};
+  return static_cast<double>(used) / static_cast<double>(limit);
+}
+
+// Drops the processes that have ended meanwhile. A cgroup's own usage counts the page cache, which
+// fills any limit and is no danger, so what its processes hold is taken instead.
+void add_kernel_figures(const std::vector<memory_facts>& survey,
+                        std::vector<MeteredProcess>& processes) {
+  absl::flat_hash_map<uint32_t, const memory_facts*> by_image;
+  absl::flat_hash_map<uint64_t, uint64_t> held_by_cgroup;
+  for (const memory_facts& facts : survey) {
+    by_image[facts.image] = &facts;
+    for (const cgroup_limit& limit : limits_of(facts)) {
+      held_by_cgroup[limit.id] += facts.anonymous_bytes + facts.shared_bytes;
+    }
+  }
+  std::erase_if(processes, [&](const auto& process) { return !by_image.contains(process.image); });
+  const uint64_t max_mappings = read_max_map_count();
+  for (MeteredProcess& process : processes) {
+    const memory_facts& facts = *by_image[process.image];
+    process.row.set_anonymous_bytes(facts.anonymous_bytes);
+    process.row.set_resident_bytes(facts.anonymous_bytes + facts.shared_bytes + facts.file_bytes);
+    process.swap_bytes = facts.swap_bytes;
+    LimitShares& shares = process.limits;
+    shares.address_space = share_of_limit(facts.address_space_bytes, facts.address_space_limit);
+    shares.data = share_of_limit(facts.data_bytes, facts.data_limit);
+    shares.mappings = share_of_limit(facts.mappings, max_mappings);
+    for (const cgroup_limit& limit : limits_of(facts)) {
+      const uint64_t held = std::min<uint64_t>(held_by_cgroup[limit.id], limit.usage_bytes);
+      shares.cgroup = std::max(shares.cgroup, share_of_limit(held, limit.limit_bytes));
+    }
+  }
+}
+
+void add_stack_keys(model::Snapshot& frames, std::vector<MeteredProcess>& processes) {
+  const proto::Recording& recording = frames.recording();
+  std::vector<uint64_t> modules;
+  for (const model::CodeRef& code : frames.code()) modules.push_back(key_of_code(code));
+  std::vector<uint64_t> frame_keys;
+  for (const proto::Frame& frame : recording.frames()) {
+    frame_keys.push_back(absl::HashOf(modules[frame.module()], frame.file_offset()));
+  }
+  for (MeteredProcess& process : processes) {
+    for (MeteredStack& metered : process.stacks) {
+      const proto::Stack& stack = recording.stacks(static_cast<int>(metered.number));
+      if (stack.end() == proto::Stack::END_TABLE_FULL) continue;
+      uint64_t key = absl::HashOf(stack.allocator_frames(), stack.end());
+      for (const uint32_t frame : stack.frames()) key = absl::HashOf(key, frame_keys[frame]);
+      metered.key = key | 1;
+    }
+  }
+}
+
+}  // namespace
+
+Meter::Meter(Pipeline& pipeline)
+    : pipeline_(pipeline), names_(std::make_unique<FrameNames>(*pipeline.namer)) {
+  pipeline_.ask([this](Ingest& ingest) {
+    model::Model& model = ingest.model();
+    model.on_retired([this, &model](model::ImageId image, model::Standing& standing) {
+      retire(model, image, standing);
+    });
+  });
+}
+
+Meter::~Meter() {
+  pipeline_.ask([](Ingest& ingest) { ingest.model().on_retired(nullptr); });
+}
+
+void Meter::count(model::Standing& standing, const Owner& owner, uint64_t oom_kills) {
+  const model::Totals now = standing.totals();
+  const model::Totals before = std::exchange(standing.metered, now);
+  Counts added{now.allocated, now.refusals - before.refusals, oom_kills,
+               now.lost_blocks - before.lost_blocks};
+  added.allocated -= before.allocated;
+  if (added.allocated.count + added.refusals + added.oom_kills + added.lost_blocks == 0) return;
+  const bool has_room = counted_.size() < kMaxOwnersCounted || counted_.contains(owner);
+  counted_[has_room ? owner : Owner{kOtherServices}] += added;
+}
+
+void Meter::retire(model::Model& model, uint32_t image, model::Standing& standing) {
+  const proto::Process& facts = standing.member().facts;
+  const auto note = facts.signal() == SIGKILL
+                        ? note_of_death(*pipeline_.deaths,
+                                        {.pid = facts.pid(), .image = image, .signal = SIGKILL})
+                        : std::nullopt;
+  const bool oom_killed = note && note->oom_killed != 0;
+  const model::Totals totals = standing.totals();
+  // Most processes are short-lived and have counted nothing.
+  if (!oom_killed && totals.allocated.count + totals.refusals + totals.lost_blocks == 0) return;
+  count(standing, owner_of(model, facts), oom_killed ? 1 : 0);
+}
+
+MeteredProcess Meter::read_process(model::Model& model, model::Standing& standing,
+                                   uint64_t least_growth_bytes, model::Snapshot* frames) {
+  const model::Profile::Member& member = standing.member();
+  MeteredProcess process{.owner = owner_of(model, member.facts),
+                         .ledger_ns = member.ledger.start_ns(),
+                         .allocated = standing.totals().allocated,
+                         .heap_window_ns = member.facts.heap_window().start_ns(),
+                         .sample_bytes = member.facts.heap_window().sample_bytes()};
+  describe_identity(member.facts, process.row);
+  describe_ledger(standing, least_growth_bytes, process.row);
+  process.lost_any = process.row.lost_events() + standing.totals().lost_blocks != 0;
+  count(standing, process.owner, 0);
+  if (frames == nullptr) return process;
+
+  const model::StackId first = standing.profile().write_stacks(*frames);
+  const bool heap_is_current = process.row.has_live_heap_bytes();
+  member.ledger.rows().for_each([&](model::StackId stack, model::Amount live,
+                                    model::Amount allocated, uint32_t page_samples) {
+    if (allocated.count == 0 && page_samples == 0) return;
+    process.stacks.push_back({.number = first + stack,
+                              .live = heap_is_current ? live : model::Amount(),
+                              .allocated = allocated,
+                              .resident_bytes = page_samples * kPageBytes * PAGE_GROUP});
+  });
+  return process;
+}
+
+Result<Reading> Meter::read(Detail detail, uint64_t least_growth_bytes) {
+  Reading reading{monotonic_ns(), unix_ns()};
+  if (detail == Detail::kStacks) reading.frames = std::make_shared<model::Snapshot>();
+  std::vector<model::ImageId> waiting = pipeline_.ask([](Ingest& ingest) {
+    std::vector<model::ImageId> images;
+    for (const auto& [pid, image] : ingest.model().running()) images.push_back(image);
+    return images;
+  });
+  std::ranges::sort(waiting, std::greater());
+  reading.processes.reserve(waiting.size());
+  while (!waiting.empty()) {
+    pipeline_.ask([&](Ingest& ingest) {
+      model::Model& model = ingest.model();
+      for (size_t work = 0; work < kWorkPerTurn && !waiting.empty(); waiting.pop_back()) {
+        model::Standing* standing = model.standing(waiting.back());
+        if (standing == nullptr) {
+          if (model.is_in_scope(waiting.back())) ++reading.ignored_processes;
+          continue;
+        }
+        MeteredProcess& process = reading.processes.emplace_back(
+            read_process(model, *standing, least_growth_bytes, reading.frames.get()));
+        process.image = waiting.back();
+        work += kWorkPerProcess + process.stacks.size();
+      }
+    });
+  }
+
+  const auto survey = pipeline_.deaths->survey();
+  if (!survey) return fail(survey.error());
+  add_kernel_figures(*survey, reading.processes);
+  if (reading.frames) add_stack_keys(*reading.frames, reading.processes);
+  reading.counted = pipeline_.ask([this](Ingest&) { return std::exchange(counted_, {}); });
+  return reading;
+}
+
+proto::Recording Meter::name(const Reading& reading, std::span<const uint32_t> stacks) {
+  return names_->name(*reading.frames, stacks);
+}
+
+}  // namespace alloctrace::agent
