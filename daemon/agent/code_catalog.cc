@@ -66,10 +66,23 @@ model::CodeMapping CodeCatalog::resolve(uint32_t pid, const kernel::MappedCode& 
   return {mapping.start, mapping.end, FileOffset{mapping.start.value}, generated_code(pid)};
 }
 
+// An inode's number cannot pass to another file while we hold it open, which saves the way through
+// /proc. Where a device's numbers are not unique, as on btrfs, `stat` has given another device than
+// the kernel's record does, and nothing is found.
+HeldCodeRef CodeCatalog::already_open(const kernel::MappedCode& mapping, const std::string& path,
+                                      uint64_t time_ns) const {
+  const auto found = inodes_.find(std::pair(mapping.device, mapping.inode));
+  HeldCodeRef code = found != inodes_.end() ? found->second.lock() : nullptr;
+  if (!code || code->path != path || !code->is_intact() || written_since(code->identity, time_ns))
+    return nullptr;
+  return code;
+}
+
 // Null for shared memory that holds generated code.
 HeldCodeRef CodeCatalog::file_code(uint32_t pid, const kernel::MappedCode& mapping,
                                    uint64_t time_ns) {
   const std::string path = shown_path(mapping.path);
+  if (HeldCodeRef code = already_open(mapping, path, time_ns)) return code;
   auto file = kernel::open_mapped_file(static_cast<pid_t>(pid), mapping);
   if (may_be_shared_memory(path) && !(file && is_elf(file->get()))) return nullptr;
   const auto identity = file ? identify_file(file->get()) : std::nullopt;
@@ -90,6 +103,7 @@ HeldCodeRef CodeCatalog::file_code(uint32_t pid, const kernel::MappedCode& mappi
   code->root = root_of(pid);
   code->table.bind(*identity);  // right on most file systems; elsewhere BPF will tell its key
   known = code;
+  inodes_[{identity->device, identity->inode}] = code;
   ++files_opened_;
   if (spare_.size() == kSpareFiles) spare_.pop_front();
   spare_.push_back(code);
@@ -140,6 +154,7 @@ void CodeCatalog::sweep() {
   const auto entries = [this] { return files_.size() + generated_.size() + without_file_.size(); };
   if (entries() < sweep_at_) return;
   erase_expired(files_);
+  erase_expired(inodes_);
   erase_expired(generated_);
   erase_expired(without_file_);
   erase_expired(roots_);

@@ -35,6 +35,8 @@ class CodeCatalog {
  private:
   using FileKey = std::tuple<uint64_t, uint64_t, uint64_t, uint64_t>;
 
+  HeldCodeRef already_open(const kernel::MappedCode& mapping, const std::string& path,
+                           uint64_t time_ns) const;
   HeldCodeRef file_code(uint32_t pid, const kernel::MappedCode& mapping, uint64_t time_ns);
   HeldCodeRef generated_code(uint32_t pid);
   HeldCodeRef code_without_file(proto::Module::Kind kind, const std::string& path,
@@ -44,6 +46,8 @@ class CodeCatalog {
 
   kernel::Programs& programs_;
   absl::flat_hash_map<FileKey, std::weak_ptr<HeldCode>> files_;
+  // The latest version of each, by device and inode.
+  absl::flat_hash_map<std::pair<uint64_t, uint64_t>, std::weak_ptr<HeldCode>> inodes_;
   absl::flat_hash_map<uint32_t, std::weak_ptr<HeldCode>> generated_;
   absl::flat_hash_map<std::string, std::weak_ptr<HeldCode>> without_file_;
   absl::flat_hash_map<std::pair<uint64_t, uint64_t>, std::weak_ptr<const UniqueFd>> roots_;

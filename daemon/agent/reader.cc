@@ -17,8 +17,13 @@ namespace {
 
 constexpr int kForegroundPeriodMs = 20;
 constexpr int kBackgroundPeriodMs = 500;
+constexpr int kQuietPeriodMs = 2000;
+constexpr uint64_t kQuietAfterNs = 2'000'000'000;
 constexpr int kRescansAtOnce = 20;
 constexpr int kBackgroundNapMs = 4;
+constexpr int kRoutineNapMs = 25;
+constexpr uint64_t kRoutineGapNs = 50'000'000;
+constexpr uint64_t kRoutineBytes = uint64_t{256} << 10;
 constexpr uint64_t kSpareFileNs = 15'000'000'000;
 constexpr size_t kBatchBytes = size_t{1} << 20;
 constexpr size_t kMaxQueuedBytes = size_t{512} << 20;
@@ -92,23 +97,45 @@ void Reader::set_pace(Pace pace) {
   wake();
 }
 
-void Reader::serve() {
+// A wake-up costs more than the work that follows it. An exec comes with a dozen more records, so
+// in the background a nap follows the first; a longer one while known programs start and end in
+// quick succession. Only a command cuts it short.
+void Reader::await_work() {
   std::array<epoll_event, 16> ready{};
+  const Pace pace = pace_;
+  int period_ms = pace == Pace::kIdle ? -1 : kForegroundPeriodMs;
+  // New code is what needs unwind tables, and BPF copies stacks until it has them.
+  if (pace == Pace::kBackground)
+    period_ms =
+        monotonic_ns() < new_code_ns_ + kQuietAfterNs ? kBackgroundPeriodMs : kQuietPeriodMs;
+  const bool has_work = !held_back_.empty() || !to_rescan_.empty();
+  const bool routine = monotonic_ns() < routine_until_ns_;
+  // What is held back is only a moment newer than the last batch, and more is on its way.
+  const bool woken =
+      (has_work && routine && to_rescan_.empty()) ||
+      epoll_wait(epoll_.get(), ready.data(), ready.size(), has_work ? 0 : period_ms) > 0;
+  if (woken && pace == Pace::kBackground) {
+    pollfd command{wake_.get(), POLLIN, 0};
+    poll(&command, 1, monotonic_ns() < routine_until_ns_ ? kRoutineNapMs : kBackgroundNapMs);
+    // These tell of what is about to be gathered anyway.
+    epoll_wait(epoll_.get(), ready.data(), ready.size(), 0);
+  }
+  eventfd_t wakes = 0;
+  eventfd_read(wake_.get(), &wakes);
+}
+
+void Reader::serve() {
   for (uint64_t next_release_ns = 0; !stopping_;) {
-    const int period_ms = pace_ == Pace::kIdle         ? -1
-                          : pace_ == Pace::kBackground ? kBackgroundPeriodMs
-                                                       : kForegroundPeriodMs;
-    const int woken = epoll_wait(epoll_.get(), ready.data(), ready.size(),
-                                 held_back_.empty() && to_rescan_.empty() ? period_ms : 0);
-    if (woken > 0 && pace_ == Pace::kBackground) {
-      // An exec comes with a dozen more records. Only a command cuts the nap short.
-      pollfd command{wake_.get(), POLLIN, 0};
-      poll(&command, 1, kBackgroundNapMs);
-    }
-    eventfd_t wakes = 0;
-    eventfd_read(wake_.get(), &wakes);
+    await_work();
+    const uint64_t files_before = files_opened();
+    const uint64_t bytes_before = bytes_passed_;
     gather();
     const uint64_t now_ns = monotonic_ns();
+    const bool new_code = files_opened() != files_before;
+    if (new_code) new_code_ns_ = now_ns;
+    const bool routine =
+        pace_ == Pace::kBackground && !new_code && bytes_passed_ - bytes_before < kRoutineBytes;
+    routine_until_ns_ = routine ? now_ns + kRoutineGapNs : 0;
     if (pace_ != Pace::kIdle && now_ns < next_release_ns) continue;
     catalog_.release_spare_files(pace_ == Pace::kIdle ? now_ns
                                                       : now_ns - std::min(now_ns, kSpareFileNs));
@@ -226,7 +253,9 @@ void Reader::queue(Batch batch) {
                                                                     : kMaxQueuedBytesInBackground);
   });
   queued_bytes_ += weight_of(batch);
+  bytes_passed_ += weight_of(batch);
   batches_.push_back(std::move(batch));
+  lock.unlock();
   queue_changed_.notify_all();
 }
 

@@ -49,11 +49,13 @@ class Reader {
   void set_pace(Pace pace);
 
   uint64_t files_opened() const { return catalog_.files_opened(); }
+  uint64_t bytes_passed() const { return bytes_passed_; }  // to ingest, since the start
 
  private:
   Reader(kernel::Programs& programs, kernel::SideBand& side_band, kernel::EventRing ring);
 
   void wake() const;
+  void await_work();
   void serve();
   void gather();
   void read_side_band();
@@ -75,6 +77,9 @@ class Reader {
   std::atomic<bool> filtering_ = false;
   std::vector<bool> followed_;  // by PID
   std::atomic<bool> stopping_ = false;
+  std::atomic<uint64_t> bytes_passed_ = 0;
+  uint64_t new_code_ns_ = 0;       // when a file was last opened
+  uint64_t routine_until_ns_ = 0;  // work that comes before this is taken for more of the same
 
   std::mutex mutex_;
   std::condition_variable queue_changed_;

@@ -21,9 +21,42 @@ int64_t slope(Point from, Point to) {
   return static_cast<int64_t>(rise * 1e9 / static_cast<double>(to.time_ns - from.time_ns));
 }
 
+using Floors = std::array<Point, kQuarters>;
+
+Floors floors_of(std::span<const Point> points) {
+  Floors floors;
+  for (size_t i = 0; i < kQuarters; ++i) {
+    const size_t first = points.size() * i / kQuarters;
+    floors[i] = lowest(points.subspan(first, points.size() * (i + 1) / kQuarters - first));
+  }
+  return floors;
+}
+
+// The floor of each quarter is well above that of the one before.
+bool is_climbing(const Floors& floors, Point newest, uint64_t least_bytes) {
+  if (floors.back().bytes <= floors.front().bytes) return false;
+  const uint64_t rise = floors.back().bytes - floors.front().bytes;
+  for (size_t i = 1; i < kQuarters; ++i) {
+    if (floors[i].bytes <= floors[i - 1].bytes + rise / 16) return false;
+  }
+  return newest.bytes - floors.front().bytes >= least_bytes;
+}
+
 }  // namespace
 
-std::optional<size_t> GrowthWatch::Scale::add(Point point) {
+void GrowthWatch::Scale::follow_climb(uint64_t least_bytes) {
+  const Point newest = points.back();
+  if (newest.bytes < climb.undone_below || ++climb.pause > kPointsPerWindow / 2)
+    climb = {.longest_before = std::max(climb.longest_before, climb.length)};
+  if (points.size() < kFewestPoints || newest.bytes < least_bytes) return;
+  const Floors floors = floors_of(points);
+  if (!is_climbing(floors, newest, least_bytes)) return;
+  ++climb.length;
+  climb.pause = 0;
+  climb.undone_below = (floors.front().bytes + floors.back().bytes) / 2;
+}
+
+std::optional<size_t> GrowthWatch::Scale::add(Point point, uint64_t least_bytes) {
   if (points.size() == kPointsPerWindow) {
     // A peak at start-up must not hide every later leak below it.
     if (added - kPointsPerWindow >= kStartUpPoints)
@@ -31,6 +64,7 @@ std::optional<size_t> GrowthWatch::Scale::add(Point point) {
     points.erase(points.begin());
   }
   points.push_back(point);
+  follow_climb(least_bytes);
   // The first mark waits for a few points, so that start-up is not counted as growth.
   const uint64_t number = added++ + kPointsPerWindow / 2 - kFewestPoints / 4;
   if (number % (kPointsPerWindow / 2) != 0) return std::nullopt;
@@ -39,8 +73,8 @@ std::optional<size_t> GrowthWatch::Scale::add(Point point) {
   return mark;
 }
 
-// Rising: the floor of each quarter is well above that of the one before, and the last floor is
-// above all that came before the second quarter. A sawtooth's ramp only regains old heights.
+// Rising: it climbs, and as it has not before. A sawtooth's ramp only regains old heights, and
+// takes no longer about it than the last one did.
 GrowthWatch::Verdict GrowthWatch::Scale::judge(uint64_t least_bytes) const {
   Verdict verdict;
   verdict.mark = marked_ns[0] == 0 || (marked_ns[1] != 0 && marked_ns[1] < marked_ns[0]) ? 1 : 0;
@@ -49,31 +83,23 @@ GrowthWatch::Verdict GrowthWatch::Scale::judge(uint64_t least_bytes) const {
   verdict.bytes_per_second = slope(points.front(), points.back());
   if (points.size() < kFewestPoints) return verdict;
 
-  std::array<Point, kQuarters> floors;
-  for (size_t i = 0; i < kQuarters; ++i) {
-    floors[i] = lowest({points.data() + points.size() * i / kQuarters,
-                        points.data() + points.size() * (i + 1) / kQuarters});
-  }
+  const Floors floors = floors_of(points);
   verdict.bytes_per_second = slope(floors.front(), floors.back());
   const auto first_quarter = std::span(points).first(points.size() / kQuarters);
   const uint64_t old_height =
       std::max(highest_before, std::ranges::max(first_quarter, {}, &Point::bytes).bytes);
-  if (floors.back().bytes <= old_height) return verdict;
-  const uint64_t rise = floors.back().bytes - floors.front().bytes;
-  verdict.rising = points.back().bytes - floors.front().bytes >= least_bytes;
-  for (size_t i = 1; i < kQuarters; ++i) {
-    if (floors[i].bytes <= floors[i - 1].bytes + rise / 16) verdict.rising = false;
-  }
+  const bool is_longest = climb.length >= 2 * climb.longest_before + kPointsPerWindow;
+  verdict.rising = is_climbing(floors, points.back(), least_bytes) &&
+                   (floors.back().bytes > old_height || is_longest);
   return verdict;
 }
 
-std::vector<size_t> GrowthWatch::add(Point point) {
+std::vector<size_t> GrowthWatch::add(Point point, uint64_t least_bytes) {
   std::vector<size_t> marks;
-  if (const auto mark = scales_[0].add(point)) marks.push_back(*mark);
+  if (const auto mark = scales_[0].add(point, least_bytes)) marks.push_back(*mark);
   if (scales_[0].added % kPointsPerWindow != 0) return marks;
-  if (const auto mark = scales_[1].add({point.time_ns, lowest(scales_[0].points).bytes})) {
-    marks.push_back(2 + *mark);
-  }
+  const Point floor{point.time_ns, lowest(scales_[0].points).bytes};
+  if (const auto mark = scales_[1].add(floor, least_bytes)) marks.push_back(2 + *mark);
   return marks;
 }
 

@@ -26,22 +26,30 @@ class GrowthWatch {
   };
 
   // Points should come at uneven times, or a sawtooth can beat against them and look like a ramp.
-  // Returns the marks that are to be set now.
-  std::vector<size_t> add(Point point);
-
-  // Rising takes a rise of at least `least_bytes`.
+  // Returns the marks that are to be set now. Rising takes a rise of at least `least_bytes`.
+  std::vector<size_t> add(Point point, uint64_t least_bytes);
   Verdict judge(uint64_t least_bytes) const;
 
   const std::vector<Point>& recent() const { return scales_[0].points; }
 
  private:
+  // How long the floor has been climbing, in points, since it last gave way or came to rest.
+  struct Climb {
+    uint64_t length = 0;
+    uint64_t pause = 0;
+    uint64_t longest_before = 0;
+    uint64_t undone_below = 0;  // in bytes
+  };
+
   // Two marks are set in turn, each half a window, so one is always at least that old.
   struct Scale {
-    std::optional<size_t> add(Point point);
+    std::optional<size_t> add(Point point, uint64_t least_bytes);
+    void follow_climb(uint64_t least_bytes);
     Verdict judge(uint64_t least_bytes) const;
 
     std::vector<Point> points;
     uint64_t highest_before = 0;  // among the points that have left
+    Climb climb;
     uint64_t added = 0;
     uint64_t marked_ns[2] = {};
   };

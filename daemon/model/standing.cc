@@ -43,12 +43,11 @@ void Standing::close_heap(uint64_t time_ns, const std::string& reason) {
 }
 
 // What is swapped out has still leaked.
-void Standing::sample_growth(uint64_t time_ns) {
+void Standing::sample_growth(uint64_t time_ns, uint64_t least_bytes) {
   const Rss rss = member_.ledger.rss().value_or(Rss());
-  for (const size_t mark :
-       growth_.add({member_.ledger.in_window(time_ns), rss.anonymous_bytes + rss.swap_bytes})) {
-    member_.ledger.mark_growth(mark);
-  }
+  const GrowthWatch::Point point{member_.ledger.in_window(time_ns),
+                                 rss.anonymous_bytes + rss.swap_bytes};
+  for (const size_t mark : growth_.add(point, least_bytes)) member_.ledger.mark_growth(mark);
 }
 
 void Standing::write(uint64_t time_ns, const proto::Losses& shared_losses,

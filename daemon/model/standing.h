@@ -27,7 +27,7 @@ class Standing {
   void open_heap(uint64_t time_ns);
   void close_heap(uint64_t time_ns, const std::string& reason);
 
-  void sample_growth(uint64_t time_ns);
+  void sample_growth(uint64_t time_ns, uint64_t least_bytes);
   GrowthWatch::Verdict growth(uint64_t least_bytes) const { return growth_.judge(least_bytes); }
 
   void write(uint64_t time_ns, const proto::Losses& shared_losses, uint64_t least_growth_bytes,

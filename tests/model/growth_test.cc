@@ -24,7 +24,8 @@ struct Looks {
     for (double seconds = 1; seconds < windows * kWindowSeconds;
          seconds += 5 + static_cast<double>(random() % 1000) / 100) {
       watch.add({static_cast<uint64_t>(seconds * 1e9),
-                 static_cast<uint64_t>(mebibytes(seconds) * static_cast<double>(kMiB))});
+                 static_cast<uint64_t>(mebibytes(seconds) * static_cast<double>(kMiB))},
+                16 * kMiB);
       last = watch.judge(16 * kMiB);
       if (last.rising) flagged_seconds.insert(seconds);
     }
@@ -56,6 +57,45 @@ TEST(Growth, AStepAndAPlateauAreNotFlagged) {
   EXPECT_TRUE(step.flagged_seconds.empty());
   const Looks plateau(3, [](double seconds) { return 100 + std::min(seconds, 200.0); });
   EXPECT_TRUE(plateau.flagged_seconds.empty());
+}
+
+TEST(Growth, ALeakBelowAnEarlierSpikeIsFlaggedWithinTwoWindows) {
+  constexpr double kLeakBegins = 10'000;
+  for (const double spike_seconds : {30, 400, 3000}) {
+    const Looks looks(20, [spike_seconds](double seconds) {
+      const bool in_spike = seconds > 2000 && seconds < 2000 + spike_seconds;
+      return in_spike ? 8000 : 100 + std::max(0.0, seconds - kLeakBegins) / 8;
+    });
+    ASSERT_TRUE(looks.last.rising) << "after a spike of " << spike_seconds << " s";
+    EXPECT_GT(*looks.flagged_seconds.begin(), kLeakBegins);
+    EXPECT_LT(*looks.flagged_seconds.begin(), kLeakBegins + 2 * kWindowSeconds);
+  }
+}
+
+TEST(Growth, ALeakBelowEarlierRampsIsFlaggedOnceItOutlastsThem) {
+  constexpr double kPeriod = 2500;
+  const Looks looks(30, [](double seconds) {
+    return seconds < 3 * kPeriod ? 10 * sawtooth(seconds, kPeriod) : 1000 + seconds / 10;
+  });
+  EXPECT_TRUE(looks.last.rising);
+  EXPECT_GT(*looks.flagged_seconds.upper_bound(kPeriod + kWindowSeconds), 4 * kPeriod);
+}
+
+TEST(Growth, ANoisySawtoothOnTopOfAWarmUpIsNotFlagged) {
+  constexpr double kWarmUp = 1500;
+  std::mt19937_64 random(9);
+  for (const double period : {300, 700, 1300, 2500, 7000, 20'000}) {
+    for (const uint64_t noise : {1, 10, 40}) {
+      const Looks looks(200, [&](double seconds) {
+        return 2 * std::min(seconds, kWarmUp) + sawtooth(std::max(0.0, seconds - kWarmUp), period) +
+               static_cast<double>(random() % noise);
+      });
+      EXPECT_EQ(std::distance(looks.flagged_seconds.upper_bound(kWarmUp + period + kWindowSeconds),
+                              looks.flagged_seconds.end()),
+                0)
+          << "with a period of " << period << " s and " << noise << " MiB of noise";
+    }
+  }
 }
 
 // Until it has fallen once, a sawtooth is a ramp to any observer.

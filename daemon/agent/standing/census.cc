@@ -25,8 +25,13 @@ Status Census::open() {
       [&](uint64_t ticket) { side_band_tickets_.push_back(ticket); });
 }
 
-uint64_t Census::period_ns() const {
-  return (scope_.cgroup.empty() ? 30 : 1) * uint64_t{1'000'000'000};
+// A family is dear to list, and gains no member but by the forks that BPF follows.
+bool Census::is_due(uint64_t now_ns) const {
+  constexpr uint64_t kSecondNs = 1'000'000'000;
+  if (!scope_.cgroup.empty()) return now_ns >= counted_ns_ + kSecondNs * 9 / 10;
+  const bool is_whole =
+      scope_.pid != 0 && found_none_ && pipeline_.programs->lost_processes() == lost_processes_;
+  return now_ns >= counted_ns_ + (is_whole ? 600 : 30) * kSecondNs;
 }
 
 // Parents come before their children.
@@ -106,6 +111,8 @@ Census::Images Census::release_departed(const std::vector<pid_t>& listed, Images
 Census::Images Census::count(const Adopted& adopted) {
   // A process that is being adopted may fork first, so a count that found any is made again.
   constexpr int kMaxRounds = 4;
+  counted_ns_ = monotonic_ns();
+  lost_processes_ = pipeline_.programs->lost_processes();
   for (int round = 1;; ++round) {
     const std::vector<pid_t> listed = list();
     Images watched = pipeline_.ask([](Ingest& ingest) {
@@ -120,6 +127,7 @@ Census::Images Census::count(const Adopted& adopted) {
       const auto pid = static_cast<uint32_t>(process);
       if (!watched.contains(pid) && adopt(pid, adopted)) found_any = true;
     }
+    if (round == 1) found_none_ = !found_any;
     if (found_any && round < kMaxRounds) continue;
     return scope_.cgroup.empty() ? Images() : release_departed(listed, std::move(watched));
   }

@@ -29,8 +29,8 @@ class Census {
   // Returns those that have left the scope.
   Images count(const Adopted& adopted);
 
-  // How often it is worth counting.
-  uint64_t period_ns() const;
+  // Whether it is worth counting again.
+  bool is_due(uint64_t now_ns) const;
 
  private:
   std::vector<pid_t> list() const;
@@ -41,6 +41,11 @@ class Census {
   const Scope scope_;
   UniqueFd root_;  // a pidfd, for Scope::pid
   std::vector<uint64_t> side_band_tickets_;
+
+  // Of the last count:
+  uint64_t counted_ns_ = 0;
+  uint64_t lost_processes_ = 0;  // by BPF, until then
+  bool found_none_ = false;
 };
 
 }  // namespace alloctrace::agent

@@ -4,6 +4,7 @@
 #include <malloc.h>
 
 #include <algorithm>
+#include <random>
 
 #include "base/clock.h"
 #include "daemon/agent/process_facts.h"
@@ -16,7 +17,7 @@ using std::chrono::nanoseconds;
 using namespace std::chrono_literals;
 
 constexpr size_t kMaxWaitingDeaths = 256;
-constexpr double kShareOfCapAfterEviction = 0.8;
+constexpr size_t kRulingsAtOnce = 64;  // each delivery wakes two threads
 
 uint64_t in_ns(nanoseconds duration) { return static_cast<uint64_t>(duration.count()); }
 
@@ -141,30 +142,27 @@ void StandingAgent::start_afresh(uint32_t pid, model::ImageId image) {
   governor_->restart(pid);
 }
 
-void StandingAgent::apply_rule(const Policy& policy, uint32_t pid, const Watched& process) {
-  const auto facts = read_facts(pid);
-  if (!facts || facts->executable().empty()) return;
+std::optional<StandingAgent::Ruling> StandingAgent::apply_rule(const Policy& policy, uint32_t pid,
+                                                               const Watched& process) {
+  auto facts = read_facts(pid);
+  if (!facts || facts->executable().empty()) return std::nullopt;
   const Decision decision = decide(policy, *facts);
   const bool ignored = decision.treatment == Treatment::kIgnore;
   const auto traced = pipeline_.programs->find_process(static_cast<pid_t>(pid));
-  if (!traced || traced->image != process.image) return;
+  if (!traced || traced->image != process.image) return std::nullopt;
   // A child of an ignored process begins ignored.
   const bool was_ignored = process.decision ? process.decision->treatment == Treatment::kIgnore
                                             : traced->settings.ignored != 0;
   if (ignored != was_ignored || (ignored && !process.decision))
     pipeline_.wishes->set(pid, {.ignored = ignored});
   if (was_ignored && !ignored) start_afresh(pid, process.image);
-  pipeline_.tell([image = process.image, ignored, fresh = *facts](Ingest& ingest) {
-    if (ignored) ingest.model().set_aside(image);
-    if (model::Standing* standing = ingest.model().standing(image))
-      refresh_facts(fresh, standing->member().facts);
-  });
 
   const std::lock_guard lock(mutex_);
   const auto found = watched_.find(pid);
-  if (found == watched_.end() || found->second.image != process.image) return;
+  if (found == watched_.end() || found->second.image != process.image) return std::nullopt;
   found->second.decision = decision;
   governor_->enrol(pid, process.image, process.born_ns, decision);
+  return Ruling{process.image, ignored, *std::move(facts)};
 }
 
 // A process may change its user or its cgroup, most likely as it starts.
@@ -179,39 +177,25 @@ void StandingAgent::apply_rules(const Policy& policy, uint64_t now_ns) {
       due.emplace_back(pid, process);
     }
   }
-  for (const auto& [pid, process] : due) apply_rule(policy, pid, process);
+  std::vector<Ruling> rulings;
+  for (const auto& [pid, process] : due) {
+    if (auto ruling = apply_rule(policy, pid, process)) rulings.push_back(*std::move(ruling));
+    if (rulings.empty() || (rulings.size() < kRulingsAtOnce && pid != due.back().first)) continue;
+    pipeline_.tell([made = std::exchange(rulings, {})](Ingest& ingest) {
+      for (const Ruling& ruling : made) {
+        if (ruling.ignored) ingest.model().set_aside(ruling.image);
+        if (model::Standing* standing = ingest.model().standing(ruling.image))
+          refresh_facts(ruling.facts, standing->member().facts);
+      }
+    });
+  }
 }
 
-// First the stacks that hold nothing go. If that is not enough, the largest ledgers begin again,
-// and say from when.
-void StandingAgent::keep_under_cap(const Policy& policy) {
+void StandingAgent::keep_under_cap(const Policy& policy, uint64_t now_ns) {
+  const uint64_t event_bytes = pipeline_.reader->bytes_passed();
+  if (!memory_cap_.may_be_passed(policy.memory_cap_bytes, event_bytes, now_ns)) return;
   const auto evicted = pipeline_.ask([&](Ingest& ingest) {
-    model::Model& model = ingest.model();
-    std::vector<std::tuple<size_t, uint32_t, model::ImageId>> sizes;
-    size_t total = 0;
-    for (const auto& [pid, image] : model.running()) {
-      if (const model::Standing* standing = model.standing(image)) {
-        total += std::get<0>(sizes.emplace_back(standing->memory_bytes(), pid, image));
-      }
-    }
-    std::vector<std::pair<uint32_t, model::ImageId>> chosen;
-    if (total <= policy.memory_cap_bytes) return chosen;
-    const auto goal = static_cast<size_t>(static_cast<double>(policy.memory_cap_bytes) *
-                                          kShareOfCapAfterEviction);
-    std::ranges::sort(sizes, std::greater());
-    for (auto& [bytes, pid, image] : sizes) {
-      if (total <= goal) break;
-      model.standing(image)->profile().recycle_stacks();
-      total -= bytes;
-      total += bytes = model.standing(image)->memory_bytes();
-    }
-    std::ranges::sort(sizes, std::greater());
-    for (const auto& [bytes, pid, image] : sizes) {
-      if (total <= goal || bytes < 2 * model::Standing::kEmptyBytes) break;
-      total -= bytes - model::Standing::kEmptyBytes;
-      chosen.emplace_back(pid, image);
-    }
-    return chosen;
+    return memory_cap_.enforce(ingest.model(), policy.memory_cap_bytes, event_bytes, now_ns);
   });
   for (const auto& [pid, image] : evicted) start_afresh(pid, image);
   evictions_ += evicted.size();
@@ -220,7 +204,6 @@ void StandingAgent::keep_under_cap(const Policy& policy) {
 void StandingAgent::serve() {
   std::minstd_rand random(static_cast<uint32_t>(start_ns_));
   uint64_t next_chores_ns = 0;
-  uint64_t next_census_ns = monotonic_ns() + census_.period_ns();
   uint64_t next_growth_ns = 0;
   uint64_t next_cap_ns = 0;
   uint64_t next_tidying_ns = 0;
@@ -244,18 +227,18 @@ void StandingAgent::serve() {
         in_ns(policy.growth_window) / model::GrowthWatch::kPointsPerWindow;
     if (is_due(next_growth_ns,
                growth_period_ns / 2 + growth_period_ns * (random() % 1024) / 1024)) {
-      pipeline_.ask([now_ns](Ingest& ingest) {
+      pipeline_.ask([&](Ingest& ingest) {
         for (const auto& [pid, image] : ingest.model().running()) {
           if (model::Standing* standing = ingest.model().standing(image))
-            standing->sample_growth(now_ns);
+            standing->sample_growth(now_ns, policy.growth_bytes);
         }
       });
     }
     if (!is_due(next_chores_ns, in_ns(chore_period(policy)))) continue;
-    if (is_due(next_census_ns, census_.period_ns())) take_census();
+    if (census_.is_due(now_ns)) take_census();
     apply_rules(policy, now_ns);
     governor_->pass(policy);
-    if (is_due(next_cap_ns, 2 * in_ns(chore_period(policy)))) keep_under_cap(policy);
+    if (is_due(next_cap_ns, 2 * in_ns(chore_period(policy)))) keep_under_cap(policy, now_ns);
     if (is_due(next_tidying_ns, in_ns(10s))) {
       pipeline_.namer->rest_if_unused();
       pipeline_.tables->rest();

@@ -5,13 +5,14 @@
 #include <map>
 #include <memory>
 #include <mutex>
-#include <random>
+#include <optional>
 #include <thread>
 
 #include "base/task_thread.h"
 #include "daemon/agent/agent.h"
 #include "daemon/agent/standing/census.h"
 #include "daemon/agent/standing/governor.h"
+#include "daemon/agent/standing/memory_cap.h"
 
 namespace alloctrace::agent {
 
@@ -38,6 +39,13 @@ class StandingAgent final : public Agent, private ScopeListener {
     std::optional<Decision> decision;
   };
 
+  // What the model is to learn of it.
+  struct Ruling {
+    model::ImageId image = 0;
+    bool ignored = false;
+    proto::Process facts;
+  };
+
   StandingAgent(Pipeline& pipeline, const Scope& scope);
 
   void image_started(uint32_t pid, model::ImageId image, uint64_t time_ns) override;
@@ -56,8 +64,8 @@ class StandingAgent final : public Agent, private ScopeListener {
   void serve();
   void take_census();
   void apply_rules(const Policy& policy, uint64_t now_ns);
-  void apply_rule(const Policy& policy, uint32_t pid, const Watched& process);
-  void keep_under_cap(const Policy& policy);
+  std::optional<Ruling> apply_rule(const Policy& policy, uint32_t pid, const Watched& process);
+  void keep_under_cap(const Policy& policy, uint64_t now_ns);
   void start_afresh(uint32_t pid, model::ImageId image);
 
   Pipeline& pipeline_;
@@ -66,6 +74,7 @@ class StandingAgent final : public Agent, private ScopeListener {
   bool holds_hooks_ = false;
   Census census_;
   std::unique_ptr<Governor> governor_;
+  MemoryCap memory_cap_;
   std::atomic<uint64_t> evictions_ = 0;
   std::atomic<uint64_t> missed_deaths_ = 0;
 
