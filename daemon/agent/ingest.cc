@@ -2,7 +2,10 @@
 
 #include <sys/wait.h>
 
+#include <array>
+#include <cstddef>
 #include <cstring>
+#include <utility>
 
 #include "base/text.h"
 
@@ -10,6 +13,7 @@ namespace alloctrace::agent {
 namespace {
 
 constexpr size_t kMaxPendingRefusals = 4096;  // more are left-overs of lost events
+constexpr size_t kEventsAhead = 8;
 
 template <class Event>
 const Event& as(const event_header& header) {
@@ -71,9 +75,22 @@ proto::Refusal::Call call_of(uint8_t role) {
 
 }  // namespace
 
+const event_header* Ingest::announce_next(kernel::EventBatch& events) {
+  static_assert(offsetof(call_event, address) == offsetof(free_event, address));
+  const event_header* event = events.next();
+  if (event != nullptr && (event->type == EVENT_ALLOCATED || event->type == EVENT_FREED ||
+                           event->type == EVENT_REALLOC_BEGUN)) {
+    model_.expect(event->image, block_of(*event, as<free_event>(*event).address));
+  }
+  return event;
+}
+
 void Ingest::apply(Batch& batch) {
+  std::array<const event_header*, kEventsAhead> ahead{};
+  for (const event_header*& event : ahead) event = announce_next(batch.events);
   auto side = batch.side_events.begin();
-  while (const event_header* event = batch.events.next()) {
+  for (size_t i = 0; ahead[i] != nullptr; i = (i + 1) % kEventsAhead) {
+    const event_header* event = std::exchange(ahead[i], announce_next(batch.events));
     for (; side != batch.side_events.end() && side->time_ns <= event->time_ns; ++side) apply(*side);
     apply(*event);
   }

@@ -55,6 +55,7 @@ class Ingest {
   EngineStatus status();
 
  private:
+  const event_header* announce_next(kernel::EventBatch& events);
   void apply(const SideEvent& event);
   void apply(const event_header& event);
   void apply_call(const call_event& event);

@@ -32,7 +32,7 @@ inline double weight_of(const Allocation& allocation) {
 // A live heap block, or a sample that stands for many. There can be a hundred million of them.
 class Block {
  public:
-  Block() = default;
+  Block() = default;  // no block
 
   // `dither` should be spread evenly over successive blocks. It rounds the weighted figures to
   // integers without bias.
@@ -41,6 +41,7 @@ class Block {
     weight_ = static_cast<float>(weight_of(allocation));
   }
 
+  bool exists() const { return row_ != kNoRow; }
   uint32_t row() const { return row_; }
   bool may_belong_to(uint32_t thread) const { return thread_ == (thread & 0xff); }
 
@@ -58,10 +59,12 @@ class Block {
   }
 
  private:
+  static constexpr uint32_t kNoRow = ~uint32_t{0};
+
   uint64_t bytes_ : 48 = 0;
   uint64_t thread_ : 8 = 0;
   uint64_t dither_ : 8 = 0;
-  uint32_t row_ = 0;
+  uint32_t row_ = kNoRow;
   float weight_ = 1;  // one over the chance that it was sampled
 };
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <utility>
 
 namespace alloctrace::model {
 namespace {
@@ -32,8 +33,7 @@ void Ledger::allocate(uint32_t thread, const Allocation& allocation, StackId sta
   const auto [entry, added] = blocks_.try_emplace(allocation.block, block);
   if (!added) {
     // The address is in use again, so its free was lost or was never a call.
-    retire(entry->second, false);
-    entry->second = block;
+    retire(std::exchange(*entry, block), false);
   }
 
   Row& row = rows_[block.row()];
@@ -55,14 +55,6 @@ void Ledger::allocate(uint32_t thread, const Allocation& allocation, StackId sta
   timeline_.record(now_ns_, levels_);
 }
 
-std::optional<Block> Ledger::take_block(const Release& release) {
-  const auto found = blocks_.find(release.block);
-  if (found == blocks_.end()) return std::nullopt;
-  const Block block = found->second;
-  blocks_.erase(found);
-  return block;
-}
-
 void Ledger::retire(const Block& block, bool temporary) {
   Row& row = rows_[block.row()];
   const Amount amount = block.amount();
@@ -75,7 +67,7 @@ void Ledger::retire(const Block& block, bool temporary) {
 }
 
 void Ledger::release(uint32_t thread, const Release& release) {
-  if (const auto block = take_block(release)) {
+  if (const auto block = blocks_.take(release.block)) {
     retire(*block, release.latest_of_thread && block->may_belong_to(thread));
   } else if (!release.echo) {
     ++unmatched_frees_;
@@ -84,7 +76,7 @@ void Ledger::release(uint32_t thread, const Release& release) {
 
 void Ledger::begin_resize(uint32_t thread, const Release& release) {
   end_resize(thread, false);  // one whose outcome never came
-  resizes_[thread] = {release, take_block(release)};
+  resizes_[thread] = {release, blocks_.take(release.block)};
 }
 
 void Ledger::end_resize(uint32_t thread, bool released) {
@@ -197,9 +189,8 @@ void Ledger::write(const Writing& writing, proto::Process& process) const {
 }
 
 size_t Ledger::memory_bytes() const {
-  return rows_.memory_bytes() + blocks_.capacity() * (sizeof(BlockKey) + sizeof(Block) + 1) +
-         pages_.memory_bytes() + timeline_.memory_bytes() +
-         refusals_.capacity() * 2 * sizeof(proto::Refusal);
+  return rows_.memory_bytes() + blocks_.memory_bytes() + pages_.memory_bytes() +
+         timeline_.memory_bytes() + refusals_.capacity() * 2 * sizeof(proto::Refusal);
 }
 
 }  // namespace alloctrace::model

@@ -6,7 +6,7 @@
 #include <optional>
 #include <vector>
 
-#include "daemon/model/block.h"
+#include "daemon/model/block_table.h"
 #include "daemon/model/events.h"
 #include "daemon/model/page_ledger.h"
 #include "daemon/model/stack_rows.h"
@@ -35,6 +35,7 @@ class Ledger {
     return time_ns > origin_ns_ ? time_ns - origin_ns_ : 0;
   }
 
+  void prefetch(BlockKey block) const { blocks_.prefetch(block); }
   void allocate(uint32_t thread, const Allocation& allocation, StackId stack);
   void release(uint32_t thread, const Release& release);
 
@@ -71,8 +72,9 @@ class Ledger {
 
   template <class Visit>
   void for_each_block(Visit visit) const {
-    for (const auto& [key, block] : blocks_)
+    blocks_.for_each([&](BlockKey key, const Block& block) {
       visit(key, block.amount().bytes, rows_[block.row()].stack);
+    });
   }
 
   bool has_row(StackId stack) const { return rows_.contains(stack); }
@@ -93,7 +95,6 @@ class Ledger {
     std::optional<Block> block;
   };
 
-  std::optional<Block> take_block(const Release& release);
   void retire(const Block& block, bool temporary);
 
   uint64_t origin_ns_;
@@ -101,7 +102,7 @@ class Ledger {
   uint64_t now_ns_;
   uint64_t event_ns_ = 0;  // behind now_ns_ when a snapshot has run ahead of the events
   StackRows rows_;
-  absl::flat_hash_map<BlockKey, Block> blocks_;
+  BlockTable blocks_;
   absl::flat_hash_map<uint32_t, Resize> resizes_;  // by thread
   PageLedger pages_;
   std::vector<proto::Refusal> refusals_;

@@ -174,6 +174,12 @@ void Model::for_each_member(const Caller& caller, Apply apply) {
   }
 }
 
+void Model::expect(ImageId id, BlockKey block) {
+  const Image* image = find(id);
+  if (image == nullptr) return;
+  for (const Profile::Member* member : image->members) member->ledger.prefetch(block);
+}
+
 void Model::allocate(const Caller& caller, const Allocation& allocation, const RawStack& stack) {
   for_each_member(caller, [&](Profile::Member& member, uint32_t pid) {
     if (member.takes_heap)

@@ -41,6 +41,9 @@ class Model {
   using Retired = std::function<void(ImageId, Standing&)>;
   void on_retired(Retired retired) { retired_ = std::move(retired); }
 
+  // An event for this block is a few events away. In a large heap, each would wait for memory.
+  void expect(ImageId image, BlockKey block);
+
   void start(const ImageStart& start);
   std::unique_ptr<Standing> end(const ImageEnd& end);
   void allocate(const Caller& caller, const Allocation& allocation, const RawStack& stack);

@@ -32,8 +32,7 @@ std::optional<StackId> StackTable::intern(const AddressSpace& space, const RawSt
   // Most events repeat a stack, so 64 bits of hash stand in for translating each frame again.
   const absl::string_view bytes(reinterpret_cast<const char*>(stack.addresses.data()),
                                 stack.addresses.size_bytes());
-  const std::pair<uint64_t, uint64_t> key(space.version(),
-                                          absl::HashOf(bytes, stack.allocator_frames, stack.end));
+  const uint64_t key = absl::HashOf(space.version(), bytes, stack.allocator_frames, stack.end);
   if (const auto known = by_addresses_.find(key); known != by_addresses_.end()) {
     return known->second;
   }
@@ -48,8 +47,9 @@ std::optional<StackId> StackTable::intern(const AddressSpace& space, const RawSt
   if (is_full() && !stacks_.contains(fixed)) return std::nullopt;
   const StackId id = add(std::move(fixed));
 
-  // Entries of address spaces that have since changed would pile up.
-  if (by_addresses_.size() > 2 * stacks_.size() + 256) by_addresses_.clear();
+  // Entries of address spaces that have since changed would pile up. But several that run one
+  // program at once each need their own.
+  if (by_addresses_.size() > 2 * stacks_.size() + 256 + max_stacks_ / 32) by_addresses_.clear();
   by_addresses_.emplace(key, id);
   return id;
 }

@@ -61,7 +61,7 @@ class StackTable {
   absl::flat_hash_map<Frame, FrameId> frames_;
   absl::flat_hash_map<Stack, StackId> stacks_;
   std::vector<StackId> vacancies_;
-  absl::flat_hash_map<std::pair<uint64_t, uint64_t>, StackId> by_addresses_;  // version, hash
+  absl::flat_hash_map<uint64_t, StackId> by_addresses_;  // by a hash of them and of their space
 };
 
 }  // namespace alloctrace::model

@@ -1,0 +1,80 @@
+#pragma once
+
+#include <absl/hash/hash.h>
+
+#include <cstdint>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "daemon/model/block.h"
+
+namespace alloctrace::model {
+
+// The live blocks of one heap. A table that doubles would hold three times its contents as it
+// does, and stall ingest meanwhile. This one is made of small segments that split one at a time
+// (extendible hashing), each probed linearly. It keeps the memory of its fullest moment.
+class BlockTable {
+ public:
+  // Returns the block that is under `key`, and whether that is the new one.
+  std::pair<Block*, bool> try_emplace(BlockKey key, const Block& block);
+  std::optional<Block> take(BlockKey key);
+
+  // Starts to bring the place of `key` into the cache.
+  void prefetch(BlockKey key) const {
+    if (segments_.size() < 2) return;
+    const uint64_t hash = absl::HashOf(key);
+    const Segment& segment = segments_[segment_of(hash)];
+    const auto* home = reinterpret_cast<const char*>(&segment.slots[hash & segment.mask()]);
+    for (const int line : {0, 1, 2}) __builtin_prefetch(home + 64 * line);
+  }
+
+  template <class Visit>
+  void for_each(Visit visit) const {
+    for (const Segment& segment : segments_) {
+      for (const Slot& slot : segment.slots) {
+        if (slot.block.exists()) visit(slot.key, slot.block);
+      }
+    }
+  }
+
+  size_t size() const { return size_; }
+  size_t memory_bytes() const;
+
+ private:
+  struct Slot {
+    BlockKey key = 0;
+    Block block;
+  };
+
+  struct Segment {
+    size_t mask() const { return slots.size() - 1; }
+    // Its own slot, or the vacant one that it would take.
+    size_t place_of(BlockKey key, uint64_t hash) const;
+    void add(const Slot& slot);
+
+    std::vector<Slot> slots;  // a power of two of them, never all taken
+    uint32_t taken = 0;
+    uint32_t depth = 0;  // its keys' routes have so many leading bits in common
+  };
+
+  // Even routes would fill all segments at the same pace, and leave them all half empty at the same
+  // time. These are twice as dense at one end as at the other, which spreads the splits out.
+  static uint64_t route_of(uint64_t hash) {
+    const uint64_t even = hash >> 32;
+    return (2 * even + (even * even >> 32)) / 3;
+  }
+  uint32_t segment_of(uint64_t hash) const { return directory_[route_of(hash) >> (32 - depth_)]; }
+
+  void make_room(uint64_t hash);
+  void widen(Segment& segment);
+  void split(uint64_t hash);
+
+  std::vector<Segment> segments_;
+  std::vector<uint32_t> directory_;  // by the leading `depth_` bits of a route
+  uint32_t depth_ = 0;
+  size_t size_ = 0;
+  size_t slots_ = 0;
+};
+
+}  // namespace alloctrace::model
