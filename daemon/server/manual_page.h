@@ -64,7 +64,7 @@ inline std::string roff_options(const CLI::App& command) {
 inline std::string manual_page(const CLI::App& program, int section, std::string_view title) {
   const std::string& name = program.get_name();
   std::string page = fmt::format(
-      ".TH {} {} \"\" \"alloctrace {}\"\n.nh\n.ad l\n.SH NAME\n{} \\- {}\n.SH SYNOPSIS\n{}"
+      ".TH {} {} \"\" \"alloctrace {}\"\n.nr HY 0\n.ad l\n.SH NAME\n{} \\- {}\n.SH SYNOPSIS\n{}"
       ".SH DESCRIPTION\n{}\n.SH OPTIONS\n{}",
       absl::AsciiStrToUpper(name), section, ALLOCTRACE_VERSION, name, title,
       roff_synopsis(program, name), roff_text(program.get_description()), roff_options(program));

@@ -3,9 +3,11 @@
 
 # The longest first, since two run at a time.
 # shellcheck disable=SC2034
-boots=(systemd-6.1 systemd-6.12 oom-6.1 oom-6.12 tracing-6.1 tracing-6.12 agent-6.1 agent-6.12)
+boots=(systemd-6.1 systemd-6.12 oom-6.1 oom-6.12 tracing-6.1 tracing-6.12 agent-6.1 agent-6.12
+  package-6.1)
 # shellcheck disable=SC2034
-default_boots=(systemd-6.1 systemd-6.12 oom-6.1 tracing-6.1 tracing-6.12 agent-6.1 agent-6.12)
+default_boots=(systemd-6.1 systemd-6.12 oom-6.1 tracing-6.1 tracing-6.12 agent-6.1 agent-6.12
+  package-6.1)
 
 joined() {
   local IFS=:
@@ -60,6 +62,7 @@ arguments_of() {
       arguments+=(--systemd --swap 512M -- systemd_tests)
       [[ $extent == all ]] || arguments+=("--gtest_filter=$(systemd_filter "$kernel")")
       ;;
+    package-*) arguments+=(--systemd --share /var/lib/dpkg -- dpkg_tests) ;;
     oom-*)
       arguments+=(--memory 512M -- oom_tests)
       [[ $extent == all ]] || arguments+=("--gtest_filter=-*.CgroupKills:*.GlobalKills")

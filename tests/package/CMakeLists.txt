@@ -1,0 +1,11 @@
+# A sanitized program is not one to install.
+if(ALLOCTRACE_SANITIZERS)
+  return()
+endif()
+
+alloctrace_test(package GTest::gtest_main)
+target_compile_definitions(package_tests PRIVATE BUILD_DIR="${PROJECT_BINARY_DIR}"
+  CMAKE_PROGRAM="${CMAKE_COMMAND}" CPACK_PROGRAM="${CMAKE_CPACK_COMMAND}")
+add_dependencies(package_tests product)
+
+add_subdirectory(guest)

@@ -1,0 +1,222 @@
+// `cmake --install` and the .deb, unpacked into scratch folders. guest/ installs the .deb for real.
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <csignal>
+#include <filesystem>
+#include <set>
+#include <sstream>
+#include <string>
+#include <vector>
+
+#include "base/files.h"
+#include "tests/support/child.h"
+#include "tests/support/programs.h"
+#include "tests/support/requirements.h"
+#include "tests/support/scratch_dir.h"
+
+namespace alloctrace::testing {
+namespace {
+
+namespace fs = std::filesystem;
+using ::testing::Each;
+using ::testing::HasSubstr;
+using ::testing::IsSupersetOf;
+using ::testing::Not;
+using ::testing::StartsWith;
+using Words = std::vector<std::string>;
+
+std::string succeed(const Words& command, const Words& environment = {}) {
+  const Outcome outcome = run(command, "", environment);
+  EXPECT_EQ(outcome.status, 0) << ::testing::PrintToString(command) << outcome.out << outcome.err;
+  return outcome.out;
+}
+
+// With a component named, the install_manifest.txt of a real installation is left alone.
+void install(const std::string& prefix, const Words& environment = {}) {
+  succeed({CMAKE_PROGRAM, "--install", BUILD_DIR, "--prefix", prefix, "--component", "Unspecified"},
+          environment);
+}
+
+std::string text_of(const std::string& file) { return read_file(file, 1 << 20).value_or(""); }
+
+Words words_of(const std::string& text) {
+  Words words;
+  std::istringstream stream(text);
+  for (std::string word; stream >> word;) words.push_back(word);
+  return words;
+}
+
+std::set<std::string> files_below(const std::string& root) {
+  std::set<std::string> files;
+  for (const auto& entry : fs::recursive_directory_iterator(root)) {
+    if (!entry.is_directory()) files.insert(entry.path().lexically_relative(root));
+  }
+  return files;
+}
+
+std::string rendered(const std::string& page) {
+  const Outcome outcome = run({"groff", "-man", "-ww", "-Tutf8", "-P-cbou", "-rLL=200n", page});
+  EXPECT_EQ(outcome.err, "");
+  return outcome.out;
+}
+
+// Adds sqlite3 and the shared libraries to `root`, and traces there: with no sources, compiler,
+// headers or other programs in reach.
+void expect_to_work_alone(const std::string& root, const std::string& prefix) {
+  const std::string cli = prefix + "/bin/alloctrace";
+  const std::string daemon = prefix + "/bin/alloctraced";
+  const std::string sqlite = "/usr/bin/sqlite3";
+  Words needed{sqlite};
+  for (const std::string& program : {root + cli, root + daemon, sqlite}) {
+    for (const std::string& word : words_of(succeed({"ldd", program}))) {
+      if (word.starts_with('/')) needed.push_back(word);
+    }
+  }
+  for (const fs::path file : needed) {
+    fs::create_directories(root + file.parent_path().string());
+    fs::copy_file(file, root + file.string(), fs::copy_options::skip_existing);
+  }
+  const auto inside = [&](const Words& command) {
+    constexpr const char* kEnter = R"(
+      for folder in proc sys dev; do mkdir -p "$0/$folder"; mount --rbind /$folder "$0/$folder"; done
+      exec env -i /usr/sbin/chroot "$0" "$@")";
+    return Words{"unshare", "--mount", "--propagation", "private", "sh", "-ec", kEnter, root} +
+           command;
+  };
+
+  succeed(inside({cli, "run", "-o", "/job.alloctrace", "--", sqlite,
+                  ":memory:", "SELECT length(randomblob(7000000))"}));
+  EXPECT_THAT(succeed(inside({cli, "report", "/job.alloctrace", "--view", "peak", "--top", "1"})),
+              ::testing::AllOf(HasSubstr("6.7 MiB"), HasSubstr("sqlite3_step")));
+  EXPECT_THAT(succeed(inside({cli, "report", "/job.alloctrace", "--format", "html"})),
+              HasSubstr("d3js.org"));
+
+  Child target(inside({sqlite}));
+  target.send("SELECT 'ready';\n");
+  ASSERT_TRUE(target.await("ready"));
+  const std::string pid = std::to_string(target.pid());
+  Child agent(inside({daemon, "--scope-pid", pid}));
+  ASSERT_TRUE(agent.await("is listening on /run/alloctrace/api.sock")) << agent.err();
+  target.send("CREATE TABLE t AS SELECT randomblob(30000000); SELECT 'grown';\n");
+  ASSERT_TRUE(target.await("grown"));
+  succeed(inside({cli, "dump", "--pid", pid, "-o", "/now.alloctrace"}));
+  EXPECT_THAT(succeed(inside(
+                  {cli, "report", "/now.alloctrace", "--view", "resident", "--format", "folded"})),
+              HasSubstr("sqlite3_step"));
+  agent.signal(SIGTERM);
+  EXPECT_EQ(agent.finish().status, 0) << agent.err();
+}
+
+TEST(Install, StaysBelowItsPrefixAndNamesNoStagingFolder) {
+  for (const std::string prefix : {"/usr", "/opt/tools"}) {
+    const ScratchDir stage;
+    install(prefix, {"DESTDIR=" + stage.path()});
+    EXPECT_THAT(files_below(stage.path()), Each(StartsWith(prefix.substr(1) + "/")));
+    EXPECT_THAT(
+        files_below(stage.path() + prefix),
+        IsSupersetOf({"bin/alloctrace", "bin/alloctraced", "share/alloctrace/config.toml",
+                      "lib/systemd/system/alloctrace.socket", "lib/alloctrace/liballoctrace.so",
+                      "share/bash-completion/completions/alloctrace",
+                      "share/zsh/site-functions/_alloctrace",
+                      "share/doc/alloctrace/docs/getting-started.md",
+                      "share/doc/alloctrace/third-party/d3-scale",
+                      "share/doc/alloctrace/third-party/llvm-demangle"}));
+    EXPECT_THAT(text_of(stage.path() + prefix + "/lib/systemd/system/alloctrace.service"),
+                HasSubstr("\nExecStart=" + prefix + "/bin/alloctraced\n"));
+    EXPECT_THAT(text_of(stage.path() + prefix + "/share/alloctrace/sampler.conf"),
+                HasSubstr("=" + prefix + "/lib/alloctrace/liballoctrace.so\n"));
+  }
+}
+
+TEST(Install, WritesUnitsThatSystemdAcceptsForAnyPrefix) {
+  for (const char* name : {"plain/", "my tools-100%n"}) {
+    const ScratchDir folder;
+    const fs::path prefix = folder.path(name);
+    install(prefix);
+    const Words verify{"systemd-analyze", "verify", "--man=no",
+                       prefix / "lib/systemd/system/alloctrace.service"};
+    succeed(verify);
+    EXPECT_THAT(rendered(prefix / "share/man/man8/alloctraced.8"),
+                HasSubstr(prefix / "share/alloctrace/config.toml"));
+
+    fs::remove(prefix / "bin/alloctraced");
+    EXPECT_THAT(run(verify).err, HasSubstr(prefix / "bin/alloctraced is not executable"));
+  }
+}
+
+TEST(Install, HasManualPagesWithEveryFlagThatHelpShows) {
+  const ScratchDir prefix;
+  install(prefix.path());
+  const auto expect_flags = [](const Words& command, const std::string& section) {
+    int flags = 0;
+    for (const std::string& word : words_of(succeed(command + Words{"--help"}))) {
+      const size_t dashes = word.find("--");
+      if (dashes == std::string::npos || word.ends_with("--help")) continue;
+      EXPECT_THAT(section, HasSubstr(word.substr(dashes))) << command.back();
+      ++flags;
+    }
+    return flags;
+  };
+  EXPECT_GT(expect_flags({kDaemonProgram}, rendered(prefix.path("share/man/man8/alloctraced.8"))),
+            10);
+
+  const std::string page = rendered(prefix.path("share/man/man1/alloctrace.1"));
+  const std::string help = succeed({kCliProgram, "--help"});
+  EXPECT_THAT(page + help + succeed({kCliProgram, "completion", "bash"}),
+              Not(HasSubstr("help-man")));
+  std::istringstream lines(help.substr(help.find("Subcommands:")));
+  int flags = 0;
+  for (std::string line; std::getline(lines, line);) {
+    if (!line.starts_with("  ")) continue;
+    const std::string command = words_of(line).at(0);
+    const size_t begin = page.find("\n   " + command + "\n");
+    ASSERT_NE(begin, std::string::npos) << command;
+    const size_t end = page.find("[OPTION...]", page.find("\n\n", begin));
+    flags += expect_flags({kCliProgram, command}, page.substr(begin, end - begin));
+  }
+  EXPECT_GT(flags, 50);
+}
+
+TEST(Install, TracesWithNothingButItsLibraries) {
+  REQUIRE_ROOT();
+  const ScratchDir root;
+  install("/opt/tools", {"DESTDIR=" + root.path()});
+  expect_to_work_alone(root.path(), "/opt/tools");
+}
+
+TEST(Deb, DeclaresWhatItNeedsAndTracesWithNothingMore) {
+  REQUIRE_ROOT();
+  const ScratchDir folder;
+  succeed({CPACK_PROGRAM, "--config", BUILD_DIR "/CPackConfig.cmake", "-B", folder.path()});
+  const std::string deb = folder.path("alloctrace_" ALLOCTRACE_VERSION "_amd64.deb");
+  const std::string root = folder.path("root");
+  succeed({"dpkg-deb", "--raw-extract", deb, root});
+
+  EXPECT_EQ(text_of(root + "/DEBIAN/conffiles"), "/etc/alloctrace/config.toml\n");
+  EXPECT_THAT(files_below(root),
+              IsSupersetOf({"etc/alloctrace/config.toml", "usr/share/doc/alloctrace/copyright",
+                            "usr/share/man/man1/alloctrace.1.gz",
+                            "usr/share/zsh/vendor-completions/_alloctrace"}));
+  succeed({"env", "--chdir", root, "md5sum", "--check", "DEBIAN/md5sums"});
+
+  const std::string depends = succeed({"dpkg-deb", "--field", deb, "Depends"});
+  EXPECT_THAT(depends, Not(HasSubstr("-dev")));
+  const Words dynamic =
+      words_of(succeed({"objdump", "--private-headers", root + "/usr/bin/alloctrace",
+                        root + "/usr/bin/alloctraced"}));
+  Words search{"dpkg-query", "--search"};
+  for (size_t i = 1; i < dynamic.size(); ++i) {
+    if (dynamic[i - 1] == "NEEDED") search.push_back("*/x86_64-linux-gnu/" + dynamic[i]);
+  }
+  ASSERT_GT(search.size(), 10);
+  std::istringstream owners(succeed(search));
+  for (std::string line; std::getline(owners, line);) {
+    EXPECT_THAT(depends, HasSubstr(line.substr(0, line.find(':'))));
+  }
+
+  expect_to_work_alone(root, "/usr");
+}
+
+}  // namespace
+}  // namespace alloctrace::testing
