@@ -6,6 +6,7 @@
 #include "base/files.h"
 #include "base/text.h"
 #include "daemon/report/postmortem/postmortem.h"
+#include "daemon/server/ptrace_rule.h"
 #include "proto/recording_file.h"
 
 namespace alloctrace::server {
@@ -58,9 +59,10 @@ DumpCatalog::Entry DumpCatalog::entry_of(const agent::StoredDump& file) {
   return entries_[file.id] = entry;
 }
 
+// Yama leaves a client at most its own descendants, and the dead are nobody's.
 bool DumpCatalog::may_see(const Caller& caller, const Entry& entry) {
   return caller.privileged || (entry.owner && entry.owner->user() == caller.peer.user &&
-                               entry.owner->group() == caller.peer.group);
+                               entry.owner->group() == caller.peer.group && read_yama_scope() == 0);
 }
 
 Result<proto::DumpList> DumpCatalog::list(const Caller& caller) {

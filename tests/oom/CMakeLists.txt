@@ -10,6 +10,6 @@ add_custom_command(OUTPUT ${out}/leaker_go
 add_custom_target(oom_go_leaker DEPENDS ${out}/leaker_go)
 
 find_package(nlohmann_json REQUIRED)
-alloctrace_guest_test(oom GTest::gtest_main nlohmann_json::nlohmann_json)
+alloctrace_guest_test(oom alloctrace_report GTest::gtest_main nlohmann_json::nlohmann_json)
 target_compile_definitions(oom_tests PRIVATE LEAKERS="${out}" VICTIM_64="$<TARGET_FILE:victim64>")
 add_dependencies(oom_tests leaker_cxx oom_go_leaker victim64 alloctraced alloctrace)

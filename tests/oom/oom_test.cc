@@ -3,12 +3,15 @@
 #include <fcntl.h>
 #include <sys/mman.h>
 
-#include <fstream>
+#include <functional>
 #include <list>
+#include <optional>
 
 #include "base/clock.h"
 #include "base/files.h"
-#include "tests/postmortem/dumping_daemon.h"
+#include "daemon/report/report.h"
+#include "proto/recording_file.h"
+#include "tests/oom/guest_daemon.h"
 
 namespace alloctrace::testing {
 namespace {
@@ -20,27 +23,6 @@ using ::testing::StartsWith;
 constexpr int kKilled = 128 + SIGKILL;
 const std::string kByCgroup = "was killed by the OOM killer";
 const std::string kByHost = "was killed by the kernel's OOM killer";
-
-class OutOfMemory : public ::testing::Test {
- protected:
-  void SetUp() override {
-    ASSERT_NE(std::getenv("ALLOCTRACE_GUEST"), nullptr) << "run this with scripts/test-guest";
-  }
-  static void TearDownTestSuite() { shared_daemon.reset(); }
-
-  // One daemon lives through it all, which also saves its slow start under emulation.
-  static DumpingDaemon& daemon_with(const std::string& settings) {
-    if (!shared_daemon) shared_daemon = std::make_unique<DumpingDaemon>();
-    shared_daemon->reload(settings);
-    return *shared_daemon;
-  }
-
-  static inline std::unique_ptr<DumpingDaemon> shared_daemon;
-};
-
-void set_control(const std::string& path, const std::string& value) {
-  EXPECT_TRUE(std::ofstream(path) << value << std::flush) << path;
-}
 
 class Cgroup {
  public:
@@ -56,7 +38,9 @@ class Cgroup {
     set_control(path_ + "/" + file, value);
   }
   Words running(const Words& command) const {
-    return joined({"sh", "-c", R"(echo $$ >"$0/cgroup.procs" && exec "$@")", path_}, command);
+    const char* script =
+        R"(echo 0 >/proc/self/oom_score_adj && echo $$ >"$0/cgroup.procs" && exec "$@")";
+    return joined({"sh", "-c", script, path_}, command);
   }
 
  private:
@@ -75,30 +59,36 @@ UniqueFd leave_only(uint64_t bytes) {
 }
 
 struct Leaker {
+  std::string language;
   Words command;
   std::string function;  // in the leaking stack, and in no other large one
 };
 
-const Leaker kCxx{{LEAKERS "/leaker_cxx"}, "remember_session()"};
-const Leaker kGo{{LEAKERS "/leaker_go"}, "main.rememberSession"};
-const Leaker kPython{{"/usr/bin/python3", "-IS", "-c",
+const Leaker kCxx{"C++", {LEAKERS "/leaker_cxx"}, "remember_session()"};
+const Leaker kGo{"Go", {LEAKERS "/leaker_go"}, "main.rememberSession"};
+const Leaker kPython{"Python",
+                     {"/usr/bin/python3", "-IS", "-c",
                       "cache = b'c' * (2 << 20)\n"
                       "sessions = []\n"
                       "sessions.extend(iter(lambda: 's' * 20000, None))"},
                      "_PyFunction_Vectorcall"};
 
+// Starting `alloctrace report` would take longer than the kill.
 Json check_leak(const Reported& dump, const Leaker& leaker) {
-  Json report = dump.json();
+  const proto::Recording recording = proto::read_recording(dump.path).value();
+  Json report = Json::parse(report::render(recording, {.format = report::Format::kJson}).value());
   EXPECT_THAT(functions_of(report.at("stacks").at(0)), Contains(StartsWith(leaker.function)))
       << dump.text();
   return report["postmortem"];
 }
 
-// The cgroup is gone as soon as its process is. Gives how long that took.
+// The cgroup is gone as soon as its process is. Gives the time from its fork to its end.
 uint64_t check_cgroup_kill(DumpingDaemon& daemon, const Leaker& leaker, uint64_t limit) {
+  std::optional<Cgroup> job(std::in_place, "job", limit);
   const uint64_t began_ns = monotonic_ns();
-  const pid_t pid = run_to(kKilled, Cgroup("job", limit).running(leaker.command));
+  const pid_t pid = run_to(kKilled, job->running(leaker.command));
   const uint64_t lived_ns = monotonic_ns() - began_ns;
+  job.reset();
   const Json postmortem = check_leak(daemon.await_dump(pid, kByCgroup), leaker);
   EXPECT_EQ(postmortem["cause"], "cgroup_oom_kill");
   EXPECT_EQ(postmortem["cgroup"]["path"], "/job");
@@ -107,39 +97,63 @@ uint64_t check_cgroup_kill(DumpingDaemon& daemon, const Leaker& leaker, uint64_t
   return lived_ns;
 }
 
-TEST_F(OutOfMemory, AProcessThatLivesUnderASecond) {
-  DumpingDaemon& daemon = daemon_with("rate_interval = 0\nnear_cgroup_limit = \"off\"");
-  int quick = 0;
-  for (int round = 0; round < 20 && !HasFailure(); ++round) {
-    quick += check_cgroup_kill(daemon, kCxx, 16 * kMiB) < 1'000'000'000 ? 1 : 0;
-  }
-  fmt::print("{} of 20 lived under a second\n", quick);
-  EXPECT_TRUE(daemon.child().running());
-}
-
-TEST_F(OutOfMemory, CgroupKills) {
-  DumpingDaemon& daemon = daemon_with("rate_interval = 0\nnear_cgroup_limit = \"off\"");
-  run_to(0, {"/usr/bin/python3", "-IS", "-c", ""});  // so that its files are not the cgroup's
-  for (int round = 0; round < (at_full_size() ? 20 : 1) && !HasFailure(); ++round) {
-    for (const Leaker& leaker : {kCxx, kPython, kGo}) check_cgroup_kill(daemon, leaker, 40 * kMiB);
-  }
-  EXPECT_TRUE(daemon.child().running());
-}
-
-TEST_F(OutOfMemory, GlobalKills) {
-  DumpingDaemon& daemon = daemon_with("rate_interval = 0");
+uint64_t check_global_kill(DumpingDaemon& daemon, const Leaker& leaker) {
   const Cgroup roomy("roomy", 4096 * kMiB);  // a limit that is not the cause
-  for (int round = 0; round < (at_full_size() ? 20 : 1) && !HasFailure(); ++round) {
-    for (const Leaker& leaker : {kCxx, kPython, kGo}) {
-      const UniqueFd ballast = leave_only(128 * kMiB);
-      const pid_t pid = run_to(kKilled, roomy.running(leaker.command));
-      EXPECT_EQ(check_leak(daemon.await_dump(pid, kByHost), leaker)["cause"], "oom_kill");
-    }
-  }
-  EXPECT_TRUE(daemon.child().running());
+  const uint64_t began_ns = monotonic_ns();
+  const pid_t pid = run_to(kKilled, roomy.running(leaker.command));
+  const uint64_t lived_ns = monotonic_ns() - began_ns;
+  EXPECT_EQ(check_leak(daemon.await_dump(pid, kByHost), leaker)["cause"], "oom_kill");
+  return lived_ns;
 }
 
-TEST_F(OutOfMemory, AWholeCgroupIsKilledForItsParentsLimit) {
+// Every kill must put the leak first. Those that took longer than `within_ns`, as they may under
+// emulation on a busy host, are made again.
+void repeat(const std::string& name, const std::function<uint64_t()>& kill,
+            uint64_t within_ns = UINT64_MAX) {
+  const int wanted = at_full_size() ? 20 : 1;
+  int runs = 0;
+  int in_time = 0;
+  uint64_t quickest_ns = UINT64_MAX;
+  for (; in_time < wanted && runs < 100; ++runs) {
+    const uint64_t lived_ns = kill();
+    ASSERT_FALSE(::testing::Test::HasFailure()) << name << ", run " << runs + 1;
+    in_time += lived_ns < within_ns ? 1 : 0;
+    quickest_ns = std::min(quickest_ns, lived_ns);
+  }
+  EXPECT_EQ(in_time, wanted) << name;
+  fmt::print(
+      "{}: the leak came first in all {} runs, {} of them in time; the quickest took {} ms\n", name,
+      runs, in_time, quickest_ns / 1'000'000);
+  std::fflush(stdout);
+}
+
+const std::string kEveryKill = "rate_interval = 0\nnear_cgroup_limit = \"off\"";
+
+TEST_F(InGuest, AProcessThatLivesUnderASecond) {
+  DumpingDaemon& daemon = daemon_with(kEveryKill);
+  repeat(
+      "cgroup, under a second", [&] { return check_cgroup_kill(daemon, kCxx, 8 * kMiB); },
+      1'000'000'000);
+}
+
+TEST_F(InGuest, CgroupKills) {
+  DumpingDaemon& daemon = daemon_with(kEveryKill);
+  run_to(0, {"/usr/bin/python3", "-IS", "-c", ""});  // so that its files are not the cgroup's
+  for (const Leaker& leaker : {kCxx, kPython, kGo}) {
+    repeat("cgroup, " + leaker.language,
+           [&] { return check_cgroup_kill(daemon, leaker, 20 * kMiB); });
+  }
+}
+
+TEST_F(InGuest, GlobalKills) {
+  DumpingDaemon& daemon = daemon_with(kEveryKill);
+  const UniqueFd ballast = leave_only(48 * kMiB);
+  for (const Leaker& leaker : {kCxx, kPython, kGo}) {
+    repeat("global, " + leaker.language, [&] { return check_global_kill(daemon, leaker); });
+  }
+}
+
+TEST_F(InGuest, AWholeCgroupIsKilledForItsParentsLimit) {
   DumpingDaemon& daemon = daemon_with("burst = 1\nnear_cgroup_limit = \"off\"");
   const Cgroup pod("pod", 48 * kMiB);
   pod.set("cgroup.subtree_control", "+memory");
@@ -175,7 +189,7 @@ TEST_F(OutOfMemory, AWholeCgroupIsKilledForItsParentsLimit) {
   EXPECT_EQ(dumps, 2);
 }
 
-TEST_F(OutOfMemory, NearALimitUnderPressureAndPastStrictOvercommit) {
+TEST_F(InGuest, NearALimitUnderPressureAndPastStrictOvercommit) {
   DumpingDaemon& daemon =
       daemon_with("check_interval = \"200ms\"\npressure = \"20%\"\npressure_for = \"1s\"");
   {
@@ -197,7 +211,7 @@ TEST_F(OutOfMemory, NearALimitUnderPressureAndPastStrictOvercommit) {
   EXPECT_THAT(dump.text(), HasSubstr("Strict overcommit (mode 2)"));
 }
 
-TEST_F(OutOfMemory, RunRecordsAnOomKill) {
+TEST_F(InGuest, RunRecordsAnOomKill) {
   const Cgroup job("job", 16 * kMiB);
   const Outcome outcome = run(joined({kAlloctrace, "run", "--"}, job.running(kCxx.command)));
   EXPECT_EQ(outcome.status, kKilled);

@@ -17,6 +17,7 @@ namespace alloctrace::testing {
 namespace {
 
 namespace fs = std::filesystem;
+using ::testing::Contains;
 using ::testing::ContainsRegex;
 using ::testing::ElementsAre;
 using ::testing::EndsWith;
@@ -81,6 +82,7 @@ TEST(Deaths, ADumpNamesItsKillerAndNeighboursInScopeAndHoldsNoSecrets) {
   for (const Json& other : postmortem["neighbours"]) others[other["pid"]] = other["resident_bytes"];
   EXPECT_NEAR(others[neighbour.pid()], 64.0 * kMiB, 8.0 * kMiB);
   EXPECT_FALSE(others.contains(getppid()) || others.contains(1)) << postmortem["neighbours"];
+  EXPECT_THAT(postmortem["neighbours"].dump(), Not(HasSubstr("alloctrace")));
   EXPECT_THAT(*read_file("/proc/self/cgroup", kMiB),
               HasSubstr(postmortem["cgroup"]["path"].get<std::string>()));
 
@@ -172,6 +174,15 @@ TEST(Deaths, EachLimitGetsItsVerdict) {
   }
 }
 
+TEST(Deaths, ARefusalThatTheProgramGotOverIsNotFatal) {
+  REQUIRE_ROOT();
+  DumpingDaemon daemon;
+  const pid_t pid = run_to(1, {VICTIM_64, "limit_as=100", "mmap=200", "hoard=16", "exit=1"});
+  const Reported dump = daemon.await_dump(pid, kRefused);
+  EXPECT_EQ(dump.postmortem()["refusals"][0]["fatal"], false);
+  EXPECT_THAT(dump.text(), HasSubstr("The process went on, took 16.0 MiB more"));
+}
+
 TEST(Deaths, ThresholdsDumpTheLiving) {
   REQUIRE_ROOT();
   DumpingDaemon daemon("check_interval = \"20ms\"\nsize = \"48M\"\ngrowth = \"24M\"");
@@ -222,6 +233,11 @@ TEST(Deaths, ACheckpointIsOfferedOnlyAfterAnUncleanEnd) {
   EXPECT_EQ(functions_of(report["stacks"][0])[0], "hoard");
 
   await_checkpoint("checkpoint");
+  daemon.reload("checkpoint_interval = \"off\"");
+  for (int tries = 0; tries < 600 && fs::exists(checkpoint.path); ++tries) usleep(50'000);
+  EXPECT_FALSE(fs::exists(checkpoint.path));
+  daemon.reload("checkpoint_interval = \"100ms\"");
+  await_checkpoint("checkpoint");
   daemon.stop();
   daemon.launch();
   EXPECT_EQ(daemon.dumps(), dumps);
@@ -254,9 +270,12 @@ TEST(Deaths, EveryDumpOpensAfterTheDaemonIsKilledInMidWrite) {
   DumpingDaemon daemon("rate_interval = 0\ncheckpoint_interval = \"20ms\"");
   const std::string folder = daemon.state_dir() + "/dumps";
   std::mt19937 random(5);
+  const int kills = at_full_size() ? 200 : 5;
   int caught_writing = 0;
-  for (int round = 0; round < (at_full_size() ? 200 : 5); ++round) {
-    daemon.await_line(die_by(SIGKILL, {}), "was killed");
+  size_t opened = 0;
+  for (int round = 0; round < kills; ++round) {
+    const pid_t earlier = die_by(SIGKILL, {});
+    daemon.await_line(earlier, "was killed");
     const UniqueFd changes(inotify_init1(IN_CLOEXEC));
     ASSERT_GE(inotify_add_watch(changes.get(), folder.c_str(), IN_CREATE), 0);
     const Child crash({VICTIM_64, "hoard=1", "signal=6"});
@@ -269,10 +288,16 @@ TEST(Deaths, EveryDumpOpensAfterTheDaemonIsKilledInMidWrite) {
     }
     daemon.launch();
     const Json dumps = daemon.dumps();
-    ASSERT_GT(dumps.size(), round);
-    for (const Json& dump : dumps) ASSERT_EQ(dump["problem"], "");
+    ASSERT_THAT(pids_in(dumps), Contains(earlier));
+    for (const Json& dump : dumps) {
+      ASSERT_EQ(dump["problem"], "");
+      ASSERT_TRUE(proto::read_recording(dump["path"])) << dump["path"];
+      fs::remove(dump["path"].get<std::string>());
+      ++opened;
+    }
   }
-  fmt::print("{} kills left a draft behind\n", caught_writing);
+  fmt::print("{} kills, of which {} left a draft behind; {} dumps opened\n", kills, caught_writing,
+             opened);
 }
 
 TEST(Deaths, AUserSeesOnlyTheirOwnDumpsAndNoOtherProcess) {
@@ -293,6 +318,10 @@ TEST(Deaths, AUserSeesOnlyTheirOwnDumpsAndNoOtherProcess) {
         as_user, {"curl", "-s", "--unix-socket", daemon.socket(), "http://localhost" + route})));
   };
   const Json listed = get("/v1/dumps")["dumps"];
+  if (read_file("/proc/sys/kernel/yama/ptrace_scope", kMiB).value_or("0\n") != "0\n") {
+    EXPECT_TRUE(listed.empty());
+    return;
+  }
   ASSERT_THAT(pids_in(listed), ElementsAre(mine.pid()));
   EXPECT_THAT(listed[0]["summary"].get<std::string>(), EndsWith("SIGKILL."));
   const Json postmortem = get("/v1/dumps/latest?format=json")["postmortem"];

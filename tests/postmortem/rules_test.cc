@@ -164,6 +164,35 @@ TEST_F(Refusals, UnrelatedRefusalsStayApartAndAnOlderMappingIsNoGrant) {
   for (const report::Episode& episode : episodes) EXPECT_EQ(episode.grant, nullptr);
 }
 
+TEST_F(Refusals, TheLastShortageIsFatalUnlessTheProcessIsSeenToGoOn) {
+  const auto outcome = [&] {
+    const report::DisplayStacks stacks(made.recording, {});
+    const report::Episode first = report::episodes_of(made.recording, made.process(), stacks)[0];
+    return first.fatal ? "fatal" : first.aftermath;
+  };
+  map(0, 400);
+  refuse(900, 400, heap);
+  refuse(1, 400, table);
+  last->set_error_number(EINVAL);
+  made.process().set_end_ns(kSecond);
+  EXPECT_EQ(outcome(), "fatal");
+  map(400, 402);  // for its last words
+  EXPECT_EQ(outcome(), "fatal");
+
+  made.process().set_end_ns(5 * kSecond);
+  EXPECT_THAT(outcome(), HasSubstr("perhaps for another reason"));
+  made.process().set_end_anonymous_bytes(4000 * kM);  // a core takes its time
+  EXPECT_EQ(outcome(), "fatal");
+
+  made.process().clear_timeline();
+  for (const uint64_t resident : {100, 130, 90}) {
+    made.process().add_timeline()->set_resident_bytes(resident * kM);
+  }
+  EXPECT_THAT(outcome(), HasSubstr("went on, took 30.0 MiB more"));
+  map(500, 550);
+  EXPECT_THAT(outcome(), HasSubstr("went on, took 52.0 MiB more"));
+}
+
 // What a store would hold of events that are offered at the given tenths of a second.
 std::map<uint64_t, uint64_t> skipped_by_kept_event(const std::vector<uint64_t>& tenths) {
   const agent::DumpSettings settings{.burst = 2, .rate_interval = std::chrono::seconds(60)};
@@ -217,6 +246,15 @@ TEST(RateLimit, OneKindDoesNotCrowdOutAnotherAndKindsAreBounded) {
   EXPECT_EQ(limit.take_due(0).size(), 1);
 }
 
+TEST(RateLimit, BoundsWhatWaitsEvenWhenItIsOff) {
+  agent::RateLimit limit;
+  const auto make = [] { return std::optional<proto::Recording>(); };
+  for (int event = 0; event < 2000; ++event) limit.offer({}, make, {.rate_interval = {}}, 0);
+  const auto orders = limit.take_due(UINT64_MAX);
+  EXPECT_EQ(orders.size(), agent::RateLimit::kMaxWaiting + 1);
+  EXPECT_EQ(orders.size() + orders.back().skipped, 2000);
+}
+
 class Alarms : public ::testing::Test {
  protected:
   std::vector<Postmortem::Cause> after_a_second() {
@@ -245,6 +283,14 @@ TEST_F(Alarms, AThresholdSoundsAgainOnlyAfterARealFall) {
   EXPECT_THAT(holding(100), ElementsAre(Postmortem::CAUSE_SIZE));
   for (const uint64_t size : {120, 95, 101, 70}) EXPECT_THAT(holding(size), IsEmpty());
   EXPECT_THAT(holding(101), ElementsAre(Postmortem::CAUSE_SIZE));
+}
+
+TEST_F(Alarms, AFigureIsCloseOnlyUntilItsThresholdHasSounded) {
+  settings.size = 100 * kM;
+  for (const auto& [size, close] : {std::pair{70, false}, {85, true}, {101, false}, {85, false}}) {
+    holding(size);
+    EXPECT_EQ(thresholds.is_close(), close) << size;
+  }
 }
 
 TEST_F(Alarms, GrowthMustComeWithinItsWindow) {

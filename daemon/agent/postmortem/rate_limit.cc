@@ -15,7 +15,8 @@ void RateLimit::offer(Kind kind, MakeDump make, const DumpSettings& settings, ui
 
   const uint64_t interval_ns = nanoseconds_in(settings.rate_interval);
   const uint64_t rested_ns = std::max(run.rested_ns, now_ns) + interval_ns;
-  if (rested_ns - now_ns > __uint128_t{settings.burst} * interval_ns) {
+  if (rested_ns - now_ns > __uint128_t{settings.burst} * interval_ns ||
+      ready_.size() >= kMaxWaiting) {
     run.held = std::move(make);
     return;
   }

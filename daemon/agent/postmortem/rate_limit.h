@@ -18,7 +18,8 @@ namespace alloctrace::agent {
 class RateLimit {
  public:
   static constexpr uint64_t kStandInPeriodNs = 2'000'000'000;
-  static constexpr size_t kMaxKinds = 256;  // further events are told apart by their cause alone
+  static constexpr size_t kMaxKinds = 256;    // further events are told apart by their cause alone
+  static constexpr size_t kMaxWaiting = 512;  // beyond these, even a limit that is off skips events
 
   using Kind = std::pair<proto::Postmortem::Cause, std::string>;
   // Nothing if there turns out to be nothing to tell.

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "base/units.h"
 #include "daemon/report/function_names.h"
 
 namespace alloctrace::report {
@@ -12,9 +13,13 @@ namespace {
 
 using proto::Refusal;
 
-constexpr uint64_t kFatalWithinNs = uint64_t{10} * 1'000'000'000;
-
 uint64_t bytes_in(const proto::Region& region) { return region.end() - region.start(); }
+
+uint64_t mapped_at_end(const proto::Process& process) {
+  uint64_t bytes = 0;
+  for (const proto::Region& region : process.regions()) bytes += bytes_in(region);
+  return bytes;
+}
 
 // A loop may be unrolled, or may try in two ways, so lines can differ.
 bool same_functions(const DisplayStacks& stacks, uint32_t a, uint32_t b) {
@@ -38,9 +43,8 @@ bool continues(const Refusal& last, const Refusal& next, const DisplayStacks& st
 // Regions carry no times. One counts as the grant only if the address space grew by as much.
 const proto::Region* find_grant(const proto::Process& process, const Refusal& last,
                                 const Refusal* next, const DisplayStacks& stacks) {
-  uint64_t mapped_next = 0;
-  for (const proto::Region& region : process.regions()) mapped_next += bytes_in(region);
-  if (next != nullptr) mapped_next = next->circumstances().address_space_bytes();
+  const uint64_t mapped_next =
+      next != nullptr ? next->circumstances().address_space_bytes() : mapped_at_end(process);
   const uint64_t mapped_before = last.circumstances().address_space_bytes();
   if (!last.has_circumstances() || mapped_next <= mapped_before) return nullptr;
   const uint64_t growth = mapped_next - mapped_before;
@@ -55,6 +59,40 @@ const proto::Region* find_grant(const proto::Process& process, const Refusal& la
     }
   }
   return grant;
+}
+
+// The most by which its address space or its RSS is seen to have risen since the refusal.
+uint64_t gained_after(const Refusal& refusal, const proto::Process& process) {
+  uint64_t gained = 0;
+  if (refusal.has_circumstances()) {
+    const uint64_t before = refusal.circumstances().address_space_bytes();
+    gained = std::max(mapped_at_end(process), before) - before;
+  }
+  uint64_t lowest = UINT64_MAX;
+  for (const proto::TimelineSpan& span : process.timeline()) {
+    if (span.end_ns() < refusal.time_ns() || span.resident_bytes() == 0) continue;
+    lowest = std::min(lowest, span.resident_bytes());
+    gained = std::max(gained, span.resident_bytes() - lowest);
+  }
+  return gained;
+}
+
+// Empty if nothing shows that the process outlived the refusal. Dying takes a little memory, for a
+// message or a backtrace, and time to write a core and to unmap what it holds.
+std::string signs_of_life(const Refusal& refusal, const proto::Process& process) {
+  constexpr uint64_t kBytesToDie = uint64_t{8} << 20;
+  constexpr uint64_t kLeastNsToDie = 2'000'000'000;
+  constexpr uint64_t kMostNsToDie = 10'000'000'000;
+  constexpr uint64_t kNsPerHeldByte = 4;
+  const uint64_t lived_ns = process.end_ns() - std::min(process.end_ns(), refusal.time_ns());
+  if (const uint64_t gained = gained_after(refusal, process); gained > kBytesToDie) {
+    return fmt::format("The process went on, took {} more, and ended {} later.", close_size(gained),
+                       format_duration(lived_ns));
+  }
+  const uint64_t held = std::min(process.end_anonymous_bytes(), kMostNsToDie);
+  if (lived_ns <= std::min(kLeastNsToDie + held * kNsPerHeldByte, kMostNsToDie)) return {};
+  return fmt::format("The process ended {} later, perhaps for another reason.",
+                     format_duration(lived_ns));
 }
 
 std::string_view call_word(Refusal::Call call) {
@@ -107,10 +145,12 @@ std::vector<Episode> episodes_of(const proto::Recording& recording, const proto:
 
   // A death from outside owes nothing to a refusal.
   const bool gave_up = process.exit_code() != 0 || (process.signal() != 0 && process.signal() != 9);
-  if (!episodes.empty() && gave_up) {
-    Episode& last = episodes.back();
-    last.fatal = last.grant == nullptr && last.verdict.reason != "not_memory" &&
-                 last.refusals.back()->time_ns() + kFatalWithinNs >= process.end_ns();
+  const auto last = std::find_if(episodes.rbegin(), episodes.rend(), [](const Episode& episode) {
+    return episode.verdict.reason != "not_memory";
+  });
+  if (gave_up && last != episodes.rend() && last->grant == nullptr) {
+    last->aftermath = signs_of_life(*last->refusals.back(), process);
+    last->fatal = last->aftermath.empty();
   }
   return episodes;
 }

@@ -14,7 +14,8 @@ struct Episode {
   std::vector<const proto::Refusal*> refusals;
   Verdict verdict;                       // of the last, which came closest
   const proto::Region* grant = nullptr;  // what the same functions were given next
-  bool fatal = false;                    // the process's last, shortly before it died
+  bool fatal = false;                    // the process's last shortage, of which it died
+  std::string aftermath;                 // a sentence on why its last shortage is not called fatal
 };
 
 // The process that the postmortem concerns; null for a checkpoint.

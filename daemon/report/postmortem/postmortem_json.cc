@@ -56,6 +56,7 @@ Document episode_document(const Episode& episode, const DisplayStacks& stacks) {
           {"errno", value_if(last.error_number() != 0, last.error_number())},
           {"time_ns", last.time_ns()},
           {"fatal", episode.fatal},
+          {"aftermath", value_if(!episode.aftermath.empty(), episode.aftermath)},
           {"verdict", episode.verdict.reason},
           {"explanation", episode.verdict.sentence},
           {"frames", frames_document(stacks, last.stack())},

@@ -100,12 +100,13 @@ void write_episodes(const std::vector<Episode>& episodes, const proto::Process& 
   Page body(page.columns());
   for (size_t i = 0; i < episodes.size(); ++i) {
     const Episode& episode = episodes[i];
-    if (i < first_shown && episode.grant == nullptr) continue;
+    if (i < first_shown && episode.grant == nullptr && !episode.fatal) continue;
     shown += episode.refusals.size();
     body.paragraph("  ",
                    fmt::format("{}{}", episode.fatal ? "Fatal: " : "", describe_request(episode)));
     body.paragraph("    ", episode.verdict.sentence);
     write_request_stack(stacks, episode.refusals.back()->stack(), whole, body);
+    if (!episode.aftermath.empty()) body.paragraph("  ", episode.aftermath);
     if (episode.grant == nullptr) continue;
     body.paragraph("  ", "Then " + describe_grant(episode));
     write_request_stack(stacks, episode.grant->stack(), whole, body);

@@ -1,5 +1,6 @@
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <cstring>
 
 #include "base/units.h"
@@ -71,9 +72,10 @@ std::vector<std::string> postmortem_sentences(const proto::Recording& recording)
   for (size_t i = episodes.size() - std::min(episodes.size(), kLatest); i < episodes.size(); ++i) {
     const Episode& episode = episodes[i];
     sentences.push_back(fmt::format(
-        "{}{}, in {}. {}{}", episode.fatal ? "Fatal: " : "", describe_request(episode),
+        "{}{}, in {}. {}{}{}", episode.fatal ? "Fatal: " : "", describe_request(episode),
         stack_in_a_line(stacks, stacks.stack(episode.refusals.back()->stack()), 3),
-        episode.verdict.sentence, episode.grant ? " Then " + describe_grant(episode) + "." : ""));
+        episode.verdict.sentence, episode.grant ? " Then " + describe_grant(episode) + "." : "",
+        episode.aftermath.empty() ? "" : " " + episode.aftermath));
   }
   return sentences;
 }
@@ -104,7 +106,7 @@ bool ran_out_of_addresses(const proto::Recording& recording) {
   if (cause == Postmortem::CAUSE_NEAR_PROCESS_LIMIT) return true;
   if (subject->refusals().empty()) return false;
   const DisplayStacks stacks(recording, Options());
-  return episodes_of(recording, *subject, stacks).back().fatal;
+  return std::ranges::any_of(episodes_of(recording, *subject, stacks), &Episode::fatal);
 }
 
 }  // namespace alloctrace::report
