@@ -15,6 +15,7 @@ namespace alloctrace::cli {
 
 struct RunArguments {
   std::vector<std::string> command;
+  bool sampler = false;
   bool leaks = false;
   std::vector<std::string> suppression_files;
   std::optional<int> error_exitcode;

@@ -8,8 +8,17 @@
 namespace alloctrace::cli {
 namespace {
 
+std::vector<char*> c_strings(const std::vector<std::string>& words) {
+  std::vector<char*> pointers;
+  pointers.reserve(words.size() + 1);
+  for (const std::string& word : words) pointers.push_back(const_cast<char*>(word.c_str()));
+  pointers.push_back(nullptr);
+  return pointers;
+}
+
 // The tracer has threads, so only calls that are safe in a signal handler may be made here.
-[[noreturn]] void await_and_exec(int channel, char** argv, const Inheritance& inheritance) {
+[[noreturn]] void await_and_exec(int channel, char** argv, char** environment,
+                                 const Inheritance& inheritance) {
   for (int number = 1; number < NSIG; ++number) {
     std::signal(number, sigismember(&inheritance.ignored, number) == 1 ? SIG_IGN : SIG_DFL);
   }
@@ -17,7 +26,7 @@ namespace {
   if (read(channel, &go, 1) != 1) _exit(127);
   setrlimit(RLIMIT_NOFILE, &inheritance.descriptors);
   sigprocmask(SIG_SETMASK, &inheritance.blocked, nullptr);
-  execvp(argv[0], argv);
+  execvpe(argv[0], argv, environment);
   const int error = errno;
   send(channel, &error, sizeof error, MSG_NOSIGNAL);
   _exit(error == ENOENT ? 127 : 126);
@@ -47,16 +56,16 @@ Result<Launch> Launch::prepare(const std::vector<std::string>& command,
   }
   UniqueFd ours(ends[0]);
   const UniqueFd theirs(ends[1]);
-  std::vector<char*> argv;
-  argv.reserve(command.size() + 1);
-  for (const std::string& word : command) argv.push_back(const_cast<char*>(word.c_str()));
-  argv.push_back(nullptr);
+  std::vector<char*> argv = c_strings(command);
+  std::vector<char*> environment;
+  if (inheritance.environment) environment = c_strings(*inheritance.environment);
 
   const pid_t pid = fork();
   if (pid < 0) return fail_errno("cannot start {}", command[0]);
   if (pid == 0) {
     ours.reset();
-    await_and_exec(theirs.get(), argv.data(), inheritance);
+    await_and_exec(theirs.get(), argv.data(), environment.empty() ? environ : environment.data(),
+                   inheritance);
   }
   return Launch(pid, std::move(ours));
 }

@@ -4,6 +4,7 @@
 #include <sys/types.h>
 
 #include <csignal>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -19,6 +20,7 @@ struct Inheritance {
   rlimit descriptors{};
   sigset_t blocked{};
   sigset_t ignored{};
+  std::optional<std::vector<std::string>> environment;  // in place of the tracer's own
 };
 
 // A child that waits to exec a command. If the tracer dies first, the command never runs.

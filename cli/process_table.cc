@@ -64,6 +64,7 @@ std::string growth_cell(const WatchedProcess& process) {
 
 const char* source_cell(const WatchedProcess& process) {
   switch (process.source()) {
+    case WatchedProcess::SOURCE_SAMPLER: return "sampler";
     case WatchedProcess::SOURCE_PROBES: return "probes";
     case WatchedProcess::SOURCE_PAGES: return "pages";
     default: return "none";
@@ -71,7 +72,8 @@ const char* source_cell(const WatchedProcess& process) {
 }
 
 ProcessCells cells_of(const WatchedProcess& process) {
-  const bool probed = process.source() == WatchedProcess::SOURCE_PROBES;
+  const bool probed = process.source() == WatchedProcess::SOURCE_PROBES ||
+                      process.source() == WatchedProcess::SOURCE_SAMPLER;
   return {std::to_string(process.pid()),
           printable(process.name()),
           home_cell(process),

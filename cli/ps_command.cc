@@ -2,9 +2,11 @@
 
 #include <algorithm>
 
+#include "base/text.h"
 #include "base/units.h"
 #include "cli/agent_commands.h"
 #include "cli/daemon_client.h"
+#include "cli/preload.h"
 #include "cli/process_table.h"
 #include "cli/terminal.h"
 #include "daemon/report/text_page.h"
@@ -12,6 +14,33 @@
 
 namespace alloctrace::cli {
 namespace {
+
+// The commands are on lines of their own, unwrapped, so that they can be copied.
+void advise_sampler(const proto::ProcessList& list, report::Page& notes) {
+  const auto& processes = list.processes();
+  const auto first = std::ranges::find_if(processes, &proto::WatchedProcess::sampler_advised);
+  if (first == processes.end()) return;
+  const auto others = std::ranges::count_if(processes, &proto::WatchedProcess::sampler_advised) - 1;
+  notes.paragraph(
+      "",
+      fmt::format("{} (PID {}){} allocate{} too often for probes. The sampler profiles such a heap "
+                  "for a few nanoseconds a call. To turn it on, start the program with",
+                  printable(first->name()), first->pid(),
+                  others == 0 ? "" : fmt::format(" and {} more", others), others == 0 ? "s" : ""));
+  notes.line("    LD_PRELOAD=" +
+             printable(find_sampler_library().value_or("/usr/lib/alloctrace/liballoctrace.so")));
+  const auto drop_in = find_sampler_drop_in();
+  // Users name their own units, and root must not be handed a command with such a name in it.
+  const std::string& unit = first->unit();
+  if (!drop_in || !first->cgroup().starts_with("/system.slice/") || !first->container().empty() ||
+      !unit.ends_with(".service") || unit.find('\'') != std::string::npos)
+    return;
+  notes.paragraph("", "or, for its service,");
+  notes.line(fmt::format("    install -Dm644 -t '/etc/systemd/system/{}.d' {}", printable(unit),
+                         printable(*drop_in)));
+  notes.line(
+      fmt::format("    systemctl daemon-reload && systemctl restart -- '{}'", printable(unit)));
+}
 
 std::string process_list_text(const proto::ProcessList& list) {
   using proto::WatchedProcess;
@@ -32,6 +61,7 @@ std::string process_list_text(const proto::ProcessList& list) {
     notes.paragraph("", fmt::format("Process {} lost {} events, so its heap figure may be wrong.",
                                     process.pid(), format_count(process.lost_events())));
   }
+  advise_sampler(list, notes);
   if (list.restricted()) {
     notes.paragraph("", "Only processes that you could ptrace are listed; use sudo to see all.");
   }

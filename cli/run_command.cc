@@ -11,6 +11,7 @@
 #include "cli/escort.h"
 #include "cli/launch.h"
 #include "cli/leaks/record_leaks.h"
+#include "cli/preload.h"
 #include "cli/terminal.h"
 #include "daemon/agent/engine.h"
 #include "proto/recording_file.h"
@@ -55,7 +56,12 @@ Result<Traced> trace_command(agent::Engine& engine, const RunArguments& argument
                              const Inheritance& inheritance) {
   auto launch = Launch::prepare(arguments.command, inheritance);
   if (!launch) return fail(launch.error());
-  auto capture = engine.start({launch->pid(), arguments.sample_bytes, true});
+  agent::CaptureOptions options{.pid = launch->pid(),
+                                .sample_bytes = arguments.sample_bytes,
+                                .launches_command = true,
+                                .sampler_alone = arguments.sampler};
+  if (arguments.sampler && options.sample_bytes == 0) options.sample_bytes = kSamplerDefaultBytes;
+  auto capture = engine.start(options);
   if (!capture) return fail(capture.error());
 
   leaks::Scans scans;
@@ -99,13 +105,23 @@ bool tell_verdict(const leaks::LeakTotals& totals) {
 }  // namespace
 
 int run_command(const RunArguments& arguments) {
-  if (arguments.leaks && arguments.sample_bytes != 0) {
-    tell("--leaks needs every block, so it cannot be used with --sample-bytes");
+  if (arguments.leaks && (arguments.sample_bytes != 0 || arguments.sampler)) {
+    tell(fmt::format("--leaks needs every block, so it cannot be used with {}",
+                     arguments.sampler ? "--sampler" : "--sample-bytes"));
+    return kExitUsage;
+  }
+  if (arguments.sampler && !arguments.engine.pools.empty()) {
+    tell("--pool needs allocator probes, so it cannot be used with --sampler");
     return kExitUsage;
   }
   const auto suppressions = leaks::read_suppressions(arguments.suppression_files);
   if (!suppressions) return failure(suppressions.error());
-  const Inheritance inheritance = Inheritance::current();
+  Inheritance inheritance = Inheritance::current();
+  if (arguments.sampler) {
+    auto environment = environment_with_sampler(arguments.sample_bytes);
+    if (!environment) return failure(environment.error());
+    inheritance.environment = std::move(*environment);
+  }
   std::signal(SIGCHLD, SIG_DFL);  // or the command's status would be thrown away
   std::signal(SIGPIPE, SIG_IGN);
   std::optional<OutputFile> output;

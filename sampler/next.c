@@ -3,10 +3,13 @@
 #include <dlfcn.h>
 #include <errno.h>
 #include <link.h>
-#include <pthread.h>
 
 #include "sampler/sampling.h"
 #include "sampler/settings.h"
+
+// musl lacks these two, and its loader would end any program that inherited our LD_PRELOAD.
+#pragma weak dladdr1
+int __register_atfork(void (*)(void), void (*)(void), void (*)(void), void*) __attribute__((weak));
 
 enum { FIRST_OPTIONAL = NEXT_free_sized, EARLY_WORDS = 4096 };
 
@@ -44,6 +47,7 @@ size_t early_block_bytes(const void* block) { return ((const struct early_word*)
 
 // The file whose definition the program uses, unless that is ours.
 static const struct link_map* overrider_of(const char* name) {
+  if (!dladdr1) return NULL;
   Dl_info ours, found;
   const ElfW(Sym)* symbol = NULL;
   struct link_map* file = NULL;
@@ -118,7 +122,8 @@ __attribute__((constructor)) static void start(void) {
   find_next(NEXT__Znwm);
   sample_interval();
   restart_sampling();
-  pthread_atfork(NULL, NULL, restart_sampling);  // or children would all choose alike
+  // Or children would all choose alike.
+  if (__register_atfork) __register_atfork(NULL, NULL, restart_sampling, NULL);
 
   // The agent sees for itself when the program is the one that has its own malloc.
   const struct link_map* overrider = overrider_of("malloc");

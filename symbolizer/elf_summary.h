@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/addresses.h"
+#include "bpf/usdt_argument.h"
 
 namespace alloctrace::symbolizer {
 
@@ -40,9 +41,23 @@ struct Function {
   std::vector<FileOffset> foreign_jumps;
 };
 
+inline constexpr size_t kMaxUsdtProbes = 4096;
+inline constexpr size_t kMaxUsdtArguments = 12;
+
+struct UsdtProbe {
+  std::string provider;
+  std::string name;
+  FileOffset offset;     // of its nop
+  FileOffset semaphore;  // 0 when it has none
+  // Up to the first that cannot be read. None if the probe cannot be used at all.
+  std::vector<usdt_argument> arguments;
+  std::string problem;  // why some are left out
+};
+
 struct InspectRequest {
   std::vector<std::string> functions;  // exact, mangled names, without symbol versions
   std::vector<std::string> markers;    // symbols of any type whose presence tells what this is
+  std::vector<std::string> providers;  // of USDT probes
 };
 
 struct ElfSummary {
@@ -54,6 +69,7 @@ struct ElfSummary {
   std::vector<Segment> segments;
   std::vector<Function> functions;   // those requested that are defined, local ones too
   std::vector<std::string> markers;  // those requested that are defined
+  std::vector<UsdtProbe> usdt_probes;
 };
 
 // False for figures that no address space or file could hold. Sums of the others cannot overflow.

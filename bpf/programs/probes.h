@@ -5,6 +5,7 @@
 #include "bpf/programs/budget.h"
 #include "bpf/programs/heap_calls.h"
 #include "bpf/programs/mapping_calls.h"
+#include "bpf/programs/sampler.h"
 
 struct {
   __uint(type, BPF_MAP_TYPE_HASH);
@@ -152,6 +153,10 @@ int on_probe(struct pt_regs* regs) {
   thread->last_hit = regs->ip;
   thread->last_cookie = cookie;
   start_walk_at(&thread->deferred.walk, regs);
+  if (site->role >= ROLE_SAMPLED_ALLOC) {
+    if (!note_sample(thread, site, key)) count_lost_event(process);
+    return 0;
+  }
   read_call_arguments(regs, &thread->arguments[1]);
   if (site->role == ROLE_RETURN) {
     __u64 result = result_register(regs);

@@ -33,6 +33,7 @@ inline void add_run(CLI::App& app, int& status) {
       app, status, "run", "Run a command, trace it and its children, and print a summary",
       "  alloctrace run -- ./server --port 8080\n"
       "  alloctrace run --leaks --error-exitcode 23 -- ./unit_tests\n"
+      "  alloctrace run --sampler -- ./busy_server\n"
       "  alloctrace run --sample-bytes 512K -o build.alloctrace -- make -j8",
       run_command);
   command.add_option("COMMAND", arguments.command, "The command and its arguments")
@@ -40,6 +41,9 @@ inline void add_run(CLI::App& app, int& status) {
       ->type_name("");
   command.positionals_at_end();
   add_sample_bytes(command, arguments.sample_bytes);
+  command.add_flag(
+      "--sampler", arguments.sampler,
+      "Preload liballoctrace.so, which samples at almost no cost (default: every 512K)");
   command.add_option("-o,--output", arguments.output, "Save the recording")->type_name("FILE");
   add_leak_flags(command, arguments);
   server::add_engine_flags(command, arguments.engine);

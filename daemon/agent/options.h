@@ -52,6 +52,9 @@ struct CaptureOptions {
   bool launches_command = false;
   // For an unprivileged user: the agent's budget holds, and passing it ends the capture.
   bool within_budget = false;
+  // A sampled capture takes a process's sampler where there is one. With this it never turns to
+  // allocator probes where there is none.
+  bool sampler_alone = false;
 };
 
 }  // namespace alloctrace::agent

@@ -6,6 +6,7 @@
 
 #include "base/text.h"
 #include "daemon/agent/entry_points.h"
+#include "daemon/agent/sampler_plan.h"
 
 namespace alloctrace::agent {
 namespace {
@@ -161,7 +162,8 @@ void add_pools(const ElfSummary& file, const std::string& path, const EngineOpti
 }  // namespace
 
 symbolizer::InspectRequest allocator_symbols(const EngineOptions& options) {
-  symbolizer::InspectRequest request{.markers = kMuslMarkers};
+  symbolizer::InspectRequest request{.markers = kMuslMarkers,
+                                     .providers = {kOtelProvider, kOwnProvider}};
   request.markers.push_back(kGoogleTcmallocMarker);
   for (const auto& [name, entry] : entry_points()) request.functions.push_back(name);
   for (const Pool& pool : options.pools) {
@@ -173,12 +175,15 @@ symbolizer::InspectRequest allocator_symbols(const EngineOptions& options) {
 
 ProbePlan plan_probes(const ElfSummary& file, const std::string& path, const EngineOptions& options,
                       ProbeKinds kinds) {
+  if (kinds == ProbeKinds::kSampler) return plan_sampler(file, path);
   ProbePlan plan;
+  if (is_own_sampler(file)) return plan;  // its malloc only passes calls on
   if (file.is_go) {
     plan.allocators.push_back(describe("go", path, "Go's heap is seen only as mappings"));
   }
   ProbeList list(options.return_probes);
   for (const std::string& name : add_known_allocators(file, kinds, list)) {
+    plan.in_program = file.soname.empty();
     plan.allocators.push_back(
         describe(name, path, file.is_64_bit ? "" : "32-bit programs cannot have heap probes"));
   }

@@ -10,13 +10,15 @@
 
 namespace alloctrace::agent {
 
-// libc's mapping wrappers are probed only when they are the mapping source.
-enum class ProbeKinds { kHeap, kWrappers, kBoth };
+// libc's mapping wrappers are probed only when they are the mapping source. A sampler's probes
+// are always planned apart from those.
+enum class ProbeKinds { kHeap, kWrappers, kBoth, kSampler };
 
 // The allocators in one file, and the probes that cover them.
 struct ProbePlan {
   std::vector<proto::Allocator> allocators;
   std::vector<kernel::Probe> probes;
+  bool in_program = false;  // it has a malloc that no preloaded library can stand in front of
 };
 
 // What to look for in every file.

@@ -43,13 +43,21 @@ Status Prober::open(uint32_t pid, Heirs heirs, const std::shared_ptr<const kerne
   });
 }
 
+std::optional<ProbeKinds> Prober::call_probes_for(const Process& process) const {
+  const HeapWish& wish = process.wish;
+  if (!wish.sampler || wish.every_call || (wish.calls_without_sampler && !process.has_sampler)) {
+    return kinds_;
+  }
+  return kinds_ == ProbeKinds::kHeap ? std::nullopt : std::optional(ProbeKinds::kWrappers);
+}
+
 // Returns since when the process has had the probes.
-Result<uint64_t> Prober::attach(uint32_t pid, const HeldCodeRef& code) {
+Result<uint64_t> Prober::attach(uint32_t pid, const Subject& subject) {
   const Process& target = processes_[pid];
-  if (const auto found = target.attachments.find(code); found != target.attachments.end()) {
+  if (const auto found = target.attachments.find(subject); found != target.attachments.end()) {
     return found->second.since_ns;
   }
-  const auto set = catalog_.set_for(code, kinds_);
+  const auto set = catalog_.set_for(subject.first, subject.second);
   if (!set) return fail(set.error());
   const auto attach_to = [&](uint32_t to_pid, Process& process) -> Result<uint64_t> {
     Attachment attachment;
@@ -59,13 +67,17 @@ Result<uint64_t> Prober::attach(uint32_t pid, const HeldCodeRef& code) {
     }
     if (!opened) return fail(opened.error());
     attachment.since_ns = attachment.own_since_ns = monotonic_ns();
-    return (process.attachments[code] = attachment).since_ns;
+    return (process.attachments[subject] = attachment).since_ns;
   };
   auto since_ns = attach_to(pid, processes_[pid]);
 
   // Its relatives may start the same program again, and their children should not be late too.
   for (auto& [other_pid, other] : processes_) {
-    if (other.heirs == Heirs::kThreadsAndChildren && !other.attachments.contains(code)) {
+    const bool wanted = subject.second == ProbeKinds::kSampler
+                            ? other.wish.sampler
+                            : subject.second == call_probes_for(other);
+    if (wanted && other.heirs == Heirs::kThreadsAndChildren &&
+        !other.attachments.contains(subject)) {
       static_cast<void>(attach_to(other_pid, other));
     }
   }
@@ -75,12 +87,13 @@ Result<uint64_t> Prober::attach(uint32_t pid, const HeldCodeRef& code) {
 void Prober::inherit(uint32_t parent_pid, uint32_t pid, uint64_t time_ns) {
   Process child{Heirs::kThreadsAndChildren};
   if (const auto parent = processes_.find(parent_pid); parent != processes_.end()) {
+    child.wish = parent->second.wish;
     child.attachments = parent->second.attachments;
   }
   // A child that has already ended cannot be given events, and needs none.
   std::erase_if(child.attachments,
                 [&](const auto& entry) { return entry.second.since_ns > time_ns; });
-  for (auto& [code, attachment] : child.attachments) {
+  for (auto& [subject, attachment] : child.attachments) {
     const auto set = attachment.opened.front()->set;
     if (attachment.since_ns + kLongestForkNs > time_ns) {
       static_cast<void>(open(pid, child.heirs, set, attachment));
@@ -95,12 +108,15 @@ void Prober::inherit(uint32_t parent_pid, uint32_t pid, uint64_t time_ns) {
   processes_[pid] = std::move(child);
 }
 
-void Prober::examine(const Sighting& sighting) {
-  std::vector<proto::Allocator> found;
+// A file's own faults are told with its allocators. The result is one that would be every file's.
+Status Prober::cover(const Sighting& sighting, ProbeKinds kinds,
+                     std::vector<proto::Allocator>& found) {
+  Status outcome;
   for (const model::CodeRef& code : sighting.code) {
-    ProbePlan plan = catalog_.plan(*held(code), kinds_);
+    ProbePlan plan = catalog_.plan(*held(code), kinds);
     const Result<uint64_t> since_ns =
-        plan.probes.empty() ? Result<uint64_t>(0) : attach(sighting.pid, held(code));
+        plan.probes.empty() ? Result<uint64_t>(0) : attach(sighting.pid, {held(code), kinds});
+    if (!since_ns && since_ns.error().kind == ErrorKind::kDenied) outcome = fail(since_ns.error());
     for (proto::Allocator& allocator : plan.allocators) {
       if (allocator.covered() && !since_ns) {
         allocator.set_covered(false);
@@ -113,22 +129,63 @@ void Prober::examine(const Sighting& sighting) {
       found.push_back(std::move(allocator));
     }
   }
+  return outcome;
+}
+
+// Takes out the allocator probes that went in before the sampler was met.
+void Prober::adopt_sampler(uint32_t pid) {
+  Process& process = processes_[pid];
+  process.has_sampler = true;
+  const std::optional<ProbeKinds> wanted = call_probes_for(process);
+  if (wanted == kinds_) return;
+  for (const auto& [subject, attachment] : std::map(process.attachments)) {
+    if (subject.second != kinds_) continue;
+    if (wanted && !catalog_.plan(*subject.first, *wanted).probes.empty()) {
+      static_cast<void>(attach(pid, {subject.first, *wanted}));
+    }
+    process.attachments.erase(subject);
+  }
+}
+
+Status Prober::cover_all(const Sighting& sighting, std::vector<proto::Allocator>& found) {
+  const Process& process = processes_[sighting.pid];
+  Status outcome;
+  if (process.wish.sampler) outcome = cover(sighting, ProbeKinds::kSampler, found);
+  if (std::ranges::any_of(found, &proto::Allocator::covered)) adopt_sampler(sighting.pid);
+  const std::optional<ProbeKinds> kinds = call_probes_for(process);
+  if (kinds == kinds_) return cover(sighting, kinds_, found).and_then([&] { return outcome; });
+
+  std::vector<proto::Allocator> of_wrappers;
+  if (kinds && outcome) outcome = cover(sighting, *kinds, of_wrappers);
+  // The model leaves out those that a sampler turns out to stand in front of.
+  for (const model::CodeRef& code : sighting.code) {
+    for (proto::Allocator& allocator : catalog_.plan(*held(code), kinds_).allocators) {
+      if (allocator.covered()) allocator.set_problem("the process has not loaded the sampler");
+      allocator.set_covered(false);
+      found.push_back(std::move(allocator));
+    }
+  }
+  return outcome;
+}
+
+void Prober::examine(const Sighting& sighting) {
+  std::vector<proto::Allocator> found;
+  static_cast<void>(cover_all(sighting, found));
   if (found.empty() || !annotate_) return;
   annotate_(sighting.image, [found](proto::Process& process) { add_allocators(found, process); });
 }
 
-Status Prober::prepare(uint32_t pid, Heirs heirs, const std::vector<model::CodeRef>& code) {
+Status Prober::prepare(uint32_t pid, Heirs heirs, const std::vector<model::CodeRef>& code,
+                       HeapWish wish) {
   Status outcome;
   thread_.run([&] {
-    processes_[pid].heirs = heirs;
-    for (const model::CodeRef& file : code) {
-      const ProbePlan plan = catalog_.plan(*held(file), kinds_);
-      if (plan.probes.empty()) continue;
-      // The file's own faults are told with the recording; these would be every file's.
-      const auto attached = attach(pid, held(file));
-      if (!attached && attached.error().kind == ErrorKind::kDenied)
-        outcome = fail(attached.error());
-    }
+    Process& process = processes_[pid];
+    process.heirs = heirs;
+    process.wish.every_call |= wish.every_call;
+    process.wish.sampler |= wish.sampler;
+    process.wish.calls_without_sampler |= wish.calls_without_sampler;
+    std::vector<proto::Allocator> found;
+    outcome = cover_all({.pid = pid, .code = code}, found);
   });
   return outcome;
 }
@@ -146,6 +203,7 @@ bool Prober::image_started(uint32_t origin_pid, bool by_exec, Sighting sighting)
       }
     }
     if (origin_pid != seen.pid) inherit(origin_pid, seen.pid, seen.time_ns);
+    processes_[seen.pid].has_sampler = false;
     examine(seen);
   });
 }

@@ -4,6 +4,8 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <optional>
+#include <utility>
 #include <vector>
 
 #include "base/task_thread.h"
@@ -26,12 +28,20 @@ class Prober {
     std::vector<model::CodeRef> code;
   };
 
+  // What a capture needs of a process and its heirs. They get all that any capture has asked for.
+  struct HeapWish {
+    bool every_call = false;
+    bool sampler = false;
+    bool calls_without_sampler = false;
+  };
+
   // `annotate` is told of the allocators and the command lines that are found; it may be empty.
   Prober(const kernel::Programs& programs, ProbeCatalog& catalog, ProbeKinds kinds,
          Annotate annotate);
 
   // Puts probes into a process that is about to be watched, and waits for that.
-  Status prepare(uint32_t pid, kernel::Heirs heirs, const std::vector<model::CodeRef>& code);
+  Status prepare(uint32_t pid, kernel::Heirs heirs, const std::vector<model::CodeRef>& code,
+                 HeapWish wish = {true, false, false});
 
   // These two return false when the prober is too far behind to take more.
   bool image_started(uint32_t origin_pid, bool by_exec, Sighting sighting);
@@ -53,14 +63,22 @@ class Prober {
     std::vector<std::shared_ptr<const Opened>> opened;
   };
 
+  using Subject = std::pair<HeldCodeRef, ProbeKinds>;
+
   struct Process {
     kernel::Heirs heirs = kernel::Heirs::kThreads;
-    std::map<HeldCodeRef, Attachment> attachments;
+    HeapWish wish;
+    bool has_sampler = false;  // with probes on it, since its last exec
+    std::map<Subject, Attachment> attachments;
   };
 
   Status open(uint32_t pid, kernel::Heirs heirs, const std::shared_ptr<const kernel::ProbeSet>& set,
               Attachment& attachment);
-  Result<uint64_t> attach(uint32_t pid, const HeldCodeRef& code);
+  std::optional<ProbeKinds> call_probes_for(const Process& process) const;
+  Result<uint64_t> attach(uint32_t pid, const Subject& subject);
+  Status cover(const Sighting& sighting, ProbeKinds kinds, std::vector<proto::Allocator>& found);
+  void adopt_sampler(uint32_t pid);
+  Status cover_all(const Sighting& sighting, std::vector<proto::Allocator>& found);
   void inherit(uint32_t parent_pid, uint32_t pid, uint64_t time_ns);
   void examine(const Sighting& sighting);
 

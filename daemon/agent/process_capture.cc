@@ -121,7 +121,10 @@ Status ProcessCapture::prepare_target() {
   if (!options_.launches_command) {
     for (const model::CodeRef& file : code) pipeline_.tables->await(held(file));
   }
-  return pipeline_.prober->prepare(pid(), heirs, code);
+  const Prober::HeapWish wish{.every_call = options_.sample_bytes == 0,
+                              .sampler = options_.sample_bytes != 0,
+                              .calls_without_sampler = !options_.sampler_alone};
+  return pipeline_.prober->prepare(pid(), heirs, code, wish);
 }
 
 Status ProcessCapture::open_window(model::Acquaintance process) {
@@ -140,8 +143,10 @@ Status ProcessCapture::open_window(model::Acquaintance process) {
     // The kernel may be an exec ahead of the model, which will then follow it.
     const auto known = model.image_of(pid());
     const model::ImageId image = known.value_or(*newest);
-    profile_ = &model.open_profile(
-        {start_ns, static_cast<uint32_t>(options_.sample_bytes), options_.launches_command});
+    profile_ = &model.open_profile({.start_ns = start_ns,
+                                    .sample_bytes = static_cast<uint32_t>(options_.sample_bytes),
+                                    .follows_children = options_.launches_command,
+                                    .prefers_samplers = options_.sample_bytes != 0});
     if (options_.launches_command) {
       model.watch_successors(*profile_, image, pid());
       return {};

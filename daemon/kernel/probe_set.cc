@@ -33,7 +33,8 @@ std::vector<Probe> those(std::span<const Probe> probes, Predicate wanted) {
 }
 
 bool ends_something(const Probe& probe) {
-  return probe.site.role == ROLE_FREE || probe.site.role == ROLE_RETURN;
+  return probe.site.role == ROLE_FREE || probe.site.role == ROLE_RETURN ||
+         probe.site.role == ROLE_SAMPLED_FREE;
 }
 
 }  // namespace
@@ -68,22 +69,24 @@ Status ProbeSet::add_events(int file_fd, std::vector<Probe> probes, bool on_retu
     std::set<uint64_t> taken;
     std::vector<Probe> chosen;
     std::vector<Probe> postponed;
-    std::vector<FileOffset> offsets;
+    std::vector<Tracefs::Place> places;
     for (const Probe& probe : probes) {
       const bool fits = on_return || taken.insert(probe_key(0, probe.offset.value)).second;
       (fits ? chosen : postponed).push_back(probe);
-      if (fits) offsets.push_back(probe.offset);
+      if (fits) places.push_back({probe.offset, probe.semaphore});
     }
     probes = std::move(postponed);
 
-    const auto definition = tracefs_.define(file_fd, offsets, on_return);
+    const auto definition = tracefs_.define(file_fd, places, on_return);
     if (!definition) return fail(definition.error());
     Event& event = events_.emplace_back(Event{*definition});
     if (Status attached = attach_program(event, on_return); !attached) return attached;
     if (on_return) continue;
     for (const Probe& probe : chosen) {
       site_keys_.push_back(probe_key(definition->number, probe.offset.value));
-      if (Status added = programs_.add_site(site_keys_.back(), probe.site); !added) return added;
+      Status added = programs_.add_site(site_keys_.back(), probe.site);
+      if (added && probe.sampler) added = programs_.add_site(site_keys_.back(), *probe.sampler);
+      if (!added) return added;
     }
   }
   return {};

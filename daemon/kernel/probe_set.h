@@ -3,6 +3,7 @@
 #include <sys/types.h>
 
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -19,6 +20,8 @@ struct Probe {
   FileOffset offset;
   probe_site site;
   bool with_return_probe = false;
+  std::optional<sampler_site> sampler;
+  FileOffset semaphore;  // see Tracefs::Place
 };
 
 // The probes of one file, with the programs attached once. They are in no process until it is

@@ -209,7 +209,14 @@ Status Programs::add_site(uint64_t key, const probe_site& site) const {
   return {};
 }
 
+Status Programs::add_site(uint64_t key, const sampler_site& site) const {
+  const int error = update_patiently(skeleton_->maps.sampler_sites, &key, &site);
+  if (error != 0) return fail(system_error(error, "cannot describe a probe to the kernel"));
+  return {};
+}
+
 void Programs::remove_site(uint64_t key) const {
+  bpf_map_delete_elem(bpf_map__fd(skeleton_->maps.sampler_sites), &key);
   bpf_map_delete_elem(bpf_map__fd(skeleton_->maps.sites), &key);
 }
 

@@ -61,6 +61,7 @@ class Programs {
   uint64_t memory_bytes() const;
 
   Status add_site(uint64_t key, const probe_site& site) const;
+  Status add_site(uint64_t key, const sampler_site& site) const;
   void remove_site(uint64_t key) const;
 
   // A table is used once a file is bound to it.

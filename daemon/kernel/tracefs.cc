@@ -95,14 +95,14 @@ void Tracefs::remove_abandoned_events() const {
   for (const std::string& name : abandoned) static_cast<void>(command("-:" + name + "\n"));
 }
 
-Result<Tracefs::Event> Tracefs::define(int file_fd, std::span<const FileOffset> offsets,
-                                       bool on_return) {
+Result<Tracefs::Event> Tracefs::define(int file_fd, std::span<const Place> places, bool on_return) {
   Event event{++last_number_, 0};
   const std::string name = fmt::format("{}/e{}", group_, event.number);
   Status defined;
-  for (size_t i = 0; i < offsets.size() && defined; ++i) {
-    defined = command(fmt::format("{}:{} {}:{:#x}\n", on_return ? 'r' : 'p', name,
-                                  path_of_fd(file_fd), offsets[i].value));
+  for (size_t i = 0; i < places.size() && defined; ++i) {
+    defined = command(fmt::format("{}:{} {}:{:#x}({:#x})\n", on_return ? 'r' : 'p', name,
+                                  path_of_fd(file_fd), places[i].offset.value,
+                                  places[i].semaphore.value));
   }
   const auto id = defined.and_then(
       [&] { return read_file(fmt::format("{}/events/{}/id", path_of_fd(root_.get()), name), 64); });

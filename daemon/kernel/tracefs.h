@@ -22,11 +22,17 @@ class Tracefs {
     uint64_t trace_id;  // the kernel's, for perf_event_open
   };
 
+  struct Place {
+    FileOffset offset;
+    // A counter that the kernel raises in each process while the probe is in it; 0 for none.
+    FileOffset semaphore;
+  };
+
   // Uses the system's mount, or one of its own that is attached nowhere.
   static Result<std::unique_ptr<Tracefs>> open();
 
-  // One event with a probe at each offset of the file.
-  Result<Event> define(int file_fd, std::span<const FileOffset> offsets, bool on_return);
+  // One event with a probe at each of these places in the file.
+  Result<Event> define(int file_fd, std::span<const Place> places, bool on_return);
   void remove(const Event& event) const;
 
  private:

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/text.h"
+
 namespace alloctrace::model {
 namespace {
 
@@ -16,8 +18,12 @@ std::string_view why_unseen(HeapSource source, const proto::Allocator& allocator
                             const proto::Process& process) {
   if (allocator.name() == "pool") return "the sampler is used in place of allocator probes";
   if (allocator.name() == "go") return allocator.problem();
-  if (source == HeapSource::kOwnSampler && allocator.path() == process.executable()) {
-    return "it is linked into the program, where the sampler cannot stand in front of it";
+  const std::string& name = allocator.name();
+  const bool is_bundled = (name == "jemalloc" || name == "tcmalloc" || name == "mimalloc") &&
+                          base_name(allocator.path()).find(name) == std::string_view::npos;
+  if (source == HeapSource::kOwnSampler &&
+      (is_bundled || allocator.path() == process.executable())) {
+    return "it is linked into that file, where the sampler cannot stand in front of it";
   }
   return {};
 }

@@ -182,6 +182,8 @@ void DisplayStacks::mark_names(const Options& options) {
                        .ignored = has_ignore_ && RE2::PartialMatch(text, ignore)};
     }
     marks_.push_back(entry->second);
+    const proto::Module& module = recording_.modules(recording_.frames(frame.frame).module());
+    marks_.back().wrapper |= base_name(module.path()) == "liballoctrace.so";
   }
   for (const std::string& function : functions) {
     if (!std::exchange(is_found[function], true)) unknown_functions_.push_back(printable(function));

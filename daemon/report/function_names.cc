@@ -147,6 +147,7 @@ std::string_view public_name(std::string_view entry_point) {
     if (entry_point.starts_with(stem)) return stem.substr(2, stem.size() - 3);
   }
   if (entry_point == "mmap64") return "mmap";
+  if (entry_point == "malloc_slowly") return "malloc";  // the sampler's, after a tail call
   return entry_point == "brk_call" ? "brk" : entry_point;
 }
 

@@ -5,6 +5,7 @@
 #include <ctime>
 #include <set>
 
+#include "base/text.h"
 #include "base/units.h"
 #include "daemon/report/function_names.h"
 #include "daemon/report/text_page.h"
@@ -112,10 +113,13 @@ void write_processes(const Table& table, bool whole, Page& page) {
 
 void write_source(const Table& table, Page& page) {
   const Recording& recording = table.recording;
-  std::set<std::string_view> covered;
+  std::set<std::string> covered;
   for (const Process* process : table.processes) {
     for (const proto::Allocator& allocator : process->allocators()) {
-      if (allocator.covered()) covered.insert(allocator.name());
+      if (!allocator.covered()) continue;
+      covered.insert(process->has_sampler()
+                         ? fmt::format("the sampler in {}", base_name(allocator.path()))
+                         : allocator.name());
     }
   }
   const uint64_t sample_bytes = heap_sample_bytes(recording, table.processes);
@@ -128,8 +132,12 @@ void write_source(const Table& table, Page& page) {
   if (!covered.empty() && sample_bytes == 0) {
     text = fmt::format("exact: every call to {}", fmt::join(covered, ", "));
   } else if (!covered.empty()) {
-    text = fmt::format("{}, sampled once per {}: heap figures are estimates (+/- at 95%)",
-                       fmt::join(covered, ", "), format_bytes(sample_bytes));
+    // Only its samples tell a sampler's interval.
+    const bool is_known = !std::ranges::all_of(table.processes, [](const Process* process) {
+      return process->has_sampler() && process->sampler().sample_bytes() == 0;
+    });
+    text = fmt::format("{}{}: heap figures are estimates (+/- at 95%)", fmt::join(covered, ", "),
+                       is_known ? ", sampled once per " + format_bytes(sample_bytes) : "");
   }
   if (recording.mapping_source() == Recording::MAPPING_SOURCE_SYSCALLS) {
     text += "; every mapping system call";

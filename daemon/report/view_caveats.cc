@@ -77,12 +77,27 @@ void add_scan_warnings(const Processes& processes, View view, std::vector<Warnin
   }
 }
 
+void add_sampler_warning(const Processes& processes, View view, std::vector<Warning>& warnings) {
+  const Processes blind = those_that(processes, [view](const Process& process) {
+    return view == View::kFailed ? process.has_sampler()
+                                 : view == View::kTemporary && process.sampler().foreign();
+  });
+  if (blind.empty()) return;
+  warnings.push_back(
+      {"sampler_blind",
+       fmt::format("The sampler of {} does not tell {}.", describe_all(blind),
+                   view == View::kFailed
+                       ? "of refused allocations, so only refused mappings are seen there"
+                       : "which blocks were temporary, so they are missing")});
+}
+
 std::vector<Warning> warnings_of_view(const proto::Recording& recording, const Processes& processes,
                                       View view) {
   std::vector<Warning> warnings;
   add_dated_warning(processes, warnings);
   if (info(view).of_heap) add_missing_heap_warnings(processes, warnings);
   add_scan_warnings(processes, view, warnings);
+  add_sampler_warning(processes, view, warnings);
   const Processes unconfirmed = those_that(processes, [](const Process& process) {
     return process.resident_unconfirmed() && process.fate() != Process::FATE_REPLACED;
   });

@@ -91,7 +91,13 @@ bool heap_began_late(const proto::Process& process) {
 uint64_t heap_sample_bytes(const proto::Recording& recording, const Processes& processes) {
   uint64_t largest = 0;
   for (const proto::Process* process : summed_in(processes, View::kLive)) {
-    largest = std::max(largest, process->heap_window().sample_bytes());
+    if (process->has_sampler()) {
+      largest = std::max(largest, process->sampler().sample_bytes());
+    } else if (process->has_heap_window()) {
+      largest = std::max(largest, process->heap_window().sample_bytes());
+    } else if (std::ranges::any_of(process->allocators(), &proto::Allocator::covered)) {
+      largest = std::max(largest, recording.sample_bytes());
+    }
   }
   return largest > 0 ? largest : recording.sample_bytes();
 }

@@ -9,6 +9,7 @@
 #include "symbolizer/elf/instruction.h"
 #include "symbolizer/elf/probe_sites.h"
 #include "symbolizer/elf/symbol_table.h"
+#include "symbolizer/elf/usdt_notes.h"
 
 namespace alloctrace::symbolizer {
 namespace {
@@ -116,6 +117,7 @@ ElfSummary inspect_file(const ElfFile& file, const InspectRequest& request) {
       summary.markers.push_back(name);
     }
   }
+  summary.usdt_probes = read_usdt_probes(file, tables, request.providers);
   return summary;
 }
 

@@ -57,12 +57,52 @@ bool lies_in_code(const Function& function, const std::vector<Segment>& segments
          std::ranges::all_of(function.foreign_jumps, is_code);
 }
 
+void encode_probe(const UsdtProbe& probe, wire::UsdtProbe& out) {
+  out.set_provider(probe.provider);
+  out.set_name(probe.name);
+  out.set_offset(probe.offset.value);
+  out.set_semaphore(probe.semaphore.value);
+  out.set_problem(probe.problem);
+  for (const usdt_argument& argument : probe.arguments) {
+    wire::UsdtArgument& form = *out.add_arguments();
+    form.set_displacement(argument.displacement);
+    form.set_base(argument.base);
+    form.set_index(argument.index);
+    form.set_scale(argument.scale);
+    form.set_shift(argument.shift);
+    form.set_bytes(argument.bytes);
+    form.set_flags(argument.flags);
+  }
+}
+
+// BPF reads the kernel's memory by a register's number.
+std::optional<UsdtProbe> decode_probe(const wire::UsdtProbe& in,
+                                      const std::vector<Segment>& segments) {
+  UsdtProbe probe{
+      safe_text(in.provider()), safe_text(in.name()), {in.offset()}, {in.semaphore()}, {},
+      safe_text(in.problem())};
+  for (const wire::UsdtArgument& form : in.arguments()) {
+    if (std::max(form.base(), form.index()) > USDT_REGISTERS ||
+        std::max({form.scale(), form.shift(), form.bytes()}) > 8 ||
+        probe.arguments.size() == kMaxUsdtArguments) {
+      return std::nullopt;
+    }
+    const auto byte = [](uint32_t value) { return static_cast<uint8_t>(value); };
+    probe.arguments.push_back({form.displacement(), byte(form.base()), byte(form.index()),
+                               byte(form.scale()), byte(form.shift()), byte(form.bytes()),
+                               byte(form.flags())});
+  }
+  if (!probe.arguments.empty() && !to_elf_address(segments, probe.offset)) return std::nullopt;
+  return probe;
+}
+
 }  // namespace
 
 std::string encode(const InspectRequest& request) {
   wire::InspectRequest message;
   for (const std::string& name : request.functions) message.add_functions(name);
   for (const std::string& name : request.markers) message.add_markers(name);
+  for (const std::string& name : request.providers) message.add_providers(name);
   return message.SerializeAsString();
 }
 
@@ -70,7 +110,8 @@ Result<InspectRequest> decode_inspect_request(const std::string& body) {
   wire::InspectRequest message;
   if (!message.ParseFromString(body)) return fail(ErrorKind::kInvalid, "a malformed request");
   return InspectRequest{{message.functions().begin(), message.functions().end()},
-                        {message.markers().begin(), message.markers().end()}};
+                        {message.markers().begin(), message.markers().end()},
+                        {message.providers().begin(), message.providers().end()}};
 }
 
 std::string encode(const ElfSummary& summary) {
@@ -91,6 +132,8 @@ std::string encode(const ElfSummary& summary) {
     out.set_is_complete_unless_interposed(function.is_complete_unless_interposed);
   }
   for (const std::string& name : summary.markers) message.add_markers(name);
+  for (const UsdtProbe& probe : summary.usdt_probes)
+    encode_probe(probe, *message.add_usdt_probes());
   return message.SerializeAsString();
 }
 
@@ -120,6 +163,12 @@ Result<ElfSummary> decode_summary(const std::string& body, const InspectRequest&
   for (const std::string& name : message.markers()) {
     if (wanted.erase(name) == 0) return malformed("a marker that was not asked for");
     summary.markers.push_back(name);
+  }
+  for (const wire::UsdtProbe& in : message.usdt_probes()) {
+    auto probe = decode_probe(in, summary.segments);
+    if (!probe || summary.usdt_probes.size() == kMaxUsdtProbes)
+      return malformed("a malformed USDT probe");
+    summary.usdt_probes.push_back(std::move(*probe));
   }
   return summary;
 }

@@ -119,8 +119,12 @@ void Governor::serve_alarms() {
       std::unique_lock lock(mutex_);
       const auto found = subjects_.find(alarm->pid);
       if (found == subjects_.end()) continue;
-      const std::string reason = fmt::format("probes cost more than its budget of {}",
-                                             as_percent(found->second.decision.budget));
+      const std::string reason = fmt::format(
+          fmt::runtime(
+              found->second.by_sampler
+                  ? "its sampler costs more than its budget of {}; give it a longer interval"
+                  : "probes cost more than its budget of {}"),
+          as_percent(found->second.budget()));
       lock.unlock();
       if (!take_out(alarm->pid, alarm->image, reason, Retry::kWithBackOff)) continue;
       lock.lock();
@@ -150,6 +154,7 @@ bool Governor::take_out(uint32_t pid, model::ImageId image, const std::string& r
   --probed_;
   if (retry == Retry::kWithBackOff) {
     ++sheds_;
+    subject.sampler_would_serve = probed.sampler_would_serve;
     // A long quiet spell clears its record.
     const uint64_t last_wait_ns = retry_after_ns_
                                   << std::min(subject.sheds_in_a_row, kMaxDoublings);
@@ -216,13 +221,13 @@ void Governor::account(uint64_t now_ns, double host_budget) {
     if (process.counters.lost_events != subject.lost_events) subject.must_restart = true;
     const uint64_t hits = process.hits - std::exchange(subject.hits, process.hits);
     subject.overhead = static_cast<double>(hits) * hit_ns / elapsed_ns;
-    if (const uint32_t allowance = allowance_for(subject.decision.budget);
+    if (const uint32_t allowance = allowance_for(subject.budget());
         allowance != subject.allowance) {
       subject.allowance = allowance;
       pipeline_.wishes->set(process.pid, {false, subject.decision.sample_bytes, allowance});
     }
     // While root captures a process, that cost is root's choice.
-    if (hits == 0 || process.settings.hit_allowance == 0) continue;
+    if (hits == 0 || process.settings.hit_allowance == 0 || subject.by_sampler) continue;
     costs.emplace_back(subject.overhead, process.pid, process.image);
     total += subject.overhead;
   }
@@ -251,10 +256,14 @@ void Governor::pass(const Policy& policy) {
   std::erase_if(sets_, [](const auto& set) { return set.use_count() == 1; });
 }
 
-double Governor::overhead_of(uint32_t pid) {
+void Governor::describe(uint32_t pid, proto::WatchedProcess& row) {
   const std::lock_guard lock(mutex_);
   const auto found = subjects_.find(pid);
-  return found == subjects_.end() ? 0 : found->second.overhead;
+  if (found == subjects_.end()) return;
+  const Subject& subject = found->second;
+  row.set_overhead(subject.overhead);
+  row.set_sampler_advised(!subject.probed && subject.sampler_would_serve &&
+                          subject.decision.treatment == Treatment::kAuto);
 }
 
 void Governor::describe(proto::AgentStatus& status) {

@@ -35,7 +35,7 @@ class Governor {
 
   void pass(const Policy& policy);
 
-  double overhead_of(uint32_t pid);
+  void describe(uint32_t pid, proto::WatchedProcess& row);
   void describe(proto::AgentStatus& status);
 
  private:
@@ -47,9 +47,13 @@ class Governor {
     unsigned sheds_in_a_row = 0;
     bool code_changed = false;
     bool must_restart = false;
+    bool searched = false;  // for our sampler, since its code last changed
+    bool maps_sampler = false;
+    bool sampler_would_serve = false;  // as of when it last had probes
 
     // While it has probes:
     bool probed = false;
+    bool by_sampler = false;
     uint64_t probed_ns = 0;
     pid_t anchor = 0;  // the probes stay in for as long as this thread lives
     uint64_t anchor_exited_ns = 0;
@@ -59,6 +63,9 @@ class Governor {
     uint64_t lost_events = 0;  // before the probes went in
     uint64_t hits = 0;         // at the last account
     double overhead = 0;
+
+    // Whoever turned a sampler on has chosen to pay for it, so its budget only stops a runaway.
+    double budget() const { return decision.budget * (by_sampler ? 10 : 1); }
   };
 
   struct Candidate {
@@ -67,7 +74,11 @@ class Governor {
     std::vector<ProbeCatalog::SetRef> sets;
     std::vector<proto::Allocator> allocators;
     std::string problem;  // why it has no sets
+    bool by_sampler = false;
+    bool sampler_would_serve = false;
   };
+
+  using Plans = std::vector<std::pair<HeldCodeRef, ProbePlan>>;
 
   enum class Retry { kAtOnce, kWithBackOff };
 
@@ -84,6 +95,8 @@ class Governor {
   bool account_is_due(uint64_t now_ns, double host_budget);
   void account(uint64_t now_ns, double host_budget);
   void review();
+  void look_for_samplers();
+  void add_probes(const Plans& plans, ProbeKinds kinds, Candidate& candidate);
   Candidate examine(uint32_t pid, model::ImageId image);
   std::vector<Candidate> choose(uint64_t now_ns, const Policy& policy);
   void put_in(const std::vector<Candidate>& candidates);

@@ -22,14 +22,12 @@ pid_t anchor_of(uint32_t pid) {
 
 }  // namespace
 
-Governor::Candidate Governor::examine(uint32_t pid, model::ImageId image) {
-  Candidate candidate{.pid = pid, .image = image, .problem = "no supported allocator"};
-  for (const model::CodeRef& code : pipeline_.code_of(pid)) {
-    ProbePlan plan = pipeline_.probes->plan(*held(code), ProbeKinds::kHeap);
+void Governor::add_probes(const Plans& plans, ProbeKinds kinds, Candidate& candidate) {
+  for (const auto& [code, plan] : plans) {
     const auto set = plan.probes.empty() ? Result<ProbeCatalog::SetRef>()
-                                         : pipeline_.probes->set_for(held(code), ProbeKinds::kHeap);
+                                         : pipeline_.probes->set_for(code, kinds);
     if (set && *set) candidate.sets.push_back(*sets_.insert(*set).first);
-    for (proto::Allocator& allocator : plan.allocators) {
+    for (proto::Allocator allocator : plan.allocators) {
       if (!set) {
         allocator.set_covered(false);
         allocator.set_problem(set.error().message);
@@ -38,7 +36,59 @@ Governor::Candidate Governor::examine(uint32_t pid, model::ImageId image) {
       candidate.allocators.push_back(std::move(allocator));
     }
   }
+}
+
+Governor::Candidate Governor::examine(uint32_t pid, model::ImageId image) {
+  Plans calls;
+  Plans samplers;
+  for (const model::CodeRef& code : pipeline_.code_of(pid)) {
+    calls.emplace_back(held(code), pipeline_.probes->plan(*held(code), ProbeKinds::kHeap));
+    samplers.emplace_back(held(code), pipeline_.probes->plan(*held(code), ProbeKinds::kSampler));
+  }
+  const auto names = [](std::string_view name) {
+    return [name](const Plans::value_type& file) {
+      return std::ranges::count(file.second.allocators, name, &proto::Allocator::name) != 0;
+    };
+  };
+  const bool can_preload =
+      std::ranges::none_of(calls, [](const auto& file) { return file.second.in_program; });
+  const bool by_own = can_preload && std::ranges::any_of(samplers, names(model::kOwnSamplerName));
+  std::erase_if(samplers, names(by_own ? model::kForeignSamplerName : model::kOwnSamplerName));
+
+  Candidate candidate{.pid = pid, .image = image, .problem = "no supported allocator"};
+  add_probes(samplers, ProbeKinds::kSampler, candidate);
+  candidate.by_sampler = !candidate.sets.empty();
+  candidate.sampler_would_serve =
+      can_preload && !candidate.by_sampler && std::ranges::any_of(calls, names("glibc"));
+  if (candidate.by_sampler) {
+    for (auto& [code, plan] : calls) plan.probes.clear();  // their allocators are still listed
+  }
+  add_probes(calls, ProbeKinds::kHeap, candidate);
   return candidate;
+}
+
+// A process with our sampler need not wait to come of age. Parsing every young process's files
+// would cost too much, so it is known by the library's name.
+void Governor::look_for_samplers() {
+  std::vector<uint32_t> pids;
+  std::unique_lock lock(mutex_);
+  for (auto& [pid, subject] : subjects_) {
+    if (!subject.probed && !std::exchange(subject.searched, true)) pids.push_back(pid);
+  }
+  lock.unlock();
+  if (pids.empty()) return;
+  pipeline_.ask([&](Ingest& ingest) {
+    std::erase_if(pids, [&](uint32_t pid) {
+      return std::ranges::none_of(ingest.model().spaces().of(pid).code(), [](const auto& code) {
+        return base_name(code->path) == "liballoctrace.so";
+      });
+    });
+  });
+  lock.lock();
+  for (const uint32_t pid : pids) {
+    if (const auto found = subjects_.find(pid); found != subjects_.end())
+      found->second.maps_sampler = true;
+  }
 }
 
 // Takes the probes out where they no longer see the whole heap, or are no longer wanted as they
@@ -48,6 +98,7 @@ void Governor::review() {
   std::unique_lock lock(mutex_);
   for (auto& [pid, subject] : subjects_) {
     const bool new_code = std::exchange(subject.code_changed, false);
+    if (new_code) subject.searched = false;
     if (new_code && subject.next_try_ns == kNever) subject.next_try_ns = 0;
     if (!subject.probed || !(new_code || subject.must_restart || subject.anchor_exited_ns != 0))
       continue;
@@ -77,6 +128,7 @@ void Governor::review() {
 
 std::vector<Governor::Candidate> Governor::choose(uint64_t now_ns, const Policy& policy) {
   if (now_ns < next_batch_ns_) return {};
+  look_for_samplers();
   const auto least_age_ns =
       static_cast<uint64_t>(std::chrono::nanoseconds(policy.probe_after).count());
   std::vector<std::pair<uint32_t, model::ImageId>> due;
@@ -84,10 +136,11 @@ std::vector<Governor::Candidate> Governor::choose(uint64_t now_ns, const Policy&
   const bool over_budget = overhead_ > policy.host_budget * kHostBudgetHeadroom;
   for (auto& [pid, subject] : subjects_) {
     if (subject.probed || subject.decision.treatment != Treatment::kAuto ||
-        subject.next_try_ns > now_ns || subject.born_ns + least_age_ns > now_ns) {
+        subject.next_try_ns > now_ns ||
+        (subject.born_ns + least_age_ns > now_ns && !subject.maps_sampler)) {
       continue;
     }
-    if (over_budget || probed_ + due.size() >= kMaxProbedProcesses) {
+    if ((over_budget && !subject.maps_sampler) || probed_ + due.size() >= kMaxProbedProcesses) {
       subject.next_try_ns = now_ns + retry_after_ns_;
       tell_reason(subject.image,
                   over_budget ? "the host's budget for probes is spent"
@@ -163,7 +216,9 @@ void Governor::put_in(const std::vector<Candidate>& candidates) {
       subject.sets = candidate.sets;
       subject.hits = counted->hits;
       subject.lost_events = counted->counters.lost_events;
-      subject.allowance = allowance_for(subject.decision.budget);
+      subject.by_sampler = candidate.by_sampler;
+      subject.sampler_would_serve = candidate.sampler_would_serve;
+      subject.allowance = allowance_for(subject.budget());
       pipeline_.wishes->set(candidate.pid, {false, sample_bytes, subject.allowance});
       sets.insert(candidate.sets.begin(), candidate.sets.end());
     }

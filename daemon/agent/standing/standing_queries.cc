@@ -39,6 +39,7 @@ void describe_ledger(model::Standing& standing, uint64_t least_growth_bytes,
   const bool current = window.state() == proto::HeapWindow::STATE_CURRENT;
   row.set_source(current ? proto::WatchedProcess::SOURCE_PROBES
                          : proto::WatchedProcess::SOURCE_PAGES);
+  if (current && member.facts.has_sampler()) row.set_source(proto::WatchedProcess::SOURCE_SAMPLER);
   row.set_reason(current ? "within its budget" : window.reason());
   row.set_watched_ns(now_ns - member.ledger.start_ns());
   row.set_mapped_bytes(member.ledger.mapped_bytes());
@@ -72,7 +73,7 @@ std::vector<proto::WatchedProcess> StandingAgent::processes() {
     describe_identity(*facts, row);
     row.set_resident_bytes(rss->anonymous_bytes + rss->file_bytes);
     row.set_anonymous_bytes(rss->anonymous_bytes);
-    row.set_overhead(governor_->overhead_of(pid));
+    governor_->describe(pid, row);
     const size_t rule = process.decision ? process.decision->rule : 0;
     row.set_reason(rule == 0 ? "ignored in the config" : fmt::format("ignored by rule {}", rule));
   }

@@ -172,9 +172,9 @@ void add_heading(const Table& table, StackTree& tree, Json& data) {
   if (const auto death = death_of(subject)) facts.push_back(*death);
   if (!table.recording.host_name().empty()) facts.push_back(table.recording.host_name());
   facts.push_back(moment_of(table.recording));
-  const uint64_t sample_bytes =
-      std::max(table.recording.sample_bytes(), subject.heap_window().sample_bytes());
-  if (sample_bytes > 0) {
+  const uint64_t sample_bytes = heap_sample_bytes(table.recording, {&subject});
+  if (subject.has_sampler()) facts.push_back("heap from the process's sampler");
+  if (sample_bytes > 0 && (!subject.has_sampler() || subject.sampler().sample_bytes() > 0)) {
     facts.push_back(fmt::format("heap estimated from a sample per {}", format_bytes(sample_bytes)));
   }
   if (table.base) facts.push_back("compared with " + moment_of(table.base->recording));

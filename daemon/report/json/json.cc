@@ -24,8 +24,14 @@ std::string window_json(const proto::Recording& recording) {
 std::string source_json(const proto::Recording& recording, const Processes& processes) {
   const uint64_t sample_bytes = heap_sample_bytes(recording, processes);
   const std::string_view heap = sample_bytes == 0 ? "exact" : "sampled";
+  const bool has_heap = has_view(recording, processes, View::kLive);
+  const auto samplers = std::ranges::count_if(processes, &proto::Process::has_sampler);
+  const std::string_view from = samplers == 0                       ? "probes"
+                                : samplers == std::ssize(processes) ? "sampler"
+                                                                    : "mixed";
   return Object()
-      .text("heap", has_view(recording, processes, View::kLive) ? heap : "none")
+      .text("heap", has_heap ? heap : "none")
+      .text("heap_from", has_heap ? from : "none")
       .number("sample_bytes", sample_bytes)
       .number("resident_sample_pages", recording.resident_sample_pages())
       .text("mappings", key_of(recording.mapping_source(), "MAPPING_SOURCE_"))

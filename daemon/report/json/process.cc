@@ -77,7 +77,16 @@ std::string heap_window_json(const proto::Process& process) {
       .number_or_null("age_ns", age)
       .flag("began_late", heap_began_late(process))
       .text_or_null("reason", window.reason())
-      .number_if(probed, "sample_bytes", window.sample_bytes())
+      .number_if(probed && !process.has_sampler(), "sample_bytes", window.sample_bytes())
+      .close();
+}
+
+std::string sampler_json(const proto::Process& process) {
+  if (!process.has_sampler()) return "null";
+  const proto::Sampler& sampler = process.sampler();
+  return Object()
+      .flag("foreign", sampler.foreign())
+      .number_if(sampler.sample_bytes() != 0, "sample_bytes", sampler.sample_bytes())
       .close();
 }
 
@@ -142,6 +151,7 @@ std::string process_json(const Table& table, const proto::Process& process) {
       .json("totals", totals_json(table.recording, {&process}))
       .json("memory", memory_json(table, process))
       .json("heap_window", heap_window_json(process))
+      .json("sampler", sampler_json(process))
       .json("growth", growth_json(table, process))
       .json("leaks", leaks_json(table, {&process}))
       .number("peak_ns", process.peak_ns())
