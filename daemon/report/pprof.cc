@@ -5,6 +5,7 @@
 
 #include "daemon/report/caveats.h"
 #include "daemon/report/formats.h"
+#include "daemon/report/pprof_addresses.h"
 #include "proto/gzip.h"
 #include "proto/pprof.pb.h"
 
@@ -44,8 +45,12 @@ class ProfileBuilder {
         location_ids_(stacks_.frame_count()) {
     intern("");
     add_main_mapping(table.processes);
-    profile_.set_time_nanos(static_cast<int64_t>(recording_.start_unix_ns()));
-    profile_.set_duration_nanos(static_cast<int64_t>(recording_.duration_ns()));
+    // Parca takes a profile that has a duration for the change over it, which a dump is not.
+    const uint64_t duration_ns = recording_.duration_ns();
+    const bool is_dump = recording_.origin() == proto::Recording::ORIGIN_AGENT;
+    profile_.set_time_nanos(
+        static_cast<int64_t>(recording_.start_unix_ns() + (is_dump ? duration_ns : 0)));
+    profile_.set_duration_nanos(is_dump ? 0 : static_cast<int64_t>(duration_ns));
     profile_.mutable_period_type()->set_type(intern("space"));
     profile_.mutable_period_type()->set_unit(intern("bytes"));
     profile_.set_period(
@@ -76,9 +81,6 @@ class ProfileBuilder {
   }
 
  private:
-  // Runtime addresses are not recorded, so each module gets a range of its own to lie in.
-  static constexpr int kMappingBits = 47;
-
   void add_parts(const std::vector<Part>& parts, Unit unit, const Scale& scale, int64_t sign,
                  bool of_base) {
     const int index = profile_.sample_type_size() - 1;
@@ -120,8 +122,8 @@ class ProfileBuilder {
   uint64_t add_mapping(const proto::Module& module) {
     pprof::Mapping& mapping = *profile_.add_mapping();
     mapping.set_id(profile_.mapping().size());
-    mapping.set_memory_start(mapping.id() << kMappingBits);
-    mapping.set_memory_limit((mapping.id() + 1) << kMappingBits);
+    mapping.set_memory_start(pprof_mapping_start(module.path(), module.build_id()));
+    mapping.set_memory_limit(mapping.memory_start() + kPprofMappingBytes);
     mapping.set_filename(intern(module.path()));
     mapping.set_build_id(intern(module.build_id()));
     // Also when frames are unnamed: pprof would look for names in whatever file has this path.
@@ -166,8 +168,9 @@ class ProfileBuilder {
     const proto::Frame& recorded = recording_.frames(stacks_.frame(first).frame);
     pprof::Location& location = add_location();
     location.set_mapping_id(mapping_of(recorded.module()));
-    location.set_address((location.mapping_id() << kMappingBits) +
-                         recorded.file_offset() % (uint64_t{1} << kMappingBits));
+    location.set_address(
+        profile_.mapping(static_cast<int>(location.mapping_id() - 1)).memory_start() +
+        pprof_offset(recorded.file_offset(), calls_inlined_into(stacks_, first)));
     for (uint32_t index = first;; ++index) {
       const DisplayFrame& frame = stacks_.frame(index);
       pprof::Line& line = *location.add_line();
@@ -183,6 +186,7 @@ class ProfileBuilder {
     uint64_t& id = marker_ids_[name];
     if (id == 0) {
       pprof::Location& location = add_location();
+      location.set_address(pprof_offset(name));  // below every mapping
       location.add_line()->set_function_id(function_of(name, ""));
       id = location.id();
     }
