@@ -15,6 +15,7 @@ namespace alloctrace::server {
 struct Caller {
   Peer peer;
   bool privileged = false;  // root, or in the access group: sees everything, and has no budget
+  bool remote = false;      // came through --listen, has no peer, and gets no runtime address
 };
 
 // Numbers each program that a traced process runs; 0 for a process that is not traced.
@@ -34,6 +35,7 @@ class Grant {
 
   // It lapses at any exec, and when the user could no longer ptrace the process.
   Standing standing() const;
+  uint32_t image() const { return image_; }
 
  private:
   std::shared_ptr<const PinnedProcess> process_;

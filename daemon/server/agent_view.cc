@@ -51,7 +51,9 @@ Result<proto::ProcessList> list_visible(agent::Agent& agent, const AccessRules& 
 }
 
 Result<proto::Recording> dump_visible(agent::Agent& agent, const AccessRules& access,
-                                      const Caller& caller) {
+                                      const Caller& caller,
+                                      const std::optional<std::set<pid_t>>& only) {
+  if (caller.privileged && only) return dump_these(agent, {only->begin(), only->end()});
   std::vector<pid_t> pids;
   if (caller.privileged) {
     for (const auto& process : agent.processes()) pids.push_back(static_cast<pid_t>(process.pid()));
@@ -59,6 +61,8 @@ Result<proto::Recording> dump_visible(agent::Agent& agent, const AccessRules& ac
   }
   auto admissions = admit_all(agent, access, caller);
   if (!admissions) return fail(admissions.error());
+  std::erase_if(*admissions,
+                [&](const auto& entry) { return only && !only->contains(entry.first); });
   // Processes share a recording's stacks and frames, so one cannot be cut out of it afterwards.
   for (int attempt = 0; attempt < kDumpAttempts; ++attempt) {
     pids.clear();

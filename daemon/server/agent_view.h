@@ -1,6 +1,9 @@
 // What the agent knows, cut down to what one caller may see.
 #pragma once
 
+#include <optional>
+#include <set>
+
 #include "base/result.h"
 #include "daemon/agent/agent.h"
 #include "daemon/server/access_rules.h"
@@ -11,8 +14,10 @@ namespace alloctrace::server {
 Result<proto::ProcessList> list_visible(agent::Agent& agent, const AccessRules& access,
                                         const Caller& caller);
 
+// With `only`, of no other processes than those.
 Result<proto::Recording> dump_visible(agent::Agent& agent, const AccessRules& access,
-                                      const Caller& caller);
+                                      const Caller& caller,
+                                      const std::optional<std::set<pid_t>>& only = {});
 
 Result<proto::Recording> dump_admitted(agent::Agent& agent, const Admission& admission);
 

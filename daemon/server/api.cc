@@ -10,7 +10,6 @@
 #include "daemon/server/api_encoding.h"
 #include "daemon/server/recording_query.h"
 #include "daemon/server/responses.h"
-#include "proto/recording_file.h"
 
 namespace alloctrace::server {
 
@@ -26,7 +25,6 @@ struct Api::Route {
   std::string_view pattern;  // a * stands for an ID
   Result<HttpResponse> (Api::*handler)(const Call&);
   bool takes_query = false;
-  bool privileged_only = false;
 };
 
 namespace {
@@ -106,10 +104,6 @@ Result<HttpResponse> Api::dispatch(const HttpRequest& request) {
       return fail(ErrorKind::kInvalid, "{} {} takes no query parameters", request.method,
                   request.path);
     }
-    if (route.privileged_only && !caller->privileged) {
-      return fail(ErrorKind::kDenied, "{} is for root and the daemon's access group; use sudo",
-                  printable(request.path));
-    }
     const auto capture = route.pattern.starts_with("/v1/captures/")
                              ? parts_.captures.find(*caller, *id)
                              : CaptureTable::Session();
@@ -122,9 +116,7 @@ Result<HttpResponse> Api::dispatch(const HttpRequest& request) {
               printable(request.path));
 }
 
-WorkGate& Api::gate_for(const Call& call) {
-  return call.caller.privileged ? privileged_gate_ : ordinary_gate_;
-}
+WorkGate& Api::gate_for(const Call& call) const { return parts_.gates.of(call.caller); }
 
 Result<Admission> Api::admit_in_scope(const Caller& caller, pid_t pid) const {
   auto admission = parts_.access.admit(caller, pid);
@@ -166,7 +158,7 @@ Result<HttpResponse> Api::get_status(const Call& call) {
 
 Result<HttpResponse> Api::list_processes(const Call& call) {
   const auto list = [&] { return list_visible(parts_.agent, parts_.access, call.caller); };
-  return (call.caller.privileged ? list() : ordinary_gate_.pass(list)).map([&](const auto& found) {
+  return (call.caller.privileged ? list() : gate_for(call).pass(list)).map([&](const auto& found) {
     return message_response(call.request, found);
   });
 }
@@ -178,9 +170,7 @@ Result<HttpResponse> Api::get_dump(const Call& call) {
     const auto dump = [&](const Admission& one) { return dump_admitted(parts_.agent, one); };
     const auto recording = query->pid() ? admit_in_scope(call.caller, *query->pid()).and_then(dump)
                                         : dump_visible(parts_.agent, parts_.access, call.caller);
-    return recording.and_then(proto::encode_recording).and_then([&](std::string&& file) {
-      return query->answer(std::make_shared<std::string>(std::move(file)), "the dump");
-    });
+    return recording.and_then([&](const proto::Recording& made) { return query->answer(made); });
   });
 }
 

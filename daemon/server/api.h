@@ -22,6 +22,7 @@ struct ApiParts {
   const AccessRules& access;
   const ScopeBoundary& scope;
   DumpCatalog& dumps;
+  WorkGates& gates;
 };
 
 // The routes under /v1. Any thread may call it.
@@ -36,7 +37,7 @@ class Api {
   struct Route;
 
   Result<HttpResponse> dispatch(const HttpRequest& request);
-  WorkGate& gate_for(const Call& call);
+  WorkGate& gate_for(const Call& call) const;
   Result<Admission> admit_in_scope(const Caller& caller, pid_t pid) const;
 
   Result<HttpResponse> get_status(const Call& call);
@@ -53,8 +54,6 @@ class Api {
 
   const ApiParts parts_;
   proto::DaemonStatus public_status_;  // what never changes, and says nothing of any process
-  WorkGate privileged_gate_{4, 64};
-  WorkGate ordinary_gate_{1, 64};
 };
 
 }  // namespace alloctrace::server

@@ -13,6 +13,8 @@ namespace alloctrace::server {
 inline constexpr const char* kJsonType = "application/json";
 inline constexpr const char* kProtobufType = "application/x-protobuf";
 inline constexpr const char* kFileType = "application/octet-stream";
+inline constexpr const char* kTextType = "text/plain; charset=utf-8";
+inline constexpr const char* kHtmlType = "text/html; charset=utf-8";
 
 proto::ApiError to_message(const Error& error);
 // A kind that this build does not know becomes kSystem.

@@ -10,6 +10,7 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "daemon/server/api_encoding.h"
+#include "daemon/server/redaction.h"
 #include "proto/recording_file.h"
 
 namespace alloctrace::server {
@@ -131,7 +132,7 @@ Result<RecordingFile> CaptureSession::vouched_file(Recording recording) {
     // The target may have ended, and then only the recording can tell whether it ran an exec.
     const bool one_program = recording.processes_size() == 1 &&
                              recording.processes(0).fate() != proto::Process::FATE_REPLACED;
-    if (recording.has_postmortem()) recording.mutable_postmortem()->clear_neighbours();
+    forget_other_processes(recording);
     const std::lock_guard lock(mutex_);
     if (!one_program || has_lapsed()) return withheld(request_.pid);
   }

@@ -35,6 +35,21 @@ void read_access(ConfigSection& section, Config& config) {
   section.read("group", config.access_group, parse_group);
 }
 
+void read_listen(ConfigSection& section, Config& config) {
+  ListenSettings& listen = config.listen;
+  section.read("address", listen.address, parse_listen_address);
+  section.read("token_file", listen.token_file, parse_absolute_path);
+  section.read("no_auth", listen.no_auth, parse_switch);
+  section.read("tls_cert", listen.tls_cert_file, parse_absolute_path);
+  section.read("tls_key", listen.tls_key_file, parse_absolute_path);
+  section.read_list("hosts", listen.hosts, parse_host_pattern);
+}
+
+void read_metrics(ConfigSection& section, Config& config) {
+  section.read("max_services", config.metrics.max_services, number_between(0, 10'000));
+  section.read("sites_per_service", config.metrics.sites_per_service, number_between(0, 100));
+}
+
 // What a rule may set differently from the policy as a whole.
 template <class PolicyOrRule>
 void read_effects(ConfigSection& section, PolicyOrRule& place) {
@@ -123,6 +138,8 @@ constexpr std::array kSections{
     SectionKind{"agent", read_agent, TakesEffect::kOnReload},
     SectionKind{"rule", read_rule, TakesEffect::kOnReload, kMaxRules},
     SectionKind{"dumps", read_dumps, TakesEffect::kOnReload},
+    SectionKind{"metrics", read_metrics, TakesEffect::kOnReload},
+    SectionKind{"listen", read_listen, TakesEffect::kAtStart},
     SectionKind{"engine", read_engine, TakesEffect::kAtStart},
     SectionKind{"pool", read_pool, TakesEffect::kAtStart, agent::kMaxPools},
     SectionKind{"names", read_names, TakesEffect::kAtStart},

@@ -12,6 +12,8 @@
 #include "daemon/agent/options.h"
 #include "daemon/agent/policy.h"
 #include "daemon/agent/postmortem/settings.h"
+#include "daemon/server/listen_settings.h"
+#include "daemon/server/scrape/settings.h"
 #include "daemon/server/unix_socket.h"
 
 namespace alloctrace::server {
@@ -27,6 +29,8 @@ struct Config {
   std::optional<gid_t> access_group;
   agent::Policy policy;
   agent::DumpSettings dumps;
+  MetricsSettings metrics;
+  ListenSettings listen;
   agent::EngineOptions engine{.buffer_bytes = uint64_t{16} << 20, .always_on = true};
 
   // What the file gave for each key that is read at the start alone, by "section.key".

@@ -9,8 +9,8 @@
 
 namespace alloctrace::server {
 
-bool ConnectionTable::add(int fd, std::optional<Peer> peer, bool privileged) {
-  const uid_t user = privileged || !peer ? 0 : peer->user;
+bool ConnectionTable::add(int fd, std::optional<Peer> peer, bool privileged, uint32_t origin) {
+  const uid_t user = privileged ? 0 : peer ? peer->user : origin;
   Connection newcomer{std::move(peer), privileged, user, Phase::kReceiving, monotonic_ns()};
   const std::lock_guard lock(mutex_);
   connections_.erase(fd);
@@ -33,7 +33,9 @@ bool ConnectionTable::make_room(const Connection& newcomer) {
     ++open_by_user[connection.user];
   }
   // One that is closing still has its thread, so a flood must not be able to pile them up.
-  const size_t share = newcomer.privileged ? kMaxPerClass : kMaxPerUser;
+  const size_t share = newcomer.privileged ? kMaxPerClass
+                       : newcomer.peer     ? kMaxPerUser
+                                           : kMaxPerOrigin;
   if (held >= 2 * kMaxPerClass || held_by_user >= 2 * share) return false;
   const bool past_share = open_by_user[newcomer.user] >= share;
   if (!past_share && open < kMaxPerClass) return true;

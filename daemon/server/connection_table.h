@@ -21,10 +21,11 @@ class ConnectionTable {
 
   static constexpr size_t kMaxPerClass = 128;
   static constexpr size_t kMaxPerUser = 16;             // of an ordinary user
+  static constexpr size_t kMaxPerOrigin = 64;           // of one machine on the network
   static constexpr size_t kMaxHeld = 4 * kMaxPerClass;  // with those that are closing
 
-  // False if there is no room for it.
-  bool add(int fd, std::optional<Peer> peer, bool privileged);
+  // False if there is no room for it. Without a peer, its `origin` stands for the user.
+  bool add(int fd, std::optional<Peer> peer, bool privileged, uint32_t origin);
   std::optional<Peer> peer(int fd);
   void enter(int fd, Phase phase);
   void remove(int fd);  // before `fd` is closed
@@ -33,7 +34,7 @@ class ConnectionTable {
   struct Connection {
     std::optional<Peer> peer;
     bool privileged = false;
-    uid_t user = 0;  // the same for all privileged clients, and for all that have no peer
+    uid_t user = 0;  // the same for all privileged clients
     Phase phase = Phase::kReceiving;
     uint64_t since_ns = 0;
   };

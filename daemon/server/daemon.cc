@@ -4,7 +4,6 @@
 #include <absl/strings/str_split.h>
 #include <spdlog/sinks/stdout_sinks.h>
 #include <spdlog/spdlog.h>
-#include <sys/resource.h>
 
 #include <csignal>
 #include <filesystem>
@@ -14,6 +13,8 @@
 #include "daemon/server/api.h"
 #include "daemon/server/dump_log.h"
 #include "daemon/server/http_server.h"
+#include "daemon/server/listener.h"
+#include "daemon/server/scrape/read_only_routes.h"
 #include "daemon/server/systemd_link.h"
 
 namespace alloctrace::server {
@@ -34,14 +35,6 @@ sigset_t block_control_signals() {
   sigaddset(&signals, SIGHUP);
   pthread_sigmask(SIG_BLOCK, &signals, nullptr);
   return signals;
-}
-
-// Probes, mapped files and clients each take a descriptor, and the usual soft limit is 1,024.
-void allow_all_descriptors() {
-  rlimit limit{};
-  if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
-  limit.rlim_cur = limit.rlim_max;
-  setrlimit(RLIMIT_NOFILE, &limit);
 }
 
 struct ApiSocket {
@@ -114,30 +107,47 @@ int await_signal(const sigset_t& signals, agent::Engine& engine) {
 Status serve(const Config& config, const ConfigSource& source) {
   sigset_t signals = block_control_signals();
   std::signal(SIGPIPE, SIG_IGN);  // the log's reader may go away
-  allow_all_descriptors();
 
   const auto scope = ScopeBoundary::open(config.scope);
   if (!scope) return fail(scope.error());
   // Before the engine, so that early clients wait in the backlog and are not turned away.
   auto socket = open_api_socket(config.socket_path);
   if (!socket) return fail(socket.error());
+  auto listener = config.listen.address ? Listener::open(config.listen) : nullptr;
+  if (!listener) return fail(listener.error());
   const auto engine = create_engine(config);
   if (!engine) return fail(engine.error());
+  const auto meter = (*engine)->start_meter();
   const auto agent = (*engine)->start_agent(scope->scope(), config.policy);
   if (!agent) return fail(agent.error());
-  const auto dumper = start_dumps(**engine, **agent, config.state_dir, config.dumps);
+  DumpCounts dump_counts;
+  const auto dumper = start_dumps(**engine, **agent, config.state_dir, config.dumps, dump_counts);
   if (!dumper) return fail(dumper.error());
   DumpCatalog dumps(config.state_dir);
 
   AccessRules access([&engine](pid_t pid) { return (*engine)->image_of(pid); });
   access.set_group(config.access_group);
   CaptureTable captures(**engine, CaptureLimits());
-  Api api({**engine, **agent, captures, access, *scope, dumps});
+  WorkGates gates;
+  Api api({**engine, **agent, captures, access, *scope, dumps, gates});
+  Scraper scraper(**engine, **agent, *meter, dump_counts);
+  scraper.configure(config.metrics, config.policy.growth_bytes);
+  ReadOnlyRoutes read_only({**agent, scraper, access, dumps, gates});
   const auto server = HttpServer::start(
       std::move(socket->listener),
-      [&api](const HttpRequest& request) { return api.handle(request); },
-      [&access](const Peer& peer) { return access.is_privileged(peer); });
+      [&](const HttpRequest& request) {
+        return ReadOnlyRoutes::serves(request.path) ? read_only.handle_local(request)
+                                                    : api.handle(request);
+      },
+      {.is_privileged = [&access](const Peer& peer) { return access.is_privileged(peer); }});
   if (!server) return fail(server.error());
+  // From here on it is destroyed before what its requests use.
+  const std::unique_ptr<Listener> network = *std::move(listener);
+  if (network) {
+    Status serving = network->serve(
+        [&](const HttpRequest& request) { return read_only.handle_remote(request); });
+    if (!serving) return serving;
+  }
   spdlog::info("alloctraced {} is listening on {}; its scope is {}", ALLOCTRACE_VERSION,
                printable(socket->path), scope->describe());
   notify_systemd("READY=1");
@@ -147,6 +157,10 @@ Status serve(const Config& config, const ConfigSource& source) {
     access.set_group(wanted.access_group);
     (*agent)->set_policy(wanted.policy);
     (*dumper)->set_settings(wanted.dumps);
+    scraper.configure(wanted.metrics, wanted.policy.growth_bytes);
+    if (const Status renewed = network ? network->reload() : Status(); !renewed) {
+      spdlog::error("{}; the old token and certificate stay in force", renewed.error().message);
+    }
   };
   int signal = 0;
   while ((signal = await_signal(signals, **engine)) == SIGHUP) reload_config(source, config, apply);
@@ -156,6 +170,7 @@ Status serve(const Config& config, const ConfigSource& source) {
   // Naming that is under way is waited for, unless a second signal ends the process at once.
   sigdelset(&signals, SIGHUP);
   pthread_sigmask(SIG_UNBLOCK, &signals, nullptr);
+  read_only.close();
   captures.close();
   return {};
 }

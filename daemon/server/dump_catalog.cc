@@ -7,19 +7,10 @@
 #include "base/text.h"
 #include "daemon/report/postmortem/postmortem.h"
 #include "daemon/server/ptrace_rule.h"
+#include "daemon/server/redaction.h"
 #include "proto/recording_file.h"
 
 namespace alloctrace::server {
-namespace {
-
-void forget_other_processes(proto::Recording& recording) {
-  proto::Postmortem& postmortem = *recording.mutable_postmortem();
-  postmortem.clear_neighbours();
-  if (postmortem.cause() == proto::Postmortem::CAUSE_SIGNAL)
-    postmortem.clear_detail();  // the sender
-}
-
-}  // namespace
 
 DumpCatalog::Entry DumpCatalog::entry_of(const agent::StoredDump& file) {
   std::unique_lock lock(mutex_);
@@ -50,6 +41,8 @@ DumpCatalog::Entry DumpCatalog::entry_of(const agent::StoredDump& file) {
   listed.set_summary(report::cause_sentence(*recording));
   listed.set_top_stack(report::top_stack_line(*recording));
   listed.set_skipped(postmortem.skipped());
+  make_fit_for_network(*recording);
+  entry.remote_top_stack = report::top_stack_line(*recording);
   if (postmortem.has_owner()) {
     entry.owner = postmortem.owner();
     forget_other_processes(*recording);
@@ -75,6 +68,7 @@ Result<proto::DumpList> DumpCatalog::list(const Caller& caller) {
     Entry entry = entry_of(file);
     if (!may_see(caller, entry)) continue;
     if (!caller.privileged) entry.listed.set_summary(entry.owners_summary);
+    if (caller.remote) entry.listed.set_top_stack(entry.remote_top_stack);
     *list.add_dumps() = std::move(entry.listed);
   }
   const std::lock_guard lock(mutex_);

@@ -30,6 +30,7 @@ class DumpCatalog {
     proto::Dump listed;
     std::optional<proto::Postmortem::Owner> owner;
     std::string owners_summary;
+    std::string remote_top_stack;
   };
 
   Entry entry_of(const agent::StoredDump& file);

@@ -21,7 +21,8 @@ void log_dump_failure(const Error& error) { spdlog::error("{}", error.message); 
 
 Result<std::unique_ptr<agent::Dumper>> start_dumps(agent::Engine& engine, agent::Agent& agent,
                                                    const std::string& state_dir,
-                                                   const agent::DumpSettings& settings) {
+                                                   const agent::DumpSettings& settings,
+                                                   DumpCounts& counts) {
   auto store = agent::DumpStore::open(state_dir);
   if (!store) return fail(store.error());
   if (store->is_shared()) {
@@ -34,8 +35,17 @@ Result<std::unique_ptr<agent::Dumper>> start_dumps(agent::Engine& engine, agent:
     spdlog::warn("the last daemon did not stop cleanly; its last checkpoint is now the dump {}",
                  printable(store->path_of(*id)));
   }
+  const auto written = [&counts](const std::string& path, const proto::Recording& recording) {
+    ++counts.written;
+    counts.skipped += recording.postmortem().skipped();
+    log_dump(path, recording);
+  };
+  const auto failed = [&counts](const Error& error) {
+    ++counts.errors;
+    log_dump_failure(error);
+  };
   return std::make_unique<agent::Dumper>(agent, engine.deaths(), *std::move(store), settings,
-                                         agent::Dumper::Listener{log_dump, log_dump_failure});
+                                         agent::Dumper::Listener{written, failed});
 }
 
 }  // namespace alloctrace::server

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <atomic>
+#include <cstdint>
 #include <memory>
 #include <string>
 
@@ -8,10 +10,17 @@
 
 namespace alloctrace::server {
 
+struct DumpCounts {
+  std::atomic<uint64_t> written = 0;
+  std::atomic<uint64_t> skipped = 0;  // known when the next of their kind is written
+  std::atomic<uint64_t> errors = 0;
+};
+
 // Opens the store, offers the checkpoint that an earlier daemon left, and from then on writes
-// dumps, with one line in the log for each.
+// dumps, with one line in the log for each. `counts` must outlive the result.
 Result<std::unique_ptr<agent::Dumper>> start_dumps(agent::Engine& engine, agent::Agent& agent,
                                                    const std::string& state_dir,
-                                                   const agent::DumpSettings& settings);
+                                                   const agent::DumpSettings& settings,
+                                                   DumpCounts& counts);
 
 }  // namespace alloctrace::server

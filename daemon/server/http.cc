@@ -4,8 +4,14 @@
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_split.h>
 #include <absl/strings/strip.h>
+#include <poll.h>
 
 namespace alloctrace::server {
+
+bool HttpRequest::client_has_left() const {
+  pollfd watched{.fd = connection, .events = POLLRDHUP};
+  return poll(&watched, 1, 0) > 0;
+}
 
 std::string_view negotiate(std::string_view header, std::span<const char* const> offered) {
   std::string_view best = offered.front();

@@ -22,10 +22,17 @@ struct HttpRequest {
   std::string path;
   NamedValues query;
   std::string accept;
+  std::string accept_encoding;
+  std::string authorization;
   std::string content_type;
+  std::string host;
   std::string body;
   bool body_too_large = false;  // past kMaxBodyBytes; `body` is then incomplete
   std::optional<Peer> peer;     // who connected, as the kernel says; only a Unix socket has one
+  int connection = -1;
+
+  // For a handler that would wait long.
+  bool client_has_left() const;
 };
 
 struct HttpResponse {
@@ -34,7 +41,8 @@ struct HttpResponse {
   std::shared_ptr<const std::string> body;  // many slow readers share one recording; may be null
 };
 
-// Which of `offered` an Accept or Content-Type header prefers: the first if it names none.
+// Which of `offered` an Accept, Accept-Encoding or Content-Type header prefers: the first if it
+// names none.
 std::string_view negotiate(std::string_view header, std::span<const char* const> offered);
 
 }  // namespace alloctrace::server

@@ -1,6 +1,8 @@
 #include "daemon/server/http_server.h"
 
+#include <absl/hash/hash.h>
 #include <microhttpd.h>
+#include <netinet/in.h>
 #include <poll.h>
 #include <spdlog/spdlog.h>
 #include <sys/eventfd.h>
@@ -13,6 +15,7 @@
 #include "base/c_handle.h"
 #include "base/text.h"
 #include "daemon/server/connection_table.h"
+#include "daemon/server/responses.h"
 
 namespace alloctrace::server {
 namespace {
@@ -24,6 +27,8 @@ constexpr size_t kMaxHeaderBytes = size_t{32} << 10;
 // libmicrohttpd cannot answer in the middle of a body. So much of one is read and dropped for the
 // sake of a proper refusal; after that the connection is closed.
 constexpr size_t kMaxDroppedBytes = size_t{1} << 20;
+constexpr unsigned kDroppingIdleSeconds = 2;
+constexpr const char* kTlsPriorities = "NORMAL:-VERS-TLS1.1:-VERS-TLS1.0";
 
 // A request while its body arrives.
 struct Exchange {
@@ -40,14 +45,21 @@ std::string header_of(MHD_Connection* connection, const char* name) {
   return value != nullptr ? value : "";
 }
 
-HttpRequest read_head(MHD_Connection* connection, const char* path, std::string_view method) {
-  const std::string length = header_of(connection, MHD_HTTP_HEADER_CONTENT_LENGTH);
+HttpRequest read_head(MHD_Connection* connection, const char* path, std::string_view method,
+                      bool takes_bodies) {
+  const uint64_t length =
+      std::strtoull(header_of(connection, MHD_HTTP_HEADER_CONTENT_LENGTH).c_str(), nullptr, 10);
+  const bool chunked = !header_of(connection, MHD_HTTP_HEADER_TRANSFER_ENCODING).empty();
   HttpRequest request{
       .method = std::string(method == "HEAD" ? "GET" : method),
       .path = path,
       .accept = header_of(connection, MHD_HTTP_HEADER_ACCEPT),
+      .accept_encoding = header_of(connection, MHD_HTTP_HEADER_ACCEPT_ENCODING),
+      .authorization = header_of(connection, MHD_HTTP_HEADER_AUTHORIZATION),
       .content_type = header_of(connection, MHD_HTTP_HEADER_CONTENT_TYPE),
-      .body_too_large = std::strtoull(length.c_str(), nullptr, 10) > kMaxBodyBytes,
+      .host = header_of(connection, MHD_HTTP_HEADER_HOST),
+      .body_too_large = takes_bodies ? length > kMaxBodyBytes : length > 0 || chunked,
+      .connection = fd_of(connection),
   };
   const auto add = [](void* query, MHD_ValueKind, const char* name, const char* value) {
     static_cast<NamedValues*>(query)->emplace_back(name, value != nullptr ? value : "");
@@ -71,7 +83,22 @@ MHD_Result send_response(MHD_Connection* connection, const HttpResponse& respons
   for (const auto& [name, value] : response.headers) {
     MHD_add_response_header(reply.get(), name.c_str(), value.c_str());
   }
+  // Answers hold names that other users chose, so a browser must not guess that one is a page.
+  MHD_add_response_header(reply.get(), "X-Content-Type-Options", "nosniff");
+  MHD_add_response_header(reply.get(), "X-Frame-Options", "DENY");
+  MHD_add_response_header(reply.get(), MHD_HTTP_HEADER_CACHE_CONTROL, "no-store");
   return MHD_queue_response(connection, response.status, reply.get());
+}
+
+// The same for all of one machine's connections: an IPv6 host has a whole /64 to choose from.
+uint32_t origin_of(const sockaddr_storage& address) {
+  if (address.ss_family == AF_INET) {
+    return reinterpret_cast<const sockaddr_in&>(address).sin_addr.s_addr;
+  }
+  if (address.ss_family != AF_INET6) return 0;
+  const in6_addr& host = reinterpret_cast<const sockaddr_in6&>(address).sin6_addr;
+  if (IN6_IS_ADDR_V4MAPPED(&host)) return host.s6_addr32[3];
+  return static_cast<uint32_t>(absl::HashOf(host.s6_addr32[0], host.s6_addr32[1]));
 }
 
 // Its messages are about clients that misbehave, which must not be able to fill the log.
@@ -85,18 +112,33 @@ void log_library_message(void*, const char* format, va_list arguments) {
 
 class MicrohttpdServer final : public HttpServer {
  public:
-  MicrohttpdServer(UniqueFd listener, Handler handler, IsPrivileged is_privileged)
+  MicrohttpdServer(UniqueFd listener, Handler handler, HttpOptions options)
       : listener_(std::move(listener)),
         handler_(std::move(handler)),
-        is_privileged_(std::move(is_privileged)) {}
+        options_(std::move(options)) {}
 
-  ~MicrohttpdServer() override { eventfd_write(stop_.get(), 1); }
+  ~MicrohttpdServer() override { stop_accepting(); }
+
+  void stop_accepting() override {
+    eventfd_write(stop_.get(), 1);
+    acceptor_ = {};
+  }
 
   Status serve() {
-    daemon_.reset(MHD_start_daemon(MHD_USE_THREAD_PER_CONNECTION | MHD_USE_POLL_INTERNAL_THREAD |
-                                       MHD_USE_NO_LISTEN_SOCKET | MHD_USE_ITC | MHD_USE_ERROR_LOG,
-                                   0, nullptr, nullptr, &on_request, this,                     //
+    const bool tls = !options_.tls_cert.empty();
+    std::array<MHD_OptionItem, 4> tls_options{{
+        {MHD_OPTION_HTTPS_MEM_CERT, 0, options_.tls_cert.data()},
+        {MHD_OPTION_HTTPS_MEM_KEY, 0, options_.tls_key.data()},
+        {MHD_OPTION_HTTPS_PRIORITIES, 0, const_cast<char*>(kTlsPriorities)},
+        {MHD_OPTION_END, 0, nullptr},
+    }};
+    const unsigned flags = MHD_USE_THREAD_PER_CONNECTION | MHD_USE_POLL_INTERNAL_THREAD |
+                           MHD_USE_NO_LISTEN_SOCKET | MHD_USE_ITC | MHD_USE_ERROR_LOG |
+                           (tls ? MHD_USE_TLS : MHD_NO_FLAG);
+    MHD_OptionItem* more = tls ? tls_options.data() : &tls_options.back();
+    daemon_.reset(MHD_start_daemon(flags, 0, nullptr, nullptr, &on_request, this,              //
                                    MHD_OPTION_EXTERNAL_LOGGER, &log_library_message, nullptr,  //
+                                   MHD_OPTION_ARRAY, more,                                     //
                                    MHD_OPTION_CONNECTION_LIMIT, kMaxConnections,               //
                                    MHD_OPTION_CONNECTION_TIMEOUT, kIdleSeconds,                //
                                    MHD_OPTION_CONNECTION_MEMORY_LIMIT, kMaxHeaderBytes,        //
@@ -121,11 +163,13 @@ class MicrohttpdServer final : public HttpServer {
       socklen_t size = sizeof storage;
       UniqueFd client(accept4(listener_.get(), address, &size, SOCK_CLOEXEC | SOCK_NONBLOCK));
       if (!client) {
-        if (errno != EAGAIN) poll(watched.data(), 1, 100);  // out of descriptors: do not spin
+        // Out of descriptors or memory: do not spin. A client that gave up is no reason to wait.
+        if (errno != EAGAIN && errno != ECONNABORTED) poll(watched.data(), 1, 100);
         continue;
       }
       const std::optional<Peer> peer = peer_of(client.get());
-      if (!connections_.add(client.get(), peer, peer && is_privileged_(*peer))) continue;
+      const bool privileged = peer && options_.is_privileged && options_.is_privileged(*peer);
+      if (!connections_.add(client.get(), peer, privileged, origin_of(storage))) continue;
       const int fd = client.release();
       if (MHD_add_connection(daemon_.get(), fd, address, size) != MHD_YES) connections_.remove(fd);
     }
@@ -141,17 +185,23 @@ class MicrohttpdServer final : public HttpServer {
   static MHD_Result on_request(void* self, MHD_Connection* connection, const char* path,
                                const char* method, const char*, const char* piece,
                                size_t* piece_bytes, void** state) {
+    auto& server = *static_cast<MicrohttpdServer*>(self);
     auto* exchange = static_cast<Exchange*>(*state);
     if (exchange == nullptr) {
-      *state = exchange = new Exchange{read_head(connection, path, method)};
+      *state = exchange =
+          new Exchange{read_head(connection, path, method, server.options_.takes_bodies)};
       if (!exchange->request.body_too_large) return MHD_YES;
     } else if (const size_t bytes = std::exchange(*piece_bytes, 0); bytes > 0) {
       exchange->body_bytes += bytes;
       exchange->request.body_too_large = exchange->body_bytes > kMaxBodyBytes;
-      if (!exchange->request.body_too_large) exchange->request.body.append(piece, bytes);
+      if (exchange->request.body_too_large) {
+        MHD_set_connection_option(connection, MHD_CONNECTION_OPTION_TIMEOUT, kDroppingIdleSeconds);
+      } else {
+        exchange->request.body.append(piece, bytes);
+      }
       return exchange->body_bytes > kMaxDroppedBytes ? MHD_NO : MHD_YES;
     }
-    return static_cast<MicrohttpdServer*>(self)->answer(connection, exchange->request);
+    return server.answer(connection, exchange->request);
   }
 
   static void on_completed(void* self, MHD_Connection* connection, void** state,
@@ -160,12 +210,22 @@ class MicrohttpdServer final : public HttpServer {
     static_cast<MicrohttpdServer*>(self)->connections_.enter(fd_of(connection), Phase::kReceiving);
   }
 
+  // One request that runs out of memory must not take the daemon, and all that it knows, with it.
+  HttpResponse handle(const HttpRequest& request) {
+    try {
+      return handler_(request);
+    } catch (const std::exception& error) {
+      spdlog::error("cannot answer {}: {}", printable(request.path), error.what());
+      return error_response(request, {ErrorKind::kSystem, error.what()});
+    }
+  }
+
   MHD_Result answer(MHD_Connection* connection, HttpRequest& request) {
     request.peer = connections_.peer(fd_of(connection));
     // The handler's time is not the client's idleness.
     connections_.enter(fd_of(connection), Phase::kBeingServed);
     MHD_set_connection_option(connection, MHD_CONNECTION_OPTION_TIMEOUT, 0U);
-    const HttpResponse response = handler_(request);
+    const HttpResponse response = handle(request);
     MHD_set_connection_option(connection, MHD_CONNECTION_OPTION_TIMEOUT, kIdleSeconds);
     connections_.enter(fd_of(connection), Phase::kSending);
     spdlog::debug("{} {}: {}", printable(request.method), printable(request.path), response.status);
@@ -175,7 +235,7 @@ class MicrohttpdServer final : public HttpServer {
   const UniqueFd listener_;
   const UniqueFd stop_{eventfd(0, EFD_CLOEXEC)};
   Handler handler_;
-  IsPrivileged is_privileged_;
+  HttpOptions options_;
   ConnectionTable connections_;
   // Last: their threads use the rest.
   CHandle<MHD_Daemon, MHD_stop_daemon> daemon_;
@@ -185,9 +245,9 @@ class MicrohttpdServer final : public HttpServer {
 }  // namespace
 
 Result<std::unique_ptr<HttpServer>> HttpServer::start(UniqueFd listener, Handler handler,
-                                                      IsPrivileged is_privileged) {
+                                                      HttpOptions options) {
   auto server = std::make_unique<MicrohttpdServer>(std::move(listener), std::move(handler),
-                                                   std::move(is_privileged));
+                                                   std::move(options));
   if (const Status serving = server->serve(); !serving) return fail(serving.error());
   return server;
 }

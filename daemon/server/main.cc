@@ -6,6 +6,7 @@
 #include "daemon/server/config_values.h"
 #include "daemon/server/daemon.h"
 #include "daemon/server/engine_flags.h"
+#include "daemon/server/listen_flags.h"
 #include "daemon/server/manual_page.h"
 #include "symbolizer/worker.h"
 
@@ -48,10 +49,12 @@ void add_flags(CLI::App& app, Flags& flags) {
       ->excludes(scope_pid);
   add_value(app, "--log-level", "LEVEL", given.log_level, parse_log_level,
             "debug, info (default), warning or error");
+  add_listen_flags(app, given.listen);
   add_engine_flags(app, given.engine);
   app.footer(
       "Examples:\n"
       "  alloctraced --scope-cgroup /system.slice/nginx.service\n"
+      "  alloctraced --listen :9747 --listen-token-file /etc/alloctrace/token\n"
       "  alloctraced --config ./new.toml --check-config");
 }
 
@@ -64,6 +67,7 @@ Config with_flags(Config config, const Config& given, const CLI::App& app) {
   take("--scope-pid", config.scope, given.scope);
   take("--scope-cgroup", config.scope, given.scope);
   take("--log-level", config.log_level, given.log_level);
+  config.listen = with_listen_flags(config.listen, given.listen);
   agent::EngineOptions& engine = config.engine;
   take("--buffer-bytes", engine.buffer_bytes, given.engine.buffer_bytes);
   take("--mapping-source", engine.mapping_source, given.engine.mapping_source);
@@ -87,8 +91,9 @@ int parse_and_run(int argc, char** argv) {
     return app.exit(error) == 0 ? 0 : kUsageStatus;
   }
   const ConfigSource source = [&] {
-    return load_config(flags.config_path).map([&](const Config& from_file) {
-      return with_flags(from_file, flags.given, app);
+    return load_config(flags.config_path).and_then([&](const Config& from_file) {
+      const Config config = with_flags(from_file, flags.given, app);
+      return check_listen_settings(config.listen).map([&] { return config; });
     });
   };
   const auto config = source();

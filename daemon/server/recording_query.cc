@@ -50,12 +50,12 @@ const char* content_type_of(report::Format format) {
   switch (format) {
     case report::Format::kJson: return kJsonType;
     case report::Format::kPprof: return kFileType;
-    case report::Format::kHtml: return "text/html; charset=utf-8";
+    case report::Format::kHtml: return kHtmlType;
     case report::Format::kText:
     case report::Format::kMassif:
     case report::Format::kFolded: break;
   }
-  return "text/plain; charset=utf-8";
+  return kTextType;
 }
 
 }  // namespace
@@ -85,8 +85,17 @@ Result<HttpResponse> RecordingQuery::answer(std::shared_ptr<const std::string> f
   if (wants_file()) return bytes_response(kFileType, std::move(file));
   const auto recording = proto::decode_recording(*file, name);
   if (!recording) return fail(recording.error());
-  if (!report_) return message_response(*request_, *recording);
-  auto rendered = report::render(*recording, *report_);
+  return answer(*recording);
+}
+
+Result<HttpResponse> RecordingQuery::answer(const proto::Recording& recording) const {
+  if (wants_file()) {
+    return proto::encode_recording(recording).map([](std::string&& file) {
+      return bytes_response(kFileType, std::make_shared<std::string>(std::move(file)));
+    });
+  }
+  if (!report_) return message_response(*request_, recording);
+  auto rendered = report::render(recording, *report_);
   if (!rendered) return fail(rendered.error());
   return bytes_response(content_type_of(report_->format),
                         std::make_shared<std::string>(*std::move(rendered)));

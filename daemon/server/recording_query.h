@@ -26,6 +26,7 @@ class RecordingQuery {
   // `file` holds the bytes of a *.alloctrace file; `name` is for messages.
   Result<HttpResponse> answer(std::shared_ptr<const std::string> file,
                               const std::string& name) const;
+  Result<HttpResponse> answer(const proto::Recording& recording) const;
 
  private:
   explicit RecordingQuery(const HttpRequest& request) : request_(&request) {}

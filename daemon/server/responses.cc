@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "base/text.h"
 #include "daemon/server/api_encoding.h"
 
 namespace alloctrace::server {
@@ -41,6 +42,14 @@ HttpResponse message_response(const HttpRequest& request,
 HttpResponse error_response(const HttpRequest& request, const Error& error, unsigned status) {
   HttpResponse response = message_response(request, to_message(error));
   response.status = status != 0 ? status : status_for(error.kind);
+  return response;
+}
+
+HttpResponse plain_error_response(const Error& error, unsigned status) {
+  HttpResponse response =
+      bytes_response(kTextType, std::make_shared<std::string>(printable(error.message) + "\n"));
+  response.status = status != 0 ? status : status_for(error.kind);
+  response.headers.emplace_back("X-Go-Pprof", "1");  // or pprof shows the status alone
   return response;
 }
 

@@ -21,4 +21,7 @@ HttpResponse message_response(const HttpRequest& request, const google::protobuf
 // An ApiError, with the status that suits its kind unless one is given.
 HttpResponse error_response(const HttpRequest& request, const Error& error, unsigned status = 0);
 
+// The message alone, for browsers and scrapers.
+HttpResponse plain_error_response(const Error& error, unsigned status = 0);
+
 }  // namespace alloctrace::server

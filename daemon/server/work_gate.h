@@ -1,10 +1,13 @@
 #pragma once
 
+#include <absl/cleanup/cleanup.h>
+
 #include <condition_variable>
 #include <cstddef>
 #include <mutex>
 
 #include "base/result.h"
+#include "daemon/server/access_rules.h"
 
 namespace alloctrace::server {
 
@@ -27,11 +30,12 @@ class WorkGate {
     --waiting_;
     ++working_;
     lock.unlock();
-    auto result = work();
-    lock.lock();
-    --working_;
-    freed_.notify_one();
-    return result;
+    const absl::Cleanup leave = [&] {
+      lock.lock();
+      --working_;
+      freed_.notify_one();
+    };
+    return work();
   }
 
  private:
@@ -41,6 +45,17 @@ class WorkGate {
   std::condition_variable freed_;
   size_t working_ = 0;
   size_t waiting_ = 0;
+};
+
+// Each class of caller has its own, so that none can keep another waiting.
+struct WorkGates {
+  WorkGate& of(const Caller& caller) {
+    return caller.remote ? remote : caller.privileged ? privileged : ordinary;
+  }
+
+  WorkGate privileged{4, 64};
+  WorkGate ordinary{1, 64};
+  WorkGate remote{1, 16};
 };
 
 }  // namespace alloctrace::server

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <future>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/result.h"
+#include "base/unique_fd.h"
+#include "daemon/server/http_server.h"
+#include "daemon/server/listen_settings.h"
+
+namespace alloctrace::server {
+
+// The TCP socket of --listen, and who is let in through it. One thread owns it.
+class Listener {
+ public:
+  // Clients wait in the backlog until serve().
+  static Result<std::unique_ptr<Listener>> open(const ListenSettings& settings);
+
+  // `handler` gets the requests that have the right Host and token.
+  Status serve(HttpServer::Handler handler);
+
+  // Reads the token and the certificate again. After an error the old ones stay in force.
+  Status reload();
+
+ private:
+  Listener(ListenSettings settings, ListenSecrets secrets, UniqueFd socket)
+      : settings_(std::move(settings)), secrets_(std::move(secrets)), socket_(std::move(socket)) {}
+
+  Result<std::unique_ptr<HttpServer>> start_server(const ListenSecrets& secrets);
+  bool accepts_host(const std::string& name) const;
+  std::optional<HttpResponse> refusal_of(const HttpRequest& request);
+
+  const ListenSettings settings_;
+  std::mutex mutex_;  // for the token, which the server's threads read
+  ListenSecrets secrets_;
+  const UniqueFd socket_;
+  HttpServer::Handler handler_;
+  std::unique_ptr<HttpServer> server_;
+  std::vector<std::future<void>> retiring_;  // servers of old certificates, with requests under way
+};
+
+}  // namespace alloctrace::server

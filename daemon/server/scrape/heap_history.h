@@ -1,0 +1,82 @@
+#pragma once
+
+#include <absl/container/flat_hash_map.h>
+
+#include <cstdint>
+#include <map>
+#include <vector>
+
+#include "daemon/agent/meter/reading.h"
+#include "daemon/server/scrape/stack_book.h"
+
+namespace alloctrace::server {
+
+struct StackFigures {
+  StackRef stack;
+  model::Amount allocated;
+  model::Amount live;
+  uint64_t resident_bytes = 0;
+};
+
+// All stacks at one moment. It never changes.
+struct StackFigureSet {
+  struct Process {
+    agent::MeteredProcess facts;  // without its stacks
+    std::vector<StackFigures> stacks;
+  };
+  // All that an owner's processes have ever allocated, those that have ended too.
+  struct Lineage {
+    agent::Owner owner;
+    std::vector<StackFigures> stacks;
+  };
+
+  uint64_t taken_ns = 0;
+  uint64_t unix_ns = 0;
+  std::vector<Process> processes;
+  std::vector<Lineage> lineages;
+};
+
+// A ledger's allocation totals begin anew with its probes, and go with its process. Scrapers take
+// differences, so this adds up what each reading brings, into totals that never fall. One thread
+// at a time may use it.
+class HeapHistory {
+ public:
+  // A stack that no process has any more is still shown for so long: longer than any delta.
+  static constexpr uint64_t kShownIdleNs = uint64_t{15} * 60 * 1'000'000'000;
+
+  // `book` has all of the reading's stacks.
+  StackFigureSet add(agent::Reading reading, const StackBook& book);
+
+ private:
+  struct Total {
+    StackRef stack;
+    model::Amount allocated;
+    model::Amount read;  // of a process's stack: what its ledger had at the last reading
+    uint64_t seen_ns = 0;
+  };
+  using Totals = absl::flat_hash_map<uint64_t, Total>;
+
+  struct ProcessTotals {
+    uint64_t ledger_ns = 0;
+    uint64_t heap_window_ns = 0;
+    model::Amount counted;  // the ledger's total at the last reading
+    model::Amount not_kept;
+    Totals totals;  // by MeteredStack::key
+  };
+
+  // Returns how much it has put down to stacks.
+  model::Amount add_process(const agent::MeteredProcess& process, const StackBook& book,
+                            uint64_t now_ns, ProcessTotals& known, std::vector<StackFigures>& out);
+  void add_to_lineage(const agent::Owner& owner, Totals& lineage, const StackRef& stack,
+                      model::Amount amount, uint64_t now_ns);
+  void retire_idle(uint64_t now_ns);
+
+  const StackRef not_kept_ = marker_stack("[stack not kept]");
+  const StackRef unexplained_ = marker_stack("[older than the agent, or inherited]");
+  absl::flat_hash_map<uint32_t, ProcessTotals> processes_;  // by image
+  std::map<agent::Owner, Totals> lineages_;                 // by NamedStack::key
+  // The totals of stacks that are no longer shown, should they come back.
+  absl::flat_hash_map<uint64_t, model::Amount> dormant_;
+};
+
+}  // namespace alloctrace::server

@@ -1,0 +1,307 @@
+#include "daemon/server/scrape/live_profile.h"
+
+#include <absl/container/flat_hash_map.h>
+#include <google/protobuf/arena.h>
+
+#include <algorithm>
+#include <array>
+#include <span>
+
+#include "base/addresses.h"
+#include "base/text.h"
+#include "bpf/sampling.h"
+#include "daemon/report/pprof_addresses.h"
+#include "proto/gzip.h"
+#include "proto/pprof.pb.h"
+
+namespace alloctrace::server {
+namespace {
+
+namespace pprof = proto::pprof;
+
+using SetProcess = StackFigureSet::Process;
+
+// One sample for each owner and stack. It refers to the sets that it is filled from.
+class SampleSums {
+ public:
+  // Alloy has room for four values, in this order; a resident profile uses the first two.
+  using Values = std::array<int64_t, 4>;
+  struct Sum {
+    const agent::Owner* owner;
+    const NamedStack* stack;
+    Values values{};
+  };
+
+  // `figure` gives the two values from `column` on.
+  template <class Figure>
+  void add(const agent::Owner& owner, std::span<const StackFigures> stacks, int64_t sign,
+           size_t column, const Figure& figure) {
+    const agent::Owner* shared = &*owners_.insert(owner).first;
+    for (const StackFigures& figures : stacks) {
+      const model::Amount amount = std::invoke(figure, figures);
+      if (amount.bytes == 0 && amount.count == 0) continue;
+      const auto [entry, added] = places_.try_emplace({shared, figures.stack->key}, sums_.size());
+      if (added) sums_.push_back({shared, figures.stack.get()});
+      Values& values = sums_[entry->second].values;
+      values[column] += sign * static_cast<int64_t>(amount.count);
+      values[column + 1] += sign * static_cast<int64_t>(amount.bytes);
+    }
+  }
+
+  std::vector<Sum>& sums() { return sums_; }
+
+ private:
+  std::set<agent::Owner> owners_;
+  absl::flat_hash_map<std::pair<const agent::Owner*, uint64_t>, size_t> places_;
+  std::vector<Sum> sums_;
+};
+
+// IDs count from 1 in the order of writing, as Parca demands. Texts must outlive it.
+class LiveProfileWriter {
+ public:
+  explicit LiveProfileWriter(const std::string& executable) {
+    intern("");
+    if (executable.empty()) return;
+    main_ = {.path = executable, .start = report::pprof_mapping_start(executable, "")};
+    describe(main_, *profile_.add_mapping(), 1);
+  }
+
+  pprof::Profile& profile() { return profile_; }
+
+  int64_t intern(std::string_view text) {
+    const auto [entry, added] = strings_.try_emplace(text, strings_.size());
+    if (added) profile_.add_string_table(text.data(), text.size());
+    return entry->second;
+  }
+
+  void describe(pprof::ValueType& type, std::string_view name, std::string_view unit) {
+    type.set_type(intern(name));
+    type.set_unit(intern(unit));
+  }
+
+  void add(const SampleSums::Sum& sum) {
+    pprof::Sample& sample = *profile_.add_sample();
+    sample.mutable_location_id()->Reserve(static_cast<int>(sum.stack->frames.size()));
+    for (const auto& frame : sum.stack->frames) sample.add_location_id(location_of(frame.get()));
+    sample.mutable_value()->Add(sum.values.begin(),
+                                sum.values.begin() + profile_.sample_type_size());
+    if (std::exchange(labelled_, sum.owner) != sum.owner) choose_labels(*sum.owner);
+    for (const auto& [key, text] : labels_) {
+      pprof::Label& label = *sample.add_label();
+      label.set_key(key);
+      label.set_str(text);
+    }
+  }
+
+ private:
+  void choose_labels(const agent::Owner& owner) {
+    labels_.clear();
+    for (const auto& [key, text] : {std::pair("service", &owner.service),
+                                    {"process", &owner.process},
+                                    {"container", &owner.container}}) {
+      if (!text->empty()) labels_.emplace_back(intern(key), intern(*text));
+    }
+  }
+
+  void describe(const NamedModule& module, pprof::Mapping& mapping, uint64_t id) {
+    mapping.set_id(id);
+    mapping.set_memory_start(module.start);
+    mapping.set_memory_limit(module.start + report::kPprofMappingBytes);
+    mapping.set_filename(intern(module.path));
+    mapping.set_build_id(intern(module.build_id));
+    // Also when frames are unnamed: pprof would look for names in whatever file has this path.
+    mapping.set_has_functions(true);
+    const bool dwarf = module.names == proto::Module::NAMES_DWARF;
+    mapping.set_has_filenames(dwarf || module.names == proto::Module::NAMES_GO_TABLE);
+    mapping.set_has_line_numbers(mapping.has_filenames());
+    mapping.set_has_inline_frames(dwarf);
+  }
+
+  uint64_t mapping_of(const NamedModule* module) {
+    uint64_t& id = mappings_[module];
+    if (id != 0) return id;
+    const bool is_main = module->path == main_.path && !std::exchange(main_is_found_, true);
+    pprof::Mapping& mapping = is_main ? *profile_.mutable_mapping(0) : *profile_.add_mapping();
+    id = is_main ? 1 : profile_.mapping_size();
+    describe(*module, mapping, id);
+    return id;
+  }
+
+  // The system name stays empty, or pprof would shorten the name as if it had demangled it.
+  uint64_t function_of(const NamedFrame::Call& call) {
+    const std::pair key{intern(call.function), intern(call.file)};
+    const auto [entry, added] = functions_.try_emplace(key, functions_.size() + 1);
+    if (added) {
+      pprof::Function& function = *profile_.add_function();
+      function.set_id(entry->second);
+      function.set_name(key.first);
+      function.set_filename(key.second);
+    }
+    return entry->second;
+  }
+
+  uint64_t location_of(const NamedFrame* frame) {
+    const auto [entry, added] = locations_.try_emplace(frame, locations_.size() + 1);
+    if (!added) return entry->second;
+    pprof::Location& location = *profile_.add_location();
+    location.set_id(entry->second);
+    location.set_mapping_id(mapping_of(frame->module.get()));
+    location.set_address(frame->address);
+    for (const NamedFrame::Call& call : frame->calls) {
+      pprof::Line& line = *location.add_line();
+      line.set_function_id(function_of(call));
+      line.set_line(call.line);
+    }
+    return entry->second;
+  }
+
+  google::protobuf::Arena arena_;
+  pprof::Profile& profile_ = *google::protobuf::Arena::CreateMessage<pprof::Profile>(&arena_);
+  NamedModule main_;
+  bool main_is_found_ = false;
+  const agent::Owner* labelled_ = nullptr;
+  std::vector<std::pair<int64_t, int64_t>> labels_;
+  absl::flat_hash_map<std::string_view, int64_t> strings_;
+  absl::flat_hash_map<const NamedModule*, uint64_t> mappings_;
+  absl::flat_hash_map<const NamedFrame*, uint64_t> locations_;
+  absl::flat_hash_map<std::pair<int64_t, int64_t>, uint64_t> functions_;
+};
+
+std::vector<const SetProcess*> selected(const StackFigureSet& set, const Selection& selection) {
+  std::vector<const SetProcess*> processes;
+  for (const SetProcess& process : set.processes) {
+    if (selection.has(process.facts)) processes.push_back(&process);
+  }
+  return processes;
+}
+
+model::Amount resident_pages(const StackFigures& figures) {
+  return {figures.resident_bytes, figures.resident_bytes / kPageBytes};
+}
+
+void add_allocated(const StackFigureSet& set, const Selection& selection, int64_t sign,
+                   SampleSums& sums) {
+  if (!selection.has_history()) {
+    for (const SetProcess* process : selected(set, selection)) {
+      sums.add(process->facts.owner, process->stacks, sign, 0, &StackFigures::allocated);
+    }
+    return;
+  }
+  for (const StackFigureSet::Lineage& lineage : set.lineages) {
+    if (!selection.has(lineage.owner)) continue;
+    sums.add(lineage.owner, lineage.stacks, sign, 0, &StackFigures::allocated);
+  }
+}
+
+// The memory of a process that has ended was freed. That of one whose figures began anew, or are
+// no longer current, was not: only the view of it was lost.
+void subtract_held(ProfileKind kind, const Selection& selection, const StackFigureSet& now,
+                   const StackFigureSet& before, SampleSums& sums) {
+  absl::flat_hash_map<uint32_t, const agent::MeteredProcess*> running;
+  for (const SetProcess& process : now.processes) running[process.facts.image] = &process.facts;
+  for (const SetProcess* process : selected(before, selection)) {
+    const agent::MeteredProcess& then = process->facts;
+    const agent::MeteredProcess* later = running[then.image];
+    if (kind == ProfileKind::kResident) {
+      sums.add(then.owner, process->stacks, -1, 0, resident_pages);
+    } else if (later == nullptr ||
+               (later->row.has_live_heap_bytes() && later->ledger_ns == then.ledger_ns &&
+                later->heap_window_ns == then.heap_window_ns)) {
+      sums.add(then.owner, process->stacks, -1, 2, &StackFigures::live);
+    }
+  }
+}
+
+std::vector<std::string> caveats_of(ProfileKind kind,
+                                    std::span<const SetProcess* const> processes) {
+  const auto count = [&](const auto& test) {
+    return std::count_if(processes.begin(), processes.end(),
+                         [&](const SetProcess* process) { return test(process->facts); });
+  };
+  std::vector<std::string> caveats;
+  if (const auto lossy = count([](const auto& facts) { return facts.lost_any; })) {
+    caveats.push_back(
+        fmt::format("Events of {} of {} processes were lost, so figures may be wrong.", lossy,
+                    processes.size()));
+  }
+  if (kind == ProfileKind::kResident) {
+    caveats.emplace_back(
+        "Anonymous memory, by the stack that touched it first. Pages that were swapped out or only "
+        "read still count.");
+  } else if (const auto unseen =
+                 count([](const auto& facts) { return !facts.row.has_live_heap_bytes(); })) {
+    caveats.push_back(
+        fmt::format("The heap of {} of {} processes is not being followed now, so inuse leaves "
+                    "them out; /debug/pprof/resident has them.",
+                    unseen, processes.size()));
+  }
+  return caveats;
+}
+
+void write_types(ProfileKind kind, std::span<const SetProcess* const> processes,
+                 LiveProfileWriter& writer) {
+  pprof::Profile& profile = writer.profile();
+  writer.describe(*profile.mutable_period_type(), "space", "bytes");
+  if (kind == ProfileKind::kResident) {
+    writer.describe(*profile.add_sample_type(), "resident_objects", "count");
+    writer.describe(*profile.add_sample_type(), "resident_space", "bytes");
+    profile.set_default_sample_type(writer.intern("resident_space"));
+    profile.set_period(kPageBytes * PAGE_GROUP);
+    return;
+  }
+  writer.describe(*profile.add_sample_type(), "alloc_objects", "count");
+  writer.describe(*profile.add_sample_type(), "alloc_space", "bytes");
+  writer.describe(*profile.add_sample_type(), "inuse_objects", "count");
+  writer.describe(*profile.add_sample_type(), "inuse_space", "bytes");
+  profile.set_default_sample_type(
+      writer.intern(kind == ProfileKind::kHeap ? "inuse_space" : "alloc_space"));
+  uint64_t period = 1;
+  for (const SetProcess* process : processes) {
+    period = std::max(period, process->facts.sample_bytes);
+  }
+  profile.set_period(static_cast<int64_t>(period));
+}
+
+}  // namespace
+
+Result<std::string> write_live_profile(ProfileKind kind, const Selection& selection,
+                                       const StackFigureSet& now, const StackFigureSet* before) {
+  const std::vector<const SetProcess*> processes = selected(now, selection);
+  SampleSums sums;
+  if (kind != ProfileKind::kResident) {
+    add_allocated(now, selection, 1, sums);
+    if (before != nullptr) add_allocated(*before, selection, -1, sums);
+  }
+  for (const SetProcess* process : processes) {
+    if (kind == ProfileKind::kResident) {
+      sums.add(process->facts.owner, process->stacks, 1, 0, resident_pages);
+    } else {
+      sums.add(process->facts.owner, process->stacks, 1, 2, &StackFigures::live);
+    }
+  }
+  if (before != nullptr) subtract_held(kind, selection, now, *before, sums);
+  if (processes.empty() && sums.sums().empty()) {
+    if (const Status any = selection.nothing_found(); !any) return fail(any.error());
+  }
+
+  const auto largest = std::ranges::max_element(processes, {}, [](const SetProcess* process) {
+    return process->facts.row.anonymous_bytes();
+  });
+  LiveProfileWriter writer(processes.empty() ? "" : (*largest)->facts.row.executable());
+  write_types(kind, processes, writer);
+  for (SampleSums::Sum& sum : sums.sums()) {
+    // A total falls only when it is no longer shown.
+    if (kind != ProfileKind::kResident && sum.values[0] < 0) sum.values[0] = sum.values[1] = 0;
+    if (sum.values != SampleSums::Values{}) writer.add(sum);
+  }
+  pprof::Profile& profile = writer.profile();
+  const std::vector<std::string> caveats = caveats_of(kind, processes);
+  for (const std::string& caveat : caveats) profile.add_comment(writer.intern(caveat));
+  profile.set_time_nanos(static_cast<int64_t>(now.unix_ns));
+  if (before != nullptr) {
+    profile.set_duration_nanos(static_cast<int64_t>(now.taken_ns - before->taken_ns));
+  }
+  return proto::gzip(profile.SerializeAsString(), proto::Effort::kLeast);
+}
+
+}  // namespace alloctrace::server

@@ -1,0 +1,20 @@
+// pprof profiles of what the agent knows now, in the form that Parca, Alloy and Pyroscope expect.
+#pragma once
+
+#include <string>
+
+#include "base/result.h"
+#include "daemon/server/scrape/heap_history.h"
+#include "daemon/server/scrape/selection.h"
+
+namespace alloctrace::server {
+
+// As in Go, the first two differ only in the sample type that is shown first.
+enum class ProfileKind { kHeap, kAllocs, kResident };
+
+// Compressed. With `before`, the change since then. It is an error (kNotFound) if a PID or a
+// service is selected that is in neither.
+Result<std::string> write_live_profile(ProfileKind kind, const Selection& selection,
+                                       const StackFigureSet& now, const StackFigureSet* before);
+
+}  // namespace alloctrace::server

@@ -1,0 +1,100 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <functional>
+#include <future>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <string>
+
+#include "base/result.h"
+#include "base/task_thread.h"
+#include "daemon/agent/agent.h"
+#include "daemon/agent/engine.h"
+#include "daemon/agent/meter/meter.h"
+#include "daemon/server/dump_log.h"
+#include "daemon/server/scrape/heap_history.h"
+#include "daemon/server/scrape/service_table.h"
+#include "daemon/server/scrape/settings.h"
+
+namespace alloctrace::server {
+
+// What the daemon says of itself.
+struct OwnFigures {
+  proto::AgentStatus agent;
+  agent::EngineStatus engine;
+  uint64_t dumps_written = 0;
+  uint64_t dumps_skipped = 0;
+  uint64_t dump_errors = 0;
+  uint64_t readings = 0;
+};
+
+// One reading and all that follows from it, shared by the requests that come at about its time.
+struct Scrape {
+  using Body = Result<std::shared_ptr<const std::string>>;
+
+  // What `make` gives, made once for each `key`. Any thread may call it.
+  Body shared_body(const std::string& key, const std::function<Body()>& make) const;
+
+  uint64_t taken_ns = 0;
+  MetricsSettings settings;
+  agent::Reading reading;  // of processes alone
+  ServiceSet services;
+  OwnFigures own;
+  std::shared_future<StackFigureSet> stacks;  // ready once they are named; not valid if not read
+
+ private:
+  mutable std::mutex mutex_;
+  mutable std::map<std::string, Body> bodies_;
+};
+
+using ScrapeRef = std::shared_ptr<const Scrape>;
+
+// Takes readings when they are asked for, and does nothing in between. Any thread may call it.
+class Scraper {
+ public:
+  static constexpr uint64_t kFreshNs = 1'000'000'000;
+
+  enum class Stacks {
+    kNo,
+    kUnlessBusy,  // with the naming of an earlier reading's
+    kYes,         // which may mean waiting for that
+  };
+
+  Scraper(agent::Engine& engine, agent::Agent& agent, agent::Meter& meter, const DumpCounts& dumps)
+      : engine_(engine), agent_(agent), meter_(meter), dumps_(dumps) {}
+
+  void configure(const MetricsSettings& settings, uint64_t least_growth_bytes);
+
+  // The latest, unless that is older than `max_age_ns`.
+  Result<ScrapeRef> take(Stacks stacks, uint64_t max_age_ns = kFreshNs);
+
+ private:
+  Result<ScrapeRef> read(agent::Meter::Detail detail);
+  OwnFigures read_own_figures();
+  void put_aside(const std::map<agent::Owner, agent::Counts>& counted);
+  StackFigureSet name_and_add(agent::Reading reading);
+
+  agent::Engine& engine_;
+  agent::Agent& agent_;
+  agent::Meter& meter_;
+  const DumpCounts& dumps_;
+
+  std::mutex mutex_;
+  MetricsSettings settings_;
+  uint64_t least_growth_bytes_ = 0;
+  ScrapeRef latest_;
+  OwnFigures own_;
+  ServiceTable services_;
+  std::map<agent::Owner, agent::Counts> counted_for_history_;
+  std::shared_future<StackFigureSet> naming_;
+
+  // The naming thread's. Naming may take seconds, which /metrics cannot wait for.
+  StackBook book_;
+  HeapHistory history_;
+  TaskThread naming_thread_{"scrapes", 1};
+};
+
+}  // namespace alloctrace::server

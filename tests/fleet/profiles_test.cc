@@ -1,0 +1,199 @@
+#include <csignal>
+#include <set>
+
+#include "tests/fleet/scraped.h"
+
+namespace alloctrace::testing {
+namespace {
+
+using ::testing::AllOf;
+using ::testing::ContainsRegex;
+using ::testing::ElementsAre;
+using ::testing::HasSubstr;
+
+constexpr auto kProbed = proto::WatchedProcess::SOURCE_PROBES;
+
+Words types_of(const Pprof& profile) {
+  Words types;
+  for (const auto& type : profile.message.sample_type()) {
+    types.push_back(profile.text(type.type()) + "/" + profile.text(type.unit()));
+  }
+  return types;
+}
+
+// What Parca checks before it takes a profile, and what Alloy relies on.
+void expect_sound(const Pprof& profile) {
+  const proto::pprof::Profile& message = profile.message;
+  const auto expect_sequential = [](const auto& entries) {
+    uint64_t id = 0;
+    for (const auto& entry : entries) EXPECT_EQ(entry.id(), ++id);
+  };
+  expect_sequential(message.mapping());
+  expect_sequential(message.location());
+  expect_sequential(message.function());
+  EXPECT_EQ(profile.text(0), "");
+  EXPECT_EQ(profile.text(message.period_type().type()), "space");
+  EXPECT_EQ(profile.text(message.period_type().unit()), "bytes");
+  std::set<uint64_t> addresses;
+  for (const auto& location : message.location()) {
+    const auto& mapping = message.mapping().at(static_cast<int>(location.mapping_id() - 1));
+    EXPECT_TRUE(mapping.has_functions());
+    EXPECT_GE(location.address(), mapping.memory_start());
+    EXPECT_LT(location.address(), mapping.memory_limit());
+    EXPECT_TRUE(addresses.insert(location.address()).second);
+  }
+  for (const auto& sample : message.sample()) {
+    EXPECT_EQ(sample.value_size(), message.sample_type_size());
+    EXPECT_NE(profile.label(sample, "service"), "");
+  }
+}
+
+TEST(Profiles, FollowTheScrapersConventionsAndNeverFall) {
+  REQUIRE_ROOT();
+  Daemon daemon(getpid(), kExactHeaps);
+  Watcher watcher(daemon);
+  Service first("shop");
+  Service second("shop");
+  Service other("mail");
+  for (Service* service : {&first, &second, &other}) {
+    daemon.await_watched(service->pid(), kProbed);
+    service->order("keep 10 100000");
+    service->order("churn 20 5000");
+  }
+  watcher.scrape();
+  const Pprof host(daemon.curl("/debug/pprof/heap?gc=1"));
+  expect_sound(host);
+  EXPECT_THAT(types_of(host), ElementsAre("alloc_objects/count", "alloc_space/bytes",
+                                          "inuse_objects/count", "inuse_space/bytes"));
+  EXPECT_EQ(host.text(host.message.default_sample_type()), "inuse_space");
+  EXPECT_EQ(host.message.duration_nanos(), 0);
+  EXPECT_NEAR(static_cast<double>(host.message.time_nanos()) / 1e9,
+              static_cast<double>(time(nullptr)), 60);
+  EXPECT_EQ(host.sum("shop", "keep_block"), (Pprof::Values{20, 2'000'000, 20, 2'000'000}));
+  EXPECT_EQ(host.sum("mail", "churn_block"), (Pprof::Values{20, 100'000, 0, 0}));
+
+  const Pprof one(daemon.curl(fmt::format("/debug/pprof/allocs?pid={}", first.pid())));
+  EXPECT_EQ(one.sum(""), (Pprof::Values{30, 1'100'000, 10, 1'000'000}));
+  EXPECT_EQ(one.text(one.message.default_sample_type()), "alloc_space");
+  EXPECT_EQ(one.label(one.message.sample(0), "process"), "shop");
+  EXPECT_EQ(one.text(one.message.mapping(0).filename()), first.path());
+  const std::string build_id = one.text(one.message.mapping(0).build_id());
+  EXPECT_THAT(run({"/usr/bin/readelf", "-n", first.path()}).out,
+              HasSubstr("Build ID: " + build_id + "\n"));
+
+  const auto before =
+      Pprof(daemon.curl("/debug/pprof/allocs?service=shop")).allocated_by_identity();
+  second.order("churn 7 5000");
+  second.child().finish();
+  Series series = watcher.scrape();
+  const Pprof later(daemon.curl("/debug/pprof/allocs?service=shop"));
+  auto after = later.allocated_by_identity();
+  EXPECT_EQ(before.size(), 4);
+  for (const auto& [identity, bytes] : before) EXPECT_GE(after[identity], bytes) << identity;
+  EXPECT_EQ(later.sum(""), (Pprof::Values{67, 2'235'000, 10, 1'000'000}));
+  EXPECT_EQ(series[of_service("allocated_bytes_total", "shop")], 2'235'000);
+}
+
+TEST(Profiles, GiveCodeTheSameAddressesAfterARestartAndInAReport) {
+  REQUIRE_ROOT();
+  Service service("shop");
+  std::vector<std::map<std::string, int64_t>> seen;
+  for (int start = 0; start < 2; ++start) {
+    Daemon daemon(service.pid(), kExactHeaps);
+    daemon.await_watched(service.pid(), kProbed);
+    service.order("churn 3 5000");
+    const Pprof live(daemon.curl("/debug/pprof/allocs"));
+    seen.push_back(live.allocated_by_identity());
+    const Pprof report(daemon.curl("/v1/dump?format=pprof&view=allocated"));
+    EXPECT_EQ(report.message.location(0).address(), live.message.location(0).address());
+    EXPECT_EQ(report.message.duration_nanos(), 0);
+  }
+  EXPECT_EQ(seen[0].size(), 1);
+  EXPECT_EQ(seen[0], seen[1]);
+}
+
+TEST(Profiles, GiveTheChangeOverSomeSeconds) {
+  REQUIRE_ROOT();
+  Service service("shop");
+  Daemon daemon(service.pid(), kExactHeaps);
+  daemon.await_watched(service.pid(), kProbed);
+  service.order("keep 10 100000");
+  EXPECT_EQ(Pprof(daemon.curl("/debug/pprof/allocs?seconds=1")).sum(""), Pprof::Values{});
+
+  service.order("leak");
+  const Pprof delta(daemon.curl("/debug/pprof/allocs?seconds=1"));
+  expect_sound(delta);
+  const Pprof::Values sum = delta.sum("shop", "keep_block");
+  const int64_t duration_ms = delta.message.duration_nanos() / 1'000'000;
+  EXPECT_GE(duration_ms, 1000);
+  EXPECT_GT(sum[0], 0);
+  EXPECT_LE(sum[0], duration_ms / 20 + 10);
+  EXPECT_EQ(sum, (Pprof::Values{sum[0], sum[0] * 98'304, sum[0], sum[0] * 98'304}));
+
+  for (const char* query : {"seconds=0", "seconds=601", "seconds=x", "pid=1&pid=2", "debug=1"}) {
+    EXPECT_EQ(daemon.curl(std::string("/debug/pprof/heap?") + query).status, 400) << query;
+  }
+  EXPECT_EQ(daemon.curl("/debug/pprof/goroutine").status, 404);
+}
+
+TEST(Profiles, DoNotKeepTheDaemonFromStopping) {
+  REQUIRE_ROOT();
+  Service service("shop");
+  Daemon daemon(service.pid());
+  std::vector<UniqueFd> waiting;
+  const auto fill = [&] {
+    for (int i = 0; i < 9; ++i) {
+      EXPECT_TRUE(write_all(waiting.emplace_back(daemon.connect()).get(),
+                            "GET /debug/pprof/heap?seconds=600 HTTP/1.1\r\nHost: x\r\n\r\n", ""));
+    }
+  };
+  const auto becomes = [&](int status) {
+    return eventually([&] { return daemon.curl("/debug/pprof/heap?seconds=1").status == status; });
+  };
+  fill();
+  EXPECT_TRUE(becomes(429));
+  waiting.clear();
+  EXPECT_TRUE(becomes(200));
+  fill();
+  EXPECT_TRUE(becomes(429));
+  daemon.child().signal(SIGTERM);
+  EXPECT_TRUE(eventually([&] { return !daemon.child().running(); }));
+}
+
+TEST(Profiles, OpenInGoToolPprofWithResidentMemoryForAProcessWithoutProbes) {
+  REQUIRE_ROOT();
+  Service service("shop");
+  service.order("keep 200 100000");
+  Daemon daemon(service.pid(), kPagesOnly + kListening);
+  service.order("keep 400 100000");
+  const Pprof resident(daemon.curl("/debug/pprof/resident"));
+  expect_sound(resident);
+  const auto bytes = [&](const char* function) {
+    return static_cast<double>(resident.sum("shop", function)[1]);
+  };
+  EXPECT_NEAR(bytes(""), service.bytes_of("RssAnon"), 2e6);
+  EXPECT_NEAR(bytes("keep_block"), 40e6, 4e6);
+  EXPECT_NEAR(bytes("[older than the agent, or inherited]"), 20e6, 4e6);
+
+  const ScratchDir home;
+  const auto pprof = [&](const std::string& route) {
+    const Outcome outcome = run({"/usr/bin/go", "tool", "pprof", "-top", url_of(daemon) + route},
+                                "", {"PPROF_TMPDIR=" + home.path()});
+    return outcome.out + outcome.err;
+  };
+  EXPECT_THAT(pprof("/debug/pprof/resident"),
+              AllOf(HasSubstr("Type: resident_space"), HasSubstr("File: shop"),
+                    ContainsRegex("3[4-9][.0-9]*MB +[.0-9]+% +keep_block")));
+  EXPECT_THAT(pprof("/debug/pprof/heap"), HasSubstr("1 of 1 processes is not being followed"));
+  EXPECT_THAT(pprof("/debug/pprof/heap?service=mail"),
+              HasSubstr("watches no process of the service 'mail'"));
+
+  daemon.reload(kExactHeaps + kListening);
+  daemon.await_watched(service.pid(), kProbed);
+  service.order("keep 3 1048576");
+  EXPECT_THAT(pprof("/debug/pprof/heap?service=shop"),
+              AllOf(HasSubstr("Type: inuse_space"), ContainsRegex("3MB +100% +keep_block")));
+}
+
+}  // namespace
+}  // namespace alloctrace::testing
