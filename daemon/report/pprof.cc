@@ -53,8 +53,9 @@ class ProfileBuilder {
     profile_.set_duration_nanos(is_dump ? 0 : static_cast<int64_t>(duration_ns));
     profile_.mutable_period_type()->set_type(intern("space"));
     profile_.mutable_period_type()->set_unit(intern("bytes"));
-    profile_.set_period(
-        static_cast<int64_t>(std::clamp<uint64_t>(recording_.sample_bytes(), 1, INT64_MAX)));
+    const uint64_t period =
+        std::max(recording_.sample_bytes(), heap_sample_bytes(recording_, table.processes));
+    profile_.set_period(static_cast<int64_t>(std::clamp<uint64_t>(period, 1, INT64_MAX)));
     profile_.set_default_sample_type(intern(type_name(table.view, table.unit)));
   }
 

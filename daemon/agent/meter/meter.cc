@@ -153,6 +153,7 @@ MeteredProcess Meter::read_process(model::Model& model, model::Standing& standin
                          .allocated = standing.totals().allocated,
                          .heap_window_ns = member.facts.heap_window().start_ns(),
                          .sample_bytes = member.facts.heap_window().sample_bytes()};
+  if (member.facts.has_sampler()) process.sample_bytes = member.facts.sampler().sample_bytes();
   describe_identity(member.facts, process.row);
   describe_ledger(standing, least_growth_bytes, process.row);
   process.lost_any = process.row.lost_events() + standing.totals().lost_blocks != 0;
