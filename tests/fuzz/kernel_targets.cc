@@ -1,0 +1,48 @@
+#include <span>
+#include <variant>
+
+#include "base/text.h"
+#include "cli/leaks/process_memory.h"
+#include "daemon/kernel/process_groups.h"
+#include "daemon/kernel/process_memory.h"
+#include "daemon/kernel/side_band_record.h"
+#include "tests/fuzz/target.h"
+
+namespace alloctrace::fuzz {
+namespace {
+
+void fuzz_perf_record(std::string_view input) {
+  const auto record = kernel::parse_side_band_record(std::as_bytes(std::span(input)));
+  if (!record) return;
+  if (const auto* code = std::get_if<kernel::MappedCode>(&record->what)) {
+    require(input.find(code->path) != std::string_view::npos, "a path is a part of its record");
+  } else if (const auto* renamed = std::get_if<kernel::Renamed>(&record->what)) {
+    require(input.find(renamed->name) != std::string_view::npos, "a name is a part of its record");
+  }
+}
+
+void require_in_order(const std::vector<Extent>& extents) {
+  RuntimeAddress reached;
+  for (const Extent& extent : extents) {
+    require(reached <= extent.start && extent.start < extent.end, "extents ascend");
+    reached = extent.end;
+  }
+}
+
+// /proc/PID/maps, smaps and cgroup.
+void fuzz_proc(std::string_view input) {
+  const kernel::ProcessMaps maps = kernel::parse_maps(input);
+  require_in_order(maps.all);
+  require_in_order(maps.private_writable);
+  require(cli::leaks::parse_smaps(input).size() >= maps.code.size(), "smaps has every mapping");
+  const kernel::Placement placement = kernel::parse_placement(input);
+  for (const std::string& text : {placement.cgroup, placement.unit, placement.container}) {
+    require(printable(text) == text, "a placement is printable");
+  }
+}
+
+const Target kPerfRecord("perf_record", fuzz_perf_record);
+const Target kProc("proc", fuzz_proc);
+
+}  // namespace
+}  // namespace alloctrace::fuzz

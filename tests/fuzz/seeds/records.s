@@ -1,0 +1,39 @@
+# Binary seeds, one to a section, named .TARGET.NAME.
+
+  .macro perf_record name, type, misc
+  .section .perf_record.\name
+  .long \type
+  .short \misc, 0
+  .long 100, 101
+  .endm
+  .macro sample_id
+  .long 100, 101
+  .quad 5000
+  .endm
+
+  perf_record mmap2, 10, 0
+  .quad 0x1000, 0x2000, 0, 0, 42, 0, 5
+  .asciz "/lib/libc.so.6\0"
+  sample_id
+
+  perf_record exec, 3, 0x2000
+  .asciz "program"
+  sample_id
+
+  perf_record fork, 7, 0
+  .long 102, 101
+  .quad 5000
+  sample_id
+
+  perf_record lost, 2, 0
+  .quad 7
+  sample_id
+
+  .section .unwind_step.rules
+  .quad 0x401000, 0x100, 0x120, 0x140, 0x10000, 0x108, 0x7fff0000
+  .fill 9, 8, 0
+  .irp kind, 1, 2, 5, 0
+  .long 16
+  .byte \kind, -2, 0, 0
+  .endr
+  .fill 16, 8, 0x1230
