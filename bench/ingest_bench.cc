@@ -89,20 +89,20 @@ double reset_highest_rss() {
   return highest_rss();
 }
 
-// Memory is the highest RSS so far over the blocks then live, after every batch from a million
+// Memory is the highest RSS so far over the blocks then live, after every burst from a million
 // blocks on. So it takes in the moment at which a table grows, and all that is kept by stack.
 template <class Ledger>
 void replay(benchmark::State& state, agent::Ingest* ingest) {
   const auto blocks = static_cast<size_t>(state.range(0));
   ReplayRing ring;
   auto reader = kernel::EventRing::open(ring.fd(), ReplayRing::kRingBytes).value();
-  const auto send_batch = [&ring](ReplayedProgram& program) {
+  const auto send_burst = [&ring](ReplayedProgram& program) {
     while (ring.has_room()) program.step(ring);
     ring.publish();
   };
   // Brings the ring's pages in.
   for (ReplayedProgram other(1); other.events() < kMillion / 4;) {
-    send_batch(other);
+    send_burst(other);
     reader.drain(ReplayRing::kRingBytes);
   }
 
@@ -111,19 +111,23 @@ void replay(benchmark::State& state, agent::Ingest* ingest) {
     const double rss_before = reset_highest_rss();
     Ledger ledger(*ingest);
     double seconds = 0;
-    double slowest_batch = 0;
+    double slowest_burst = 0;
     double most_bytes = 0;
     const auto rate_until = [&](auto done) {
       const uint64_t events_before = program.events();
       const double seconds_before = seconds;
       while (!done()) {
-        send_batch(program);
+        send_burst(program);
         const uint64_t began_ns = clock_ns(CLOCK_THREAD_CPUTIME_ID);
-        ledger.apply(reader.drain(ReplayRing::kRingBytes).events);
+        for (bool caught_up = false; !caught_up;) {
+          auto drained = reader.drain(agent::kBatchBytes);
+          caught_up = drained.caught_up;
+          ledger.apply(std::move(drained.events));
+        }
         const double spent =
             static_cast<double>(clock_ns(CLOCK_THREAD_CPUTIME_ID) - began_ns) / 1e9;
         seconds += spent;
-        slowest_batch = std::max(slowest_batch, spent);
+        slowest_burst = std::max(slowest_burst, spent);
         if (program.live_blocks() < kMillion) continue;
         most_bytes = std::max(
             most_bytes, (highest_rss() - rss_before) / static_cast<double>(program.live_blocks()));
@@ -134,7 +138,7 @@ void replay(benchmark::State& state, agent::Ingest* ingest) {
     const uint64_t last_event = program.events() + kSteadyEvents;
     state.counters["steady/s"] = rate_until([&] { return program.events() >= last_event; });
     state.counters["most B/block"] = most_bytes;
-    state.counters["slowest ms"] = slowest_batch * 1000;
+    state.counters["slowest ms"] = slowest_burst * 1000;
     state.SetIterationTime(seconds);
     if (ledger.live_bytes() != program.live_bytes()) state.SkipWithError("the ledger is wrong");
   }

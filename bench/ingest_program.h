@@ -18,8 +18,8 @@ namespace alloctrace::bench {
 // The writer's end of a ring that is laid out as BPF's is.
 class ReplayRing {
  public:
-  static constexpr size_t kBatchBytes = size_t{1} << 20;  // as the reader takes them
-  static constexpr size_t kRingBytes = 4 * kBatchBytes;
+  static constexpr size_t kBurstBytes = size_t{2} << 20;  // more than a core's own cache holds
+  static constexpr size_t kRingBytes = 2 * kBurstBytes;
 
   ReplayRing() : file_(memfd_create("ring", MFD_CLOEXEC)) {
     constexpr size_t kFileBytes = 2 * kPageBytes + 2 * kRingBytes;
@@ -28,7 +28,7 @@ class ReplayRing {
   }
 
   int fd() const { return file_.get(); }
-  bool has_room() const { return written_ < kBatchBytes; }
+  bool has_room() const { return written_ < kBurstBytes; }
 
   void write(const void* event, uint64_t bytes) {
     std::byte* record = pages_.get() + 2 * kPageBytes + produced() % kRingBytes + written_;
@@ -37,7 +37,13 @@ class ReplayRing {
     written_ += sizeof bytes + bytes;
   }
 
-  void publish() { produced() += std::exchange(written_, 0); }
+  // The kernel maps the data twice in a row. Here what ran over is copied.
+  void publish() {
+    std::byte* data = pages_.get() + 2 * kPageBytes;
+    const size_t end = produced() % kRingBytes + written_;
+    if (end > kRingBytes) std::memcpy(data, data + kRingBytes, end - kRingBytes);
+    produced() += std::exchange(written_, 0);
+  }
 
  private:
   uint64_t& produced() { return *reinterpret_cast<uint64_t*>(pages_.get() + kPageBytes); }

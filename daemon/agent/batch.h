@@ -21,6 +21,9 @@ struct SideEvent {
       what;
 };
 
+// Of events. They are walked and then copied, so they should fit in a core's own cache.
+inline constexpr size_t kBatchBytes = size_t{120} << 10;
+
 // A stretch of history with nothing missing: no later batch holds a cause of anything in it.
 struct Batch {
   kernel::EventBatch events;

@@ -59,7 +59,8 @@ void DeferredWalks::forget(model::ImageId image) {
   absl::erase_if(by_thread_, [&](const auto& entry) { return entry.second.image == image; });
 }
 
-model::RawStack DeferredWalks::stack_of(const call_event& event, const model::AddressSpace& space) {
+model::RawStack DeferredWalks::stack_of(const call_event& event,
+                                        const model::AddressSpaces& spaces) {
   if (event.end == UNWIND_END_OVERLOAD) by_thread_.erase(event.header.thread);
   const auto found =
       event.end == UNWIND_END_DEFERRED ? by_thread_.find(event.header.thread) : by_thread_.end();
@@ -67,7 +68,7 @@ model::RawStack DeferredWalks::stack_of(const call_event& event, const model::Ad
     return to_raw_stack(event.frames, event.depth, event.allocator_frames, event.end);
   }
   std::copy_n(event.frames, event.depth, frames_.begin());
-  finish(found->second, space);
+  finish(found->second, spaces.of(event.header.pid));
   const unwind_walk walk = found->second.walk;
   by_thread_.erase(found);
   return to_raw_stack(frames_.data(), walk.depth, walk.allocator_frames, walk.end);

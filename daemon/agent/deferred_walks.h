@@ -27,8 +27,8 @@ class DeferredWalks {
   void add(const chunk_event& chunk);
   void forget(model::ImageId image);
 
-  // The whole stack of `event`, finished if need be. Valid until the next call.
-  model::RawStack stack_of(const call_event& event, const model::AddressSpace& space);
+  // The whole stack of `event`. One that had to be finished is valid only until the next call.
+  model::RawStack stack_of(const call_event& event, const model::AddressSpaces& spaces);
 
  private:
   struct Pending {

@@ -2,8 +2,6 @@
 
 #include <sys/wait.h>
 
-#include <array>
-#include <cstddef>
 #include <cstring>
 #include <utility>
 
@@ -13,7 +11,7 @@ namespace alloctrace::agent {
 namespace {
 
 constexpr size_t kMaxPendingRefusals = 4096;  // more are left-overs of lost events
-constexpr size_t kEventsAhead = 8;
+constexpr size_t kHeapCallsAtOnce = 128;
 
 template <class Event>
 const Event& as(const event_header& header) {
@@ -46,6 +44,10 @@ model::Allocation allocation_of(const call_event& event) {
   return allocation;
 }
 
+bool ends_resize(const event_header& event) {
+  return (event.flags & (EVENT_RELEASES_OLD | EVENT_KEEPS_OLD)) != 0;
+}
+
 model::Rss rss_of(const rss_event& event) {
   model::Rss rss{event.anonymous_pages * kPageBytes, event.file_pages * kPageBytes,
                  event.swap_pages * kPageBytes};
@@ -75,25 +77,39 @@ proto::Refusal::Call call_of(uint8_t role) {
 
 }  // namespace
 
-const event_header* Ingest::announce_next(kernel::EventBatch& events) {
-  static_assert(offsetof(call_event, address) == offsetof(free_event, address));
-  const event_header* event = events.next();
-  if (event != nullptr && (event->type == EVENT_ALLOCATED || event->type == EVENT_FREED ||
-                           event->type == EVENT_REALLOC_BEGUN)) {
-    model_.expect(event->image, block_of(*event, as<free_event>(*event).address));
+// False for an event that is more than a plain allocation or release.
+bool Ingest::queue_heap_call(const event_header& event) {
+  if (event.type == EVENT_FREED) {
+    heap_calls_.push_back({caller_of(event), release_of(event)});
+    return true;
   }
-  return event;
+  if (event.type != EVENT_ALLOCATED || ends_resize(event)) return false;
+  const auto& call = as<call_event>(event);
+  if (call.end == UNWIND_END_DEFERRED) return false;
+  heap_calls_.push_back(
+      {caller_of(event), allocation_of(call), walks_.stack_of(call, model_.spaces())});
+  return true;
+}
+
+void Ingest::flush_heap_calls() {
+  if (heap_calls_.empty()) return;
+  model_.call_heap(heap_calls_);
+  heap_calls_.clear();
 }
 
 void Ingest::apply(Batch& batch) {
-  std::array<const event_header*, kEventsAhead> ahead{};
-  for (const event_header*& event : ahead) event = announce_next(batch.events);
   auto side = batch.side_events.begin();
-  for (size_t i = 0; ahead[i] != nullptr; i = (i + 1) % kEventsAhead) {
-    const event_header* event = std::exchange(ahead[i], announce_next(batch.events));
-    for (; side != batch.side_events.end() && side->time_ns <= event->time_ns; ++side) apply(*side);
-    apply(*event);
+  while (const event_header* event = batch.events.next()) {
+    for (; side != batch.side_events.end() && side->time_ns <= event->time_ns; ++side) {
+      flush_heap_calls();
+      apply(*side);
+    }
+    ++totals_.events;
+    const bool queued = queue_heap_call(*event);
+    if (!queued || heap_calls_.size() == kHeapCallsAtOnce) flush_heap_calls();
+    if (!queued) apply(*event);
   }
+  flush_heap_calls();
   for (; side != batch.side_events.end(); ++side) apply(*side);
   for (const auto& command : batch.commands) command();
 }
@@ -170,9 +186,7 @@ void Ingest::examine_process(uint32_t pid, uint64_t time_ns) {
 }
 
 void Ingest::apply(const event_header& event) {
-  ++totals_.events;
   switch (event.type) {
-    case EVENT_FREED: model_.release(caller_of(event), release_of(event)); break;
     case EVENT_REALLOC_BEGUN: model_.begin_resize(caller_of(event), release_of(event)); break;
     case EVENT_REALLOC_ENDED:
       model_.end_resize(caller_of(event), (event.flags & EVENT_RELEASES_OLD) != 0);
@@ -196,10 +210,8 @@ void Ingest::apply(const event_header& event) {
 void Ingest::apply_call(const call_event& event) {
   const event_header& header = event.header;
   const model::Caller caller = caller_of(header);
-  const model::RawStack stack = walks_.stack_of(event, model_.spaces().of(header.pid));
-  if ((header.flags & (EVENT_RELEASES_OLD | EVENT_KEEPS_OLD)) != 0) {
-    model_.end_resize(caller, (header.flags & EVENT_RELEASES_OLD) != 0);
-  }
+  const model::RawStack stack = walks_.stack_of(event, model_.spaces());
+  if (ends_resize(header)) model_.end_resize(caller, (header.flags & EVENT_RELEASES_OLD) != 0);
   if (header.type == EVENT_ALLOCATED) {
     model_.allocate(caller, allocation_of(event), stack);
   } else if (header.type == EVENT_REMAPPED) {

@@ -55,7 +55,8 @@ class Ingest {
   EngineStatus status();
 
  private:
-  const event_header* announce_next(kernel::EventBatch& events);
+  bool queue_heap_call(const event_header& event);
+  void flush_heap_calls();
   void apply(const SideEvent& event);
   void apply(const event_header& event);
   void apply_call(const call_event& event);
@@ -74,7 +75,8 @@ class Ingest {
   ScopeListener* listener_ = nullptr;
   model::Model model_;
   DeferredWalks walks_;
-  absl::flat_hash_set<uint32_t> in_exec_;  // the new program is being mapped; no image has it yet
+  std::vector<model::HeapCall> heap_calls_;  // their stacks lie in the present batch
+  absl::flat_hash_set<uint32_t> in_exec_;    // the new program is being mapped; no image has it yet
   absl::flat_hash_map<uint32_t, proto::Refusal::Circumstances> circumstances_;  // by thread
   EngineStatus totals_;
   uint64_t running_lost_events_ = 0;

@@ -25,7 +25,6 @@ constexpr int kRoutineNapMs = 25;
 constexpr uint64_t kRoutineGapNs = 50'000'000;
 constexpr uint64_t kRoutineBytes = uint64_t{256} << 10;
 constexpr uint64_t kSpareFileNs = 15'000'000'000;
-constexpr size_t kBatchBytes = size_t{1} << 20;
 constexpr size_t kMaxQueuedBytes = size_t{512} << 20;
 constexpr size_t kMaxQueuedBytesInBackground = size_t{32} << 20;
 

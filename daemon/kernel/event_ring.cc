@@ -3,6 +3,7 @@
 #include <linux/bpf.h>
 
 #include "base/addresses.h"
+#include "base/prefetch.h"
 
 namespace alloctrace::kernel {
 namespace {
@@ -14,11 +15,20 @@ size_t words_in_record(uint32_t head) {
 
 bool is_discarded(uint32_t head) { return (head & BPF_RINGBUF_DISCARD_BIT) != 0; }
 
+// Each record's place depends on the one before, so a walk would wait for every cache line.
+void look_ahead(const uint64_t* record) {
+  constexpr uintptr_t kDistance = 2048;
+  prefetch_line(record, kDistance);
+  prefetch_line(record, kDistance + kCacheLineBytes);
+  prefetch_line(record, kDistance + 2 * kCacheLineBytes);
+}
+
 }  // namespace
 
 const event_header* EventBatch::next() {
   while (position_ < words_.size()) {
     const uint64_t* record = &words_[position_];
+    look_ahead(record);
     const auto head = static_cast<uint32_t>(*record);
     position_ += words_in_record(head);
     if (!is_discarded(head)) return reinterpret_cast<const event_header*>(record + 1);
@@ -47,6 +57,7 @@ EventRing::Drained EventRing::drain(size_t max_bytes) {
   while (words * 8 < produced - start && words * 8 < max_bytes) {
     const auto head = static_cast<uint32_t>(__atomic_load_n(first + words, __ATOMIC_ACQUIRE));
     if ((head & BPF_RINGBUF_BUSY_BIT) != 0) break;
+    look_ahead(first + words);
     if (!is_discarded(head)) {
       drained.latest_ns = std::max<uint64_t>(
           drained.latest_ns, reinterpret_cast<const event_header*>(first + words + 1)->time_ns);

@@ -6,7 +6,7 @@ namespace alloctrace::model {
 namespace {
 
 constexpr size_t kFirstSlots = 8;
-constexpr size_t kSegmentSlots = 4096;
+constexpr size_t kSegmentSlots = 16384;
 // Keys that were chosen to share a route must not make the directory double without end.
 constexpr size_t kMaxRoutesPerSegment = 16;
 
@@ -26,14 +26,21 @@ void BlockTable::Segment::add(const Slot& slot) {
 
 std::pair<Block*, bool> BlockTable::try_emplace(BlockKey key, const Block& block) {
   const uint64_t hash = absl::HashOf(key);
-  make_room(hash);
-  Segment& segment = segments_[segment_of(hash)];
+  Segment& segment = segment_with_room(hash);
   Slot& slot = segment.slots[segment.place_of(key, hash)];
   if (slot.block.exists()) return {&slot.block, false};
   slot = {key, block};
   ++segment.taken;
   ++size_;
   return {&slot.block, true};
+}
+
+const Block* BlockTable::find(BlockKey key) const {
+  if (size_ == 0) return nullptr;
+  const uint64_t hash = absl::HashOf(key);
+  const Segment& segment = segments_[segment_of(hash)];
+  const Block& block = segment.slots[segment.place_of(key, hash)].block;
+  return block.exists() ? &block : nullptr;
 }
 
 std::optional<Block> BlockTable::take(BlockKey key) {
@@ -57,14 +64,14 @@ std::optional<Block> BlockTable::take(BlockKey key) {
   return block;
 }
 
-void BlockTable::make_room(uint64_t hash) {
+BlockTable::Segment& BlockTable::segment_with_room(uint64_t hash) {
   if (segments_.empty()) {
     segments_.emplace_back();
     directory_.push_back(0);
   }
   for (;;) {
     Segment& segment = segments_[segment_of(hash)];
-    if (segment.taken < segment.slots.size() * 27 / 32) return;
+    if (segment.taken < segment.slots.size() * 27 / 32) return segment;
     const bool may_split =
         segment.depth < depth_ || directory_.size() < kMaxRoutesPerSegment * segments_.size() / 2;
     if (segment.slots.size() == kSegmentSlots && may_split) {

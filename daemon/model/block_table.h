@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "base/prefetch.h"
 #include "daemon/model/block.h"
 
 namespace alloctrace::model {
@@ -19,14 +20,17 @@ class BlockTable {
   // Returns the block that is under `key`, and whether that is the new one.
   std::pair<Block*, bool> try_emplace(BlockKey key, const Block& block);
   std::optional<Block> take(BlockKey key);
+  const Block* find(BlockKey key) const;
 
   // Starts to bring the place of `key` into the cache.
   void prefetch(BlockKey key) const {
-    if (segments_.size() < 2) return;
+    if (size_ == 0) return;
     const uint64_t hash = absl::HashOf(key);
     const Segment& segment = segments_[segment_of(hash)];
-    const auto* home = reinterpret_cast<const char*>(&segment.slots[hash & segment.mask()]);
-    for (const int line : {0, 1, 2}) __builtin_prefetch(home + 64 * line);
+    const Slot* home = &segment.slots[hash & segment.mask()];
+    prefetch_line(home);
+    prefetch_line(home, kCacheLineBytes);
+    prefetch_line(home, 2 * kCacheLineBytes);
   }
 
   template <class Visit>
@@ -66,7 +70,7 @@ class BlockTable {
   }
   uint32_t segment_of(uint64_t hash) const { return directory_[route_of(hash) >> (32 - depth_)]; }
 
-  void make_room(uint64_t hash);
+  Segment& segment_with_room(uint64_t hash);
   void widen(Segment& segment);
   void split(uint64_t hash);
 

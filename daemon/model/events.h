@@ -6,6 +6,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <variant>
 #include <vector>
 
 #include "base/extent.h"
@@ -64,6 +65,13 @@ struct Release {
   BlockKey block = 0;
   bool latest_of_thread = false;  // the thread has allocated nothing since this address
   bool echo = false;              // the allocator's own call: the block need not be known
+};
+
+// A release, or an allocation with its stack.
+struct HeapCall {
+  Caller caller;
+  std::variant<Release, Allocation> what;
+  RawStack stack;
 };
 
 // One mmap, munmap, mremap or brk. Either range may be empty.

@@ -19,17 +19,15 @@ Ledger::Ledger(ImageId image, uint64_t origin_ns, uint64_t start_ns, const Timel
       timeline_(start_ns_, shape),
       peak_ns_(start_ns_) {}
 
-void Ledger::advance(uint64_t time_ns) {
-  event_ns_ = in_window(time_ns);
-  now_ns_ = std::max(now_ns_, event_ns_);
+void Ledger::close_spans() {
   while (now_ns_ > timeline_.open_span_end()) {
     timeline_.close_span(rows_.close_bands(timeline_.open_span_end()));
   }
 }
 
-void Ledger::allocate(uint32_t thread, const Allocation& allocation, StackId stack) {
+void Ledger::allocate(uint32_t thread, const Allocation& allocation, RowId row_id) {
   dither_ += 159;  // 256 over the golden ratio, and odd: it visits every value, far apart
-  const Block block(allocation, rows_.find_or_add(stack), thread, dither_);
+  const Block block(allocation, row_id, thread, dither_);
   const auto [entry, added] = blocks_.try_emplace(allocation.block, block);
   if (!added) {
     // The address is in use again, so its free was lost or was never a call.
@@ -42,8 +40,10 @@ void Ledger::allocate(uint32_t thread, const Allocation& allocation, StackId sta
   rows_.settle(row, now_ns_);
   row.live += amount;
   row.allocated += amount;
-  row.live_variance += variance;
-  row.allocated_variance += variance;
+  if (variance != 0) {
+    row.live_variance += variance;
+    row.allocated_variance += variance;
+  }
   allocations_ += amount.count;
   totals_.allocated += amount;
   levels_.live_bytes += amount.bytes;

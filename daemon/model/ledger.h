@@ -2,6 +2,7 @@
 
 #include <absl/container/flat_hash_map.h>
 
+#include <algorithm>
 #include <cstdint>
 #include <optional>
 #include <vector>
@@ -30,13 +31,23 @@ class Ledger {
   Ledger(ImageId image, uint64_t origin_ns, uint64_t start_ns, const TimelineShape& shape);
 
   // Sets the time of the calls that follow. Threads' clocks interleave, so it never goes back.
-  void advance(uint64_t time_ns);
+  void advance(uint64_t time_ns) {
+    event_ns_ = in_window(time_ns);
+    now_ns_ = std::max(now_ns_, event_ns_);
+    if (now_ns_ > timeline_.open_span_end()) close_spans();
+  }
   uint64_t in_window(uint64_t time_ns) const {
     return time_ns > origin_ns_ ? time_ns - origin_ns_ : 0;
   }
 
-  void prefetch(BlockKey block) const { blocks_.prefetch(block); }
-  void allocate(uint32_t thread, const Allocation& allocation, StackId stack);
+  // The second reads what the first brings into the cache.
+  void prefetch_block(BlockKey block) const { blocks_.prefetch(block); }
+  void prefetch_row_of(BlockKey block) const {
+    if (const Block* found = blocks_.find(block)) rows_.prefetch(found->row());
+  }
+
+  RowId row_of(StackId stack) { return rows_.find_or_add(stack); }
+  void allocate(uint32_t thread, const Allocation& allocation, RowId row_id);
   void release(uint32_t thread, const Release& release);
 
   // Between these two the old block still counts, but its address is free for another thread.
@@ -95,6 +106,7 @@ class Ledger {
     std::optional<Block> block;
   };
 
+  void close_spans();
   void retire(const Block& block, bool temporary);
 
   uint64_t origin_ns_;

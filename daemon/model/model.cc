@@ -174,25 +174,6 @@ void Model::for_each_member(const Caller& caller, Apply apply) {
   }
 }
 
-void Model::expect(ImageId id, BlockKey block) {
-  const Image* image = find(id);
-  if (image == nullptr) return;
-  for (const Profile::Member* member : image->members) member->ledger.prefetch(block);
-}
-
-void Model::allocate(const Caller& caller, const Allocation& allocation, const RawStack& stack) {
-  for_each_member(caller, [&](Profile::Member& member, uint32_t pid) {
-    if (member.takes_heap)
-      member.profile->allocate(member, caller, allocation, spaces_.of(pid), stack);
-  });
-}
-
-void Model::release(const Caller& caller, const Release& release) {
-  for_each_member(caller, [&](Profile::Member& member, uint32_t) {
-    if (member.takes(release.block)) member.ledger.release(caller.thread, release);
-  });
-}
-
 void Model::begin_resize(const Caller& caller, const Release& release) {
   for_each_member(caller, [&](Profile::Member& member, uint32_t) {
     if (member.takes(release.block)) member.ledger.begin_resize(caller.thread, release);
@@ -207,7 +188,7 @@ void Model::end_resize(const Caller& caller, bool released) {
 
 void Model::remap(const Caller& caller, const Remapping& remapping, const RawStack& stack) {
   for_each_member(caller, [&](Profile::Member& member, uint32_t pid) {
-    member.profile->remap(member, remapping, spaces_.of(pid), stack);
+    member.profile->remap(member, remapping, {spaces_.of(pid), stack});
   });
 }
 
@@ -218,7 +199,7 @@ void Model::discard(const Caller& caller, Extent range, uint64_t began_ns) {
 
 void Model::touch(const Caller& caller, RuntimeAddress address, const RawStack& stack) {
   for_each_member(caller, [&](Profile::Member& member, uint32_t pid) {
-    member.profile->touch(member, address, spaces_.of(pid), stack);
+    member.profile->touch(member, address, {spaces_.of(pid), stack});
   });
 }
 
@@ -233,7 +214,7 @@ void Model::confirm(const Caller& caller, const Survey& survey) {
 
 void Model::refuse(const Caller& caller, const Refusal& refusal, const RawStack& stack) {
   for_each_member(caller, [&](Profile::Member& member, uint32_t pid) {
-    member.profile->refuse(member, refusal, spaces_.of(pid), stack);
+    member.profile->refuse(member, refusal, {spaces_.of(pid), stack});
   });
   if (Standing* kept = standing(caller.image)) kept->last_refusal_ns = caller.time_ns;
 }

@@ -6,6 +6,7 @@
 #include <list>
 #include <memory>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "daemon/model/address_spaces.h"
@@ -41,11 +42,10 @@ class Model {
   using Retired = std::function<void(ImageId, Standing&)>;
   void on_retired(Retired retired) { retired_ = std::move(retired); }
 
-  // An event for this block is a few events away. In a large heap, each would wait for memory.
-  void expect(ImageId image, BlockKey block);
-
   void start(const ImageStart& start);
   std::unique_ptr<Standing> end(const ImageEnd& end);
+  // The more at once, the less each waits for memory.
+  void call_heap(std::span<const HeapCall> calls);
   void allocate(const Caller& caller, const Allocation& allocation, const RawStack& stack);
   void release(const Caller& caller, const Release& release);
   void begin_resize(const Caller& caller, const Release& release);

@@ -30,14 +30,24 @@ void Profile::recycle_stacks() {
   misses_before_recycling_ = worthwhile - std::min(worthwhile, folded.size());
 }
 
-StackId Profile::stack_for(const Member& member, const AddressSpace& space, const RawStack& stack) {
-  std::optional<StackId> id = stacks_.intern(space, stack);
+StackId Profile::stack_for(const Member& member, const PlacedStack& stack) {
+  std::optional<StackId> id = stacks_.intern(stack);
   if (!id && options_.recycles_stacks && misses_before_recycling_-- == 0) {
     recycle_stacks();
-    id = stacks_.intern(space, stack);
+    id = stacks_.intern(stack);
   }
   if (id && (member.ledger.has_row(*id) || ++rows_ <= options_.limits.rows)) return *id;
   return stacks_.overflow();
+}
+
+// Members that were forked from one another share the note of a row, so it is only a guess.
+RowId Profile::row_for(Member& member, const PlacedStack& stack) {
+  const StackTable::Recent* known = stacks_.recall(stack);
+  if (known != nullptr && member.ledger.rows().is_row_of(known->row, known->stack))
+    return known->row;
+  const RowId row = member.ledger.row_of(stack_for(member, stack));
+  if (StackTable::Recent* recent = stacks_.recall(stack)) recent->row = row;
+  return row;
 }
 
 bool Profile::has_room(const Member& member) {
@@ -71,8 +81,8 @@ void Profile::offer_source(Member& member, HeapSource source) const {
   member.set_source(source);
 }
 
-void Profile::allocate(Member& member, const Caller& caller, Allocation allocation,
-                       const AddressSpace& space, const RawStack& stack) {
+void Profile::allocate(Member& member, uint32_t thread, Allocation allocation,
+                       const PlacedStack& stack) {
   if (!member.takes(allocation.block)) {
     offer_source(member, source_of(allocation.block));
     if (!member.takes(allocation.block)) return;
@@ -85,23 +95,20 @@ void Profile::allocate(Member& member, const Caller& caller, Allocation allocati
     allocation.sample_bytes = options_.sample_bytes;
   }
   if (!has_room(member)) return;
-  member.ledger.allocate(caller.thread, allocation, stack_for(member, space, stack));
+  member.ledger.allocate(thread, allocation, row_for(member, stack));
 }
 
-void Profile::remap(Member& member, Remapping remapping, const AddressSpace& space,
-                    const RawStack& stack) {
+void Profile::remap(Member& member, Remapping remapping, const PlacedStack& stack) {
   if (remapping.bytes != 0 && !has_room(member)) remapping.bytes = 0;
-  member.ledger.remap(remapping, remapping.bytes != 0 ? stack_for(member, space, stack) : 0);
+  member.ledger.remap(remapping, remapping.bytes != 0 ? stack_for(member, stack) : 0);
 }
 
-void Profile::touch(Member& member, RuntimeAddress address, const AddressSpace& space,
-                    const RawStack& stack) {
-  if (has_room(member)) member.ledger.touch(address, stack_for(member, space, stack));
+void Profile::touch(Member& member, RuntimeAddress address, const PlacedStack& stack) {
+  if (has_room(member)) member.ledger.touch(address, stack_for(member, stack));
 }
 
-void Profile::refuse(Member& member, const Refusal& refusal, const AddressSpace& space,
-                     const RawStack& stack) {
-  member.ledger.refuse(refusal, stack_for(member, space, stack));
+void Profile::refuse(Member& member, const Refusal& refusal, const PlacedStack& stack) {
+  member.ledger.refuse(refusal, stack_for(member, stack));
 }
 
 proto::Losses Profile::losses(const proto::Losses& shared_losses) const {

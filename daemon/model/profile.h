@@ -48,13 +48,16 @@ class Profile {
 
   void set_sample_bytes(uint32_t sample_bytes) { options_.sample_bytes = sample_bytes; }
   void offer_source(Member& member, HeapSource source) const;
-  void allocate(Member& member, const Caller& caller, Allocation allocation,
-                const AddressSpace& space, const RawStack& stack);
-  void remap(Member& member, Remapping remapping, const AddressSpace& space, const RawStack& stack);
-  void touch(Member& member, RuntimeAddress address, const AddressSpace& space,
-             const RawStack& stack);
-  void refuse(Member& member, const Refusal& refusal, const AddressSpace& space,
-              const RawStack& stack);
+  void allocate(Member& member, uint32_t thread, Allocation allocation, const PlacedStack& stack);
+  void remap(Member& member, Remapping remapping, const PlacedStack& stack);
+  void touch(Member& member, RuntimeAddress address, const PlacedStack& stack);
+  void refuse(Member& member, const Refusal& refusal, const PlacedStack& stack);
+
+  // The second reads what the first brings into the cache.
+  void prefetch_stack(const PlacedStack& stack) const { stacks_.prefetch(stack); }
+  void prefetch_row(const Member& member, const PlacedStack& stack) {
+    if (const auto* recent = stacks_.recall(stack)) member.ledger.rows().prefetch(recent->row);
+  }
 
   void recycle_stacks();
 
@@ -72,7 +75,8 @@ class Profile {
              Snapshot& snapshot);
 
  private:
-  StackId stack_for(const Member& member, const AddressSpace& space, const RawStack& stack);
+  StackId stack_for(const Member& member, const PlacedStack& stack);
+  RowId row_for(Member& member, const PlacedStack& stack);
   bool has_room(const Member& member);
   bool survives_thinning(const Allocation& allocation);
 

@@ -18,10 +18,6 @@ void write_amount(Amount amount, Add add) {
   to->set_count(amount.count);
 }
 
-__uint128_t area_until(const Row& row, uint64_t now_ns) {
-  return row.byte_nanoseconds + __uint128_t{row.live.bytes} * (now_ns - row.changed_ns);
-}
-
 bool is_idle(const Row& row) {
   return !row.vacant && row.live.count == 0 && row.mapped.count == 0 && row.failed.count == 0 &&
          row.page_samples == 0 && std::ranges::max(row.marked_samples) == 0;
@@ -42,44 +38,39 @@ RowId StackRows::find_or_add(StackId stack) {
   return entry->second;
 }
 
-void StackRows::settle(Row& row, uint64_t now_ns) const {
-  now_ns = std::min(now_ns, frozen_ns_);
-  if (row.peak_number != peak_number_) {
-    row.peak = row.live;
-    row.peak_number = peak_number_;
-  }
-  row.byte_nanoseconds = area_until(row, now_ns);
-  row.block_nanoseconds += __uint128_t{row.live.count} * (now_ns - row.changed_ns);
-  row.changed_ns = now_ns;
-}
-
 std::vector<Timeline::Band> StackRows::open_bands(uint64_t now_ns) const {
   now_ns = std::min(now_ns, frozen_ns_);
   std::vector<Timeline::Band> bands;
   for (const Row& row : rows_) {
-    const __uint128_t area = area_until(row, now_ns) - row.charted_byte_nanoseconds;
+    const __uint128_t area = row.area_until(now_ns) - row.charted_byte_nanoseconds;
     if (area != 0) bands.push_back({area, row.stack});
   }
   return bands;
 }
 
 std::vector<Timeline::Band> StackRows::close_bands(uint64_t now_ns) {
-  std::vector<Timeline::Band> bands = open_bands(now_ns);
-  for (Row& row : rows_)
-    row.charted_byte_nanoseconds = area_until(row, std::min(now_ns, frozen_ns_));
+  now_ns = std::min(now_ns, frozen_ns_);
+  std::vector<Timeline::Band> bands;
+  bands.reserve(rows_.size());
+  for (Row& row : rows_) {
+    const __uint128_t area = row.area_until(now_ns) - row.charted_byte_nanoseconds;
+    if (area == 0) continue;
+    row.charted_byte_nanoseconds += area;
+    bands.push_back({area, row.stack});
+  }
   return bands;
 }
 
 void StackRows::forget_heap() {
   frozen_ns_ = ~uint64_t{0};
   for (Row& row : rows_) {
-    row = {.mapped = row.mapped,
-           .failed = row.failed,
-           .peak_number = peak_number_,
-           .page_samples = row.page_samples,
-           .marked_samples = row.marked_samples,
+    row = {.peak_number = peak_number_,
            .stack = row.stack,
-           .vacant = row.vacant};
+           .vacant = row.vacant,
+           .mapped = row.mapped,
+           .failed = row.failed,
+           .page_samples = row.page_samples,
+           .marked_samples = row.marked_samples};
   }
 }
 

@@ -8,6 +8,7 @@
 #include <optional>
 #include <vector>
 
+#include "base/prefetch.h"
 #include "daemon/model/block.h"
 #include "daemon/model/events.h"
 #include "daemon/model/timeline.h"
@@ -20,19 +21,27 @@ inline constexpr size_t kGrowthMarks = 4;
 
 // The views of one stack in one process.
 struct Row {
+  __uint128_t area_until(uint64_t now_ns) const {
+    return byte_nanoseconds + __uint128_t{live.bytes} * (now_ns - changed_ns);
+  }
+
+  // Every heap call needs these.
   __uint128_t byte_nanoseconds = 0;
   __uint128_t block_nanoseconds = 0;
-  __uint128_t charted_byte_nanoseconds = 0;  // how much of it is in the timeline's closed spans
-  uint64_t changed_ns = 0;                   // the areas are summed up to here
-  Amount live, allocated, temporary, mapped, failed;
+  uint64_t changed_ns = 0;  // the areas are summed up to here
+  Amount live, allocated, temporary;
   Amount peak;  // valid if `peak_number` is current; else `live` is its share of the peak
   uint64_t peak_number = 0;
   double live_variance = 0;
+  StackId stack = 0;
+  bool vacant = false;
+
+  __uint128_t charted_byte_nanoseconds =
+      0;  // how much of the area is in the timeline's closed spans
+  Amount mapped, failed;
   double allocated_variance = 0;
   uint32_t page_samples = 0;
   std::array<uint32_t, kGrowthMarks> marked_samples{};
-  StackId stack = 0;
-  bool vacant = false;
 };
 
 // A process's rows. Whatever would touch every row at each event is put off until a row changes.
@@ -40,6 +49,15 @@ class StackRows {
  public:
   RowId find_or_add(StackId stack);
   bool contains(StackId stack) const { return by_stack_.contains(stack); }
+  bool is_row_of(RowId row, StackId stack) const {
+    return row < rows_.size() && rows_[row].stack == stack && !rows_[row].vacant;
+  }
+  void prefetch(RowId row) const {
+    if (row >= rows_.size()) return;
+    prefetch_line(&rows_[row].byte_nanoseconds);
+    prefetch_line(&rows_[row].allocated.count);
+    prefetch_line(&rows_[row].vacant);
+  }
   Row& operator[](RowId row) { return rows_[row]; }
   const Row& operator[](RowId row) const { return rows_[row]; }
 
@@ -51,7 +69,16 @@ class StackRows {
   }
 
   // Brings a row up to `now_ns`. It must precede any change to `live`.
-  void settle(Row& row, uint64_t now_ns) const;
+  void settle(Row& row, uint64_t now_ns) const {
+    now_ns = std::min(now_ns, frozen_ns_);
+    if (row.peak_number != peak_number_) {
+      row.peak = row.live;
+      row.peak_number = peak_number_;
+    }
+    row.byte_nanoseconds = row.area_until(now_ns);
+    row.block_nanoseconds += __uint128_t{row.live.count} * (now_ns - row.changed_ns);
+    row.changed_ns = now_ns;
+  }
 
   // The heap is larger than ever: every row's `live` is now its share of the peak.
   void note_peak() { ++peak_number_; }

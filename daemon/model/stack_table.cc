@@ -24,23 +24,23 @@ size_t slot_bytes(const Map& map) {
 
 }  // namespace
 
+uint64_t PlacedStack::hash_of(const AddressSpace& space, const RawStack& raw) {
+  const absl::string_view bytes(reinterpret_cast<const char*>(raw.addresses.data()),
+                                raw.addresses.size_bytes());
+  return absl::HashOf(space.version(), bytes, raw.allocator_frames, raw.end);
+}
+
 bool StackTable::is_full() const {
   return stacks_.size() >= max_stacks_ || frames_held_ / kMeanFramesAllowed >= max_stacks_;
 }
 
-std::optional<StackId> StackTable::intern(const AddressSpace& space, const RawStack& stack) {
-  // Most events repeat a stack, so 64 bits of hash stand in for translating each frame again.
-  const absl::string_view bytes(reinterpret_cast<const char*>(stack.addresses.data()),
-                                stack.addresses.size_bytes());
-  const uint64_t key = absl::HashOf(space.version(), bytes, stack.allocator_frames, stack.end);
-  if (const auto known = by_addresses_.find(key); known != by_addresses_.end()) {
-    return known->second;
-  }
+std::optional<StackId> StackTable::intern(const PlacedStack& stack) {
+  if (const Recent* known = recall(stack)) return known->stack;
 
-  Stack fixed{.allocator_frames = stack.allocator_frames, .end = stack.end};
-  fixed.frames.reserve(stack.addresses.size());
-  for (const uint64_t address : stack.addresses) {
-    const auto frame = intern_frame(space, {address});
+  Stack fixed{.allocator_frames = stack.raw.allocator_frames, .end = stack.raw.end};
+  fixed.frames.reserve(stack.raw.addresses.size());
+  for (const uint64_t address : stack.raw.addresses) {
+    const auto frame = intern_frame(stack.space, {address});
     if (!frame) return std::nullopt;
     fixed.frames.push_back(*frame);
   }
@@ -49,8 +49,8 @@ std::optional<StackId> StackTable::intern(const AddressSpace& space, const RawSt
 
   // Entries of address spaces that have since changed would pile up. But several that run one
   // program at once each need their own.
-  if (by_addresses_.size() > 2 * stacks_.size() + 256 + max_stacks_ / 32) by_addresses_.clear();
-  by_addresses_.emplace(key, id);
+  if (recent_.size() > 2 * stacks_.size() + 256 + max_stacks_ / 32) recent_.clear();
+  recent_.emplace(stack.hash, Recent{id});
   return id;
 }
 
@@ -101,7 +101,7 @@ void StackTable::remove(std::span<const StackId> stacks) {
     stacks_.emplace(std::move(kept), id);
   }
   vacancies_.insert(vacancies_.end(), stacks.begin(), stacks.end());
-  by_addresses_ = {};
+  recent_ = {};
 }
 
 StackId StackTable::write(Snapshot& snapshot) const {
@@ -124,7 +124,7 @@ StackId StackTable::write(Snapshot& snapshot) const {
 }
 
 size_t StackTable::memory_bytes() const {
-  return slot_bytes(frames_) + slot_bytes(stacks_) + slot_bytes(by_addresses_) +
+  return slot_bytes(frames_) + slot_bytes(stacks_) + slot_bytes(recent_) +
          frames_held_ * sizeof(FrameId) + stacks_.size() * 16;
 }
 

@@ -8,11 +8,22 @@
 #include <utility>
 #include <vector>
 
+#include "base/prefetch.h"
 #include "daemon/model/address_spaces.h"
 #include "daemon/model/events.h"
 #include "daemon/model/snapshot.h"
 
 namespace alloctrace::model {
+
+// A stack in the address space that it was taken in. Most events repeat a stack, so 64 bits of hash
+// stand in for translating each frame again.
+struct PlacedStack {
+  static uint64_t hash_of(const AddressSpace& space, const RawStack& raw);
+
+  const AddressSpace& space;
+  const RawStack& raw;
+  uint64_t hash = hash_of(space, raw);
+};
 
 // Each distinct stack once, with its frames fixed as (code, offset). It holds that code, so a
 // frame outlives a dlclose, an upgrade and the process.
@@ -21,7 +32,21 @@ class StackTable {
   explicit StackTable(size_t max_stacks) : max_stacks_(max_stacks) {}
 
   // Nothing if it is new and there is no room.
-  std::optional<StackId> intern(const AddressSpace& space, const RawStack& stack);
+  std::optional<StackId> intern(const PlacedStack& stack);
+
+  // A stack that was interned lately, or null. It is valid until the table changes.
+  struct Recent {
+    StackId stack = 0;
+    uint32_t row = 0;  // the caller's to keep
+  };
+  Recent* recall(const PlacedStack& stack) {
+    const auto found = recent_.find(stack.hash);
+    return found != recent_.end() ? &found->second : nullptr;
+  }
+  void prefetch(const PlacedStack& stack) const {
+    recent_.prefetch(stack.hash);
+    prefetch_line(this);  // or GCC would drop the call
+  }
 
   // Stands for every stack that there is no room for.
   StackId overflow();
@@ -61,7 +86,7 @@ class StackTable {
   absl::flat_hash_map<Frame, FrameId> frames_;
   absl::flat_hash_map<Stack, StackId> stacks_;
   std::vector<StackId> vacancies_;
-  absl::flat_hash_map<uint64_t, StackId> by_addresses_;  // by a hash of them and of their space
+  absl::flat_hash_map<uint64_t, Recent> recent_;  // by PlacedStack::hash
 };
 
 }  // namespace alloctrace::model

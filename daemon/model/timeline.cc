@@ -13,17 +13,6 @@ Timeline::Timeline(uint64_t start_ns, const TimelineShape& shape)
       width_ns_(shape.first_width_ns),
       spans_{{.max_live_ns = start_ns}} {}
 
-void Timeline::record(uint64_t time_ns, const Levels& levels) {
-  Span& open = spans_.back();
-  open.byte_nanoseconds += __uint128_t{open.levels.live_bytes} * (time_ns - now_ns_);
-  now_ns_ = time_ns;
-  open.levels = levels;
-  if (levels.live_bytes > open.max_live_bytes) {
-    open.max_live_bytes = levels.live_bytes;
-    open.max_live_ns = time_ns;
-  }
-}
-
 std::vector<Timeline::Band> Timeline::largest(std::vector<Band> bands) const {
   const auto last = bands.begin() + static_cast<ptrdiff_t>(std::min(bands.size(), shape_.bands));
   std::partial_sort(bands.begin(), last, bands.end(), [](const Band& a, const Band& b) {

@@ -31,7 +31,16 @@ class Timeline {
   // The owner closes each span that ends before the time that it is about to record.
   uint64_t open_span_end() const { return start_ns_ + spans_.size() * width_ns_; }
   void close_span(std::vector<Band> bands);
-  void record(uint64_t time_ns, const Levels& levels);
+  void record(uint64_t time_ns, const Levels& levels) {
+    Span& open = spans_.back();
+    open.byte_nanoseconds += __uint128_t{open.levels.live_bytes} * (time_ns - now_ns_);
+    now_ns_ = time_ns;
+    open.levels = levels;
+    if (levels.live_bytes > open.max_live_bytes) {
+      open.max_live_bytes = levels.live_bytes;
+      open.max_live_ns = time_ns;
+    }
+  }
 
   void forget_heap();
 

@@ -6,6 +6,7 @@
 #include <cmath>
 #include <map>
 #include <random>
+#include <vector>
 
 #include "tests/model/replay.h"
 
@@ -122,6 +123,45 @@ TEST(Heap, ReallocLeavesTheBlockThatAnotherThreadGotAtItsOldAddress) {
 
   replay.release(0x1000);
   EXPECT_EQ(tally_of(by_site(replay.read())[2].live()), Tally(0, 0));
+}
+
+// Forked processes share stacks, and meet them in different orders.
+TEST(Heap, ALongRunOfCallsFromSeveralProcessesKeepsEachOnesBooks) {
+  Replay replay({.follows_children = true});
+  replay.model.spaces().fork(kPid, kPid + 1);
+  replay.model.start({.image = kImage + 1, .origin = kImage, .pid = kPid + 1});
+  std::array<uint64_t, kSites> frames{};
+  for (uint64_t site = 0; site < kSites; ++site) frames[site] = kCodeStart + site;
+
+  std::mt19937_64 random(13);
+  std::array<NaiveHeap, 3> naive;  // the last is not traced
+  std::vector<HeapCall> calls;
+  for (uint64_t time_ns = 0; time_ns < 1001; ++time_ns) {
+    const auto process = static_cast<uint32_t>(random() % naive.size());
+    const Caller caller{time_ns, kImage + process, 1};
+    const BlockKey key = 16 * (random() % 30);
+    if (naive[process].blocks.contains(key)) {
+      calls.push_back({caller, Release{key, naive[process].latest[1] == key}});
+      naive[process].release(key, 1);
+    } else {
+      const NaiveHeap::Held block{random() % kSites, random() % 1000, 1};
+      calls.push_back({caller, Allocation{key, block.bytes}, {{&frames[block.site], 1}}});
+      naive[process].allocate(key, block);
+    }
+  }
+  replay.model.call_heap(calls);
+
+  const proto::Recording recording = replay.read();
+  ASSERT_EQ(recording.processes_size(), 2);
+  for (const int process : {0, 1}) {
+    auto sites = by_site(recording, process);
+    auto live = naive[process].live();
+    for (uint64_t site = 0; site < kSites; ++site) {
+      EXPECT_EQ(tally_of(sites[site].live()), live[site]);
+      EXPECT_EQ(tally_of(sites[site].allocated()), naive[process].allocated[site]);
+      EXPECT_EQ(tally_of(sites[site].temporary()), naive[process].temporary[site]);
+    }
+  }
 }
 
 TEST(Heap, RecyclingStacksKeepsTheTotalsAndEveryLiveStack) {
