@@ -154,9 +154,9 @@ void Ledger::refuse(const Refusal& refusal, StackId stack) {
   if (refusal.circumstances) *kept.mutable_circumstances() = *refusal.circumstances;
 }
 
-std::vector<StackId> Ledger::fold_idle_stacks(StackId rest, size_t stack_count) {
-  std::vector<StackId> folded = rows_.fold_idle_rows(rest, now_ns_);
-  std::vector<bool> is_folded(stack_count);
+std::vector<StackId> Ledger::fold_idle_stacks(StackId rest, const std::vector<bool>& chosen) {
+  std::vector<StackId> folded = rows_.fold_idle_rows(rest, chosen, now_ns_);
+  std::vector<bool> is_folded(chosen.size());
   for (const StackId stack : folded) is_folded[stack] = true;
   timeline_.forget_bands(is_folded);
   return folded;

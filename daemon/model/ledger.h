@@ -73,7 +73,7 @@ class Ledger {
   void mark_growth(size_t mark) { rows_.mark_growth(mark); }
 
   // Returns the stacks that are no longer referred to; see StackRows::fold_idle_rows.
-  std::vector<StackId> fold_idle_stacks(StackId rest, size_t stack_count);
+  std::vector<StackId> fold_idle_stacks(StackId rest, const std::vector<bool>& chosen);
 
   // The image has ended: its figures stay and its blocks are forgotten.
   void close(bool keep_regions);

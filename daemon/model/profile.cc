@@ -20,17 +20,37 @@ Profile::Member* Profile::add_member(ImageId image, uint64_t start_ns, proto::Pr
              Ledger(image, options_.start_ns, start_ns, options_.limits.timeline)});
 }
 
-void Profile::recycle_stacks() {
-  const StackId rest = stacks_.overflow();
-  const auto folded = members_.front().ledger.fold_idle_stacks(rest, stacks_.numbers_used());
+size_t Profile::fold_idle_stacks(StackId rest, const std::vector<bool>& chosen) {
+  const auto folded = members_.front().ledger.fold_idle_stacks(rest, chosen);
   stacks_.remove(folded);
   rows_ -= std::min(rows_, folded.size());
+  return folded.size();
+}
+
+// Each file that a stack refers to is kept open, so a process that loads new ones for ever would
+// fill the daemon's descriptors and the disk with them.
+void Profile::release_unloaded_code(const AddressSpace& space) {
+  constexpr size_t kUnloadedFilesKept = 16;
+  const std::vector<CodeRef> mapped = space.code();
+  if (!mapped.empty() && stacks_.modules_held() > mapped.size() + kUnloadedFilesKept) {
+    const StackId rest = stacks_.overflow();
+    fold_idle_stacks(rest, stacks_.stacks_outside(mapped));
+  }
+  modules_at_next_release_ = stacks_.modules_held() + kUnloadedFilesKept;
+}
+
+void Profile::recycle_stacks() {
+  const StackId rest = stacks_.overflow();
+  const size_t folded = fold_idle_stacks(rest, std::vector<bool>(stacks_.numbers_used(), true));
   // It walks every row, so a table that is full of busy stacks is not tried again at once.
   const size_t worthwhile = options_.limits.stacks / 8;
-  misses_before_recycling_ = worthwhile - std::min(worthwhile, folded.size());
+  misses_before_recycling_ = worthwhile - std::min(worthwhile, folded);
 }
 
 StackId Profile::stack_for(const Member& member, const PlacedStack& stack) {
+  if (options_.recycles_stacks && stacks_.modules_held() > modules_at_next_release_) {
+    release_unloaded_code(stack.space);
+  }
   std::optional<StackId> id = stacks_.intern(stack);
   if (!id && options_.recycles_stacks && misses_before_recycling_-- == 0) {
     recycle_stacks();

@@ -77,6 +77,8 @@ class Profile {
  private:
   StackId stack_for(const Member& member, const PlacedStack& stack);
   RowId row_for(Member& member, const PlacedStack& stack);
+  size_t fold_idle_stacks(StackId rest, const std::vector<bool>& chosen);
+  void release_unloaded_code(const AddressSpace& space);
   bool has_room(const Member& member);
   bool survives_thinning(const Allocation& allocation);
 
@@ -86,6 +88,7 @@ class Profile {
   uint64_t lost_blocks_ = 0;
   size_t rows_ = 0;
   size_t misses_before_recycling_ = 0;
+  size_t modules_at_next_release_ = 0;
   uint64_t random_;
   StackTable stacks_;
   std::list<Member> members_;

@@ -78,12 +78,13 @@ void StackRows::mark_growth(size_t mark) {
   for (Row& row : rows_) row.marked_samples.at(mark) = row.page_samples;
 }
 
-std::vector<StackId> StackRows::fold_idle_rows(StackId rest, uint64_t now_ns) {
+std::vector<StackId> StackRows::fold_idle_rows(StackId rest, const std::vector<bool>& chosen,
+                                               uint64_t now_ns) {
   Row& sum = rows_[find_or_add(rest)];
   settle(sum, now_ns);
   std::vector<StackId> folded;
   for (Row& row : rows_) {
-    if (&row == &sum || !is_idle(row)) continue;
+    if (&row == &sum || !is_idle(row) || !chosen[row.stack]) continue;
     settle(row, now_ns);
     sum.allocated += row.allocated;
     sum.temporary += row.temporary;

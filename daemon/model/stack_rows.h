@@ -94,7 +94,9 @@ class StackRows {
   void forget_heap();
 
   // Adds the history of rows that hold nothing to the row of `rest`, and returns their stacks.
-  std::vector<StackId> fold_idle_rows(StackId rest, uint64_t now_ns);
+  // `chosen` says, for each stack, whether it may go.
+  std::vector<StackId> fold_idle_rows(StackId rest, const std::vector<bool>& chosen,
+                                      uint64_t now_ns);
 
   // No row will be added.
   void close();

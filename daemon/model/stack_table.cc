@@ -104,6 +104,22 @@ void StackTable::remove(std::span<const StackId> stacks) {
   recent_ = {};
 }
 
+std::vector<bool> StackTable::stacks_outside(const std::vector<CodeRef>& mapped) const {
+  std::vector<bool> is_gone(modules_.size(), true);
+  for (const CodeRef& code : mapped) {
+    if (const auto held = modules_.find(code); held != modules_.end())
+      is_gone[held->second] = false;
+  }
+  const auto frames = in_order(frames_, frames_.size());
+  std::vector<bool> outside(numbers_used());
+  for (const auto& [stack, id] : stacks_) {
+    for (const FrameId frame : stack.frames) {
+      if (is_gone[frames[frame]->first]) outside[id] = true;
+    }
+  }
+  return outside;
+}
+
 StackId StackTable::write(Snapshot& snapshot) const {
   const auto modules = in_order(modules_, modules_.size());
   std::vector<uint32_t> written_frames;

@@ -57,6 +57,10 @@ class StackTable {
   // Returns the number that its first stack has in the snapshot.
   StackId write(Snapshot& snapshot) const;
 
+  // For each stack's number, whether it has a frame in code that is not among `mapped`.
+  std::vector<bool> stacks_outside(const std::vector<CodeRef>& mapped) const;
+
+  size_t modules_held() const { return modules_.size(); }
   size_t numbers_used() const { return stacks_.size() + vacancies_.size(); }
   size_t memory_bytes() const;
 

@@ -189,6 +189,28 @@ TEST(Heap, RecyclingStacksKeepsTheTotalsAndEveryLiveStack) {
   EXPECT_EQ(found, expected);
 }
 
+TEST(Heap, RecyclingLetsGoOfUnloadedFilesThatHoldNothing) {
+  Replay replay({.recycles_stacks = true});
+  replay.allocate(1, 0x1000, 7);
+  replay.release(0x1000);
+  std::vector<std::weak_ptr<Code>> plugins;
+  for (uint64_t i = 0; i < 500; ++i) {
+    const CodeRef plugin = file_named("/lib/plugin.so");
+    plugins.push_back(plugin);
+    replay.model.spaces().map(kPid,
+                              {{kCodeStart + kMiB}, {kCodeStart + 2 * kMiB}, {2 + i}, plugin});
+    replay.allocate(kMiB, 0x2000 + 16 * i, 10);
+    if (i != 0) replay.release(0x2000 + 16 * i);
+  }
+  EXPECT_LT(std::ranges::count(plugins, false, &std::weak_ptr<Code>::expired), 40);
+  auto sites = by_site(replay.read());
+  EXPECT_EQ(tally_of(sites[1].allocated()), Tally(7, 1));
+  EXPECT_EQ(tally_of(sites[2].live()), Tally(10, 1));
+  uint64_t allocated = 0;
+  for (const auto& [site, usage] : sites) allocated += usage.allocated().bytes();
+  EXPECT_EQ(allocated, 7 + 500 * 10);
+}
+
 TEST(Timeline, KeepsItsBoundItsPeakAndItsAreasThroughMuchMerging) {
   Replay replay({.limits = {.timeline = {.spans = 16, .bands = kSites, .first_width_ns = 10}}});
   NaiveHeap naive;
