@@ -1,12 +1,14 @@
 #include "daemon/model/block_table.h"
 
 #include <algorithm>
+#include <memory>
 
 namespace alloctrace::model {
 namespace {
 
 constexpr size_t kFirstSlots = 8;
 constexpr size_t kSegmentSlots = 16384;
+constexpr size_t kSegmentsInSlab = 16;  // three huge pages; the first so many lie in none
 // Keys that were chosen to share a route must not make the directory double without end.
 constexpr size_t kMaxRoutesPerSegment = 16;
 
@@ -67,6 +69,7 @@ std::optional<Block> BlockTable::take(BlockKey key) {
 BlockTable::Segment& BlockTable::segment_with_room(uint64_t hash) {
   if (segments_.empty()) {
     segments_.emplace_back();
+    owned_.emplace_back();
     directory_.push_back(0);
   }
   for (;;) {
@@ -77,19 +80,32 @@ BlockTable::Segment& BlockTable::segment_with_room(uint64_t hash) {
     if (segment.slots.size() == kSegmentSlots && may_split) {
       split(hash);
     } else {
-      widen(segment);
+      widen(segment_of(hash));
     }
   }
 }
 
-void BlockTable::widen(Segment& segment) {
-  Segment wider{std::vector<Slot>(std::max(kFirstSlots, 2 * segment.slots.size())), 0,
-                segment.depth};
+std::span<BlockTable::Slot> BlockTable::slots_for_new_segment() {
+  slots_ += kSegmentSlots;
+  owned_.emplace_back();
+  if (segments_.size() < kSegmentsInSlab) return owned_.back() = std::vector<Slot>(kSegmentSlots);
+  const size_t place = segments_.size() % kSegmentsInSlab;
+  if (place == 0) slabs_.emplace_back(kSegmentsInSlab * kSegmentSlots * sizeof(Slot));
+  Slot* slots = reinterpret_cast<Slot*>(slabs_.back().data()) + place * kSegmentSlots;
+  std::uninitialized_value_construct_n(slots, kSegmentSlots);
+  return {slots, kSegmentSlots};
+}
+
+void BlockTable::widen(uint32_t number) {
+  Segment& segment = segments_[number];
+  std::vector<Slot> slots(std::max(kFirstSlots, 2 * segment.slots.size()));
+  Segment wider{slots, 0, segment.depth};
   for (const Slot& slot : segment.slots) {
     if (slot.block.exists()) wider.add(slot);
   }
-  slots_ += wider.slots.size() - segment.slots.size();
-  segment = std::move(wider);
+  slots_ += slots.size() - owned_[number].size();
+  segment = wider;
+  owned_[number] = std::move(slots);
 }
 
 void BlockTable::split(uint64_t hash) {
@@ -105,17 +121,18 @@ void BlockTable::split(uint64_t hash) {
   const size_t upper_half = (route_of(hash) >> (32 - depth) | 1) * routes;
   std::fill_n(&directory_[upper_half], routes, segments_.size());
 
-  segments_.push_back({std::vector<Slot>(kSegmentSlots), 0, depth});
-  slots_ += kSegmentSlots;
-  const Segment old =
-      std::exchange(segments_[number], {std::vector<Slot>(kSegmentSlots), 0, depth});
-  for (const Slot& slot : old.slots) {
+  segments_.push_back({slots_for_new_segment(), 0, depth});
+  Segment& lower = segments_[number];
+  const std::vector<Slot> old(lower.slots.begin(), lower.slots.end());
+  std::ranges::fill(lower.slots, Slot());
+  lower = {lower.slots, 0, depth};
+  for (const Slot& slot : old) {
     if (slot.block.exists()) segments_[segment_of(absl::HashOf(slot.key))].add(slot);
   }
 }
 
 size_t BlockTable::memory_bytes() const {
-  return slots_ * sizeof(Slot) + segments_.capacity() * sizeof(Segment) +
+  return slots_ * sizeof(Slot) + segments_.capacity() * (sizeof(Segment) + sizeof(owned_[0])) +
          directory_.capacity() * sizeof(uint32_t);
 }
 

@@ -4,9 +4,11 @@
 
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <utility>
 #include <vector>
 
+#include "base/huge_pages.h"
 #include "base/prefetch.h"
 #include "daemon/model/block.h"
 
@@ -57,7 +59,7 @@ class BlockTable {
     size_t place_of(BlockKey key, uint64_t hash) const;
     void add(const Slot& slot);
 
-    std::vector<Slot> slots;  // a power of two of them, never all taken
+    std::span<Slot> slots;  // a power of two of them, never all taken
     uint32_t taken = 0;
     uint32_t depth = 0;  // its keys' routes have so many leading bits in common
   };
@@ -71,10 +73,13 @@ class BlockTable {
   uint32_t segment_of(uint64_t hash) const { return directory_[route_of(hash) >> (32 - depth_)]; }
 
   Segment& segment_with_room(uint64_t hash);
-  void widen(Segment& segment);
+  std::span<Slot> slots_for_new_segment();
+  void widen(uint32_t number);
   void split(uint64_t hash);
 
   std::vector<Segment> segments_;
+  std::vector<std::vector<Slot>> owned_;  // by segment; empty for one that lies in a slab
+  std::vector<HugePages> slabs_;
   std::vector<uint32_t> directory_;  // by the leading `depth_` bits of a route
   uint32_t depth_ = 0;
   size_t size_ = 0;
