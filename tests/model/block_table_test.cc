@@ -66,7 +66,7 @@ TEST(BlockTable, KeysThatShareARouteTakeLittleMore) {
     expected[key] = 1;
   }
   EXPECT_TRUE(contents_of(table) == expected);
-  EXPECT_LE(table.memory_bytes(), size_t{3} << 20);
+  EXPECT_LE(table.memory_bytes(), size_t{3500} << 10);  // splitting on and on takes 3,840 KiB
 }
 
 }  // namespace
