@@ -1,35 +1,11 @@
 #!/bin/bash
-# Usage: bench/agent.sh [BUILD-DIR]
+# Usage: bench/agent.sh [BUILD-DIR [DAEMON-FLAG...]]
 #
-# What the default agent costs its targets, from rounds with and without it, taken in turn. Needs
-# root, a quiet machine and the packages of `scripts/install-packages bench`. The daemon is scoped to
-# this script. ROUNDS sets the rounds.
-set -euo pipefail
-export LC_ALL=C
+# What the default agent costs its targets in steady state, from many short rounds with and without
+# it. Needs root and a quiet machine. The daemon is scoped to this script. ROUNDS sets the rounds.
+# shellcheck source=bench/harness.sh
+source "$(dirname "$0")/harness.sh"
 
-source=$(dirname "$(realpath "$0")")
-PATH=$(realpath "${1:-$source/../build}/bin"):$PATH:/usr/sbin
-work=$(mktemp -d)
-chmod 755 "$work"
-cd "$work"
-export ALLOCTRACE_SOCKET=$work/api.sock
-daemon=
-trap 'jobs -p | xargs -r kill 2>/dev/null; wait; rm -rf "$work"' EXIT
-gcc -O2 "$source/agent_loads.c" -o loads
-: >default.toml
-
-start_agent() {
-  alloctraced --config default.toml --scope-pid $$ --socket api.sock --state-dir state "$@" \
-    2>daemon.log &
-  daemon=$!
-  until alloctrace status >/dev/null 2>&1; do
-    kill -0 "$daemon" || { cat daemon.log >&2; exit 1; }
-    sleep 0.1
-  done
-}
-
-stop() { kill "$1" && { wait "$1" || true; }; }
-status() { alloctrace status --format json | jq -r "$1"; }
 cpu_ns_of() { cat /proc/"$1"/task/*/schedstat | awk '{ ns += $1 } END { printf "%.0f", ns }'; }
 
 step() {
@@ -39,9 +15,11 @@ step() {
 }
 
 sqlite_ns() {
-  local TIMEFORMAT='%3U %3S'
-  { time sqlite3 :memory: <"$source/../scripts/example.sql" >/dev/null; } 2>&1 |
-    awk '{ print ($1 + $2) * 1e9 }'
+  local before
+  before=$(cpu_ns_of "$sqlite")
+  echo "$query" >&"$to_sqlite"
+  read -r -u "$from_sqlite"
+  echo "$(($(cpu_ns_of "$sqlite") - before))"
 }
 
 # Each server has a core to itself, and the figure is its CPU time for one request.
@@ -55,67 +33,62 @@ redis_ns() {
 nginx_ns() {
   local before requests
   before=$(cpu_ns_of "$nginx")
-  requests=$(taskset -c 1 wrk -t 1 -c 32 -d 1s "http://127.0.0.1:$((port + 1))/page" |
+  requests=$(timeout --preserve-status -s INT 0.15 \
+    taskset -c 1 wrk -t 1 -c 32 "http://127.0.0.1:$((port + 1))/page" |
     awk '/requests in/ { print $1 }')
   echo "$((($(cpu_ns_of "$nginx") - before) / requests))"
 }
 
+# Noise only ever adds time.
+least_of_three() { { "$@" && "$@" && "$@"; } | sort -g | sed -n 1p; }
+
 measure() {
   # The governor tries its probes on each load once, and takes them out: steady state follows.
-  sleep 0.3
+  nap 0.2
   step malloc >/dev/null
-  redis_ns 3000 >/dev/null
-  for load in malloc syscall fault; do step "$load" >>"$load.$1"; done
-  sqlite_ns >>"sqlite3.$1"
-  redis_ns 40000 >>"redis.$1"
+  sqlite_ns >/dev/null
+  redis_ns 1000 >/dev/null
+  nginx_ns >/dev/null
+  for load in malloc syscall fault; do least_of_three step "$load" >>"$load.$1"; done
+  least_of_three sqlite_ns >>"sqlite3.$1"
+  least_of_three redis_ns 2000 >>"redis.$1"
   nginx_ns >>"nginx.$1"
 }
 
-# The median of the numbers on standard input, and half the distance between their quartiles.
-spread() {
-  sort -g | awk '{ v[NR] = $1 } END {
-    print v[int((NR + 1) / 2)], (v[NR + 1 - int((NR + 3) / 4)] - v[int((NR + 3) / 4)]) / 2 }'
-}
-
-bench_targets() {
-  port=$((20000 + $$ % 10000))
-  coproc stepper { exec ./loads serve; }
-  taskset -c 0 redis-server --bind 127.0.0.1 --port "$port" --save '' >redis.log &
-  redis=$!
-  head -c 1024 /dev/zero >page
-  cat >nginx.conf <<END
+gcc -O2 "$bench/agent_loads.c" -o loads
+coproc stepper { exec taskset -c 0 ./loads serve; }
+mkfifo queries answers
+taskset -c 0 sqlite3 :memory: <queries >answers &
+sqlite=$!
+exec {to_sqlite}>queries {from_sqlite}<answers
+query="CREATE TABLE t AS SELECT value AS id, hex(randomblob(24)) AS name FROM generate_series(1, 20000);
+  CREATE INDEX by_name ON t(name); DROP TABLE t; SELECT 'done';"
+port=$((20000 + $$ % 10000))
+taskset -c 0 redis-server --bind 127.0.0.1 --port "$port" --save '' >redis.log &
+redis=$!
+head -c 1024 /dev/zero >page
+cat >nginx.conf <<END
 daemon off; master_process off; pid $work/nginx.pid; events {}
 http { access_log off; server { listen 127.0.0.1:$((port + 1)); root $work; } }
 END
-  taskset -c 0 nginx -e "$work/nginx.log" -c "$work/nginx.conf" &
-  nginx=$!
-  sleep 5 # old enough for probes
+taskset -c 0 nginx -e "$work/nginx.log" -c "$work/nginx.conf" &
+nginx=$!
+nap 5 # old enough for probes
 
-  local slowest=0 hook
-  for _ in $(seq "${ROUNDS:-9}"); do
-    measure none
-    for mapping in syscalls libc; do
-      start_agent --mapping-source "$mapping"
-      measure "$mapping"
-      [[ $mapping == libc ]] || hook=$(status .agent.mapping_hook)
-      slowest=$(status "[(.agent.slowest_shed_ns | tonumber), $slowest] | max")
-      stop "$daemon"
-    done
-  done
+slowest=0
+for _ in $(seq "${ROUNDS:-40}"); do
+  measure none
+  start_agent $$ '' "${@:2}"
+  measure agent
+  read -r hook slowest < <(status \
+    ".agent | [.mapping_hook, ([(.slowest_shed_ns | tonumber), $slowest] | max)] | @tsv")
+  stop "$daemon"
+done
 
-  echo "CPU time with the agent over that without: median of rounds +/- half the quartile range"
-  printf '%-10s %14s %18s %18s\n' load 'untraced, ns' "default ($hook)" 'libc source'
-  for load in malloc sqlite3 redis nginx syscall fault; do
-    printf '%-10s %14.0f' "$load" "$(spread <"$load.none" | cut -d ' ' -f 1)"
-    for mapping in syscalls libc; do
-      paste "$load.$mapping" "$load.none" | awk '{ print $1 / $2 }' | spread |
-        awk '{ printf "    %.3f +/- %.3f", $1, $2 }'
-    done
-    echo
-  done
-  echo "slowest shed: $((slowest / 1000000)) ms"
-  stop "$redis"
-  stop "$nginx"
-}
-
-bench_targets
+echo "CPU time with the agent ($hook) over that without: median and its 95% interval"
+printf '%s\n' '| Load | Untraced | With the agent |' '|---|---|---|'
+for load in malloc sqlite3 redis nginx syscall fault; do
+  echo "$(median <"$load.none") $(quotients "$load.agent" "$load.none" | median_and_error)" |
+    awk -v load="$load" '{ printf "| %s | %.0f ns | %.3f ± %.3f |\n", load, $1, $2, $3 }'
+done
+echo "slowest shed: $((slowest / 1000000)) ms"

@@ -24,7 +24,7 @@ static double cpu_ns(void) {
 }
 
 static long allocate(void) {
-  enum { PAIRS = 20000000 };
+  enum { PAIRS = 1000000 };
   for (int i = 0; i < PAIRS; i++) {
     kept = malloc(64);
     free(kept);
@@ -33,13 +33,13 @@ static long allocate(void) {
 }
 
 static long call_kernel(void) {
-  enum { CALLS = 400000 };
+  enum { CALLS = 30000 };
   for (int i = 0; i < CALLS; i++) syscall(SYS_getppid);
   return CALLS;
 }
 
 static long fault(void) {
-  enum { PAGES = 4096, ROUNDS = 16, PAGE = 4096 };
+  enum { PAGES = 4096, ROUNDS = 2, PAGE = 4096 };
   for (int round = 0; round < ROUNDS; round++) {
     char* pages = mmap(NULL, PAGES * PAGE, PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     madvise(pages, PAGES * PAGE, MADV_NOHUGEPAGE);

@@ -30,6 +30,7 @@ await() {
   done
 }
 
+has_heap_source() { [[ $(alloctrace ps --format json) == *SOURCE_@(PROBES|SAMPLER)* ]]; }
 is_tracing() { alloctrace status >/dev/null 2>&1; }
 
 # start_agent PID CONFIG-TEXT [FLAG...]: a daemon for that process and its descendants, as $daemon.

@@ -43,7 +43,6 @@ prepare_mode() {
   [[ $1 != @(untraced|agent|sampler|jemalloc*) ]] || pairs=25000000
 }
 
-has_heap_source() { alloctrace ps --format json | grep -qE 'SOURCE_(PROBES|SAMPLER)'; }
 is_attached() { (($(find /proc/"$tracer"/fd -lname '*bpf-prog*' | wc -l) >= 3)); }
 
 # Sets `tracer`, if the mode has one that is not the job's ancestor.
@@ -84,7 +83,7 @@ trial() {
   [[ $workload != redis ]] || load_redis "$port" 60000
   read -r -u "$from" ns
   [[ $mode != @(agent|sampler|bpftrace) ]] || kill "$tracer"
-  read -r -u "$from" outcome cpu_ns bytes
+  read -r -u "$from" outcome cpu_ns bytes _
   exec {to}>&- {from}<&-
   wait "$meter" ${tracer:+"$tracer"}
   ((outcome == 0)) || { cat job.log >&2; exit 1; }

@@ -36,7 +36,8 @@ static void* work(void* unused) {
 
 int main(int argc, char** argv) {
   const long threads = argc == 2 ? strtol(argv[1], NULL, 10) : 0;
-  for (char line[32]; pairs == 0 && fgets(line, sizeof line, stdin);) pairs = strtol(line, NULL, 10);
+  for (char line[32]; pairs == 0 && fgets(line, sizeof line, stdin);)
+    pairs = strtol(line, NULL, 10);
   if (threads < 1 || threads > MAX_THREADS || pairs < 1) return 2;
   pthread_t others[MAX_THREADS];
   for (long i = 1; i < threads; i++) {

@@ -6,9 +6,11 @@
 // it has begun to read, the meter prints its PID and waits for a line with the PIDs of any tracers
 // that have been attached from outside. Then it gives it INPUT, and prints the nanoseconds until it
 // has exited. When the tracers have gone too, it prints COMMAND's wait status, the CPU nanoseconds
-// of all processes but the job, and the peak of everybody's anonymous memory and BPF maps in bytes.
+// of all processes but the job, the peak of everybody's anonymous memory and BPF maps in bytes, and
+// COMMAND's own CPU nanoseconds.
 #include <fcntl.h>
 #include <poll.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
@@ -92,8 +94,8 @@ class Usage {
     uint64_t bytes = 0;
     bool any = false;
     for (const pid_t pid : with_descendants(roots_)) {
-      const uint64_t anonymous =
-          field_of(text_of(fmt::format("/proc/{}/status", pid)), "RssAnon:") << 10;
+      const uint64_t anonymous = field_of(text_of(fmt::format("/proc/{}/status", pid)), "RssAnon:")
+                                 << 10;
       any = any || anonymous != 0;
       bytes += anonymous;
       if (pid == job_) continue;
@@ -161,8 +163,11 @@ int measure(const std::string& input, const char* log, char** command) {
   std::cout << monotonic_ns() - start_ns << std::endl;
   sampler.join();
   int status = 0;
-  waitpid(child, &status, 0);
-  std::cout << status << ' ' << usage.cpu_ns() << ' ' << usage.peak_bytes() << std::endl;
+  rusage whole{};
+  wait4(child, &status, 0, &whole);
+  const auto to_ns = [](timeval time) { return (time.tv_sec * 1'000'000 + time.tv_usec) * 1000; };
+  std::cout << status << ' ' << usage.cpu_ns() << ' ' << usage.peak_bytes() << ' '
+            << to_ns(whole.ru_utime) + to_ns(whole.ru_stime) << std::endl;
   return fed ? 0 : 1;
 }
 
