@@ -26,11 +26,11 @@ enum {
   BPF_F_NO_PREALLOC = 1,
   BPF_RB_NO_WAKEUP = 1,
   BPF_RB_FORCE_WAKEUP = 2,
-  BPF_RB_AVAIL_DATA = 0,
 };
 
 enum {
   ENOENT = 2,
+  ENOSYS = 38,
   MAX_ERRNO = 4095,
   VM_WRITE = 2,
   VM_EXEC = 4,
@@ -47,6 +47,14 @@ enum {
   PAGE_BYTES = 4096,
   MAX_PID_NAMESPACE_LEVEL = 32,
 };
+
+struct bpf_ringbuf {
+  unsigned long consumer_pos, producer_pos;
+} RELOCATED;
+
+struct bpf_ringbuf_map {
+  struct bpf_ringbuf* rb;
+} RELOCATED;
 
 struct super_block {
   __u32 s_dev;
@@ -119,6 +127,10 @@ struct mm_struct {
 
 struct mm_struct___before_6_14 {
   int mm_lock_seq;
+} RELOCATED;
+
+struct trace_event_raw_mmap_lock {
+  __u64 memcg_id;
 } RELOCATED;
 
 struct return_instance {

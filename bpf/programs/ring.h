@@ -15,8 +15,11 @@ struct {
 static __always_inline __u64 ring_limit_for_copies(void) { return ring_bytes / 2; }
 static __always_inline __u64 ring_limit_for_calls(void) { return ring_bytes - ring_bytes / 32; }
 
+// As bpf_ringbuf_query() gives it, without the call.
 static __always_inline __u64 ring_fill(void) {
-  return bpf_ringbuf_query(&events, BPF_RB_AVAIL_DATA);
+  const volatile struct bpf_ringbuf* ring = ((struct bpf_ringbuf_map*)&events)->rb;
+  const __u64 consumed = ring->consumer_pos;
+  return ring->producer_pos - consumed;
 }
 
 // The reader comes by on a timer. A wake-up costs an interrupt, so only the event that takes the

@@ -1,9 +1,8 @@
 // Walking the current thread's stack, and sending an event with it.
 #pragma once
 
+#include "bpf/programs/known_frames.h"
 #include "bpf/programs/ring.h"
-#include "bpf/programs/unwind_tables.h"
-#include "bpf/unwind_step.h"
 #include "bpf/x86/registers.h"
 
 enum {
@@ -12,35 +11,17 @@ enum {
   MAX_STACK_BYTES = 64 << 20,
 };
 
-__noinline int read_stack_word(struct unwind_memory* memory, __u64 address, __u64* word) {
-  if (!memory || !word) return 0;
-  const __u64 offset = address & (STACK_WINDOW_BYTES - 1);
-  const __u64 start = address - offset;
-  if (start == 0) return 0;
-  if (start != memory->start) {
-    memory->start = 0;
-    if (bpf_probe_read_user(memory->bytes, STACK_WINDOW_BYTES, (void*)start)) return 0;
-    memory->start = start;
-  }
-  *word = *(__u64*)&memory->bytes[offset];
-  return 1;
-}
-
-static int unwind_read(struct unwind_memory* memory, __u64 address, __u32 bytes, __u64* word) {
-  if (address & (bytes - 1) || !read_stack_word(memory, address, word)) return 0;
-  if (bytes == 4) *word = (__u32)*word;
-  return 1;
-}
-
 __noinline int take_frame(struct thread_state* thread) {
   if (!thread) return 0;
   unwind_frame(&thread->deferred.walk, thread->rule, &thread->memory, thread->event.frames);
   return 0;
 }
 
-static long walk_one_frame(__u32 round, struct in_thread* in) {
+static long walk_on(__u32 round, struct in_thread* in) {
   struct thread_state* thread = in->thread;
   struct unwind_walk* walk = &thread->deferred.walk;
+  if (has_address_space_versions() && take_known_frames(thread)) return 0;
+  if (walk->end != UNWIND_GOING) return 1;
   const __u64 pc = unwind_pc(walk);
   int found = find_region(thread, pc);
   if (found == LOOKUP_FOUND) found = find_rule(thread, pc);
@@ -48,6 +29,7 @@ static long walk_one_frame(__u32 round, struct in_thread* in) {
     walk->end = found == LOOKUP_LATER ? UNWIND_END_DEFERRED : UNWIND_END_NO_RULE;
     return 1;
   }
+  if (has_address_space_versions()) remember_frame(thread, pc);
   if (walk->word_bytes == 4 && walk->depth == 0 && thread->region.table.id == 0) {
     thread->rule = i386_vdso_syscall_rule();
   }
@@ -81,11 +63,12 @@ __noinline int walk_stack(struct thread_state* thread, __u64 callee_pc, __u64 al
   note_hijacks(walk, task);
   revalidate_regions(thread, task->mm);
   thread->region.end = 0;
-  thread->memory.start = 0;
+  read_stack_window(&thread->memory, window_start_for(walk->sp));
   thread->deferred.missing_table.device = 0;
 
   struct in_thread in = {thread};
-  bpf_loop(UNWIND_MAX_FRAMES + 1, walk_one_frame, &in, 0);
+  // A frame may take a round of its own for reading the stack.
+  bpf_loop(2 * UNWIND_MAX_FRAMES + 2, walk_on, &in, 0);
   return 0;
 }
 

@@ -8,13 +8,13 @@
 enum {
   MAX_PENDING_CALLS = 4,
   CODE_REGIONS = 8,
-  STACK_WINDOW_BYTES = 512,
+  STACK_WINDOW_BYTES = 768,
 };
 
 // A call that has been entered and has not returned.
 struct pending_call {
-  __u64 slot;  // where its return address is
-  __u64 return_address;
+  __u64 slot;            // where its return address is
+  __u64 return_address;  // 0 if a return probe made it needless
   __u64 pc;
   __u64 pointer;  // the block to resize, where to store the new one, or a range's start
   __u64 bytes;
@@ -22,7 +22,8 @@ struct pending_call {
   __u64 began_ns;
   __u64 inner_result;  // of the last allocation made inside a transparent call
   struct probe_site site;
-  __u64 populates;
+  __u32 populates;
+  __u32 chosen_by;  // the sampling interval, if the allocation was sampled on entry
 };
 
 // An executable mapping.
@@ -34,7 +35,7 @@ struct code_region {
 
 // The part of the stack that was read last.
 struct unwind_memory {
-  __u64 start;
+  __u64 start, size;
   __u8 bytes[STACK_WINDOW_BYTES + 8];
 };
 
@@ -51,6 +52,7 @@ struct thread_state {
   __u64 bytes_to_sample;
   __u32 sample_bytes;  // the mean that bytes_to_sample was drawn with
 
+  __u64 address_space;  // a hash that changes whenever the mappings may have
   __u32 regions_version;
   __u32 region_count;  // ever added; the newest CODE_REGIONS are kept
   struct code_region regions[CODE_REGIONS];
@@ -62,6 +64,8 @@ struct thread_state {
 
   struct call_event event;
 };
+
+_Static_assert(sizeof(struct thread_state) <= 4000, "a map's element is limited to a page");
 
 // By the address of the task. Task storage would free itself, but it refuses a thread whenever
 // another was preempted inside it on the same CPU.
@@ -131,7 +135,7 @@ static __always_inline __u64 return_trampoline(void) {
 static __always_inline int holds_its_slot(const struct pending_call* call) {
   __u64 content = 0;
   bpf_probe_read_user(&content, sizeof content, (void*)call->slot);
-  return content == call->return_address || content == return_trampoline();
+  return content != 0 && (content == call->return_address || content == return_trampoline());
 }
 
 static __always_inline int is_heap_call(const struct pending_call* call) {

@@ -8,6 +8,8 @@
 
 enum { RULE_CACHE_BITS = 16 };
 
+#define RULE_MIXER 0x9e3779b97f4a7c15
+
 enum lookup {
   LOOKUP_FOUND,
   LOOKUP_NOT_CODE,
@@ -43,6 +45,21 @@ struct {
   __type(key, __u32);
   __type(value, struct cached_rule);
 } rule_cache SEC(".maps");
+
+static __always_inline int load_rule(volatile struct cached_rule* cached, __u64 key,
+                                     struct unwind_rule* rule) {
+  const __u64 bits = cached->rule;
+  *rule = (struct unwind_rule){bits, bits >> 32, bits >> 40, bits >> 48};
+  return cached->check == (key ^ bits * RULE_MIXER);
+}
+
+static __always_inline void store_rule(volatile struct cached_rule* cached, __u64 key,
+                                       struct unwind_rule rule) {
+  __u64 bits = 0;
+  __builtin_memcpy(&bits, &rule, sizeof bits);
+  cached->rule = bits;
+  cached->check = key ^ bits * RULE_MIXER;
+}
 
 // Callbacks take a pointer to the BPF stack.
 struct in_thread {
@@ -81,6 +98,12 @@ static long describe_region(struct task_struct* task, struct vm_area_struct* vma
   return 0;
 }
 
+// From Linux 6.4 the kernel counts the changes to an address space.
+static __always_inline int has_address_space_versions(void) {
+  return bpf_core_field_exists(((struct mm_struct*)0)->mm_lock_seq) ||
+         bpf_core_field_exists(((struct mm_struct___before_6_14*)0)->mm_lock_seq);
+}
+
 // Drops the thread's remembered regions unless the address space is provably unchanged.
 static __always_inline void revalidate_regions(struct thread_state* thread, struct mm_struct* mm) {
   struct mm_struct___before_6_14* older = (void*)mm;
@@ -92,6 +115,8 @@ static __always_inline void revalidate_regions(struct thread_state* thread, stru
   }
   if (version != thread->regions_version) thread->region_count = 0;
   thread->regions_version = version;
+  // In the middle of an exec the image is still the old one.
+  thread->address_space = (((__u64)thread->image << 32 | version) * RULE_MIXER) ^ mm->start_stack;
 }
 
 // Sets thread->region. Global functions are verified once, whatever calls them.
@@ -151,28 +176,22 @@ static long halve_rows(__u32 round, struct row_search* search) {
 // Sets thread->rule for an address in thread->region.
 __noinline int find_rule(struct thread_state* thread, __u64 pc) {
   if (!thread) return LOOKUP_NOT_CODE;
-  const __u64 mixer = 0x9e3779b97f4a7c15;
   const __u64 offset = pc - thread->region.start + thread->region.file_offset;
   thread->rule = (struct unwind_rule){};
   if (thread->region.table.rows == 0 || offset >> 32) return LOOKUP_FOUND;
 
   const __u64 key = (__u64)thread->region.table.id << 32 | offset;
-  const __u32 bucket = key * mixer >> (64 - RULE_CACHE_BITS);
+  const __u32 bucket = key * RULE_MIXER >> (64 - RULE_CACHE_BITS);
   volatile struct cached_rule* cached = bpf_map_lookup_elem(&rule_cache, &bucket);
   if (!cached) return LOOKUP_LATER;
-  __u64 bits = cached->rule;
-  if (cached->check == (key ^ bits * mixer)) {
-    __builtin_memcpy(&thread->rule, &bits, sizeof bits);
-    return LOOKUP_FOUND;
-  }
+  if (load_rule(cached, key, &thread->rule)) return LOOKUP_FOUND;
 
   struct row_search search = {thread, offset};
+  thread->rule = (struct unwind_rule){};
   thread->first_row = 0;
   thread->row_count = thread->region.table.rows;
   bpf_loop(33, halve_rows, &search, 0);
   if (thread->row_count) return LOOKUP_LATER;
-  __builtin_memcpy(&bits, &thread->rule, sizeof bits);
-  cached->rule = bits;
-  cached->check = key ^ bits * mixer;
+  store_rule(cached, key, thread->rule);
   return LOOKUP_FOUND;
 }
