@@ -26,6 +26,15 @@ enum probe_result {
   RESULT_RESIZED,  // the size that the block, left in place, now has
 };
 
+// How a call's end is seen.
+enum probe_ending {
+  ENDS_AT_RET,  // by a probe with ROLE_RETURN
+  ENDS_IN_RETURN_PROBE,
+  // It calls no other probed allocator function, so a link may leave an unsampled call at its
+  // entry.
+  ENDS_IN_RETURN_PROBE_IF_SAMPLED,
+};
+
 // Arguments are numbered from 1; 0 means that there is none.
 struct probe_site {
   __u8 role;
@@ -37,7 +46,7 @@ struct probe_site {
   // Calls made inside it count as well, as under operator new, which runs the program's handler
   // and allocates its exception.
   __u8 transparent;
-  __u8 unused;
+  __u8 ending;
 };
 
 // A sampler's blocks are kept apart from those that allocator probes see, as a pool's are.

@@ -45,7 +45,9 @@ int deliver(const proto::Recording& recording, const Result<std::string>& bytes,
 }
 
 int capture_here(const CaptureArguments& arguments, OutputFile& output, const CaptureWatch& watch) {
-  const auto engine = agent::Engine::create(arguments.engine);
+  agent::EngineOptions options = arguments.engine;
+  options.probes_by_link = arguments.sample_bytes != 0;
+  const auto engine = agent::Engine::create(options);
   if (!engine) return failure(engine.error());
   const auto started = (*engine)->start({arguments.pid, arguments.sample_bytes});
   if (!started) return failure(started.error());

@@ -59,19 +59,22 @@ static __always_inline int begin_heap_call(struct thread_state* thread, struct p
   call->bytes = requested_bytes(thread, &call->site);
   call->pointer = argument(thread, call->site.pointer_argument);
   call->inner_result = ~0ULL;
+  call->chosen_by = 0;
   if (call->site.role != ROLE_REALLOCATE || !call->pointer) return 1;
   return send_block_event(thread, EVENT_REALLOC_BEGUN, 0, call->site.heap, call->pointer);
 }
 
-__noinline int is_sampled(struct thread_state* thread, __u64 bytes, __u32 mean_bytes) {
-  if (!thread || mean_bytes == 0) return 1;
-  if (thread->sample_bytes != mean_bytes) {
-    thread->sample_bytes = mean_bytes;
-    thread->bytes_to_sample = 0;
-  }
-  if (thread->bytes_to_sample == 0) {
-    thread->bytes_to_sample = draw_sample_gap(bpf_get_prandom_u32(), mean_bytes);
-  }
+__noinline int draw_next_sample(struct thread_state* thread, __u32 mean_bytes) {
+  if (!thread) return 0;
+  thread->sample_bytes = mean_bytes;
+  thread->bytes_to_sample = draw_sample_gap(bpf_get_prandom_u32(), mean_bytes);
+  return 0;
+}
+
+static __always_inline int is_sampled(struct thread_state* thread, __u64 bytes, __u32 mean_bytes) {
+  if (mean_bytes == 0) return 1;
+  if (thread->sample_bytes != mean_bytes || thread->bytes_to_sample == 0)
+    draw_next_sample(thread, mean_bytes);
   if (bytes == 0) bytes = 1;
   const int sampled = bytes >= thread->bytes_to_sample;
   thread->bytes_to_sample = sampled ? 0 : thread->bytes_to_sample - bytes;
@@ -110,7 +113,8 @@ __noinline int end_heap_call(struct thread_state* thread, const struct pending_c
     thread->last_allocated = block_key(block, heap);
     thread->last_freed = 0;
   }
-  if (!refused && !(block && is_sampled(thread, call->bytes, sample_bytes))) {
+  if (call->chosen_by) sample_bytes = call->chosen_by;
+  if (!refused && !(block && (call->chosen_by || is_sampled(thread, call->bytes, sample_bytes)))) {
     return !resizes || send_block_event(thread, EVENT_REALLOC_ENDED, flags, heap, 0);
   }
   event->header.type = refused ? EVENT_REFUSED : EVENT_ALLOCATED;

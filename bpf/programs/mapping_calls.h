@@ -10,10 +10,15 @@ static __always_inline __u64 round_up_to_page(__u64 value) {
 
 static __always_inline __u64 current_break(void) { return bpf_get_current_task_btf()->mm->brk; }
 
-// call->site.role is set. For brk, `pointer` is the old break and `bytes` the one asked for.
-static __always_inline void begin_mapping_call(struct pending_call* call, const __u64* arguments) {
+// What cannot be had once the call is over. `pointer` keeps the old break, for brk.
+static __always_inline void begin_mapping_call(struct pending_call* call) {
   call->began_ns = bpf_ktime_get_ns();
-  call->pointer = arguments[0];
+  call->pointer = current_break();
+}
+
+// call->site.role is set. For brk, `bytes` is the break that was asked for.
+static __always_inline void read_mapping_call(struct pending_call* call, const __u64* arguments) {
+  if (call->site.role != ROLE_BRK) call->pointer = arguments[0];
   call->bytes = 0;
   call->old_bytes = 0;
   call->populates = 0;
@@ -33,10 +38,7 @@ static __always_inline void begin_mapping_call(struct pending_call* call, const 
       call->bytes = arguments[2];
       if (!(arguments[3] & MREMAP_DONTUNMAP)) call->old_bytes = arguments[1];
       break;
-    default:
-      call->pointer = current_break();
-      call->bytes = arguments[0];
-      break;
+    default: call->bytes = arguments[0]; break;
   }
 }
 

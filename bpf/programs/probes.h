@@ -1,10 +1,8 @@
-// The uprobe programs: pairing each call's entry with its return, and counting it only once when
-// one probed function calls another.
+// The uprobe programs. The first two serve trace events, and the last two one process's links.
 #pragma once
 
 #include "bpf/programs/budget.h"
-#include "bpf/programs/heap_calls.h"
-#include "bpf/programs/mapping_calls.h"
+#include "bpf/programs/pending_calls.h"
 #include "bpf/programs/sampler.h"
 
 struct {
@@ -15,134 +13,59 @@ struct {
   __type(value, struct probe_site);
 } sites SEC(".maps");
 
-// Stays empty. From Linux 6.13 a program's stack may be a per-CPU area, which a uprobe program
-// that preempts another overwrites; a program with a tail call keeps the thread's own stack.
+// These stay empty. From Linux 6.13 a program's stack may be a per-CPU area, which a uprobe program
+// that preempts another overwrites; a program with a tail call keeps the thread's own stack. Each
+// kind of attachment needs its own.
 struct {
   __uint(type, BPF_MAP_TYPE_PROG_ARRAY);
   __uint(max_entries, 1);
   __type(key, __u32);
   __type(value, __u32);
-} no_programs SEC(".maps");
+} no_programs SEC(".maps"), no_link_programs SEC(".maps"), no_session_programs SEC(".maps");
 
-static __always_inline void abandon_innermost_call(struct thread_state* thread,
-                                                   struct traced_process* process) {
-  thread->pending_count--;
-  __sync_fetch_and_add(&process->counters.abandoned_calls, 1);
-}
-
-// Forgets calls that an exception or a longjmp has left, now that the stack is back at `slot`.
-__noinline int drop_calls_below(struct thread_state* thread, struct traced_process* process,
-                                __u64 slot) {
-  if (!thread || !process) return 0;
-  for (int i = 0; i < MAX_PENDING_CALLS; i++) {
-    const struct pending_call* call = innermost_call(thread);
-    if (!call || call->slot >= slot) break;
-    abandon_innermost_call(thread, process);
-  }
-  return 0;
-}
-
-// Whether the call being entered, whose registers are in the walk, is the allocator's own doing
-// inside a call that is being counted.
-__noinline int is_inner_call(struct thread_state* thread, struct traced_process* process,
-                             __u64 return_address) {
-  if (!thread || !process) return 0;
-  struct unwind_walk* walk = &thread->deferred.walk;
-  const struct pending_call* outer = innermost_call(thread);
-  if (!outer || !is_heap_call(outer)) return 0;
-
-  if (outer->slot == walk->sp) {
-    const int jumped = return_address == return_trampoline() ||
-                       (return_address == outer->return_address && walk->ip != outer->pc);
-    if (!jumped) {
-      abandon_innermost_call(thread, process);
-      return 0;
-    }
-    if (!outer->site.transparent) return 1;
-    thread->pending_count--;
-    return 0;
-  }
-  if (outer->site.transparent) return 0;
-
-  // Depth alone would mistake a signal handler's call, or any deeper call after a longjmp.
-  const __u64 slot = outer->slot;
-  walk->interrupted = 1;
-  walk_stack(thread, 0, slot);
-  if (walk->allocator_frames) return 1;
-  if (!walk->allocator_slot) return 0;
-  if (walk->sp <= slot) return 1;  // the walk ended too soon to tell
-  abandon_innermost_call(thread, process);
-  return 0;
-}
-
-// The call whose return address was at `slot` has returned `result`. The walk holds the
-// registers; its ip is 0 where only the entry knew the return address.
-__noinline int end_call(struct thread_state* thread, struct traced_process* process, __u64 slot,
-                        __u64 result) {
-  if (!thread || !process) return 0;
-  drop_calls_below(thread, process, slot);
-  const struct pending_call* call = innermost_call(thread);
-  if (!call || call->slot != slot) return 0;
-  thread->pending_count--;
-  struct unwind_walk* walk = &thread->deferred.walk;
-  if (!walk->ip) walk->ip = call->return_address;
-  walk->sp = slot + 8;
-
-  int sent = 0;
-  if (is_heap_call(call)) {
-    sent = end_heap_call(thread, call, result, process->settings.sample_bytes);
+static __always_inline struct traced_process* hit_process(struct pt_regs* regs, void* programs) {
+  struct traced_process* process = recorded_process();
+  if (process) {
+    count_hit(process);
   } else {
-    const int returns_int = call->site.role == ROLE_MUNMAP || call->site.role == ROLE_MADVISE;
-    sent = end_mapping_call(thread, call, returns_int ? (__s64)(__s32)result : result);
-    report_rss(process, 0);
+    bpf_tail_call(regs, programs, 0);
   }
-  if (!sent) count_lost_event(process);
-  return 0;
+  return process;
 }
 
-// The walk holds the registers and thread->arguments the arguments. Returns 0 if the call or its
-// event was lost.
-__noinline int begin_call(struct thread_state* thread, struct traced_process* process,
-                          const struct probe_site* site) {
-  if (!thread || !process || !site) return 0;
-  const __u64 slot = thread->deferred.walk.sp;
-  const __u64 pc = thread->deferred.walk.ip;
-  drop_calls_below(thread, process, slot);
-  const struct pending_call* outer = innermost_call(thread);
-  if (outer && !holds_its_slot(outer)) abandon_innermost_call(thread, process);
-  if (site->role == ROLE_FREE) return note_free(thread, site, pc);
-
-  __u64 return_address = 0;
-  if (bpf_probe_read_user(&return_address, 8, (void*)slot)) return 0;
-  const int heap_call = site->role <= ROLE_REALLOCATE;
-  if (heap_call && is_inner_call(thread, process, return_address)) return 1;
-
-  const __u32 count = thread->pending_count;
-  if (count >= MAX_PENDING_CALLS) {
-    // So many can only be left-overs of exceptions thrown ever deeper in the stack.
-    abandon_innermost_call(thread, process);
-  }
-  thread->pending_count++;
-  struct pending_call* call = innermost_call(thread);
-  if (!call) return 0;
-  call->slot = slot;
-  call->return_address = return_address;
-  call->pc = pc;
-  call->site = *site;
-  if (heap_call) return begin_heap_call(thread, call);
-  begin_mapping_call(call, &thread->arguments[1]);
-  return 1;
+static __always_inline void take_registers(struct thread_state* thread,
+                                           const struct pt_regs* regs) {
+  start_walk_at(&thread->deferred.walk, regs);
+  read_call_arguments(regs, &thread->arguments[1]);
 }
 
-// Both programs return 0, so that perf records no sample of the hit.
+static __always_inline void enter_or_leave(struct thread_state* thread,
+                                           struct traced_process* process,
+                                           const struct probe_site* site,
+                                           const struct pt_regs* regs) {
+  if (site->role == ROLE_RETURN) {
+    __u64 result = result_register(regs);
+    barrier_var(result);  // one load may not serve both the context and a map
+    if (site->pointer_argument) result = argument(thread, site->pointer_argument);
+    thread->deferred.walk.ip = 0;
+    end_call(thread, process, regs->sp, result);
+  } else if (!begin_call(thread, process, site)) {
+    count_lost_event(process);
+  }
+}
+
+static __always_inline void have_returned(struct thread_state* thread,
+                                          struct traced_process* process,
+                                          const struct pt_regs* regs) {
+  start_walk_at(&thread->deferred.walk, regs);
+  end_call(thread, process, regs->sp - 8, result_register(regs));
+}
+
+// Both return 0, so that perf records no sample of the hit.
 SEC("uprobe")
 int on_probe(struct pt_regs* regs) {
-  struct traced_process* process = recorded_process();
-  if (!process) {
-    bpf_tail_call(regs, &no_programs, 0);
-    return 0;
-  }
-  count_hit(process);
+  struct traced_process* process = hit_process(regs, &no_programs);
+  if (!process) return 0;
   const __u64 cookie = bpf_get_attach_cookie(regs);
   const __u64 key = probe_key(cookie, regs->ip);
   const struct probe_site* site = bpf_map_lookup_elem(&sites, &key);
@@ -152,35 +75,64 @@ int on_probe(struct pt_regs* regs) {
   if (regs->ip == thread->last_hit && cookie != thread->last_cookie) return 0;
   thread->last_hit = regs->ip;
   thread->last_cookie = cookie;
-  start_walk_at(&thread->deferred.walk, regs);
-  if (site->role >= ROLE_SAMPLED_ALLOC) {
-    if (!note_sample(thread, site, key)) count_lost_event(process);
-    return 0;
+  take_registers(thread, regs);
+  if (site->role < ROLE_SAMPLED_ALLOC) {
+    enter_or_leave(thread, process, site, regs);
+  } else if (!note_sample(thread, site, key)) {
+    count_lost_event(process);
   }
-  read_call_arguments(regs, &thread->arguments[1]);
-  if (site->role == ROLE_RETURN) {
-    __u64 result = result_register(regs);
-    barrier_var(result);  // one load may not serve both the context and a map
-    if (site->pointer_argument) result = argument(thread, site->pointer_argument);
-    thread->deferred.walk.ip = 0;
-    end_call(thread, process, regs->sp, result);
-    return 0;
-  }
-  if (!begin_call(thread, process, site)) count_lost_event(process);
   return 0;
 }
 
 SEC("uretprobe")
 int on_return(struct pt_regs* regs) {
-  struct traced_process* process = recorded_process();
-  if (!process) {
-    bpf_tail_call(regs, &no_programs, 0);
+  struct traced_process* process = hit_process(regs, &no_programs);
+  struct thread_state* thread = process ? current_thread(process) : NULL;
+  if (thread) have_returned(thread, process, regs);
+  return 0;
+}
+
+// A link's cookie is its probe_site. Returns 0 if on_probe has just served the hit: trace events
+// are taking the links' place, and the kernel runs the newer first.
+static __always_inline int take_linked_hit(struct thread_state* thread, struct pt_regs* regs,
+                                           struct probe_site* site) {
+  const __u64 cookie = bpf_get_attach_cookie(regs);
+  __builtin_memcpy(site, &cookie, sizeof cookie);
+  take_registers(thread, regs);
+  return regs->ip != thread->last_hit;
+}
+
+SEC("uprobe")
+int on_linked_probe(struct pt_regs* regs) {
+  struct traced_process* process = hit_process(regs, &no_link_programs);
+  struct thread_state* thread = process ? current_thread(process) : NULL;
+  struct probe_site site __attribute__((aligned(8)));
+  if (thread && take_linked_hit(thread, regs, &site)) enter_or_leave(thread, process, &site, regs);
+  return 0;
+}
+
+enum { WITH_RETURN_PROBE, WITHOUT_RETURN_PROBE };
+
+// Runs at a call's entry and, if it asks to, at its return.
+SEC("uprobe")
+int on_linked_call(struct pt_regs* regs) {
+  struct traced_process* process = hit_process(regs, &no_session_programs);
+  struct thread_state* thread = process ? current_thread(process) : NULL;
+  if (!thread) return WITHOUT_RETURN_PROBE;
+  if (regs->ip != bpf_get_func_ip(regs)) {
+    have_returned(thread, process, regs);
     return 0;
   }
-  count_hit(process);
-  struct thread_state* thread = current_thread(process);
-  if (!thread) return 0;
-  start_walk_at(&thread->deferred.walk, regs);
-  end_call(thread, process, regs->sp - 8, result_register(regs));
-  return 0;
+  struct probe_site site __attribute__((aligned(8)));
+  if (!take_linked_hit(thread, regs, &site)) return WITHOUT_RETURN_PROBE;
+
+  const int decides = site.ending == ENDS_IN_RETURN_PROBE_IF_SAMPLED && thread->pending_count == 0;
+  const __u32 sample_bytes = decides ? process->settings.sample_bytes : 0;
+  if (!is_sampled(thread, requested_bytes(thread, &site), sample_bytes)) {
+    thread->last_allocated = thread->last_freed = 0;
+    return WITHOUT_RETURN_PROBE;
+  }
+  if (!begin_call(thread, process, &site)) count_lost_event(process);
+  if (sample_bytes) thread->pending[0].chosen_by = sample_bytes;
+  return WITH_RETURN_PROBE;
 }

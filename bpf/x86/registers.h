@@ -61,6 +61,11 @@ static __always_inline void read_call_arguments(const struct pt_regs* regs, __u6
 static __always_inline __u64 result_register(const struct pt_regs* regs) { return regs->ax; }
 static __always_inline __u64 syscall_number(const struct pt_regs* regs) { return regs->orig_ax; }
 
+// The kernel presets the result: to -1 for `int 0x80`.
+static __always_inline int syscall_is_under_way(const struct pt_regs* regs) {
+  return regs->ax == -(__u64)ENOSYS || regs->ax == -1ULL;
+}
+
 static __always_inline void start_walk_at(struct unwind_walk* walk, const struct pt_regs* regs) {
   walk->ip = regs->ip;
   walk->sp = regs->sp;

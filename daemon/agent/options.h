@@ -39,6 +39,8 @@ struct EngineOptions {
   MappingSource mapping_source = MappingSource::kSyscalls;
   // Without them calls end at probes on `ret` instructions: slower, but the stack is never touched.
   bool return_probes = true;
+  // It will make one sampled capture of a running process, and nothing else: see probe_links.h.
+  bool probes_by_link = false;
   bool always_on = false;  // it will run an agent
   std::vector<Pool> pools;
   symbolizer::DebugSearch debug_search;

@@ -96,14 +96,13 @@ void Pipeline::settle() {
 // than a short capture can spare. Only trying them tells whether the kernel allows them.
 Status Pipeline::load_programs(uint64_t ring_bytes) {
   using kernel::MappingHook;
-  if (options.mapping_source == MappingSource::kLibc) {
-    return keep(kernel::Programs::load(ring_bytes, MappingHook::kNone), programs);
-  }
-  if (options.always_on) {
+  const bool by_wrappers = options.mapping_source == MappingSource::kLibc;
+  if (options.always_on && !by_wrappers) {
     auto cheapest = kernel::Programs::load(ring_bytes, MappingHook::kFunctions);
     if (cheapest && (*cheapest)->attach_hooks()) return keep(std::move(cheapest), programs);
   }
-  return keep(kernel::Programs::load(ring_bytes, MappingHook::kTracepoints), programs);
+  const MappingHook hook = by_wrappers ? MappingHook::kNone : MappingHook::kTracepoints;
+  return keep(kernel::Programs::load(ring_bytes, hook, options.probes_by_link), programs);
 }
 
 void Pipeline::tell(std::function<void(Ingest&)> task) {

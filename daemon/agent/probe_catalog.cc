@@ -1,5 +1,9 @@
 #include "daemon/agent/probe_catalog.h"
 
+#include "base/text.h"
+#include "daemon/kernel/probe_links.h"
+#include "daemon/kernel/process.h"
+
 namespace alloctrace::agent {
 
 ProbeCatalog::ProbeCatalog(const kernel::Programs& programs, kernel::Tracefs& tracefs,
@@ -34,6 +38,19 @@ Result<ProbeCatalog::SetRef> ProbeCatalog::set_for(const HeldCodeRef& code, Prob
   SetRef set(both, both->second.get());
   known = set;
   return set;
+}
+
+Result<std::vector<UniqueFd>> ProbeCatalog::link(HeldCode& code, ProbeKinds kinds, pid_t pid) {
+  if (!options_.probes_by_link || !options_.return_probes || kinds == ProbeKinds::kSampler ||
+      !code.is_intact()) {
+    return fail(ErrorKind::kUnsupported, "these probes need trace events");
+  }
+  auto links = kernel::link_probes(programs_, code.file.get(), pid, plan(code, kinds).probes);
+  // The kernel finds the process's memory through its main thread.
+  if (base_name(kernel::process_folder(pid)) != std::to_string(pid)) {
+    return fail(ErrorKind::kUnsupported, "the main thread has exited");
+  }
+  return links;
 }
 
 }  // namespace alloctrace::agent

@@ -24,6 +24,9 @@ class ProbeCatalog {
   // Dropping the last reference to a set takes a good part of a second.
   Result<SetRef> set_for(const HeldCodeRef& code, ProbeKinds kinds);
 
+  // The same probes in one process alone. An error where the engine or the kernel has no links.
+  Result<std::vector<UniqueFd>> link(HeldCode& code, ProbeKinds kinds, pid_t pid);
+
  private:
   const kernel::Programs& programs_;
   kernel::Tracefs& tracefs_;

@@ -58,7 +58,12 @@ class ProbeList {
   explicit ProbeList(bool return_probes) : return_probes_(return_probes) {}
 
   void add(const Function& function, probe_site site, bool may_unwind) {
-    const Entry entry{&function, site, return_probes_ && !may_unwind};
+    if (!return_probes_ || may_unwind || site.role == ROLE_FREE) {
+      site.ending = ENDS_AT_RET;
+    } else if (site.ending == ENDS_AT_RET) {
+      site.ending = ENDS_IN_RETURN_PROBE;
+    }
+    const Entry entry{&function, site};
     const auto [known, added] = entries_.try_emplace(function.probe, entry);
     if (!added && may_unwind) known->second = entry;
   }
@@ -68,9 +73,8 @@ class ProbeList {
     std::set<FileOffset> returns;
     std::set<FileOffset> returns_by_jump;
     for (const auto& [offset, entry] : entries_) {
-      const bool has_result = entry.site.role != ROLE_FREE;
-      probes.push_back({offset, entry.site, has_result && entry.by_return_probe});
-      if (has_result && !entry.by_return_probe) {
+      probes.push_back({offset, entry.site});
+      if (entry.site.role != ROLE_FREE && entry.site.ending == ENDS_AT_RET) {
         returns.insert(entry.function->returns.begin(), entry.function->returns.end());
         // calloc ends by jumping to memset, which returns its first argument.
         if (!entry.function->name.ends_with("calloc")) continue;
@@ -90,7 +94,6 @@ class ProbeList {
   struct Entry {
     const Function* function;
     probe_site site;
-    bool by_return_probe;
   };
 
   bool return_probes_;
@@ -105,6 +108,12 @@ proto::Allocator describe(const std::string& name, const std::string& path,
   allocator.set_covered(problem.empty());
   allocator.set_problem(problem);
   return allocator;
+}
+
+// musl's calloc and mimalloc's malloc call other entry points, and an unknown malloc may.
+bool calls_no_entry_point(const std::string& function, const std::string& allocator) {
+  return (function.ends_with("malloc") || function.ends_with("calloc")) &&
+         (allocator == "glibc" || allocator == "jemalloc" || allocator == "tcmalloc");
 }
 
 // Returns the names of the allocators.
@@ -127,8 +136,12 @@ std::set<std::string> add_known_allocators(const ElfSummary& file, ProbeKinds ki
                                                      : kinds != ProbeKinds::kWrappers && is_of_heap;
     if (!wanted) continue;
     if (entry.family != Family::kAny) names.insert(name_of(entry.family));
+    probe_site site = entry.site;
+    if (calls_no_entry_point(function.name,
+                             entry.family == Family::kAny ? malloc_owner : name_of(entry.family)))
+      site.ending = ENDS_IN_RETURN_PROBE_IF_SAMPLED;
     // An exception that crosses a return probe terminates the process.
-    list.add(function, entry.site, entry.site.transparent != 0);
+    list.add(function, site, site.transparent != 0);
   }
   return names;
 }

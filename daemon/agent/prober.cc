@@ -53,9 +53,16 @@ std::optional<ProbeKinds> Prober::call_probes_for(const Process& process) const 
 
 // Returns since when the process has had the probes.
 Result<uint64_t> Prober::attach(uint32_t pid, const Subject& subject) {
-  const Process& target = processes_[pid];
+  Process& target = processes_[pid];
   if (const auto found = target.attachments.find(subject); found != target.attachments.end()) {
     return found->second.since_ns;
+  }
+  if (target.may_link) {
+    if (auto links = catalog_.link(*subject.first, subject.second, static_cast<pid_t>(pid))) {
+      Attachment& attachment = target.attachments[subject];
+      attachment.links = std::make_shared<std::vector<UniqueFd>>(std::move(*links));
+      return attachment.since_ns = monotonic_ns();
+    }
   }
   const auto set = catalog_.set_for(subject.first, subject.second);
   if (!set) return fail(set.error());
@@ -82,6 +89,20 @@ Result<uint64_t> Prober::attach(uint32_t pid, const Subject& subject) {
     }
   }
   return since_ns;
+}
+
+// Trace events go in before the links come out.
+void Prober::replace_links(uint32_t pid, bool without_gap) {
+  auto& attachments = processes_[pid].attachments;
+  for (const auto& [subject, linked] : std::map(attachments)) {
+    if (!linked.links) continue;
+    attachments.erase(subject);
+    if (!attach(pid, subject)) {
+      attachments[subject] = linked;
+    } else if (without_gap) {
+      attachments[subject].since_ns = linked.since_ns;
+    }
+  }
 }
 
 void Prober::inherit(uint32_t parent_pid, uint32_t pid, uint64_t time_ns) {
@@ -185,7 +206,9 @@ Status Prober::prepare(uint32_t pid, Heirs heirs, const std::vector<model::CodeR
     process.wish.sampler |= wish.sampler;
     process.wish.calls_without_sampler |= wish.calls_without_sampler;
     std::vector<proto::Allocator> found;
+    process.may_link = heirs == Heirs::kThreads;
     outcome = cover_all({.pid = pid, .code = code}, found);
+    process.may_link = false;
   });
   return outcome;
 }
@@ -203,6 +226,7 @@ bool Prober::image_started(uint32_t origin_pid, bool by_exec, Sighting sighting)
       }
     }
     if (origin_pid != seen.pid) inherit(origin_pid, seen.pid, seen.time_ns);
+    replace_links(seen.pid, false);  // they do not follow an exec by any but the main thread
     processes_[seen.pid].has_sampler = false;
     examine(seen);
   });
@@ -210,6 +234,18 @@ bool Prober::image_started(uint32_t origin_pid, bool by_exec, Sighting sighting)
 
 bool Prober::code_mapped(Sighting sighting) {
   return thread_.post([this, seen = std::move(sighting)] { examine(seen); });
+}
+
+void Prober::outgrow_links(uint32_t pid) {
+  thread_.post([this, pid] {
+    const auto found = processes_.find(pid);
+    const bool linked = found != processes_.end() &&
+                        std::ranges::any_of(found->second.attachments, [](const auto& entry) {
+                          return entry.second.links != nullptr;
+                        });
+    if (linked && !kernel::read_executable(static_cast<pid_t>(pid)).empty())
+      replace_links(pid, true);
+  });
 }
 
 void Prober::release(uint32_t pid) {

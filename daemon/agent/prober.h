@@ -47,6 +47,9 @@ class Prober {
   bool image_started(uint32_t origin_pid, bool by_exec, Sighting sighting);
   bool code_mapped(Sighting sighting);
 
+  // The process has forked, or its main thread has exited: links no longer suit it.
+  void outgrow_links(uint32_t pid);
+
   void release(uint32_t pid);
   void await_idle();
 
@@ -61,6 +64,7 @@ class Prober {
     uint64_t since_ns = 0;
     uint64_t own_since_ns = 0;  // see ProbeSet::heirs_need_own_events
     std::vector<std::shared_ptr<const Opened>> opened;
+    std::shared_ptr<const std::vector<UniqueFd>> links;  // in place of those
   };
 
   using Subject = std::pair<HeldCodeRef, ProbeKinds>;
@@ -68,6 +72,7 @@ class Prober {
   struct Process {
     kernel::Heirs heirs = kernel::Heirs::kThreads;
     HeapWish wish;
+    bool may_link = false;
     bool has_sampler = false;  // with probes on it, since its last exec
     std::map<Subject, Attachment> attachments;
   };
@@ -79,6 +84,7 @@ class Prober {
   Status cover(const Sighting& sighting, ProbeKinds kinds, std::vector<proto::Allocator>& found);
   void adopt_sampler(uint32_t pid);
   Status cover_all(const Sighting& sighting, std::vector<proto::Allocator>& found);
+  void replace_links(uint32_t pid, bool without_gap);
   void inherit(uint32_t parent_pid, uint32_t pid, uint64_t time_ns);
   void examine(const Sighting& sighting);
 

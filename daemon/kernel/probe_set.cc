@@ -47,7 +47,7 @@ Result<std::unique_ptr<ProbeSet>> ProbeSet::create(const Programs& programs, Tra
   // return or whose free could still be missed.
   Status added = set->add_events(file_fd, those(probes, ends_something), false);
   if (added)
-    added = set->add_events(file_fd, those(probes, std::mem_fn(&Probe::with_return_probe)), true);
+    added = set->add_events(file_fd, those(probes, std::mem_fn(&Probe::has_return_probe)), true);
   if (added) added = set->add_events(file_fd, those(probes, std::not_fn(ends_something)), false);
   if (!added) return fail(added.error());
   return set;

@@ -19,9 +19,10 @@ namespace alloctrace::kernel {
 struct Probe {
   FileOffset offset;
   probe_site site;
-  bool with_return_probe = false;
   std::optional<sampler_site> sampler;
   FileOffset semaphore;  // see Tracefs::Place
+
+  bool has_return_probe() const { return site.ending != ENDS_AT_RET; }
 };
 
 // The probes of one file, with the programs attached once. They are in no process until it is

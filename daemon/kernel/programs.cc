@@ -50,7 +50,8 @@ uint64_t recursion_misses(const bpf_program* program) {
 
 }  // namespace
 
-Result<std::unique_ptr<Programs>> Programs::load(uint64_t ring_bytes, MappingHook hook) {
+Result<std::unique_ptr<Programs>> Programs::load(uint64_t ring_bytes, MappingHook hook,
+                                                 bool with_links) {
   libbpf_set_print(print_libbpf);
   struct stat pid_namespace {};
   if (stat("/proc/self/ns/pid", &pid_namespace) != 0) return fail_errno("cannot read /proc/self");
@@ -63,6 +64,12 @@ Result<std::unique_ptr<Programs>> Programs::load(uint64_t ring_bytes, MappingHoo
     }
   }
 
+  for (const LinkKind kind : {LinkKind::kProbes, LinkKind::kCalls}) {
+    bpf_program* program = programs->link_program(kind);
+    bpf_program__set_autoload(program, with_links);
+    bpf_program__set_expected_attach_type(program, static_cast<bpf_attach_type>(kind));
+  }
+
   skeleton->rodata->ring_bytes = ring_bytes;
   if (pid_namespace.st_ino != kHostPidNamespace) {
     skeleton->rodata->pid_namespace = static_cast<uint32_t>(pid_namespace.st_ino);
@@ -73,6 +80,9 @@ Result<std::unique_ptr<Programs>> Programs::load(uint64_t ring_bytes, MappingHoo
     refusal.message += "; run `alloctrace doctor`, or set ALLOCTRACE_DEBUG=1 for the kernel's log";
     return fail(refusal);
   }
+  bpf_test_run_opts run{.sz = sizeof run};
+  bpf_prog_test_run_opts(bpf_program__fd(skeleton->progs.lock_tracepoint_is_cheap), &run);
+  programs->lock_tracepoint_is_cheap_ = run.retval != 0;
   return programs;
 }
 
@@ -80,8 +90,9 @@ Programs::~Programs() { tracer_bpf__destroy(skeleton_); }
 
 // Those that see a call's end come first, so that every call that is seen to begin is seen whole.
 std::vector<bpf_program*> Programs::mapping_programs(MappingHook hook) const {
+  const auto& all = skeleton_->progs;
   if (hook == MappingHook::kTracepoints)
-    return {skeleton_->progs.on_sys_exit, skeleton_->progs.on_sys_enter};
+    return {all.on_sys_exit, lock_tracepoint_is_cheap_ ? all.on_mmap_lock : all.on_sys_enter};
   std::vector<bpf_program*> programs;
   if (hook == MappingHook::kNone) return programs;
   for (const std::string_view kind : {"fexit/", "fentry/"}) {
@@ -100,8 +111,11 @@ Result<std::vector<UniqueFd>> Programs::attach_hooks() const {
   wanted.insert(wanted.begin(), {all.on_exit, all.on_exec, all.on_fork});
   std::vector<UniqueFd> links;
   for (const bpf_program* program : wanted) {
-    if (!links.emplace_back(bpf_raw_tracepoint_open(nullptr, bpf_program__fd(program)))) {
-      return fail_errno("cannot attach to {}", bpf_program__section_name(program));
+    constexpr std::string_view kByName = "raw_tp/";  // the others were loaded for their place
+    const std::string_view section = bpf_program__section_name(program);
+    const char* name = section.starts_with(kByName) ? &section[kByName.size()] : nullptr;
+    if (!links.emplace_back(bpf_raw_tracepoint_open(name, bpf_program__fd(program)))) {
+      return fail_errno("cannot attach to {}", section);
     }
   }
 
@@ -122,6 +136,12 @@ Result<std::vector<UniqueFd>> Programs::attach_hooks() const {
   return links;
 }
 
+bpf_program* Programs::link_program(LinkKind kind) const {
+  const auto& all = skeleton_->progs;
+  return kind == LinkKind::kCalls ? all.on_linked_call : all.on_linked_probe;
+}
+
+int Programs::link_program_fd(LinkKind kind) const { return bpf_program__fd(link_program(kind)); }
 int Programs::probe_program_fd() const { return bpf_program__fd(skeleton_->progs.on_probe); }
 int Programs::return_program_fd() const { return bpf_program__fd(skeleton_->progs.on_return); }
 int Programs::process_map_fd() const { return bpf_map__fd(skeleton_->maps.processes); }

@@ -21,16 +21,20 @@ namespace alloctrace::kernel {
 // Where mapping calls are seen.
 enum class MappingHook {
   kFunctions,    // fentry and fexit on the system calls' own functions
-  kTracepoints,  // the tracepoints of all system calls
+  kTracepoints,  // the tracepoint at the end of every system call
   kNone,         // only through probes on libc
 };
+
+// The kernel's attach types for links of many uprobes: plain ones, and "sessions".
+enum class LinkKind { kProbes = 48, kCalls = 57 };
 
 // The loaded BPF programs and their maps. Each call is a system call or a few, so any thread may
 // make it.
 class Programs {
  public:
-  // `ring_bytes` is a power of two.
-  static Result<std::unique_ptr<Programs>> load(uint64_t ring_bytes, MappingHook hook);
+  // `ring_bytes` is a power of two. The programs for links add to the time that loading takes.
+  static Result<std::unique_ptr<Programs>> load(uint64_t ring_bytes, MappingHook hook,
+                                                bool with_links = false);
   Programs(const Programs&) = delete;
   Programs& operator=(const Programs&) = delete;
   ~Programs();
@@ -41,6 +45,7 @@ class Programs {
 
   int probe_program_fd() const;
   int return_program_fd() const;
+  int link_program_fd(LinkKind kind) const;  // negative unless loaded
   int ring_fd() const;
   int alarm_ring_fd() const;
   int process_map_fd() const;
@@ -75,9 +80,11 @@ class Programs {
   Programs(tracer_bpf* skeleton, MappingHook hook) : skeleton_(skeleton), hook_(hook) {}
 
   std::vector<bpf_program*> mapping_programs(MappingHook hook) const;
+  bpf_program* link_program(LinkKind kind) const;
 
   tracer_bpf* skeleton_;
   MappingHook hook_;
+  bool lock_tracepoint_is_cheap_ = false;
   std::atomic<uint64_t> chunks_ = 0;
   std::atomic<uint32_t> last_table_ = 0;
 };
