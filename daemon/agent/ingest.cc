@@ -123,6 +123,7 @@ void Ingest::apply(const SideEvent& event) {
       spaces.add_thread(event.pid, event.thread);
     } else {
       spaces.fork(forked->parent_pid, event.pid);
+      if (listener_ == nullptr) prober_.outgrow_links(forked->parent_pid);
     }
   } else if (const auto* renamed = std::get_if<kernel::Renamed>(&event.what)) {
     if (renamed->by_exec) {
@@ -142,6 +143,7 @@ void Ingest::apply(const SideEvent& event) {
     totals_.lost_side_band_records += lost->count;
   } else {
     spaces.exit_thread(event.pid, event.thread);
+    if (listener_ == nullptr && event.thread == event.pid) prober_.outgrow_links(event.pid);
     if (listener_ != nullptr) listener_->thread_exited(event.pid, event.thread, event.time_ns);
   }
 }
