@@ -4,6 +4,7 @@
 #include <array>
 #include <cctype>
 #include <ctime>
+#include <filesystem>
 
 #include "base/files.h"
 #include "base/text.h"
@@ -25,6 +26,14 @@ Result<DaemonClient> daemon_with_dumps(const DumpsArguments& arguments) {
     if (error.kind == ErrorKind::kNotFound) error.message += "; or read its dumps with --state-dir";
     return error;
   });
+}
+
+// The folder of dumps itself will do.
+server::DumpCatalog catalog_in(const std::string& folder) {
+  const std::filesystem::path path = (std::filesystem::path(folder) / "").parent_path();
+  std::error_code ignored;
+  const bool is_inner = path.filename() == "dumps" && !exists(path / "dumps", ignored);
+  return server::DumpCatalog(is_inner ? path.parent_path().string() : folder);
 }
 
 std::string local_time_of(uint64_t time_unix_ns) {
@@ -55,7 +64,7 @@ std::string dumps_as_text(const proto::DumpList& list) {
 
 Result<std::string> dump_listing(const DumpsArguments& arguments) {
   const auto list = arguments.state_dir
-                        ? server::DumpCatalog(*arguments.state_dir).list(kFolderReader)
+                        ? catalog_in(*arguments.state_dir).list(kFolderReader)
                         : daemon_with_dumps(arguments).and_then(&DaemonClient::list_dumps);
   if (!list) return fail(list.error());
   if (arguments.json) return server::to_json(*list, server::JsonLayout::kIndented);
@@ -67,9 +76,9 @@ Result<std::string> stored_dump(const DumpsArguments& arguments, std::string_vie
   id = base_name(id);  // so that a path from the log will do
   if (id.ends_with(kSuffix)) id.remove_suffix(kSuffix.size());
   if (arguments.state_dir) {
-    return server::DumpCatalog(*arguments.state_dir)
-        .fetch(kFolderReader, id)
-        .map([](const auto& bytes) { return *bytes; });
+    return catalog_in(*arguments.state_dir).fetch(kFolderReader, id).map([](const auto& bytes) {
+      return *bytes;
+    });
   }
   const auto is_plain = [](unsigned char c) {
     return std::isalnum(c) != 0 || c == '-' || c == '_' || c == '.';
@@ -96,7 +105,10 @@ int dumps_command(const DumpsArguments& arguments) {
           : proto::decode_recording(*bytes, *arguments.id).and_then([](const auto& recording) {
               return print_summary(recording, STDOUT_FILENO);
             });
-  return done ? kExitOk : failure(done.error());
+  if (!done) return failure(done.error());
+  if (arguments.output) return kExitOk;
+  return print(
+      "\nFor other views and formats, save it with -o FILE and run `alloctrace report FILE`.\n");
 }
 
 }  // namespace alloctrace::cli

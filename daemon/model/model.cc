@@ -1,6 +1,7 @@
 #include "daemon/model/model.h"
 
 #include <algorithm>
+#include <cerrno>
 
 namespace alloctrace::model {
 namespace {
@@ -187,6 +188,9 @@ void Model::end_resize(const Caller& caller, bool released) {
 }
 
 void Model::remap(const Caller& caller, const Remapping& remapping, const RawStack& stack) {
+  if (Standing* kept = remapping.old_bytes > remapping.bytes ? standing(caller.image) : nullptr) {
+    kept->note_release(caller.time_ns, remapping.old_bytes - remapping.bytes, shared_losses_);
+  }
   for_each_member(caller, [&](Profile::Member& member, uint32_t pid) {
     member.profile->remap(member, remapping, {spaces_.of(pid), stack});
   });
@@ -216,7 +220,10 @@ void Model::refuse(const Caller& caller, const Refusal& refusal, const RawStack&
   for_each_member(caller, [&](Profile::Member& member, uint32_t pid) {
     member.profile->refuse(member, refusal, {spaces_.of(pid), stack});
   });
-  if (Standing* kept = standing(caller.image)) kept->last_refusal_ns = caller.time_ns;
+  // A mapping is also refused for a bad argument or a missing permission.
+  const uint32_t error = refusal.error_number;
+  if (error != 0 && error != ENOMEM && error != EAGAIN) return;
+  if (Standing* kept = standing(caller.image)) kept->note_shortage(caller.time_ns);
 }
 
 void Model::count(ImageId id, CallCounters counters) {

@@ -44,10 +44,24 @@ void Standing::close_heap(uint64_t time_ns, const std::string& reason) {
 
 // What is swapped out has still leaked.
 void Standing::sample_growth(uint64_t time_ns, uint64_t least_bytes) {
+  brink_.expire(time_ns);
   const Rss rss = member_.ledger.rss().value_or(Rss());
   const GrowthWatch::Point point{member_.ledger.in_window(time_ns),
                                  rss.anonymous_bytes + rss.swap_bytes};
   for (const size_t mark : growth_.add(point, least_bytes)) member_.ledger.mark_growth(mark);
+}
+
+void Standing::note_shortage(uint64_t time_ns) {
+  last_refusal_ns = time_ns;
+  brink_.note_shortage(time_ns, member_.ledger.mapped_bytes());
+}
+
+void Standing::note_release(uint64_t time_ns, uint64_t bytes, const proto::Losses& shared_losses) {
+  const uint64_t mapped = member_.ledger.mapped_bytes();
+  if (!brink_.is_being_left(time_ns, mapped - std::min(mapped, bytes))) return;
+  Snapshot state;
+  write(time_ns, shared_losses, UINT64_MAX, true, state);
+  brink_.keep(time_ns, std::move(state));
 }
 
 void Standing::write(uint64_t time_ns, const proto::Losses& shared_losses,
@@ -68,6 +82,7 @@ void Standing::write(uint64_t time_ns, const proto::Losses& shared_losses,
     added->set_time_ns(point.time_ns);
     added->set_anonymous_bytes(point.bytes);
   }
+  if (process.fate() == proto::Process::FATE_EXITED) brink_.restore(time_ns, snapshot);
 }
 
 size_t Standing::memory_bytes() const { return kEmptyBytes + profile_.memory_bytes(); }

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <string>
 
+#include "daemon/model/brink.h"
 #include "daemon/model/growth.h"
 #include "daemon/model/profile.h"
 
@@ -30,6 +31,11 @@ class Standing {
   void sample_growth(uint64_t time_ns, uint64_t least_bytes);
   GrowthWatch::Verdict growth(uint64_t least_bytes) const { return growth_.judge(least_bytes); }
 
+  // It was refused something for want of memory; it is about to unmap `bytes`.
+  void note_shortage(uint64_t time_ns);
+  void note_release(uint64_t time_ns, uint64_t bytes, const proto::Losses& shared_losses);
+
+  // One that has exited needs a snapshot of its own, and may be written as it was at the brink.
   void write(uint64_t time_ns, const proto::Losses& shared_losses, uint64_t least_growth_bytes,
              bool with_regions, Snapshot& snapshot);
   size_t memory_bytes() const;
@@ -47,6 +53,7 @@ class Standing {
   Profile profile_;
   Profile::Member& member_;
   GrowthWatch growth_;
+  Brink brink_;
 };
 
 }  // namespace alloctrace::model

@@ -6,6 +6,7 @@
 #include <functional>
 #include <list>
 #include <optional>
+#include <utility>
 
 #include "base/clock.h"
 #include "base/files.h"
@@ -65,6 +66,7 @@ struct Leaker {
 };
 
 const Leaker kCxx{"C++", {LEAKERS "/leaker_cxx"}, "remember_session()"};
+const Leaker kQuick{"C", {VICTIM_64, "hoard=1000"}, "hoard"};
 const Leaker kGo{"Go", {LEAKERS "/leaker_go"}, "main.rememberSession"};
 const Leaker kPython{"Python",
                      {"/usr/bin/python3", "-IS", "-c",
@@ -72,6 +74,21 @@ const Leaker kPython{"Python",
                       "sessions = []\n"
                       "sessions.extend(iter(lambda: 's' * 20000, None))"},
                      "_PyFunction_Vectorcall"};
+
+// A leaker whose own code can be evicted thrashes for minutes under emulation before it is killed.
+// The libraries are this program's too.
+void lock_leakers_code() {
+  static bool locked = false;
+  if (std::exchange(locked, true)) return;
+  EXPECT_EQ(mlockall(MCL_CURRENT), 0);
+  for (const Leaker& leaker : {kCxx, kPython, kGo}) {
+    const std::string& program = leaker.command[0];
+    const UniqueFd file(open(program.c_str(), O_RDONLY | O_CLOEXEC));
+    EXPECT_NE(mmap(nullptr, std::filesystem::file_size(program), PROT_READ, MAP_SHARED | MAP_LOCKED,
+                   file.get(), 0),
+              MAP_FAILED);
+  }
+}
 
 // Starting `alloctrace report` would take longer than the kill.
 Json check_leak(const Reported& dump, const Leaker& leaker) {
@@ -132,22 +149,24 @@ const std::string kEveryKill = "rate_interval = 0\nnear_cgroup_limit = \"off\"";
 TEST_F(InGuest, AProcessThatLivesUnderASecond) {
   DumpingDaemon& daemon = daemon_with(kEveryKill);
   repeat(
-      "cgroup, under a second", [&] { return check_cgroup_kill(daemon, kCxx, 8 * kMiB); },
+      "cgroup, under a second", [&] { return check_cgroup_kill(daemon, kQuick, 5 * kMiB); },
       1'000'000'000);
 }
 
 TEST_F(InGuest, CgroupKills) {
   DumpingDaemon& daemon = daemon_with(kEveryKill);
+  lock_leakers_code();
   run_to(0, {"/usr/bin/python3", "-IS", "-c", ""});  // so that its files are not the cgroup's
   for (const Leaker& leaker : {kCxx, kPython, kGo}) {
     repeat("cgroup, " + leaker.language,
-           [&] { return check_cgroup_kill(daemon, leaker, 20 * kMiB); });
+           [&] { return check_cgroup_kill(daemon, leaker, 16 * kMiB); });
   }
 }
 
 TEST_F(InGuest, GlobalKills) {
   DumpingDaemon& daemon = daemon_with(kEveryKill);
-  const UniqueFd ballast = leave_only(48 * kMiB);
+  lock_leakers_code();
+  const UniqueFd ballast = leave_only(40 * kMiB);
   for (const Leaker& leaker : {kCxx, kPython, kGo}) {
     repeat("global, " + leaker.language, [&] { return check_global_kill(daemon, leaker); });
   }

@@ -64,6 +64,9 @@ TEST(Deaths, EachFatalSignalGetsADumpAndNoOtherEndDoes) {
   }
   daemon.stop();
   EXPECT_EQ(pids_in(daemon.dumps()), dumped);
+  EXPECT_THAT(
+      output_of({kAlloctrace, "dumps", "latest", "--state-dir", daemon.state_dir() + "/dumps/"}),
+      HasSubstr("SIGBUS"));
 }
 
 TEST(Deaths, ADumpNamesItsKillerAndNeighboursInScopeAndHoldsNoSecrets) {
@@ -181,6 +184,18 @@ TEST(Deaths, ARefusalThatTheProgramGotOverIsNotFatal) {
   const Reported dump = daemon.await_dump(pid, kRefused);
   EXPECT_EQ(dump.postmortem()["refusals"][0]["fatal"], false);
   EXPECT_THAT(dump.text(), HasSubstr("The process went on, took 16.0 MiB more"));
+}
+
+TEST(Deaths, AProgramThatFreesItsMemoryOnTheWayOutIsShownAsItWasRefused) {
+  REQUIRE_ROOT();
+  DumpingDaemon daemon;
+  const Words command{VICTIM_64, "limit_as=100", "hoard=64", "mmap=50", "unwind", "exit=1"};
+  const Json report = daemon.await_dump(run_to(1, command), kRefused + ": it gave back").json();
+  EXPECT_EQ(functions_of(report["stacks"][0])[1], "hoard");
+  EXPECT_NEAR(report["stacks"][0]["bytes"], 64 * kMiB, 3 * kMiB);
+  EXPECT_EQ(report["postmortem"]["refusals"][0]["fatal"], true);
+
+  EXPECT_THAT(run(joined({kAlloctrace, "run", "--"}, command)).err, HasSubstr("It gave back 64."));
 }
 
 TEST(Deaths, ThresholdsDumpTheLiving) {

@@ -5,6 +5,7 @@
 #include "base/clock.h"
 #include "base/task_thread.h"
 #include "daemon/agent/postmortem/context.h"
+#include "daemon/agent/postmortem/resident_code.h"
 #include "proto/recording_file.h"
 
 namespace alloctrace::agent {
@@ -45,6 +46,7 @@ Dumper::Dumper(Agent& agent, kernel::DeathWatch& watch, DumpStore store,
       listener_(std::move(listener)),
       settings_(settings),
       thread_(start_quiet_thread("dumps", [this] { serve(); })) {
+  keep_code_resident();
   agent_.on_death(
       [this](const Death& death) {
         return cause_of_death(death, note_of_death(watch_, death), this->settings()).has_value();
@@ -86,13 +88,8 @@ void Dumper::offer_death(const Death& death, const std::function<proto::Recordin
   if (!cause) return;
   const auto make = [this, note, recording, postmortem = describe_death(death, note, *cause)] {
     std::optional<proto::Recording> dump = recording();
-    *dump->mutable_postmortem() = postmortem;
+    dump->mutable_postmortem()->MergeFrom(postmortem);  // the model may have given a detail
     if (note) add_neighbours(watch_, *note, note->oom_cgroup_id, *dump->mutable_postmortem());
-    // A mapping is also refused for a bad argument or a missing permission.
-    if (postmortem.cause() == proto::Postmortem::CAUSE_EXIT_AFTER_REFUSAL &&
-        std::ranges::none_of(dump->processes(), last_shortage_ns)) {
-      dump.reset();
-    }
     return dump;
   };
   offer({*cause, note ? kind_of_victim(*note) : ""}, make);

@@ -13,6 +13,8 @@ namespace {
 
 using proto::Refusal;
 
+constexpr uint64_t kBytesToDie = uint64_t{8} << 20;
+
 uint64_t bytes_in(const proto::Region& region) { return region.end() - region.start(); }
 
 uint64_t mapped_at_end(const proto::Process& process) {
@@ -80,7 +82,6 @@ uint64_t gained_after(const Refusal& refusal, const proto::Process& process) {
 // Empty if nothing shows that the process outlived the refusal. Dying takes a little memory, for a
 // message or a backtrace, and time to write a core and to unmap what it holds.
 std::string signs_of_life(const Refusal& refusal, const proto::Process& process) {
-  constexpr uint64_t kBytesToDie = uint64_t{8} << 20;
   constexpr uint64_t kLeastNsToDie = 2'000'000'000;
   constexpr uint64_t kMostNsToDie = 10'000'000'000;
   constexpr uint64_t kNsPerHeldByte = 4;
@@ -151,8 +152,19 @@ std::vector<Episode> episodes_of(const proto::Recording& recording, const proto:
   if (gave_up && last != episodes.rend() && last->grant == nullptr) {
     last->aftermath = signs_of_life(*last->refusals.back(), process);
     last->fatal = last->aftermath.empty();
+    if (const uint64_t bytes = given_back_after(*last->refusals.back(), process)) {
+      last->aftermath += fmt::format(
+          "{}It gave back {} before it ended. Of the views, only peak can still show that memory.",
+          last->fatal ? "" : " ", close_size(bytes));
+    }
   }
   return episodes;
+}
+
+uint64_t given_back_after(const Refusal& refusal, const proto::Process& process) {
+  const uint64_t before = refusal.circumstances().address_space_bytes();
+  const uint64_t bytes = before - std::min(before, mapped_at_end(process));
+  return !process.regions().empty() && bytes > std::max(kBytesToDie, before / 4) ? bytes : 0;
 }
 
 std::string describe_request(const Episode& episode) {

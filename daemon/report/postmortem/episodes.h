@@ -15,7 +15,7 @@ struct Episode {
   Verdict verdict;                       // of the last, which came closest
   const proto::Region* grant = nullptr;  // what the same functions were given next
   bool fatal = false;                    // the process's last shortage, of which it died
-  std::string aftermath;                 // a sentence on why its last shortage is not called fatal
+  std::string aftermath;                 // what followed its last shortage, if that matters
 };
 
 // The process that the postmortem concerns; null for a checkpoint.
@@ -24,6 +24,9 @@ const proto::Process* subject_of(const proto::Recording& recording);
 // Oldest first. They refer to the recording.
 std::vector<Episode> episodes_of(const proto::Recording& recording, const proto::Process& process,
                                  const DisplayStacks& stacks);
+
+// How much of its address space it had unmapped by its end, if that is a good part; else 0.
+uint64_t given_back_after(const proto::Refusal& refusal, const proto::Process& process);
 
 // "mmap of 22.0 MiB was refused (ENOMEM)", or a whole back-off in such a phrase.
 std::string describe_request(const Episode& episode);

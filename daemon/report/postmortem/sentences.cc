@@ -88,6 +88,11 @@ std::string top_stack_line(const proto::Recording& recording) {
   if (!processes) return {};
   std::vector views{View::kResident, View::kLive, View::kMapped};
   if (ran_out_of_addresses(recording)) views.insert(views.begin(), View::kMapped);
+  if (subject != nullptr && subject->fate() == proto::Process::FATE_EXITED &&
+      !subject->refusals().empty() &&
+      given_back_after(*subject->refusals().rbegin(), *subject) != 0) {
+    views = {View::kFailed};  // what it still held is beside the point
+  }
   const DisplayStacks stacks(recording, Options());
   for (const View view : views) {
     const auto table = build_table(recording, stacks, *processes, view, Unit::kBytes);

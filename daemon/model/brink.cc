@@ -1,0 +1,64 @@
+#include "daemon/model/brink.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "base/units.h"
+
+namespace alloctrace::model {
+namespace {
+
+constexpr uint64_t kBrinkLastsNs = 10'000'000'000;
+constexpr uint64_t kBetweenBrinksNs = 1'000'000'000;  // a snapshot walks the whole ledger
+
+uint64_t mapped_in(Snapshot& state) {
+  uint64_t bytes = 0;
+  for (const proto::Usage& usage : state.recording().processes(0).usage()) {
+    bytes += usage.mapped().bytes();
+  }
+  return bytes;
+}
+
+}  // namespace
+
+void Brink::note_shortage(uint64_t time_ns, uint64_t mapped_bytes) {
+  if (kept_ && time_ns < kept_ns_ + kBetweenBrinksNs) return;
+  shortage_ns_ = time_ns;
+  shortage_bytes_ = mapped_bytes;
+}
+
+bool Brink::is_being_left(uint64_t time_ns, uint64_t mapped_bytes) const {
+  return mapped_bytes < shortage_bytes_ - shortage_bytes_ / 32 &&
+         time_ns < shortage_ns_ + kBrinkLastsNs;
+}
+
+void Brink::keep(uint64_t time_ns, Snapshot state) {
+  shortage_bytes_ = 0;
+  kept_ns_ = time_ns;
+  kept_ = std::make_unique<Snapshot>(std::move(state));
+}
+
+void Brink::expire(uint64_t time_ns) {
+  if (time_ns > kept_ns_ + kBrinkLastsNs) kept_.reset();
+}
+
+void Brink::restore(uint64_t time_ns, Snapshot& last) const {
+  // After a later shortage that it did not shrink from, its end tells more.
+  if (!kept_ || shortage_bytes_ != 0 || time_ns > kept_ns_ + kBrinkLastsNs) return;
+  const uint64_t before = mapped_in(*kept_);
+  const uint64_t after = mapped_in(last);
+  if (after > before - before / 4) return;
+
+  const proto::Process ended = std::move(*last.recording().mutable_processes(0));
+  last = *kept_;
+  proto::Process& process = *last.recording().mutable_processes(0);
+  process.set_fate(ended.fate());
+  process.set_exit_code(ended.exit_code());
+  process.set_resident_unconfirmed(true);
+  last.recording().mutable_postmortem()->set_detail(fmt::format(
+      "it gave back {} in its last {}, so this dump shows it just before that",
+      format_bytes(before - after), format_duration(time_ns - std::min(time_ns, kept_ns_))));
+}
+
+}  // namespace alloctrace::model
