@@ -63,10 +63,7 @@ arguments_of() {
       [[ $extent == all ]] || arguments+=("--gtest_filter=$(systemd_filter "$kernel")")
       ;;
     package-*) arguments+=(--systemd --share /var/lib/dpkg -- dpkg_tests) ;;
-    oom-*)
-      arguments+=(--memory 512M -- oom_tests)
-      [[ $extent == all ]] || arguments+=("--gtest_filter=-*.CgroupKills:*.GlobalKills")
-      ;;
+    oom-*) arguments+=(--memory 512M -- oom_tests) ;;
   esac
   printf '%s\n' "${arguments[@]}"
 }
