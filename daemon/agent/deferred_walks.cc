@@ -86,6 +86,8 @@ void DeferredWalks::finish(Pending& pending, const model::AddressSpace& space) {
     const HeldCodeRef code = held(*position->code);
     if (code->file) {
       if (!tables_.await(code)) {
+        // Rules only lead to the caller. This frame is known, and is often the one that matters.
+        if (walk.depth < frames_.size()) frames_[walk.depth++] = unwind_pc(&walk);
         walk.end = UNWIND_END_OVERLOAD;
         return;
       }

@@ -5,6 +5,7 @@
 #include <cstdlib>
 #include <new>
 
+#include "base/resident_code.h"
 #include "symbolizer/elf/inspect.h"
 #include "symbolizer/layout/read_layout.h"
 #include "symbolizer/names/serve_naming.h"
@@ -72,6 +73,7 @@ Result<std::string> answer(const Message& request, Parent& parent) {
 [[noreturn]] void serve(uint64_t memory_bytes) {
   prctl(PR_SET_NAME, "alloctrace-elf", 0, 0, 0);  // it would be "exe"
   std::set_new_handler([] { _exit(kOutOfMemoryStatus); });
+  keep_code_resident();  // ingest waits for its tables
   const Status confined = enter_sandbox(memory_bytes);
 
   for (Parent parent;;) {

@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "base/clock.h"
+#include "base/resident_code.h"
 #include "base/task_thread.h"
 #include "daemon/agent/postmortem/context.h"
-#include "daemon/agent/postmortem/resident_code.h"
 #include "proto/recording_file.h"
 
 namespace alloctrace::agent {

@@ -1,11 +1,11 @@
-#include "daemon/agent/postmortem/resident_code.h"
+#include "base/resident_code.h"
 
 #include <link.h>
 #include <sys/mman.h>
 
 #include <span>
 
-namespace alloctrace::agent {
+namespace alloctrace {
 
 void keep_code_resident() {
   const auto lock_segments = [](dl_phdr_info* file, size_t, void*) {
@@ -19,4 +19,4 @@ void keep_code_resident() {
   dl_iterate_phdr(lock_segments, nullptr);
 }
 
-}  // namespace alloctrace::agent
+}  // namespace alloctrace
