@@ -166,9 +166,21 @@ TEST_F(InGuest, CgroupKills) {
 TEST_F(InGuest, GlobalKills) {
   DumpingDaemon& daemon = daemon_with(kEveryKill);
   lock_leakers_code();
-  const UniqueFd ballast = leave_only(40 * kMiB);
+  // The kernel sometimes kills again before the first victim's pages are free. On a real host
+  // there are others to take that blow.
+  const Cgroup rest("rest");
+  std::list<Child> bystanders;
+  const auto kill_among_others = [&](const Leaker& leaker) {
+    std::erase_if(bystanders, [](Child& bystander) { return !bystander.running(); });
+    while (bystanders.size() < 3) {
+      EXPECT_TRUE(
+          bystanders.emplace_back(rest.running({VICTIM_64, "hoard=2", "wait"})).await("wait"));
+    }
+    return check_global_kill(daemon, leaker);
+  };
+  const UniqueFd ballast = leave_only(48 * kMiB);
   for (const Leaker& leaker : {kCxx, kPython, kGo}) {
-    repeat("global, " + leaker.language, [&] { return check_global_kill(daemon, leaker); });
+    repeat("global, " + leaker.language, [&] { return kill_among_others(leaker); });
   }
 }
 
