@@ -12,7 +12,6 @@ source=$(dirname "$(realpath "$0")")
 PATH=$(realpath "${1:-$source/../build}/bin"):$PATH
 work=$(mktemp -d)
 cd "$work"
-export ALLOCTRACE_SOCKET=$work/api.sock
 trap 'jobs -p | xargs -r kill 2>/dev/null; wait; rm -rf "$work"' EXIT
 gcc -O0 -g "$source/scrape_load.c" -o load
 cat >config.toml <<END
@@ -29,9 +28,13 @@ coproc load { exec ./load 500 40; }
 alloctraced --config config.toml --scope-pid $! --socket api.sock --state-dir state \
   --listen 127.0.0.1:0 2>daemon.log &
 daemon=$!
-status() { alloctrace status --format json 2>/dev/null | jq -r "$1"; }
-until [[ $(status .agent.probed_processes) -ge 500 ]]; do
-  kill -0 "$daemon" || { cat daemon.log >&2; exit 1; }
+get() { curl -sSf --noproxy '*' "$@"; }
+status() { get --unix-socket api.sock http://localhost/v1/status | jq -r "$1"; }
+until [[ -S api.sock && $(status .agent.probed_processes) -ge 500 ]]; do
+  if ! kill -0 "$daemon" || ((SECONDS > 300)); then
+    echo "the daemon did not get its probes into 500 processes" | cat - daemon.log >&2
+    exit 1
+  fi
   sleep 1
 done
 url=$(grep -o 'http://[0-9.:]*' daemon.log)
@@ -47,11 +50,10 @@ cpu_ms() {
   "$@"
   echo "$(status .agent.cpu_ns) $before" | awk '{ print ($1 - $2) / 1e6 }'
 }
-get() { curl -sSf --noproxy '*' "$@"; }
 metrics() { get --compressed -o metrics.txt "$url/metrics"; }
 heap() { get -o heap.pb.gz "$url/debug/pprof/heap"; }
 both() { metrics && heap; }
-crowd() { for _ in $(seq 16); do both & done && wait; }
+crowd() (for _ in $(seq 16); do both & done && wait)
 dump() { get -o dump.pb.gz --unix-socket api.sock 'http://localhost/v1/dump?format=pprof'; }
 median() { sort -g | awk '{ v[NR] = $1 } END { print v[int((NR + 1) / 2)] }'; }
 
