@@ -116,15 +116,24 @@ bool calls_no_entry_point(const std::string& function, const std::string& alloca
          (allocator == "glibc" || allocator == "jemalloc" || allocator == "tcmalloc");
 }
 
-// Returns the names of the allocators.
-std::set<std::string> add_known_allocators(const ElfSummary& file, ProbeKinds kinds,
-                                           ProbeList& list) {
+// For a function whose calls end at probes on its `ret` instructions. Empty if they all do.
+std::string problem_with_exits(const Function& function) {
+  if (!function.has_unfollowed_exit || function.is_complete_unless_interposed) return "";
+  return fmt::format(
+      "{} can leave by a jump that cannot be followed, and blocks that it returns that way are not "
+      "seen",
+      printable(function.name));
+}
+
+// Returns the name of each allocator, with what is not covered of it.
+std::map<std::string, std::string> add_known_allocators(const ElfSummary& file, ProbeKinds kinds,
+                                                        ProbeList& list) {
   const std::string malloc_owner = owner_of_malloc(file);
   const bool is_libc = malloc_owner == "glibc" || malloc_owner == "musl";
   // Other allocators wrap mmap too, and call libc's.
   const bool holds_libc = is_libc || (file.soname.empty() && !file.has_interpreter);
-  std::set<std::string> names;
-  if (!malloc_owner.empty()) names.insert(malloc_owner);
+  std::map<std::string, std::string> problems;
+  if (!malloc_owner.empty()) problems.try_emplace(malloc_owner);
   for (const Function& function : file.functions) {
     const auto known = entry_points().find(function.name);
     if (known == entry_points().end()) continue;
@@ -135,15 +144,17 @@ std::set<std::string> add_known_allocators(const ElfSummary& file, ProbeKinds ki
     const bool wanted = entry.site.role >= ROLE_MMAP ? kinds != ProbeKinds::kHeap && holds_libc
                                                      : kinds != ProbeKinds::kWrappers && is_of_heap;
     if (!wanted) continue;
-    if (entry.family != Family::kAny) names.insert(name_of(entry.family));
     probe_site site = entry.site;
-    if (calls_no_entry_point(function.name,
-                             entry.family == Family::kAny ? malloc_owner : name_of(entry.family)))
-      site.ending = ENDS_IN_RETURN_PROBE_IF_SAMPLED;
+    if (site.role < ROLE_MMAP) {
+      const std::string owner = entry.family == Family::kAny ? malloc_owner : name_of(entry.family);
+      std::string& problem = problems[owner];
+      if (site.transparent != 0 && problem.empty()) problem = problem_with_exits(function);
+      if (calls_no_entry_point(function.name, owner)) site.ending = ENDS_IN_RETURN_PROBE_IF_SAMPLED;
+    }
     // An exception that crosses a return probe terminates the process.
     list.add(function, site, site.transparent != 0);
   }
-  return names;
+  return problems;
 }
 
 // A user's function may throw or switch stacks, so none gets a return probe.
@@ -162,6 +173,7 @@ void add_pools(const ElfSummary& file, const std::string& path, const EngineOpti
              true);
     allocators.push_back(describe("pool", path));
     allocators.back().set_function(printable(pool.alloc_function));
+    allocators.back().set_problem(problem_with_exits(*alloc));
     if (const Function* free = find_function(file, pool.free_function)) {
       list.add(*free, {.role = ROLE_FREE, .pointer_argument = pool.pointer_argument, .heap = heap},
                true);
@@ -195,10 +207,11 @@ ProbePlan plan_probes(const ElfSummary& file, const std::string& path, const Eng
     plan.allocators.push_back(describe("go", path, "Go's heap is seen only as mappings"));
   }
   ProbeList list(options.return_probes);
-  for (const std::string& name : add_known_allocators(file, kinds, list)) {
+  for (const auto& [name, problem] : add_known_allocators(file, kinds, list)) {
     plan.in_program = file.soname.empty();
     plan.allocators.push_back(
         describe(name, path, file.is_64_bit ? "" : "32-bit programs cannot have heap probes"));
+    if (file.is_64_bit) plan.allocators.back().set_problem(problem);
   }
   if (!file.is_64_bit) return plan;
   if (kinds != ProbeKinds::kWrappers) add_pools(file, path, options, list, plan.allocators);

@@ -106,6 +106,13 @@ TEST(Allocators, AUsersOwnPool) {
                                   {"--pool", "alloc=pool_alloc,size=2,free=pool_free,pointer=2"});
   expect_ledger(traced);
   expect_covered(traced, "pool");
+  EXPECT_EQ(traced.allocator("pool").value_or(proto::Allocator()).problem(), "");
+}
+
+TEST(Allocators, APoolThatLeavesByAnUnknownJumpIsOnlyPartlyCovered) {
+  REQUIRE_ROOT();
+  const Traced traced = trace_run(scenario({"own_pool"}), {"--pool", "alloc=pool_dispatch,size=2"});
+  EXPECT_NE(traced.text_report().find("only partly covered"), std::string::npos);
 }
 
 void expect_mappings_alone(const Traced& traced) {
