@@ -18,7 +18,7 @@ Result<std::string> find_beside_program(std::initializer_list<const char*> place
       std::filesystem::read_symlink("/proc/self/exe", error).parent_path().parent_path();
   std::vector<std::string> tried;
   for (const char* place : places) {
-    const std::string path = prefix / place;
+    std::string path = prefix / place;
     if (access(path.c_str(), R_OK) == 0) return path;
     tried.push_back(printable(path));
   }

@@ -114,7 +114,8 @@ void* find_private_operator(enum next_index index, const void* caller) {
   for (size_t i = 0; i < sizeof files / sizeof *files && !function; ++i) {
     function = find_in(files[i], names[index]);
   }
-  return known[index] = function;
+  known[index] = function;
+  return function;
 }
 
 // dlsym takes the loader's lock and resets dlerror(), so the program must not meet it later on.

@@ -66,6 +66,7 @@ static inline void release(void* block, uintptr_t second, uintptr_t third, enum 
   next(block, second, third);
 }
 
+// NOLINTBEGIN(bugprone-macro-parentheses)
 #define NEW(name, form)                                                  \
   EXPORTED void* name(size_t bytes, uintptr_t second, uintptr_t third) { \
     return allocate(bytes, second, third, NEXT_##name, form);            \
@@ -75,6 +76,7 @@ static inline void release(void* block, uintptr_t second, uintptr_t third, enum 
   EXPORTED void name(void* block, uintptr_t second, uintptr_t third) { \
     release(block, second, third, NEXT_##name);                        \
   }
+// NOLINTEND(bugprone-macro-parentheses)
 
 NEW(_Znwm, PLAIN)
 NEW(_Znam, PLAIN)

@@ -52,5 +52,6 @@ uint32_t sample_interval(void) {
     complain("ALLOCTRACE_SAMPLE_BYTES must be a size from 1 to 1G, such as 64K; using 512K");
     interval = DEFAULT_INTERVAL;
   }
-  return known = interval;
+  known = interval;
+  return interval;
 }

@@ -23,7 +23,7 @@ std::string with_moved_notes(const ScratchDir& scratch, std::array<int64_t, 3> c
     for (size_t i = 0; i < addresses.size(); ++i) addresses.at(i) += changes.at(i);
     std::memcpy(&image[at], addresses.data(), sizeof addresses);
   }
-  const std::string path = scratch.write("moved", image);
+  std::string path = scratch.write("moved", image);
   std::filesystem::permissions(path, std::filesystem::perms::owner_all);
   return path;
 }

@@ -1,4 +1,6 @@
 // liballoctrace.so in front of real allocators, with and without a tracer.
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <sstream>
 
@@ -117,7 +119,7 @@ TEST(Library, ReadsTheIntervalAsPeopleWriteIt) {
       {"4096", 4096}, {"64k", 65536}, {" 32 KiB\r\n", 32768}, {"0.0625MB", 65536}, {"100B", 100}};
   std::string script;
   for (const auto& [text, bytes] : forms) {
-    script += "ALLOCTRACE_SAMPLE_BYTES='" + text + "' " + fixture("c_only") + " c_calls;";
+    script += fmt::format("ALLOCTRACE_SAMPLE_BYTES='{}' {} c_calls;", text, fixture("c_only"));
   }
   const Traced traced = trace_run({"sh", "-c", script + ":"}, {"--sampler"});
   std::vector<uint64_t> intervals;
