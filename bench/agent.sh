@@ -9,8 +9,8 @@ source "$(dirname "$0")/harness.sh"
 cpu_ns_of() { cat /proc/"$1"/task/*/schedstat | awk '{ ns += $1 } END { printf "%.0f", ns }'; }
 
 step() {
-  echo "$1" >&"${stepper[1]}"
-  read -r -u "${stepper[0]}" ns
+  echo "$1" >&"$to_loads"
+  read -r -u "$from_loads" ns
   echo "$ns"
 }
 
@@ -56,8 +56,9 @@ measure() {
 }
 
 gcc -O2 "$bench/agent_loads.c" -o loads
-coproc stepper { exec taskset -c 0 ./loads serve; }
-mkfifo queries answers
+mkfifo steps times queries answers
+taskset -c 0 ./loads serve <steps >times &
+exec {to_loads}>steps {from_loads}<times
 taskset -c 0 sqlite3 :memory: <queries >answers &
 sqlite=$!
 exec {to_sqlite}>queries {from_sqlite}<answers

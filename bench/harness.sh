@@ -18,14 +18,19 @@ exec {never}<> <(:)
 nap() { read -r -t "$1" -u "$never" || true; }
 
 stop() { kill "$1" && { wait "$1" || true; }; }
-status() { alloctrace status --format json | jq -r "$1"; }
+get() { curl -sSf --noproxy '*' "$@"; }
+status() { get --unix-socket api.sock http://localhost/v1/status | jq -r "$1"; }
 
 # await PID LOG COMMAND...: until the command succeeds. Shows the log if the process ends first.
 await() {
   local pid=$1 log=$2
+  local deadline=$((SECONDS + 300))
   shift 2
   until "$@"; do
-    kill -0 "$pid" 2>/dev/null || { cat "$log" >&2; exit 1; }
+    if ! kill -0 "$pid" 2>/dev/null || ((SECONDS > deadline)); then
+      echo "gave up waiting for: $*" | cat - "$log" >&2
+      exit 1
+    fi
     nap 0.02
   done
 }

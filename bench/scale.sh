@@ -3,33 +3,17 @@
 #
 # What the default agent uses itself, with its workers and BPF maps, as processes multiply. Needs
 # root, a quiet machine, jq and under three minutes. The daemon is scoped to this script.
-set -euo pipefail
-export LC_ALL=C
+# shellcheck source=bench/harness.sh
+source "$(dirname "$0")/harness.sh"
 
-source=$(dirname "$(realpath "$0")")
-PATH=$(realpath "${1:-$source/../build}/bin"):$PATH
-work=$(mktemp -d)
-cd "$work"
-export ALLOCTRACE_SOCKET=$work/api.sock
-trap 'jobs -p | xargs -r kill 2>/dev/null; wait; rm -rf "$work"' EXIT
-gcc -O2 "$source/agent_loads.c" -o loads
-: >default.toml
-
-stop() { kill "$1" && { wait "$1" || true; }; }
-status() { alloctrace status --format json | jq -r "$1"; }
+gcc -O2 "$bench/agent_loads.c" -o loads
 
 # Runs a load under a new agent until `probed` processes have probes, and for `settle` seconds more.
 # The `seconds` after those are measured.
 bench_load() {
-  local probed=$1 settle=$2 seconds=$3 daemon load before
+  local probed=$1 settle=$2 seconds=$3 load before
   shift 3
-  alloctraced --config default.toml --scope-pid $$ --socket api.sock --state-dir state \
-    2>daemon.log &
-  daemon=$!
-  until alloctrace status >/dev/null 2>&1; do
-    kill -0 "$daemon" || { cat daemon.log >&2; exit 1; }
-    sleep 0.1
-  done
+  start_agent $$ ''
   ./loads "$@" &
   load=$!
   until (($(status .agent.probed_processes) >= probed)); do sleep 1; done

@@ -5,38 +5,22 @@
 # with 500 processes and 20,000 distinct stacks. The peer is a dump rendered as pprof, which caches
 # nothing. Needs root, a quiet machine, curl, jq, go and about a minute. The daemon is scoped to the
 # load. ROUNDS sets the rounds.
-set -euo pipefail
-export LC_ALL=C
+# shellcheck source=bench/harness.sh
+source "$(dirname "$0")/harness.sh"
 
-source=$(dirname "$(realpath "$0")")
-PATH=$(realpath "${1:-$source/../build}/bin"):$PATH
-work=$(mktemp -d)
-cd "$work"
-trap 'jobs -p | xargs -r kill 2>/dev/null; wait; rm -rf "$work"' EXIT
-gcc -O0 -g "$source/scrape_load.c" -o load
-cat >config.toml <<END
-[agent]
+gcc -O0 -g "$bench/scrape_load.c" -o load
+config='[agent]
 probe_after = "1s"
 sample_bytes = 1
 budget = "100%"
 host_budget = "1000%"
 [dumps]
-checkpoint_interval = "off"
-END
+checkpoint_interval = "off"'
 
 coproc load { exec ./load 500 40; }
-alloctraced --config config.toml --scope-pid $! --socket api.sock --state-dir state \
-  --listen 127.0.0.1:0 2>daemon.log &
-daemon=$!
-get() { curl -sSf --noproxy '*' "$@"; }
-status() { get --unix-socket api.sock http://localhost/v1/status | jq -r "$1"; }
-until [[ -S api.sock && $(status .agent.probed_processes) -ge 500 ]]; do
-  if ! kill -0 "$daemon" || ((SECONDS > 300)); then
-    echo "the daemon did not get its probes into 500 processes" | cat - daemon.log >&2
-    exit 1
-  fi
-  sleep 1
-done
+start_agent $! "$config" --listen 127.0.0.1:0
+all_probed() { sleep 1 && (($(status .agent.probed_processes) >= 500)); }
+await "$daemon" daemon.log all_probed
 url=$(grep -o 'http://[0-9.:]*' daemon.log)
 sleep 2
 echo >&"${load[1]}"
@@ -55,7 +39,6 @@ heap() { get -o heap.pb.gz "$url/debug/pprof/heap"; }
 both() { metrics && heap; }
 crowd() (for _ in $(seq 16); do both & done && wait)
 dump() { get -o dump.pb.gz --unix-socket api.sock 'http://localhost/v1/dump?format=pprof'; }
-median() { sort -g | awk '{ v[NR] = $1 } END { print v[int((NR + 1) / 2)] }'; }
 
 memory_before=$(status .agent.memory_bytes)
 cold=$(cpu_ms both)

@@ -80,7 +80,7 @@ trial() {
   read -r -u "$from" pid || { cat job.log >&2; exit 1; }
   attach "$mode" "$pid"
   echo "$tracer" >&"$to"
-  [[ $workload != redis ]] || load_redis "$port" 60000
+  [[ $workload != redis ]] || load_redis "$port" 15000
   read -r -u "$from" ns
   [[ $mode != @(agent|sampler|bpftrace) ]] || kill "$tracer"
   read -r -u "$from" outcome cpu_ns bytes _

@@ -16,7 +16,7 @@ prepare_job() {
       ;;
     sqlite3)
       job=(sqlite3 :memory:)
-      cp "$bench/../scripts/example.sql" input
+      sed 's/200000/80000/' "$bench/../scripts/example.sql" >input
       ;;
     python3) # parses 16,000 lines of its own library, and prints their syntax tree
       job=(/usr/bin/python3 -m ast)
