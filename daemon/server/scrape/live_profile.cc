@@ -32,6 +32,13 @@ class SampleSums {
     Values values{};
   };
 
+  explicit SampleSums(const StackFigureSet& set) {
+    size_t stacks = 0;
+    for (const SetProcess& process : set.processes) stacks += process.stacks.size();
+    places_.reserve(stacks);
+    sums_.reserve(stacks);
+  }
+
   // `figure` gives the two values from `column` on.
   template <class Figure>
   void add(const agent::Owner& owner, std::span<const StackFigures> stacks, int64_t sign,
@@ -79,27 +86,33 @@ class LiveProfileWriter {
     type.set_unit(intern(unit));
   }
 
+  // Encoded messages that follow one another read as one. So each sample is encoded at once, and
+  // one message serves for all.
   void add(const SampleSums::Sum& sum) {
-    pprof::Sample& sample = *profile_.add_sample();
-    sample.mutable_location_id()->Reserve(static_cast<int>(sum.stack->frames.size()));
-    for (const auto& frame : sum.stack->frames) sample.add_location_id(location_of(frame.get()));
-    sample.mutable_value()->Add(sum.values.begin(),
-                                sum.values.begin() + profile_.sample_type_size());
+    sample_.clear_location_id();
+    for (const auto& frame : sum.stack->frames) sample_.add_location_id(location_of(frame.get()));
+    sample_.clear_value();
+    sample_.mutable_value()->Add(sum.values.begin(),
+                                 sum.values.begin() + profile_.sample_type_size());
     if (std::exchange(labelled_, sum.owner) != sum.owner) choose_labels(*sum.owner);
-    for (const auto& [key, text] : labels_) {
-      pprof::Label& label = *sample.add_label();
-      label.set_key(key);
-      label.set_str(text);
-    }
+    one_sample_.AppendToString(&encoded_);
+  }
+
+  std::string finish() {
+    profile_.AppendToString(&encoded_);
+    return std::move(encoded_);
   }
 
  private:
   void choose_labels(const agent::Owner& owner) {
-    labels_.clear();
+    sample_.clear_label();
     for (const auto& [key, text] : {std::pair("service", &owner.service),
                                     {"process", &owner.process},
                                     {"container", &owner.container}}) {
-      if (!text->empty()) labels_.emplace_back(intern(key), intern(*text));
+      if (text->empty()) continue;
+      pprof::Label& label = *sample_.add_label();
+      label.set_key(intern(key));
+      label.set_str(intern(*text));
     }
   }
 
@@ -160,7 +173,9 @@ class LiveProfileWriter {
   NamedModule main_;
   bool main_is_found_ = false;
   const agent::Owner* labelled_ = nullptr;
-  std::vector<std::pair<int64_t, int64_t>> labels_;
+  pprof::Profile one_sample_;
+  pprof::Sample& sample_ = *one_sample_.add_sample();
+  std::string encoded_;
   absl::flat_hash_map<std::string_view, int64_t> strings_;
   absl::flat_hash_map<const NamedModule*, uint64_t> mappings_;
   absl::flat_hash_map<const NamedFrame*, uint64_t> locations_;
@@ -267,7 +282,7 @@ void write_types(ProfileKind kind, std::span<const SetProcess* const> processes,
 Result<std::string> write_live_profile(ProfileKind kind, const Selection& selection,
                                        const StackFigureSet& now, const StackFigureSet* before) {
   const std::vector<const SetProcess*> processes = selected(now, selection);
-  SampleSums sums;
+  SampleSums sums(now);
   if (kind != ProfileKind::kResident) {
     add_allocated(now, selection, 1, sums);
     if (before != nullptr) add_allocated(*before, selection, -1, sums);
@@ -301,7 +316,7 @@ Result<std::string> write_live_profile(ProfileKind kind, const Selection& select
   if (before != nullptr) {
     profile.set_duration_nanos(static_cast<int64_t>(now.taken_ns - before->taken_ns));
   }
-  return proto::gzip(profile.SerializeAsString(), proto::Effort::kLeast);
+  return proto::gzip(writer.finish(), proto::Effort::kLeast);
 }
 
 }  // namespace alloctrace::server
