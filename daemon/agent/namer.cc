@@ -33,16 +33,16 @@ UniqueFd open_perf_map(const PerfMapPlace& place, proto::Module& module) {
 }
 
 // What is known of one module before its names are looked up.
-struct Reading {
+struct ModuleFacts {
   const symbolizer::ElfSummary* summary = nullptr;
   proto::Frame::Unnamed unnamed = proto::Frame::UNNAMED_UNSPECIFIED;
   symbolizer::ModuleSource source;
   UniqueFd perf_map;
 };
 
-Reading read_file_module(HeldCode& code, const Result<symbolizer::ElfSummary>& summary,
-                         proto::Module& module) {
-  Reading reading;
+ModuleFacts read_file_module(HeldCode& code, const Result<symbolizer::ElfSummary>& summary,
+                             proto::Module& module) {
+  ModuleFacts reading;
   if (!summary) {
     module.set_problem(printable(summary.error().message));
     reading.unnamed = !code.file ? code.absence
@@ -74,7 +74,7 @@ proto::Recording Namer::name(model::Snapshot snapshot) {
   proto::Recording& recording = snapshot.recording();
   used_ = true;
 
-  std::vector<Reading> readings(snapshot.code().size());
+  std::vector<ModuleFacts> readings(snapshot.code().size());
   std::vector<symbolizer::ModuleSource> sources;
   for (size_t i = 0; i < readings.size(); ++i) {
     proto::Module& module = *recording.mutable_modules(static_cast<int>(i));
@@ -89,7 +89,7 @@ proto::Recording Namer::name(model::Snapshot snapshot) {
   }
 
   for (proto::Frame& frame : *recording.mutable_frames()) {
-    const Reading& reading = readings[frame.module()];
+    const ModuleFacts& reading = readings[frame.module()];
     frame.set_unnamed(reading.unnamed);
     if (reading.summary == nullptr) continue;
     const auto address =
