@@ -56,9 +56,9 @@ measure() {
 }
 
 gcc -O2 "$bench/agent_loads.c" -o loads
-mkfifo steps times queries answers
-taskset -c 0 ./loads serve <steps >times &
-exec {to_loads}>steps {from_loads}<times
+mkfifo steps durations queries answers
+taskset -c 0 ./loads serve <steps >durations &
+exec {to_loads}>steps {from_loads}<durations
 taskset -c 0 sqlite3 :memory: <queries >answers &
 sqlite=$!
 exec {to_sqlite}>queries {from_sqlite}<answers

@@ -17,7 +17,7 @@ jemalloc=/usr/lib/x86_64-linux-gnu/libjemalloc.so.2
 
 title_of() {
   case $1 in
-    agent) echo 'alloctrace: the agent' ;;
+    agent) echo 'alloctrace: the agent, which sheds its probes' ;;
     sampler) echo 'alloctrace: the agent and the sampler' ;;
     sampled-capture) echo "alloctrace: \`capture --sample-bytes\`" ;;
     sampled-run) echo "alloctrace: \`run --sample-bytes\`" ;;
@@ -69,6 +69,14 @@ attach() {
   esac
 }
 
+# Every pair of the loop is in the recording, on a stack that passes through all its levels.
+require_whole_stacks() {
+  alloctrace report out.alloctrace --view allocated --unit count --format folded |
+    awk -v levels="$(seq -s ';' -f level%g 16)" -v pairs="$1" '
+      index($0, levels) && !/truncated/ { seen += $NF }
+      END { if (seen != pairs) { print seen + 0, "whole stacks of", pairs > "/dev/stderr"; exit 1 } }'
+}
+
 trial() {
   local workload=$1 mode=$2 pid ns outcome cpu_ns bytes from to meter
   prepare_mode "$mode"
@@ -82,6 +90,7 @@ trial() {
   echo "$tracer" >&"$to"
   [[ $workload != redis ]] || load_redis "$port" 15000
   read -r -u "$from" ns
+  [[ $mode != sampler ]] || require_no_shed
   [[ $mode != @(agent|sampler|bpftrace) ]] || kill "$tracer"
   read -r -u "$from" outcome cpu_ns bytes _
   exec {to}>&- {from}<&-
@@ -92,8 +101,9 @@ trial() {
   awk -v ns="$ns" -v pairs="$pairs" 'BEGIN { print ns / pairs }' >>"time.$workload.$mode"
   echo "$cpu_ns" >>"cpu.$workload.$mode"
   echo "$bytes" >>"memory.$workload.$mode"
-  [[ ! -e out.alloctrace ]] ||
-    alloctrace report out.alloctrace --format json | jq .losses.events >>lost
+  [[ -e out.alloctrace ]] || return 0
+  alloctrace report out.alloctrace --format json | jq .losses.events >>lost
+  [[ $workload/$mode != loop-*/exact ]] || require_whole_stacks "$((pairs * ${workload#loop-}))"
 }
 
 # table CELL-FUNCTION WORKLOAD...: a row for each mode.
@@ -153,4 +163,4 @@ if [[ ${modes[*]} == *bpftrace* ]]; then
   mapfile -t modes < <(printf '%s\n' "${modes[@]}" | grep -E 'sampled|exact|heaptrack')
   table share_cell "${workloads[@]}"
 fi
-awk '{ lost += $1 } END { printf "Events lost in %d recordings: %d\n", NR, lost }' lost
+awk '{ lost += $1 } END { printf "Events lost in %d recordings: %d\n", NR, lost; exit lost != 0 }' lost

@@ -51,6 +51,11 @@ load_redis() {
   redis-cli -h 127.0.0.1 -p "$port" shutdown nosave
 }
 
+# The figure of a sampler whose probes were taken out would flatter it.
+require_no_shed() {
+  [[ $(status '.agent.sheds // 0') == 0 ]] || { echo 'the sampler was shed' >&2; exit 1; }
+}
+
 mkdir private
 cp /usr/lib/x86_64-linux-gnu/libc.so.6 private
 sed "s|:LIBC:|:$work/private/libc.so.6:|" "$bench/peers/leaks.bt" >leaks.bt

@@ -3,7 +3,8 @@
 #
 # The sampler's cost, which is smaller than the noise between two runs. So each job runs twice at
 # once on one core, with and without it, and their CPU times are compared. The agent watches only
-# the one with the sampler. Needs root. ROUNDS sets the rounds.
+# the one with the sampler, but both pay for a host-wide system call hook, which bench/agent.sh
+# measures. Needs root. ROUNDS sets the rounds.
 # shellcheck source=bench/harness.sh
 source "$(dirname "$0")/../harness.sh"
 # shellcheck source=bench/peers/jobs.sh
@@ -62,6 +63,7 @@ for _ in $(seq "${ROUNDS:-9}"); do
   for workload in "${workloads[@]}"; do duel "$workload"; done
 done
 
+require_no_shed
 echo 'With the sampler and the agent, beside the same job without: median and its 95% interval'
 printf '%s\n' '| Workload | CPU time |' '|---|---|'
 for workload in "${workloads[@]}"; do

@@ -99,7 +99,9 @@ static __always_inline int take_linked_hit(struct thread_state* thread, struct p
   const __u64 cookie = bpf_get_attach_cookie(regs);
   __builtin_memcpy(site, &cookie, sizeof cookie);
   take_registers(thread, regs);
-  return regs->ip != thread->last_hit;
+  const int is_new = regs->ip != thread->last_hit;
+  thread->last_hit = 0;
+  return is_new;
 }
 
 SEC("uprobe")
