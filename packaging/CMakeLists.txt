@@ -34,6 +34,7 @@ install(FILES ${built}/completion.bash DESTINATION share/bash-completion/complet
   RENAME alloctrace)
 install(FILES ${built}/completion.zsh DESTINATION share/zsh/site-functions RENAME _alloctrace)
 install(FILES ${sources}/systemd/config.toml DESTINATION share/alloctrace)
+install(DIRECTORY ${sources}/fleet DESTINATION share/alloctrace)
 install(FILES ${sources}/README.md ${sources}/LICENSE DESTINATION share/doc/alloctrace)
 install(DIRECTORY ${sources}/docs DESTINATION share/doc/alloctrace)
 

@@ -92,6 +92,12 @@ void expect_to_work_alone(const std::string& root, const std::string& prefix) {
   EXPECT_THAT(succeed(inside({cli, "report", "/job.alloctrace", "--format", "html"})),
               HasSubstr("d3js.org"));
 
+  succeed(inside({cli, "run", "--sampler", "-o", "/sampled.alloctrace", "--", sqlite,
+                  ":memory:", "SELECT length(randomblob(70000000))"}));
+  EXPECT_THAT(
+      succeed(inside({cli, "report", "/sampled.alloctrace", "--view", "peak", "--top", "1"})),
+      ::testing::AllOf(HasSubstr("sampler"), HasSubstr("sqlite3_step")));
+
   Child target(inside({sqlite}));
   target.send("SELECT 'ready';\n");
   ASSERT_TRUE(target.await("ready"));
@@ -115,13 +121,13 @@ TEST(Install, StaysBelowItsPrefixAndNamesNoStagingFolder) {
     EXPECT_THAT(files_below(stage.path()), Each(StartsWith(prefix.substr(1) + "/")));
     EXPECT_THAT(
         files_below(stage.path() + prefix),
-        IsSupersetOf({"bin/alloctrace", "bin/alloctraced", "share/alloctrace/config.toml",
-                      "lib/systemd/system/alloctrace.socket", "lib/alloctrace/liballoctrace.so",
-                      "share/bash-completion/completions/alloctrace",
-                      "share/zsh/site-functions/_alloctrace",
-                      "share/doc/alloctrace/docs/getting-started.md",
-                      "share/doc/alloctrace/third-party/d3-scale",
-                      "share/doc/alloctrace/third-party/llvm-demangle"}));
+        IsSupersetOf(
+            {"bin/alloctrace", "bin/alloctraced", "share/alloctrace/config.toml",
+             "share/alloctrace/fleet/alerts.yml", "lib/systemd/system/alloctrace.socket",
+             "lib/alloctrace/liballoctrace.so", "share/bash-completion/completions/alloctrace",
+             "share/zsh/site-functions/_alloctrace", "share/doc/alloctrace/docs/getting-started.md",
+             "share/doc/alloctrace/third-party/d3-scale",
+             "share/doc/alloctrace/third-party/llvm-demangle"}));
     EXPECT_THAT(text_of(stage.path() + prefix + "/lib/systemd/system/alloctrace.service"),
                 HasSubstr("\nExecStart=" + prefix + "/bin/alloctraced\n"));
     EXPECT_THAT(text_of(stage.path() + prefix + "/share/alloctrace/sampler.conf"),

@@ -69,11 +69,10 @@ TEST_F(Package, IsInstalledStartedUpgradedAndRemoved) {
   EXPECT_EQ(unit_property(kUnit, "ActiveState"), "inactive");
   EXPECT_EQ(unit_property(kUnit, "UnitFileState"), "disabled");
 
-  std::ofstream(kConffile, std::ios::app)
-      << "[[rule]]\nunit = 'shy.service'\ntreatment = 'pages'\n";
+  output_of({"sed", "-i", R"(/^\[listen]/a address = "localhost:9747")", kConffile});
   output_of({"systemctl", "enable", "--now", "alloctrace"});
   ASSERT_TRUE(fs::is_symlink(kEnabled));
-  Hoarder survivor("shy.service");
+  Hoarder survivor("survivor.service");
   {
     Hoarder victim("victim.service");
     victim.tell(HOARD_HUGE_PAGES);
@@ -91,8 +90,10 @@ TEST_F(Package, IsInstalledStartedUpgradedAndRemoved) {
   EXPECT_NE(new_daemon, old_daemon);
   EXPECT_EQ(fs::read_symlink("/proc/" + new_daemon + "/exe"), "/usr/bin/alloctraced");
   EXPECT_EQ(installed_cli({"dumps", "latest"}), dump);
-  EXPECT_THAT(output_of({"cat", kConffile}), HasSubstr("shy.service"));
-  EXPECT_THAT(installed_cli({"ps"}), HasSubstr("shy"));
+  EXPECT_THAT(installed_cli({"ps"}), HasSubstr("survivor"));
+  // The edited config was kept, and the sandbox lets it listen.
+  EXPECT_THAT(output_of({"curl", "--silent", "--show-error", "http://localhost:9747/metrics"}),
+              HasSubstr("survivor"));
 
   output_of({"dpkg", "--remove", "alloctrace"});
   EXPECT_FALSE(fs::exists("/proc/" + new_daemon));
