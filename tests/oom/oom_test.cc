@@ -178,8 +178,9 @@ TEST_F(InGuest, GlobalKills) {
     }
     return check_global_kill(daemon, leaker);
   };
+  check_cgroup_kill(daemon, kQuick, 5 * kMiB);  // so that the daemon's workers have their memory
   const UniqueFd ballast = leave_only(48 * kMiB);
-  for (const Leaker& leaker : {kCxx, kPython, kGo}) {
+  for (const Leaker& leaker : {kGo, kCxx, kPython}) {
     repeat("global, " + leaker.language, [&] { return kill_among_others(leaker); });
   }
 }
