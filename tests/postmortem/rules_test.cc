@@ -307,6 +307,16 @@ TEST_F(Alarms, PageCacheDoesNotBringACgroupNearItsLimit) {
   EXPECT_THAT(holding(91), ElementsAre(Postmortem::CAUSE_NEAR_CGROUP_LIMIT));
 }
 
+TEST_F(Alarms, SharedMemoryCountsOnceInACgroup) {
+  process.cgroup_limit_count = 1;
+  process.cgroup_limits[0] = {.id = 5, .limit_bytes = 100 * kM, .usage_bytes = 100 * kM};
+  process.shared_bytes = 50 * kM;
+  std::vector backends(8, process);
+  EXPECT_THAT(thresholds.check({kSecond, backends}, settings), IsEmpty());
+  backends[0].anonymous_bytes = 41 * kM;
+  EXPECT_EQ(thresholds.check({2 * kSecond, backends}, settings).size(), 1);
+}
+
 TEST_F(Alarms, PressureMustBeSustained) {
   for (int second = 0; second < 90; ++second) {
     if (second >= 40 && second < 50) stalled_ns += kSecond;
