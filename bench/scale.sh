@@ -8,6 +8,10 @@ source "$(dirname "$0")/harness.sh"
 
 gcc -O2 "$bench/agent_loads.c" -o loads
 
+# A `sleep` would live long enough to get probes, whose coming and going would be measured.
+mkfifo silence
+pause() { read -r -t "$1" <>silence || true; }
+
 # Runs a load under a new agent until `probed` processes have probes, and for `settle` seconds more.
 # The `seconds` after those are measured.
 bench_load() {
@@ -17,9 +21,9 @@ bench_load() {
   ./loads "$@" &
   load=$!
   until (($(status .agent.probed_processes) >= probed)); do sleep 1; done
-  sleep "$settle"
+  pause "$settle"
   before=$(status .agent.cpu_ns)
-  sleep "$seconds"
+  pause "$seconds"
   status ".agent | [.watched_processes, .probed_processes, .cpu_ns, .memory_bytes, .bpf_bytes,
     .probe_hit_ns] | @tsv" | awk -v load="$*" -v before="$before" -v seconds="$seconds" '{
       printf "%-12s %8d %8d %9.2f%% %9.1f %9.1f %8d\n", load, $1, $2,

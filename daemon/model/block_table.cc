@@ -74,7 +74,7 @@ BlockTable::Segment& BlockTable::segment_with_room(uint64_t hash) {
   }
   for (;;) {
     Segment& segment = segments_[segment_of(hash)];
-    if (segment.taken < segment.slots.size() * 27 / 32) return segment;
+    if (segment.taken < segment.slots.size() * 7 / 8) return segment;
     const bool may_split =
         segment.depth < depth_ || directory_.size() < kMaxRoutesPerSegment * segments_.size() / 2;
     if (segment.slots.size() == kSegmentSlots && may_split) {
