@@ -27,7 +27,7 @@ browse() {
 }
 
 capture() {
-  "$work/alloctrace" capture --pid "$service" --duration 1s -o "$work/capture.alloctrace" &&
+  "$work/alloctrace" capture --pid "$service" --duration 3s -o "$work/capture.alloctrace" &&
     "$work/alloctrace" report "$work/capture.alloctrace" --view allocated --format folded |
     grep CheckedHeap::step
 }
