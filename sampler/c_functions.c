@@ -90,25 +90,28 @@ ALIGNING(memalign, (size_t alignment, size_t bytes), (alignment, bytes))
 ALIGNING(valloc, (size_t bytes), (bytes))
 ALIGNING(pvalloc, (size_t bytes), (bytes))
 
+#define JEMALLOCS(name) \
+  (NEXT(name) ?: (__typeof__(&name))find_private_jemalloc(NEXT_##name, __builtin_return_address(0)))
+
 // The other ways to release a block of malloc's. Some programs use one whenever it is defined, so
 // each must work even where the allocator lacks it.
-#define RELEASING(name, parameters, arguments)              \
+#define RELEASING(name, finder, parameters, arguments)      \
   EXPORTED void name parameters {                           \
-    const __auto_type next = NEXT(name);                    \
+    const __auto_type next = finder(name);                  \
     if (!next || is_early_block(block)) return free(block); \
     end_if_sampled(block);                                  \
     next arguments;                                         \
   }
 
-RELEASING(free_sized, (void* block, size_t bytes), (block, bytes))
-RELEASING(free_aligned_sized, (void* block, size_t alignment, size_t bytes),
+RELEASING(free_sized, NEXT, (void* block, size_t bytes), (block, bytes))
+RELEASING(free_aligned_sized, NEXT, (void* block, size_t alignment, size_t bytes),
           (block, alignment, bytes))
-RELEASING(dallocx, (void* block, int flags), (block, flags))
-RELEASING(sdallocx, (void* block, size_t bytes, int flags), (block, bytes, flags))
+RELEASING(dallocx, JEMALLOCS, (void* block, int flags), (block, flags))
+RELEASING(sdallocx, JEMALLOCS, (void* block, size_t bytes, int flags), (block, bytes, flags))
 // NOLINTEND(bugprone-macro-parentheses)
 
 EXPORTED void* rallocx(void* old, size_t bytes, int flags) {
-  const __auto_type next = NEXT(rallocx);
+  const __auto_type next = JEMALLOCS(rallocx);
   if (!next) return flags == 0 ? realloc(old, bytes) : NULL;
   const size_t old_bytes = end_if_sampled(old);
   const size_t before = progress();

@@ -3,12 +3,14 @@
 #include <dlfcn.h>
 #include <errno.h>
 #include <link.h>
+#include <string.h>
 
 #include "sampler/sampling.h"
 #include "sampler/settings.h"
 
-// musl lacks these two, and its loader would end any program that inherited our LD_PRELOAD.
+// musl lacks these, and its loader would end any program that inherited our LD_PRELOAD.
 #pragma weak dladdr1
+#pragma weak _dl_find_object  // from glibc 2.35
 int __register_atfork(void (*)(void), void (*)(void), void (*)(void), void*) __attribute__((weak));
 
 enum { FIRST_OPTIONAL = NEXT_free_sized, EARLY_WORDS = 4096 };
@@ -118,13 +120,53 @@ void* find_private_operator(enum next_index index, const void* caller) {
   return function;
 }
 
+static int note_jemalloc(struct dl_phdr_info* file, size_t bytes, void* name) {
+  (void)bytes;
+  *(const char**)name = file->dlpi_name;
+  return strstr(file->dlpi_name, "libjemalloc.so") != NULL;
+}
+
+// Some libraries call sdallocx for blocks of any malloc, whenever it is defined, so the answer is
+// the caller's own. The other two come only from jemalloc's users, even by a jump that hides them.
+void* find_private_jemalloc(enum next_index index, const void* caller) {
+  enum { REMEMBERED = 8 };
+  static _Thread_local struct {
+    uintptr_t key;
+    void* function;
+  } answers[REMEMBERED];
+  static _Thread_local unsigned asked;
+
+  struct dl_find_object file;
+  const bool by_file = _dl_find_object && _dl_find_object((void*)caller, &file) == 0;
+  const uintptr_t key = (uintptr_t)(by_file ? file.dlfo_map_start : caller) * NEXT_COUNT + index;
+  for (int i = 0; i < REMEMBERED; ++i) {
+    if (answers[i].key == key) return answers[i].function;
+  }
+  if (is_searching) return NULL;
+  const int saved = errno;
+  // By the names under which they are loaded, or dlopen would go to the file system.
+  Dl_info unused;
+  struct link_map* plugin = NULL;
+  if (dladdr1) dladdr1(caller, &unused, (void**)&plugin, RTLD_DL_LINKMAP);
+  void* function = plugin && plugin->l_name[0] ? find_in(plugin->l_name, names[index]) : NULL;
+  const char* library = NULL;
+  if (!function && index != NEXT_sdallocx && dl_iterate_phdr(note_jemalloc, &library)) {
+    function = find_in(library, names[index]);
+  }
+  (void)!dlsym(RTLD_NEXT, "malloc");
+  errno = saved;
+  const unsigned slot = asked++ % REMEMBERED;
+  answers[slot].key = key;
+  return answers[slot].function = function;
+}
+
 // dlsym takes the loader's lock and resets dlerror(), so the program must not meet it later on.
 __attribute__((constructor)) static void start(void) {
   find_next(NEXT__Znwm);
   sample_interval();
   restart_sampling();
   // Or children would all choose alike.
-  if (__register_atfork) __register_atfork(NULL, NULL, restart_sampling, NULL);
+  if (__register_atfork) __register_atfork(count_fork, NULL, restart_sampling, NULL);
 
   // The agent sees for itself when the program is the one that has its own malloc.
   const struct link_map* overrider = overrider_of("malloc");

@@ -38,6 +38,10 @@ void* find_next(enum next_index index);
 // address in the code that needs it. Null if there is none.
 void* find_private_operator(enum next_index index, const void* caller);
 
+// One of jemalloc's own functions, when only a plugin has loaded that. Null if the code at `caller`
+// would have had none without this library.
+void* find_private_jemalloc(enum next_index index, const void* caller);
+
 // Memory for calls that the search makes. It is zeroed, never reused, and flagged in the filter.
 void* early_block(size_t bytes);
 bool is_early_block(const void* block);

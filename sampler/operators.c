@@ -14,6 +14,10 @@
 typedef void* operator_new(size_t, uintptr_t, uintptr_t);
 typedef void operator_delete(void*, uintptr_t, uintptr_t);
 
+// A program that is linked with this library and a static C++ library gets no operators from that.
+void (*_ZSt15get_new_handlerv(void))(void) __attribute__((weak));
+void _ZSt17__throw_bad_allocv(void) __attribute__((weak));
+
 enum form { PLAIN = 0, ALIGNED = 1, NOTHROW = 2 };
 
 static void* from_libc(size_t bytes, size_t alignment) {
@@ -31,6 +35,12 @@ static void* new_without_next(size_t bytes, uintptr_t second, uintptr_t third,
   operator_new* runtime = find_private_operator(index, caller);
   block = runtime ? runtime(bytes, second, third) : from_libc(bytes, alignment);
   if (block || form & NOTHROW) return block;
+  for (void (*handler)(void); _ZSt15get_new_handlerv && (handler = _ZSt15get_new_handlerv());) {
+    handler();
+    block = from_libc(bytes, alignment);
+    if (block) return block;
+  }
+  if (_ZSt17__throw_bad_allocv) _ZSt17__throw_bad_allocv();
   complain("operator new is out of memory, and there is no C++ library to throw std::bad_alloc");
   abort();
 }

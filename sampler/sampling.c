@@ -1,6 +1,6 @@
 #include "sampler/sampling.h"
 
-#include <time.h>
+#include <sys/auxv.h>
 
 #include "sampler/settings.h"
 #include "sampler/usdt_x86_64.h"
@@ -20,13 +20,16 @@ static uint64_t mixed(uint64_t bits) {
   return bits ^ bits >> 31;
 }
 
-// Without a system call, which a seccomp filter might punish.
+static _Atomic uint64_t lineage;  // differs between a process and each of its forks
+static _Atomic uint64_t births;   // of threads and children
+
+// Not even from a clock: a seccomp filter might punish its system call, and a library that fakes
+// the time allocates.
 static void seed_thread(void) {
-  static _Atomic uint64_t threads;
-  struct timespec now = {0};
-  clock_gettime(CLOCK_MONOTONIC, &now);
-  const uint64_t who = mixed((uintptr_t)&thread) + ++threads;
-  thread.random = mixed(mixed(who) + (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec);
+  const unsigned char* from_kernel = (const unsigned char*)getauxval(AT_RANDOM);
+  uint64_t seed = mixed(lineage + ++births);
+  for (int i = 0; i < 16; ++i) seed = mixed(seed + from_kernel[i]);
+  thread.random = seed;
 }
 
 // In (0, 1).
@@ -99,7 +102,10 @@ __attribute__((noinline)) size_t end_sample(void* block) {
   return bytes;
 }
 
+void count_fork(void) { ++births; }
+
 void restart_sampling(void) {
+  lineage = mixed(lineage + births + (uintptr_t)&thread);
   thread.interval = 0;
   countdown.bytes = 0;
 }

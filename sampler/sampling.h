@@ -38,5 +38,8 @@ size_t end_sample(void* block);
 // Also for a block that end_sample() was called for, and that a failed realloc then left alone.
 void begin_sample(void* block, size_t bytes);
 
+// Before a fork, so that the child does not choose as its siblings do.
+void count_fork(void);
+
 // Has the thread read the interval and seed itself again.
 void restart_sampling(void);

@@ -93,6 +93,7 @@ class Ledger {
   size_t entries() const { return blocks_.size() + pages_.entries(); }
   size_t memory_bytes() const;
   uint64_t start_ns() const { return start_ns_; }
+  uint64_t now_ns() const { return now_ns_; }
   uint64_t live_bytes() const { return levels_.live_bytes + frozen_bytes_; }
   uint64_t mapped_bytes() const { return levels_.mapped_bytes; }
   uint64_t allocations() const { return allocations_; }

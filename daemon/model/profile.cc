@@ -97,6 +97,9 @@ void Profile::offer_source(Member& member, HeapSource source) const {
   if (member.ledger.allocations() != 0) {
     if (member.facts.fate() != proto::Process::FATE_RUNNING) return;
     member.ledger.forget_heap();
+    proto::HeapWindow& window = *member.facts.mutable_heap_window();
+    window.set_state(proto::HeapWindow::STATE_CURRENT);
+    window.set_start_ns(member.ledger.now_ns());
   }
   member.set_source(source);
 }

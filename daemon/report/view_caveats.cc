@@ -78,6 +78,16 @@ void add_scan_warnings(const Processes& processes, View view, std::vector<Warnin
 }
 
 void add_sampler_warning(const Processes& processes, View view, std::vector<Warning>& warnings) {
+  // Among others that gave samples, a silent one is most likely a small helper.
+  const Processes sampled =
+      those_that(processes, [](const Process& process) { return process.has_sampler(); });
+  if (info(view).of_heap && !sampled.empty() && is_empty(sampled, View::kAllocated)) {
+    warnings.push_back(
+        {"sampler_silent",
+         fmt::format("The sampler of {} gave no sample: little was allocated, or it is switched "
+                     "off, or loaded after the allocator.",
+                     describe_all(sampled))});
+  }
   const Processes blind = those_that(processes, [view](const Process& process) {
     return view == View::kFailed ? process.has_sampler()
                                  : view == View::kTemporary && process.sampler().foreign();

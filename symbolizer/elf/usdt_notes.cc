@@ -49,6 +49,15 @@ class UsdtReader {
   }
 
  private:
+  // The kernel raises a semaphore in the first writable mapping of its page.
+  bool is_mapped_twice(FileOffset offset) const {
+    const uint64_t page = offset.value / kPageBytes;
+    return std::ranges::count_if(file_.segments(), [page](const Segment& segment) {
+             return (segment.flags & PF_W) != 0 && segment.offset.value / kPageBytes <= page &&
+                    page * kPageBytes < segment.offset.value + segment.file_bytes;
+           }) > 1;
+  }
+
   // A breakpoint anywhere but on the probe's nop could corrupt the process.
   bool place(std::optional<ElfAddress> semaphore, UsdtProbe& probe) const {
     const std::string_view code = file_.code_at(scope_.site);
@@ -58,6 +67,10 @@ class UsdtReader {
       probe.problem = "its note does not point at a nop";
     } else if (semaphore && (counter.size() < 2 || file_.offset_of(counter).value % 2 != 0)) {
       probe.problem = "its semaphore is not in the file's data";
+    } else if (semaphore && is_mapped_twice(file_.offset_of(counter))) {
+      probe.problem =
+          "its semaphore shares a page of the file with other data (link with -z "
+          "separate-loadable-segments)";
     } else {
       probe.offset = file_.offset_of(code);
       if (semaphore) probe.semaphore = file_.offset_of(counter);

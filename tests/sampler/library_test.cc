@@ -95,6 +95,27 @@ TEST(Library, ServesACppPluginOfACProgram) {
       trace_run({fixture("c_only"), "load_plugin", fixture("libsampled_plugin.so")}, kEveryBlock));
 }
 
+TEST(Library, GivesAPluginsBlocksBackToItsOwnJemalloc) {
+  // Debian's jemalloc has more thread-local data than a plugin gets by default.
+  const Outcome outcome =
+      run({fixture("c_only"), "load_jemalloc", fixture("libsampled_jemalloc_plugin.so")}, {},
+          {kPreload, "GLIBC_TUNABLES=glibc.rtld.optional_static_tls=16384"});
+  EXPECT_EQ(outcome.status, 0) << outcome.err;
+}
+
+TEST(Library, ThrowsThroughAStaticCppLibrary) {
+  const Outcome outcome = run({fixture("static_cxx"), "out_of_memory"});
+  EXPECT_EQ(outcome.status, 0) << outcome.err;
+}
+
+TEST(Library, IsReportedAsSilentWhenLoadedTooLate) {
+  REQUIRE_ROOT();
+  const Traced traced = trace_run(
+      {"env", "LD_PRELOAD=libjemalloc.so.2:" SAMPLER_LIBRARY, fixture("c_only"), "thread_exit"},
+      {"--sample-bytes", "1"});
+  EXPECT_THAT(rendered(traced), HasSubstr("gave no sample"));
+}
+
 TEST(Library, LeavesAProgramsOwnOperatorsInCharge) {
   REQUIRE_ROOT();
   expect_from_sampler(trace_run({fixture("own_operators"), "own_operators"}, kEveryBlock));
