@@ -22,11 +22,11 @@ static __always_inline __u64 ring_fill(void) {
   return ring->producer_pos - consumed;
 }
 
-// The reader comes by on a timer. A wake-up costs an interrupt, so only the event that takes the
-// ring past an eighth sends one.
+// The reader comes by on a timer. A wake-up costs an interrupt, so only an event that takes the
+// ring past a multiple of an eighth sends one. Two CPUs can miss one such mark together.
 static __always_inline __u64 wakeup_flag(__u64 fill, __u64 bytes) {
   const __u64 mark = ring_bytes / 8;
-  return fill < mark && fill + bytes + 8 >= mark ? BPF_RB_FORCE_WAKEUP : BPF_RB_NO_WAKEUP;
+  return (fill ^ (fill + bytes + 8)) >= mark ? BPF_RB_FORCE_WAKEUP : BPF_RB_NO_WAKEUP;
 }
 
 // Returns 0 if there was no room.

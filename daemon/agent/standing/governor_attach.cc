@@ -155,7 +155,15 @@ std::vector<Governor::Candidate> Governor::choose(uint64_t now_ns, const Policy&
 
   std::vector<Candidate> candidates;
   candidates.reserve(due.size());
-  for (const auto& [pid, image] : due) candidates.push_back(examine(pid, image));
+  for (const auto& [pid, image] : due) {
+    Candidate candidate = examine(pid, image);
+    // One that maps the sampler in vain waits for allocator probes as any other does.
+    const std::lock_guard relock(mutex_);
+    const auto found = subjects_.find(pid);
+    if (found == subjects_.end()) continue;
+    if (!candidate.by_sampler && std::exchange(found->second.maps_sampler, false)) continue;
+    candidates.push_back(std::move(candidate));
+  }
   return candidates;
 }
 
