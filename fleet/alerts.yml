@@ -11,8 +11,9 @@ groups:
         annotations:
           summary: "{{ $labels.service }} on {{ $labels.instance }} keeps growing"
           description: >-
-            The growth view of /report?service={{ $labels.service | urlquery }} on
-            {{ $labels.instance }} shows which stacks.
+            The growth view of
+            /report{{ if ne $labels.service "other" }}?service={{ $labels.service | urlquery }}{{ end }}
+            on {{ $labels.instance }} shows which stacks.
 
       - alert: AlloctraceLimitNear
         expr: alloctrace_service_limit_usage_ratio > 0.9
@@ -24,13 +25,16 @@ groups:
             {{ $labels.service }} on {{ $labels.instance }} is at
             {{ $value | humanizePercentage }} of its {{ $labels.limit }} limit
           description: >-
-            /report?service={{ $labels.service | urlquery }} on {{ $labels.instance }} shows who
-            holds the memory.
+            /report{{ if ne $labels.service "other" }}?service={{ $labels.service | urlquery }}{{ end }}
+            on {{ $labels.instance }} shows who holds the memory.
 
-      # The second half is for a service that was killed before any scrape had seen it.
+      # The second part is for a service that was killed as it came back after a pause, and the
+      # third for one that was killed before any scrape had seen it.
       - alert: AlloctraceOomKill
         expr: >-
           increase(alloctrace_service_oom_kills_total[15m]) > 0
+          or alloctrace_service_oom_kills_total
+            > last_over_time(alloctrace_service_oom_kills_total[6h] offset 15m)
           or (
             (alloctrace_service_oom_kills_total > 0
               unless last_over_time(alloctrace_service_oom_kills_total[6h] offset 15m))

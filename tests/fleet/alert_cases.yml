@@ -43,3 +43,36 @@ tests:
           - {labels: '{alertname="AlloctraceOomKill", service="unseen"}', value: 1}
           - {labels: '{alertname="AlloctraceDataLoss", kind="events"}', value: 1}
           - {labels: '{alertname="AlloctraceDown"}', value: 1}
+
+  - interval: 1m
+    input_series:
+      - series: 'alloctrace_build_info{job="alloctrace", instance="a"}'
+        values: 1x150
+      - series: 'alloctrace_service_oom_kills_total{job="alloctrace", instance="a", service="back and killed"}'
+        values: 0x10 _x120 1x19
+      - series: 'alloctrace_service_oom_kills_total{job="alloctrace", instance="a", service="back"}'
+        values: 1x10 _x120 1x19
+      - series: 'alloctrace_service_limit_usage_ratio{instance="a", service="a b", limit="data"}'
+        values: 1x10
+      - series: 'alloctrace_service_limit_usage_ratio{instance="a", service="other", limit="data"}'
+        values: 1x10
+    promql_expr_test:
+      - expr: count by (alertname, service) (ALERTS{alertstate="firing"})
+        eval_time: 135m
+        exp_samples:
+          - {labels: '{alertname="AlloctraceOomKill", service="back and killed"}', value: 1}
+      - expr: ALERTS
+        eval_time: 150m
+        exp_samples: []
+    alert_rule_test:
+      - alertname: AlloctraceLimitNear
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: a, service: a b, limit: data}
+            exp_annotations:
+              summary: a b on a is at 100% of its data limit
+              description: /report?service=a+b on a shows who holds the memory.
+          - exp_labels: {severity: critical, instance: a, service: other, limit: data}
+            exp_annotations:
+              summary: other on a is at 100% of its data limit
+              description: /report on a shows who holds the memory.

@@ -48,6 +48,17 @@ TEST(ServiceTable, CountsEverythingOnceAndNeverFallsAsPlacesChangeHands) {
   EXPECT_GT(returns, 100);
 }
 
+TEST(ServiceTable, GoesOnShowingAServiceThatWasKilled) {
+  server::ServiceTable table;
+  agent::Reading reading;
+  reading.counted[{"killed"}].oom_kills = 1;
+  reading.counted[{"ended"}].refusals = 1;
+  EXPECT_TRUE(table.update(reading, 3, 1).by_name.contains("ended"));
+  server::ServiceSet next_day = table.update({}, 3, uint64_t{86'400} * 1'000'000'000);
+  EXPECT_FALSE(next_day.by_name.contains("ended"));
+  EXPECT_EQ(next_day.by_name["killed"].counts.oom_kills, 1);
+}
+
 TEST(Metrics, AgreeWithTheProgramAndProcAndOutliveIt) {
   REQUIRE_ROOT();
   Daemon daemon(getpid(), kExactHeaps);

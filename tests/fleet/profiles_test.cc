@@ -1,6 +1,7 @@
 #include <csignal>
 #include <set>
 
+#include "daemon/server/scrape/live_profile.h"
 #include "tests/fleet/scraped.h"
 
 namespace alloctrace::testing {
@@ -134,6 +135,29 @@ TEST(Profiles, GiveTheChangeOverSomeSeconds) {
     EXPECT_EQ(daemon.curl(std::string("/debug/pprof/heap?") + query).status, 400) << query;
   }
   EXPECT_EQ(daemon.curl("/debug/pprof/goroutine").status, 404);
+}
+
+TEST(Profiles, LeaveAReturningStacksOldTotalOutOfAChange) {
+  server::HeapHistory history;
+  const auto at_minute = [&](uint64_t minute, uint64_t blocks) {
+    agent::Reading reading{.taken_ns = minute * 60'000'000'000};
+    if (blocks != 0) reading.counted[{"job"}].allocated = {blocks * 100, blocks};
+    return history.add(std::move(reading), {});
+  };
+  const auto allocated = [](const server::StackFigureSet& now,
+                            const server::StackFigureSet* before) {
+    const auto body = server::write_live_profile(server::ProfileKind::kAllocs, {}, now, before);
+    return Pprof(Reply{200, "", body.value()}).sum("job");
+  };
+  const auto shown = at_minute(1, 50);
+  const auto dormant = at_minute(20, 0);
+  const auto back = at_minute(21, 3);
+  const auto later = at_minute(22, 4);
+  EXPECT_EQ(allocated(dormant, nullptr), Pprof::Values{});
+  EXPECT_EQ(allocated(back, nullptr), (Pprof::Values{53, 5300}));
+  EXPECT_EQ(allocated(back, &dormant), (Pprof::Values{3, 300}));
+  EXPECT_EQ(allocated(back, &shown), (Pprof::Values{3, 300}));
+  EXPECT_EQ(allocated(later, &back), (Pprof::Values{4, 400}));
 }
 
 TEST(Profiles, DoNotKeepTheDaemonFromStopping) {

@@ -61,11 +61,17 @@ std::optional<double> share_of_limit(uint64_t used, uint64_t limit) {
 void add_kernel_figures(const std::vector<memory_facts>& survey,
                         std::vector<MeteredProcess>& processes) {
   absl::flat_hash_map<uint32_t, const memory_facts*> by_image;
-  absl::flat_hash_map<uint64_t, uint64_t> held_by_cgroup;
+  struct Held {
+    uint64_t anonymous_bytes = 0;
+    uint64_t shared_bytes = 0;  // the most of any one process, since a database's all map the same
+  };
+  absl::flat_hash_map<uint64_t, Held> held_by_cgroup;
   for (const memory_facts& facts : survey) {
     by_image[facts.image] = &facts;
     for (const cgroup_limit& limit : limits_of(facts)) {
-      held_by_cgroup[limit.id] += facts.anonymous_bytes + facts.shared_bytes;
+      Held& held = held_by_cgroup[limit.id];
+      held.anonymous_bytes += facts.anonymous_bytes;
+      held.shared_bytes = std::max<uint64_t>(held.shared_bytes, facts.shared_bytes);
     }
   }
   std::erase_if(processes, [&](const auto& process) { return !by_image.contains(process.image); });
@@ -80,7 +86,9 @@ void add_kernel_figures(const std::vector<memory_facts>& survey,
     shares.data = share_of_limit(facts.data_bytes, facts.data_limit);
     shares.mappings = share_of_limit(facts.mappings, max_mappings);
     for (const cgroup_limit& limit : limits_of(facts)) {
-      const uint64_t held = std::min<uint64_t>(held_by_cgroup[limit.id], limit.usage_bytes);
+      const Held& group = held_by_cgroup[limit.id];
+      const uint64_t held =
+          std::min<uint64_t>(group.anonymous_bytes + group.shared_bytes, limit.usage_bytes);
       shares.cgroup = std::max(shares.cgroup, share_of_limit(held, limit.limit_bytes));
     }
   }

@@ -31,7 +31,9 @@ void HeapHistory::add_to_lineage(const agent::Owner& owner, Totals& lineage, con
   const auto [entry, added] = lineage.try_emplace(stack->key);
   Total& total = entry->second;
   if (added) {
-    if (auto old = dormant_.extract(dormant_key(owner, stack->key))) total.allocated = old.mapped();
+    if (auto old = dormant_.extract(dormant_key(owner, stack->key))) {
+      total.allocated = total.carried = old.mapped();
+    }
   }
   total.stack = stack;
   total.allocated += amount;
@@ -133,7 +135,10 @@ StackFigureSet HeapHistory::add(agent::Reading reading, const StackBook& book) {
   for (const auto& [owner, totals] : lineages_) {
     auto& stacks = set.lineages.emplace_back(StackFigureSet::Lineage{owner}).stacks;
     stacks.reserve(totals.size());
-    for (const auto& [key, total] : totals) stacks.push_back({total.stack, total.allocated});
+    for (const auto& [key, total] : totals) {
+      stacks.push_back(
+          {.stack = total.stack, .allocated = total.allocated, .carried = total.carried});
+    }
   }
   return set;
 }

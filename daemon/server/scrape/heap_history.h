@@ -16,6 +16,7 @@ struct StackFigures {
   model::Amount allocated;
   model::Amount live;
   uint64_t resident_bytes = 0;
+  model::Amount carried;  // the part of `allocated` from before the stack was last left out
 };
 
 // All stacks at one moment. It never changes.
@@ -51,7 +52,8 @@ class HeapHistory {
   struct Total {
     StackRef stack;
     model::Amount allocated;
-    model::Amount read;  // of a process's stack: what its ledger had at the last reading
+    model::Amount read;     // of a process's stack: what its ledger had at the last reading
+    model::Amount carried;  // of a lineage's stack
     uint64_t seen_ns = 0;
   };
   using Totals = absl::flat_hash_map<uint64_t, Total>;

@@ -30,6 +30,7 @@ class SampleSums {
     const agent::Owner* owner;
     const NamedStack* stack;
     Values values{};
+    bool subtracted = false;
   };
 
   explicit SampleSums(const StackFigureSet& set) {
@@ -49,9 +50,23 @@ class SampleSums {
       if (amount.bytes == 0 && amount.count == 0) continue;
       const auto [entry, added] = places_.try_emplace({shared, figures.stack->key}, sums_.size());
       if (added) sums_.push_back({shared, figures.stack.get()});
+      sums_[entry->second].subtracted |= sign < 0;
       Values& values = sums_[entry->second].values;
       values[column] += sign * static_cast<int64_t>(amount.count);
       values[column + 1] += sign * static_cast<int64_t>(amount.bytes);
+    }
+  }
+
+  // A stack that has come back was not in the earlier set, so its old total is yet to be taken off.
+  void subtract_carried(const StackFigureSet::Lineage& lineage) {
+    const agent::Owner* shared = &*owners_.insert(lineage.owner).first;
+    for (const StackFigures& figures : lineage.stacks) {
+      if (figures.carried.count == 0) continue;
+      const auto entry = places_.find(std::pair(shared, figures.stack->key));
+      if (entry == places_.end() || sums_[entry->second].subtracted) continue;
+      Values& values = sums_[entry->second].values;
+      values[0] -= static_cast<int64_t>(figures.carried.count);
+      values[1] -= static_cast<int64_t>(figures.carried.bytes);
     }
   }
 
@@ -208,6 +223,13 @@ void add_allocated(const StackFigureSet& set, const Selection& selection, int64_
   }
 }
 
+void subtract_allocated(const Selection& selection, const StackFigureSet& now,
+                        const StackFigureSet& before, SampleSums& sums) {
+  add_allocated(before, selection, -1, sums);
+  if (!selection.has_history()) return;
+  for (const StackFigureSet::Lineage& lineage : now.lineages) sums.subtract_carried(lineage);
+}
+
 // The memory of a process that has ended was freed. That of one whose figures began anew, or are
 // no longer current, was not: only the view of it was lost.
 void subtract_held(ProfileKind kind, const Selection& selection, const StackFigureSet& now,
@@ -285,7 +307,7 @@ Result<std::string> write_live_profile(ProfileKind kind, const Selection& select
   SampleSums sums(now);
   if (kind != ProfileKind::kResident) {
     add_allocated(now, selection, 1, sums);
-    if (before != nullptr) add_allocated(*before, selection, -1, sums);
+    if (before != nullptr) subtract_allocated(selection, now, *before, sums);
   }
   for (const SetProcess* process : processes) {
     if (kind == ProfileKind::kResident) {

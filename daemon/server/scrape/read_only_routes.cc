@@ -179,8 +179,10 @@ Result<HttpResponse> ReadOnlyRoutes::get_profile(const HttpRequest& request, con
   if (!query) return fail(query.error());
   const Selection& selection = query->selection;
   // A delta's ends are as good as exact, and those that are asked for together still share them.
+  // An ordinary user's may begin earlier, or a loop of theirs would force 20 readings a second.
   constexpr uint64_t kDeltaSlackNs = 50'000'000;
-  auto scrape = parts_.scraper.take(Stacks::kYes, query->delta ? kDeltaSlackNs : Scraper::kFreshNs);
+  const bool exact = query->delta && caller.privileged;
+  auto scrape = parts_.scraper.take(Stacks::kYes, exact ? kDeltaSlackNs : Scraper::kFreshNs);
   ScrapeRef before;
   if (scrape && query->delta) {
     before = *scrape;

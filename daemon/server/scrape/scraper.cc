@@ -79,13 +79,13 @@ void Scraper::put_aside(const std::map<agent::Owner, agent::Counts>& counted) {
 
 Result<ScrapeRef> Scraper::read(agent::Meter::Detail detail) {
   const auto scrape = std::make_shared<Scrape>();
+  scrape->own = read_own_figures();  // first, since it brings the losses into the ledgers
   auto reading = meter_.read(detail, least_growth_bytes_);
   if (!reading) return fail(reading.error());
   scrape->taken_ns = reading->taken_ns;
   scrape->settings = settings_;
   scrape->reading = without_stacks(*reading);
   scrape->services = services_.update(*reading, settings_.max_services, scrape->taken_ns);
-  scrape->own = read_own_figures();
   put_aside(reading->counted);
   if (detail == agent::Meter::Detail::kStacks) {
     reading->counted = std::exchange(counted_for_history_, {});

@@ -57,7 +57,8 @@ void ServiceTable::note_sizes(const agent::Reading& reading, uint64_t now_ns) {
 void ServiceTable::give_places(size_t max_services, uint64_t now_ns) {
   std::vector<Known*> candidates;
   for (auto& [name, known] : known_) {
-    if (now_ns - known.seen_ns > kEndedShownNs) known.placed = false;
+    // A series that comes back with kills in it would look like a new kill.
+    if (now_ns - known.seen_ns > kEndedShownNs && known.counts.oom_kills == 0) known.placed = false;
     if (known.placed || known.seen_ns == now_ns) candidates.push_back(&known);
   }
   std::ranges::stable_sort(candidates, std::greater(), [](const Known* known) {
