@@ -11,6 +11,9 @@ namespace {
 
 constexpr uint64_t kBrinkLastsNs = 10'000'000'000;
 constexpr uint64_t kBetweenBrinksNs = 1'000'000'000;  // a snapshot walks the whole ledger
+constexpr unsigned kMostHastyShortages = 3;
+constexpr uint64_t kLeastNsToExit = 2'000'000'000;
+constexpr uint64_t kExitNsPerByte = 4;
 
 uint64_t mapped_in(Snapshot& state) {
   uint64_t bytes = 0;
@@ -23,7 +26,11 @@ uint64_t mapped_in(Snapshot& state) {
 }  // namespace
 
 void Brink::note_shortage(uint64_t time_ns, uint64_t mapped_bytes) {
-  if (kept_ && time_ns < kept_ns_ + kBetweenBrinksNs) return;
+  if (!kept_ || time_ns >= kept_ns_ + kBetweenBrinksNs) {
+    hasty_shortages_ = 0;
+  } else if (shortage_bytes_ == 0 && ++hasty_shortages_ > kMostHastyShortages) {
+    return;
+  }
   shortage_ns_ = time_ns;
   shortage_bytes_ = mapped_bytes;
 }
@@ -37,6 +44,7 @@ void Brink::keep(uint64_t time_ns, Snapshot state) {
   shortage_bytes_ = 0;
   kept_ns_ = time_ns;
   kept_ = std::make_unique<Snapshot>(std::move(state));
+  kept_bytes_ = kept_->recording().SpaceUsedLong();
 }
 
 void Brink::expire(uint64_t time_ns) {
@@ -44,9 +52,11 @@ void Brink::expire(uint64_t time_ns) {
 }
 
 void Brink::restore(uint64_t time_ns, Snapshot& last) const {
-  // After a later shortage that it did not shrink from, its end tells more.
-  if (!kept_ || shortage_bytes_ != 0 || time_ns > kept_ns_ + kBrinkLastsNs) return;
+  // Its end tells more after a later shortage that is not in the kept state, or if it worked on.
+  if (!kept_ || shortage_bytes_ != 0 || hasty_shortages_ > kMostHastyShortages) return;
   const uint64_t before = mapped_in(*kept_);
+  const uint64_t ns_to_exit = std::min(kLeastNsToExit + before * kExitNsPerByte, kBrinkLastsNs);
+  if (time_ns > kept_ns_ + ns_to_exit) return;
   const uint64_t after = mapped_in(last);
   if (after > before - before / 4) return;
 

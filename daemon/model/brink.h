@@ -24,11 +24,15 @@ class Brink {
   // memory, the kept state takes its place, with a postmortem whose detail says so.
   void restore(uint64_t time_ns, Snapshot& last) const;
 
+  size_t memory_bytes() const { return kept_ ? kept_bytes_ : 0; }
+
  private:
   uint64_t shortage_ns_ = 0;
   uint64_t shortage_bytes_ = 0;  // what was mapped then; 0 once that state has been kept
   uint64_t kept_ns_ = 0;
   std::unique_ptr<Snapshot> kept_;
+  size_t kept_bytes_ = 0;
+  unsigned hasty_shortages_ = 0;  // in a row, each soon after a state was kept
 };
 
 }  // namespace alloctrace::model

@@ -85,6 +85,8 @@ void Standing::write(uint64_t time_ns, const proto::Losses& shared_losses,
   if (process.fate() == proto::Process::FATE_EXITED) brink_.restore(time_ns, snapshot);
 }
 
-size_t Standing::memory_bytes() const { return kEmptyBytes + profile_.memory_bytes(); }
+size_t Standing::memory_bytes() const {
+  return kEmptyBytes + profile_.memory_bytes() + brink_.memory_bytes();
+}
 
 }  // namespace alloctrace::model

@@ -172,7 +172,7 @@ TEST_F(InGuest, GlobalKills) {
   std::list<Child> bystanders;
   const auto kill_among_others = [&](const Leaker& leaker) {
     std::erase_if(bystanders, [](Child& bystander) { return !bystander.running(); });
-    while (bystanders.size() < 3) {
+    while (bystanders.size() < 8) {
       EXPECT_TRUE(
           bystanders.emplace_back(rest.running({VICTIM_64, "hoard=2", "wait"})).await("wait"));
     }
