@@ -2,6 +2,7 @@
 
 #include <absl/strings/str_join.h>
 #include <absl/strings/str_split.h>
+#include <malloc.h>
 #include <spdlog/sinks/stdout_sinks.h>
 #include <spdlog/spdlog.h>
 
@@ -178,6 +179,12 @@ Status serve(const Config& config, const ConfigSource& source) {
 }  // namespace
 
 int run_daemon(const Config& config, const ConfigSource& reload) {
+  // By default glibc gives each thread an arena, and lets each keep as much free memory as the
+  // largest reply took.
+  constexpr int kLargeBlockBytes = 2 << 20;
+  mallopt(M_ARENA_MAX, 2);
+  mallopt(M_MMAP_THRESHOLD, kLargeBlockBytes);
+  mallopt(M_TRIM_THRESHOLD, kLargeBlockBytes);
   log_to_stderr(config.log_level);
   const Status served = serve(config, reload);
   if (!served) spdlog::error("{}", served.error().message);

@@ -9,7 +9,7 @@
 namespace alloctrace::agent {
 namespace {
 
-// Past this it begins again, which also drops the frames of programs that have long gone.
+// Past this it begins again.
 constexpr size_t kMaxFramesKnown = 50'000;
 
 }  // namespace
@@ -36,6 +36,11 @@ proto::Recording FrameNames::name(model::Snapshot& source, std::span<const uint3
   }
   learn(wanted);
   recall(wanted);
+  absl::erase_if(modules_, [this](const auto& entry) {
+    const bool gone = entry.second.code.expired();
+    if (gone) frames_known_ -= entry.second.frames.size();
+    return gone;
+  });
   if (frames_known_ > kMaxFramesKnown) {
     modules_ = {};
     frames_known_ = 0;
@@ -79,7 +84,9 @@ void FrameNames::recall(model::Snapshot& wanted) {
   std::vector<const KnownModule*> modules;
   for (const model::CodeRef& code : wanted.code()) {
     proto::Module& module = *recording.mutable_modules(static_cast<int>(modules.size()));
-    module = modules.emplace_back(&modules_.at(key_of_code(code)))->module;
+    KnownModule& known = modules_.at(key_of_code(code));
+    known.code = code;
+    module = modules.emplace_back(&known)->module;
   }
   absl::flat_hash_map<std::string_view, uint32_t> numbers{{"", 0}};
   const auto intern = [&](const std::string& text) {

@@ -15,7 +15,8 @@ namespace alloctrace::agent {
 uint64_t key_of_code(const model::CodeRef& code);
 
 // Remembers what the namer said of each frame, so that a new stack of known frames needs no worker.
-// It holds no file open. One thread at a time may use it.
+// It holds no file open, and forgets those that the agent has let go. One thread at a time may use
+// it.
 class FrameNames {
  public:
   explicit FrameNames(Namer& namer) : namer_(namer) {}
@@ -35,6 +36,7 @@ class FrameNames {
   };
   struct KnownModule {
     proto::Module module;
+    std::weak_ptr<model::CodeRef::element_type> code;
     absl::flat_hash_map<uint64_t, KnownFrame> frames;  // by offset
   };
 
