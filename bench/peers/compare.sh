@@ -43,7 +43,7 @@ prepare_mode() {
   [[ $1 != @(untraced|agent|sampler|jemalloc*) ]] || pairs=25000000
 }
 
-is_attached() { (($(find /proc/"$tracer"/fd -lname '*bpf-prog*' | wc -l) >= 3)); }
+is_attached() { (($(find /proc/"$tracer"/fd -lname '*bpf-prog*' 2>/dev/null | wc -l) >= 3)); }
 
 # Sets `tracer`, if the mode has one that is not the job's ancestor.
 attach() {
@@ -91,14 +91,15 @@ trial() {
   [[ $workload != redis ]] || load_redis "$port" 15000
   read -r -u "$from" ns
   [[ $mode != sampler ]] || require_no_shed
-  [[ $mode != @(agent|sampler|bpftrace) ]] || kill "$tracer"
+  [[ $mode != @(agent|sampler) ]] || kill "$tracer"
+  [[ $mode != bpftrace ]] || stop_bpftrace
   read -r -u "$from" outcome cpu_ns bytes _
   exec {to}>&- {from}<&-
   wait "$meter" ${tracer:+"$tracer"}
   ((outcome == 0)) || { cat job.log >&2; exit 1; }
 
-  [[ $workload == loop-* ]] || pairs=1000000000 # so the figure is in seconds
-  awk -v ns="$ns" -v pairs="$pairs" 'BEGIN { print ns / pairs }' >>"time.$workload.$mode"
+  if [[ $workload == loop-* ]]; then sed -n 's/^pair //p' job.log; else echo "${ns}e-9"; fi \
+    >>"time.$workload.$mode"
   echo "$cpu_ns" >>"cpu.$workload.$mode"
   echo "$bytes" >>"memory.$workload.$mode"
   [[ -e out.alloctrace ]] || return 0

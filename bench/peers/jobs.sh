@@ -66,3 +66,9 @@ start_bpftrace() {
     mount -t debugfs none /sys/kernel/debug; exec bpftrace leaks.bt' >bpftrace.log 2>&1 &
   tracer=$!
 }
+
+# It can miss a gentler signal.
+stop_bpftrace() {
+  { kill -KILL "$tracer" && wait "$tracer"; } 2>/dev/null || true
+  tracer=
+}

@@ -1,8 +1,9 @@
 // malloc_loop THREADS: reads a number, and each thread then makes so many pairs of malloc and free,
-// 16 calls deep.
+// 16 calls deep. It prints the nanoseconds for a pair.
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <time.h>
 
 enum { MAX_THREADS = 64 };
 
@@ -34,16 +35,24 @@ static void* work(void* unused) {
 }
 // clang-format on
 
+static double now_ns(void) {
+  struct timespec now;
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  return (double)now.tv_sec * 1e9 + (double)now.tv_nsec;
+}
+
 int main(int argc, char** argv) {
   const long threads = argc == 2 ? strtol(argv[1], NULL, 10) : 0;
   for (char line[32]; pairs == 0 && fgets(line, sizeof line, stdin);)
     pairs = strtol(line, NULL, 10);
   if (threads < 1 || threads > MAX_THREADS || pairs < 1) return 2;
-  pthread_t others[MAX_THREADS];
+  static pthread_t others[MAX_THREADS];
+  const double start = now_ns();
   for (long i = 1; i < threads; i++) {
     if (pthread_create(&others[i], NULL, work, NULL) != 0) return 1;
   }
   work(NULL);
   for (long i = 1; i < threads; i++) pthread_join(others[i], NULL);
+  printf("pair %.3f\n", (now_ns() - start) / (double)pairs);
   return 0;
 }

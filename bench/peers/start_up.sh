@@ -15,7 +15,7 @@ start_target() {
   LD_LIBRARY_PATH=$work/private /usr/bin/python3 -m timeit -n 1000000 -s 'import time' \
     'bytes(1000); time.sleep(0.001)' &
   target=$!
-  nap 0.2
+  nap 0.5 # the last tracer's probes have gone by then
 }
 
 # The kernel maps this page into a process at its first return probe.
@@ -36,8 +36,7 @@ for _ in $(seq "${ROUNDS:-7}"); do
   began=$(now)
   start_bpftrace
   time_until bpftrace "$began" was_hit
-  nap 0.3 # it misses a signal that comes while it attaches
-  stop "$tracer"
+  stop_bpftrace
   stop "$target"
 
   start_target
