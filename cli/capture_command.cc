@@ -46,6 +46,7 @@ int deliver(const proto::Recording& recording, const Result<std::string>& bytes,
 
 int capture_here(const CaptureArguments& arguments, OutputFile& output, const CaptureWatch& watch) {
   agent::EngineOptions options = arguments.engine;
+  options.first_target = arguments.pid;
   options.probes_by_link = arguments.sample_bytes != 0;
   const auto engine = agent::Engine::create(options);
   if (!engine) return failure(engine.error());

@@ -1,4 +1,4 @@
-// The uprobe programs. The first two serve trace events, and the last two one process's links.
+// The uprobe programs. The first serves trace events, and the others one process's links.
 #pragma once
 
 #include "bpf/programs/budget.h"
@@ -61,16 +61,21 @@ static __always_inline void have_returned(struct thread_state* thread,
   end_call(thread, process, regs->sp - 8, result_register(regs));
 }
 
-// Both return 0, so that perf records no sample of the hit.
+// Return probes come here too, with a cookie of 0, since each program adds to the time that loading
+// takes. It returns 0, so that perf records no sample of the hit.
 SEC("uprobe")
 int on_probe(struct pt_regs* regs) {
   struct traced_process* process = hit_process(regs, &no_programs);
-  if (!process) return 0;
+  struct thread_state* thread = process ? current_thread(process) : NULL;
+  if (!thread) return 0;
   const __u64 cookie = bpf_get_attach_cookie(regs);
+  if (!cookie) {
+    have_returned(thread, process, regs);
+    return 0;
+  }
   const __u64 key = probe_key(cookie, regs->ip);
   const struct probe_site* site = bpf_map_lookup_elem(&sites, &key);
-  struct thread_state* thread = current_thread(process);
-  if (!site || !thread) return 0;
+  if (!site) return 0;
   // Two paths through overlays can lead to one file, whose breakpoints then belong to two events.
   if (regs->ip == thread->last_hit && cookie != thread->last_cookie) return 0;
   thread->last_hit = regs->ip;
@@ -81,14 +86,6 @@ int on_probe(struct pt_regs* regs) {
   } else if (!note_sample(thread, site, key)) {
     count_lost_event(process);
   }
-  return 0;
-}
-
-SEC("uretprobe")
-int on_return(struct pt_regs* regs) {
-  struct traced_process* process = hit_process(regs, &no_programs);
-  struct thread_state* thread = process ? current_thread(process) : NULL;
-  if (thread) have_returned(thread, process, regs);
   return 0;
 }
 

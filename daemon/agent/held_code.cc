@@ -98,6 +98,10 @@ bool HeldCode::is_intact() const {
   return now && now->bytes == identity.bytes && now->modified_ns == identity.modified_ns;
 }
 
+void HeldCode::offer_summary(symbolizer::ElfSummary parsed) {
+  std::call_once(inspected_, [&] { summary_ = std::move(parsed); });
+}
+
 const Result<symbolizer::ElfSummary>& HeldCode::summary(symbolizer::Worker& worker,
                                                         const symbolizer::InspectRequest& request) {
   std::call_once(inspected_, [&] {

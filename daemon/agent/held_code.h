@@ -85,6 +85,7 @@ class HeldCode : public model::Code {
   // Parsed on first use. Every caller passes the same request.
   const Result<symbolizer::ElfSummary>& summary(symbolizer::Worker& worker,
                                                 const symbolizer::InspectRequest& request);
+  void offer_summary(symbolizer::ElfSummary parsed);  // of this very version of the file
 
   UniqueFd file;  // absent for generated code, and for a file that was not to be had
   file_key identity{};

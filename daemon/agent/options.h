@@ -41,6 +41,7 @@ struct EngineOptions {
   bool return_probes = true;
   // It will make one sampled capture of a running process, and nothing else: see probe_links.h.
   bool probes_by_link = false;
+  pid_t first_target = 0;  // its files are parsed while the BPF programs load
   bool always_on = false;  // it will run an agent
   std::vector<Pool> pools;
   symbolizer::DebugSearch debug_search;

@@ -45,6 +45,8 @@ Result<std::unique_ptr<Pipeline>> Pipeline::create(const EngineOptions& options)
   self.options = options;
   self.options.return_probes = options.return_probes && kernel::return_probes_are_safe();
   self.tables = std::make_unique<TableLoader>();
+  if (options.first_target != 0)
+    self.tables->parse_ahead(options.first_target, allocator_symbols(options));
 
   const uint64_t ring_bytes = std::bit_ceil(options.buffer_bytes);
   ready = keep(kernel::Tracefs::open(), self.tracefs);

@@ -119,8 +119,6 @@ Status ProcessCapture::prepare_target() {
   }
   for (const model::CodeRef& file : code) pipeline_.tables->request(held(file));
   if (!options_.launches_command) {
-    // Another worker looks for the allocators meanwhile.
-    for (const model::CodeRef& file : code) pipeline_.probes->plan(*held(file), ProbeKinds::kHeap);
     for (const model::CodeRef& file : code) pipeline_.tables->await(held(file));
   }
   const Prober::HeapWish wish{.every_call = options_.sample_bytes == 0,

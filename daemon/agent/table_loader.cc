@@ -1,9 +1,14 @@
 #include "daemon/agent/table_loader.h"
 
+#include <algorithm>
+
+#include "daemon/kernel/process.h"
+
 namespace alloctrace::agent {
 namespace {
 
 constexpr size_t kMaxWaitingTables = 100'000;
+constexpr size_t kMaxParsedAhead = 16;
 constexpr std::chrono::seconds kPatience{10};
 
 }  // namespace
@@ -13,6 +18,36 @@ TableLoader::TableLoader() : thread_("tables", kMaxWaitingTables) {
     worker_ = std::make_unique<symbolizer::Worker>();
     static_cast<void>(worker_->start());
   });
+}
+
+void TableLoader::parse_ahead(pid_t pid, symbolizer::InspectRequest symbols) {
+  thread_.post([this, pid, symbols = std::move(symbols)] {
+    for (const auto& mapping :
+         kernel::read_mapped_code(pid).value_or(std::vector<kernel::MappedCode>())) {
+      if (mapping.inode == 0 || ahead_.size() == kMaxParsedAhead) continue;
+      auto file = kernel::open_mapped_file(pid, mapping);
+      const auto identity = file ? identify_file(file->get()) : std::nullopt;
+      if (!identity || (!ahead_.empty() && same_file(ahead_.back().identity, *identity))) continue;
+      auto rows = worker_->unwind_table(file->get());
+      auto summary =
+          rows.and_then([&](const auto&) { return worker_->inspect(file->get(), symbols); });
+      if (summary)
+        ahead_.push_back({std::move(*file), *identity, std::move(*rows), std::move(*summary)});
+    }
+  });
+}
+
+Result<std::vector<unwind_row>> TableLoader::compile(HeldCode& code) {
+  const auto found = std::ranges::find_if(
+      ahead_, [&](const Parsed& parsed) { return same_file(parsed.identity, code.identity); });
+  if (found == ahead_.end()) {
+    if (!worker_) worker_ = std::make_unique<symbolizer::Worker>();
+    return worker_->unwind_table(code.file.get());
+  }
+  Parsed parsed = std::move(*found);
+  ahead_.erase(found);
+  if (code.is_intact()) code.offer_summary(std::move(parsed.summary));
+  return std::move(parsed.rows);
 }
 
 void TableLoader::request(const HeldCodeRef& code) {
@@ -31,8 +66,7 @@ void TableLoader::load(const HeldCodeRef& code) {
   if (code->table.is_ready()) return;
   std::vector<unwind_row> rows;
   if (code->file) {
-    if (!worker_) worker_ = std::make_unique<symbolizer::Worker>();
-    auto compiled = worker_->unwind_table(code->file.get());
+    auto compiled = compile(*code);
     if (compiled && code->is_intact()) rows = std::move(*compiled);
     fresh_.push_back(code);
   }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <list>
 
 #include "base/task_thread.h"
 #include "daemon/agent/held_code.h"
@@ -14,6 +15,10 @@ class TableLoader {
  public:
   TableLoader();
 
+  // Parses the files that a process runs, before there is anywhere to load their tables. Each gets
+  // its summary, for `symbols`, along with its table.
+  void parse_ahead(pid_t pid, symbolizer::InspectRequest symbols);
+
   void request(const HeldCodeRef& code);
 
   // Ahead of those that nobody waits for. False if the table is not ready in time.
@@ -23,9 +28,18 @@ class TableLoader {
   void rest();
 
  private:
+  struct Parsed {
+    UniqueFd file;  // so that no other can take its identity
+    file_key identity;
+    std::vector<unwind_row> rows;
+    symbolizer::ElfSummary summary;
+  };
+
+  Result<std::vector<unwind_row>> compile(HeldCode& code);
   void load(const HeldCodeRef& code);
 
   std::unique_ptr<symbolizer::Worker> worker_;
+  std::list<Parsed> ahead_;
   std::vector<std::weak_ptr<HeldCode>> fresh_, stale_;  // loaded since the last rest, and before it
   TaskThread thread_;
 };

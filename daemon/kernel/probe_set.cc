@@ -101,10 +101,10 @@ Status ProbeSet::attach_program(Event& event, bool on_return) {
   std::thread([&] {
     event.holder = open_perf_event(waiting, 0, -1);
     bpf_link_create_opts options{.sz = sizeof options};
-    options.perf_event.bpf_cookie = event.definition.number;
+    options.perf_event.bpf_cookie = on_return ? 0 : event.definition.number;
     if (event.holder) {
-      const int program = on_return ? programs_.return_program_fd() : programs_.probe_program_fd();
-      event.link.reset(bpf_link_create(program, event.holder.get(), BPF_PERF_EVENT, &options));
+      event.link.reset(bpf_link_create(programs_.probe_program_fd(), event.holder.get(),
+                                       BPF_PERF_EVENT, &options));
     }
     error = errno;
   }).join();

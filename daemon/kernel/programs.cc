@@ -143,7 +143,6 @@ bpf_program* Programs::link_program(LinkKind kind) const {
 
 int Programs::link_program_fd(LinkKind kind) const { return bpf_program__fd(link_program(kind)); }
 int Programs::probe_program_fd() const { return bpf_program__fd(skeleton_->progs.on_probe); }
-int Programs::return_program_fd() const { return bpf_program__fd(skeleton_->progs.on_return); }
 int Programs::process_map_fd() const { return bpf_map__fd(skeleton_->maps.processes); }
 int Programs::alarm_ring_fd() const { return bpf_map__fd(skeleton_->maps.alarms); }
 int Programs::ring_fd() const { return bpf_map__fd(skeleton_->maps.events); }

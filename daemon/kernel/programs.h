@@ -44,7 +44,6 @@ class Programs {
   MappingHook mapping_hook() const { return hook_; }
 
   int probe_program_fd() const;
-  int return_program_fd() const;
   int link_program_fd(LinkKind kind) const;  // negative unless loaded
   int ring_fd() const;
   int alarm_ring_fd() const;
