@@ -54,6 +54,11 @@ Amount HeapHistory::add_process(const agent::MeteredProcess& process, const Stac
   Amount placed;
   uint64_t explained_bytes = 0;
   out.reserve(process.stacks.size() + 2);
+  // So that their cache misses overlap.
+  for (const MeteredStack& stack : process.stacks) {
+    known.totals.prefetch(stack.key);
+    if (stack.key != MeteredStack::kNotKept) __builtin_prefetch(&book[stack.key]->key);
+  }
   for (const MeteredStack& stack : process.stacks) {
     explained_bytes += stack.resident_bytes;
     if (stack.key == MeteredStack::kNotKept) {

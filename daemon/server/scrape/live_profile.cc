@@ -21,6 +21,9 @@ namespace pprof = proto::pprof;
 
 using SetProcess = StackFigureSet::Process;
 
+// Stacks lie all over the heap, and waiting for each in turn would be most of the work.
+constexpr size_t kLookAhead = 8;
+
 // One sample for each owner and stack. It refers to the sets that it is filled from.
 class SampleSums {
  public:
@@ -45,7 +48,9 @@ class SampleSums {
   void add(const agent::Owner& owner, std::span<const StackFigures> stacks, int64_t sign,
            size_t column, const Figure& figure) {
     const agent::Owner* shared = &*owners_.insert(owner).first;
-    for (const StackFigures& figures : stacks) {
+    for (size_t i = 0; i < stacks.size(); ++i) {
+      if (i + kLookAhead < stacks.size()) __builtin_prefetch(&stacks[i + kLookAhead].stack->key);
+      const StackFigures& figures = stacks[i];
       const model::Amount amount = std::invoke(figure, figures);
       if (amount.bytes == 0 && amount.count == 0) continue;
       const auto [entry, added] = places_.try_emplace({shared, figures.stack->key}, sums_.size());
@@ -78,6 +83,19 @@ class SampleSums {
   std::vector<Sum> sums_;
 };
 
+// Samples are encoded with these, because messages would measure every number before writing it.
+void append_varint(std::string& out, uint64_t value) {
+  for (; value >= 0x80; value >>= 7) out.push_back(static_cast<char>(value | 0x80));
+  out.push_back(static_cast<char>(value));
+}
+
+void append_field(std::string& out, uint64_t number, std::string_view bytes) {
+  constexpr uint64_t kLengthDelimited = 2;
+  append_varint(out, number << 3 | kLengthDelimited);
+  append_varint(out, bytes.size());
+  out += bytes;
+}
+
 // IDs count from 1 in the order of writing, as Parca demands. Texts must outlive it.
 class LiveProfileWriter {
  public:
@@ -101,16 +119,19 @@ class LiveProfileWriter {
     type.set_unit(intern(unit));
   }
 
-  // Encoded messages that follow one another read as one. So each sample is encoded at once, and
-  // one message serves for all.
+  // Encoded messages that follow one another read as one, so each sample is encoded at once.
   void add(const SampleSums::Sum& sum) {
-    sample_.clear_location_id();
-    for (const auto& frame : sum.stack->frames) sample_.add_location_id(location_of(frame.get()));
-    sample_.clear_value();
-    sample_.mutable_value()->Add(sum.values.begin(),
-                                 sum.values.begin() + profile_.sample_type_size());
     if (std::exchange(labelled_, sum.owner) != sum.owner) choose_labels(*sum.owner);
-    one_sample_.AppendToString(&encoded_);
+    sample_ = labels_;
+    packed_.clear();
+    for (const auto& frame : sum.stack->frames) append_varint(packed_, location_of(frame.get()));
+    append_field(sample_, pprof::Sample::kLocationIdFieldNumber, packed_);
+    packed_.clear();
+    for (int i = 0; i < profile_.sample_type_size(); ++i) {
+      append_varint(packed_, static_cast<uint64_t>(sum.values[i]));
+    }
+    append_field(sample_, pprof::Sample::kValueFieldNumber, packed_);
+    append_field(encoded_, pprof::Profile::kSampleFieldNumber, sample_);
   }
 
   std::string finish() {
@@ -120,15 +141,16 @@ class LiveProfileWriter {
 
  private:
   void choose_labels(const agent::Owner& owner) {
-    sample_.clear_label();
+    pprof::Sample sample;
     for (const auto& [key, text] : {std::pair("service", &owner.service),
                                     {"process", &owner.process},
                                     {"container", &owner.container}}) {
       if (text->empty()) continue;
-      pprof::Label& label = *sample_.add_label();
+      pprof::Label& label = *sample.add_label();
       label.set_key(intern(key));
       label.set_str(intern(*text));
     }
+    labels_ = sample.SerializeAsString();
   }
 
   void describe(const NamedModule& module, pprof::Mapping& mapping, uint64_t id) {
@@ -188,8 +210,9 @@ class LiveProfileWriter {
   NamedModule main_;
   bool main_is_found_ = false;
   const agent::Owner* labelled_ = nullptr;
-  pprof::Profile one_sample_;
-  pprof::Sample& sample_ = *one_sample_.add_sample();
+  std::string labels_;
+  std::string packed_;
+  std::string sample_;
   std::string encoded_;
   absl::flat_hash_map<std::string_view, int64_t> strings_;
   absl::flat_hash_map<const NamedModule*, uint64_t> mappings_;
@@ -326,7 +349,14 @@ Result<std::string> write_live_profile(ProfileKind kind, const Selection& select
   });
   LiveProfileWriter writer(processes.empty() ? "" : (*largest)->facts.row.executable());
   write_types(kind, processes, writer);
-  for (SampleSums::Sum& sum : sums.sums()) {
+  std::vector<SampleSums::Sum>& all = sums.sums();
+  for (size_t i = 0; i < all.size(); ++i) {
+    if (i + 2 * kLookAhead < all.size()) {
+      __builtin_prefetch(all[i + 2 * kLookAhead].stack);
+      const auto& frames = all[i + kLookAhead].stack->frames;
+      for (size_t frame = 0; frame < frames.size(); frame += 4) __builtin_prefetch(&frames[frame]);
+    }
+    SampleSums::Sum& sum = all[i];
     // A total falls only when it is no longer shown.
     if (kind != ProfileKind::kResident && sum.values[0] < 0) sum.values[0] = sum.values[1] = 0;
     if (sum.values != SampleSums::Values{}) writer.add(sum);
