@@ -4,7 +4,7 @@
 # The CPU time that the daemon and its workers spend on a scrape of /metrics and of the heap profile,
 # with 500 processes and 20,000 distinct stacks. The peer is a dump rendered as pprof, which caches
 # nothing. Needs root, a quiet machine, curl, jq, go and about a minute. The daemon is scoped to the
-# load. ROUNDS sets the rounds.
+# load. ROUNDS sets the rounds. It scrapes over loopback, where profiles are not compressed.
 # shellcheck source=bench/harness.sh
 source "$(dirname "$0")/harness.sh"
 

@@ -57,7 +57,14 @@ Amount HeapHistory::add_process(const agent::MeteredProcess& process, const Stac
   // So that their cache misses overlap.
   for (const MeteredStack& stack : process.stacks) {
     known.totals.prefetch(stack.key);
+    book.prefetch(stack.key);
+  }
+  for (const MeteredStack& stack : process.stacks) {
     if (stack.key != MeteredStack::kNotKept) __builtin_prefetch(&book[stack.key]->key);
+  }
+  for (const MeteredStack& stack : process.stacks) {
+    if (lineage != nullptr && stack.key != MeteredStack::kNotKept)
+      lineage->prefetch(book[stack.key]->key);
   }
   for (const MeteredStack& stack : process.stacks) {
     explained_bytes += stack.resident_bytes;

@@ -325,7 +325,8 @@ void write_types(ProfileKind kind, std::span<const SetProcess* const> processes,
 }  // namespace
 
 Result<std::string> write_live_profile(ProfileKind kind, const Selection& selection,
-                                       const StackFigureSet& now, const StackFigureSet* before) {
+                                       const StackFigureSet& now, const StackFigureSet* before,
+                                       proto::Effort effort) {
   const std::vector<const SetProcess*> processes = selected(now, selection);
   SampleSums sums(now);
   if (kind != ProfileKind::kResident) {
@@ -368,7 +369,7 @@ Result<std::string> write_live_profile(ProfileKind kind, const Selection& select
   if (before != nullptr) {
     profile.set_duration_nanos(static_cast<int64_t>(now.taken_ns - before->taken_ns));
   }
-  return proto::gzip(writer.finish(), proto::Effort::kLeast);
+  return proto::gzip(writer.finish(), effort);
 }
 
 }  // namespace alloctrace::server

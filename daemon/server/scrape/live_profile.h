@@ -6,15 +6,17 @@
 #include "base/result.h"
 #include "daemon/server/scrape/heap_history.h"
 #include "daemon/server/scrape/selection.h"
+#include "proto/gzip.h"
 
 namespace alloctrace::server {
 
 // As in Go, the first two differ only in the sample type that is shown first.
 enum class ProfileKind { kHeap, kAllocs, kResident };
 
-// Compressed. With `before`, the change since then. It is an error (kNotFound) if a PID or a
+// In gzip's format. With `before`, the change since then. It is an error (kNotFound) if a PID or a
 // service is selected that is in neither.
 Result<std::string> write_live_profile(ProfileKind kind, const Selection& selection,
-                                       const StackFigureSet& now, const StackFigureSet* before);
+                                       const StackFigureSet& now, const StackFigureSet* before,
+                                       proto::Effort effort = proto::Effort::kLeast);
 
 }  // namespace alloctrace::server

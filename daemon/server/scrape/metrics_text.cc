@@ -128,6 +128,10 @@ void write_sites(const ServiceSet& services, const StackFigureSet& stacks,
     const std::string& name = process.facts.owner.service;
     auto& sites = by_service[services.by_name.contains(name) ? std::string_view(name)
                                                              : agent::kOtherServices];
+    // So that their cache misses overlap.
+    for (const StackFigures& figures : process.stacks) __builtin_prefetch(&figures.stack->site);
+    for (const StackFigures& figures : process.stacks)
+      __builtin_prefetch(figures.stack->site.data());
     for (const StackFigures& figures : process.stacks) {
       if (const uint64_t bytes = figure(figures)) sites[figures.stack->site] += bytes;
     }

@@ -1,5 +1,7 @@
 #include "daemon/server/scrape/read_only_routes.h"
 
+#include <sys/socket.h>
+
 #include <algorithm>
 #include <array>
 
@@ -8,6 +10,7 @@
 #include "daemon/report/report.h"
 #include "daemon/server/agent_view.h"
 #include "daemon/server/api_encoding.h"
+#include "daemon/server/listen_settings.h"
 #include "daemon/server/redaction.h"
 #include "daemon/server/responses.h"
 #include "daemon/server/scrape/front_page.h"
@@ -33,6 +36,16 @@ Result<HttpResponse> html_report(proto::Recording recording, const Caller& calle
   return report::render(recording, {.format = report::Format::kHtml}).map([](std::string&& page) {
     return bytes_response(kHtmlType, std::make_shared<std::string>(std::move(page)));
   });
+}
+
+// Compressing is a sixth of a scrape's cost, and saves nothing within a host.
+proto::Effort effort_for(const HttpRequest& request) {
+  SocketAddress client{.size = sizeof(sockaddr_storage)};
+  const bool nearby =
+      request.peer || (getpeername(request.connection, reinterpret_cast<sockaddr*>(&client.storage),
+                                   &client.size) == 0 &&
+                       client.is_loopback());
+  return nearby ? proto::Effort::kNone : proto::Effort::kLeast;
 }
 
 }  // namespace
@@ -193,11 +206,13 @@ Result<HttpResponse> ReadOnlyRoutes::get_profile(const HttpRequest& request, con
   }
   if (!scrape) return fail(scrape.error());
   const StackFigureSet& now = (*scrape)->stacks.get();
+  const proto::Effort effort = effort_for(request);
   const auto make = [&](const Selection& visible) {
-    return write_live_profile(kind, visible, now, before ? &before->stacks.get() : nullptr);
+    return write_live_profile(kind, visible, now, before ? &before->stacks.get() : nullptr, effort);
   };
-  const std::string key = fmt::format("{} {} {} {}", request.path, before ? before->taken_ns : 0,
-                                      selection.pid.value_or(0), selection.service.value_or(""));
+  const std::string key = fmt::format("{} {} {} {} {}", request.path, static_cast<int>(effort),
+                                      before ? before->taken_ns : 0, selection.pid.value_or(0),
+                                      selection.service.value_or(""));
   return make_body(caller, selection, **scrape, key, make).map([&](const auto& body) {
     HttpResponse response = bytes_response(kFileType, body);
     response.headers.emplace_back(

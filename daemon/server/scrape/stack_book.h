@@ -60,6 +60,7 @@ class StackBook {
   void enter(const Wanted& wanted, const proto::Recording& named, uint64_t now_ns);
 
   const StackRef& operator[](uint64_t key) const { return entries_.at(key).stack; }
+  void prefetch(uint64_t key) const { entries_.prefetch(key); }
 
  private:
   struct Entry {
