@@ -132,7 +132,7 @@ void BlockTable::split(uint64_t hash) {
 }
 
 size_t BlockTable::memory_bytes() const {
-  return slots_ * sizeof(Slot) + segments_.capacity() * (sizeof(Segment) + sizeof(owned_[0])) +
+  return slots_ * sizeof(Slot) + segments_.capacity() * (sizeof(Segment) + sizeof(decltype(owned_)::value_type)) +
          directory_.capacity() * sizeof(uint32_t);
 }
 

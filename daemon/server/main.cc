@@ -92,8 +92,8 @@ int parse_and_run(int argc, char** argv) {
   }
   const ConfigSource source = [&] {
     return load_config(flags.config_path).and_then([&](const Config& from_file) {
-      const Config config = with_flags(from_file, flags.given, app);
-      return check_listen_settings(config.listen).map([&] { return config; });
+      Config config = with_flags(from_file, flags.given, app);
+      return check_listen_settings(config.listen).map([&] { return std::move(config); });
     });
   };
   const auto config = source();

@@ -194,7 +194,8 @@ TEST(Install, TracesWithNothingButItsLibraries) {
 TEST(Deb, DeclaresWhatItNeedsAndTracesWithNothingMore) {
   REQUIRE_ROOT();
   const ScratchDir folder;
-  succeed({CPACK_PROGRAM, "--config", BUILD_DIR "/CPackConfig.cmake", "-B", folder.path()});
+  const std::string settings = BUILD_DIR "/CPackConfig.cmake";
+  succeed({CPACK_PROGRAM, "--config", settings, "-B", folder.path()});
   const std::string deb = folder.path("alloctrace_" ALLOCTRACE_VERSION "_amd64.deb");
   const std::string root = folder.path("root");
   succeed({"dpkg-deb", "--raw-extract", deb, root});

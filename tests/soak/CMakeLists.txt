@@ -8,7 +8,7 @@ foreach(fixture soak_load soak_plugin)
   target_compile_options(${fixture} PRIVATE -O1 -g1 -Wall -Wextra -fno-builtin)
 endforeach()
 # With a unique symbol, dlclose would leave it loaded.
-target_compile_options(soak_plugin PRIVATE $<$<CXX_COMPILER_ID:GNU>:-fno-gnu-unique>)
+target_link_options(soak_plugin PRIVATE -fuse-ld=lld -Wl,--no-gnu-unique)
 add_dependencies(soak_load soak_plugin)
 
 alloctrace_test(soak GTest::gtest_main)

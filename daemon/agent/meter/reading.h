@@ -27,7 +27,7 @@ struct Owner {
   std::string process;
   std::string container;
 
-  auto operator<=>(const Owner&) const = default;
+  auto operator<=>(const Owner&) const = default;  // NOLINT(modernize-use-nullptr)
 };
 
 struct Counts {
