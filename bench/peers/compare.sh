@@ -118,7 +118,14 @@ table() {
   echo '|'
   for mode in "${modes[@]}"; do
     printf '| %s ' "$(title_of "$mode")"
-    for workload in "$@"; do printf '| %s ' "$("$cell" "$workload" "$mode")"; done
+    for workload in "$@"; do
+      # The script probes libc's malloc, and redis uses jemalloc's.
+      if [[ $workload == redis && ($mode == bpftrace || $cell == share_cell) ]]; then
+        printf '| - '
+      else
+        printf '| %s ' "$("$cell" "$workload" "$mode")"
+      fi
+    done
     echo '|'
   done
   echo
@@ -143,7 +150,7 @@ share_cell() {
 
 cost_cell() {
   echo "$(median <"cpu.$1.$2") $(median <"memory.$1.$2") $(median <"memory.$1.untraced")" |
-    awk '{ printf "%.2f s, %.0f MiB", $1 / 1e9, ($2 - $3) / 2^20 }'
+    awk '{ printf "%.2f s, %.0f MiB", $1 / 1e9, ($2 > $3 ? $2 - $3 : 0) / 2^20 }'
 }
 
 mkfifo to-meter from-meter
