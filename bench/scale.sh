@@ -35,6 +35,6 @@ bench_load() {
 printf '%-12s %8s %8s %10s %9s %9s %8s\n' load watched probed 'of a core' 'own MiB' 'BPF MiB' 'ns/hit'
 # The rules are applied to a young process a second time, before it is 35 seconds old.
 bench_load 500 30 20 crowd 500
-bench_load 1000 25 20 crowd 5000
+bench_load 200 25 20 crowd 5000
 bench_load 0 5 10 churn 100
 bench_load 0 5 10 churn 200

@@ -134,18 +134,22 @@ std::vector<Governor::Candidate> Governor::choose(uint64_t now_ns, const Policy&
   std::vector<std::pair<uint32_t, model::ImageId>> due;
   std::unique_lock lock(mutex_);
   const bool over_budget = overhead_ > policy.host_budget * kHostBudgetHeadroom;
+  // Each change to one process's probes has the kernel visit all that map the file.
+  const size_t most_probed =
+      kMaxProbedProcesses * kMaxProbedProcesses / std::max(subjects_.size(), kMaxProbedProcesses);
   for (auto& [pid, subject] : subjects_) {
     if (subject.probed || subject.decision.treatment != Treatment::kAuto ||
         subject.next_try_ns > now_ns ||
         (subject.born_ns + least_age_ns > now_ns && !subject.maps_sampler)) {
       continue;
     }
-    if ((over_budget && !subject.maps_sampler) || probed_ + due.size() >= kMaxProbedProcesses) {
+    const size_t limit = subject.maps_sampler ? kMaxProbedProcesses : most_probed;
+    if ((over_budget && !subject.maps_sampler) || probed_ + due.size() >= limit) {
       subject.next_try_ns = now_ns + retry_after_ns_;
       tell_reason(subject.image,
-                  over_budget ? "the host's budget for probes is spent"
-                              : fmt::format("{} other processes have probes, which is the limit",
-                                            kMaxProbedProcesses),
+                  over_budget
+                      ? "the host's budget for probes is spent"
+                      : fmt::format("{} other processes have probes, which is the limit", limit),
                   now_ns);
     } else if (due.size() < kBatchProcesses && !pipeline_.wishes->is_captured(pid)) {
       due.emplace_back(pid, subject.image);
