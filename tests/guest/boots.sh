@@ -6,8 +6,7 @@
 boots=(systemd-6.1 systemd-6.12 oom-6.1 oom-6.12 tracing-6.1 tracing-6.12 agent-6.1 agent-6.12
   package-6.1)
 # shellcheck disable=SC2034
-default_boots=(systemd-6.1 systemd-6.12 oom-6.1 tracing-6.1 tracing-6.12 agent-6.1 agent-6.12
-  package-6.1)
+default_boots=(systemd-6.12 oom-6.1 package-6.1 tracing-6.1 tracing-6.12 agent-6.1 agent-6.12)
 
 joined() {
   local IFS=:
