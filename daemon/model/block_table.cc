@@ -132,7 +132,8 @@ void BlockTable::split(uint64_t hash) {
 }
 
 size_t BlockTable::memory_bytes() const {
-  return slots_ * sizeof(Slot) + segments_.capacity() * (sizeof(Segment) + sizeof(decltype(owned_)::value_type)) +
+  return slots_ * sizeof(Slot) +
+         segments_.capacity() * (sizeof(Segment) + sizeof(decltype(owned_)::value_type)) +
          directory_.capacity() * sizeof(uint32_t);
 }
 

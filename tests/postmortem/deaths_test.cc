@@ -115,6 +115,7 @@ void check_back_off(const std::string& program, const std::string& verdict) {
   Child runtime({copy, "wait", "collect"});
   ASSERT_TRUE(runtime.await("waiting"));
   fs::remove(copy);
+  daemon.catch_up();  // a deleted file can be opened only while its process lives
   runtime.send("\n");
   const Outcome outcome = runtime.finish();
   ASSERT_EQ(outcome.status, 1) << outcome.out;

@@ -98,6 +98,8 @@ class DumpingDaemon {
     }
     return false;
   }
+  // An answer comes only after all that has happened so far has been taken in.
+  void catch_up() const { output_of({kAlloctrace, "ps", "--socket", socket()}); }
   // Every dump that is due has been written by then.
   void stop() {
     child_->signal(SIGTERM);
