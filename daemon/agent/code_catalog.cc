@@ -1,5 +1,6 @@
 #include "daemon/agent/code_catalog.h"
 
+#include <absl/hash/hash.h>
 #include <elf.h>
 #include <fcntl.h>
 #include <sys/stat.h>
@@ -100,6 +101,8 @@ HeldCodeRef CodeCatalog::file_code(uint32_t pid, const kernel::MappedCode& mappi
   auto code = std::make_shared<HeldCode>(proto::Module::KIND_FILE, path, programs_);
   code->file = std::move(*file);
   code->identity = *identity;
+  code->key =
+      absl::HashOf(path, identity->device, identity->inode, identity->bytes, identity->modified_ns);
   code->root = root_of(pid);
   code->table.bind(*identity);  // right on most file systems; elsewhere BPF will tell its key
   known = code;
@@ -113,6 +116,7 @@ HeldCodeRef CodeCatalog::file_code(uint32_t pid, const kernel::MappedCode& mappi
 HeldCodeRef CodeCatalog::generated_code(uint32_t pid) {
   if (HeldCodeRef code = generated_[pid].lock()) return code;
   auto code = std::make_shared<HeldCode>(proto::Module::KIND_ANONYMOUS, "[anon]", programs_);
+  code->key = absl::HashOf(pid, monotonic_ns());  // no other process has this code
   const auto status = kernel::read_status(static_cast<pid_t>(pid));
   if (const auto root = root_of(pid); status && root) {
     code->perf_map = {kernel::find_in_root(root->get(), "/tmp"), status->namespace_pid,
@@ -128,6 +132,7 @@ HeldCodeRef CodeCatalog::code_without_file(proto::Module::Kind kind, const std::
   auto& known = without_file_[path + '\n' + problem];
   if (HeldCodeRef code = known.lock()) return code;
   auto code = std::make_shared<HeldCode>(kind, path, programs_);
+  code->key = absl::HashOf(kind, path);
   code->absence = absence;
   code->problem = problem;
   known = code;

@@ -28,6 +28,7 @@ struct Code {
 
   const proto::Module::Kind kind;
   const std::string path;  // printable
+  uint64_t key = 0;  // the same for one version of a file, however often it is mapped and dropped
 };
 using CodeRef = std::shared_ptr<Code>;
 

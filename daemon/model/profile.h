@@ -63,12 +63,10 @@ class Profile {
 
   const ProfileOptions& options() const { return options_; }
   const std::list<Member>& members() const { return members_; }
+  const StackTable& stacks() const { return stacks_; }
   proto::Losses losses(const proto::Losses& shared_losses) const;
   uint64_t lost_blocks() const { return lost_blocks_; }
   size_t memory_bytes() const;
-
-  // Its stacks alone. Returns the number that the first has in the snapshot.
-  StackId write_stacks(Snapshot& snapshot) const { return stacks_.write(snapshot); }
 
   // Adds its processes, as they stand at `time_ns`.
   void write(uint64_t time_ns, const proto::Losses& shared_losses, Ledger::Writing writing,

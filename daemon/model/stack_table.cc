@@ -39,13 +39,18 @@ std::optional<StackId> StackTable::intern(const PlacedStack& stack) {
 
   Stack fixed{.allocator_frames = stack.raw.allocator_frames, .end = stack.raw.end};
   fixed.frames.reserve(stack.raw.addresses.size());
+  uint64_t key = absl::HashOf(fixed.allocator_frames, fixed.end);
   for (const uint64_t address : stack.raw.addresses) {
-    const auto frame = intern_frame(stack.space, {address});
+    static const CodeRef kUnknown;
+    const auto position =
+        stack.space.locate({address}).value_or(CodePosition{&kUnknown, {address}});
+    const auto frame = intern_frame(position);
     if (!frame) return std::nullopt;
     fixed.frames.push_back(*frame);
+    key = absl::HashOf(key, *position.code ? (*position.code)->key : 0, position.offset.value);
   }
   if (is_full() && !stacks_.contains(fixed)) return std::nullopt;
-  const StackId id = add(std::move(fixed));
+  const StackId id = add(std::move(fixed), key | 1);
 
   // Entries of address spaces that have since changed would pile up. But several that run one
   // program at once each need their own.
@@ -54,9 +59,9 @@ std::optional<StackId> StackTable::intern(const PlacedStack& stack) {
   return id;
 }
 
-StackId StackTable::overflow() { return add({.end = proto::Stack::END_TABLE_FULL}); }
+StackId StackTable::overflow() { return add({.end = proto::Stack::END_TABLE_FULL}, kOverflowKey); }
 
-StackId StackTable::add(Stack stack) {
+StackId StackTable::add(Stack stack, uint64_t key) {
   const auto [entry, added] = stacks_.try_emplace(std::move(stack), stacks_.size());
   if (!added) return entry->second;
   frames_held_ += entry->first.frames.size();
@@ -64,13 +69,12 @@ StackId StackTable::add(Stack stack) {
     entry->second = vacancies_.back();
     vacancies_.pop_back();
   }
+  keys_.resize(numbers_used());
+  keys_[entry->second] = key;
   return entry->second;
 }
 
-std::optional<StackTable::FrameId> StackTable::intern_frame(const AddressSpace& space,
-                                                            RuntimeAddress address) {
-  static const CodeRef kUnknown;
-  const auto position = space.locate(address).value_or(CodePosition{&kUnknown, {address.value}});
+std::optional<StackTable::FrameId> StackTable::intern_frame(const CodePosition& position) {
   const Frame frame(modules_.try_emplace(*position.code, modules_.size()).first->second,
                     position.offset.value);
   if (frames_.size() / kDistinctFramesPerStack >= max_stacks_ && !frames_.contains(frame)) {
@@ -141,7 +145,7 @@ StackId StackTable::write(Snapshot& snapshot) const {
 
 size_t StackTable::memory_bytes() const {
   return slot_bytes(frames_) + slot_bytes(stacks_) + slot_bytes(recent_) +
-         frames_held_ * sizeof(FrameId) + stacks_.size() * 16;
+         frames_held_ * sizeof(FrameId) + stacks_.size() * 16 + keys_.capacity() * sizeof(uint64_t);
 }
 
 }  // namespace alloctrace::model

@@ -51,6 +51,10 @@ class StackTable {
   // Stands for every stack that there is no room for.
   StackId overflow();
 
+  // The same for the same frames, in any table.
+  static constexpr uint64_t kOverflowKey = 0;
+  uint64_t key_of(StackId stack) const { return keys_[stack]; }
+
   // Their numbers will be used again.
   void remove(std::span<const StackId> stacks);
 
@@ -81,14 +85,15 @@ class StackTable {
   };
 
   bool is_full() const;
-  std::optional<FrameId> intern_frame(const AddressSpace& space, RuntimeAddress address);
-  StackId add(Stack stack);
+  std::optional<FrameId> intern_frame(const CodePosition& position);
+  StackId add(Stack stack, uint64_t key);
 
   size_t max_stacks_;
   size_t frames_held_ = 0;
   absl::flat_hash_map<CodeRef, uint32_t> modules_;
   absl::flat_hash_map<Frame, FrameId> frames_;
   absl::flat_hash_map<Stack, StackId> stacks_;
+  std::vector<uint64_t> keys_;  // by number
   std::vector<StackId> vacancies_;
   absl::flat_hash_map<uint64_t, Recent> recent_;  // by PlacedStack::hash
 };

@@ -6,6 +6,7 @@
 #include "daemon/report/caveats.h"
 #include "daemon/report/formats.h"
 #include "daemon/report/pprof_addresses.h"
+#include "daemon/report/pprof_tables.h"
 #include "proto/gzip.h"
 #include "proto/pprof.pb.h"
 
@@ -43,7 +44,6 @@ class ProfileBuilder {
         columns_(static_cast<int>(columns)),
         mapping_ids_(recording_.modules().size()),
         location_ids_(stacks_.frame_count()) {
-    intern("");
     add_main_mapping(table.processes);
     // Parca takes a profile that has a duration for the change over it, which a dump is not.
     const uint64_t duration_ns = recording_.duration_ns();
@@ -51,22 +51,20 @@ class ProfileBuilder {
     profile_.set_time_nanos(
         static_cast<int64_t>(recording_.start_unix_ns() + (is_dump ? duration_ns : 0)));
     profile_.set_duration_nanos(is_dump ? 0 : static_cast<int64_t>(duration_ns));
-    profile_.mutable_period_type()->set_type(intern("space"));
-    profile_.mutable_period_type()->set_unit(intern("bytes"));
+    tables_.describe(*profile_.mutable_period_type(), "space", "bytes");
     const uint64_t period =
         std::max(recording_.sample_bytes(), heap_sample_bytes(recording_, table.processes));
     profile_.set_period(static_cast<int64_t>(std::clamp<uint64_t>(period, 1, INT64_MAX)));
-    profile_.set_default_sample_type(intern(type_name(table.view, table.unit)));
+    profile_.set_default_sample_type(tables_.intern(type_name(table.view, table.unit)));
   }
 
-  void add_comment(std::string_view text) { profile_.add_comment(intern(text)); }
+  void add_comment(std::string_view text) { profile_.add_comment(tables_.intern(text)); }
 
   void add_column(const Column& column) {
     const Table& table = *column.table;
     const Scale scale = choose_scale(table, column.unit);
-    pprof::ValueType& type = *profile_.add_sample_type();
-    type.set_type(intern(type_name(table.view, column.unit)));
-    type.set_unit(intern(unit_name(table.view, column.unit, scale)));
+    tables_.describe(*profile_.add_sample_type(), type_name(table.view, column.unit),
+                     unit_name(table.view, column.unit, scale));
     for (const Row& row : table.rows) {
       add_parts(row.parts, column.unit, scale, 1, false);
       add_parts(row.base_parts, column.unit, scale, -1, table.base != nullptr);
@@ -96,12 +94,6 @@ class ProfileBuilder {
     }
   }
 
-  int64_t intern(std::string_view text) {
-    const auto [entry, added] = strings_.try_emplace(std::string(text), strings_.size());
-    if (added) profile_.add_string_table(entry->first);
-    return entry->second;
-  }
-
   void add_main_mapping(const Processes& processes) {
     if (processes.empty()) return;
     // The target's last image is the program; earlier ones only led to it.
@@ -121,19 +113,8 @@ class ProfileBuilder {
   }
 
   uint64_t add_mapping(const proto::Module& module) {
-    pprof::Mapping& mapping = *profile_.add_mapping();
-    mapping.set_id(profile_.mapping().size());
-    mapping.set_memory_start(pprof_mapping_start(module.path(), module.build_id()));
-    mapping.set_memory_limit(mapping.memory_start() + kPprofMappingBytes);
-    mapping.set_filename(intern(module.path()));
-    mapping.set_build_id(intern(module.build_id()));
-    // Also when frames are unnamed: pprof would look for names in whatever file has this path.
-    mapping.set_has_functions(true);
-    const bool lines = module.names() == proto::Module::NAMES_DWARF ||
-                       module.names() == proto::Module::NAMES_GO_TABLE;
-    mapping.set_has_filenames(lines);
-    mapping.set_has_line_numbers(lines);
-    mapping.set_has_inline_frames(module.names() == proto::Module::NAMES_DWARF);
+    pprof::Mapping& mapping = tables_.add_mapping();
+    tables_.describe(mapping, module.path(), module.build_id(), module.names());
     return mapping.id();
   }
 
@@ -141,19 +122,6 @@ class ProfileBuilder {
     uint64_t& id = mapping_ids_[module];
     if (id == 0) id = add_mapping(recording_.modules(module));
     return id;
-  }
-
-  // The system name stays empty, or pprof would shorten the name as if it had demangled it.
-  uint64_t function_of(std::string_view name, std::string_view file) {
-    const std::pair key{intern(name), intern(file)};
-    const auto [entry, added] = function_ids_.try_emplace(key, function_ids_.size() + 1);
-    if (added) {
-      pprof::Function& function = *profile_.add_function();
-      function.set_id(entry->second);
-      function.set_name(key.first);
-      function.set_filename(key.second);
-    }
-    return entry->second;
   }
 
   pprof::Location& add_location() {
@@ -175,7 +143,7 @@ class ProfileBuilder {
     for (uint32_t index = first;; ++index) {
       const DisplayFrame& frame = stacks_.frame(index);
       pprof::Line& line = *location.add_line();
-      line.set_function_id(function_of(frame.name, frame.file));
+      line.set_function_id(tables_.function_of(frame.name, frame.file));
       line.set_line(frame.line);
       if (!frame.inlined) break;
     }
@@ -188,17 +156,10 @@ class ProfileBuilder {
     if (id == 0) {
       pprof::Location& location = add_location();
       location.set_address(pprof_offset(name));  // below every mapping
-      location.add_line()->set_function_id(function_of(name, ""));
+      location.add_line()->set_function_id(tables_.function_of(name, ""));
       id = location.id();
     }
     return id;
-  }
-
-  void add_label(pprof::Sample& sample, std::string_view key, std::string_view text) {
-    if (text.empty()) return;
-    pprof::Label& label = *sample.add_label();
-    label.set_key(intern(key));
-    label.set_str(intern(text));
   }
 
   pprof::Sample& sample_of(const Part& part, bool of_base) {
@@ -215,9 +176,9 @@ class ProfileBuilder {
     if (stack.truncated) sample->add_location_id(marker_location(kTruncated));
     if (!dated_root_.empty()) sample->add_location_id(marker_location(dated_root_));
     // As pprof's own -diff_base labels them, which makes its percentages relative to the base.
-    if (of_base) add_label(*sample, "pprof::base", "true");
-    add_label(*sample, "pid", std::to_string(part.process->pid()));
-    add_label(*sample, "process", part.process->name());
+    if (of_base) tables_.add_label(*sample, "pprof::base", "true");
+    tables_.add_label(*sample, "pid", std::to_string(part.process->pid()));
+    tables_.add_label(*sample, "process", part.process->name());
     return *sample;
   }
 
@@ -226,8 +187,7 @@ class ProfileBuilder {
   std::string dated_root_;
   int columns_;
   pprof::Profile profile_;
-  absl::flat_hash_map<std::string, int64_t> strings_;
-  absl::flat_hash_map<std::pair<int64_t, int64_t>, uint64_t> function_ids_;
+  PprofTables tables_{profile_};
   absl::flat_hash_map<const proto::Usage*, pprof::Sample*> samples_;
   std::vector<uint64_t> mapping_ids_;   // by module
   std::vector<uint64_t> location_ids_;  // by display frame

@@ -1,10 +1,6 @@
 #include "daemon/agent/meter/frame_names.h"
 
-#include <absl/hash/hash.h>
-
 #include <string_view>
-
-#include "daemon/agent/held_code.h"
 
 namespace alloctrace::agent {
 namespace {
@@ -12,17 +8,9 @@ namespace {
 // Past this it begins again.
 constexpr size_t kMaxFramesKnown = 50'000;
 
-}  // namespace
+uint64_t key_of_code(const model::CodeRef& code) { return code ? code->key : 0; }
 
-uint64_t key_of_code(const model::CodeRef& code) {
-  if (!code) return 0;
-  const auto& held_code = static_cast<const HeldCode&>(*code);
-  const file_key& file = held_code.identity;
-  const PerfMapPlace& place = held_code.perf_map;
-  const bool generated = code->kind == proto::Module::KIND_ANONYMOUS;
-  return absl::HashOf(code->kind, code->path, file.device, file.inode, file.bytes, file.modified_ns,
-                      generated ? code.get() : nullptr, place.namespace_pid, place.started_unix_ns);
-}
+}  // namespace
 
 proto::Recording FrameNames::name(model::Snapshot& source, std::span<const uint32_t> stacks) {
   const proto::Recording& all = source.recording();

@@ -11,9 +11,6 @@
 
 namespace alloctrace::agent {
 
-// The same for the same version of a file, however often it is mapped and dropped.
-uint64_t key_of_code(const model::CodeRef& code);
-
 // Remembers what the namer said of each frame, so that a new stack of known frames needs no worker.
 // It holds no file open, and forgets those that the agent has let go. One thread at a time may use
 // it.
@@ -44,7 +41,7 @@ class FrameNames {
   void recall(model::Snapshot& wanted);
 
   Namer& namer_;
-  absl::flat_hash_map<uint64_t, KnownModule> modules_;  // by key_of_code()
+  absl::flat_hash_map<uint64_t, KnownModule> modules_;  // by Code::key
   size_t frames_known_ = 0;
 };
 

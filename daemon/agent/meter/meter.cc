@@ -1,7 +1,6 @@
 #include "daemon/agent/meter/meter.h"
 
 #include <absl/container/flat_hash_map.h>
-#include <absl/hash/hash.h>
 
 #include <algorithm>
 #include <csignal>
@@ -94,23 +93,30 @@ void add_kernel_figures(const std::vector<memory_facts>& survey,
   }
 }
 
-void add_stack_keys(model::Snapshot& frames, std::vector<MeteredProcess>& processes) {
-  const proto::Recording& recording = frames.recording();
-  std::vector<uint64_t> modules;
-  for (const model::CodeRef& code : frames.code()) modules.push_back(key_of_code(code));
-  std::vector<uint64_t> frame_keys;
-  for (const proto::Frame& frame : recording.frames()) {
-    frame_keys.push_back(absl::HashOf(modules[frame.module()], frame.file_offset()));
+static_assert(MeteredStack::kNotKept == model::StackTable::kOverflowKey);
+
+void read_stacks(model::Standing& standing, const Meter::WantsFrames& wants_frames,
+                 MeteredProcess& process, model::Snapshot& frames) {
+  const model::StackTable& table = standing.profile().stacks();
+  const bool heap_is_current = process.row.has_live_heap_bytes();
+  process.stacks.reserve(table.numbers_used());
+  standing.member().ledger.rows().for_each([&](model::StackId stack, model::Amount live,
+                                               model::Amount allocated, uint32_t page_samples) {
+    if (allocated.count == 0 && page_samples == 0) return;
+    process.stacks.push_back({.key = table.key_of(stack),
+                              .number = stack,
+                              .live = heap_is_current ? live : model::Amount(),
+                              .allocated = allocated,
+                              .resident_bytes = page_samples * kPageBytes * PAGE_GROUP});
+  });
+  // Copying frames would be most of the work, and is seldom needed.
+  if (std::ranges::none_of(process.stacks, [&](const MeteredStack& stack) {
+        return stack.key != MeteredStack::kNotKept && wants_frames(stack.key);
+      })) {
+    return;
   }
-  for (MeteredProcess& process : processes) {
-    for (MeteredStack& metered : process.stacks) {
-      const proto::Stack& stack = recording.stacks(static_cast<int>(metered.number));
-      if (stack.end() == proto::Stack::END_TABLE_FULL) continue;
-      uint64_t key = absl::HashOf(stack.allocator_frames(), stack.end());
-      for (const uint32_t frame : stack.frames()) key = absl::HashOf(key, frame_keys[frame]);
-      metered.key = key | 1;
-    }
-  }
+  const model::StackId first = table.write(frames);
+  for (MeteredStack& stack : process.stacks) stack.number += first;
 }
 
 }  // namespace
@@ -154,7 +160,7 @@ void Meter::retire(model::Model& model, uint32_t image, model::Standing& standin
 }
 
 MeteredProcess Meter::read_process(model::Model& model, model::Standing& standing,
-                                   uint64_t least_growth_bytes, model::Snapshot* frames) {
+                                   uint64_t least_growth_bytes) {
   const model::Profile::Member& member = standing.member();
   MeteredProcess process{.owner = owner_of(model, member.facts),
                          .ledger_ns = member.ledger.start_ns(),
@@ -166,24 +172,12 @@ MeteredProcess Meter::read_process(model::Model& model, model::Standing& standin
   describe_ledger(standing, least_growth_bytes, process.row);
   process.lost_any = process.row.lost_events() + standing.totals().lost_blocks != 0;
   count(standing, process.owner, 0);
-  if (frames == nullptr) return process;
-
-  const model::StackId first = standing.profile().write_stacks(*frames);
-  const bool heap_is_current = process.row.has_live_heap_bytes();
-  member.ledger.rows().for_each([&](model::StackId stack, model::Amount live,
-                                    model::Amount allocated, uint32_t page_samples) {
-    if (allocated.count == 0 && page_samples == 0) return;
-    process.stacks.push_back({.number = first + stack,
-                              .live = heap_is_current ? live : model::Amount(),
-                              .allocated = allocated,
-                              .resident_bytes = page_samples * kPageBytes * PAGE_GROUP});
-  });
   return process;
 }
 
-Result<Reading> Meter::read(Detail detail, uint64_t least_growth_bytes) {
+Result<Reading> Meter::read(uint64_t least_growth_bytes, const WantsFrames& wants_frames) {
   Reading reading{monotonic_ns(), unix_ns()};
-  if (detail == Detail::kStacks) reading.frames = std::make_shared<model::Snapshot>();
+  if (wants_frames) reading.frames = std::make_shared<model::Snapshot>();
   std::vector<model::ImageId> waiting = pipeline_.ask([](Ingest& ingest) {
     std::vector<model::ImageId> images;
     for (const auto& [pid, image] : ingest.model().running()) images.push_back(image);
@@ -200,8 +194,9 @@ Result<Reading> Meter::read(Detail detail, uint64_t least_growth_bytes) {
           if (model.is_in_scope(waiting.back())) ++reading.ignored_processes;
           continue;
         }
-        MeteredProcess& process = reading.processes.emplace_back(
-            read_process(model, *standing, least_growth_bytes, reading.frames.get()));
+        MeteredProcess& process =
+            reading.processes.emplace_back(read_process(model, *standing, least_growth_bytes));
+        if (wants_frames) read_stacks(*standing, wants_frames, process, *reading.frames);
         process.image = waiting.back();
         work += kWorkPerProcess + process.stacks.size();
       }
@@ -211,7 +206,6 @@ Result<Reading> Meter::read(Detail detail, uint64_t least_growth_bytes) {
   const auto survey = pipeline_.deaths->survey();
   if (!survey) return fail(survey.error());
   add_kernel_figures(*survey, reading.processes);
-  if (reading.frames) add_stack_keys(*reading.frames, reading.processes);
   reading.counted = pipeline_.ask([this](Ingest&) { return std::exchange(counted_, {}); });
   return reading;
 }

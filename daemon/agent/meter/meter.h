@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <memory>
 #include <span>
@@ -28,9 +29,12 @@ class Meter {
   Meter& operator=(const Meter&) = delete;
   ~Meter();
 
-  // It takes the ingest thread for a few processes at a time, and reads no process's /proc.
-  enum class Detail { kProcesses, kStacks };
-  Result<Reading> read(Detail detail, uint64_t least_growth_bytes);
+  // Whether the stack with this key is to be named. It is asked on the ingest thread.
+  using WantsFrames = std::function<bool(uint64_t key)>;
+
+  // It takes the ingest thread for a few processes at a time, and reads no process's /proc. With a
+  // null `wants_frames`, the reading has no stacks.
+  Result<Reading> read(uint64_t least_growth_bytes, const WantsFrames& wants_frames);
 
   // A recording of nothing but these stacks of `reading`, in this order, named. A frame that has
   // been named before costs next to nothing; others may take seconds.
@@ -41,7 +45,7 @@ class Meter {
   void count(model::Standing& standing, const Owner& owner, uint64_t oom_kills);
   void retire(model::Model& model, uint32_t image, model::Standing& standing);
   MeteredProcess read_process(model::Model& model, model::Standing& standing,
-                              uint64_t least_growth_bytes, model::Snapshot* frames);
+                              uint64_t least_growth_bytes);
 
   Pipeline& pipeline_;
   std::unique_ptr<FrameNames> names_;

@@ -49,7 +49,7 @@ struct MeteredStack {
   static constexpr uint64_t kNotKept = 0;  // the key of the sum of all stacks past `max_stacks`
 
   uint64_t key = 0;     // the same for the same frames, in any process and any reading
-  uint32_t number = 0;  // for Meter::name()
+  uint32_t number = 0;  // for Meter::name(), if its frames were wanted
   model::Amount live;
   model::Amount allocated;  // begins anew with the heap's window, and when the stack is recycled
   uint64_t resident_bytes = 0;
@@ -82,7 +82,7 @@ struct Reading {
   uint64_t ignored_processes = 0;
   std::map<Owner, Counts> counted;  // since the reading before; of those that have ended too
 
-  // The frames of its stacks. It keeps their files open.
+  // The frames that were wanted, and perhaps more. It keeps their files open.
   std::shared_ptr<model::Snapshot> frames;
 };
 

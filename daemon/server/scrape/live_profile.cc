@@ -10,7 +10,7 @@
 #include "base/addresses.h"
 #include "base/text.h"
 #include "bpf/sampling.h"
-#include "daemon/report/pprof_addresses.h"
+#include "daemon/report/pprof_tables.h"
 #include "proto/gzip.h"
 #include "proto/pprof.pb.h"
 
@@ -96,28 +96,15 @@ void append_field(std::string& out, uint64_t number, std::string_view bytes) {
   out += bytes;
 }
 
-// IDs count from 1 in the order of writing, as Parca demands. Texts must outlive it.
 class LiveProfileWriter {
  public:
-  explicit LiveProfileWriter(const std::string& executable) {
-    intern("");
-    if (executable.empty()) return;
-    main_ = {.path = executable, .start = report::pprof_mapping_start(executable, "")};
-    describe(main_, *profile_.add_mapping(), 1);
+  explicit LiveProfileWriter(std::string executable) : executable_(std::move(executable)) {
+    if (!executable_.empty())
+      tables_.describe(tables_.add_mapping(), executable_, "", proto::Module::NAMES_NONE);
   }
 
   pprof::Profile& profile() { return profile_; }
-
-  int64_t intern(std::string_view text) {
-    const auto [entry, added] = strings_.try_emplace(text, strings_.size());
-    if (added) profile_.add_string_table(text.data(), text.size());
-    return entry->second;
-  }
-
-  void describe(pprof::ValueType& type, std::string_view name, std::string_view unit) {
-    type.set_type(intern(name));
-    type.set_unit(intern(unit));
-  }
+  report::PprofTables& tables() { return tables_; }
 
   // Encoded messages that follow one another read as one, so each sample is encoded at once.
   void add(const SampleSums::Sum& sum) {
@@ -142,52 +129,19 @@ class LiveProfileWriter {
  private:
   void choose_labels(const agent::Owner& owner) {
     pprof::Sample sample;
-    for (const auto& [key, text] : {std::pair("service", &owner.service),
-                                    {"process", &owner.process},
-                                    {"container", &owner.container}}) {
-      if (text->empty()) continue;
-      pprof::Label& label = *sample.add_label();
-      label.set_key(intern(key));
-      label.set_str(intern(*text));
-    }
+    tables_.add_label(sample, "service", owner.service);
+    tables_.add_label(sample, "process", owner.process);
+    tables_.add_label(sample, "container", owner.container);
     labels_ = sample.SerializeAsString();
-  }
-
-  void describe(const NamedModule& module, pprof::Mapping& mapping, uint64_t id) {
-    mapping.set_id(id);
-    mapping.set_memory_start(module.start);
-    mapping.set_memory_limit(module.start + report::kPprofMappingBytes);
-    mapping.set_filename(intern(module.path));
-    mapping.set_build_id(intern(module.build_id));
-    // Also when frames are unnamed: pprof would look for names in whatever file has this path.
-    mapping.set_has_functions(true);
-    const bool dwarf = module.names == proto::Module::NAMES_DWARF;
-    mapping.set_has_filenames(dwarf || module.names == proto::Module::NAMES_GO_TABLE);
-    mapping.set_has_line_numbers(mapping.has_filenames());
-    mapping.set_has_inline_frames(dwarf);
   }
 
   uint64_t mapping_of(const NamedModule* module) {
     uint64_t& id = mappings_[module];
     if (id != 0) return id;
-    const bool is_main = module->path == main_.path && !std::exchange(main_is_found_, true);
-    pprof::Mapping& mapping = is_main ? *profile_.mutable_mapping(0) : *profile_.add_mapping();
-    id = is_main ? 1 : profile_.mapping_size();
-    describe(*module, mapping, id);
-    return id;
-  }
-
-  // The system name stays empty, or pprof would shorten the name as if it had demangled it.
-  uint64_t function_of(const NamedFrame::Call& call) {
-    const std::pair key{intern(call.function), intern(call.file)};
-    const auto [entry, added] = functions_.try_emplace(key, functions_.size() + 1);
-    if (added) {
-      pprof::Function& function = *profile_.add_function();
-      function.set_id(entry->second);
-      function.set_name(key.first);
-      function.set_filename(key.second);
-    }
-    return entry->second;
+    const bool is_main = module->path == executable_ && !std::exchange(main_is_found_, true);
+    pprof::Mapping& mapping = is_main ? *profile_.mutable_mapping(0) : tables_.add_mapping();
+    tables_.describe(mapping, module->path, module->build_id, module->names);
+    return id = mapping.id();
   }
 
   uint64_t location_of(const NamedFrame* frame) {
@@ -199,7 +153,7 @@ class LiveProfileWriter {
     location.set_address(frame->address);
     for (const NamedFrame::Call& call : frame->calls) {
       pprof::Line& line = *location.add_line();
-      line.set_function_id(function_of(call));
+      line.set_function_id(tables_.function_of(call.function, call.file));
       line.set_line(call.line);
     }
     return entry->second;
@@ -207,17 +161,16 @@ class LiveProfileWriter {
 
   google::protobuf::Arena arena_;
   pprof::Profile& profile_ = *google::protobuf::Arena::CreateMessage<pprof::Profile>(&arena_);
-  NamedModule main_;
+  report::PprofTables tables_{profile_};
+  std::string executable_;
   bool main_is_found_ = false;
   const agent::Owner* labelled_ = nullptr;
   std::string labels_;
   std::string packed_;
   std::string sample_;
   std::string encoded_;
-  absl::flat_hash_map<std::string_view, int64_t> strings_;
   absl::flat_hash_map<const NamedModule*, uint64_t> mappings_;
   absl::flat_hash_map<const NamedFrame*, uint64_t> locations_;
-  absl::flat_hash_map<std::pair<int64_t, int64_t>, uint64_t> functions_;
 };
 
 std::vector<const SetProcess*> selected(const StackFigureSet& set, const Selection& selection) {
@@ -301,20 +254,21 @@ std::vector<std::string> caveats_of(ProfileKind kind,
 void write_types(ProfileKind kind, std::span<const SetProcess* const> processes,
                  LiveProfileWriter& writer) {
   pprof::Profile& profile = writer.profile();
-  writer.describe(*profile.mutable_period_type(), "space", "bytes");
+  report::PprofTables& tables = writer.tables();
+  tables.describe(*profile.mutable_period_type(), "space", "bytes");
   if (kind == ProfileKind::kResident) {
-    writer.describe(*profile.add_sample_type(), "resident_objects", "count");
-    writer.describe(*profile.add_sample_type(), "resident_space", "bytes");
-    profile.set_default_sample_type(writer.intern("resident_space"));
+    tables.describe(*profile.add_sample_type(), "resident_objects", "count");
+    tables.describe(*profile.add_sample_type(), "resident_space", "bytes");
+    profile.set_default_sample_type(tables.intern("resident_space"));
     profile.set_period(kPageBytes * PAGE_GROUP);
     return;
   }
-  writer.describe(*profile.add_sample_type(), "alloc_objects", "count");
-  writer.describe(*profile.add_sample_type(), "alloc_space", "bytes");
-  writer.describe(*profile.add_sample_type(), "inuse_objects", "count");
-  writer.describe(*profile.add_sample_type(), "inuse_space", "bytes");
+  tables.describe(*profile.add_sample_type(), "alloc_objects", "count");
+  tables.describe(*profile.add_sample_type(), "alloc_space", "bytes");
+  tables.describe(*profile.add_sample_type(), "inuse_objects", "count");
+  tables.describe(*profile.add_sample_type(), "inuse_space", "bytes");
   profile.set_default_sample_type(
-      writer.intern(kind == ProfileKind::kHeap ? "inuse_space" : "alloc_space"));
+      tables.intern(kind == ProfileKind::kHeap ? "inuse_space" : "alloc_space"));
   uint64_t period = 1;
   for (const SetProcess* process : processes) {
     period = std::max(period, process->facts.sample_bytes);
@@ -364,7 +318,7 @@ Result<std::string> write_live_profile(ProfileKind kind, const Selection& select
   }
   pprof::Profile& profile = writer.profile();
   const std::vector<std::string> caveats = caveats_of(kind, processes);
-  for (const std::string& caveat : caveats) profile.add_comment(writer.intern(caveat));
+  for (const std::string& caveat : caveats) profile.add_comment(writer.tables().intern(caveat));
   profile.set_time_nanos(static_cast<int64_t>(now.unix_ns));
   if (before != nullptr) {
     profile.set_duration_nanos(static_cast<int64_t>(now.taken_ns - before->taken_ns));

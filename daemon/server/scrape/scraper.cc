@@ -51,8 +51,7 @@ Result<ScrapeRef> Scraper::take(Stacks stacks, uint64_t max_age_ns) {
         (!with_stacks || latest_->stacks.valid())) {
       return latest_;
     }
-    if (!with_stacks) return read(agent::Meter::Detail::kProcesses);
-    if (!busy) return read(agent::Meter::Detail::kStacks);
+    if (!with_stacks || !busy) return read(with_stacks);
     const auto naming = naming_;
     lock.unlock();
     naming.wait();
@@ -77,30 +76,34 @@ void Scraper::put_aside(const std::map<agent::Owner, agent::Counts>& counted) {
   }
 }
 
-Result<ScrapeRef> Scraper::read(agent::Meter::Detail detail) {
+Result<ScrapeRef> Scraper::read(bool with_stacks) {
   const auto scrape = std::make_shared<Scrape>();
   scrape->own = read_own_figures();  // first, since it brings the losses into the ledgers
-  auto reading = meter_.read(detail, least_growth_bytes_);
+  const uint64_t asked_ns = monotonic_ns();
+  agent::Meter::WantsFrames wants_frames;
+  if (with_stacks) wants_frames = [&](uint64_t key) { return book_.wants(key, asked_ns); };
+  auto reading = meter_.read(least_growth_bytes_, wants_frames);
   if (!reading) return fail(reading.error());
   scrape->taken_ns = reading->taken_ns;
   scrape->settings = settings_;
   scrape->reading = without_stacks(*reading);
   scrape->services = services_.update(*reading, settings_.max_services, scrape->taken_ns);
   put_aside(reading->counted);
-  if (detail == agent::Meter::Detail::kStacks) {
+  if (with_stacks) {
     reading->counted = std::exchange(counted_for_history_, {});
     const auto task = std::make_shared<std::packaged_task<StackFigureSet()>>(
-        [this, taken = *std::move(reading)]() mutable { return name_and_add(std::move(taken)); });
+        [this, asked_ns, taken = *std::move(reading)]() mutable {
+          return name_and_add(std::move(taken), asked_ns);
+        });
     scrape->stacks = naming_ = task->get_future().share();
     naming_thread_.post([task] { (*task)(); });
   }
   return latest_ = scrape;
 }
 
-StackFigureSet Scraper::name_and_add(agent::Reading reading) {
-  const uint64_t now_ns = reading.taken_ns;
-  const StackBook::Wanted wanted = book_.turn_to(reading, now_ns);
-  if (!wanted.keys.empty()) book_.enter(wanted, meter_.name(reading, wanted.numbers), now_ns);
+StackFigureSet Scraper::name_and_add(agent::Reading reading, uint64_t asked_ns) {
+  const StackBook::Wanted wanted = book_.turn_to(reading, asked_ns);
+  if (!wanted.keys.empty()) book_.enter(wanted, meter_.name(reading, wanted.numbers), asked_ns);
   reading.frames.reset();
   return history_.add(std::move(reading), book_);
 }

@@ -72,10 +72,10 @@ class Scraper {
   Result<ScrapeRef> take(Stacks stacks, uint64_t max_age_ns = kFreshNs);
 
  private:
-  Result<ScrapeRef> read(agent::Meter::Detail detail);
+  Result<ScrapeRef> read(bool with_stacks);
   OwnFigures read_own_figures();
   void put_aside(const std::map<agent::Owner, agent::Counts>& counted);
-  StackFigureSet name_and_add(agent::Reading reading);
+  StackFigureSet name_and_add(agent::Reading reading, uint64_t asked_ns);
 
   agent::Engine& engine_;
   agent::Agent& agent_;
@@ -91,7 +91,8 @@ class Scraper {
   std::map<agent::Owner, agent::Counts> counted_for_history_;
   std::shared_future<StackFigureSet> naming_;
 
-  // The naming thread's. Naming may take seconds, which /metrics cannot wait for.
+  // The naming thread's while `naming_` is not ready. That may take seconds, which /metrics cannot
+  // wait for.
   StackBook book_;
   HeapHistory history_;
   TaskThread naming_thread_{"scrapes", 1};

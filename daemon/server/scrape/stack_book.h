@@ -49,7 +49,13 @@ StackRef marker_stack(std::string_view name);
 // time may use it.
 class StackBook {
  public:
-  // Forgets the stacks that `reading` does not have, and returns those that are to be named.
+  // Whether it is new, or due for another try.
+  bool wants(uint64_t key, uint64_t now_ns) const {
+    const auto known = entries_.find(key);
+    return known == entries_.end() || known->second.retry_ns <= now_ns;
+  }
+
+  // Forgets the stacks that `reading` does not have, and returns those that it wants.
   struct Wanted {
     std::vector<uint32_t> numbers;
     std::vector<uint64_t> keys;
