@@ -137,18 +137,41 @@ TEST(Profiles, GiveTheChangeOverSomeSeconds) {
   EXPECT_EQ(daemon.curl("/debug/pprof/goroutine").status, 404);
 }
 
-TEST(Profiles, LeaveAReturningStacksOldTotalOutOfAChange) {
-  server::HeapHistory history;
-  const auto at_minute = [&](uint64_t minute, uint64_t blocks) {
-    agent::Reading reading{.taken_ns = minute * 60'000'000'000};
+// Of a service whose processes all end between two readings.
+class EndedStacks : public ::testing::Test {
+ protected:
+  static constexpr uint64_t kMinuteNs = 60'000'000'000;
+
+  server::StackFigureSet at_minute(uint64_t minute, uint64_t blocks) {
+    agent::Reading reading{.taken_ns = minute * kMinuteNs};
     if (blocks != 0) reading.counted[{"job"}].allocated = {blocks * 100, blocks};
-    return history.add(std::move(reading), {});
-  };
-  const auto allocated = [](const server::StackFigureSet& now,
-                            const server::StackFigureSet* before) {
+    return history.add(std::move(reading), {}, idle);
+  }
+  static Pprof::Values allocated(const server::StackFigureSet& now,
+                                 const server::StackFigureSet* before) {
     const auto body = server::write_live_profile(server::ProfileKind::kAllocs, {}, now, before);
     return Pprof(Reply{200, "", body.value()}).sum("job");
-  };
+  }
+
+  server::HeapHistory history;
+  server::IdlePeriod idle;
+};
+
+TEST_F(EndedStacks, AreShownForFiveMinutesOrUntilALongerChangeEnds) {
+  at_minute(1, 50);
+  EXPECT_EQ(allocated(at_minute(6, 0), nullptr), (Pprof::Values{50, 5000}));
+  const auto before = at_minute(7, 0);
+  EXPECT_EQ(allocated(before, nullptr), Pprof::Values{});
+
+  idle.cover_delta(7 * kMinuteNs, 10 * kMinuteNs);
+  at_minute(8, 3);
+  idle.cover_delta(9 * kMinuteNs, kMinuteNs);
+  at_minute(15, 0);
+  EXPECT_EQ(allocated(at_minute(17, 0), &before), (Pprof::Values{3, 300}));
+  EXPECT_EQ(allocated(at_minute(18, 0), nullptr), Pprof::Values{});
+}
+
+TEST_F(EndedStacks, LeaveTheirOldTotalOutOfAChangeWhenTheyReturn) {
   const auto shown = at_minute(1, 50);
   const auto dormant = at_minute(20, 0);
   const auto back = at_minute(21, 3);

@@ -94,7 +94,7 @@ Amount HeapHistory::add_process(const agent::MeteredProcess& process, const Stac
     Total& total = entry.second;
     if (total.seen_ns == now_ns) return false;
     total.read = {};
-    if (crowded || now_ns - total.seen_ns > kShownIdleNs) return true;
+    if (crowded || now_ns - total.seen_ns > shown_idle_ns_) return true;
     out.push_back({total.stack, total.allocated});
     return false;
   });
@@ -112,7 +112,7 @@ void HeapHistory::retire_idle(uint64_t now_ns) {
     for (const auto& [key, total] : totals) idle += total.seen_ns != now_ns ? 1 : 0;
   }
   if (idle == 0) return;
-  const uint64_t longest_ns = idle > kMaxIdleStacks ? 0 : kShownIdleNs;
+  const uint64_t longest_ns = idle > kMaxIdleStacks ? 0 : shown_idle_ns_;
   for (auto lineage = lineages_.begin(); lineage != lineages_.end();) {
     absl::erase_if(lineage->second, [&](const auto& entry) {
       if (now_ns - entry.second.seen_ns <= longest_ns) return false;
@@ -124,8 +124,10 @@ void HeapHistory::retire_idle(uint64_t now_ns) {
   }
 }
 
-StackFigureSet HeapHistory::add(agent::Reading reading, const StackBook& book) {
+StackFigureSet HeapHistory::add(agent::Reading reading, const StackBook& book,
+                                const IdlePeriod& idle) {
   const uint64_t now_ns = reading.taken_ns;
+  shown_idle_ns_ = idle.at(now_ns);
   StackFigureSet set{now_ns, reading.unix_ns};
   auto before = std::exchange(processes_, {});
   std::map<agent::Owner, Amount> placed;

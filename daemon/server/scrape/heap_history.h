@@ -2,6 +2,7 @@
 
 #include <absl/container/flat_hash_map.h>
 
+#include <algorithm>
 #include <cstdint>
 #include <map>
 #include <vector>
@@ -37,16 +38,31 @@ struct StackFigureSet {
   std::vector<Lineage> lineages;
 };
 
+// How long a stack that no process has any more is still shown. On a host whose programs keep
+// changing, such stacks are most of the history's memory.
+class IdlePeriod {
+ public:
+  // A delta's end must show every stack that was there at any time since its beginning.
+  void cover_delta(uint64_t from_ns, uint64_t length_ns) {
+    longest_ns_ = std::max(at(from_ns), length_ns + kMinuteNs);
+    until_ns_ = std::max(until_ns_, from_ns + length_ns + kMinuteNs);
+  }
+  uint64_t at(uint64_t now_ns) const { return now_ns < until_ns_ ? longest_ns_ : 5 * kMinuteNs; }
+
+ private:
+  static constexpr uint64_t kMinuteNs = uint64_t{60} * 1'000'000'000;
+
+  uint64_t longest_ns_ = 0;
+  uint64_t until_ns_ = 0;
+};
+
 // A ledger's allocation totals begin anew with its probes, and go with its process. Scrapers take
 // differences, so this adds up what each reading brings, into totals that never fall. One thread
 // at a time may use it.
 class HeapHistory {
  public:
-  // A stack that no process has any more is still shown for so long: longer than any delta.
-  static constexpr uint64_t kShownIdleNs = uint64_t{15} * 60 * 1'000'000'000;
-
   // `book` has all of the reading's stacks.
-  StackFigureSet add(agent::Reading reading, const StackBook& book);
+  StackFigureSet add(agent::Reading reading, const StackBook& book, const IdlePeriod& idle);
 
  private:
   struct Total {
@@ -75,6 +91,7 @@ class HeapHistory {
 
   const StackRef not_kept_ = marker_stack("[stack not kept]");
   const StackRef unexplained_ = marker_stack("[older than the agent, or inherited]");
+  uint64_t shown_idle_ns_ = 0;                              // for the reading that is being added
   absl::flat_hash_map<uint32_t, ProcessTotals> processes_;  // by image
   std::map<agent::Owner, Totals> lineages_;                 // by NamedStack::key
   // The totals of stacks that are no longer shown, should they come back.

@@ -200,6 +200,7 @@ Result<HttpResponse> ReadOnlyRoutes::get_profile(const HttpRequest& request, con
   if (scrape && query->delta) {
     before = *scrape;
     const auto length_ns = static_cast<uint64_t>(std::chrono::nanoseconds(*query->delta).count());
+    parts_.scraper.expect_delta(length_ns);
     scrape = await_delta(request, caller, before->taken_ns + length_ns).and_then([&] {
       return parts_.scraper.take(Stacks::kYes, monotonic_ns() - before->taken_ns - length_ns);
     });

@@ -59,6 +59,11 @@ Result<ScrapeRef> Scraper::take(Stacks stacks, uint64_t max_age_ns) {
   }
 }
 
+void Scraper::expect_delta(uint64_t length_ns) {
+  const std::lock_guard lock(mutex_);
+  idle_.cover_delta(monotonic_ns(), length_ns);
+}
+
 OwnFigures Scraper::read_own_figures() {
   OwnFigures own{agent_.status(), engine_.status(), dumps_.written,
                  dumps_.skipped,  dumps_.errors,    own_.readings + 1};
@@ -92,8 +97,8 @@ Result<ScrapeRef> Scraper::read(bool with_stacks) {
   if (with_stacks) {
     reading->counted = std::exchange(counted_for_history_, {});
     const auto task = std::make_shared<std::packaged_task<StackFigureSet()>>(
-        [this, asked_ns, taken = *std::move(reading)]() mutable {
-          return name_and_add(std::move(taken), asked_ns);
+        [this, asked_ns, idle = idle_, taken = *std::move(reading)]() mutable {
+          return name_and_add(std::move(taken), asked_ns, idle);
         });
     scrape->stacks = naming_ = task->get_future().share();
     naming_thread_.post([task] { (*task)(); });
@@ -101,11 +106,12 @@ Result<ScrapeRef> Scraper::read(bool with_stacks) {
   return latest_ = scrape;
 }
 
-StackFigureSet Scraper::name_and_add(agent::Reading reading, uint64_t asked_ns) {
+StackFigureSet Scraper::name_and_add(agent::Reading reading, uint64_t asked_ns,
+                                     const IdlePeriod& idle) {
   const StackBook::Wanted wanted = book_.turn_to(reading, asked_ns);
   if (!wanted.keys.empty()) book_.enter(wanted, meter_.name(reading, wanted.numbers), asked_ns);
   reading.frames.reset();
-  return history_.add(std::move(reading), book_);
+  return history_.add(std::move(reading), book_, idle);
 }
 
 }  // namespace alloctrace::server

@@ -71,11 +71,14 @@ class Scraper {
   // The latest, unless that is older than `max_age_ns`.
   Result<ScrapeRef> take(Stacks stacks, uint64_t max_age_ns = kFreshNs);
 
+  // Says that the change from now to `length_ns` later will be asked for.
+  void expect_delta(uint64_t length_ns);
+
  private:
   Result<ScrapeRef> read(bool with_stacks);
   OwnFigures read_own_figures();
   void put_aside(const std::map<agent::Owner, agent::Counts>& counted);
-  StackFigureSet name_and_add(agent::Reading reading, uint64_t asked_ns);
+  StackFigureSet name_and_add(agent::Reading reading, uint64_t asked_ns, const IdlePeriod& idle);
 
   agent::Engine& engine_;
   agent::Agent& agent_;
@@ -88,6 +91,7 @@ class Scraper {
   ScrapeRef latest_;
   OwnFigures own_;
   ServiceTable services_;
+  IdlePeriod idle_;
   std::map<agent::Owner, agent::Counts> counted_for_history_;
   std::shared_future<StackFigureSet> naming_;
 
