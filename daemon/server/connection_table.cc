@@ -72,6 +72,13 @@ void ConnectionTable::enter(int fd, Phase phase) {
   found->second.since_ns = monotonic_ns();
 }
 
+bool ConnectionTable::any_is_answered() {
+  const std::lock_guard lock(mutex_);
+  return std::ranges::any_of(connections_, [](const auto& entry) {
+    return entry.second.phase == Phase::kBeingServed || entry.second.phase == Phase::kSending;
+  });
+}
+
 void ConnectionTable::remove(int fd) {
   const std::lock_guard lock(mutex_);
   connections_.erase(fd);

@@ -28,7 +28,8 @@ class ConnectionTable {
   bool add(int fd, std::optional<Peer> peer, bool privileged, uint32_t origin);
   std::optional<Peer> peer(int fd);
   void enter(int fd, Phase phase);
-  void remove(int fd);  // before `fd` is closed
+  bool any_is_answered();  // is being served, or being sent its response
+  void remove(int fd);     // before `fd` is closed
 
  private:
   struct Connection {

@@ -124,6 +124,8 @@ class MicrohttpdServer final : public HttpServer {
     acceptor_ = {};
   }
 
+  bool is_answering() override { return connections_.any_is_answered(); }
+
   Status serve() {
     const bool tls = !options_.tls_cert.empty();
     std::array<MHD_OptionItem, 4> tls_options{{

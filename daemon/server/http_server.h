@@ -31,6 +31,7 @@ class HttpServer {
   virtual ~HttpServer() = default;
 
   virtual void stop_accepting() = 0;
+  virtual bool is_answering() = 0;  // any request
 };
 
 }  // namespace alloctrace::server

@@ -11,6 +11,8 @@
 #include <sys/utsname.h>
 
 #include <algorithm>
+#include <chrono>
+#include <thread>
 
 #include "base/text.h"
 #include "daemon/server/responses.h"
@@ -115,13 +117,20 @@ Status Listener::reload() {
       return retired.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
     });
     server_->stop_accepting();
-    retiring_.push_back(
-        std::async(std::launch::async,
-                   [old = std::exchange(server_, *std::move(server))]() mutable { old.reset(); }));
+    retiring_.push_back(std::async(std::launch::async, &Listener::retire, this,
+                                   std::exchange(server_, *std::move(server))));
   }
   const std::lock_guard lock(mutex_);
   secrets_ = *std::move(secrets);
   return {};
+}
+
+// Destroying a server cuts off its requests, of which the longest is a delta of ten minutes.
+void Listener::retire(std::unique_ptr<HttpServer> server) const {
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::minutes(11);
+  do {
+    std::this_thread::sleep_for(std::chrono::milliseconds(250));
+  } while (!closing_ && server->is_answering() && std::chrono::steady_clock::now() < deadline);
 }
 
 // A web page can reach a private address under a name that its author controls (DNS rebinding), so

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <future>
 #include <memory>
 #include <mutex>
@@ -20,6 +21,8 @@ class Listener {
   // Clients wait in the backlog until serve().
   static Result<std::unique_ptr<Listener>> open(const ListenSettings& settings);
 
+  ~Listener() { closing_ = true; }
+
   // `handler` gets the requests that have the right Host and token.
   Status serve(HttpServer::Handler handler);
 
@@ -31,6 +34,7 @@ class Listener {
       : settings_(std::move(settings)), secrets_(std::move(secrets)), socket_(std::move(socket)) {}
 
   Result<std::unique_ptr<HttpServer>> start_server(const ListenSecrets& secrets);
+  void retire(std::unique_ptr<HttpServer> server) const;
   bool accepts_host(const std::string& name) const;
   std::optional<HttpResponse> refusal_of(const HttpRequest& request);
 
@@ -40,6 +44,7 @@ class Listener {
   const UniqueFd socket_;
   HttpServer::Handler handler_;
   std::unique_ptr<HttpServer> server_;
+  std::atomic<bool> closing_ = false;
   std::vector<std::future<void>> retiring_;  // servers of old certificates, with requests under way
 };
 

@@ -138,7 +138,12 @@ TEST(Listen, ServesTlsAndTakesANewCertificateOnReload) {
   EXPECT_THAT(daemon.reload(config), HasSubstr("the key must be the certificate's own"));
   EXPECT_EQ(fetch(url, {"--cacert", first}).status, 200);
   install(second, second);
+  Child delta({"curl", "--disable", "--verbose", "--fail", "--noproxy", "*", "--cacert", first,
+               "--output", folder.path("delta"),
+               url_of(daemon) + "/debug/pprof/resident?seconds=2"});
+  ASSERT_TRUE(eventually([&] { return delta.err().find("> GET") != std::string::npos; }));
   daemon.reload(config);
+  EXPECT_EQ(delta.finish().status, 0) << "a request that was under way was cut off";
   EXPECT_EQ(fetch(url, {"--cacert", second}).status, 200);
   EXPECT_EQ(fetch(url, {"--cacert", first}).status, 0);
 }
