@@ -17,6 +17,9 @@ scrape_configs:
     #  ca_file: /etc/parca/alloctrace-ca.pem
     static_configs:
       - targets: ["localhost:9747"]
+      # Parca keeps only a target's labels. To see one service by itself:
+      #- targets: ["localhost:9747"]
+      #  labels: {service: nginx.service, __param_service: nginx.service}
     profiling_config:
       pprof_config:
         memory:
