@@ -1,1 +1,2 @@
 alloctrace_library(agent alloctrace_kernel alloctrace_model alloctrace_symbolizer absl::strings)
+target_link_libraries(alloctrace_agent PRIVATE PkgConfig::RE2)

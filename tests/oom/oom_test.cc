@@ -243,6 +243,44 @@ TEST_F(InGuest, NearALimitUnderPressureAndPastStrictOvercommit) {
   EXPECT_THAT(dump.text(), HasSubstr("Strict overcommit (mode 2)"));
 }
 
+TEST_F(InGuest, MetricsFollowUnitsContainersLimitsAndKills) {
+  DumpingDaemon& daemon = daemon_with(kEveryKill);
+  const Cgroup database("postgresql@15-main.service", 40 * kMiB);
+  const Cgroup container("docker-" + std::string(64, 'c') + ".scope");
+  const Cgroup by_address("sshd@3-10.0.0.1:22-10.0.0.2:50000.service");
+  const Cgroup by_pid("sshd@4-1234-0.service");
+  std::list<Child> processes;
+  for (const Cgroup* group : {&database, &container, &by_address, &by_pid}) {
+    const char* order = group == &database ? "hoard=20" : "hoard=1";
+    ASSERT_TRUE(processes.emplace_back(group->running({VICTIM_64, order, "wait"})).await("wait"));
+  }
+  std::string text;
+  const auto comes_to_be = [&](const std::string& series, double least, double most) {
+    const std::string start = "\nalloctrace_service_" + series;
+    for (int tries = 0; tries < 30; ++tries, sleep(1)) {
+      text = output_of(
+          {"curl", "--silent", "--unix-socket", daemon.socket(), "http://localhost/metrics"});
+      const size_t at = text.find(start);
+      const double value =
+          at == std::string::npos ? -1 : std::stod(text.substr(text.find("} ", at) + 2));
+      if (value >= least && value <= most) return;
+    }
+    ADD_FAILURE() << series << " is not between " << least << " and " << most << " in\n" << text;
+  };
+  comes_to_be(R"(limit_usage_ratio{service="postgresql@15-main.service",limit="cgroup"})", 0.48,
+              0.55);
+  comes_to_be(R"(processes{service="cccccccccccc",)", 1, 1);
+  comes_to_be(R"(anonymous_bytes{service="sshd@.service"})", 1.5 * kMiB, 3 * kMiB);
+
+  // It is counted to its parent's service until its own cgroup has been read.
+  const Cgroup web("web.service", 8 * kMiB);
+  Child leaker(web.running({VICTIM_64, "wait", "hoard=100"}));
+  comes_to_be(R"(oom_kills_total{service="web.service"})", 0, 0);
+  leaker.send("\n");
+  EXPECT_EQ(leaker.finish().status, kKilled);
+  comes_to_be(R"(oom_kills_total{service="web.service"})", 1, 1);
+}
+
 TEST_F(InGuest, RunRecordsAnOomKill) {
   const Cgroup job("job", 16 * kMiB);
   const Outcome outcome = run(joined({kAlloctrace, "run", "--"}, job.running(kCxx.command)));

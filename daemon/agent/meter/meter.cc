@@ -1,6 +1,7 @@
 #include "daemon/agent/meter/meter.h"
 
 #include <absl/container/flat_hash_map.h>
+#include <re2/re2.h>
 
 #include <algorithm>
 #include <csignal>
@@ -34,11 +35,21 @@ const proto::Process& placed_relative(model::Model& model, const proto::Process&
   return *known;
 }
 
+// For each connection to a socket with Accept=yes, systemd starts an instance that is named for the
+// peer: COUNT-PID-UID or COUNT-ADDRESS:PORT-ADDRESS:PORT. Those are one service, their template.
+std::string service_of_unit(const std::string& unit) {
+  static const RE2 kPerConnection(R"(@\d+-(?:[\d_]+(?:-[\d_]+)+|.*:.*-.*:.*)\.service$)");
+  std::string service = unit;
+  if (service.find('@') != std::string::npos) RE2::Replace(&service, kPerConnection, "@.service");
+  return service;
+}
+
 // A scope is no service: it holds whatever a login runs, and its name often has a PID in it.
 Owner owner_of(model::Model& model, const proto::Process& facts) {
   const proto::Process& placed = placed_relative(model, facts);
-  std::string_view service = placed.container();
-  if (service.empty() && placed.unit().ends_with(".service")) service = placed.unit();
+  const std::string unit =
+      placed.unit().ends_with(".service") ? service_of_unit(placed.unit()) : "";
+  std::string_view service = placed.container().empty() ? unit : placed.container();
   if (service.empty()) {
     constexpr std::string_view kDeleted = " (deleted)";
     service = base_name(facts.executable());
