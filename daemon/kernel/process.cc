@@ -2,7 +2,6 @@
 
 #include <dirent.h>
 #include <fcntl.h>
-#include <linux/openat2.h>
 #include <poll.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
@@ -13,6 +12,7 @@
 #include "base/c_handle.h"
 #include "base/clock.h"
 #include "base/files.h"
+#include "base/in_root.h"
 #include "base/text.h"
 #include "daemon/kernel/proc_text.h"
 
@@ -214,8 +214,7 @@ Result<UniqueFd> open_mapped_file(pid_t pid, const MappedCode& mapping) {
 UniqueFd open_root(pid_t pid) { return find_path(process_folder(pid) + "/root"); }
 
 UniqueFd find_in_root(int root_fd, const std::string& path) {
-  open_how how{.flags = O_PATH | O_CLOEXEC, .resolve = RESOLVE_IN_ROOT | RESOLVE_NO_MAGICLINKS};
-  return UniqueFd(static_cast<int>(syscall(SYS_openat2, root_fd, path.c_str(), &how, sizeof how)));
+  return open_in_root(root_fd, path, O_PATH);
 }
 
 UniqueFd reopen_regular_file(int path_fd) {

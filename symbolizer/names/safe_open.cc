@@ -3,29 +3,21 @@
 #include <elf.h>
 #include <fcntl.h>
 #include <linux/magic.h>
-#include <linux/openat2.h>
 #include <sys/stat.h>
-#include <sys/syscall.h>
 #include <sys/vfs.h>
 
 #include <array>
 #include <cstring>
 
 #include "base/files.h"
+#include "base/in_root.h"
 
 namespace alloctrace::symbolizer::names {
 namespace {
 
-UniqueFd open_in_root(int root_fd, const std::string& path, int flags) {
+UniqueFd open_path(int root_fd, const std::string& path, int flags) {
   if (root_fd < 0) return UniqueFd(open(path.c_str(), flags | O_CLOEXEC));
-  open_how how{.flags = static_cast<uint64_t>(flags | O_CLOEXEC),
-               .resolve = RESOLVE_IN_ROOT | RESOLVE_NO_MAGICLINKS};
-  // EAGAIN: something on the host was renamed or mounted while ".." was followed.
-  for (int tries = 0; tries < 8; ++tries) {
-    const long fd = syscall(SYS_openat2, root_fd, path.c_str(), &how, sizeof how);
-    if (fd >= 0 || errno != EAGAIN) return UniqueFd(static_cast<int>(fd));
-  }
-  return {};
+  return open_in_root(root_fd, path, flags);
 }
 
 bool stores_bytes(int fd) {
@@ -45,7 +37,7 @@ bool stores_bytes(int fd) {
 
 UniqueFd open_stored_file(int root_fd, const std::string& path) {
   // O_PATH reaches no driver, and reopening the descriptor leaves no time to swap the file.
-  const UniqueFd found = open_in_root(root_fd, path, O_PATH);
+  const UniqueFd found = open_path(root_fd, path, O_PATH);
   if (!found || !stores_bytes(found.get())) return {};
   // Without O_NONBLOCK, its owner's lease would hold us up.
   return UniqueFd(open(path_of_fd(found.get()).c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC));
@@ -62,7 +54,7 @@ UniqueFd open_elf_file(int root_fd, const std::string& path) {
 }
 
 UniqueFd open_directory(int root_fd, const std::string& path) {
-  return open_in_root(root_fd, path, O_RDONLY | O_DIRECTORY);
+  return open_path(root_fd, path, O_RDONLY | O_DIRECTORY);
 }
 
 }  // namespace alloctrace::symbolizer::names

@@ -2,10 +2,13 @@
 #include <gmock/gmock.h>
 #include <sys/stat.h>
 
+#include <atomic>
 #include <filesystem>
 #include <random>
+#include <thread>
 
 #include "base/files.h"
+#include "base/in_root.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "tests/support/scratch_dir.h"
@@ -175,6 +178,29 @@ TEST(OutputFile, IsRefusedBeforeTheWork) {
         dir.path("loop"), dir.path(std::string(300, 'x'))}) {
     EXPECT_FALSE(OutputFile::create(path)) << path;
   }
+}
+
+// The kernel gives up on ".." if anything was renamed meanwhile. One rename spoils one try.
+TEST(OpenInRoot, StaysInsideAndOutlastsARenameElsewhere) {
+  const ScratchDir dir;
+  dir.write("file", "inside");
+  const std::string other = dir.write("other", "");
+  const UniqueFd root(open(dir.path().c_str(), O_PATH | O_CLOEXEC));
+  std::string path;
+  for (int step = 0; step < 200; ++step) path += "../";
+  path += "file";
+  EXPECT_EQ(read_all(open_in_root(root.get(), path, O_RDONLY).get(), 100, "file"), "inside");
+
+  int failures = 0;
+  for (int round = 0; round < 100; ++round) {
+    std::atomic<bool> renamed = false;
+    const std::jthread renamer([&] {
+      std::filesystem::rename(other + std::string(round, '+'), other + std::string(round + 1, '+'));
+      renamed = true;
+    });
+    while (!renamed) failures += open_in_root(root.get(), path, O_PATH) ? 0 : 1;
+  }
+  EXPECT_EQ(failures, 0);
 }
 
 }  // namespace
