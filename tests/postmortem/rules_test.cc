@@ -255,6 +255,37 @@ TEST(RateLimit, BoundsWhatWaitsEvenWhenItIsOff) {
   EXPECT_EQ(orders.size() + orders.back().skipped, 2000);
 }
 
+TEST(RateLimit, KeepsTheFirstOfANewKindHoweverManyWait) {
+  using agent::RateLimit;
+  for (const int interval_s : {0, 60}) {
+    const agent::DumpSettings settings{.burst = 1000,
+                                       .rate_interval = std::chrono::seconds(interval_s)};
+    RateLimit limit;
+    const auto offer = [&](const RateLimit::Kind& kind, uint64_t event) {
+      const auto make = [event] {
+        proto::Recording recording;
+        recording.set_duration_ns(event);
+        return recording;
+      };
+      limit.offer(kind, make, settings, 0);
+    };
+    const RateLimit::Kind rare{Postmortem::CAUSE_OOM_KILL, "rare"};
+    for (size_t event = 0; event < RateLimit::kMaxWaiting; ++event) offer({}, event);
+    for (const uint64_t event : {1, 2, 3}) offer(rare, event);
+    for (int kind = 0; kind < 2000; ++kind)
+      offer({Postmortem::CAUSE_SIGNAL, std::to_string(kind)}, 0);
+
+    const auto orders = limit.take_due(UINT64_MAX);
+    EXPECT_LE(orders.size(), RateLimit::kMaxWaiting + RateLimit::kMaxKinds + 2);
+    std::map<uint64_t, uint64_t> skipped;
+    for (const auto& order : orders) {
+      if (order.kind != rare) continue;
+      skipped[order.make().value_or(proto::Recording()).duration_ns()] = order.skipped;
+    }
+    EXPECT_EQ(skipped, (std::map<uint64_t, uint64_t>{{1, 0}, {3, 1}})) << interval_s;
+  }
+}
+
 class Alarms : public ::testing::Test {
  protected:
   std::vector<Postmortem::Cause> after_a_second() {

@@ -7,7 +7,7 @@ namespace alloctrace::agent {
 
 void RateLimit::offer(Kind kind, MakeDump make, const DumpSettings& settings, uint64_t now_ns) {
   std::erase_if(runs_, [now_ns](const auto& entry) {
-    return entry.second.rested_ns <= now_ns && !entry.second.held;
+    return entry.second.rested_ns <= now_ns && !entry.second.held && !entry.second.is_waiting;
   });
   if (runs_.size() >= kMaxKinds && !runs_.contains(kind)) kind.second.clear();
   Run& run = runs_[kind];
@@ -16,17 +16,18 @@ void RateLimit::offer(Kind kind, MakeDump make, const DumpSettings& settings, ui
   const uint64_t interval_ns = nanoseconds_in(settings.rate_interval);
   const uint64_t rested_ns = std::max(run.rested_ns, now_ns) + interval_ns;
   if (rested_ns - now_ns > __uint128_t{settings.burst} * interval_ns ||
-      ready_.size() >= kMaxWaiting) {
+      (ready_.size() >= kMaxWaiting && run.is_waiting)) {
     run.held = std::move(make);
     return;
   }
   ready_.push_back({std::move(kind), std::move(make), run.skipped});
-  run = {.rested_ns = rested_ns, .next_write_ns = now_ns + kStandInPeriodNs};
+  run = {.rested_ns = rested_ns, .next_write_ns = now_ns + kStandInPeriodNs, .is_waiting = true};
 }
 
 std::vector<RateLimit::Order> RateLimit::take_due(uint64_t now_ns) {
   std::vector<Order> orders = std::exchange(ready_, {});
   for (auto& [kind, run] : runs_) {
+    run.is_waiting = false;
     if (!run.held || run.next_write_ns > now_ns) continue;
     orders.push_back({kind, std::exchange(run.held, {}),
                       run.stand_in_events + std::exchange(run.skipped, 0), true, run.stand_in});

@@ -18,8 +18,9 @@ namespace alloctrace::agent {
 class RateLimit {
  public:
   static constexpr uint64_t kStandInPeriodNs = 2'000'000'000;
-  static constexpr size_t kMaxKinds = 256;    // further events are told apart by their cause alone
-  static constexpr size_t kMaxWaiting = 512;  // beyond these, even a limit that is off skips events
+  static constexpr size_t kMaxKinds = 256;  // further events are told apart by their cause alone
+  // Beyond these, even a limit that is off skips events, though not the first of a kind.
+  static constexpr size_t kMaxWaiting = 512;
 
   using Kind = std::pair<proto::Postmortem::Cause, std::string>;
   // Nothing if there turns out to be nothing to tell.
@@ -46,6 +47,7 @@ class RateLimit {
   struct Run {
     uint64_t rested_ns = 0;  // when its whole burst will be available again
     uint64_t next_write_ns = 0;
+    bool is_waiting = false;  // one of its events is in `ready_`
     MakeDump held;
     uint64_t skipped = 0;  // since the last order
     std::string stand_in;
