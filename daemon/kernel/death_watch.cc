@@ -2,7 +2,6 @@
 
 #include <bpf/bpf.h>
 #include <bpf/libbpf.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -10,19 +9,12 @@
 
 #include "bpf/deaths.skel.h"
 #include "daemon/kernel/kernel_types.h"
+#include "daemon/kernel/pid_namespace.h"
 
 namespace alloctrace::kernel {
 namespace {
 
 constexpr size_t kFactsPerRead = 128;
-
-// As bpf/programs/processes.h wants it.
-uint32_t own_pid_namespace() {
-  constexpr ino_t kHost = 0xeffffffc;
-  struct stat info {};
-  if (stat("/proc/self/ns/pid", &info) != 0 || info.st_ino == kHost) return 0;
-  return static_cast<uint32_t>(info.st_ino);
-}
 
 }  // namespace
 
@@ -30,7 +22,7 @@ Result<std::unique_ptr<DeathWatch>> DeathWatch::load(int process_map_fd, bool wi
   deaths_bpf* skeleton = deaths_bpf__open_opts(fast_open_options());
   if (skeleton == nullptr) return fail_errno("cannot open the BPF programs that watch for deaths");
   std::unique_ptr<DeathWatch> watch(new DeathWatch(skeleton));
-  skeleton->rodata->pid_namespace = own_pid_namespace();
+  skeleton->rodata->pid_namespace = own_pid_namespace().value_or(0);
   bpf_program__set_autoload(skeleton->progs.survey, with_surveys);
   int error = -bpf_map__reuse_fd(skeleton->maps.processes, process_map_fd);
   if (error == 0) error = -deaths_bpf__load(skeleton);

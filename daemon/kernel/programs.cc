@@ -3,7 +3,6 @@
 #include <bpf/bpf.h>
 #include <bpf/libbpf.h>
 #include <sys/ioctl.h>
-#include <sys/stat.h>
 
 #include <algorithm>
 #include <array>
@@ -18,12 +17,11 @@
 #include "bpf/tracer.skel.h"
 #include "daemon/kernel/kernel_types.h"
 #include "daemon/kernel/perf_event.h"
+#include "daemon/kernel/pid_namespace.h"
 #include "daemon/kernel/proc_text.h"
 
 namespace alloctrace::kernel {
 namespace {
-
-constexpr ino_t kHostPidNamespace = 0xeffffffc;
 
 // The verifier's log runs to thousands of lines, so it is shown only on request.
 int print_libbpf(libbpf_print_level level, const char* format, va_list arguments) {
@@ -53,8 +51,8 @@ uint64_t recursion_misses(const bpf_program* program) {
 Result<std::unique_ptr<Programs>> Programs::load(uint64_t ring_bytes, MappingHook hook,
                                                  bool with_links) {
   libbpf_set_print(print_libbpf);
-  struct stat pid_namespace {};
-  if (stat("/proc/self/ns/pid", &pid_namespace) != 0) return fail_errno("cannot read /proc/self");
+  const auto pid_namespace = own_pid_namespace();
+  if (!pid_namespace) return fail(pid_namespace.error());
   tracer_bpf* skeleton = tracer_bpf__open_opts(fast_open_options());
   if (skeleton == nullptr) return fail_errno("cannot open the BPF programs");
   std::unique_ptr<Programs> programs(new Programs(skeleton, hook));
@@ -71,9 +69,7 @@ Result<std::unique_ptr<Programs>> Programs::load(uint64_t ring_bytes, MappingHoo
   }
 
   skeleton->rodata->ring_bytes = ring_bytes;
-  if (pid_namespace.st_ino != kHostPidNamespace) {
-    skeleton->rodata->pid_namespace = static_cast<uint32_t>(pid_namespace.st_ino);
-  }
+  skeleton->rodata->pid_namespace = *pid_namespace;
   bpf_map__set_max_entries(skeleton->maps.events, static_cast<uint32_t>(ring_bytes));
   if (const int error = -tracer_bpf__load(skeleton); error != 0) {
     Error refusal = system_error(error, "the kernel refused the BPF programs");
