@@ -5,15 +5,14 @@
 #include <algorithm>
 
 #include "base/units.h"
+#include "daemon/model/time_to_die.h"
 
 namespace alloctrace::model {
 namespace {
 
-constexpr uint64_t kBrinkLastsNs = 10'000'000'000;
+constexpr uint64_t kBrinkLastsNs = kMostNsToDie;
 constexpr uint64_t kBetweenBrinksNs = 1'000'000'000;  // a snapshot walks the whole ledger
 constexpr unsigned kMostHastyShortages = 3;
-constexpr uint64_t kLeastNsToExit = 2'000'000'000;
-constexpr uint64_t kExitNsPerByte = 4;
 
 uint64_t mapped_in(Snapshot& state) {
   uint64_t bytes = 0;
@@ -55,8 +54,7 @@ void Brink::restore(uint64_t time_ns, Snapshot& last) const {
   // Its end tells more after a later shortage that is not in the kept state, or if it worked on.
   if (!kept_ || shortage_bytes_ != 0 || hasty_shortages_ > kMostHastyShortages) return;
   const uint64_t before = mapped_in(*kept_);
-  const uint64_t ns_to_exit = std::min(kLeastNsToExit + before * kExitNsPerByte, kBrinkLastsNs);
-  if (time_ns > kept_ns_ + ns_to_exit) return;
+  if (time_ns > kept_ns_ + ns_to_die(before)) return;
   const uint64_t after = mapped_in(last);
   if (after > before - before / 4) return;
 

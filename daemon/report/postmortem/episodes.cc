@@ -6,6 +6,7 @@
 #include <cstring>
 
 #include "base/units.h"
+#include "daemon/model/time_to_die.h"
 #include "daemon/report/function_names.h"
 
 namespace alloctrace::report {
@@ -80,18 +81,14 @@ uint64_t gained_after(const Refusal& refusal, const proto::Process& process) {
 }
 
 // Empty if nothing shows that the process outlived the refusal. Dying takes a little memory, for a
-// message or a backtrace, and time to write a core and to unmap what it holds.
+// message or a backtrace, and some time.
 std::string signs_of_life(const Refusal& refusal, const proto::Process& process) {
-  constexpr uint64_t kLeastNsToDie = 2'000'000'000;
-  constexpr uint64_t kMostNsToDie = 10'000'000'000;
-  constexpr uint64_t kNsPerHeldByte = 4;
   const uint64_t lived_ns = process.end_ns() - std::min(process.end_ns(), refusal.time_ns());
   if (const uint64_t gained = gained_after(refusal, process); gained > kBytesToDie) {
     return fmt::format("The process went on, took {} more, and ended {} later.", close_size(gained),
                        format_duration(lived_ns));
   }
-  const uint64_t held = std::min(process.end_anonymous_bytes(), kMostNsToDie);
-  if (lived_ns <= std::min(kLeastNsToDie + held * kNsPerHeldByte, kMostNsToDie)) return {};
+  if (lived_ns <= model::ns_to_die(process.end_anonymous_bytes())) return {};
   return fmt::format("The process ended {} later, perhaps for another reason.",
                      format_duration(lived_ns));
 }
