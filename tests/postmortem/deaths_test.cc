@@ -52,7 +52,7 @@ TEST(Deaths, EachFatalSignalGetsADumpAndNoOtherEndDoes) {
   for (const int signal : {SIGKILL, SIGABRT, SIGSEGV, SIGBUS}) {
     const pid_t pid = dumped.emplace_back(die_by(signal, {"limit_data=512", "hoard=16"}));
     const std::string what = fmt::format("was killed by SIG{}.", sigabbrev_np(signal));
-    EXPECT_THAT(daemon.await_line(pid, what), HasSubstr("resident from hoard < main"));
+    EXPECT_THAT(daemon.await_line(pid, what), HasSubstr("resident from hoard < main. Dump"));
     const Reported dump = daemon.await_dump(pid, what);
     EXPECT_THAT(dump.text(), StartsWith(fmt::format("victim64 (PID {}) {}\n", pid, what)));
     const Json report = dump.json();

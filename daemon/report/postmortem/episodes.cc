@@ -193,9 +193,10 @@ std::string describe_grant(const Episode& episode) {
 
 std::string stack_in_a_line(const DisplayStacks& stacks, const DisplayStack& stack, size_t frames) {
   constexpr size_t kNameColumns = 40;
+  const size_t shown = std::min(frames, stacks.telling_depth(stack));
   std::vector<std::string> names;
   for (const uint32_t frame : stack.frames) {
-    if (names.size() == frames) break;
+    if (names.size() == shown) break;
     names.push_back(shorten_function(stacks.frame(frame).name, kNameColumns));
   }
   return names.empty() ? "an unknown stack" : fmt::format("{}", fmt::join(names, " < "));
