@@ -171,7 +171,10 @@ TEST(Listen, LeadsToReportsAndDumpsWithoutAddressesOrCommandLines) {
   for (const auto& location : profile.message.location()) {
     EXPECT_NE(location.address() >> 12 & 0xfffff, std::stoull(page, nullptr, 16) & 0xfffff);
   }
-  EXPECT_THAT(fetch(url + "/metrics").body, AllOf(HasSubstr("site=\"[anon]\""), Not(tells)));
+  std::string metrics;  // it has no sites while naming is slow
+  EXPECT_TRUE(eventually(
+      [&] { return (metrics = fetch(url + "/metrics").body).find("site=") != metrics.npos; }));
+  EXPECT_THAT(metrics, AllOf(HasSubstr("site=\"[anon]\""), Not(tells)));
 
   service.child().signal(SIGKILL);
   std::string front;

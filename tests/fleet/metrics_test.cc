@@ -155,11 +155,15 @@ TEST(Metrics, SumTheSmallestAsOtherAndKeepNamesAsText) {
   REQUIRE_ROOT();
   const std::string name = "a\"}\\ 1\n<script>\xff";
   const std::string label = R"(a\"}\\ 1\\x0a<script>\\xff)";
-  Daemon daemon(getpid(), kPagesOnly + "[metrics]\nmax_services = 2\nsites_per_service = 1\n");
+  // Under a sanitizer, this program would be among the largest.
+  Daemon daemon(getpid(), kPagesOnly +
+                              "[metrics]\nmax_services = 2\nsites_per_service = 1\n"
+                              "[[rule]]\nexecutable = 'fleet_tests'\ntreatment = 'ignore'\n");
   Watcher watcher(daemon);
   Service hostile(name);
   Service large("large");
   Service small("small");
+  const Service idle("idle");
   hostile.order("keep 1000 100000");
   large.order("keep 400 100000");
   small.order("keep 50 100000");
