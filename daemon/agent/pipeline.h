@@ -26,14 +26,18 @@ class Pipeline {
   // Runs `task` on the ingest thread, after every event sent so far, and returns its result.
   template <class Task>
   auto ask(Task task) {
+    return order(std::move(task)).get();
+  }
+
+  // The same without waiting, with a result and without.
+  template <class Task>
+  auto order(Task task) {
     using Answer = decltype(task(*ingest_));
     const auto job = std::make_shared<std::packaged_task<Answer(Ingest&)>>(std::move(task));
     std::future<Answer> answer = job->get_future();
     reader->post([this, job] { (*job)(*ingest_); });
-    return answer.get();
+    return answer;
   }
-
-  // The same without waiting.
   void tell(std::function<void(Ingest&)> task);
 
   std::vector<model::CodeRef> code_of(uint32_t pid);

@@ -248,8 +248,10 @@ void Prober::outgrow_links(uint32_t pid) {
   });
 }
 
-void Prober::release(uint32_t pid) {
-  const auto forget = [this, pid] { processes_.erase(pid); };
+void Prober::release(uint32_t pid, std::function<bool()> condition) {
+  const auto forget = [this, pid, holds = std::move(condition)] {
+    if (!holds || holds()) processes_.erase(pid);
+  };
   if (!thread_.post(forget)) thread_.run(forget);
 }
 

@@ -50,7 +50,8 @@ class Prober {
   // The process has forked, or its main thread has exited: links no longer suit it.
   void outgrow_links(uint32_t pid);
 
-  void release(uint32_t pid);
+  // `condition`, if any, is asked when its turn comes, so no prepare() can come between.
+  void release(uint32_t pid, std::function<bool()> condition = {});
   void await_idle();
 
  private:

@@ -226,15 +226,26 @@ void ProcessCapture::survey() {
   }
 }
 
+// Ingest may be far behind, and would fall further behind for as long as the probes are in.
+void ProcessCapture::shed_probes() {
+  pipeline_.reader->fence();
+  Wishes& wishes = *pipeline_.wishes;
+  wishes.give_up_probes(*wish_ticket_);
+  pipeline_.prober->release(
+      pid(), [&wishes, target = pid()] { return !wishes.any_capture_needs_probes(target); });
+}
+
 model::Snapshot ProcessCapture::snapshot(proto::Recording::Ending ending) {
   // The probes of a capture that is over budget must not wait for a survey.
   if (!over_budget_) survey();
   pipeline_.settle();
   const uint64_t end_ns = monotonic_ns();
-  model::Snapshot snapshot = pipeline_.ask([&](Ingest& ingest) {
+  auto ordered = pipeline_.order([&](Ingest& ingest) {
     ingest.collect_losses();
     return profile_ != nullptr ? ingest.model().snapshot(*profile_, end_ns) : model::Snapshot();
   });
+  if (ending == proto::Recording::ENDING_OVER_BUDGET) shed_probes();
+  model::Snapshot snapshot = ordered.get();
 
   proto::Recording& recording = snapshot.recording();
   describe_tracer(pipeline_.options, recording);
@@ -254,8 +265,7 @@ proto::Recording ProcessCapture::read() {
 proto::Recording ProcessCapture::finish(proto::Recording::Ending ending) {
   model::Snapshot last = snapshot(ending);
   close();
-  proto::Recording recording = pipeline_.namer->name(std::move(last));
-  return recording;
+  return pipeline_.namer->name(std::move(last));
 }
 
 void ProcessCapture::close() {

@@ -32,6 +32,7 @@ class ProcessCapture final : public Capture {
   Status prepare_target();
   Status open_window(model::Acquaintance process);
   void survey();
+  void shed_probes();
   model::Snapshot snapshot(proto::Recording::Ending ending);
   void close();
 

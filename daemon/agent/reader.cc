@@ -77,7 +77,14 @@ void Reader::wake() const { eventfd_write(wake_.get(), 1); }
 void Reader::post(std::function<void()> command) {
   const std::lock_guard lock(mutex_);
   commands_.push_back(std::move(command));
+  ++commands_posted_;
   wake();
+}
+
+void Reader::fence() {
+  std::unique_lock lock(mutex_);
+  queue_changed_.wait(
+      lock, [this, posted = commands_posted_] { return stopping_ || commands_queued_ >= posted; });
 }
 
 void Reader::scan(uint32_t pid) {
@@ -253,6 +260,7 @@ void Reader::queue(Batch batch) {
   });
   queued_bytes_ += weight_of(batch);
   bytes_passed_ += weight_of(batch);
+  commands_queued_ += batch.commands.size();
   batches_.push_back(std::move(batch));
   lock.unlock();
   queue_changed_.notify_all();

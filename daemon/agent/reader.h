@@ -33,6 +33,9 @@ class Reader {
   // `command` runs on the ingest thread, after every event that has been sent by now.
   void post(std::function<void()> command);
 
+  // Returns when no event that is sent from then on can come before a command posted so far.
+  void fence();
+
   // Adds the process's present threads and code, from /proc, as side events.
   void scan(uint32_t pid);
 
@@ -86,6 +89,8 @@ class Reader {
   std::deque<Batch> batches_;
   size_t queued_bytes_ = 0;
   std::vector<std::function<void()>> commands_;
+  uint64_t commands_posted_ = 0;
+  uint64_t commands_queued_ = 0;
   std::vector<uint32_t> scans_;
   std::vector<uint32_t> forgotten_;
 

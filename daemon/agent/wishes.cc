@@ -83,4 +83,16 @@ bool Wishes::is_captured(uint32_t pid) {
                              [&](const auto& entry) { return entry.second.pid == pid; });
 }
 
+void Wishes::give_up_probes(uint64_t ticket) {
+  const std::lock_guard lock(mutex_);
+  of_captures_.at(ticket).needs_probes = false;
+}
+
+bool Wishes::any_capture_needs_probes(uint32_t pid) {
+  const std::lock_guard lock(mutex_);
+  return std::ranges::any_of(of_captures_, [&](const auto& entry) {
+    return entry.second.pid == pid && entry.second.needs_probes;
+  });
+}
+
 }  // namespace alloctrace::agent

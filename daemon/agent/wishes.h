@@ -27,6 +27,7 @@ class Wishes {
     uint32_t sample_bytes = 0;
     bool follow_children = false;
     std::function<void()> on_over_budget;  // empty when no budget holds; it must be quick
+    bool needs_probes = true;
   };
 
   explicit Wishes(const kernel::Programs& programs) : programs_(programs) {}
@@ -46,6 +47,9 @@ class Wishes {
   void report_over_budget(uint32_t pid);
 
   bool is_captured(uint32_t pid);
+
+  void give_up_probes(uint64_t ticket);
+  bool any_capture_needs_probes(uint32_t pid);
 
  private:
   Result<uint32_t> apply(uint32_t pid, bool may_start, bool for_agent);
