@@ -7,6 +7,7 @@
 #include <map>
 #include <tuple>
 
+#include "base/deleted_path.h"
 #include "base/files.h"
 #include "base/text.h"
 #include "cli/maps_report.h"
@@ -23,7 +24,6 @@ using symbolizer::Mapping;
 constexpr size_t kMaxMapsBytes = size_t{256} << 20;
 constexpr uint64_t kMaxVdsoBytes = uint64_t{1} << 20;
 constexpr size_t kMaxSegments = 128;
-constexpr std::string_view kDeleted = " (deleted)";
 
 struct MappedFile {
   std::string path;  // as the kernel gives it
@@ -99,7 +99,7 @@ Result<UniqueFd> open_file(pid_t pid, const MappedFile& file) {
   if (file.path == kVdsoName) return copy_vdso(pid, first.range);
   auto opened = kernel::open_mapped_file(
       pid, {first.range.start, first.range.end, first.offset, file.inode, file.path});
-  if (!opened && geteuid() != 0 && file.path.ends_with(kDeleted)) {
+  if (!opened && geteuid() != 0 && file.path.ends_with(kDeletedMark)) {
     return fail(ErrorKind::kDenied, "only root can open a deleted file; use sudo");
   }
   return opened;
@@ -137,9 +137,8 @@ void add_file(const MappedFile& file, const AddressSpace& space, symbolizer::Wor
                           report);
   }
 
-  std::string_view path = file.path;
-  const bool is_deleted = path.ends_with(kDeleted);
-  if (is_deleted) path.remove_suffix(kDeleted.size());
+  const std::string_view path = without_deleted_mark(file.path);
+  const bool is_deleted = path != file.path;
   std::vector<const Mapping*> loaded;
   for (const symbolizer::Load& load : find_loads(*layout, file.mappings)) {
     report.modules.push_back({printable(path), is_deleted, layout->build_id, layout->segments,

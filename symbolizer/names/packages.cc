@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include "base/c_handle.h"
+#include "base/deleted_path.h"
 #include "base/files.h"
 #include "base/text.h"
 #include "symbolizer/names/safe_open.h"
@@ -84,10 +85,7 @@ std::vector<std::string> owning_packages(int root_fd, const std::vector<std::str
     std::string_view path = paths[i];
     if (!may_be_packaged(path)) continue;
     if (path.starts_with("/usr/")) path.remove_prefix(4);
-    if (constexpr std::string_view kDeleted = " (deleted)"; path.ends_with(kDeleted)) {
-      path.remove_suffix(kDeleted.size());
-    }
-    wanted.push_back({i, std::string(path) + "\n"});
+    wanted.push_back({i, std::string(without_deleted_mark(path)) + "\n"});
   }
   if (wanted.empty()) return packages;
 

@@ -2,6 +2,7 @@
 
 #include <fnmatch.h>
 
+#include "base/deleted_path.h"
 #include "base/text.h"
 
 namespace alloctrace::agent {
@@ -14,9 +15,7 @@ bool fits_pattern(const std::optional<std::string>& pattern, std::string_view te
 }
 
 bool applies(const Rule& rule, const proto::Process& process) {
-  std::string_view executable = process.executable();
-  constexpr std::string_view kDeleted = " (deleted)";  // as after an upgrade
-  if (executable.ends_with(kDeleted)) executable.remove_suffix(kDeleted.size());
+  std::string_view executable = without_deleted_mark(process.executable());
   if (rule.executable && rule.executable->find('/') == std::string::npos) {
     executable = base_name(executable);
   }
