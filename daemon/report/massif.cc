@@ -8,6 +8,7 @@
 #include "daemon/report/caveats.h"
 #include "daemon/report/chart.h"
 #include "daemon/report/formats.h"
+#include "daemon/report/phrases.h"
 
 namespace alloctrace::report {
 namespace {

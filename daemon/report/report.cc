@@ -10,6 +10,7 @@
 #include "daemon/report/caveats.h"
 #include "daemon/report/formats.h"
 #include "daemon/report/joined_stacks.h"
+#include "daemon/report/phrases.h"
 #include "daemon/report/postmortem/postmortem.h"
 #include "proto/validation.h"
 
@@ -197,16 +198,6 @@ Result<std::string> render(const proto::Recording& recording, const Options& opt
   return render_with_warnings(**checked, checked_options).map([](Report&& report) {
     return std::move(report.content);
   });
-}
-
-std::vector<std::string> warnings(const proto::Recording& recording, std::optional<uint32_t> pid) {
-  std::vector<std::string> sentences;
-  const auto processes = select_processes(recording, pid);
-  if (!processes || !proto::validate(recording)) return sentences;  // render() says why
-  for (Warning& warning : find_warnings(recording, *processes)) {
-    sentences.push_back(std::move(warning.message));
-  }
-  return sentences;
 }
 
 }  // namespace alloctrace::report

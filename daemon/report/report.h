@@ -61,9 +61,4 @@ struct Report {
 // For recordings as proto/recording_file.h reads them. Unlike render(), it does not check them.
 Result<Report> render_with_warnings(const proto::Recording& recording, const Options& options);
 
-// Sentences on what makes the figures doubtful in every view. With `pid`, those that
-// concern that process.
-std::vector<std::string> warnings(const proto::Recording& recording,
-                                  std::optional<uint32_t> pid = {});
-
 }  // namespace alloctrace::report

@@ -1,7 +1,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cstring>
 #include <ctime>
 #include <set>
 
@@ -40,11 +39,7 @@ std::string fate_of(const Process& process) {
     case Process::FATE_RUNNING: return "was still running";
     case Process::FATE_EXITED: return fmt::format("exited with status {}", process.exit_code());
     case Process::FATE_REPLACED: return "was replaced by exec";
-    case Process::FATE_KILLED: {
-      const char* name = sigabbrev_np(static_cast<int>(process.signal()));
-      return name ? fmt::format("was killed by SIG{}", name)
-                  : fmt::format("was killed by signal {}", process.signal());
-    }
+    case Process::FATE_KILLED: return "was killed by " + signal_word(process.signal());
     default: return "ended";
   }
 }

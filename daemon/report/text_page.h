@@ -5,6 +5,8 @@
 #include <string_view>
 
 #include "daemon/report/caveats.h"
+#include "daemon/report/coverage.h"
+#include "daemon/report/phrases.h"
 
 // The parts of the text report.
 namespace alloctrace::report {

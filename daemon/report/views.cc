@@ -5,16 +5,15 @@
 #include <algorithm>
 #include <map>
 
+#include "base/addresses.h"
 #include "base/text.h"
 #include "proto/uint128.h"
 
 namespace alloctrace::report {
 namespace {
 
-constexpr uint64_t kBytesInPage = 4096;
-
 Figures resident_at(Change bytes) {
-  return {static_cast<Sum>(bytes), static_cast<Sum>(bytes) / kBytesInPage};
+  return {static_cast<Sum>(bytes), static_cast<Sum>(bytes) / kPageBytes};
 }
 
 // Both figures are estimates, so a stack can have grown by more than it holds.
@@ -212,7 +211,7 @@ Change grown_bytes(const Processes& processes) {
 double resident_variance(const proto::Recording& recording, Sum bytes) {
   // Each page is followed with a chance of 1 in N, and then counts N times.
   const double one_in = std::max(recording.resident_sample_pages(), 1U);
-  return static_cast<double>(bytes) * kBytesInPage * (one_in - 1);
+  return static_cast<double>(bytes) * kPageBytes * (one_in - 1);
 }
 
 std::string decimal(Sum value, int exponent) {

@@ -2,6 +2,7 @@
 
 #include <gmock/gmock.h>
 
+#include "daemon/report/caveats.h"
 #include "daemon/report/function_names.h"
 #include "proto/uint128.h"
 #include "tests/report/recording_builder.h"
@@ -216,10 +217,20 @@ TEST(Text, ShortensNamesAtTheirBrackets) {
   EXPECT_EQ(report::shorten_function("αβγδεζηθικλμνξοπ", 9), "αβ...νξοπ");
 }
 
+std::vector<std::string> warnings_about(const proto::Recording& recording,
+                                        std::optional<uint32_t> pid = {}) {
+  const report::Processes processes = report::select_processes(recording, pid).value();
+  std::vector<std::string> messages;
+  for (const report::Warning& warning : report::find_warnings(recording, processes)) {
+    messages.push_back(warning.message);
+  }
+  return messages;
+}
+
 TEST(Text, SaysFirstWhatMakesTheFiguresDoubtful) {
   RecordingBuilder b;
   b.leak(b.stack_of({"f"}), 10);
-  EXPECT_THAT(report::warnings(b.recording), ElementsAre());
+  EXPECT_THAT(warnings_about(b.recording), ElementsAre());
 
   proto::Allocator& jemalloc = *b.process().add_allocators();
   jemalloc.set_name("jemalloc");
@@ -231,7 +242,7 @@ TEST(Text, SaysFirstWhatMakesTheFiguresDoubtful) {
   b.process().set_lost_events(1200);
   b.recording.mutable_losses()->set_events(1200);
   b.recording.mutable_losses()->set_side_band_records(1);
-  const std::vector<std::string> warnings = report::warnings(b.recording);
+  const std::vector<std::string> warnings = warnings_about(b.recording);
   EXPECT_THAT(
       warnings,
       ElementsAre(StartsWith("jemalloc is not covered in app (PID 100): it has no symbols."),
@@ -243,7 +254,7 @@ TEST(Text, SaysFirstWhatMakesTheFiguresDoubtful) {
   for (const std::string& warning : warnings) opening += "Warning: " + warning + " ";
   EXPECT_THAT(prose(b.render()), AllOf(StartsWith(opening), Not(HasSubstr("not freed")),
                                        HasSubstr("not seen to be freed")));
-  EXPECT_THAT(report::warnings(b.recording, 101),
+  EXPECT_THAT(warnings_about(b.recording, 101),
               ElementsAre(HasSubstr("Go heap"), HasSubstr("record of code")));
 
   b.recording.mutable_losses()->set_events(1205);

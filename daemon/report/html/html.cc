@@ -2,7 +2,6 @@
 #include <fmt/chrono.h>
 
 #include <algorithm>
-#include <cstring>
 #include <map>
 #include <nlohmann/json.hpp>
 #include <utility>
@@ -70,9 +69,7 @@ Json table_data(const Table& table, StackTree& tree) {
 // Nothing for a process that is running, or that ended as it meant to.
 std::optional<std::string> death_of(const proto::Process& process) {
   if (process.fate() == proto::Process::FATE_KILLED) {
-    const char* name = sigabbrev_np(static_cast<int>(process.signal()));
-    return name ? fmt::format("killed by SIG{}", name)
-                : fmt::format("killed by signal {}", process.signal());
+    return "killed by " + signal_word(process.signal());
   }
   if (process.fate() != proto::Process::FATE_EXITED || process.exit_code() == 0) return {};
   return fmt::format("exited with status {}", process.exit_code());

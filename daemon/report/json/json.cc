@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "daemon/report/caveats.h"
+#include "daemon/report/coverage.h"
 #include "daemon/report/formats.h"
 #include "daemon/report/json/parts.h"
 #include "daemon/report/json/process.h"

@@ -1,22 +1,17 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cstring>
 
 #include "base/units.h"
-#include "daemon/report/caveats.h"
+#include "daemon/report/phrases.h"
 #include "daemon/report/postmortem/episodes.h"
 #include "daemon/report/postmortem/postmortem.h"
+#include "daemon/report/table.h"
 
 namespace alloctrace::report {
 namespace {
 
 using proto::Postmortem;
-
-std::string signal_word(uint32_t signal) {
-  const char* name = sigabbrev_np(static_cast<int>(signal));
-  return name != nullptr ? fmt::format("SIG{}", name) : fmt::format("signal {}", signal);
-}
 
 std::string what_befell(const Postmortem& postmortem, const proto::Process& process) {
   const Postmortem::Cgroup& cgroup = postmortem.cgroup();

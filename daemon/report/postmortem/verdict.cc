@@ -6,6 +6,7 @@
 #include <cstring>
 #include <optional>
 
+#include "base/addresses.h"
 #include "base/units.h"
 
 namespace alloctrace::report {
@@ -202,8 +203,7 @@ Verdict judge(const Refusal& refusal, const proto::Process& process,
     return undecided_because("the process's limits at that moment were not recorded");
   }
   const Evidence evidence(refusal, process, host, later);
-  constexpr uint64_t kPage = 4096;
-  const uint64_t pages = (refusal.bytes() + kPage - 1) / kPage * kPage;
+  const uint64_t pages = round_up_to_page(refusal.bytes());
   if (refusal.call() == Refusal::CALL_MREMAP) {
     if (auto verdict = evidence.map_count(pages)) return *verdict;
     const auto suspect = evidence.first_limit(pages);
