@@ -14,6 +14,7 @@
 #include <cstdio>
 #include <filesystem>
 
+#include "base/files.h"
 #include "daemon/kernel/programs.h"
 #include "daemon/kernel/side_band.h"
 #include "daemon/kernel/tracefs.h"
@@ -79,6 +80,17 @@ Check check_proc() {
   }
   return {"/proc", Verdict::kFailed, "/proc is missing, or shows another PID namespace",
           "mount it: mount -t proc proc /proc (unshare has --mount-proc)"};
+}
+
+// The kernel stamps events by the host's clock, whatever the reader's time namespace.
+Check check_clock() {
+  const std::string offsets = read_file("/proc/self/timens_offsets", 4096).value_or("");
+  long seconds = 0;
+  long nanoseconds = 0;
+  std::sscanf(offsets.c_str(), "monotonic %ld %ld", &seconds, &nanoseconds);
+  if (seconds == 0 && nanoseconds == 0) return {"clock", Verdict::kPassed, "is the host's"};
+  return {"clock", Verdict::kFailed, "this process's time namespace shifts the monotonic clock",
+          "run it in the host's: nsenter --time --target 1"};
 }
 
 template <class T>
@@ -162,7 +174,8 @@ bool return_probes_are_safe() {
 }
 
 std::vector<Check> run_checks() {
-  std::vector<Check> checks{check_kernel(), check_btf(), check_proc(), check_privileges()};
+  std::vector<Check> checks{check_kernel(), check_btf(), check_proc(), check_clock(),
+                            check_privileges()};
   const bool privileged = checks.back().verdict == Verdict::kPassed;
   for (const auto& [name, check] :
        {std::make_pair("tracefs", &check_tracefs), std::make_pair("perf events", &check_perf),
@@ -174,7 +187,7 @@ std::vector<Check> run_checks() {
 }
 
 Status check_basics() {
-  for (const Check& check : {check_privileges(), check_proc(), check_btf()}) {
+  for (const Check& check : {check_privileges(), check_proc(), check_clock(), check_btf()}) {
     if (check.verdict != Verdict::kFailed) continue;
     return fail(check.name == "privileges" ? ErrorKind::kDenied : ErrorKind::kUnsupported, "{}; {}",
                 check.finding, check.remedy);

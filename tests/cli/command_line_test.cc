@@ -57,6 +57,13 @@ TEST(Doctor, PassesAsRoot) {
   EXPECT_THAT(outcome.out, Not(HasSubstr("FAIL")));
 }
 
+TEST(Doctor, AndTracingRefuseAShiftedClock) {
+  REQUIRE_ROOT();
+  const Words shifted{"unshare", "--time", "--monotonic=3000", "--fork", kProgram};
+  EXPECT_THAT(run(shifted + Words{"doctor"}).out, ContainsRegex("FAIL +clock"));
+  expect_error(run(shifted + Words{"run", "--", "echo", "ran"}), 1, "time namespace");
+}
+
 TEST_F(AsNobody, DoctorGivesTheRemedy) {
   const Outcome outcome = alloctrace({"doctor"});
   EXPECT_EQ(outcome.status, 1);
