@@ -45,7 +45,8 @@ bool has_refused_prefix(const ZydisDecodedInstruction& raw) {
   });
 }
 
-// As the kernel's arch/x86/kernel/uprobes.c decides.
+// As the kernel's arch/x86/kernel/uprobes.c decides. Calls are left out: before Linux 7.2 a probe
+// on one does not push on the shadow stack, and kills a process that has one.
 Emulation emulation_of(const ZydisDecodedInstruction& raw, std::string_view code) {
   if (raw.encoding != ZYDIS_INSTRUCTION_ENCODING_LEGACY || has_refused_prefix(raw)) {
     return Emulation::kNever;
@@ -60,9 +61,8 @@ Emulation emulation_of(const ZydisDecodedInstruction& raw, std::string_view code
   if (is_one_byte_map && (opcode & 0xf8) == 0x50) {  // push of a register
     emulated = raw.length == 1 || (raw.length == 2 && code[0] == 0x41);
   } else if (is_relative(raw) && (raw.attributes & ZYDIS_ATTRIB_HAS_OPERANDSIZE) == 0) {
-    emulated = is_one_byte_map
-                   ? opcode == 0xe8 || opcode == 0xe9 || opcode == 0xeb || (opcode & 0xf0) == 0x70
-                   : (opcode & 0xf0) == 0x80;
+    emulated = is_one_byte_map ? opcode == 0xe9 || opcode == 0xeb || (opcode & 0xf0) == 0x70
+                               : (opcode & 0xf0) == 0x80;
   }
   return emulated ? Emulation::kAlways : Emulation::kNever;
 }

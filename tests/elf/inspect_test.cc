@@ -155,7 +155,7 @@ TEST_P(Allocator, EveryProbeIsOnAnInstructionOfTheRightKind) {
     EXPECT_TRUE(instructions.contains(function.entry.value));
     if (function.probe != function.entry) {
       EXPECT_THAT(instructions[function.probe.value],
-                  ::testing::ContainsRegex("^(push +%|j[a-z]+ +[0-9a-f]|call +[0-9a-f]|nop)"));
+                  ::testing::ContainsRegex("^(push +%|j[a-z]+ +[0-9a-f]|nop)"));
     }
     for (const FileOffset offset : function.returns) {
       EXPECT_THAT(instructions[offset.value], HasSubstr("ret"));
