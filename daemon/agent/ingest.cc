@@ -128,7 +128,7 @@ void Ingest::apply(const SideEvent& event) {
   } else if (const auto* renamed = std::get_if<kernel::Renamed>(&event.what)) {
     if (renamed->by_exec) {
       spaces.exec(event.pid);
-      in_exec_.insert(event.pid);
+      in_exec_[event.pid] = false;
     } else if (const auto image = model_.image_of(event.pid); image && event.thread == event.pid) {
       const auto rename = [&](proto::Process& process) {
         process.set_name(printable(renamed->name));
@@ -142,6 +142,8 @@ void Ingest::apply(const SideEvent& event) {
     model_.lose(losses);
     totals_.lost_side_band_records += lost->count;
   } else {
+    // The kernel reports it as an exit when it takes a privileged program's events away.
+    if (const auto exec = in_exec_.find(event.pid); exec != in_exec_.end()) exec->second = true;
     spaces.exit_thread(event.pid, event.thread);
     if (listener_ == nullptr && event.thread == event.pid) prober_.outgrow_links(event.pid);
     if (listener_ != nullptr) listener_->thread_exited(event.pid, event.thread, event.time_ns);
@@ -249,7 +251,8 @@ void Ingest::apply_refusal(const call_event& event, const model::RawStack& stack
 void Ingest::start_image(const process_event& event) {
   const event_header& header = event.header;
   const auto origin_pid = model_.pid_of(event.origin_image);
-  in_exec_.erase(header.pid);
+  const auto exec = in_exec_.extract(header.pid);
+  const bool lost_events = (header.flags & EVENT_BY_EXEC) != 0 && exec && exec.mapped();
   model::ImageStart start{
       header.time_ns,      header.image,
       event.origin_image,  (header.flags & EVENT_BY_EXEC) != 0,
@@ -263,16 +266,23 @@ void Ingest::start_image(const process_event& event) {
   // Its origin's last capture may have just ended, and a new one begun on this very image.
   if (!origin_pid || !model_.pid_of(start.image)) return drop_if_unwatched(start.pid);
 
+  if (lost_events) {
+    model_.spaces().add_thread(start.pid, start.pid);
+    count_unprobed_unless(privileged_execs_.watch_again(start.pid));
+  }
+  const auto origin = !start.by_exec ? Prober::Start::kFork
+                      : lost_events  ? Prober::Start::kPrivilegedExec
+                                     : Prober::Start::kExec;
   const auto code = [&] { return model_.spaces().of(start.pid).code(); };
   if (model_.is_captured(start.image)) {
     count_unprobed_unless(prober_.image_started(
-        *origin_pid, start.by_exec, sight(start.pid, start.image, start.time_ns, code())));
+        *origin_pid, origin, sight(start.pid, start.image, start.time_ns, code())));
   }
   if (listener_ == nullptr || !model_.is_in_scope(start.image)) return;
   listener_->image_started(start.pid, start.image, start.time_ns);
   if (wrapper_prober_ != nullptr) {
     count_unprobed_unless(wrapper_prober_->image_started(
-        *origin_pid, start.by_exec, {start.pid, start.image, start.time_ns, code()}));
+        *origin_pid, origin, {start.pid, start.image, start.time_ns, code()}));
   }
 }
 

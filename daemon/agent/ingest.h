@@ -1,10 +1,11 @@
 #pragma once
 
-#include <absl/container/flat_hash_set.h>
+#include <absl/container/flat_hash_map.h>
 
 #include "daemon/agent/batch.h"
 #include "daemon/agent/deferred_walks.h"
 #include "daemon/agent/engine.h"
+#include "daemon/agent/privileged_execs.h"
 #include "daemon/agent/prober.h"
 #include "daemon/model/model.h"
 
@@ -30,11 +31,12 @@ class Ingest {
  public:
   // `prober` serves captures; `wrapper_prober`, if there is one, the agent's scope.
   Ingest(const kernel::Programs& programs, TableLoader& tables, Prober& prober,
-         Prober* wrapper_prober)
+         Prober* wrapper_prober, PrivilegedExecs privileged_execs)
       : programs_(programs),
         tables_(tables),
         prober_(prober),
         wrapper_prober_(wrapper_prober),
+        privileged_execs_(std::move(privileged_execs)),
         walks_(tables) {}
 
   void set_listener(ScopeListener* listener) { listener_ = listener; }
@@ -72,11 +74,13 @@ class Ingest {
   TableLoader& tables_;
   Prober& prober_;
   Prober* wrapper_prober_;
+  PrivilegedExecs privileged_execs_;
   ScopeListener* listener_ = nullptr;
   model::Model model_;
   DeferredWalks walks_;
   std::vector<model::HeapCall> heap_calls_;  // their stacks lie in the present batch
-  absl::flat_hash_set<uint32_t> in_exec_;    // the new program is being mapped; no image has it yet
+  // The new program is being mapped; no image has it yet. True if it has lost its perf events.
+  absl::flat_hash_map<uint32_t, bool> in_exec_;
   absl::flat_hash_map<uint32_t, proto::Refusal::Circumstances> circumstances_;  // by thread
   EngineStatus totals_;
   uint64_t running_lost_events_ = 0;

@@ -76,8 +76,9 @@ Result<std::unique_ptr<Pipeline>> Pipeline::create(const EngineOptions& options)
         std::make_unique<Prober>(*self.programs, *self.probes, ProbeKinds::kWrappers, nullptr);
   }
   self.namer = std::make_unique<Namer>(self.options);
-  self.ingest_ = std::make_unique<Ingest>(*self.programs, *self.tables, *self.prober,
-                                          self.wrapper_prober.get());
+  self.ingest_ = std::make_unique<Ingest>(
+      *self.programs, *self.tables, *self.prober, self.wrapper_prober.get(),
+      PrivilegedExecs(*self.programs, *self.side_band, *self.reader));
   self.ingest_thread_ = start_quiet_thread("ingest", [&self] {
     while (auto batch = self.reader->take()) self.ingest_->apply(*batch);
   });

@@ -213,19 +213,22 @@ Status Prober::prepare(uint32_t pid, Heirs heirs, const std::vector<model::CodeR
   return outcome;
 }
 
-bool Prober::image_started(uint32_t origin_pid, bool by_exec, Sighting sighting) {
-  return thread_.post([this, origin_pid, by_exec, seen = std::move(sighting)] {
+bool Prober::image_started(uint32_t origin_pid, Start start, Sighting sighting) {
+  return thread_.post([this, origin_pid, start, seen = std::move(sighting)] {
     const auto pid = static_cast<pid_t>(seen.pid);
-    if (by_exec && annotate_) {
+    if (start != Start::kFork && annotate_) {
       const auto arguments = kernel::read_arguments(pid);
+      const auto executable = start == Start::kPrivilegedExec ? kernel::read_executable(pid) : "";
       // After another exec they would be the next program's.
       if (const auto now = programs_.find_process(pid); now && now->image == seen.image) {
-        annotate_(seen.image, [arguments](proto::Process& process) {
+        annotate_(seen.image, [arguments, executable](proto::Process& process) {
+          if (process.executable().empty()) process.set_executable(executable);
           process.mutable_arguments()->Assign(arguments.begin(), arguments.end());
         });
       }
     }
     if (origin_pid != seen.pid) inherit(origin_pid, seen.pid, seen.time_ns);
+    if (start == Start::kPrivilegedExec) processes_[seen.pid].attachments.clear();
     replace_links(seen.pid, false);  // they do not follow an exec by any but the main thread
     processes_[seen.pid].has_sampler = false;
     examine(seen);

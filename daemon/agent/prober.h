@@ -43,8 +43,10 @@ class Prober {
   Status prepare(uint32_t pid, kernel::Heirs heirs, const std::vector<model::CodeRef>& code,
                  HeapWish wish = {true, false, false});
 
+  enum class Start { kFork, kExec, kPrivilegedExec };  // the last takes a process's events away
+
   // These two return false when the prober is too far behind to take more.
-  bool image_started(uint32_t origin_pid, bool by_exec, Sighting sighting);
+  bool image_started(uint32_t origin_pid, Start start, Sighting sighting);
   bool code_mapped(Sighting sighting);
 
   // The process has forked, or its main thread has exited: links no longer suit it.

@@ -86,7 +86,14 @@ Result<uint64_t> SideBand::watch(pid_t pid, Heirs heirs) {
 
 Result<uint64_t> SideBand::watch_host() {
   std::vector<Source> sources;
-  return watch_thread(-1, Heirs::kNone, sources).map([&] { return keep(std::move(sources)); });
+  return watch_thread(-1, Heirs::kNone, sources).map([&] {
+    return host_ticket_ = keep(std::move(sources));
+  });
+}
+
+bool SideBand::watches_host() {
+  const std::lock_guard lock(mutex_);
+  return sources_.contains(host_ticket_);
 }
 
 uint64_t SideBand::keep(std::vector<Source> sources) {

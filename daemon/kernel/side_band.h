@@ -2,6 +2,7 @@
 
 #include <sys/types.h>
 
+#include <atomic>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -28,6 +29,7 @@ class SideBand {
   Result<uint64_t> watch(pid_t pid, Heirs heirs);
   Result<uint64_t> watch_host();
   void unwatch(uint64_t ticket);
+  bool watches_host();
 
   // Appends what the rings hold, in no order. A loss is dated at its beginning.
   void drain(std::vector<SideBandRecord>& records);
@@ -54,6 +56,7 @@ class SideBand {
   std::mutex mutex_;
   std::map<uint64_t, std::vector<Source>> sources_;
   uint64_t last_ticket_ = 0;
+  std::atomic<uint64_t> host_ticket_ = 0;
 };
 
 }  // namespace alloctrace::kernel

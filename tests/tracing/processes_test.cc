@@ -4,6 +4,7 @@
 #include <array>
 #include <chrono>
 #include <csignal>
+#include <filesystem>
 #include <random>
 #include <thread>
 
@@ -64,6 +65,19 @@ TEST(Children, AnExecRetiresTheOldHeap) {
   REQUIRE_ROOT();
   expect_replaced_by_fixed_address(
       trace_run(scenario({"replaced_by_exec", fixture("fixed_address")})));
+}
+
+// The kernel takes such a program's perf events away.
+TEST(Children, ThatExecASetgidProgramStayTraced) {
+  REQUIRE_ROOT();
+  const ScratchDir scratch;
+  const std::string program = scratch.path("fixed_address");
+  std::filesystem::copy_file(fixture("fixed_address"), program);
+  ASSERT_EQ(chown(program.c_str(), 0, 61001), 0);
+  std::filesystem::permissions(program, std::filesystem::perms(02755));
+  const Traced traced = trace_run({"env", program, "one_leak"});
+  expect_ledger(traced);
+  EXPECT_EQ(traced.recording.processes().rbegin()->executable(), program);
 }
 
 TEST(Children, VforkAndPosixSpawnLeaveTheParentsHeapAlone) {
