@@ -86,6 +86,7 @@ struct traced_process {
   __u32 alarmed;
   struct process_counters counters;
 
+  __u64 changes;  // of its settings, and so perhaps of its probes
   __u64 hits;
   __u64 hits_before_window, window_start_ns;
 

@@ -30,15 +30,21 @@ enum {
 
 enum {
   ENOENT = 2,
+  ENOMEM = 12,
   ENOSYS = 38,
   MAX_ERRNO = 4095,
   VM_WRITE = 2,
   VM_EXEC = 4,
   VM_SHARED = 8,
+  VM_LOCKED = 0x2000,
+  VM_LOCKONFAULT = 0x80000,
   PROT_WRITE = 2,
   MAP_SHARED = 1,
   MAP_LOCKED = 0x2000,
   MAP_POPULATE = 0x8000,
+  MAP_NONBLOCK = 0x10000,
+  MAP_HUGETLB = 0x40000,
+  MAP_HUGE_SHIFT = 26,
   MREMAP_DONTUNMAP = 4,
   MADV_DONTNEED = 4,
   MADV_DONTNEED_LOCKED = 24,
@@ -118,7 +124,7 @@ struct mm_struct___before_6_2 {
 
 struct mm_struct {
   unsigned long start_code, end_data, start_stack, brk;
-  unsigned long total_vm, data_vm, task_size;
+  unsigned long total_vm, data_vm, task_size, def_flags;
   int map_count;
   struct percpu_counter rss_stat[MM_COUNTERS];
   struct uprobes_state uprobes_state;

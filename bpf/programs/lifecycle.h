@@ -138,6 +138,7 @@ int watch(struct watch_request* request) {
     }
     process->settings = request->settings;
     process->alarmed = 0;
+    process->changes++;
     request->image = process->image;
     return 0;
   }

@@ -10,6 +10,20 @@ static __always_inline __u64 round_up_to_page(__u64 value) {
 
 static __always_inline __u64 current_break(void) { return bpf_get_current_task_btf()->mm->brk; }
 
+// After mlockall(MCL_FUTURE), the kernel fills each new mapping without a fault.
+static __always_inline int locks_new_mappings(void) {
+  struct mm_struct* mm = bpf_get_current_task_btf()->mm;
+  return bpf_core_field_exists(mm->def_flags) &&
+         (BPF_CORE_READ(mm, def_flags) & (VM_LOCKED | VM_LOCKONFAULT)) == VM_LOCKED;
+}
+
+static __always_inline __u64 mmap_bytes(__u64 asked, __u64 flags) {
+  if (!(flags & MAP_HUGETLB) || asked >> 63) return asked;
+  const __u64 bits = flags >> MAP_HUGE_SHIFT & 63;
+  const __u64 mask = ((__u64)1 << (bits ? bits : 21)) - 1;
+  return (asked + mask) & ~mask;
+}
+
 // What cannot be had once the call is over. `pointer` keeps the old break, for brk.
 static __always_inline void begin_mapping_call(struct pending_call* call) {
   call->began_ns = bpf_ktime_get_ns();
@@ -24,9 +38,10 @@ static __always_inline void read_mapping_call(struct pending_call* call, const _
   call->populates = 0;
   switch (call->site.role) {
     case ROLE_MMAP:
-      call->bytes = arguments[1];
+      call->bytes = mmap_bytes(arguments[1], arguments[3]);
       call->populates = arguments[2] & PROT_WRITE && !(arguments[3] & MAP_SHARED) &&
-                        arguments[3] & (MAP_POPULATE | MAP_LOCKED);
+                        ((arguments[3] & (MAP_POPULATE | MAP_NONBLOCK)) == MAP_POPULATE ||
+                         arguments[3] & MAP_LOCKED || locks_new_mappings());
       break;
     case ROLE_MADVISE:
       if ((__u32)arguments[2] == MADV_DONTNEED || (__u32)arguments[2] == MADV_DONTNEED_LOCKED) {
@@ -38,7 +53,10 @@ static __always_inline void read_mapping_call(struct pending_call* call, const _
       call->bytes = arguments[2];
       if (!(arguments[3] & MREMAP_DONTUNMAP)) call->old_bytes = arguments[1];
       break;
-    default: call->bytes = arguments[0]; break;
+    default:
+      call->bytes = arguments[0];
+      call->populates = locks_new_mappings();
+      break;
   }
 }
 
@@ -74,6 +92,8 @@ __noinline int end_mapping_call(struct thread_state* thread, const struct pendin
   event->error_number = 0;
   event->old_bytes = 0;
 
+  // madvise acts on what is mapped of its range, and only then reports the holes.
+  if (call->site.role == ROLE_MADVISE && result == -(__u64)ENOMEM) result = 0;
   if (call->site.role == ROLE_BRK) {
     event->header.type = describe_break(event, call);
   } else if (result >= -(__u64)MAX_ERRNO) {

@@ -10,6 +10,9 @@ enum {
   HUGE_JUMP_PAGES = 400,
 };
 
+// With hundreds of CPUs, one batch of ordinary faults is a jump as large.
+const volatile __u64 rss_batch_pages = 0;
+
 // `counter` is a constant.
 #define RSS_PAGES(mm, counter)                                                                   \
   (bpf_core_field_exists((mm)->rss_stat[0].count) ? at_least_zero((mm)->rss_stat[counter].count) \
@@ -31,7 +34,8 @@ __noinline int report_rss(struct traced_process* process, __u64 fault) {
   struct mm_struct* mm = bpf_get_current_task_btf()->mm;
   const __u64 anonymous = RSS_PAGES(mm, MM_ANONPAGES);
   const __u64 file = RSS_PAGES(mm, MM_FILEPAGES) + RSS_PAGES(mm, MM_SHMEMPAGES);
-  const int jumped = anonymous >= process->anonymous_pages + HUGE_JUMP_PAGES;
+  const int jumped = anonymous >= process->anonymous_pages + HUGE_JUMP_PAGES &&
+                     anonymous > process->anonymous_pages + rss_batch_pages;
   const __u64 huge_fault = jumped ? process->last_fault : 0;
   process->anonymous_pages = anonymous;
   process->last_fault = fault;

@@ -61,6 +61,23 @@ static __always_inline void have_returned(struct thread_state* thread,
   end_call(thread, process, regs->sp - 8, result_register(regs));
 }
 
+// Two paths through overlays can lead to one file, whose breakpoints then belong to several events.
+// Each reports a hit once, so an event that is heard again has taken the place of the first.
+static __always_inline int is_echo(struct thread_state* thread,
+                                   const struct traced_process* process, __u64 address,
+                                   __u64 cookie) {
+  if (address == thread->last_hit && cookie != thread->last_cookie &&
+      cookie != thread->first_echo && thread->changes == process->changes) {
+    if (!thread->first_echo) thread->first_echo = cookie;
+    return 1;
+  }
+  thread->last_hit = address;
+  thread->last_cookie = cookie;
+  thread->first_echo = 0;
+  thread->changes = process->changes;
+  return 0;
+}
+
 // Return probes come here too, with a cookie of 0, since each program adds to the time that loading
 // takes. It returns 0, so that perf records no sample of the hit.
 SEC("uprobe")
@@ -75,11 +92,7 @@ int on_probe(struct pt_regs* regs) {
   }
   const __u64 key = probe_key(cookie, regs->ip);
   const struct probe_site* site = bpf_map_lookup_elem(&sites, &key);
-  if (!site) return 0;
-  // Two paths through overlays can lead to one file, whose breakpoints then belong to two events.
-  if (regs->ip == thread->last_hit && cookie != thread->last_cookie) return 0;
-  thread->last_hit = regs->ip;
-  thread->last_cookie = cookie;
+  if (!site || is_echo(thread, process, regs->ip, cookie)) return 0;
   take_registers(thread, regs);
   if (site->role < ROLE_SAMPLED_ALLOC) {
     enter_or_leave(thread, process, site, regs);

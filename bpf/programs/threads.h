@@ -46,7 +46,8 @@ struct thread_state {
   struct pending_call syscall;  // began_ns is 0 outside a mapping system call
   __u64 arguments[8];           // of the call being entered; [0] stays 0
 
-  __u64 last_hit, last_cookie;
+  __u64 last_hit, last_cookie, first_echo;  // see is_echo()
+  __u64 changes;                            // the process's, at that hit
   __u64 last_allocated;
   __u64 last_freed, last_freed_at;
   __u64 bytes_to_sample;

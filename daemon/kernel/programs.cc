@@ -70,6 +70,7 @@ Result<std::unique_ptr<Programs>> Programs::load(uint64_t ring_bytes, MappingHoo
 
   skeleton->rodata->ring_bytes = ring_bytes;
   skeleton->rodata->pid_namespace = *pid_namespace;
+  skeleton->rodata->rss_batch_pages = 2 * sysconf(_SC_NPROCESSORS_ONLN);
   bpf_map__set_max_entries(skeleton->maps.events, static_cast<uint32_t>(ring_bytes));
   if (const int error = -tracer_bpf__load(skeleton); error != 0) {
     Error refusal = system_error(error, "the kernel refused the BPF programs");
@@ -115,8 +116,8 @@ Result<std::vector<UniqueFd>> Programs::attach_hooks() const {
     }
   }
 
-  // Unlike the page fault tracepoints, this event runs with interrupts on, which bpf_find_vma
-  // needs.
+  // Where this event runs with interrupts off, bpf_find_vma succeeds once in a run. A walk that
+  // needs it again is finished by the daemon.
   const perf_event_attr faults{.type = PERF_TYPE_SOFTWARE,
                                .config = PERF_COUNT_SW_PAGE_FAULTS,
                                .sample_period = 1,
@@ -209,7 +210,11 @@ uint64_t Programs::lost_events() const {
 }
 
 uint64_t Programs::lost_processes() const {
-  return __atomic_load_n(&skeleton_->bss->lost_processes, __ATOMIC_RELAXED);
+  // From Linux 7.0 a run is skipped while another is preempted on its CPU.
+  const auto& all = skeleton_->progs;
+  return __atomic_load_n(&skeleton_->bss->lost_processes, __ATOMIC_RELAXED) +
+         recursion_misses(all.on_fork) + recursion_misses(all.on_exec) +
+         recursion_misses(all.on_exit);
 }
 
 uint64_t Programs::skipped_syscalls() const {

@@ -94,6 +94,16 @@ TEST(Deaths, ADumpNamesItsKillerAndNeighboursInScopeAndHoldsNoSecrets) {
   EXPECT_THAT(recording.DebugString(), ContainsRegex("victim64\"\n *build_id: \"[0-9a-f]{40}"));
 }
 
+// Locked pages come without faults, and the dead have no page tables to find them in.
+TEST(Deaths, LockedMemoryIsChargedToItsMapper) {
+  REQUIRE_ROOT();
+  DumpingDaemon daemon;
+  const pid_t pid = die_by(SIGKILL, {"lock", "hoard=6"});
+  const Json top = daemon.await_dump(pid, "was killed").json()["stacks"][0];
+  EXPECT_THAT(functions_of(top), Contains("hoard"));
+  EXPECT_NEAR(top["bytes"].get<double>(), 6 * kMiB, kMiB);
+}
+
 TEST(Deaths, TriggersFollowTheConfigAsItIsReloaded) {
   REQUIRE_ROOT();
   DumpingDaemon daemon("on_sigsegv = false\nexit_after_refusal = \"off\"");

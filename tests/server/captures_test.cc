@@ -32,6 +32,21 @@ void signal_children(pid_t parent, int signal) {
   for (pid_t child = 0; children >> child;) kill(child, signal);
 }
 
+// With a libc of its own, each capture has new events; and each hit is at the same address.
+TEST(Capture, OneAfterAnotherEachSeeAThreadThatOnlyLeaks) {
+  REQUIRE_ROOT();
+  const ScratchDir libraries;
+  std::filesystem::copy_file("/lib/x86_64-linux-gnu/libc.so.6", libraries.path("libc.so.6"));
+  Target target({"/usr/bin/env", "LD_LIBRARY_PATH=" + libraries.path()});
+  Daemon daemon(target.pid());
+  for (int round = 0; round < 3; ++round) {
+    const std::string id = daemon.start(target.pid());
+    target.allocate(10, 0, 100);
+    EXPECT_EQ(ledger_of(daemon.stop(id)), (Ledger{10, 1000})) << round;
+    ASSERT_TRUE(target.loses_its_probes());
+  }
+}
+
 TEST(Capture, IsStartedReadStoppedAndDeleted) {
   REQUIRE_ROOT();
   Target target;
