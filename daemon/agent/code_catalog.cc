@@ -9,6 +9,7 @@
 #include <cstring>
 
 #include "base/clock.h"
+#include "base/deleted_path.h"
 #include "base/text.h"
 #include "daemon/kernel/process.h"
 
@@ -16,12 +17,6 @@ namespace alloctrace::agent {
 namespace {
 
 constexpr size_t kSpareFiles = 256;
-
-std::string shown_path(std::string_view path) {
-  constexpr std::string_view kDeleted = " (deleted)";
-  if (path.ends_with(kDeleted)) path.remove_suffix(kDeleted.size());
-  return printable(path);
-}
 
 bool is_from_kernel(std::string_view path) {
   return path == "[vdso]" || path == "[vsyscall]" || path.starts_with("[uprobes");
@@ -82,7 +77,7 @@ HeldCodeRef CodeCatalog::already_open(const kernel::MappedCode& mapping, const s
 // Null for shared memory that holds generated code.
 HeldCodeRef CodeCatalog::file_code(uint32_t pid, const kernel::MappedCode& mapping,
                                    uint64_t time_ns) {
-  const std::string path = shown_path(mapping.path);
+  const std::string path = printable(without_deleted_mark(mapping.path));
   if (HeldCodeRef code = already_open(mapping, path, time_ns)) return code;
   auto file = kernel::open_mapped_file(static_cast<pid_t>(pid), mapping);
   if (may_be_shared_memory(path) && !(file && is_elf(file->get()))) return nullptr;

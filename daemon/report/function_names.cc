@@ -84,6 +84,13 @@ std::string bare_name(std::string_view name) {
   return bare;
 }
 
+std::string without_signature(std::string_view name) {
+  const bool signature = name.ends_with(')') || name.ends_with(") const");
+  std::string bare = signature ? bare_name(name) : "";
+  if (bare.starts_with("::")) bare.erase(0, 2);  // of an anonymous namespace
+  return bare.empty() ? std::string(name) : bare;
+}
+
 std::string_view without_internal_prefix(std::string_view name) {
   constexpr std::string_view kPrefix = "__GI_";
   if (!name.starts_with(kPrefix) || name.size() <= kPrefix.size() + 2) return name;

@@ -21,6 +21,9 @@ bool is_memory_routine(std::string_view name);
 // "std::vector::push_back", without return type, template arguments, parameters or ABI tags.
 std::string bare_name(std::string_view name);
 
+// The bare name if it ends in a C++ parameter list; otherwise as it is.
+std::string without_signature(std::string_view name);
+
 // "fopen" for "__GI_fopen" and "strdup" for "__GI___strdup": glibc's aliases for its own calls.
 std::string_view without_internal_prefix(std::string_view name);
 

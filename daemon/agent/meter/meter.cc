@@ -7,12 +7,13 @@
 #include <csignal>
 
 #include "base/clock.h"
+#include "base/deleted_path.h"
 #include "base/text.h"
 #include "bpf/sampling.h"
 #include "daemon/agent/meter/frame_names.h"
 #include "daemon/agent/pipeline.h"
+#include "daemon/agent/postmortem/cgroup_use.h"
 #include "daemon/agent/postmortem/context.h"
-#include "daemon/agent/postmortem/triggers.h"
 #include "daemon/agent/standing/process_row.h"
 
 namespace alloctrace::agent {
@@ -50,11 +51,7 @@ Owner owner_of(model::Model& model, const proto::Process& facts) {
   const std::string unit =
       placed.unit().ends_with(".service") ? service_of_unit(placed.unit()) : "";
   std::string_view service = placed.container().empty() ? unit : placed.container();
-  if (service.empty()) {
-    constexpr std::string_view kDeleted = " (deleted)";
-    service = base_name(facts.executable());
-    if (service.ends_with(kDeleted)) service.remove_suffix(kDeleted.size());
-  }
+  if (service.empty()) service = without_deleted_mark(base_name(facts.executable()));
   if (service.empty()) service = facts.name();
   if (service.empty()) service = "[unknown]";
   if (service == kOtherServices) service = "[other]";
@@ -66,24 +63,12 @@ std::optional<double> share_of_limit(uint64_t used, uint64_t limit) {
   return static_cast<double>(used) / static_cast<double>(limit);
 }
 
-// Drops the processes that have ended meanwhile. A cgroup's own usage counts the page cache, which
-// fills any limit and is no danger, so what its processes hold is taken instead.
+// Drops the processes that have ended meanwhile.
 void add_kernel_figures(const std::vector<memory_facts>& survey,
                         std::vector<MeteredProcess>& processes) {
   absl::flat_hash_map<uint32_t, const memory_facts*> by_image;
-  struct Held {
-    uint64_t anonymous_bytes = 0;
-    uint64_t shared_bytes = 0;  // the most of any one process, since a database's all map the same
-  };
-  absl::flat_hash_map<uint64_t, Held> held_by_cgroup;
-  for (const memory_facts& facts : survey) {
-    by_image[facts.image] = &facts;
-    for (const cgroup_limit& limit : limits_of(facts)) {
-      Held& held = held_by_cgroup[limit.id];
-      held.anonymous_bytes += facts.anonymous_bytes;
-      held.shared_bytes = std::max<uint64_t>(held.shared_bytes, facts.shared_bytes);
-    }
-  }
+  for (const memory_facts& facts : survey) by_image[facts.image] = &facts;
+  const auto groups = use_of_cgroups(survey);
   std::erase_if(processes, [&](const auto& process) { return !by_image.contains(process.image); });
   const uint64_t max_mappings = read_max_map_count();
   for (MeteredProcess& process : processes) {
@@ -96,9 +81,7 @@ void add_kernel_figures(const std::vector<memory_facts>& survey,
     shares.data = share_of_limit(facts.data_bytes, facts.data_limit);
     shares.mappings = share_of_limit(facts.mappings, max_mappings);
     for (const cgroup_limit& limit : limits_of(facts)) {
-      const Held& group = held_by_cgroup[limit.id];
-      const uint64_t held =
-          std::min<uint64_t>(group.anonymous_bytes + group.shared_bytes, limit.usage_bytes);
+      const uint64_t held = groups.at(limit.id).held_bytes();
       shares.cgroup = std::max(shares.cgroup, share_of_limit(held, limit.limit_bytes));
     }
   }

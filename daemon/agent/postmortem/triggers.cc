@@ -118,30 +118,10 @@ void Thresholds::check_growth(const Survey& survey, const DumpSettings& settings
   }
 }
 
-// A cgroup that reads files is always at its limit, with page cache that it can drop. So this
-// counts what its processes hold, which forked ones count twice, up to the cgroup's own figure.
 void Thresholds::check_cgroups(const Survey& survey, const DumpSettings& settings) {
   if (settings.near_cgroup_limit == 0) return;
-  struct Group {
-    cgroup_limit limit{};
-    uint64_t anonymous_bytes = 0;
-    uint64_t shared_bytes = 0;  // the most of any one, since a database's all map the same
-    const memory_facts* largest = nullptr;
-  };
-  std::map<uint64_t, Group> groups;
-  for (const memory_facts& process : survey.processes) {
-    for (const cgroup_limit& limit : limits_of(process)) {
-      Group& group = groups[limit.id];
-      group.limit = limit;
-      group.anonymous_bytes += process.anonymous_bytes;
-      group.shared_bytes = std::max<uint64_t>(group.shared_bytes, process.shared_bytes);
-      if (!group.largest || own_bytes(process) > own_bytes(*group.largest))
-        group.largest = &process;
-    }
-  }
-  for (const auto& [id, group] : groups) {
-    const uint64_t held =
-        std::min<uint64_t>(group.anonymous_bytes + group.shared_bytes, group.limit.usage_bytes);
+  for (const auto& [id, group] : use_of_cgroups(survey.processes)) {
+    const uint64_t held = group.held_bytes();
     if (!passes({Postmortem::CAUSE_NEAR_CGROUP_LIMIT, id},
                 ratio(held, group.limit.limit_bytes) / settings.near_cgroup_limit)) {
       continue;

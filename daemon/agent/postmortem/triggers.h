@@ -1,7 +1,6 @@
 // What calls for a dump. Nothing here reads a clock or the system.
 #pragma once
 
-#include <algorithm>
 #include <cstdint>
 #include <deque>
 #include <map>
@@ -13,6 +12,7 @@
 
 #include "bpf/deaths.h"
 #include "daemon/agent/agent.h"
+#include "daemon/agent/postmortem/cgroup_use.h"
 #include "daemon/agent/postmortem/settings.h"
 
 namespace alloctrace::agent {
@@ -67,14 +67,5 @@ class Thresholds {
   std::map<uint32_t, std::vector<Reading>> lows_;  // by image; each is later and larger
   std::deque<Reading> stalls_;
 };
-
-// Anonymous memory, in RAM or in swap.
-inline uint64_t own_bytes(const memory_facts& process) {
-  return process.anonymous_bytes + process.swap_bytes;
-}
-
-inline std::span<const cgroup_limit> limits_of(const memory_facts& process) {
-  return {process.cgroup_limits, std::min<size_t>(process.cgroup_limit_count, MAX_CGROUP_LIMITS)};
-}
 
 }  // namespace alloctrace::agent

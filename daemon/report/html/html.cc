@@ -242,13 +242,6 @@ std::vector<Processes> rank_by_pid(const Table& table) {
 }
 
 // Only a C++ signature has parts to spare: in other languages, brackets and spaces carry the name.
-std::string caption_of(std::string_view name) {
-  const bool signature = name.ends_with(')') || name.ends_with(") const");
-  std::string bare = signature ? bare_name(name) : "";
-  if (bare.starts_with("::")) bare.erase(0, 2);  // of an anonymous namespace
-  return shorten_function(bare.empty() ? name : bare, kShortNameColumns);
-}
-
 void add_tree(const StackTree& tree, Json& data) {
   Json& strings = data["strings"];
   absl::flat_hash_map<std::string_view, size_t> numbers;
@@ -265,7 +258,8 @@ void add_tree(const StackTree& tree, Json& data) {
     auto& [short_name, library] = entry->second;
     if (added) {
       library = is_standard_library(frame.name);
-      if (std::string text = caption_of(frame.name); text != frame.name) {
+      if (std::string text = shorten_function(without_signature(frame.name), kShortNameColumns);
+          text != frame.name) {
         short_name = strings.size();
         strings.push_back(std::move(text));
       }

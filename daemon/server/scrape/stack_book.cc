@@ -59,10 +59,7 @@ NamedFrame frame_from(const report::DisplayStacks& stacks, uint32_t first,
 }
 
 std::string site_name(std::string_view function) {
-  const bool signature = function.ends_with(')') || function.ends_with(") const");
-  std::string bare = signature ? report::bare_name(function) : "";
-  if (bare.starts_with("::")) bare.erase(0, 2);  // of an anonymous namespace
-  return report::shorten(bare.empty() ? function : bare, kSiteColumns);
+  return report::shorten(report::without_signature(function), kSiteColumns);
 }
 
 std::string site_of(const std::vector<FrameRef>& frames) {
