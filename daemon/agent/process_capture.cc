@@ -236,9 +236,13 @@ void ProcessCapture::shed_probes() {
 }
 
 model::Snapshot ProcessCapture::snapshot(proto::Recording::Ending ending) {
-  // The probes of a capture that is over budget must not wait for a survey.
-  if (!over_budget_) survey();
-  pipeline_.settle();
+  // The probes of a capture that is over budget must wait neither for a survey nor for ingest.
+  if (over_budget_) {
+    pipeline_.prober->await_idle();
+  } else {
+    survey();
+    pipeline_.settle();
+  }
   const uint64_t end_ns = monotonic_ns();
   auto ordered = pipeline_.order([&](Ingest& ingest) {
     ingest.collect_losses();

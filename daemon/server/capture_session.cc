@@ -113,11 +113,14 @@ CaptureSession::CaptureSession(std::string id, const StartRequest& request, Owne
 }
 
 proto::Capture CaptureSession::describe() {
-  const std::lock_guard lock(mutex_);
-  if (capture_) {
-    const agent::CaptureProgress progress = capture_->progress();
+  std::unique_lock lock(mutex_);
+  if (std::shared_ptr<agent::Capture> capture = capture_) {
+    lock.unlock();  // ingest may be behind, and the capture's end must not wait for it
+    const agent::CaptureProgress progress = capture->progress();
+    capture.reset();
+    lock.lock();
     const bool vouched = !grant_ || (!lapsed_ && grant_->standing() == Grant::Standing::kHolds);
-    if (vouched) set_progress(description_, progress);
+    if (capture_ && vouched) set_progress(description_, progress);
   }
   return description_;
 }
