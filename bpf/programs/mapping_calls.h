@@ -51,6 +51,7 @@ static __always_inline void read_mapping_call(struct pending_call* call, const _
     case ROLE_MUNMAP: call->old_bytes = arguments[1]; break;
     case ROLE_MREMAP:
       call->bytes = arguments[2];
+      call->populates = locks_new_mappings();
       if (!(arguments[3] & MREMAP_DONTUNMAP)) call->old_bytes = arguments[1];
       break;
     default:

@@ -266,7 +266,8 @@ void Ingest::start_image(const process_event& event) {
   // Its origin's last capture may have just ended, and a new one begun on this very image.
   if (!origin_pid || !model_.pid_of(start.image)) return drop_if_unwatched(start.pid);
 
-  if (lost_events) {
+  // A child that is forked before its parent is watched again inherits nothing.
+  if (lost_events || (!start.by_exec && !model_.spaces().of(start.pid).executable())) {
     model_.spaces().add_thread(start.pid, start.pid);
     count_unprobed_unless(privileged_execs_.watch_again(start.pid));
   }
@@ -275,8 +276,10 @@ void Ingest::start_image(const process_event& event) {
                                      : Prober::Start::kExec;
   const auto code = [&] { return model_.spaces().of(start.pid).code(); };
   if (model_.is_captured(start.image)) {
-    count_unprobed_unless(prober_.image_started(
-        *origin_pid, origin, sight(start.pid, start.image, start.time_ns, code())));
+    const bool barred = lost_events && !privileged_execs_.may_be_probed_again(start.pid);
+    count_unprobed_unless(
+        prober_.image_started(*origin_pid, barred ? Prober::Start::kExec : origin,
+                              sight(start.pid, start.image, start.time_ns, code())));
   }
   if (listener_ == nullptr || !model_.is_in_scope(start.image)) return;
   listener_->image_started(start.pid, start.image, start.time_ns);

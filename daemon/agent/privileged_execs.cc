@@ -27,4 +27,10 @@ bool PrivilegedExecs::watch_again(uint32_t pid) {
   return true;
 }
 
+// Only root's captures are free of a budget.
+bool PrivilegedExecs::may_be_probed_again(uint32_t pid) const {
+  const auto traced = programs_.find_process(static_cast<pid_t>(pid));
+  return traced && traced->settings.hit_allowance == 0;
+}
+
 }  // namespace alloctrace::agent

@@ -19,6 +19,9 @@ class PrivilegedExecs {
   // False if it runs on without one.
   bool watch_again(uint32_t pid);
 
+  // Not for an ordinary user, who could slow a privileged program at will.
+  bool may_be_probed_again(uint32_t pid) const;
+
  private:
   const kernel::Programs& programs_;
   kernel::SideBand& side_band_;

@@ -84,6 +84,7 @@ std::string bare_name(std::string_view name) {
   return bare;
 }
 
+// Only a C++ signature has parts to spare: in other languages, brackets and spaces carry the name.
 std::string without_signature(std::string_view name) {
   const bool signature = name.ends_with(')') || name.ends_with(") const");
   std::string bare = signature ? bare_name(name) : "";

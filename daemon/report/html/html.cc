@@ -241,7 +241,6 @@ std::vector<Processes> rank_by_pid(const Table& table) {
   return groups;
 }
 
-// Only a C++ signature has parts to spare: in other languages, brackets and spaces carry the name.
 void add_tree(const StackTree& tree, Json& data) {
   Json& strings = data["strings"];
   absl::flat_hash_map<std::string_view, size_t> numbers;
