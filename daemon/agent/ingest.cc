@@ -267,7 +267,7 @@ void Ingest::start_image(const process_event& event) {
   if (!origin_pid || !model_.pid_of(start.image)) return drop_if_unwatched(start.pid);
 
   // A child that is forked before its parent is watched again inherits nothing.
-  if (lost_events || (!start.by_exec && !model_.spaces().of(start.pid).executable())) {
+  if (lost_events || !model_.spaces().of(start.pid).executable()) {
     model_.spaces().add_thread(start.pid, start.pid);
     count_unprobed_unless(privileged_execs_.watch_again(start.pid));
   }

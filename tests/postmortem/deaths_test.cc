@@ -104,6 +104,22 @@ TEST(Deaths, LockedMemoryIsChargedToItsMapper) {
   EXPECT_NEAR(top["bytes"].get<double>(), 6 * kMiB, kMiB);
 }
 
+// The shell has lost its perf events at its exec, and starts its child before it has new ones.
+TEST(Deaths, TheChildOfASetgidProgramHasNames) {
+  REQUIRE_ROOT();
+  DumpingDaemon daemon;
+  const std::string shell = daemon.folder().path("sh");
+  fs::copy_file("/bin/sh", shell);
+  ASSERT_EQ(chown(shell.c_str(), 0, 61001), 0);
+  fs::permissions(shell, fs::perms(02755));
+  Child parent({shell, "-c", "\"$0\" wait hoard=8 signal=6; true", VICTIM_64});
+  ASSERT_TRUE(parent.await("waiting"));
+  daemon.catch_up();
+  parent.send("\n");
+  ASSERT_TRUE(daemon.await_log("was killed by SIGABRT"));
+  EXPECT_THAT(daemon.child().err(), HasSubstr("resident from hoard < main"));
+}
+
 TEST(Deaths, TriggersFollowTheConfigAsItIsReloaded) {
   REQUIRE_ROOT();
   DumpingDaemon daemon("on_sigsegv = false\nexit_after_refusal = \"off\"");
