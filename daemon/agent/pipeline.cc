@@ -6,6 +6,7 @@
 
 #include "base/units.h"
 #include "daemon/kernel/checks.h"
+#include "daemon/kernel/preemption.h"
 
 namespace alloctrace::agent {
 namespace {
@@ -100,7 +101,8 @@ void Pipeline::settle() {
 Status Pipeline::load_programs(uint64_t ring_bytes) {
   using kernel::MappingHook;
   const bool by_wrappers = options.mapping_source == MappingSource::kLibc;
-  if (options.always_on && !by_wrappers) {
+  if (options.always_on && !by_wrappers &&
+      !kernel::only_tracepoints_are_lossless(kernel::KernelBuild::of_this_machine())) {
     auto cheapest = kernel::Programs::load(ring_bytes, MappingHook::kFunctions);
     if (cheapest && (*cheapest)->attach_hooks()) return keep(std::move(cheapest), programs);
   }

@@ -126,7 +126,9 @@ TEST_F(Service, WatchesOldAndNewProcessesOfTheWholeMachine) {
   output_of({"systemctl", "enable", "--now", "alloctrace"});
   Hoarder young("young.service");
 
-  EXPECT_THAT(output_of({"alloctrace", "status"}), HasSubstr("fexit"));
+  const bool preempts =
+      output_of({"cat", "/proc/cmdline"}).find("preempt=full") != std::string::npos;
+  EXPECT_EQ(daemon_status().agent().mapping_hook(), preempts ? "tracepoints" : "fexit");
   ASSERT_TRUE(comes_to_be_watched(old));
   ASSERT_TRUE(comes_to_be_watched(young));
   EXPECT_TRUE(watched(1));
