@@ -194,15 +194,16 @@ TEST(Profiles, DoNotKeepTheDaemonFromStopping) {
                             "GET /debug/pprof/heap?seconds=600 HTTP/1.1\r\nHost: x\r\n\r\n", ""));
     }
   };
-  const auto becomes = [&](int status) {
-    return eventually([&] { return daemon.curl("/debug/pprof/heap?seconds=1").status == status; });
+  const auto status = [&] { return daemon.curl("/debug/pprof/heap?seconds=1").status; };
+  // The request that asks may take a place that one of those was meant for.
+  const auto is_full = [&] {
+    fill();
+    return status() == 429;
   };
-  fill();
-  EXPECT_TRUE(becomes(429));
+  EXPECT_TRUE(eventually(is_full));
   waiting.clear();
-  EXPECT_TRUE(becomes(200));
-  fill();
-  EXPECT_TRUE(becomes(429));
+  EXPECT_TRUE(eventually([&] { return status() == 200; }));
+  EXPECT_TRUE(eventually(is_full));
   daemon.child().signal(SIGTERM);
   EXPECT_TRUE(eventually([&] { return !daemon.child().running(); }));
 }
