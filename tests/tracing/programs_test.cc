@@ -66,11 +66,18 @@ void expect_close(std::string_view what, uint64_t recorded, uint64_t reference, 
   EXPECT_LE(std::abs(error), tolerance) << what;
 }
 
+// Stacks are copied until a program's unwind table is ready, which a sanitizer delays.
+#ifdef __SANITIZE_ADDRESS__
+const Words kRoomForCopies{"--buffer-bytes", "1G"};
+#else
+const Words kRoomForCopies;
+#endif
+
 // `varying_bytes` is by how much the program itself differs from run to run.
 void expect_agrees_with_valgrind(const Words& command, const Words& environment = {},
                                  double varying_bytes = 0) {
   const HeapFigures dhat = measure_with_dhat(command, environment);
-  const Traced traced = trace_run(command, {}, environment);
+  const Traced traced = trace_run(command, kRoomForCopies, environment);
   EXPECT_EQ(traced.target.status, 0) << traced.target.err;
   expect_nothing_lost(traced);
 
