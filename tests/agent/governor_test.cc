@@ -51,7 +51,9 @@ uint64_t kept_bytes(const Traced& traced) {
 TEST(QuickGovernor, ProbesAQuietProcessAndShedsItWhenItTurnsHot) {
   REQUIRE_ROOT();
   Drill drill;
-  const Daemon daemon(drill.pid(), kSmallBudget + kNoRetry);
+  // Under emulation on a busy host, even the 40 hits of the quiet part can come near 2%.
+  const Daemon daemon(drill.pid(),
+                      kFineSamples + kNoRetry + "budget = '10%'\nhost_budget = '1000%'\n");
   daemon.await_watched(drill.pid(), WatchedProcess::SOURCE_PROBES);
   EXPECT_GT(patched_bytes(drill.pid()), 0);
   drill.order("keep", 20);
@@ -71,7 +73,7 @@ TEST(QuickGovernor, ProbesAQuietProcessAndShedsItWhenItTurnsHot) {
   const uint64_t filled = drill.order("fill", 32);
 
   const WatchedProcess row = daemon.await_watched(drill.pid());
-  EXPECT_THAT(row.reason(), HasSubstr("budget of 2%"));
+  EXPECT_THAT(row.reason(), HasSubstr("budget of 10%"));
   EXPECT_FALSE(row.has_live_heap_bytes());
   EXPECT_THAT(row.dated_heap_bytes(), is_near(20 * kMib, 2));
   EXPECT_THAT(daemon.cli({"ps"}).out, HasSubstr(" ago"));

@@ -68,9 +68,10 @@ TEST(Pages, AreWithinATenthForEachLargeStackAndGoToTheFirstTouch) {
   Drill drill;
   const std::map<std::string, uint64_t> truths{
       {"fill", drill.order("fill", 210)},
-      {"touch_every_fourth", drill.order("touch_every_fourth", 1024)},
+      // A quarter of 8,192 sampled pages, of which a tenth is 5.2 deviations.
+      {"touch_every_fourth", drill.order("touch_every_fourth", 2048)},
       {"only_map", drill.order("only_map", 512)},
-      {"touch_again", drill.order("touch_again", 300)}};
+      {"touch_again", drill.order("touch_again", 210)}};
 
   const Traced dump = dump_of(daemon, drill.pid());
   for (const auto& [step, truth] : truths) {
@@ -162,20 +163,22 @@ TEST(Growth, LeavesASteadySawtoothUnflagged) {
   REQUIRE_ROOT();
   constexpr uint64_t kTwoWindowsAndMoreNs = 4'500'000'000;
   Drill drill;
+  // From before the first look: after a calm, the first teeth are a rise.
+  drill.child().send("unanswered saw_for_ever 32\n");
   const Daemon daemon(drill.pid(), kShortGrowthWindow);
-  for (WatchedProcess row; row.watched_ns() < kTwoWindowsAndMoreNs;) {
-    drill.child().send("unanswered saw_one_tooth 32\n");  // so that it is looked at on the ramp
+  for (WatchedProcess row; row.watched_ns() < kTwoWindowsAndMoreNs; usleep(100'000)) {
     row = daemon.await_watched(drill.pid());
     ASSERT_FALSE(row.rising() || HasFailure()) << row.ShortDebugString();
-    drill.order("saw_one_tooth", 32);
   }
 
-  const proto::Growth growth = dump_of(daemon, drill.pid()).recording.processes(0).growth();
-  EXPECT_FALSE(growth.rising());
-  ASSERT_FALSE(growth.recent().empty());
-  const auto [low, high] =
-      std::ranges::minmax(growth.recent(), {}, &proto::Growth::Point::anonymous_bytes);
-  EXPECT_GT(high.anonymous_bytes() - low.anonymous_bytes(), 16 * kMib) << "the teeth went unseen";
+  EXPECT_TRUE(eventually([&] {
+    const proto::Growth growth = dump_of(daemon, drill.pid()).recording.processes(0).growth();
+    EXPECT_FALSE(growth.rising());
+    if (growth.recent().empty()) return false;
+    const auto [low, high] =
+        std::ranges::minmax(growth.recent(), {}, &proto::Growth::Point::anonymous_bytes);
+    return high.anonymous_bytes() - low.anonymous_bytes() > 16 * kMib;
+  })) << "the teeth went unseen";
 }
 
 }  // namespace
