@@ -275,6 +275,7 @@ TEST_F(InGuest, MetricsFollowUnitsContainersLimitsAndKills) {
   // It is counted to its parent's service until its own cgroup has been read.
   const Cgroup web("web.service", 8 * kMiB);
   Child leaker(web.running({VICTIM_64, "wait", "hoard=100"}));
+  ASSERT_TRUE(leaker.await("waiting"));  // or the service might be known from the shell alone
   comes_to_be(R"(oom_kills_total{service="web.service"})", 0, 0);
   leaker.send("\n");
   EXPECT_EQ(leaker.finish().status, kKilled);

@@ -210,7 +210,8 @@ TEST(Deaths, ARefusalThatTheProgramGotOverIsNotFatal) {
   const pid_t pid = run_to(1, {VICTIM_64, "limit_as=100", "mmap=200", "hoard=16", "exit=1"});
   const Reported dump = daemon.await_dump(pid, kRefused);
   EXPECT_EQ(dump.postmortem()["refusals"][0]["fatal"], false);
-  EXPECT_THAT(dump.text(), HasSubstr("The process went on, took 16.0 MiB more"));
+  // If a span of the timeline ends just after the refusal, the rise in RSS counts, code included.
+  EXPECT_THAT(dump.text(), ContainsRegex("The process went on, took 16\\.[0-9] MiB more"));
 }
 
 TEST(Deaths, AProgramThatFreesItsMemoryOnTheWayOutIsShownAsItWasRefused) {
@@ -258,14 +259,19 @@ TEST(Deaths, ACheckpointIsOfferedOnlyAfterAnUncleanEnd) {
   hoarder.send("\n");
   ASSERT_TRUE(hoarder.await("waiting 2"));
   const Reported checkpoint{daemon.state_dir() + "/dumps/.checkpoint"};
-  const auto await_checkpoint = [&](const std::string& text) {
+  // One from the first moments of the hoarding may have another stack on top.
+  const auto await_checkpoint = [&](uint64_t least_top_bytes = 0) {
     for (int tries = 0; tries < 600; ++tries) {
-      if (fs::exists(checkpoint.path) && checkpoint.text().find(text) != std::string::npos) return;
+      if (fs::exists(checkpoint.path)) {
+        const Json saved = checkpoint.json();
+        ASSERT_EQ(saved.at("postmortem").at("cause"), "checkpoint");
+        if (saved.value("/stacks/0/bytes"_json_pointer, uint64_t{0}) >= least_top_bytes) return;
+      }
       std::this_thread::sleep_for(std::chrono::milliseconds(50));
     }
-    FAIL() << "no checkpoint came to hold " << text;
+    FAIL() << "no checkpoint came with a stack of " << least_top_bytes << " bytes";
   };
-  await_checkpoint("hoard");
+  await_checkpoint(256 * kMiB);
   daemon.kill();
   daemon.launch();
   const Json dumps = daemon.dumps();
@@ -274,12 +280,12 @@ TEST(Deaths, ACheckpointIsOfferedOnlyAfterAnUncleanEnd) {
   EXPECT_EQ(report["postmortem"]["cause"], "checkpoint");
   EXPECT_EQ(functions_of(report["stacks"][0])[0], "hoard");
 
-  await_checkpoint("checkpoint");
+  await_checkpoint();
   daemon.reload("checkpoint_interval = \"off\"");
   for (int tries = 0; tries < 600 && fs::exists(checkpoint.path); ++tries) usleep(50'000);
   EXPECT_FALSE(fs::exists(checkpoint.path));
   daemon.reload("checkpoint_interval = \"100ms\"");
-  await_checkpoint("checkpoint");
+  await_checkpoint();
   daemon.stop();
   daemon.launch();
   EXPECT_EQ(daemon.dumps(), dumps);
