@@ -182,6 +182,8 @@ TEST_F(Service, IsStartedByItsSocketAndCapturesAnotherUsersProcess) {
 }
 
 TEST_F(Service, ComesBackAfterSigkillAndItsTargetsRunOn) {
+  // So that it is in the first batch of probes: under emulation the next can be minutes later.
+  std::ofstream(kConfig) << "[agent]\nprobe_after = '2s'\n";
   Hoarder hoarder("survivor.service");
   start();
   ASSERT_TRUE(comes_to_have(hoarder, proto::WatchedProcess::SOURCE_PROBES));
