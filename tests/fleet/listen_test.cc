@@ -168,8 +168,10 @@ TEST(Listen, LeadsToReportsAndDumpsWithoutAddressesOrCommandLines) {
   const Pprof profile(fetch(url + "/debug/pprof/heap"));
   EXPECT_EQ(profile.sum("shop", "[anon]")[3], 50'000'000);
   EXPECT_THAT(profile.message.DebugString(), Not(tells));
+  // The code's 8 bytes, and not its page, which a made-up address could share by chance.
+  const uint64_t code = std::stoull(page, nullptr, 16) << 12;
   for (const auto& location : profile.message.location()) {
-    EXPECT_NE(location.address() >> 12 & 0xfffff, std::stoull(page, nullptr, 16) & 0xfffff);
+    EXPECT_GE(static_cast<uint32_t>(location.address() - code), 8U);
   }
   std::string metrics;  // it has no sites while naming is slow
   EXPECT_TRUE(eventually(

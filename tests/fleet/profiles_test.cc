@@ -1,3 +1,4 @@
+#include <chrono>
 #include <csignal>
 #include <set>
 
@@ -121,14 +122,22 @@ TEST(Profiles, GiveTheChangeOverSomeSeconds) {
   service.order("keep 10 100000");
   EXPECT_EQ(Pprof(daemon.curl("/debug/pprof/allocs?seconds=1")).sum(""), Pprof::Values{});
 
+  const auto began = std::chrono::steady_clock::now();
   service.order("leak");
-  const Pprof delta(daemon.curl("/debug/pprof/allocs?seconds=1"));
+  Reply reply;
+  Pprof::Values sum{};
+  // The program may get no CPU for a whole second.
+  ASSERT_TRUE(eventually([&] {
+    reply = daemon.curl("/debug/pprof/allocs?seconds=1");
+    sum = Pprof(reply).sum("shop", "keep_block");
+    return sum[0] != 0 || HasFailure();
+  }));
+  const auto leaking_for = std::chrono::steady_clock::now() - began;
+  const Pprof delta(reply);
   expect_sound(delta);
-  const Pprof::Values sum = delta.sum("shop", "keep_block");
-  const int64_t duration_ms = delta.message.duration_nanos() / 1'000'000;
-  EXPECT_GE(duration_ms, 1000);
+  EXPECT_GE(delta.message.duration_nanos(), 1'000'000'000);
   EXPECT_GT(sum[0], 0);
-  EXPECT_LE(sum[0], duration_ms / 20 + 10);
+  EXPECT_LE(sum[0], leaking_for / std::chrono::milliseconds(20));
   EXPECT_EQ(sum, (Pprof::Values{sum[0], sum[0] * 98'304, sum[0], sum[0] * 98'304}));
 
   for (const char* query : {"seconds=0", "seconds=601", "seconds=x", "pid=1&pid=2", "debug=1"}) {
@@ -216,17 +225,19 @@ TEST(Profiles, OpenInGoToolPprofWithResidentMemoryForAProcessWithoutProbes) {
   service.order("keep 400 100000");
   const Pprof resident(daemon.curl("/debug/pprof/resident"));
   expect_sound(resident);
+  // malloc itself touches one page of each block, and chance decides how many of those are sampled.
   const auto bytes = [&](const char* function) {
-    return static_cast<double>(resident.sum("shop", function)[1]);
+    return static_cast<double>(resident.sum_through("shop", function)[1]);
   };
-  EXPECT_NEAR(bytes(""), service.bytes_of("RssAnon"), 2e6);
+  EXPECT_NEAR(static_cast<double>(resident.sum("shop")[1]), service.bytes_of("RssAnon"), 2e6);
   EXPECT_NEAR(bytes("keep_block"), 40e6, 4e6);
   EXPECT_NEAR(bytes("[older than the agent, or inherited]"), 20e6, 4e6);
 
   const ScratchDir home;
   const auto pprof = [&](const std::string& route) {
-    const Outcome outcome = run({"/usr/bin/go", "tool", "pprof", "-top", url_of(daemon) + route},
-                                "", {"PPROF_TMPDIR=" + home.path()});
+    const Outcome outcome =
+        run({"/usr/bin/go", "tool", "pprof", "-top", "-unit=MB", url_of(daemon) + route}, "",
+            {"PPROF_TMPDIR=" + home.path()});
     return outcome.out + outcome.err;
   };
   EXPECT_THAT(pprof("/debug/pprof/resident"),

@@ -95,9 +95,12 @@ TEST(Prometheus, AlertsOnTheLeakingAgentAloneAndFeedsEveryPanel) {
   ASSERT_EQ(check.status, 0) << check.out << check.err;
   const Prometheus prometheus(folder, settings);
 
+  // The cgroup that the tests run in may really be near its limit.
   const auto ever_fired = [&](const std::string& alert) {
     return prometheus.ask(
-        fmt::format(R"(count_over_time(ALERTS{{alertname="{}",alertstate="firing"}}[1h]))", alert),
+        fmt::format(
+            R"(count_over_time(ALERTS{{alertname="{}",alertstate="firing",limit!="cgroup"}}[1h]))",
+            alert),
         "instance");
   };
   for (const auto& condition : std::initializer_list<std::function<bool()>>{
@@ -127,8 +130,10 @@ TEST(Prometheus, AlertsOnTheLeakingAgentAloneAndFeedsEveryPanel) {
     const size_t start = call.find('(') + 1;
     const std::string name = variable["name"];
     EXPECT_TRUE(call.ends_with(", " + name + ")"));
-    EXPECT_THAT(prometheus.ask(call.substr(start, call.rfind(',') - start), name),
-                ::testing::Contains(name == "service" ? "shop" : targets[0]));
+    // A scrape that times out takes its target's series away until the next.
+    const std::string selector = call.substr(start, call.rfind(',') - start);
+    const std::string value = name == "service" ? "shop" : targets[0];
+    EXPECT_TRUE(eventually([&] { return prometheus.ask(selector, name).contains(value); })) << call;
   }
 
   EXPECT_THAT(ever_fired("AlloctraceLeak"), ::testing::ElementsAre(targets[0]));

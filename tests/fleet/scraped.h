@@ -4,6 +4,7 @@
 #include <fmt/core.h>
 #include <gmock/gmock.h>
 
+#include <algorithm>
 #include <array>
 #include <filesystem>
 #include <map>
@@ -22,8 +23,11 @@ namespace alloctrace::testing {
 using Words = std::vector<std::string>;
 
 inline const std::string kListening = "[listen]\naddress = '127.0.0.1:0'\n";
-// Every block of a page or more is sampled, with a weight of 1.
+// Every block of a page or more is sampled, with a weight of 1. The test and its clients get no
+// probes: their events would crowd the ring, and each batch of probes puts off the next.
 inline const std::string kExactHeaps =
+    "[[rule]]\nexecutable = 'fleet_tests'\ntreatment = 'pages'\n"
+    "[[rule]]\nexecutable = 'curl'\ntreatment = 'pages'\n"
     "[agent]\nprobe_after = 0\nsample_bytes = 1\nbudget = '10000%'\nhost_budget = '10000%'\n"
     "retry_after = '200ms'\n";
 inline const std::string kToken = "0123456789abcdef-token";
@@ -158,16 +162,17 @@ class Pprof {
 
   // Of the samples of `service` whose innermost location is in `function`. Empty is any.
   Values sum(const std::string& service, const std::string& function = "") const {
-    Values values{};
-    for (const auto& sample : message.sample()) {
-      const auto& leaf = message.location(static_cast<int>(sample.location_id(0) - 1));
-      const auto& holder =
-          message.function(static_cast<int>(leaf.line().rbegin()->function_id() - 1));
-      if (!service.empty() && label(sample, "service") != service) continue;
-      if (!function.empty() && text(holder.name()) != function) continue;
-      for (int i = 0; i < sample.value_size(); ++i) values.at(i) += sample.value(i);
-    }
-    return values;
+    return sum_if(service, [&](const auto& locations) {
+      return function.empty() || function_at(locations.at(0)) == function;
+    });
+  }
+
+  // The same, with those of the functions that it calls.
+  Values sum_through(const std::string& service, const std::string& function) const {
+    return sum_if(service, [&](const auto& locations) {
+      return std::ranges::any_of(locations,
+                                 [&](uint64_t id) { return function_at(id) == function; });
+    });
   }
 
   // alloc_space, by what Alloy knows a sample by: its addresses and labels.
@@ -185,6 +190,24 @@ class Pprof {
   }
 
   proto::pprof::Profile message;
+
+ private:
+  const std::string& function_at(uint64_t location_id) const {
+    const auto& location = message.location(static_cast<int>(location_id - 1));
+    return text(
+        message.function(static_cast<int>(location.line().rbegin()->function_id() - 1)).name());
+  }
+
+  template <class Wanted>
+  Values sum_if(const std::string& service, const Wanted& wanted) const {
+    Values values{};
+    for (const auto& sample : message.sample()) {
+      if (!service.empty() && label(sample, "service") != service) continue;
+      if (!wanted(sample.location_id())) continue;
+      for (int i = 0; i < sample.value_size(); ++i) values.at(i) += sample.value(i);
+    }
+    return values;
+  }
 };
 
 }  // namespace alloctrace::testing
