@@ -1,4 +1,5 @@
 // What users other than root may see and do.
+#include <absl/strings/str_replace.h>
 #include <fmt/core.h>
 #include <gmock/gmock.h>
 #include <sys/socket.h>
@@ -96,12 +97,10 @@ TEST_F(OrdinaryUser, LearnsNothingOfOthersFromErrorsStatusOrLists) {
   Target roots;
   const std::string id = daemon_->start(roots.pid());
   const auto refused = [&](pid_t pid) {
-    std::string text = refusal(capture_as(*daemon_, kAlice, pid)) +
-                       refusal(daemon_->curl(dump_route(pid), {}, as_user(kAlice)));
-    for (size_t at = 0; (at = text.find(std::to_string(pid))) != std::string::npos;) {
-      text.replace(at, std::to_string(pid).size(), "PID");
-    }
-    return text;
+    // With the word before it, since a PID can be 403.
+    return absl::StrReplaceAll(refusal(capture_as(*daemon_, kAlice, pid)) +
+                                   refusal(daemon_->curl(dump_route(pid), {}, as_user(kAlice))),
+                               {{fmt::format("process {}", pid), "process PID"}});
   };
   EXPECT_THAT(refused(roots.pid()), StartsWith("403 denied: you have no process PID"));
   EXPECT_EQ(refused(roots.pid()), refused(2147483647));

@@ -3,7 +3,9 @@
 #include <gmock/gmock.h>
 
 #include <csignal>
+#include <set>
 #include <sstream>
+#include <utility>
 
 #include "daemon/server/capture_table.h"
 #include "proto/recording_file.h"
@@ -27,9 +29,30 @@ std::vector<std::string> cli_capture(const Daemon& daemon, pid_t pid) {
           "--pid",     std::to_string(pid), "-o",       daemon.folder().path("out.alloctrace")};
 }
 
-void signal_children(pid_t parent, int signal) {
-  std::istringstream children(run({"/usr/bin/pgrep", "--parent", std::to_string(parent)}).out);
-  for (pid_t child = 0; children >> child;) kill(child, signal);
+std::set<pid_t> children_of(pid_t parent) {
+  std::istringstream listed(run({"/usr/bin/pgrep", "--parent", std::to_string(parent)}).out);
+  std::set<pid_t> children;
+  for (pid_t child = 0; listed >> child;) children.insert(child);
+  return children;
+}
+
+struct TimedCapture {
+  std::string id;
+  std::chrono::milliseconds duration;
+};
+
+// One during which `work` was done. On a machine that is too slow for `duration`, it lasts longer.
+TimedCapture start_around(const Daemon& daemon, pid_t pid, std::chrono::milliseconds duration,
+                          const std::function<void()>& work) {
+  for (;; duration *= 2) {
+    const auto asked = std::chrono::steady_clock::now();
+    const std::string id =
+        daemon.start(pid, fmt::format(R"("duration": "{} MS")", duration.count()));
+    work();
+    const bool still_runs = daemon.get(id).state() == Capture::STATE_RUNNING;
+    if (still_runs || std::chrono::steady_clock::now() - asked < duration) return {id, duration};
+    daemon.stop(id);
+  }
 }
 
 // With a libc of its own, each capture has new events; and each hit is at the same address.
@@ -159,17 +182,18 @@ TEST(Capture, RunsBesideOthersOfTheSameAndOfAnotherProcess) {
 TEST(Capture, EndsAtItsDurationWhileItIsBeingRead) {
   REQUIRE_ROOT();
   Target target;
-  Daemon daemon;
-  const std::string id = daemon.start(target.pid(), R"("duration": "1500 MS")");
-  const Ledger truth = target.allocate(3, 4, 5);
+  Daemon daemon(target.pid());
+  const TimedCapture timed =
+      start_around(daemon, target.pid(), 1500ms, [&] { target.allocate(3, 4, 5); });
+  const std::string& id = timed.id;
   Recording recording;
   ASSERT_TRUE(eventually([&] {
     recording = daemon.recording(id);
     return recording.ending() != Recording::ENDING_STILL_RUNNING;
   }));
   EXPECT_EQ(recording.ending(), Recording::ENDING_DURATION_ELAPSED);
-  EXPECT_GE(recording.duration_ns(), 1'500'000'000);
-  EXPECT_EQ(ledger_of(recording), truth);
+  EXPECT_GE(recording.duration_ns(), std::chrono::nanoseconds(timed.duration).count());
+  EXPECT_EQ(ledger_of(recording), (Ledger{7, 15}));
   EXPECT_TRUE(target.loses_its_probes());
   EXPECT_EQ(daemon.stop(id).ending(), Recording::ENDING_DURATION_ELAPSED);
 }
@@ -181,18 +205,23 @@ TEST(Capture, EndsAtItsDurationWhileAnotherIsStuckInNaming) {
   Daemon daemon;
   const std::string stuck = daemon.start(one.pid());
   one.allocate(1, 0, 8);
-  daemon.recording(stuck);  // starts the worker that names frames
-  const std::string timed = daemon.start(other.pid(), R"("duration": "1s")");
-  const Ledger truth = other.allocate(2, 2, 16);
+  // Only the worker that names frames is stopped: ingest waits for the one that makes tables.
+  const std::set<pid_t> earlier = children_of(daemon.child().pid());
+  daemon.recording(stuck);
+  std::set<pid_t> namers = children_of(daemon.child().pid());
+  for (const pid_t child : earlier) namers.erase(child);
+  ASSERT_FALSE(namers.empty());
+  const TimedCapture timed =
+      start_around(daemon, other.pid(), 1s, [&] { other.allocate(2, 2, 16); });
 
-  signal_children(daemon.child().pid(), SIGSTOP);
+  for (const pid_t namer : namers) kill(namer, SIGSTOP);
   one.allocate(0, 1, 8);
   one.child().finish();
   EXPECT_TRUE(other.loses_its_probes());
   EXPECT_TRUE(eventually([&] { return daemon.get(stuck).state() == Capture::STATE_FINISHING; }));
   other.allocate(3, 3, 16);
-  signal_children(daemon.child().pid(), SIGCONT);
-  EXPECT_EQ(ledger_of(daemon.recording(timed)), truth);
+  for (const pid_t namer : namers) kill(namer, SIGCONT);
+  EXPECT_EQ(ledger_of(daemon.recording(timed.id)), (Ledger{4, 32}));
 }
 
 TEST(Capture, EndsWithItsTarget) {
@@ -212,17 +241,40 @@ TEST(Capture, EndsWithItsTarget) {
 TEST(Capture, LastsAsLongAsItsLeaseIsRenewed) {
   REQUIRE_ROOT();
   Target target;
-  Daemon daemon;
-  const std::string renewed = daemon.start(target.pid(), R"("lease": "2s")");
-  const std::string neglected = daemon.start(target.pid(), R"("lease": "2s")");
-  ASSERT_TRUE(eventually([&] {
-    daemon.get(renewed);
-    return daemon.status().finished_captures() > 0;
-  }));
-  EXPECT_EQ(daemon.get(renewed).state(), Capture::STATE_RUNNING);
+  Daemon daemon(target.pid());
+  std::string neglected;
+  Capture renewed;
+  Capture stopped;
+  // A lease rightly runs out when the test is held up for as long. Then it takes a longer one.
+  for (auto lease = 2s;; lease *= 2) {
+    auto lap_began = std::chrono::steady_clock::now();
+    bool held_up = false;
+    // Each lap has one renewal, so two of those can be two laps apart.
+    const auto end_lap = [&] {
+      const auto now = std::chrono::steady_clock::now();
+      if (2 * (now - std::exchange(lap_began, now)) >= lease) held_up = true;
+    };
+    const std::string terms = fmt::format(R"("lease": "{}s")", lease.count());
+    const uint64_t finished_before = daemon.status().finished_captures();
+    const std::string id = daemon.start(target.pid(), terms);
+    end_lap();
+    neglected = daemon.start(target.pid(), terms);
+    ASSERT_TRUE(eventually([&] {
+      daemon.get(id);
+      end_lap();
+      return daemon.status().finished_captures() > finished_before;
+    }));
+    renewed = daemon.get(id);
+    end_lap();
+    stopped = daemon.stop(id);
+    end_lap();
+    if (!stopped.lease_expired() || !held_up) break;
+    daemon.stop(neglected);
+  }
+  EXPECT_EQ(renewed.state(), Capture::STATE_RUNNING);
   EXPECT_TRUE(daemon.get(neglected).lease_expired());
   EXPECT_EQ(daemon.get(neglected).ending(), Recording::ENDING_STOPPED);
-  EXPECT_FALSE(daemon.stop(renewed).lease_expired());
+  EXPECT_FALSE(stopped.lease_expired());
   EXPECT_TRUE(target.loses_its_probes());
 }
 
@@ -307,16 +359,19 @@ TEST_F(CaptureLimits, BoundTheNumberRunningAndTheNumberKept) {
 }
 
 TEST_F(CaptureLimits, BoundBytesButSpareTheNewestUntilItIsOld) {
-  server::CaptureTable table(*engine_, {.privileged = {32, 64, 1}, .finished_age = 2s});
+  server::CaptureTable table(*engine_, {.privileged = {32, 64, 1}});
   const auto older = start(table).value();
   const auto newer = start(table).value();
   older->stop();
   newer->stop();
-  const auto stopped = std::chrono::steady_clock::now();
   EXPECT_TRUE(eventually([&] { return !table.find(root_, older->id()); }));
   EXPECT_THAT(table.list(root_), ElementsAre(newer));
-  EXPECT_TRUE(eventually([&] { return table.list(root_).empty(); }));
-  EXPECT_GT(std::chrono::steady_clock::now() - stopped, 1s);
+
+  server::CaptureTable brief(*engine_, {.privileged = {32, 64, 1}, .finished_age = 1s});
+  const auto finished = record(brief)->finished().value_or(server::CaptureSession::Finished());
+  EXPECT_GT(finished.bytes, 1);
+  EXPECT_TRUE(eventually([&] { return brief.list(root_).empty(); }));
+  EXPECT_GE(std::chrono::steady_clock::now() - finished.at, 1s);
 }
 
 }  // namespace

@@ -1,6 +1,7 @@
 // ps, dump, top and completion, as a user at a terminal meets them.
 #include <fmt/core.h>
 #include <gmock/gmock.h>
+#include <sys/wait.h>
 
 #include <csignal>
 #include <filesystem>
@@ -60,6 +61,15 @@ class Terminal {
  private:
   ScratchDir folder_;
 };
+
+std::vector<pid_t> pids_of_rows(const std::string& screen) {
+  std::vector<pid_t> pids;
+  std::istringstream lines(screen);
+  for (std::string line; std::getline(lines, line);) {
+    if (pid_t pid = 0; std::istringstream(line) >> pid) pids.push_back(pid);
+  }
+  return pids;
+}
 
 uint64_t resident_by_proc(pid_t pid) {
   uint64_t pages = 0;
@@ -164,9 +174,14 @@ TEST(TopCommand, SortsShowsStacksSavesAndOutlivesItsDaemon) {
   const Terminal top(
       fmt::format("{} top --interval 200ms --socket {}", kCliProgram, daemon.socket()));
   ASSERT_TRUE(top.shows(fmt::format(R"(by RSS\n.*LIVE HEAP.*\n *{} +on_demand )", large.pid())));
-  EXPECT_THAT(top.screen(), HasSubstr("\\x1b[2J%s%n\xe6\xbc\xa2"));
+  EXPECT_TRUE(top.shows("\\\\x1b\\[2J%s%n\xe6\xbc\xa2"));
   top.press({"S"});
-  ASSERT_TRUE(top.shows(fmt::format(R"(by PID\n.*\n *{} )", daemon.processes().begin()->first)));
+  ASSERT_TRUE(top.shows("by PID\n"));
+  // Once PIDs wrap round, the lowest may be that of a client which has since ended.
+  EXPECT_TRUE(eventually([&] {
+    const std::vector<pid_t> pids = pids_of_rows(top.screen());
+    return pids.size() >= 3 && std::ranges::is_sorted(pids);
+  })) << top.screen();
   top.press({"s", "Down", "Up", "Enter"});
   ASSERT_TRUE(
       top.shows(fmt::format(R"(PID {}\), resident view(.*\n){{1,10}}.*keep_block)", large.pid())));
@@ -193,6 +208,10 @@ TEST(TopCommand, SortsShowsStacksSavesAndOutlivesItsDaemon) {
   daemon.launch();
   ASSERT_TRUE(top.shows("alloctrace top: .*by RSS"));
   daemon.child().signal(SIGSTOP);
+  siginfo_t stopped{};
+  EXPECT_EQ(waitid(P_PID, static_cast<id_t>(daemon.child().pid()), &stopped,
+                   WSTOPPED | WEXITED | WNOWAIT),
+            0);
   top.press({"Enter"});
   EXPECT_TRUE(top.shows("naming the stacks"));
   top.press({"q"});

@@ -214,9 +214,12 @@ TEST(Requests, ThatAreWrongGetAStatusAKindAndACause) {
               StartsWith("400 invalid"));
 
   const std::string padded = start_body(target.pid()) + std::string(70'000, ' ');
-  EXPECT_THAT(start(padded), StartsWith("413 limit"));
+  // The daemon hangs up on seeing the length, and curl drops the answer if it is still sending.
+  EXPECT_THAT(start("", {"-H", fmt::format("Content-Length: {}", padded.size())}),
+              StartsWith("413 limit"));
   EXPECT_THAT(start(padded, {"-H", "Transfer-Encoding: chunked"}), StartsWith("413 limit"));
-  EXPECT_EQ(daemon.curl("/v1/status", {"-H", "Long: " + std::string(40'000, 'x')}).status, 431);
+  // For that reason this is little enough for the kernel to send in one piece.
+  EXPECT_EQ(daemon.curl("/v1/status", {"-H", "Long: " + std::string(34'000, 'x')}).status, 431);
 
   EXPECT_THAT(refusal(daemon.curl("/v2/%ff")), StartsWith("404 not_found: no such route"));
   EXPECT_THAT(refusal(daemon.curl("/v1/captures/abc/recording")),

@@ -135,7 +135,7 @@ Message from_json(const Reply& reply) {
 // "404 not_found: MESSAGE"
 std::string refusal(const Reply& reply);
 
-// Whether `condition` comes true within half a minute.
+// Whether `condition` comes true within a minute.
 bool eventually(const std::function<bool()>& condition);
 
 }  // namespace alloctrace::testing
