@@ -185,7 +185,7 @@ TEST(Loss, ABurstOfFreesWhileTheTracerIsPausedIsCountedAndFlagged) {
   Capture capture(scenario({"--wait", "burst_of_frees"}), {"--buffer-bytes", "1M"});
   capture.target().send("\n");
   ASSERT_TRUE(capture.target().await("filled"));
-  capture.tracer().signal(SIGSTOP);
+  capture.pause_tracer();
   capture.target().send("\n");
   ASSERT_TRUE(capture.target().await("emptied"));
   capture.tracer().signal(SIGCONT);

@@ -43,8 +43,9 @@ INSTANTIATE_TEST_SUITE_P(Each, Allocator,
                                            Build{"mimalloc", "glibc_shared", "libmimalloc.so.2"}));
 
 void expect_found_on_dlopen(const std::string& allocator, const std::string& library) {
-  const Traced traced = trace_run({fixture("glibc_shared"), "opened_later", allocator, library}, {},
-                                  {"GLIBC_TUNABLES=glibc.rtld.optional_static_tls=16384"});
+  const Traced traced = trace_run(
+      {fixture("glibc_shared"), "opened_later", allocator, library, fixture("musl_static")}, {},
+      {"GLIBC_TUNABLES=glibc.rtld.optional_static_tls=16384"});
   EXPECT_EQ(traced.target.status, 0) << traced.target.err;
   expect_nothing_lost(traced);
   expect_covered(traced, allocator);

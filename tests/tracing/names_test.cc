@@ -9,12 +9,34 @@ namespace {
 
 using proto::Frame;
 
+// Only a live process leads the tracer to a deleted file, or to a mapping whose record was lost.
+bool comes_to_hold(const Child& tracer, const std::string& path) {
+  const std::string name = std::filesystem::weakly_canonical(path);
+  return comes_true([&] {
+    std::error_code closed;
+    for (const auto& fd :
+         std::filesystem::directory_iterator("/proc/" + std::to_string(tracer.pid()) + "/fd")) {
+      if (std::filesystem::read_symlink(fd, closed).string().starts_with(name)) return true;
+    }
+    return false;
+  });
+}
+
 // Copies of the two plugins, which a scenario may damage.
 class Plugins : public ::testing::Test {
  protected:
   Plugins() {
     std::filesystem::copy_file(fixture("plugin_a.so"), a_);
     std::filesystem::copy_file(fixture("plugin_b.so"), b_);
+  }
+
+  // Runs a scenario that waits for input, and lets it end once the tracer has the first plugin.
+  Traced run_until_opened(const Words& words) const {
+    const std::string file = scratch_.path("run.alloctrace");
+    Child tracer(run_command(scenario(words), file));
+    EXPECT_TRUE(tracer.await("ready") && comes_to_hold(tracer, a_)) << tracer.err();
+    const Outcome outcome = tracer.finish();
+    return {outcome, outcome, file};
   }
 
   ScratchDir scratch_;
@@ -61,7 +83,7 @@ TEST_F(Plugins, TruncatedAfterUseGiveTheReason) {
 
 TEST_F(Plugins, DeletedDuringARunKeepTheirNames) {
   REQUIRE_ROOT();
-  expect_ledger(trace_run(scenario({"deleted_plugin", a_})));
+  expect_ledger(run_until_opened({"deleted_plugin", a_}));
 }
 
 TEST_F(Plugins, DeletedBeforeACaptureKeepTheirNames) {
@@ -71,7 +93,7 @@ TEST_F(Plugins, DeletedBeforeACaptureKeepTheirNames) {
 
 TEST_F(Plugins, ReplacedDuringARunKeepTheirNames) {
   REQUIRE_ROOT();
-  expect_ledger(trace_run(scenario({"replaced_plugin", a_, b_})));
+  expect_ledger(run_until_opened({"replaced_plugin", a_, b_}));
 }
 
 TEST_F(Plugins, ReplacedBeforeACaptureKeepTheirNames) {
@@ -82,10 +104,11 @@ TEST_F(Plugins, ReplacedBeforeACaptureKeepTheirNames) {
 TEST_F(Plugins, LoadedWhileTheSideBandOverflowedAreFoundAgain) {
   REQUIRE_ROOT();
   Capture capture(scenario({"--wait", "plugin_behind_flood", a_}), {"--mapping-source", "libc"});
-  capture.tracer().signal(SIGSTOP);
+  capture.pause_tracer();
   capture.target().send("\n");
   ASSERT_TRUE(capture.target().await("flooded"));
   capture.tracer().signal(SIGCONT);
+  ASSERT_TRUE(comes_to_hold(capture.tracer(), a_));
   const Traced traced = capture.finish();
   EXPECT_EQ(traced.target.status, 0) << traced.target.err;
   EXPECT_GT(traced.recording.losses().side_band_records(), 0U);

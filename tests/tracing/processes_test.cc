@@ -6,8 +6,10 @@
 #include <csignal>
 #include <filesystem>
 #include <random>
+#include <sstream>
 #include <thread>
 
+#include "base/files.h"
 #include "tests/tracing/traced.h"
 
 namespace alloctrace::testing {
@@ -93,7 +95,9 @@ TEST(Children, AreCompleteFromTheirFirstAllocationInAStorm) {
 
 TEST(Children, StayTracedWhileTheirRelativesExit) {
   REQUIRE_ROOT();
-  expect_ledger(trace_run(scenario({"dying_relatives"})));
+  // Before 6.12 a grandchild can lose its probes until the tracer has heard of its parent.
+  const Words marker = kernel_is_at_least(6, 12) ? Words{} : Words{fixture("musl_static")};
+  expect_ledger(trace_run(scenario({"dying_relatives"}) + marker));
 }
 
 TEST(Children, WithAReusedPidAreKeptApart) {
@@ -140,10 +144,24 @@ void expect_finishes_unharmed(Child& busy_target) {
   EXPECT_EQ(outcome.out, "ready\nfinished\n");
 }
 
+// The page faults of its reaped children, which grow as each round of the scenario "busy" ends.
+std::string progress_of(const Child& busy_target) {
+  constexpr int kField = 11;
+  std::istringstream stat(
+      read_file("/proc/" + std::to_string(busy_target.pid()) + "/stat", 4096).value());
+  std::string word;
+  for (int i = 0; i < kField; i++) stat >> word;
+  return word;
+}
+
 TEST(Attach, EndsOnInterruptAndLeavesTheTargetRunning) {
   REQUIRE_ROOT();
   Capture capture(scenario({"busy", fixture("scenarios")}));
-  std::this_thread::sleep_for(std::chrono::milliseconds(300));
+  // The first of these rounds may have allocated before the capture.
+  for (int round = 0; round < 2; round++) {
+    const std::string before = progress_of(capture.target());
+    ASSERT_TRUE(comes_true([&] { return progress_of(capture.target()) != before; }));
+  }
   capture.tracer().signal(SIGINT);
   const Traced traced = capture.finish_tracer();
   EXPECT_EQ(traced.tracer.status, 0) << traced.tracer.err;

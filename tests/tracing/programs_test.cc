@@ -2,9 +2,6 @@
 //
 // To compare with valgrind at full size and see the figures:
 //   sudo ALLOCTRACE_FULL_SIZE=1 build/tests/tracing_tests --gtest_filter='Valgrind.*'
-#include <netinet/in.h>
-#include <sys/socket.h>
-
 #include <algorithm>
 #include <bit>
 #include <cmath>
@@ -66,12 +63,9 @@ void expect_close(std::string_view what, uint64_t recorded, uint64_t reference, 
   EXPECT_LE(std::abs(error), tolerance) << what;
 }
 
-// Stacks are copied until a program's unwind table is ready, which a sanitizer delays.
-#ifdef __SANITIZE_ADDRESS__
+// These programs fill the default buffer in less time than a busy machine may keep the tracer
+// waiting, above all while stacks are copied because an unwind table is not ready.
 const Words kRoomForCopies{"--buffer-bytes", "1G"};
-#else
-const Words kRoomForCopies;
-#endif
 
 // `varying_bytes` is by how much the program itself differs from run to run.
 void expect_agrees_with_valgrind(const Words& command, const Words& environment = {},
@@ -142,15 +136,6 @@ int total(const int* p) { return sum<100>(p); }
                               {}, full_size() ? 0 : 2 * (32 << 10));
 }
 
-std::string unused_port() {
-  const UniqueFd probe(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
-  sockaddr_in address{.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
-  socklen_t length = sizeof address;
-  EXPECT_EQ(bind(probe.get(), reinterpret_cast<sockaddr*>(&address), length), 0);
-  EXPECT_EQ(getsockname(probe.get(), reinterpret_cast<sockaddr*>(&address), &length), 0);
-  return std::to_string(ntohs(address.sin_port));
-}
-
 // jemalloc's classes: 8, multiples of 16 up to 128, then four to each doubling.
 uint64_t size_class(uint64_t bytes) {
   if (bytes <= 8) return 8;
@@ -162,14 +147,14 @@ TEST(Redis, LiveBytesAgreeWithItsUsedMemory) {
   REQUIRE_ROOT();
   const ScratchDir scratch;
   const std::string file = scratch.path("redis.alloctrace");
-  const std::string port = unused_port();
-  Child tracer(run_command({"redis-server", "--bind", "127.0.0.1", "--port", port, "--save", "",
+  const std::string socket = scratch.path("socket");
+  Child tracer(run_command({"redis-server", "--port", "0", "--unixsocket", socket, "--save", "",
                             "--dir", scratch.path()},
                            file));
-  ASSERT_TRUE(tracer.await("Ready to accept connections")) << tracer.out() << tracer.err();
-  const Words address = {"-h", "127.0.0.1", "-p", port};
+  ASSERT_TRUE(tracer.await("to accept connections")) << tracer.out() << tracer.err();
+  const Words address = {"-s", socket};
   const Outcome load = run(Words{"redis-benchmark"} + address +
-                           Words{"-q", "-t", "set", "-n", "20000", "-r", "100000000", "-d", "300",
+                           Words{"-q", "-t", "set", "-n", "20000", "-r", "100000000", "-d", "700",
                                  "-c", "1", "-P", "50"});
   ASSERT_EQ(load.status, 0) << load.err;
   const std::string info = run(Words{"redis-cli"} + address + Words{"info"}).out;
@@ -191,7 +176,7 @@ TEST(Redis, LiveBytesAgreeWithItsUsedMemory) {
     if (live.count() != 0) rounded += live.count() * size_class(live.bytes() / live.count());
   }
   SCOPED_TRACE(stacks.describe());
-  expect_close("live bytes in size classes", rounded, field("used_memory"), 0.05);
+  expect_close("live bytes in size classes", rounded, field("used_memory"), 0.035);
   EXPECT_GT(stacks.through("processInputBuffer").complete().sum("live").bytes,
             stacks.sum("live").bytes / 2);
 }
@@ -240,8 +225,8 @@ TEST(Runtimes, NodeWithAPerfMap) {
 
 TEST(Runtimes, Java) {
   REQUIRE_ROOT();
-  const Traced traced =
-      trace_run({"java", "-Xmx64m", "-XX:-UsePerfData", "-cp", fixture(""), "Hoard"});
+  const Traced traced = trace_run(
+      {"java", "-Xmx64m", "-XX:-UsePerfData", "-cp", fixture(""), "Hoard"}, kRoomForCopies);
   EXPECT_EQ(traced.target.status, 0) << traced.target.err;
   // zconf.h: deflate needs 256 KiB at the default settings, and a little more.
   const uint64_t zlib_bytes = traced.printed("deflaters") * (256 << 10);

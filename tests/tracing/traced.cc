@@ -1,9 +1,17 @@
 #include "tests/tracing/traced.h"
 
+#include <sys/utsname.h>
+#include <sys/wait.h>
+
 #include <algorithm>
 #include <cctype>
+#include <chrono>
+#include <csignal>
+#include <cstdio>
 #include <sstream>
 #include <stdexcept>
+#include <thread>
+#include <utility>
 
 #include "base/files.h"
 #include "proto/recording_file.h"
@@ -66,6 +74,23 @@ Words run_command(const Words& command, const std::string& file, const Words& fl
 Words capture_command(pid_t pid, const std::string& file, const Words& flags) {
   return Words{kAlloctrace, "capture", "--no-daemon", "--pid", std::to_string(pid), "-o", file} +
          flags;
+}
+
+bool kernel_is_at_least(int major, int minor) {
+  utsname system{};
+  uname(&system);
+  std::pair<int, int> version;
+  std::sscanf(system.release, "%d.%d", &version.first, &version.second);
+  return version >= std::pair(major, minor);
+}
+
+bool comes_true(const std::function<bool()>& condition) {
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::minutes(1);
+  while (!condition()) {
+    if (std::chrono::steady_clock::now() > deadline) return false;
+    std::this_thread::sleep_for(std::chrono::milliseconds(5));
+  }
+  return true;
 }
 
 Selection::Selection(const proto::Recording& recording) : recording_(&recording) {
@@ -215,6 +240,13 @@ Capture::Capture(const Words& command, const Words& flags, std::string_view pid_
                                       : static_cast<pid_t>(number_after(target_.out(), pid_label));
   tracer_.emplace(capture_command(pid, scratch_.path("capture.alloctrace"), flags));
   if (!tracer_->await("Capturing")) throw std::runtime_error("no capture: " + tracer_->err());
+}
+
+void Capture::pause_tracer() {
+  tracer().signal(SIGSTOP);
+  siginfo_t info{};
+  waitid(P_PID, static_cast<id_t>(tracer().pid()), &info, WSTOPPED | WEXITED | WNOWAIT);
+  if (info.si_code != CLD_STOPPED) throw std::runtime_error("no pause: " + tracer().err());
 }
 
 Traced Capture::finish() {

@@ -27,6 +27,11 @@ Words scenario(const Words& words);
 Words run_command(const Words& command, const std::string& file, const Words& flags = {});
 Words capture_command(pid_t pid, const std::string& file, const Words& flags = {});
 
+bool kernel_is_at_least(int major, int minor);
+
+// False if a minute passes first.
+bool comes_true(const std::function<bool()>& condition);
+
 // One line of a fixture's own account (see fixtures/scenario.h).
 struct LedgerEntry {
   uint32_t pid = 0;  // as the process sees itself
@@ -105,6 +110,9 @@ class Capture {
 
   Child& target() { return target_; }
   Child& tracer() { return *tracer_; }
+
+  // Returns once all of the tracer's threads have stopped. SIGCONT resumes them.
+  void pause_tracer();
 
   // Lets the target run to its end, which ends the capture.
   Traced finish();
