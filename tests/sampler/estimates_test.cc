@@ -1,5 +1,5 @@
 // Sampled figures against the program's own, over many processes that each draw their own samples.
-// Every bound is at least four standard deviations wide. For 20 times as many trials:
+// Every bound is passed by chance less than once in a million. For 20 times as many trials:
 //   sudo ALLOCTRACE_FULL_SIZE=1 build/tests/sampler_tests --gtest_filter='*Estimates*'
 #include <fmt/core.h>
 
@@ -77,14 +77,17 @@ TEST_P(Estimates, AreUnbiasedAndTheirErrorBarsHold) {
     fmt::print("{}: mean {:.4f} of exact; {:.1f}% of {} error bars cover it\n", view,
                tally.estimated / tally.truth, 100 * tally.covered / trials, trials);
     EXPECT_NEAR(tally.estimated / tally.truth, 1, 0.01) << view;
-    // The normal curve is itself a little off for some hundreds of samples.
-    EXPECT_NEAR(tally.covered / trials, 0.95, 0.003 + 4 * std::sqrt(0.95 * 0.05 / trials)) << view;
+    // The normal curve is itself a little off for some hundreds of samples, and a count of misses
+    // has its long tail on the side of more.
+    const double deviation = std::sqrt(0.95 * 0.05 / trials);
+    EXPECT_GT(tally.covered / trials, 0.947 - 5.5 * deviation) << view;
+    EXPECT_LT(tally.covered / trials, 0.953 + 4.2 * deviation) << view;
   }
   for (const auto& [site, tally] : sites) {
     fmt::print("{} blocks: mean {:.4f} of exact\n", site, tally.estimated / tally.truth);
     // A sample stands for about one interval, or its own size.
     EXPECT_NEAR(tally.estimated / tally.truth, 1,
-                std::max(0.01, 4.5 * std::sqrt(512 / tally.truth)))
+                std::max(0.01, 5.5 * std::sqrt(512 / tally.truth)))
         << site;
   }
 }
@@ -98,7 +101,7 @@ INSTANTIATE_TEST_SUITE_P(Of, Estimates,
 
 TEST(TinyEstimates, HoldWhereOneBlockInAHundredIsSampled) {
   REQUIRE_ROOT();
-  expect_ledger(trace_run({fixture("c_only"), "tiny_blocks", "20000000"},
+  expect_ledger(trace_run({fixture("c_only"), "tiny_blocks", "28000000"},
                           {"--sampler", "--sample-bytes", "800"}));
 }
 

@@ -188,7 +188,7 @@ TEST(Agent, AdvisesTheSamplerOnlyWhereItWouldServe) {
 TEST(Agent, TakesAForeignSamplerAndLowersItsSemaphoreOnDeath) {
   REQUIRE_ROOT();
   Service service({}, {fixture("foreign"), "tell_semaphore"});
-  Daemon daemon(service.pid(), "[agent]\nprobe_after = '100ms'\n");
+  Daemon daemon(service.pid(), "[agent]\nprobe_after = '100ms'\nbudget = '1000%'\n");
   daemon.await_watched(service.pid(), WatchedProcess::SOURCE_SAMPLER);
   EXPECT_THAT(service.order("k"), HasSubstr("semaphore 1 done"));
   EXPECT_EQ(dump(daemon, service.pid()).stacks().sum("live").bytes, 300 * 24);
