@@ -1,4 +1,5 @@
 #include <gmock/gmock.h>
+#include <sys/personality.h>
 
 #include <csignal>
 #include <map>
@@ -60,7 +61,10 @@ Classes classes_in(std::string log) {
   return classes;
 }
 
+// A pointer whose lower half was overwritten by a small number points just past a multiple of
+// 4 GiB. With random addresses, a large heap now and then has a block there.
 Traced check(const Words& command, const Words& flags = {}) {
+  personality(ADDR_NO_RANDOMIZE);
   return trace_run(command, Words{"--leaks"} + flags);
 }
 
