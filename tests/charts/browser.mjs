@@ -10,6 +10,7 @@ export class Browser {
   problems = [];  // exceptions, dialogs and console messages
   #replies = new Map();
   #nextId = 1;
+  #loaded = new Set();  // the loaders of documents that have fired their load event
 
   static async start(profile) {
     const browser = new Browser();
@@ -21,6 +22,7 @@ export class Browser {
     this.process = spawn(process.env.CHROMIUM ?? "chromium", [
       "--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking",
       "--disable-component-update", "--disable-sync", "--disable-extensions", "--disable-dev-shm-usage",
+      "--allow-pre-commit-input",  // or input that comes before a page's first frame is dropped
       "--host-resolver-rules=MAP * ~NOTFOUND", "--remote-debugging-pipe", `--user-data-dir=${profile}`,
       ...(process.getuid() === 0 ? ["--no-sandbox"] : []), "about:blank",
     ], { stdio: ["ignore", "ignore", "pipe", "pipe", "pipe"] });
@@ -38,6 +40,7 @@ export class Browser {
     const { targetId } = await this.send("Target.createTarget", { url: "about:blank" });
     ({ sessionId: this.sessionId } = await this.send("Target.attachToTarget", { targetId, flatten: true }));
     for (const domain of ["Page", "Runtime", "Log", "Network"]) await this.send(`${domain}.enable`);
+    await this.send("Page.setLifecycleEventsEnabled", { enabled: true });
     await this.send("Emulation.setFocusEmulationEnabled", { enabled: true });
     await this.resize(1280, 1400);
   }
@@ -46,7 +49,10 @@ export class Browser {
     const { id, method, params } = message;
     this.#replies.get(id)?.(message);
     this.#replies.delete(id);
-    if (method === "Page.loadEventFired") this.onLoad?.();
+    if (method === "Page.lifecycleEvent" && params.name === "load") {
+      this.#loaded.add(params.loaderId);
+      this.onLoad?.();
+    }
     if (method === "Network.requestWillBeSent") this.requests.push(params.request.url);
     if (method === "Page.javascriptDialogOpening") this.send("Page.handleJavaScriptDialog", { accept: false });
     if (["Runtime.exceptionThrown", "Log.entryAdded", "Page.javascriptDialogOpening"].includes(method)) {
@@ -72,9 +78,8 @@ export class Browser {
   }
 
   async open(path) {
-    const loaded = new Promise((resolve) => (this.onLoad = resolve));
-    await this.send("Page.navigate", { url: pathToFileURL(path).href });
-    await loaded;
+    const { loaderId } = await this.send("Page.navigate", { url: pathToFileURL(path).href });
+    while (!this.#loaded.has(loaderId)) await new Promise((resolve) => (this.onLoad = resolve));
   }
 
   // Calls `work` inside the page.

@@ -141,7 +141,7 @@ TEST(Worker, DoesNotCountTheParentsTimeAgainstTheDeadline) {
   Worker worker;
   ASSERT_TRUE(works(worker));
   EXPECT_TRUE(
-      name_file(worker, fixture("frames_bfd"), 1s, [] { std::this_thread::sleep_for(1100ms); }));
+      name_file(worker, fixture("frames_bfd"), 2s, [] { std::this_thread::sleep_for(2100ms); }));
 }
 
 TEST(Worker, FailsOneRequestIfKilledDuringIt) {

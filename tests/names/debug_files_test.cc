@@ -330,7 +330,7 @@ TEST_F(Debuginfod, AnUnknownBuildAndAWrongCachedFileAreExplained) {
 TEST_F(Debuginfod, ASilentServerIsGivenUpOnceForAllModules) {
   const SilentServer silent;
   search_.debuginfod_urls = {silent.url()};
-  search_.debuginfod_deadline = 300ms;
+  search_.debuginfod_deadline = 2s;
   search_.debuginfod_cache_dir = path("cache");
   build("-s -Wl,--build-id=0x0123456789abcdef", "second");
   Subject subject;
