@@ -12,6 +12,7 @@
 #include "proto/recording_file.h"
 #include "tests/postmortem/dumping_daemon.h"
 #include "tests/support/requirements.h"
+#include "tests/support/setgid_copy.h"
 
 namespace alloctrace::testing {
 namespace {
@@ -108,10 +109,7 @@ TEST(Deaths, LockedMemoryIsChargedToItsMapper) {
 TEST(Deaths, TheChildOfASetgidProgramHasNames) {
   REQUIRE_ROOT();
   DumpingDaemon daemon;
-  const std::string shell = daemon.folder().path("sh");
-  fs::copy_file("/bin/sh", shell);
-  ASSERT_EQ(chown(shell.c_str(), 0, 61001), 0);
-  fs::permissions(shell, fs::perms(02755));
+  const std::string shell = setgid_copy("/bin/sh", daemon.folder());
   Child parent({shell, "-c", "\"$0\" wait hoard=8 signal=6; true", VICTIM_64});
   ASSERT_TRUE(parent.await("waiting"));
   daemon.catch_up();

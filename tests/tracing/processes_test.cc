@@ -10,6 +10,7 @@
 #include <thread>
 
 #include "base/files.h"
+#include "tests/support/setgid_copy.h"
 #include "tests/tracing/traced.h"
 
 namespace alloctrace::testing {
@@ -73,10 +74,7 @@ TEST(Children, AnExecRetiresTheOldHeap) {
 TEST(Children, ThatExecASetgidProgramStayTraced) {
   REQUIRE_ROOT();
   const ScratchDir scratch;
-  const std::string program = scratch.path("fixed_address");
-  std::filesystem::copy_file(fixture("fixed_address"), program);
-  ASSERT_EQ(chown(program.c_str(), 0, 61001), 0);
-  std::filesystem::permissions(program, std::filesystem::perms(02755));
+  const std::string program = setgid_copy(fixture("fixed_address"), scratch);
   const Traced traced = trace_run({"env", program, "one_leak"});
   expect_ledger(traced);
   EXPECT_EQ(traced.recording.processes().rbegin()->executable(), program);
