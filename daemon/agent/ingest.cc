@@ -278,7 +278,7 @@ void Ingest::start_image(const process_event& event) {
   if (model_.is_captured(start.image)) {
     const bool barred = lost_events && !privileged_execs_.may_be_probed_again(start.pid);
     count_unprobed_unless(
-        prober_.image_started(*origin_pid, barred ? Prober::Start::kExec : origin,
+        prober_.image_started(*origin_pid, barred ? Prober::Start::kBarredExec : origin,
                               sight(start.pid, start.image, start.time_ns, code())));
   }
   if (listener_ == nullptr || !model_.is_in_scope(start.image)) return;

@@ -54,6 +54,7 @@ std::optional<ProbeKinds> Prober::call_probes_for(const Process& process) const 
 // Returns since when the process has had the probes.
 Result<uint64_t> Prober::attach(uint32_t pid, const Subject& subject) {
   Process& target = processes_[pid];
+  if (target.barred) return fail(ErrorKind::kDenied, "only root may probe a privileged program");
   if (const auto found = target.attachments.find(subject); found != target.attachments.end()) {
     return found->second.since_ns;
   }
@@ -202,6 +203,7 @@ Status Prober::prepare(uint32_t pid, Heirs heirs, const std::vector<model::CodeR
   thread_.run([&] {
     Process& process = processes_[pid];
     process.heirs = heirs;
+    process.barred = false;
     process.wish.every_call |= wish.every_call;
     process.wish.sampler |= wish.sampler;
     process.wish.calls_without_sampler |= wish.calls_without_sampler;
@@ -216,9 +218,10 @@ Status Prober::prepare(uint32_t pid, Heirs heirs, const std::vector<model::CodeR
 bool Prober::image_started(uint32_t origin_pid, Start start, Sighting sighting) {
   return thread_.post([this, origin_pid, start, seen = std::move(sighting)] {
     const auto pid = static_cast<pid_t>(seen.pid);
+    const bool privileged = start == Start::kPrivilegedExec || start == Start::kBarredExec;
     if (start != Start::kFork && annotate_) {
       const auto arguments = kernel::read_arguments(pid);
-      const auto executable = start == Start::kPrivilegedExec ? kernel::read_executable(pid) : "";
+      const auto executable = privileged ? kernel::read_executable(pid) : "";
       // After another exec they would be the next program's.
       if (const auto now = programs_.find_process(pid); now && now->image == seen.image) {
         annotate_(seen.image, [arguments, executable](proto::Process& process) {
@@ -228,7 +231,8 @@ bool Prober::image_started(uint32_t origin_pid, Start start, Sighting sighting) 
       }
     }
     if (origin_pid != seen.pid) inherit(origin_pid, seen.pid, seen.time_ns);
-    if (start == Start::kPrivilegedExec) processes_[seen.pid].attachments.clear();
+    if (privileged) processes_[seen.pid].attachments.clear();
+    if (start == Start::kBarredExec) processes_[seen.pid].barred = true;
     replace_links(seen.pid, false);  // they do not follow an exec by any but the main thread
     processes_[seen.pid].has_sampler = false;
     examine(seen);

@@ -43,7 +43,9 @@ class Prober {
   Status prepare(uint32_t pid, kernel::Heirs heirs, const std::vector<model::CodeRef>& code,
                  HeapWish wish = {true, false, false});
 
-  enum class Start { kFork, kExec, kPrivilegedExec };  // the last takes a process's events away
+  // A privileged exec takes a process's events away. After a barred one it gets no others, until
+  // the next prepare().
+  enum class Start { kFork, kExec, kPrivilegedExec, kBarredExec };
 
   // These two return false when the prober is too far behind to take more.
   bool image_started(uint32_t origin_pid, Start start, Sighting sighting);
@@ -76,6 +78,7 @@ class Prober {
     kernel::Heirs heirs = kernel::Heirs::kThreads;
     HeapWish wish;
     bool may_link = false;
+    bool barred = false;
     bool has_sampler = false;  // with probes on it, since its last exec
     std::map<Subject, Attachment> attachments;
   };
