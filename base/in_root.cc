@@ -10,7 +10,7 @@
 namespace alloctrace {
 
 UniqueFd open_in_root(int root_fd, const std::string& path, int flags) {
-  constexpr int kMaxTries = 8;
+  constexpr int kMaxTries = 128;  // one new mount namespace can spoil a dozen in a row
   open_how how{.flags = static_cast<uint64_t>(flags | O_CLOEXEC),
                .resolve = RESOLVE_IN_ROOT | RESOLVE_NO_MAGICLINKS};
   // EAGAIN: something on the host was renamed or mounted while ".." was followed.
