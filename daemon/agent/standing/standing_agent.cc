@@ -88,7 +88,6 @@ void StandingAgent::set_policy(const Policy& policy) {
   const std::lock_guard lock(mutex_);
   policy_ = policy;
   policy_changed_ = true;
-  for (auto& [pid, process] : watched_) process.next_ruling_ns = 0;
   changed_.notify_all();
 }
 
@@ -213,7 +212,10 @@ void StandingAgent::serve() {
     changed_.wait_for(lock, nanoseconds(next_ns - std::min(next_ns, monotonic_ns())),
                       [this] { return stopping_ || policy_changed_; });
     if (stopping_) return;
-    if (std::exchange(policy_changed_, false)) next_chores_ns = next_growth_ns = next_cap_ns = 0;
+    if (std::exchange(policy_changed_, false)) {
+      next_chores_ns = next_growth_ns = next_cap_ns = 0;
+      for (auto& [pid, process] : watched_) process.next_ruling_ns = 0;
+    }
     const Policy policy = policy_;
     lock.unlock();
 
