@@ -13,6 +13,8 @@ constexpr size_t kBatchProcesses = 128;
 constexpr size_t kMaxProbedProcesses = 1024;  // each makes every hit of the others dearer
 constexpr double kHostBudgetHeadroom = 0.8;
 constexpr uint64_t kIdleShareOfAttaching = 500;  // it takes at most one part in so many of a core
+// In a virtual machine, a stall of the host counts as CPU time.
+constexpr uint64_t kLongestIdleNs = 60'000'000'000;
 constexpr uint64_t kNever = ~uint64_t{0};
 
 // The main thread, unless it has exited.
@@ -262,7 +264,7 @@ void Governor::put_in(const std::vector<Candidate>& candidates) {
   if (!sets.empty()) next_gauging_ns_ = 0;
   const uint64_t cpu_ns = clock_ns(CLOCK_THREAD_CPUTIME_ID) - cpu_before_ns;
   if (candidates.size() < kBatchProcesses)
-    next_batch_ns_ = monotonic_ns() + cpu_ns * kIdleShareOfAttaching;
+    next_batch_ns_ = monotonic_ns() + std::min(cpu_ns * kIdleShareOfAttaching, kLongestIdleNs);
 }
 
 }  // namespace alloctrace::agent
