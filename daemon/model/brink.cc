@@ -10,7 +10,6 @@
 namespace alloctrace::model {
 namespace {
 
-constexpr uint64_t kBrinkLastsNs = kMostNsToDie;
 constexpr uint64_t kBetweenBrinksNs = 1'000'000'000;  // a snapshot walks the whole ledger
 constexpr unsigned kMostHastyShortages = 3;
 
@@ -36,7 +35,7 @@ void Brink::note_shortage(uint64_t time_ns, uint64_t mapped_bytes) {
 
 bool Brink::is_being_left(uint64_t time_ns, uint64_t mapped_bytes) const {
   return mapped_bytes < shortage_bytes_ - shortage_bytes_ / 32 &&
-         time_ns < shortage_ns_ + kBrinkLastsNs;
+         time_ns < shortage_ns_ + kMostNsToDie;
 }
 
 void Brink::keep(uint64_t time_ns, Snapshot state) {
@@ -47,7 +46,7 @@ void Brink::keep(uint64_t time_ns, Snapshot state) {
 }
 
 void Brink::expire(uint64_t time_ns) {
-  if (time_ns > kept_ns_ + kBrinkLastsNs) kept_.reset();
+  if (time_ns > kept_ns_ + kMostNsToDie) kept_.reset();
 }
 
 void Brink::restore(uint64_t time_ns, Snapshot& last) const {

@@ -1,6 +1,7 @@
 // What the model is told. Times are on one monotonic clock.
 #pragma once
 
+#include <cerrno>
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -31,6 +32,8 @@ struct Code {
   uint64_t key = 0;  // the same for one version of a file, however often it is mapped and dropped
 };
 using CodeRef = std::shared_ptr<Code>;
+
+inline uint64_t key_of_code(const CodeRef& code) { return code ? code->key : 0; }
 
 struct CodeMapping {
   RuntimeAddress start;
@@ -106,6 +109,11 @@ struct Refusal {
   uint32_t error_number = 0;
   std::optional<proto::Refusal::Circumstances> circumstances;
 };
+
+// A mapping is also refused for a bad argument or a missing permission. The heap gives no number.
+constexpr bool means_shortage(uint32_t error_number) {
+  return error_number == 0 || error_number == ENOMEM || error_number == EAGAIN;
+}
 
 struct ImageStart {
   uint64_t time_ns = 0;

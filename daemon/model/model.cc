@@ -220,9 +220,7 @@ void Model::refuse(const Caller& caller, const Refusal& refusal, const RawStack&
   for_each_member(caller, [&](Profile::Member& member, uint32_t pid) {
     member.profile->refuse(member, refusal, {spaces_.of(pid), stack});
   });
-  // A mapping is also refused for a bad argument or a missing permission.
-  const uint32_t error = refusal.error_number;
-  if (error != 0 && error != ENOMEM && error != EAGAIN) return;
+  if (!means_shortage(refusal.error_number)) return;
   if (Standing* kept = standing(caller.image)) kept->note_shortage(caller.time_ns);
 }
 

@@ -47,7 +47,7 @@ std::optional<StackId> StackTable::intern(const PlacedStack& stack) {
     const auto frame = intern_frame(position);
     if (!frame) return std::nullopt;
     fixed.frames.push_back(*frame);
-    key = absl::HashOf(key, *position.code ? (*position.code)->key : 0, position.offset.value);
+    key = absl::HashOf(key, key_of_code(*position.code), position.offset.value);
   }
   if (is_full() && !stacks_.contains(fixed)) return std::nullopt;
   const StackId id = add(std::move(fixed), key | 1);

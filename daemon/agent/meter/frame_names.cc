@@ -8,8 +8,6 @@ namespace {
 // Past this it begins again.
 constexpr size_t kMaxFramesKnown = 50'000;
 
-uint64_t key_of_code(const model::CodeRef& code) { return code ? code->key : 0; }
-
 }  // namespace
 
 proto::Recording FrameNames::name(model::Snapshot& source, std::span<const uint32_t> stacks) {

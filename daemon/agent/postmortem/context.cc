@@ -8,6 +8,7 @@
 #include "base/files.h"
 #include "base/text.h"
 #include "daemon/agent/postmortem/triggers.h"
+#include "daemon/model/events.h"
 
 namespace alloctrace::agent {
 namespace {
@@ -172,8 +173,7 @@ proto::Postmortem describe_death(const Death& death, const std::optional<death_n
 uint64_t last_shortage_ns(const proto::Process& process) {
   uint64_t time_ns = 0;
   for (const proto::Refusal& refusal : process.refusals()) {
-    const uint32_t error = refusal.error_number();
-    if (error == 0 || error == ENOMEM || error == EAGAIN) time_ns = refusal.time_ns() + 1;
+    if (model::means_shortage(refusal.error_number())) time_ns = refusal.time_ns() + 1;
   }
   return time_ns;
 }

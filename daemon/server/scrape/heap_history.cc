@@ -41,7 +41,7 @@ void HeapHistory::add_to_lineage(const agent::Owner& owner, Totals& lineage, con
 }
 
 Amount HeapHistory::add_process(const agent::MeteredProcess& process, const StackBook& book,
-                                uint64_t now_ns, ProcessTotals& known,
+                                uint64_t now_ns, uint64_t shown_idle_ns, ProcessTotals& known,
                                 std::vector<StackFigures>& out) {
   const bool new_ledger = std::exchange(known.ledger_ns, process.ledger_ns) != process.ledger_ns;
   const bool new_window =
@@ -94,7 +94,7 @@ Amount HeapHistory::add_process(const agent::MeteredProcess& process, const Stac
     Total& total = entry.second;
     if (total.seen_ns == now_ns) return false;
     total.read = {};
-    if (crowded || now_ns - total.seen_ns > shown_idle_ns_) return true;
+    if (crowded || now_ns - total.seen_ns > shown_idle_ns) return true;
     out.push_back({total.stack, total.allocated});
     return false;
   });
@@ -106,13 +106,13 @@ Amount HeapHistory::add_process(const agent::MeteredProcess& process, const Stac
   return placed;
 }
 
-void HeapHistory::retire_idle(uint64_t now_ns) {
+void HeapHistory::retire_idle(uint64_t now_ns, uint64_t shown_idle_ns) {
   size_t idle = 0;
   for (const auto& [owner, totals] : lineages_) {
     for (const auto& [key, total] : totals) idle += total.seen_ns != now_ns ? 1 : 0;
   }
   if (idle == 0) return;
-  const uint64_t longest_ns = idle > kMaxIdleStacks ? 0 : shown_idle_ns_;
+  const uint64_t longest_ns = idle > kMaxIdleStacks ? 0 : shown_idle_ns;
   for (auto lineage = lineages_.begin(); lineage != lineages_.end();) {
     absl::erase_if(lineage->second, [&](const auto& entry) {
       if (now_ns - entry.second.seen_ns <= longest_ns) return false;
@@ -127,7 +127,7 @@ void HeapHistory::retire_idle(uint64_t now_ns) {
 StackFigureSet HeapHistory::add(agent::Reading reading, const StackBook& book,
                                 const IdlePeriod& idle) {
   const uint64_t now_ns = reading.taken_ns;
-  shown_idle_ns_ = idle.at(now_ns);
+  const uint64_t shown_idle_ns = idle.at(now_ns);
   StackFigureSet set{now_ns, reading.unix_ns};
   auto before = std::exchange(processes_, {});
   std::map<agent::Owner, Amount> placed;
@@ -135,7 +135,7 @@ StackFigureSet HeapHistory::add(agent::Reading reading, const StackBook& book,
   for (agent::MeteredProcess& process : reading.processes) {
     ProcessTotals& known = processes_[process.image] = std::move(before[process.image]);
     std::vector<StackFigures> stacks;
-    placed[process.owner] += add_process(process, book, now_ns, known, stacks);
+    placed[process.owner] += add_process(process, book, now_ns, shown_idle_ns, known, stacks);
     process.stacks = std::vector<MeteredStack>();
     set.processes.push_back({std::move(process), std::move(stacks)});
   }
@@ -144,7 +144,7 @@ StackFigureSet HeapHistory::add(agent::Reading reading, const StackBook& book,
     const Amount rest = excess(counts.allocated, placed[owner]);
     if (rest.count != 0) add_to_lineage(owner, lineages_[owner], not_kept_, rest, now_ns);
   }
-  retire_idle(now_ns);
+  retire_idle(now_ns, shown_idle_ns);
 
   for (const auto& [owner, totals] : lineages_) {
     auto& stacks = set.lineages.emplace_back(StackFigureSet::Lineage{owner}).stacks;

@@ -84,14 +84,14 @@ class HeapHistory {
 
   // Returns how much it has put down to stacks.
   model::Amount add_process(const agent::MeteredProcess& process, const StackBook& book,
-                            uint64_t now_ns, ProcessTotals& known, std::vector<StackFigures>& out);
+                            uint64_t now_ns, uint64_t shown_idle_ns, ProcessTotals& known,
+                            std::vector<StackFigures>& out);
   void add_to_lineage(const agent::Owner& owner, Totals& lineage, const StackRef& stack,
                       model::Amount amount, uint64_t now_ns);
-  void retire_idle(uint64_t now_ns);
+  void retire_idle(uint64_t now_ns, uint64_t shown_idle_ns);
 
   const StackRef not_kept_ = marker_stack("[stack not kept]");
   const StackRef unexplained_ = marker_stack("[older than the agent, or inherited]");
-  uint64_t shown_idle_ns_ = 0;                              // for the reading that is being added
   absl::flat_hash_map<uint32_t, ProcessTotals> processes_;  // by image
   std::map<agent::Owner, Totals> lineages_;                 // by NamedStack::key
   // The totals of stacks that are no longer shown, should they come back.
