@@ -125,12 +125,15 @@ Status Listener::reload() {
   return {};
 }
 
-// Destroying a server cuts off its requests, of which the longest is a delta of ten minutes.
+// Destroying a server cuts off its requests, of which the longest is a delta of ten minutes. A
+// client that has only just connected may still be in its handshake.
 void Listener::retire(std::unique_ptr<HttpServer> server) const {
-  const auto deadline = std::chrono::steady_clock::now() + std::chrono::minutes(11);
-  do {
+  using std::chrono::steady_clock;
+  const auto earliest = steady_clock::now() + std::chrono::seconds(5);
+  const auto latest = earliest + std::chrono::minutes(11);
+  while (!closing_ && steady_clock::now() < (server->is_answering() ? latest : earliest)) {
     std::this_thread::sleep_for(std::chrono::milliseconds(250));
-  } while (!closing_ && server->is_answering() && std::chrono::steady_clock::now() < deadline);
+  }
 }
 
 // A web page can reach a private address under a name that its author controls (DNS rebinding), so
