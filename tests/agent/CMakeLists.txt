@@ -13,7 +13,7 @@ add_custom_command(OUTPUT ${fixtures}/leaker_go DEPENDS fixtures/leaker.go
   WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR} VERBATIM)
 add_custom_target(agent_go_fixture DEPENDS ${fixtures}/leaker_go)
 
-alloctrace_test(agent alloctrace_proto alloctrace_symbolizer)
+alloctrace_test(agent alloctrace_agent alloctrace_proto alloctrace_symbolizer)
 target_sources(agent_tests PRIVATE ../server/harness.cc ../tracing/traced.cc)
 target_compile_definitions(agent_tests PRIVATE
   FIXTURE_DIR="${fixtures}" ON_DEMAND_PROGRAM="$<TARGET_FILE:server_fixture>")

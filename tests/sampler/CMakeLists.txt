@@ -1,6 +1,6 @@
 add_subdirectory(fixtures)
 
-alloctrace_test(sampler alloctrace_report alloctrace_symbolizer GTest::gtest_main)
+alloctrace_test(sampler alloctrace_agent alloctrace_report alloctrace_symbolizer GTest::gtest_main)
 target_sources(sampler_tests PRIVATE ../server/harness.cc ../tracing/traced.cc)
 target_compile_definitions(sampler_tests PRIVATE
   FIXTURE_DIR="${CMAKE_CURRENT_BINARY_DIR}/fixtures"

@@ -12,6 +12,7 @@
 #include <filesystem>
 #include <sstream>
 
+#include "daemon/agent/agent.h"
 #include "proto/recording_file.h"
 #include "symbolizer/worker.h"
 
@@ -243,6 +244,7 @@ bool eventually(const std::function<bool()>& condition) {
 
 int main(int argc, char** argv) {
   alloctrace::symbolizer::serve_if_worker(argc, argv);
+  alloctrace::agent::serve_if_gauge(argc, argv);
   testing::InitGoogleTest(&argc, argv);
   return RUN_ALL_TESTS();
 }
