@@ -34,11 +34,21 @@ bool is_elf(int fd) {
          std::memcmp(magic.data(), ELFMAG, SELFMAG) == 0;
 }
 
+// To be preempted between the two clocks would shift the result, so then they are read again.
+uint64_t as_unix_ns(uint64_t time_ns) {
+  constexpr uint64_t kCloseEnoughNs = 100'000;
+  constexpr int kMaxTries = 8;
+  for (int tries = 1;; ++tries) {
+    const uint64_t before_ns = monotonic_ns();
+    const uint64_t now_ns = unix_ns();
+    if (monotonic_ns() - before_ns < kCloseEnoughNs || tries == kMaxTries)
+      return now_ns - (before_ns - time_ns);
+  }
+}
+
 // A time stamp in the future is only a wrong clock.
 bool written_since(const file_key& file, uint64_t time_ns) {
-  const uint64_t age_ns = monotonic_ns() - time_ns;
-  const uint64_t now_ns = unix_ns();
-  return file.modified_ns > now_ns - age_ns && file.modified_ns <= now_ns;
+  return file.modified_ns > as_unix_ns(time_ns) && file.modified_ns <= unix_ns();
 }
 
 template <class Map>
