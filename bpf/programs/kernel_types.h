@@ -124,7 +124,7 @@ struct mm_struct___before_6_2 {
 
 struct mm_struct {
   unsigned long start_code, end_data, start_stack, brk;
-  unsigned long total_vm, data_vm, task_size, def_flags;
+  unsigned long total_vm, locked_vm, data_vm, task_size, def_flags;
   int map_count;
   struct percpu_counter rss_stat[MM_COUNTERS];
   struct uprobes_state uprobes_state;

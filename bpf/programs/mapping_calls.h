@@ -78,6 +78,13 @@ static __always_inline int describe_break(struct call_event* event,
   return EVENT_REMAPPED;
 }
 
+// madvise acts on what is mapped of its range, and only then reports the holes. A wrapper hides the
+// error number, but the other likely reasons to fail are an unaligned start and locked memory.
+static __always_inline int failed_only_for_holes(const struct pending_call* call, __u64 result) {
+  if (!call->pc) return result == -(__u64)ENOMEM;
+  return call->pointer % PAGE_BYTES == 0 && bpf_get_current_task_btf()->mm->locked_vm == 0;
+}
+
 // The walk's registers are set. `result` is an address or a negated error number. Returns 0 if
 // the event was lost.
 __noinline int end_mapping_call(struct thread_state* thread, const struct pending_call* call,
@@ -93,8 +100,7 @@ __noinline int end_mapping_call(struct thread_state* thread, const struct pendin
   event->error_number = 0;
   event->old_bytes = 0;
 
-  // madvise acts on what is mapped of its range, and only then reports the holes.
-  if (call->site.role == ROLE_MADVISE && result == -(__u64)ENOMEM) result = 0;
+  if (call->site.role == ROLE_MADVISE && failed_only_for_holes(call, result)) result = 0;
   if (call->site.role == ROLE_BRK) {
     event->header.type = describe_break(event, call);
   } else if (result >= -(__u64)MAX_ERRNO) {

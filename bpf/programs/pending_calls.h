@@ -89,6 +89,7 @@ __noinline int end_call(struct thread_state* thread, struct traced_process* proc
   } else {
     const int returns_int = call->site.role == ROLE_MUNMAP || call->site.role == ROLE_MADVISE;
     sent = end_mapping_call(thread, call, returns_int ? (__s64)(__s32)result : result);
+    if (call->populates) process->last_fault = 0;  // that jump is no huge page
     report_rss(process, 0);
   }
   if (!sent) count_lost_event(process);

@@ -59,6 +59,7 @@ TEST(QuickPages, FollowEveryKindOfFaultInANewProgram) {
   Drill drill;
   expect_step(daemon, drill, "use_huge_pages", 64, 64);
   expect_step(daemon, drill, "read_into_fresh", 64, 64);
+  expect_step(daemon, drill, "lock_all", 64, 64);
   expect_step(daemon, drill, "only_read", 0, 64);
 }
 

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cmath>
 #include <csignal>
+#include <filesystem>
 
 #include "tests/tracing/traced.h"
 
@@ -112,6 +113,22 @@ TEST_P(Mappings, AgreeWithProc) {
 TEST_P(Mappings, ThatBypassLibcAreSeenOnlyAsSystemCalls) {
   REQUIRE_ROOT();
   expect_ledger(trace({"unwrapped_mappings", GetParam(), fixture("plugin_a.so")}));
+}
+
+TEST_P(Mappings, OfHugePagesAreRoundedUpToThem) {
+  REQUIRE_ROOT();
+  if (!std::filesystem::exists("/sys/kernel/mm/hugepages/hugepages-2048kB")) {
+    GTEST_SKIP() << "the kernel has no hugetlb pages";
+  }
+  expect_ledger(trace({"huge_mappings"}));
+}
+
+// The page tables of a living process would correct any mistake, so this one has ended.
+TEST_P(Mappings, GainAndLoseOnlyThePagesThatTheKernelGivesAndTakes) {
+  REQUIRE_ROOT();
+  const Traced traced = trace({"pages_without_faults"});
+  expect_ledger(traced);
+  EXPECT_TRUE(traced.recording.processes(0).resident_unconfirmed());
 }
 
 TEST_P(Mappings, AndHeapCallsThatFailAreRecordedOnceAndChangeNoTotal) {

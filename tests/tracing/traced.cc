@@ -45,6 +45,7 @@ Sum amount(const proto::Usage& usage, std::string_view view) {
   if (view == "temporary") return from(usage.temporary());
   if (view == "mapped") return from(usage.mapped());
   if (view == "failed") return from(usage.failed());
+  if (view == "resident") return from(usage.resident());
   if (view == "spacetime" && usage.byte_nanoseconds().high() == 0) {
     return {usage.byte_nanoseconds().low(), usage.block_nanoseconds().low()};
   }
