@@ -79,9 +79,10 @@ void add_scan_warnings(const Processes& processes, View view, std::vector<Warnin
 
 void add_sampler_warning(const Processes& processes, View view, std::vector<Warning>& warnings) {
   // Among others that gave samples, a silent one is most likely a small helper.
+  // In every view, since a report without heap figures turns to another by itself.
   const Processes sampled =
       those_that(processes, [](const Process& process) { return process.has_sampler(); });
-  if (info(view).of_heap && !sampled.empty() && is_empty(sampled, View::kAllocated)) {
+  if (!sampled.empty() && is_empty(sampled, View::kAllocated)) {
     warnings.push_back(
         {"sampler_silent",
          fmt::format("The sampler of {} gave no sample: little was allocated, or it is switched "
