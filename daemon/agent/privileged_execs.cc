@@ -27,10 +27,10 @@ bool PrivilegedExecs::watch_again(uint32_t pid) {
   return true;
 }
 
-// Only root's captures are free of a budget.
+// Only root's captures are free of a budget. Of a process that has ended, the prober will say that.
 bool PrivilegedExecs::may_be_probed_again(uint32_t pid) const {
   const auto traced = programs_.find_process(static_cast<pid_t>(pid));
-  return traced && traced->settings.hit_allowance == 0;
+  return !traced || traced->settings.hit_allowance == 0;
 }
 
 }  // namespace alloctrace::agent
