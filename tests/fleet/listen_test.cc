@@ -138,14 +138,24 @@ TEST(Listen, ServesTlsAndTakesANewCertificateOnReload) {
   EXPECT_THAT(daemon.reload(config), HasSubstr("the key must be the certificate's own"));
   EXPECT_EQ(fetch(url, {"--cacert", first}).status, 200);
   install(second, second);
+  // It outlasts the 5 seconds that a connection without a request is given.
   Child delta({"curl", "--disable", "--verbose", "--fail", "--noproxy", "*", "--cacert", first,
                "--output", folder.path("delta"),
-               url_of(daemon) + "/debug/pprof/resident?seconds=2"});
+               url_of(daemon) + "/debug/pprof/resident?seconds=7"});
   ASSERT_TRUE(eventually([&] { return delta.err().find("> GET") != std::string::npos; }));
   daemon.reload(config);
   EXPECT_EQ(delta.finish().status, 0) << "a request that was under way was cut off";
   EXPECT_EQ(fetch(url, {"--cacert", second}).status, 200);
   EXPECT_EQ(fetch(url, {"--cacert", first}).status, 0);
+
+  install(first, first);
+  const std::string address = url_of(daemon).substr(std::string_view("https://").size());
+  Child slow({"/usr/bin/openssl", "s_client", "-quiet", "-connect", address});
+  ASSERT_TRUE(slow.await("verify return")) << slow.err();
+  daemon.reload(config);
+  usleep(600'000);  // past the daemon's first looks at the old server
+  slow.send("GET /metrics HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n");
+  EXPECT_TRUE(slow.await("200 OK")) << "a client that had only connected was cut off";
 }
 
 TEST(Listen, LeadsToReportsAndDumpsWithoutAddressesOrCommandLines) {
