@@ -64,8 +64,11 @@ Classes classes_in(std::string log) {
 // A pointer whose lower half was overwritten by a small number points just past a multiple of
 // 4 GiB. With random addresses, a large heap now and then has a block there.
 Traced check(const Words& command, const Words& flags = {}) {
-  personality(ADDR_NO_RANDOMIZE);
-  return trace_run(command, Words{"--leaks"} + flags);
+  const int before = personality(ADDR_NO_RANDOMIZE);
+  EXPECT_NE(before, -1);
+  Traced traced = trace_run(command, Words{"--leaks"} + flags);
+  personality(before);
+  return traced;
 }
 
 Words heaps(const Words& words) { return Words{fixture("heaps")} + words; }

@@ -207,11 +207,7 @@ TEST(TopCommand, SortsShowsStacksSavesAndOutlivesItsDaemon) {
   ASSERT_TRUE(top.shows("NOT UPDATED"));
   daemon.launch();
   ASSERT_TRUE(top.shows("alloctrace top: .*by RSS"));
-  daemon.child().signal(SIGSTOP);
-  siginfo_t stopped{};
-  EXPECT_EQ(waitid(P_PID, static_cast<id_t>(daemon.child().pid()), &stopped,
-                   WSTOPPED | WEXITED | WNOWAIT),
-            0);
+  ASSERT_TRUE(daemon.child().pause());
   top.press({"Enter"});
   EXPECT_TRUE(top.shows("naming the stacks"));
   top.press({"q"});

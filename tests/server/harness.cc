@@ -231,15 +231,6 @@ std::string refusal(const Reply& reply) {
   return fmt::format("{} {}: {}", reply.status, error.kind(), error.message());
 }
 
-bool eventually(const std::function<bool()>& condition) {
-  const auto deadline = std::chrono::steady_clock::now() + std::chrono::minutes(1);
-  while (!condition()) {
-    if (std::chrono::steady_clock::now() > deadline) return false;
-    usleep(20'000);
-  }
-  return true;
-}
-
 }  // namespace alloctrace::testing
 
 int main(int argc, char** argv) {

@@ -12,6 +12,7 @@
 #include "base/unique_fd.h"
 #include "proto/api.pb.h"
 #include "tests/support/child.h"
+#include "tests/support/eventually.h"
 #include "tests/support/programs.h"
 #include "tests/support/scratch_dir.h"
 
@@ -134,8 +135,5 @@ Message from_json(const Reply& reply) {
 
 // "404 not_found: MESSAGE"
 std::string refusal(const Reply& reply);
-
-// Whether `condition` comes true within a minute.
-bool eventually(const std::function<bool()>& condition);
 
 }  // namespace alloctrace::testing

@@ -75,6 +75,13 @@ void Child::send(std::string_view input) {
 
 void Child::signal(int number) const { kill(pid_, number); }
 
+bool Child::pause() const {
+  signal(SIGSTOP);
+  siginfo_t info{};
+  waitid(P_PID, static_cast<id_t>(pid_), &info, WSTOPPED | WEXITED | WNOWAIT);
+  return info.si_code == CLD_STOPPED;
+}
+
 void Child::reap(int flags) {
   siginfo_t info{};
   if (status_ || waitid(P_PID, static_cast<id_t>(pid_), &info, WEXITED | WNOWAIT | flags) != 0) {

@@ -35,6 +35,8 @@ class Child {
   pid_t pid() const { return pid_; }
   void send(std::string_view input);
   void signal(int number) const;
+  // Sends SIGSTOP and waits for it to take effect. False if it ended instead.
+  bool pause() const;
   bool running();
 
   // What it has written so far.

@@ -202,7 +202,7 @@ TEST(Loss, ABurstOfFreesWhileTheTracerIsPausedIsCountedAndFlagged) {
   Capture capture(scenario({"--wait", "burst_of_frees"}), {"--buffer-bytes", "1M"});
   capture.target().send("\n");
   ASSERT_TRUE(capture.target().await("filled"));
-  capture.pause_tracer();
+  ASSERT_TRUE(capture.tracer().pause());
   capture.target().send("\n");
   ASSERT_TRUE(capture.target().await("emptied"));
   capture.tracer().signal(SIGCONT);

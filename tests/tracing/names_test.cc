@@ -12,7 +12,7 @@ using proto::Frame;
 // Only a live process leads the tracer to a deleted file, or to a mapping whose record was lost.
 bool comes_to_hold(const Child& tracer, const std::string& path) {
   const std::string name = std::filesystem::weakly_canonical(path);
-  return comes_true([&] {
+  return eventually([&] {
     std::error_code closed;
     for (const auto& fd :
          std::filesystem::directory_iterator("/proc/" + std::to_string(tracer.pid()) + "/fd")) {
@@ -104,7 +104,7 @@ TEST_F(Plugins, ReplacedBeforeACaptureKeepTheirNames) {
 TEST_F(Plugins, LoadedWhileTheSideBandOverflowedAreFoundAgain) {
   REQUIRE_ROOT();
   Capture capture(scenario({"--wait", "plugin_behind_flood", a_}), {"--mapping-source", "libc"});
-  capture.pause_tracer();
+  ASSERT_TRUE(capture.tracer().pause());
   capture.target().send("\n");
   ASSERT_TRUE(capture.target().await("flooded"));
   capture.tracer().signal(SIGCONT);

@@ -158,7 +158,7 @@ TEST(Attach, EndsOnInterruptAndLeavesTheTargetRunning) {
   // The first of these rounds may have allocated before the capture.
   for (int round = 0; round < 2; round++) {
     const std::string before = progress_of(capture.target());
-    ASSERT_TRUE(comes_true([&] { return progress_of(capture.target()) != before; }));
+    ASSERT_TRUE(eventually([&] { return progress_of(capture.target()) != before; }));
   }
   capture.tracer().signal(SIGINT);
   const Traced traced = capture.finish_tracer();

@@ -65,13 +65,13 @@ void expect_close(std::string_view what, uint64_t recorded, uint64_t reference, 
 
 // These programs fill the default buffer in less time than a busy machine may keep the tracer
 // waiting, above all while stacks are copied because an unwind table is not ready.
-const Words kRoomForCopies{"--buffer-bytes", "1G"};
+const Words kLargeBuffer{"--buffer-bytes", "1G"};
 
 // `varying_bytes` is by how much the program itself differs from run to run.
 void expect_agrees_with_valgrind(const Words& command, const Words& environment = {},
                                  double varying_bytes = 0) {
   const HeapFigures dhat = measure_with_dhat(command, environment);
-  const Traced traced = trace_run(command, kRoomForCopies, environment);
+  const Traced traced = trace_run(command, kLargeBuffer, environment);
   EXPECT_EQ(traced.target.status, 0) << traced.target.err;
   expect_nothing_lost(traced);
 
@@ -225,8 +225,8 @@ TEST(Runtimes, NodeWithAPerfMap) {
 
 TEST(Runtimes, Java) {
   REQUIRE_ROOT();
-  const Traced traced = trace_run(
-      {"java", "-Xmx64m", "-XX:-UsePerfData", "-cp", fixture(""), "Hoard"}, kRoomForCopies);
+  const Traced traced =
+      trace_run({"java", "-Xmx64m", "-XX:-UsePerfData", "-cp", fixture(""), "Hoard"}, kLargeBuffer);
   EXPECT_EQ(traced.target.status, 0) << traced.target.err;
   // zconf.h: deflate needs 256 KiB at the default settings, and a little more.
   const uint64_t zlib_bytes = traced.printed("deflaters") * (256 << 10);

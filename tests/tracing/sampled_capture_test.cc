@@ -63,7 +63,7 @@ TEST_F(SampledCapture, OutlastsTheMainThread) {
   during.target().send("\n");
   ASSERT_TRUE(during.target().await("alone"));
   // Links belong to the main thread, so the tracer exchanges them when it hears of the exit.
-  EXPECT_TRUE(comes_true([&] { return !has_probe_links(during.tracer()); }));
+  EXPECT_TRUE(eventually([&] { return !has_probe_links(during.tracer()); }));
   expect_ledger(during.finish());
 }
 

@@ -85,15 +85,6 @@ bool kernel_is_at_least(int major, int minor) {
   return version >= std::pair(major, minor);
 }
 
-bool comes_true(const std::function<bool()>& condition) {
-  const auto deadline = std::chrono::steady_clock::now() + std::chrono::minutes(1);
-  while (!condition()) {
-    if (std::chrono::steady_clock::now() > deadline) return false;
-    std::this_thread::sleep_for(std::chrono::milliseconds(5));
-  }
-  return true;
-}
-
 Selection::Selection(const proto::Recording& recording) : recording_(&recording) {
   for (const proto::Process& process : recording.processes()) {
     for (const proto::Usage& usage : process.usage()) {
@@ -241,13 +232,6 @@ Capture::Capture(const Words& command, const Words& flags, std::string_view pid_
                                       : static_cast<pid_t>(number_after(target_.out(), pid_label));
   tracer_.emplace(capture_command(pid, scratch_.path("capture.alloctrace"), flags));
   if (!tracer_->await("Capturing")) throw std::runtime_error("no capture: " + tracer_->err());
-}
-
-void Capture::pause_tracer() {
-  tracer().signal(SIGSTOP);
-  siginfo_t info{};
-  waitid(P_PID, static_cast<id_t>(tracer().pid()), &info, WSTOPPED | WEXITED | WNOWAIT);
-  if (info.si_code != CLD_STOPPED) throw std::runtime_error("no pause: " + tracer().err());
 }
 
 Traced Capture::finish() {

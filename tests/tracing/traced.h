@@ -10,6 +10,7 @@
 
 #include "proto/recording.pb.h"
 #include "tests/support/child.h"
+#include "tests/support/eventually.h"
 #include "tests/support/requirements.h"
 #include "tests/support/scratch_dir.h"
 
@@ -28,9 +29,6 @@ Words run_command(const Words& command, const std::string& file, const Words& fl
 Words capture_command(pid_t pid, const std::string& file, const Words& flags = {});
 
 bool kernel_is_at_least(int major, int minor);
-
-// False if a minute passes first.
-bool comes_true(const std::function<bool()>& condition);
 
 // One line of a fixture's own account (see fixtures/scenario.h).
 struct LedgerEntry {
@@ -110,9 +108,6 @@ class Capture {
 
   Child& target() { return target_; }
   Child& tracer() { return *tracer_; }
-
-  // Returns once all of the tracer's threads have stopped. SIGCONT resumes them.
-  void pause_tracer();
 
   // Lets the target run to its end, which ends the capture.
   Traced finish();
