@@ -1,7 +1,7 @@
 // The loads of bench/agent.sh and bench/scale.sh.
 //
-//   agent_loads serve       for each line (malloc, syscall or fault), prints the ns of one such
-//   step agent_loads crowd N     keeps N children that each allocate a little once a second
+//   agent_loads serve       for each line (malloc, syscall or fault), prints the ns of one step
+//   agent_loads crowd N     keeps N children that each allocate a little once a second
 //   agent_loads churn RATE  starts RATE short programs a second
 #include <signal.h>
 #include <spawn.h>
