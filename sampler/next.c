@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 #include <errno.h>
+#include <gnu/libc-version.h>
 #include <link.h>
 #include <string.h>
 
@@ -10,6 +11,8 @@
 
 // musl lacks these, and its loader would end any program that inherited our LD_PRELOAD.
 #pragma weak dladdr1
+#pragma weak dlvsym
+#pragma weak gnu_get_libc_version
 #pragma weak _dl_find_object  // from glibc 2.35
 int __register_atfork(void (*)(void), void (*)(void), void (*)(void), void*) __attribute__((weak));
 
@@ -63,11 +66,26 @@ static const struct link_map* overrider_of(const char* name) {
   return file;
 }
 
+static bool is_in_glibc(const void* function) {
+  Dl_info glibc, found;
+  return gnu_get_libc_version && dladdr(gnu_get_libc_version(), &glibc) &&
+         dladdr(function, &found) && found.dli_fbase == glibc.dli_fbase;
+}
+
+// libc_malloc_debug.so has no default versions, so dlsym passes over it to glibc. The program's
+// malloc_usable_size would still be that library's, and abort on a block that it did not make.
+static void* next_definition(int index) {
+  void* function = dlsym(RTLD_NEXT, names[index]);
+  if (index >= FIRST_OPTIONAL || !is_in_glibc(function)) return function;
+  const char* version = index == NEXT_aligned_alloc ? "GLIBC_2.16" : "GLIBC_2.2.5";  // of x86-64
+  return dlvsym(RTLD_NEXT, names[index], version);
+}
+
 // Nothing is published until all are found, so that no block of the search's is left half served.
 // Threads that race here find the same.
 static void search(int first, int end) {
   void* found[NEXT_COUNT];
-  for (int i = first; i < end; ++i) found[i] = dlsym(RTLD_NEXT, names[i]);
+  for (int i = first; i < end; ++i) found[i] = next_definition(i);
   for (int i = first; i < end; ++i) next_functions[i] = found[i];
 }
 

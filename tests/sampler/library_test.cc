@@ -70,6 +70,22 @@ TEST(Library, NeedsLibcAloneAndStartsNoThread) {
   EXPECT_THAT(run({"cat", "/proc/self/status"}, {}, {kPreload}).out, HasSubstr("Threads:\t1\n"));
 }
 
+TEST(Library, KeepsTheAllocatorThatIsLinkedAfterIt) {
+  const Outcome outcome =
+      run({fixture("linked_jemalloc"), "thread_exit"}, {}, {"MALLOC_CONF=stats_print:true"});
+  EXPECT_EQ(outcome.status, 0);
+  EXPECT_THAT(outcome.err, HasSubstr("jemalloc statistics"));
+  EXPECT_THAT(outcome.err, Not(HasSubstr("liballoctrace")));
+}
+
+// Its checks make each block exactly as large as was asked, which glibc alone does not.
+TEST(Library, LeavesGlibcsDebuggingAllocatorInCharge) {
+  const Outcome outcome = run({fixture("c_only"), "c_calls"}, {},
+                              {kPreload + ":libc_malloc_debug.so.0", "MALLOC_CHECK_=3"});
+  EXPECT_EQ(outcome.status, 0) << outcome.err;
+  EXPECT_THAT(outcome.out, HasSubstr("shape by_malloc 100\n"));
+}
+
 TEST(Library, WorksBeforeMainAndInsideDlsym) {
   REQUIRE_ROOT();
   const Traced traced = trace_run({fixture("c_only"), "thread_exit"}, kEveryBlock,
