@@ -46,6 +46,21 @@ HeapSource best_source(const proto::Process& process) {
   return best;
 }
 
+std::optional<proto::Allocator> find_unseen_allocator(HeapSource source,
+                                                      const proto::Process& process) {
+  for (const proto::Allocator& allocator : process.allocators()) {
+    if (source_named(allocator.name()) != HeapSource::kProbes) continue;
+    const bool by_probes = source == HeapSource::kProbes;
+    const std::string_view problem =
+        by_probes ? allocator.problem() : why_unseen(source, allocator, process);
+    if (by_probes ? allocator.covered() : problem.empty()) continue;
+    proto::Allocator unseen = allocator;
+    unseen.set_problem(std::string(problem));
+    return unseen;
+  }
+  return {};
+}
+
 void restrict_allocators(HeapSource source, proto::Process& process) {
   google::protobuf::RepeatedPtrField<proto::Allocator> kept;
   for (proto::Allocator allocator : process.allocators()) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string_view>
 
 #include "daemon/model/events.h"
@@ -26,6 +27,10 @@ uint32_t implied_interval(const Allocation& sample);
 
 // The most preferred of those that cover the process.
 HeapSource best_source(const proto::Process& process);
+
+// The first allocator whose blocks are missing from the figures of `source`, with its problem.
+std::optional<proto::Allocator> find_unseen_allocator(HeapSource source,
+                                                      const proto::Process& process);
 
 // Leaves in the process's list of allocators only what is true of figures from `source`.
 void restrict_allocators(HeapSource source, proto::Process& process);

@@ -85,8 +85,8 @@ void add_sampler_warning(const Processes& processes, View view, std::vector<Warn
   if (!sampled.empty() && is_empty(sampled, View::kAllocated)) {
     warnings.push_back(
         {"sampler_silent",
-         fmt::format("The sampler of {} gave no sample: little was allocated, or it is switched "
-                     "off, or loaded after the allocator.",
+         fmt::format("The sampler of {} gave no sample: little was allocated while it was "
+                     "watched, or it is switched off, or loaded after the allocator.",
                      describe_all(sampled))});
   }
   const Processes blind = those_that(processes, [view](const Process& process) {

@@ -217,6 +217,20 @@ TEST(Profiles, DoNotKeepTheDaemonFromStopping) {
   EXPECT_TRUE(eventually([&] { return !daemon.child().running(); }));
 }
 
+TEST(Profiles, DoNotPassTheCHeapOfAGoProgramOffAsItsWholeHeap) {
+  REQUIRE_ROOT();
+  const ScratchDir folder;
+  // Debian's is linked with libc.
+  Child go({"/usr/bin/prometheus", "--config.file=/dev/null", "--web.listen-address=127.0.0.1:0",
+            "--storage.tsdb.path=" + folder.path()});
+  Daemon daemon(go.pid(), kExactHeaps);
+  EXPECT_THAT(daemon.await_watched(go.pid(), kProbed).reason(), HasSubstr("Go's own heap"));
+  EXPECT_EQ(Watcher(daemon).scrape().at(of_service("heap_coverage_ratio", "prometheus")), 0);
+  EXPECT_THAT(Pprof(daemon.curl("/debug/pprof/heap")).message.DebugString(),
+              AllOf(HasSubstr("1 of 1 processes have an allocator that is not seen"),
+                    HasSubstr("those of its start-up")));
+}
+
 TEST(Profiles, OpenInGoToolPprofWithResidentMemoryForAProcessWithoutProbes) {
   REQUIRE_ROOT();
   Service service("shop");

@@ -2,10 +2,12 @@
 #include <algorithm>
 
 #include "base/clock.h"
+#include "base/text.h"
 #include "daemon/agent/process_facts.h"
 #include "daemon/agent/standing/own_cost.h"
 #include "daemon/agent/standing/process_row.h"
 #include "daemon/agent/standing/standing_agent.h"
+#include "daemon/model/heap_source.h"
 
 namespace alloctrace::agent {
 namespace {
@@ -16,6 +18,16 @@ const char* hook_name(kernel::MappingHook hook) {
     case kernel::MappingHook::kTracepoints: return "tracepoints";
     default: return "libc";
   }
+}
+
+void describe_unseen_allocator(const model::Profile::Member& member, proto::WatchedProcess& row) {
+  const auto unseen = model::find_unseen_allocator(member.source, member.facts);
+  if (!unseen) return;
+  row.set_heap_partial(true);
+  row.set_reason(unseen->name() == "go"
+                     ? "Go's own heap is not in its live heap"
+                     : fmt::format("the {} of {} is not in its live heap: {}", unseen->name(),
+                                   base_name(unseen->path()), unseen->problem()));
 }
 
 }  // namespace
@@ -41,6 +53,7 @@ void describe_ledger(model::Standing& standing, uint64_t least_growth_bytes,
                          : proto::WatchedProcess::SOURCE_PAGES);
   if (current && member.facts.has_sampler()) row.set_source(proto::WatchedProcess::SOURCE_SAMPLER);
   row.set_reason(current ? "within its budget" : window.reason());
+  if (current) describe_unseen_allocator(member, row);
   row.set_watched_ns(now_ns - member.ledger.start_ns());
   row.set_mapped_bytes(member.ledger.mapped_bytes());
   if (current) row.set_live_heap_bytes(member.ledger.live_bytes());

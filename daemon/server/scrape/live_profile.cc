@@ -241,8 +241,19 @@ std::vector<std::string> caveats_of(ProfileKind kind,
     caveats.emplace_back(
         "Anonymous memory, by the stack that touched it first. Pages that were swapped out or only "
         "read still count.");
-  } else if (const auto unseen =
-                 count([](const auto& facts) { return !facts.row.has_live_heap_bytes(); })) {
+    return caveats;
+  }
+  caveats.emplace_back(
+      "Blocks from before a process's heap was followed, such as those of its start-up, are "
+      "missing.");
+  if (const auto partial = count([](const auto& facts) { return facts.row.heap_partial(); })) {
+    caveats.push_back(
+        fmt::format("{} of {} processes have an allocator that is not seen, such as Go's; "
+                    "/debug/pprof/resident has its memory.",
+                    partial, processes.size()));
+  }
+  if (const auto unseen =
+          count([](const auto& facts) { return !facts.row.has_live_heap_bytes(); })) {
     caveats.push_back(
         fmt::format("The heap of {} of {} processes is not being followed now, so inuse leaves "
                     "them out; /debug/pprof/resident has them.",

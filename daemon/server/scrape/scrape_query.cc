@@ -25,6 +25,8 @@ Status set_scrape_parameter(ScrapeQuery& query, const std::string& name, const s
   }
   // Go's, which tools send out of habit.
   if (is_profile && (name == "gc" || (name == "debug" && text == "0"))) return {};
+  if (is_profile && name == "debug")
+    return fail(ErrorKind::kInvalid, "profiles have no text form; read them with go tool pprof");
   return fail(ErrorKind::kInvalid, "no such parameter; the parameters are {}",
               is_profile ? "pid, service and seconds" : "pid and service");
 }

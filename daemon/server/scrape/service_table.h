@@ -18,8 +18,8 @@ struct ServiceFigures {
   uint64_t anonymous_bytes = 0;
   uint64_t swap_bytes = 0;
   uint64_t mapped_bytes = 0;
-  std::optional<uint64_t> live_heap_bytes;  // of the processes whose heap figures are current,
-  uint64_t covered_bytes = 0;               // and their anonymous memory
+  std::optional<uint64_t> live_heap_bytes;  // of the processes whose heap figures are current
+  uint64_t covered_bytes = 0;  // the anonymous memory of those with no unseen allocator
   int64_t growth_bytes_per_second = 0;
   uint64_t rising_processes = 0;
   agent::LimitShares limits;  // the highest of any process
