@@ -23,7 +23,8 @@ enum class Treatment {
 };
 
 // It applies to a process that meets every condition given. Texts are fnmatch(3) patterns; an
-// executable's without a slash is matched against the file's name alone.
+// executable's without a slash is matched against the file's name alone, and a unit's may leave out
+// ".service".
 struct Rule {
   std::optional<std::string> executable;
   std::optional<std::string> unit;
@@ -34,6 +35,8 @@ struct Rule {
   std::optional<Treatment> treatment;
   std::optional<double> budget;
   std::optional<uint64_t> sample_bytes;
+
+  std::optional<std::string> linked_executable;  // the path to which `executable` is a link
 };
 
 struct Policy {

@@ -11,8 +11,6 @@ namespace alloctrace::kernel {
 namespace {
 
 constexpr size_t kMaxListBytes = size_t{64} << 20;
-constexpr size_t kContainerIdDigits = 64;
-constexpr size_t kShortIdDigits = 12;
 
 // Docker, containerd, CRI-O and Podman name a cgroup after the ID; LXC and machined after the name.
 std::string_view container_in(std::string_view name) {
@@ -22,7 +20,8 @@ std::string_view container_in(std::string_view name) {
   }
   const std::string_view id = name.substr(name.find_last_not_of("0123456789abcdef") + 1);
   const bool is_monitor = name.find("conmon") != std::string_view::npos;
-  return id.size() == kContainerIdDigits && !is_monitor ? id.substr(0, kShortIdDigits) : "";
+  return id.size() == kContainerIdDigits && !is_monitor ? id.substr(0, kShortContainerIdDigits)
+                                                        : "";
 }
 
 void append_pids(const std::string& path, char separator, std::vector<pid_t>& pids) {

@@ -9,6 +9,9 @@
 
 namespace alloctrace::kernel {
 
+inline constexpr size_t kContainerIdDigits = 64;
+inline constexpr size_t kShortContainerIdDigits = 12;
+
 // All printable. Each is empty when there is none.
 struct Placement {
   std::string cgroup;

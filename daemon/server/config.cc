@@ -12,6 +12,7 @@
 #include "daemon/server/config_file.h"
 #include "daemon/server/config_values.h"
 #include "daemon/server/dump_config.h"
+#include "daemon/server/rule_patterns.h"
 
 namespace alloctrace::server {
 namespace {
@@ -76,9 +77,10 @@ void read_rule(ConfigSection& section, Config& config) {
   agent::Rule& rule = config.policy.rules.emplace_back();
   section.read("executable", rule.executable, parse_text);
   section.read("unit", rule.unit, parse_text);
-  section.read("cgroup", rule.cgroup, parse_text);
-  section.read("container", rule.container, parse_text);
+  section.read("cgroup", rule.cgroup, parse_cgroup_pattern);
+  section.read("container", rule.container, parse_container_pattern);
   section.read("user", rule.user, parse_user);
+  if (rule.executable) rule.linked_executable = program_behind_link(*rule.executable);
   read_effects(section, rule);
   if (!section.is_sound()) return;
   if (!rule.executable && !rule.unit && !rule.cgroup && !rule.container && !rule.user) {

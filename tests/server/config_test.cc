@@ -8,6 +8,7 @@
 #include <regex>
 
 #include "base/files.h"
+#include "daemon/agent/standing/rules.h"
 #include "tests/server/harness.h"
 #include "tests/support/requirements.h"
 
@@ -105,8 +106,37 @@ TEST(ConfigFile, SetsEveryField) {
   constexpr auto kNo = std::nullopt;
   EXPECT_THAT(config.engine.pools, ElementsAre(FieldsAre("get", 2, 3, "put", 4)));
   EXPECT_THAT(config.policy.rules,
-              ElementsAre(FieldsAre("e*", "u", "/c", "k", 0U, Treatment::kIgnore, kNo, kNo),
-                          FieldsAre(kNo, kNo, kNo, kNo, 1000U, kNo, 0.05, 64U)));
+              ElementsAre(FieldsAre("e*", "u", "/c", "k", 0U, Treatment::kIgnore, kNo, kNo, kNo),
+                          FieldsAre(kNo, kNo, kNo, kNo, 1000U, kNo, 0.05, 64U, kNo)));
+}
+
+TEST(ConfigFile, HasRulesThatApplyAsPeopleMeanThem) {
+  const ScratchDir folder;
+  const std::string program = std::filesystem::canonical(folder.write("server-2.1", ""));
+  std::filesystem::create_symlink(program, folder.path("server"));
+  proto::Process process;
+  process.set_executable(program);
+  process.set_unit("php8.2-fpm.service");
+  process.set_cgroup("/system.slice/a.service");
+  process.set_container("0123456789ab");
+  const auto applies = [&](const std::string& key, const std::string& value) {
+    const Config config =
+        config_of(fmt::format("[[rule]]\ntreatment = 'ignore'\n{} = '{}'", key, value));
+    return agent::decide(config.policy, process).treatment == Treatment::kIgnore;
+  };
+  EXPECT_TRUE(applies("executable", folder.path("server")));
+  EXPECT_FALSE(applies("executable", "sh"));
+  process.set_executable(std::filesystem::canonical("/bin/sh"));
+  EXPECT_TRUE(applies("executable", "sh"));
+  EXPECT_FALSE(applies("executable", folder.path("server")));
+
+  EXPECT_TRUE(applies("unit", "php8.2-fpm"));
+  EXPECT_FALSE(applies("unit", "php8"));
+  for (const char* cgroup : {"/sys/fs/cgroup/system.slice/*", "system.slice/a.service/", "*"})
+    EXPECT_TRUE(applies("cgroup", cgroup)) << cgroup;
+  EXPECT_FALSE(applies("cgroup", "/sys/fs/cgroup/"));
+  EXPECT_TRUE(applies("container", "0123456789ab" + std::string(52, 'c')));
+  EXPECT_FALSE(applies("container", std::string(64, 'c')));
 }
 
 TEST(ConfigFile, IsReadAsPeopleTypeIt) {

@@ -14,13 +14,19 @@ bool fits_pattern(const std::optional<std::string>& pattern, std::string_view te
          (!text.empty() && fnmatch(pattern->c_str(), std::string(text).c_str(), 0) == 0);
 }
 
+bool fits_executable(const Rule& rule, std::string_view path) {
+  if (!rule.executable || rule.linked_executable == path) return true;
+  const bool by_name = rule.executable->find('/') == std::string::npos;
+  return fits_pattern(rule.executable, by_name ? base_name(path) : path);
+}
+
+bool fits_unit(const Rule& rule, std::string_view unit) {
+  return !rule.unit || fits_pattern(rule.unit, unit) || fits_pattern(*rule.unit + ".service", unit);
+}
+
 bool applies(const Rule& rule, const proto::Process& process) {
-  std::string_view executable = without_deleted_mark(process.executable());
-  if (rule.executable && rule.executable->find('/') == std::string::npos) {
-    executable = base_name(executable);
-  }
-  return fits_pattern(rule.executable, executable) && fits_pattern(rule.unit, process.unit()) &&
-         fits_pattern(rule.cgroup, process.cgroup()) &&
+  return fits_executable(rule, without_deleted_mark(process.executable())) &&
+         fits_unit(rule, process.unit()) && fits_pattern(rule.cgroup, process.cgroup()) &&
          fits_pattern(rule.container, process.container()) &&
          (!rule.user || *rule.user == process.user());
 }
