@@ -58,7 +58,8 @@ std::string process_list_text(const proto::ProcessList& list) {
   }
   for (const WatchedProcess& process : list.processes()) {
     if (process.lost_events() == 0) continue;
-    notes.paragraph("", fmt::format("Process {} lost {} events, so its heap figure may be wrong.",
+    notes.paragraph("", fmt::format("Process {} lost {} events, so its heap figure may be wrong. "
+                                    "So may its growth.",
                                     process.pid(), format_count(process.lost_events())));
   }
   advise_sampler(list, notes);

@@ -107,18 +107,22 @@ bool has_stack_past_limit(const proto::Recording& recording, const Processes& pr
 void add_loss_warnings(const proto::Recording& recording, const Processes& processes,
                        std::vector<Warning>& warnings) {
   const auto add = [&](std::string_view kind, uint64_t count, std::string_view noun,
-                       fmt::format_string<std::string> sentence) {
-    if (count > 0) warnings.push_back({kind, fmt::format(sentence, counted(count, noun))});
+                       fmt::format_string<std::string> sentence, const char* advice = "") {
+    if (count > 0) warnings.push_back({kind, fmt::format(sentence, counted(count, noun)) + advice});
   };
+  const bool by_agent = recording.origin() == proto::Recording::ORIGIN_AGENT;
   const proto::Losses& losses = recording.losses();
   add("events_lost", lost_events(recording, processes), "event",
       "The tracer lost {}, so any figure may be wrong. A block shown as live may have been freed: "
-      "do not take it for a leak. --sample-bytes lowers the load.");
+      "do not take it for a leak.",
+      by_agent ? " Raise buffer_bytes in the daemon's config."
+               : " --sample-bytes lowers the load.");
   add("processes_lost", losses.processes(), "process",
       "The tracer could not follow {}, whose memory is missing.");
   add("blocks_lost", losses.blocks(), "allocation",
-      "The ledger was full and left out {}, so the figures are too low. --sample-bytes keeps "
-      "fewer blocks.");
+      "The ledger was full and left out {}, so the figures are too low.",
+      by_agent ? " Raise memory_cap or sample_bytes in the daemon's config."
+               : " --sample-bytes keeps fewer blocks.");
   add("side_band_lost", losses.side_band_records(), "record",
       "The tracer lost {} of code being mapped. The totals hold, but some frames may be unnamed "
       "or misnamed.");

@@ -104,8 +104,10 @@ class HeapTree {
 class SnapshotWriter {
  public:
   // Whole milliseconds, as massif writes them, would squash a short run into a few instants.
-  SnapshotWriter(std::string header, uint64_t end_ns)
-      : out_(std::move(header)), exponent_(end_ns < 10'000'000'000 ? -3 : 0) {}
+  SnapshotWriter(std::string header, const WindowClock& clock, uint64_t end_ns)
+      : out_(std::move(header)),
+        clock_(clock),
+        exponent_(clock(end_ns) < 10'000'000'000 ? -3 : 0) {}
 
   void add_table(const Table& table, uint64_t time_ns, size_t max_rows) {
     HeapTree tree(table, table.total);
@@ -139,12 +141,13 @@ class SnapshotWriter {
     out_ += fmt::format(
         "#-----------\nsnapshot={}\n#-----------\ntime={}\nmem_heap_B={}\nmem_heap_extra_B=0\n"
         "mem_stacks_B=0\nheap_tree={}\n",
-        count_++, decimal(time_ns / (exponent_ == 0 ? 1'000'000 : 1000), exponent_), tree.bytes(),
-        kind);
+        count_++, decimal(clock_(time_ns) / (exponent_ == 0 ? 1'000'000 : 1000), exponent_),
+        tree.bytes(), kind);
     if (tree.bytes() > 0) tree.write(other_places, out_);
   }
 
   std::string out_;
+  WindowClock clock_;
   int exponent_;
   size_t count_ = 0;
 };
@@ -207,7 +210,8 @@ Result<std::string> write_massif(const Table& table, const Options& options) {
     return point.start_ns + (point.end_ns - point.start_ns) / 2 > peak_ns;
   });
 
-  SnapshotWriter writer(massif_header(table, *peak), end_ns);
+  SnapshotWriter writer(massif_header(table, *peak), WindowClock(table.recording, table.processes),
+                        end_ns);
   const auto add_point = [&](const Chart::Point& point) { writer.add_point(*spacetime, point); };
   std::for_each(chart.points.begin(), after_peak, add_point);
   writer.add_table(*peak, peak_ns, max_rows);

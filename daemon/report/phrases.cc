@@ -32,6 +32,16 @@ std::string counted(Sum count, std::string_view noun) {
       noun, ending);
 }
 
+std::string_view mapping_call_word(proto::Refusal::Call call) {
+  switch (call) {
+    case proto::Refusal::CALL_MMAP: return "mmap";
+    case proto::Refusal::CALL_MREMAP: return "mremap";
+    case proto::Refusal::CALL_BRK: return "brk";
+    case proto::Refusal::CALL_MPROTECT: return "mprotect";
+    default: return {};
+  }
+}
+
 std::string signal_word(uint32_t signal) {
   const char* name = sigabbrev_np(static_cast<int>(signal));
   return name != nullptr ? fmt::format("SIG{}", name) : fmt::format("signal {}", signal);

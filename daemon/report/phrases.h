@@ -21,6 +21,9 @@ std::string because(std::string_view problem);
 // "1 block", "2,048 blocks"
 std::string counted(Sum count, std::string_view noun);
 
+// "mmap" and so on; empty for a call of the allocator.
+std::string_view mapping_call_word(proto::Refusal::Call call);
+
 // "SIGKILL", or "signal 40".
 std::string signal_word(uint32_t signal);
 

@@ -97,12 +97,12 @@ void write_empty(const Table& table, Page& page) {
 std::string refusal_text(const Table& table, const Process& process, const Refusal& refusal,
                          size_t columns) {
   const DisplayStack stack = table.stacks.ungrouped_stack(refusal.stack());
-  std::string call = shorten_function(stack.entry_point, columns / 4);
-  if (refusal.call() == Refusal::CALL_MMAP) call = "mmap";
-  if (refusal.call() == Refusal::CALL_MREMAP) call = "mremap";
-  if (refusal.call() == Refusal::CALL_BRK) call = "brk";
+  const WindowClock clock(table.recording, table.processes);
+  std::string call(mapping_call_word(refusal.call()));
+  if (call.empty()) call = shorten_function(stack.entry_point, columns / 4);
   std::string text = fmt::format(
-      "at {}: {} of {}", format_duration(refusal.time_ns()), call.empty() ? "allocation" : call,
+      "at {}: {} of {}", format_duration(clock(refusal.time_ns())),
+      call.empty() ? "allocation" : call,
       refusal.bytes() == UINT64_MAX ? "an impossible size" : format_bytes(refusal.bytes()));
   if (refusal.error_number() != 0) {
     const char* name = strerrorname_np(static_cast<int>(refusal.error_number()));

@@ -245,9 +245,10 @@ std::string total_text(const Table& table, View view, Figures total) {
   }
   text += format_figures(total, view, Unit::kBytes) + format_error(total) + age;
   if (view == View::kPeak) {
+    const WindowClock clock(table.recording, table.processes);
     text += table.processes.size() > 1
                 ? " (sum of peaks)"
-                : fmt::format(" at {}", format_duration(table.processes.front()->peak_ns()));
+                : " at " + format_duration(clock(table.processes.front()->peak_ns()));
   }
   return text;
 }

@@ -152,6 +152,11 @@ Figures figures_of(const proto::Process& process, const proto::Usage& usage, Vie
   return {};
 }
 
+WindowClock::WindowClock(const proto::Recording& recording, const Processes& processes) {
+  if (recording.origin() != proto::Recording::ORIGIN_AGENT || processes.empty()) return;
+  start_ns_ = std::ranges::min(processes, {}, &proto::Process::start_ns)->start_ns();
+}
+
 Figures total_of(const proto::Process& process, View view) {
   Figures total;
   for (const proto::Usage& usage : process.usage()) total += figures_of(process, usage, view);

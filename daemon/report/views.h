@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <optional>
 #include <string>
@@ -81,6 +82,19 @@ Processes summed_in(const Processes& processes, View view);
 
 // The greatest age among the figures that are summed. Nothing when they are current.
 std::optional<uint64_t> age_ns(const Processes& processes, View view);
+
+// Times as readers are shown them. The agent counts from its own start, which may be weeks before
+// it met these processes.
+class WindowClock {
+ public:
+  WindowClock(const proto::Recording& recording, const Processes& processes);
+
+  uint64_t start_ns() const { return start_ns_; }
+  uint64_t operator()(uint64_t time_ns) const { return time_ns - std::min(time_ns, start_ns_); }
+
+ private:
+  uint64_t start_ns_ = 0;
+};
 
 // Growth compares two moments: these give what is resident now, and figures_before_growth() what
 // was when the growth began.

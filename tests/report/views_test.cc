@@ -117,6 +117,21 @@ TEST(Resident, ListsTheLargestOfManyProcessesOnOneScreen) {
                     HasSubstr("495 smaller processes")));
 }
 
+TEST(Times, OfAnAgentsDumpCountFromTheProcessNotTheDaemon) {
+  RecordingBuilder b;
+  watch(b, 0, b.stack_of({"fill", "main"}), HeapWindow::STATE_CURRENT);
+  b.recording.set_duration_ns(100 * kSecondNs);
+  b.process().set_start_ns(90 * kSecondNs);
+  b.process().set_peak_ns(97 * kSecondNs);
+  b.process().add_refusals()->set_time_ns(92 * kSecondNs);
+  b.process().add_timeline()->set_end_ns(100 * kSecondNs);
+  EXPECT_THAT(prose(b.render({.view = View::kFailed})), HasSubstr("at 7.0 s"));
+  EXPECT_THAT(b.render(Format::kMassif), HasSubstr("time=10000\n"));
+  EXPECT_THAT(b.render(Format::kHtml),
+              AllOf(HasSubstr(R"("time_ns":2000000000)"), HasSubstr(R"("end_ns":10000000000,)"),
+                    HasSubstr("10.0 s from 2023-11-14 22:14:50 UTC")));
+}
+
 TEST(HeapWindows, ThatNeverOpenedGiveNoFiguresAndSayWhy) {
   RecordingBuilder b;
   watch(b, 0, b.stack_of({"fill"}), HeapWindow::STATE_NEVER);

@@ -82,26 +82,27 @@ Json latest_marks(Json marks) {
   return marks;
 }
 
-void add_marks(const Processes& processes, const Chart& chart, Json& data) {
+void add_marks(const Processes& processes, const Chart& chart, const WindowClock& clock,
+               Json& data) {
   const bool several = std::ranges::any_of(
       processes, [&](const proto::Process* one) { return one->pid() != processes[0]->pid(); });
   Json refusals = Json::array();
   Json deaths = Json::array();
   for (const proto::Process* process : processes) {
     for (const proto::Refusal& refusal : process->refusals()) {
-      refusals.push_back({{"time_ns", refusal.time_ns()}, {"bytes", refusal.bytes()}});
+      refusals.push_back({{"time_ns", clock(refusal.time_ns())}, {"bytes", refusal.bytes()}});
     }
     const auto death = death_of(*process);
     // Among many processes, a failing status is an everyday answer, as from grep.
     if (!death || (several && process->signal() == 0 && process->refusals().empty())) continue;
-    deaths.push_back({{"time_ns", process->end_ns()},
+    deaths.push_back({{"time_ns", clock(process->end_ns())},
                       {"text", several ? describe(*process) + " " + *death : *death}});
   }
   data["refusals"] = latest_marks(std::move(refusals));
   data["deaths"] = latest_marks(std::move(deaths));
   if (!chart.peak) return;
   const std::string owner = several ? describe(*chart.peak->process) : "the whole heap";
-  data["peak"] = {{"time_ns", chart.peak->time_ns},
+  data["peak"] = {{"time_ns", clock(chart.peak->time_ns)},
                   {"bytes", chart.peak->bytes},
                   {"text", chart.has_maxima ? "peak" : "peak of " + owner}};
 }
@@ -109,6 +110,7 @@ void add_marks(const Processes& processes, const Chart& chart, Json& data) {
 // Areas need 128 bits, so they are text.
 Json chart_data(const Table& spacetime, StackTree& tree) {
   const Chart chart = build_chart(spacetime, kPageBands, kPagePoints);
+  const WindowClock clock(spacetime.recording, spacetime.processes);
   Json data{{"other", tree.other()},
             {"area", decimal(spacetime.figures.bytes)},
             {"placed_area", decimal(chart.placed_area)},
@@ -123,8 +125,8 @@ Json chart_data(const Table& spacetime, StackTree& tree) {
     const auto slice_data = [&](const Chart::Slice& slice) {
       return Json::array({tree.add(spacetime.rows[slice.row]), decimal(slice.area)});
     };
-    return Json{{"start_ns", point.start_ns},
-                {"end_ns", point.end_ns},
+    return Json{{"start_ns", clock(point.start_ns)},
+                {"end_ns", clock(point.end_ns)},
                 {"area", decimal(point.area)},
                 {"bands", page_array(point.bands, [](Sum area) { return decimal(area); })},
                 {"others", page_array(point.others, slice_data)},
@@ -133,11 +135,11 @@ Json chart_data(const Table& spacetime, StackTree& tree) {
                 {"mapped", page_number(point.mapped_bytes)}};
   });
   if (spacetime.processes.size() == 1) {
-    data["anonymous"] = page_array(spacetime.processes[0]->growth().recent(), [](const auto& at) {
-      return Json::array({at.time_ns(), at.anonymous_bytes()});
+    data["anonymous"] = page_array(spacetime.processes[0]->growth().recent(), [&](const auto& at) {
+      return Json::array({clock(at.time_ns()), at.anonymous_bytes()});
     });
   }
-  add_marks(spacetime.processes, chart, data);
+  add_marks(spacetime.processes, chart, clock, data);
   return data;
 }
 
@@ -151,9 +153,11 @@ const proto::Process& subject_of(const Table& table) {
   return dumped != table.processes.rend() ? **dumped : **last_image(table.processes[0]->pid());
 }
 
-std::string moment_of(const proto::Recording& recording) {
-  const auto seconds = static_cast<time_t>(recording.start_unix_ns() / 1'000'000'000);
-  return fmt::format("{} from {:%F %T} UTC", format_duration(recording.duration_ns()),
+std::string moment_of(const proto::Recording& recording, const Processes& processes) {
+  const WindowClock clock(recording, processes);
+  const auto seconds =
+      static_cast<time_t>((recording.start_unix_ns() + clock.start_ns()) / 1'000'000'000);
+  return fmt::format("{} from {:%F %T} UTC", format_duration(clock(recording.duration_ns())),
                      fmt::gmtime(seconds));
 }
 
@@ -168,13 +172,14 @@ void add_heading(const Table& table, StackTree& tree, Json& data) {
   Json& facts = data["facts"];
   if (const auto death = death_of(subject)) facts.push_back(*death);
   if (!table.recording.host_name().empty()) facts.push_back(table.recording.host_name());
-  facts.push_back(moment_of(table.recording));
+  facts.push_back(moment_of(table.recording, table.processes));
   const uint64_t sample_bytes = heap_sample_bytes(table.recording, {&subject});
   if (subject.has_sampler()) facts.push_back("heap from the process's sampler");
   if (sample_bytes > 0 && (!subject.has_sampler() || subject.sampler().sample_bytes() > 0)) {
     facts.push_back(fmt::format("heap estimated from a sample per {}", format_bytes(sample_bytes)));
   }
-  if (table.base) facts.push_back("compared with " + moment_of(table.base->recording));
+  if (table.base)
+    facts.push_back("compared with " + moment_of(table.base->recording, table.base->processes));
 
   data["regions"] = page_array(subject.regions(), [&](const proto::Region& region) {
     const bool known =
