@@ -16,6 +16,7 @@ enum probe_role {
   ROLE_MREMAP,
   ROLE_BRK,
   ROLE_MADVISE,
+  ROLE_MPROTECT,       // only as a system call that was refused memory
   ROLE_SAMPLED_ALLOC,  // these two are a sampler's USDT probes, and have a sampler_site as well
   ROLE_SAMPLED_FREE,
 };

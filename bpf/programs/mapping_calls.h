@@ -49,6 +49,7 @@ static __always_inline void read_mapping_call(struct pending_call* call, const _
       }
       break;
     case ROLE_MUNMAP: call->old_bytes = arguments[1]; break;
+    case ROLE_MPROTECT: call->bytes = arguments[1]; break;
     case ROLE_MREMAP:
       call->bytes = arguments[2];
       call->populates = locks_new_mappings();

@@ -15,9 +15,14 @@ static __always_inline int enter_syscall(__u64 number) {
   return 0;
 }
 
+// mprotect maps nothing, but it is where thread stacks and reserved heaps are refused their memory.
+static __always_inline int finished_syscall_role(__u64 number, __u64 result) {
+  return result == -(__u64)ENOMEM && is_mprotect(number) ? ROLE_MPROTECT : syscall_role(number);
+}
+
 // The arguments are still in their registers.
 static __always_inline int leave_syscall(const struct pt_regs* regs, __u64 result) {
-  const int role = syscall_role(syscall_number(regs));
+  const int role = finished_syscall_role(syscall_number(regs), result);
   if (role == NOT_A_MAPPING_CALL) return 0;
   struct traced_process* process = recorded_process();
   if (!process) return 0;
@@ -66,12 +71,15 @@ int lock_tracepoint_is_cheap(void* context) {
 }
 
 // These cost other system calls nothing, but some kernels refuse them.
-#define AROUND_FUNCTION(name)                                          \
+#define BEFORE_FUNCTION(name)                                          \
   SEC("fentry/" #name)                                                 \
   int in##name(__u64* context) {                                       \
     return enter_syscall(syscall_number((struct pt_regs*)context[0])); \
-  }                                                                    \
-  SEC("fexit/" #name)                                                  \
+  }
+#define AFTER_FUNCTION(name) \
+  SEC("fexit/" #name)        \
   int out##name(__u64* context) { return leave_syscall((struct pt_regs*)context[0], context[1]); }
 
-MAPPING_SYSCALL_FUNCTIONS(AROUND_FUNCTION)
+MAPPING_SYSCALL_FUNCTIONS(BEFORE_FUNCTION)
+MAPPING_SYSCALL_FUNCTIONS(AFTER_FUNCTION)
+MPROTECT_FUNCTIONS(AFTER_FUNCTION)

@@ -40,6 +40,7 @@ enum { NOT_A_MAPPING_CALL = -1, I386_CODE_SEGMENT = 0x23 };
   X(__x64_sys_mremap)  X(__ia32_sys_mremap)         \
   X(__x64_sys_brk)     X(__ia32_sys_brk)            \
   X(__x64_sys_madvise) X(__ia32_sys_madvise)
+#define MPROTECT_FUNCTIONS(X) X(__x64_sys_mprotect) X(__ia32_sys_mprotect)
 // clang-format on
 
 // The context of a perf event's program: the 21 registers, the sample period, the address.
@@ -119,6 +120,10 @@ static __always_inline int syscall_role(__u64 number) {
   const int compatible = i386_syscall_role(number);
   if (native == NOT_A_MAPPING_CALL && compatible == NOT_A_MAPPING_CALL) return NOT_A_MAPPING_CALL;
   return in_i386_syscall(bpf_get_current_task_btf()) ? compatible : native;
+}
+
+static __always_inline int is_mprotect(__u64 number) {
+  return number == (in_i386_syscall(bpf_get_current_task_btf()) ? 125 : 10);
 }
 
 // The first four.

@@ -71,6 +71,7 @@ proto::Refusal::Call call_of(uint8_t role) {
     case ROLE_MMAP: return proto::Refusal::CALL_MMAP;
     case ROLE_MREMAP: return proto::Refusal::CALL_MREMAP;
     case ROLE_BRK: return proto::Refusal::CALL_BRK;
+    case ROLE_MPROTECT: return proto::Refusal::CALL_MPROTECT;
     default: return proto::Refusal::CALL_HEAP;
   }
 }

@@ -138,7 +138,7 @@ bool is_standard_library(std::string_view name) {
 }
 
 bool is_mapping_call(std::string_view name) {
-  return is_one_of(public_name(name), {"mmap", "mremap", "brk", "sbrk", "syscall"});
+  return is_one_of(public_name(name), {"mmap", "mremap", "mprotect", "brk", "sbrk", "syscall"});
 }
 
 std::string_view public_name(std::string_view entry_point) {
@@ -146,8 +146,8 @@ std::string_view public_name(std::string_view entry_point) {
   for (const std::string_view prefix : {"__GI_", "__libc_"}) {
     if (entry_point.starts_with(prefix)) entry_point.remove_prefix(prefix.size());
   }
-  if (is_one_of(entry_point, {"__mmap", "__mmap64", "__mremap", "__brk", "__brk_call", "__sbrk",
-                              "__posix_memalign"})) {
+  if (is_one_of(entry_point, {"__mmap", "__mmap64", "__mremap", "__mprotect", "__brk", "__brk_call",
+                              "__sbrk", "__posix_memalign"})) {
     entry_point.remove_prefix(2);
   }
   // glibc has one of each for each kind of processor, such as __memset_avx2_unaligned_erms.

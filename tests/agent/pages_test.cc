@@ -38,6 +38,10 @@ TEST(QuickPages, FollowMappingCallsOfAProcessThatWasAlreadyRunning) {
   Drill drill;
   const Daemon daemon(drill.pid());
   expect_mapping_calls_followed(daemon, drill);
+
+  drill.order("protect_too_much", 1);
+  EXPECT_EQ(dump_of(daemon, drill.pid()).stacks().through("protect_too_much").sum("failed").bytes,
+            kMib);
 }
 
 TEST(Pages, FollowMappingCallsThroughLibc) {

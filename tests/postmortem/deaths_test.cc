@@ -202,6 +202,23 @@ TEST(Deaths, EachLimitGetsItsVerdict) {
   }
 }
 
+TEST(Deaths, ARefusedMprotectIsFatalAndItsReservationIsNotBlamed) {
+  REQUIRE_ROOT();
+  DumpingDaemon daemon;
+  for (const char* victim : {VICTIM_64, VICTIM_32}) {
+    const pid_t pid =
+        run_to(1, {victim, "limit_data=64", "commit=8", "hoard=16", "commit=500", "exit=1"});
+    EXPECT_THAT(daemon.await_line(pid, kRefused), HasSubstr("resident from hoard"));
+    const Json refusals = daemon.await_dump(pid, kRefused).postmortem().at("refusals");
+    ASSERT_EQ(refusals.size(), 1);
+    EXPECT_EQ(refusals[0]["call"], "mprotect");
+    EXPECT_EQ(refusals[0]["requested_bytes"][0], 500 * kMiB);
+    EXPECT_EQ(refusals[0]["verdict"], "rlimit_data");
+    EXPECT_EQ(refusals[0]["fatal"], true);
+    EXPECT_EQ(functions_of(refusals[0])[0], "commit");
+  }
+}
+
 TEST(Deaths, ARefusalThatTheProgramGotOverIsNotFatal) {
   REQUIRE_ROOT();
   DumpingDaemon daemon;

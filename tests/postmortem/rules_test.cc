@@ -135,6 +135,26 @@ TEST_F(Refusals, WhatTheFiguresCannotShowIsNotClaimed) {
   EXPECT_EQ(verdict().reason, "undecided");
 }
 
+TEST_F(Refusals, MprotectNeedsAMappingToSpareAndNoAddresses) {
+  Refusal::Circumstances& then = refuse(300, 900);
+  last->set_call(Refusal::CALL_MPROTECT);
+  then.set_address_space_limit(901 * kM);
+  then.set_mappings(499);
+  EXPECT_THAT(verdict().sentence, HasSubstr("a part of its range is not mapped"));
+  then.set_mappings(500);
+  EXPECT_EQ(verdict().reason, "max_map_count");
+}
+
+TEST_F(Refusals, MallocsOwnTriesAreNoBackOffAndTheProgramsFramesAreShown) {
+  const uint32_t vector = made.stack_of(
+      {"std::a()", "std::b()", "std::c()", "std::d()", "std::vector()", "big()", "main"});
+  for (const uint64_t size : {901, 900}) refuse(size, 400, vector);
+  EXPECT_THAT(report::postmortem_sentences(made.recording).back(),
+              HasSubstr("mmap of 900.0 MiB to 901.0 MiB was refused 2 times (ENOMEM), in "
+                        "std::vector() < big() < main."));
+  EXPECT_THAT(prose(made.render()), HasSubstr("... std::vector() big() main"));
+}
+
 TEST_F(Refusals, ABackOffIsOneSentenceThatEndsInItsGrant) {
   map(0, 100);
   map(110, 910, heap);
@@ -331,6 +351,13 @@ TEST_F(Alarms, GrowthMustComeWithinItsWindow) {
   EXPECT_THAT(holding(360), IsEmpty());
 }
 
+TEST_F(Alarms, GrowthCountsInProportionWhenChecksAreFurtherApartThanItsWindow) {
+  settings.growth = 10 * kM;
+  settings.growth_within = std::chrono::milliseconds(500);
+  for (const uint64_t size : {0, 19, 38}) EXPECT_THAT(holding(size), IsEmpty());
+  EXPECT_THAT(holding(58), ElementsAre(Postmortem::CAUSE_GROWTH));
+}
+
 TEST_F(Alarms, PageCacheDoesNotBringACgroupNearItsLimit) {
   process.cgroup_limit_count = 1;
   process.cgroup_limits[0] = {.id = 5, .limit_bytes = 100 * kM, .usage_bytes = 100 * kM};
@@ -370,7 +397,7 @@ std::vector<std::string> ids_in(const ScratchDir& state) {
 
 TEST(Store, RetentionTakesTheOldestBySizeAndByAge) {
   const ScratchDir state;
-  const auto store = agent::DumpStore::open(state.path());
+  auto store = agent::DumpStore::open(state.path());
   int hours = 4;
   for (const char* id : {"d", "c", "b", "a"}) {
     ASSERT_TRUE(store->add(id, std::string(100, 'x')));
@@ -388,15 +415,30 @@ TEST(Store, RetentionTakesTheOldestBySizeAndByAge) {
 TEST(Store, ASecondDaemonLeavesTheFirstOnesCheckpointAlone) {
   const ScratchDir state;
   {
-    const auto first = agent::DumpStore::open(state.path());
+    auto first = agent::DumpStore::open(state.path());
     ASSERT_TRUE(first->save_checkpoint("first"));
-    const auto second = agent::DumpStore::open(state.path());
+    auto second = agent::DumpStore::open(state.path());
     EXPECT_EQ(second->adopt_checkpoint().value(), std::nullopt);
     ASSERT_TRUE(second->save_checkpoint("second"));
     second->drop_checkpoint();
   }
   const auto next = agent::DumpStore::open(state.path());
   EXPECT_EQ(read_file(next->path_of(next->adopt_checkpoint()->value_or("")), 100), "first");
+}
+
+TEST(Store, GoesOnWhenItsFolderIsRemovedOrMoved) {
+  const ScratchDir state;
+  auto store = agent::DumpStore::open(state.path());
+  ASSERT_TRUE(store->add("a", "x"));
+  std::filesystem::remove_all(state.path("dumps"));
+  ASSERT_TRUE(store->add("b", "x"));
+  EXPECT_THAT(ids_in(state), ElementsAre("b"));
+
+  std::filesystem::rename(state.path("dumps"), state.path("old"));
+  std::filesystem::create_directory(state.path("dumps"));
+  ASSERT_TRUE(store->save_checkpoint("x") && store->add("c", "x"));
+  EXPECT_THAT(ids_in(state), ElementsAre("c"));
+  EXPECT_TRUE(std::filesystem::exists(state.path("dumps/.checkpoint")));
 }
 
 TEST(Store, AnIdIsSafeWhateverAProcessCallsItself) {
@@ -421,7 +463,7 @@ TEST(Store, TwoHundredKillsOfAWriterLeaveOnlyWholeDumps) {
     UniqueFd to_test(ends[1]);
     const pid_t writer = fork();
     if (writer == 0) {
-      const auto store = agent::DumpStore::open(state.path());
+      auto store = agent::DumpStore::open(state.path());
       for (int count = 0; store && store->add(fmt::format("{}-{}", round, count), bytes); ++count) {
         if (!write_all(to_test.get(), "x", "the pipe") || !store->save_checkpoint(bytes)) break;
         store->prune(2 * bytes.size(), 0);

@@ -44,7 +44,7 @@ class Dumper {
 
   Agent& agent_;
   kernel::DeathWatch& watch_;
-  const DumpStore store_;
+  DumpStore store_;
   const Listener listener_;
 
   // The thread's own.

@@ -102,6 +102,20 @@ std::string DumpStore::path_of(std::string_view id) const {
   return fmt::format("{}/{}", dumps_folder(state_dir_), dump_file_name(id));
 }
 
+// People remove or move the folder to free the disk.
+Status DumpStore::reopen_if_gone() {
+  struct stat held {};
+  struct stat named {};
+  if (fstat(folder_.get(), &held) == 0 && stat(dumps_folder(state_dir_).c_str(), &named) == 0 &&
+      held.st_dev == named.st_dev && held.st_ino == named.st_ino) {
+    return {};
+  }
+  return open(state_dir_).map([this](DumpStore fresh) {
+    drop_checkpoint();
+    *this = std::move(fresh);
+  });
+}
+
 Status DumpStore::publish(const std::string& name, std::string_view bytes) const {
   const std::string shown = printable(fmt::format("{}/{}", dumps_folder(state_dir_), name));
   const std::string draft = fmt::format("{}{}-{}", kDraftPrefix, getpid(), monotonic_ns());
@@ -118,8 +132,8 @@ Status DumpStore::publish(const std::string& name, std::string_view bytes) const
   return written;
 }
 
-Status DumpStore::add(std::string_view id, std::string_view bytes) const {
-  return publish(dump_file_name(id), bytes);
+Status DumpStore::add(std::string_view id, std::string_view bytes) {
+  return reopen_if_gone().and_then([&] { return publish(dump_file_name(id), bytes); });
 }
 
 void DumpStore::remove(std::string_view id) const {
@@ -139,8 +153,9 @@ void DumpStore::prune(uint64_t max_bytes, uint64_t oldest_unix_ns) const {
   }
 }
 
-Status DumpStore::save_checkpoint(std::string_view bytes) const {
-  return shared_ ? Status() : publish(kCheckpointName, bytes);
+Status DumpStore::save_checkpoint(std::string_view bytes) {
+  return reopen_if_gone().and_then(
+      [&] { return shared_ ? Status() : publish(kCheckpointName, bytes); });
 }
 
 void DumpStore::drop_checkpoint() const {

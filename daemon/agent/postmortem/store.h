@@ -35,14 +35,14 @@ class DumpStore {
   bool is_shared() const { return shared_; }
 
   std::string path_of(std::string_view id) const;
-  Status add(std::string_view id, std::string_view bytes) const;
+  Status add(std::string_view id, std::string_view bytes);
   void remove(std::string_view id) const;
 
   // Removes the oldest until the rest fit, the newest always staying, and those written before
   // `oldest_unix_ns`.
   void prune(uint64_t max_bytes, uint64_t oldest_unix_ns) const;
 
-  Status save_checkpoint(std::string_view bytes) const;
+  Status save_checkpoint(std::string_view bytes);
   void drop_checkpoint() const;
   // Makes a dump of the checkpoint that was left behind, if any, and gives its ID.
   Result<std::optional<std::string>> adopt_checkpoint() const;
@@ -51,6 +51,7 @@ class DumpStore {
   DumpStore(std::string state_dir, UniqueFd folder, bool shared)
       : state_dir_(std::move(state_dir)), folder_(std::move(folder)), shared_(shared) {}
 
+  Status reopen_if_gone();
   Status publish(const std::string& name, std::string_view bytes) const;
 
   std::string state_dir_;

@@ -100,10 +100,15 @@ void Thresholds::check_growth(const Survey& survey, const DumpSettings& settings
   for (const memory_facts& process : survey.processes) {
     std::vector<Reading>& lows = lows_[process.image] = std::move(earlier[process.image]);
     const Reading now{survey.time_ns, own_bytes(process)};
+    // Checks may be further apart than the window. The rise since the last one then counts in
+    // proportion.
+    const uint64_t span_ns =
+        lows.empty() ? window_ns : std::max(window_ns, now.time_ns - lows.back().time_ns);
     std::erase_if(lows, [&](const Reading& low) {
-      return low.time_ns + window_ns < now.time_ns || low.amount >= now.amount;
+      return low.time_ns + span_ns < now.time_ns || low.amount >= now.amount;
     });
-    if (!lows.empty() && now.amount - lows[0].amount >= settings.growth) {
+    if (!lows.empty() &&
+        ratio(now.amount - lows[0].amount, settings.growth) >= ratio(span_ns, window_ns)) {
       alarms_.push_back(
           {Postmortem::CAUSE_GROWTH, process.pid,
            fmt::format("its anonymous memory grew by {} in {}, and the threshold is {}",

@@ -8,6 +8,7 @@
 #include "base/units.h"
 #include "daemon/model/time_to_die.h"
 #include "daemon/report/function_names.h"
+#include "daemon/report/phrases.h"
 
 namespace alloctrace::report {
 namespace {
@@ -15,6 +16,8 @@ namespace {
 using proto::Refusal;
 
 constexpr uint64_t kBytesToDie = uint64_t{8} << 20;
+constexpr uint64_t kMallocRounding = uint64_t{1}
+                                     << 20;  // glibc's, between its tries of one request
 
 uint64_t bytes_in(const proto::Region& region) { return region.end() - region.start(); }
 
@@ -50,6 +53,7 @@ const proto::Region* find_grant(const proto::Process& process, const Refusal& la
       next != nullptr ? next->circumstances().address_space_bytes() : mapped_at_end(process);
   const uint64_t mapped_before = last.circumstances().address_space_bytes();
   if (!last.has_circumstances() || mapped_next <= mapped_before) return nullptr;
+  if (last.call() == Refusal::CALL_MPROTECT) return nullptr;
   const uint64_t growth = mapped_next - mapped_before;
 
   const proto::Region* grant = nullptr;
@@ -94,12 +98,8 @@ std::string signs_of_life(const Refusal& refusal, const proto::Process& process)
 }
 
 std::string_view call_word(Refusal::Call call) {
-  switch (call) {
-    case Refusal::CALL_MMAP: return "mmap";
-    case Refusal::CALL_MREMAP: return "mremap";
-    case Refusal::CALL_BRK: return "brk";
-    default: return "malloc";
-  }
+  const std::string_view word = mapping_call_word(call);
+  return word.empty() ? "malloc" : word;
 }
 
 std::string requested_size(const Refusal& refusal) {
@@ -175,6 +175,11 @@ std::string describe_request(const Episode& episode) {
                        &first == &last ? "" : fmt::format(" {} times", episode.refusals.size()),
                        suffix);
   }
+  if (first.bytes() - last.bytes() <= kMallocRounding) {
+    return fmt::format("{} of {} to {} was refused {} times{}", call_word(last.call()),
+                       requested_size(last), requested_size(first), episode.refusals.size(),
+                       suffix);
+  }
   std::vector<uint64_t> steps;
   for (size_t i = 1; i < episode.refusals.size(); ++i) {
     const uint64_t step = episode.refusals[i - 1]->bytes() - episode.refusals[i]->bytes();
@@ -191,14 +196,21 @@ std::string describe_grant(const Episode& episode) {
   return fmt::format("{} was granted", close_size(bytes_in(*episode.grant)));
 }
 
+size_t first_frame_of(const DisplayStacks& stacks, const DisplayStack& stack, size_t frames) {
+  for (size_t depth = 0, end = stacks.telling_depth(stack); depth < end; ++depth) {
+    if (!is_standard_library(stacks.frame(stack.frames[depth]).name))
+      return depth < frames - 1 ? 0 : depth - 1;
+  }
+  return 0;
+}
+
 std::string stack_in_a_line(const DisplayStacks& stacks, const DisplayStack& stack, size_t frames) {
   constexpr size_t kNameColumns = 40;
-  const size_t shown = std::min(frames, stacks.telling_depth(stack));
+  const size_t first = first_frame_of(stacks, stack, frames);
+  const size_t end = std::min(first + frames, stacks.telling_depth(stack));
   std::vector<std::string> names;
-  for (const uint32_t frame : stack.frames) {
-    if (names.size() == shown) break;
-    names.push_back(shorten_function(stacks.frame(frame).name, kNameColumns));
-  }
+  for (size_t depth = first; depth < end; ++depth)
+    names.push_back(shorten_function(stacks.frame(stack.frames[depth]).name, kNameColumns));
   return names.empty() ? "an unknown stack" : fmt::format("{}", fmt::join(names, " < "));
 }
 

@@ -77,15 +77,18 @@ void write_circumstances(const Postmortem& postmortem, const std::string& growth
 
 void write_request_stack(const DisplayStacks& stacks, uint32_t index, bool whole, Page& page) {
   const DisplayStack stack = stacks.ungrouped_stack(index);
-  const size_t count = whole ? stack.frames.size() : std::min(stack.frames.size(), kScreenFrames);
-  for (size_t i = 0; i < count; ++i) {
+  const size_t first = whole ? 0 : first_frame_of(stacks, stack, kScreenFrames);
+  const size_t end =
+      whole ? stack.frames.size() : std::min(stack.frames.size(), first + kScreenFrames);
+  if (first != 0) page.line("      ...");
+  for (size_t i = first; i < end; ++i) {
     const DisplayFrame& frame = stacks.frame(stack.frames[i]);
     const std::string place =
         frame.file.empty() ? "" : fmt::format("  {}:{}", base_name(frame.file), frame.line);
     page.line(
         fmt::format("      {}{}", shorten_function(frame.name, page.columns() * 3 / 5), place));
   }
-  if (count == stack.frames.size() && stack.truncated) {
+  if (end == stack.frames.size() && stack.truncated) {
     page.line(fmt::format("      {}", kTruncated));
   }
 }

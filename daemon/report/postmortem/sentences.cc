@@ -103,10 +103,20 @@ bool ran_out_of_addresses(const proto::Recording& recording) {
   const proto::Process* subject = recording.has_postmortem() ? subject_of(recording) : nullptr;
   if (subject == nullptr) return false;
   const Postmortem::Cause cause = recording.postmortem().cause();
-  if (cause == Postmortem::CAUSE_NEAR_PROCESS_LIMIT) return true;
+  // RLIMIT_DATA and overcommit do not count reservations, which may be most of what is mapped.
+  if (cause == Postmortem::CAUSE_NEAR_PROCESS_LIMIT) {
+    const Postmortem::Limits& limits = recording.postmortem().limits();
+    return limits.address_space_bytes() != UINT64_MAX ||
+           limits.data_bytes() >= total_of(*subject, View::kMapped).bytes / 2;
+  }
   if (subject->refusals().empty()) return false;
   const DisplayStacks stacks(recording, Options());
-  return std::ranges::any_of(episodes_of(recording, *subject, stacks), &Episode::fatal);
+  return std::ranges::any_of(episodes_of(recording, *subject, stacks), [](const Episode& episode) {
+    const auto& then = episode.refusals.back()->circumstances();
+    const std::string_view reason = episode.verdict.reason;
+    return episode.fatal && ((reason != "rlimit_data" && reason != "overcommit") ||
+                             then.data_bytes() >= then.address_space_bytes() / 2);
+  });
 }
 
 }  // namespace alloctrace::report

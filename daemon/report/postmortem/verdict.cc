@@ -39,8 +39,9 @@ class Evidence {
   }
 
   std::optional<Verdict> map_count(uint64_t) const {
-    // mremap wants room to split a mapping in three.
-    const uint64_t spare = refusal_.call() == Refusal::CALL_MREMAP ? 4 : 0;
+    // mremap wants room to split a mapping in three, and mprotect for one more.
+    uint64_t spare = refusal_.call() == Refusal::CALL_MREMAP ? 4 : 0;
+    if (!takes_addresses()) spare = 1;
     if (host_.max_map_count() == 0 || then_.mappings() + spare <= host_.max_map_count()) return {};
     return Verdict{
         "max_map_count",
@@ -52,6 +53,8 @@ class Evidence {
     std::string text = "no recorded limit was in the way";
     if (refusal_.call() == Refusal::CALL_BRK) {
       text += ", but brk also fails when another mapping follows the heap";
+    } else if (!takes_addresses()) {
+      text += ", but mprotect also fails when a part of its range is not mapped";
     } else if (!map_is_of_that_moment()) {
       text += fmt::format(
           ", and the map of the address space ({}) is not of that moment ({}), so its gaps are "
@@ -68,10 +71,12 @@ class Evidence {
 
  private:
   std::string size() const { return close_size(refusal_.bytes()); }
+  bool takes_addresses() const { return refusal_.call() != Refusal::CALL_MPROTECT; }
 
   std::optional<Verdict> address_space(uint64_t needed) const {
     const uint64_t left = left_of(then_.address_space_limit(), then_.address_space_bytes());
-    if (then_.address_space_limit() == UINT64_MAX || needed <= left) return {};
+    if (!takes_addresses() || then_.address_space_limit() == UINT64_MAX || needed <= left)
+      return {};
     return Verdict{
         "rlimit_as",
         fmt::format("RLIMIT_AS is {} and {} was mapped, which left {} for a request of {}.",
@@ -100,7 +105,7 @@ class Evidence {
   }
 
   std::optional<Verdict> gap(uint64_t needed) const {
-    if (then_.highest_address() == 0) return {};
+    if (!takes_addresses() || then_.highest_address() == 0) return {};
     const uint64_t free = left_of(left_of(then_.highest_address(), host_.lowest_address()),
                                   then_.address_space_bytes());
     // What was mapped since may have been cut from the gap.
