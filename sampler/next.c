@@ -72,8 +72,7 @@ static bool is_in_glibc(const void* function) {
          dladdr(function, &found) && found.dli_fbase == glibc.dli_fbase;
 }
 
-// libc_malloc_debug.so has no default versions, so dlsym passes over it to glibc. The program's
-// malloc_usable_size would still be that library's, and abort on a block that it did not make.
+// libc_malloc_debug.so has no default versions, so dlsym would pass over it and its checks.
 static void* next_definition(int index) {
   void* function = dlsym(RTLD_NEXT, names[index]);
   if (index >= FIRST_OPTIONAL || !is_in_glibc(function)) return function;

@@ -133,6 +133,8 @@ bool is_runtime_module(std::string_view name) {
 }
 
 bool is_standard_library(std::string_view name) {
+  // LLVM cannot demangle some of libstdc++'s templates, such as the one that fills a vector<char>.
+  if (name.starts_with("_ZSt")) return true;
   return starts_with_any(bare_name(name), {"std::", "__gnu_cxx::", "alloc::", "core::", "<std::",
                                            "<alloc::", "<core::", "<T as ", "runtime."});
 }

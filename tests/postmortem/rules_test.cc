@@ -147,7 +147,7 @@ TEST_F(Refusals, MprotectNeedsAMappingToSpareAndNoAddresses) {
 
 TEST_F(Refusals, MallocsOwnTriesAreNoBackOffAndTheProgramsFramesAreShown) {
   const uint32_t vector = made.stack_of(
-      {"std::a()", "std::b()", "std::c()", "std::d()", "std::vector()", "big()", "main"});
+      {"_ZSt1a", "std::b()", "std::c()", "std::d()", "std::vector()", "big()", "main"});
   for (const uint64_t size : {901, 900}) refuse(size, 400, vector);
   EXPECT_THAT(report::postmortem_sentences(made.recording).back(),
               HasSubstr("mmap of 900.0 MiB to 901.0 MiB was refused 2 times (ENOMEM), in "

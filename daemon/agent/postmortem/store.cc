@@ -140,8 +140,8 @@ void DumpStore::remove(std::string_view id) const {
   unlinkat(folder_.get(), dump_file_name(id).c_str(), 0);
 }
 
-void DumpStore::prune(uint64_t max_bytes, uint64_t oldest_unix_ns) const {
-  const auto dumps = list_dumps(state_dir_);
+void DumpStore::prune(uint64_t max_bytes, uint64_t oldest_unix_ns) {
+  const auto dumps = reopen_if_gone().and_then([this] { return list_dumps(state_dir_); });
   if (!dumps) return;
   uint64_t total = 0;
   for (const StoredDump& dump : *dumps) total += dump.bytes;

@@ -40,7 +40,7 @@ class DumpStore {
 
   // Removes the oldest until the rest fit, the newest always staying, and those written before
   // `oldest_unix_ns`.
-  void prune(uint64_t max_bytes, uint64_t oldest_unix_ns) const;
+  void prune(uint64_t max_bytes, uint64_t oldest_unix_ns);
 
   Status save_checkpoint(std::string_view bytes);
   void drop_checkpoint() const;

@@ -79,7 +79,7 @@ void write_request_stack(const DisplayStacks& stacks, uint32_t index, bool whole
   const DisplayStack stack = stacks.ungrouped_stack(index);
   const size_t first = whole ? 0 : first_frame_of(stacks, stack, kScreenFrames);
   const size_t end =
-      whole ? stack.frames.size() : std::min(stack.frames.size(), first + kScreenFrames);
+      whole ? stack.frames.size() : std::min(stacks.telling_depth(stack), first + kScreenFrames);
   if (first != 0) page.line("      ...");
   for (size_t i = first; i < end; ++i) {
     const DisplayFrame& frame = stacks.frame(stack.frames[i]);
