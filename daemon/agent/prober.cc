@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/clock.h"
+#include "daemon/agent/translators.h"
 #include "daemon/kernel/process.h"
 
 namespace alloctrace::agent {
@@ -43,6 +44,16 @@ Status Prober::open(uint32_t pid, Heirs heirs, const std::shared_ptr<const kerne
   });
 }
 
+Result<Prober::Attachment> Prober::open_anew(uint32_t pid, Heirs heirs,
+                                             const std::shared_ptr<const kernel::ProbeSet>& set) {
+  Attachment attachment;
+  Status opened = open(pid, heirs, set, attachment);
+  if (opened && set->heirs_need_own_events()) opened = open(pid, Heirs::kNone, set, attachment);
+  if (!opened) return fail(opened.error());
+  attachment.since_ns = attachment.own_since_ns = monotonic_ns();
+  return attachment;
+}
+
 std::optional<ProbeKinds> Prober::call_probes_for(const Process& process) const {
   const HeapWish& wish = process.wish;
   if (!wish.sampler || wish.every_call || (wish.calls_without_sampler && !process.has_sampler)) {
@@ -55,6 +66,8 @@ std::optional<ProbeKinds> Prober::call_probes_for(const Process& process) const 
 Result<uint64_t> Prober::attach(uint32_t pid, const Subject& subject) {
   Process& target = processes_[pid];
   if (target.barred) return fail(ErrorKind::kDenied, "only root may probe a privileged program");
+  if (!target.translator_problem.empty())
+    return fail(ErrorKind::kUnsupported, "{}", target.translator_problem);
   if (const auto found = target.attachments.find(subject); found != target.attachments.end()) {
     return found->second.since_ns;
   }
@@ -68,14 +81,9 @@ Result<uint64_t> Prober::attach(uint32_t pid, const Subject& subject) {
   const auto set = catalog_.set_for(subject.first, subject.second);
   if (!set) return fail(set.error());
   const auto attach_to = [&](uint32_t to_pid, Process& process) -> Result<uint64_t> {
-    Attachment attachment;
-    Status opened = open(to_pid, process.heirs, *set, attachment);
-    if (opened && (*set)->heirs_need_own_events()) {
-      opened = open(to_pid, Heirs::kNone, *set, attachment);
-    }
-    if (!opened) return fail(opened.error());
-    attachment.since_ns = attachment.own_since_ns = monotonic_ns();
-    return (process.attachments[subject] = attachment).since_ns;
+    return open_anew(to_pid, process.heirs, *set).map([&](const Attachment& attachment) {
+      return (process.attachments[subject] = attachment).since_ns;
+    });
   };
   auto since_ns = attach_to(pid, processes_[pid]);
 
@@ -84,8 +92,8 @@ Result<uint64_t> Prober::attach(uint32_t pid, const Subject& subject) {
     const bool wanted = subject.second == ProbeKinds::kSampler
                             ? other.wish.sampler
                             : subject.second == call_probes_for(other);
-    if (wanted && other.heirs == Heirs::kThreadsAndChildren &&
-        !other.attachments.contains(subject)) {
+    if (wanted && other.heirs == Heirs::kThreadsAndChildren && !other.barred &&
+        other.translator_problem.empty() && !other.attachments.contains(subject)) {
       static_cast<void>(attach_to(other_pid, other));
     }
   }
@@ -103,6 +111,26 @@ void Prober::replace_links(uint32_t pid, bool without_gap) {
     } else if (without_gap) {
       attachments[subject].since_ns = linked.since_ns;
     }
+  }
+}
+
+// An inherited event leaves a process only when it is closed for all, so the relatives that share
+// it are given their own first. Those that do not take the new ones keep the old.
+void Prober::withdraw(uint32_t pid) {
+  const auto withdrawn = std::exchange(processes_[pid].attachments, {});
+  std::vector<Attachment> replaced;
+  for (auto& [other_pid, other] : processes_) {
+    for (auto& [subject, theirs] : other.attachments) {
+      const auto mine = withdrawn.find(subject);
+      if (mine == withdrawn.end() ||
+          std::ranges::find_first_of(theirs.opened, mine->second.opened) == theirs.opened.end()) {
+        continue;
+      }
+      const auto fresh = open_anew(other_pid, other.heirs, theirs.opened.front()->set);
+      if (fresh || fresh.error().kind == ErrorKind::kNotFound)
+        replaced.push_back(std::exchange(theirs, fresh.value_or(Attachment())));
+    }
+    std::erase_if(other.attachments, [](const auto& entry) { return entry.second.since_ns == 0; });
   }
 }
 
@@ -170,7 +198,11 @@ void Prober::adopt_sampler(uint32_t pid) {
 }
 
 Status Prober::cover_all(const Sighting& sighting, std::vector<proto::Allocator>& found) {
-  const Process& process = processes_[sighting.pid];
+  Process& process = processes_[sighting.pid];
+  if (std::string problem = translator_problem(sighting.code); !problem.empty()) {
+    process.translator_problem = std::move(problem);
+    withdraw(sighting.pid);
+  }
   Status outcome;
   if (process.wish.sampler) outcome = cover(sighting, ProbeKinds::kSampler, found);
   if (std::ranges::any_of(found, &proto::Allocator::covered)) adopt_sampler(sighting.pid);
@@ -233,6 +265,7 @@ bool Prober::image_started(uint32_t origin_pid, Start start, Sighting sighting) 
     if (origin_pid != seen.pid) inherit(origin_pid, seen.pid, seen.time_ns);
     if (privileged) processes_[seen.pid].attachments.clear();
     if (start == Start::kBarredExec) processes_[seen.pid].barred = true;
+    processes_[seen.pid].translator_problem.clear();
     replace_links(seen.pid, false);  // they do not follow an exec by any but the main thread
     processes_[seen.pid].has_sampler = false;
     examine(seen);

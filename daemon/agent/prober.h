@@ -5,6 +5,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <string>
 #include <utility>
 #include <vector>
 
@@ -79,18 +80,22 @@ class Prober {
     HeapWish wish;
     bool may_link = false;
     bool barred = false;
+    std::string translator_problem;
     bool has_sampler = false;  // with probes on it, since its last exec
     std::map<Subject, Attachment> attachments;
   };
 
   Status open(uint32_t pid, kernel::Heirs heirs, const std::shared_ptr<const kernel::ProbeSet>& set,
               Attachment& attachment);
+  Result<Attachment> open_anew(uint32_t pid, kernel::Heirs heirs,
+                               const std::shared_ptr<const kernel::ProbeSet>& set);
   std::optional<ProbeKinds> call_probes_for(const Process& process) const;
   Result<uint64_t> attach(uint32_t pid, const Subject& subject);
   Status cover(const Sighting& sighting, ProbeKinds kinds, std::vector<proto::Allocator>& found);
   void adopt_sampler(uint32_t pid);
   Status cover_all(const Sighting& sighting, std::vector<proto::Allocator>& found);
   void replace_links(uint32_t pid, bool without_gap);
+  void withdraw(uint32_t pid);
   void inherit(uint32_t parent_pid, uint32_t pid, uint64_t time_ns);
   void examine(const Sighting& sighting);
 

@@ -132,6 +132,7 @@ Result<ProcessStatus> read_status(pid_t pid) {
     const auto last = static_cast<pid_t>(to_number(value.substr(value.rfind('\t') + 1)));
     if (key == "Tgid") status.pid = last;
     if (key == "PPid") status.parent_pid = last;
+    if (key == "TracerPid") status.ptraced = last != 0;
     if (key == "NStgid") status.namespace_pid = last;
     if (key == "Uid") status.user = static_cast<uid_t>(last);  // the one for file access
     if (key == "RssFile" || key == "RssShmem") status.file_bytes += to_number(value) * 1024;

@@ -23,6 +23,7 @@ struct ProcessStatus {
   pid_t namespace_pid = 0;
   uid_t user = 0;
   bool kernel_thread = false;
+  bool ptraced = false;
   uint64_t started_unix_ns = 0;             // rounded down to a clock tick
   std::optional<uint64_t> anonymous_bytes;  // absent when it has no memory
   uint64_t file_bytes = 0;                  // shared memory too

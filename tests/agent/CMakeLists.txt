@@ -5,6 +5,10 @@ set_target_properties(agent_fixture PROPERTIES
   OUTPUT_NAME drill RUNTIME_OUTPUT_DIRECTORY ${fixtures})
 target_compile_options(agent_fixture PRIVATE -O1 -g -Wall -Wextra -fno-builtin)
 
+add_executable(late_calloc fixtures/late_calloc.c)
+set_target_properties(late_calloc PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${fixtures})
+target_compile_options(late_calloc PRIVATE -O1 -g -Wall -Wextra)
+
 # The cache is that of the tracing fixtures, which holds the compiled runtime.
 set(go_state ${PROJECT_BINARY_DIR}/tests/tracing/fixtures)
 add_custom_command(OUTPUT ${fixtures}/leaker_go DEPENDS fixtures/leaker.go
@@ -17,4 +21,4 @@ alloctrace_test(agent alloctrace_agent alloctrace_proto alloctrace_symbolizer)
 target_sources(agent_tests PRIVATE ../server/harness.cc ../tracing/traced.cc)
 target_compile_definitions(agent_tests PRIVATE
   FIXTURE_DIR="${fixtures}" ON_DEMAND_PROGRAM="$<TARGET_FILE:server_fixture>")
-add_dependencies(agent_tests agent_fixture agent_go_fixture alloctraced alloctrace)
+add_dependencies(agent_tests agent_fixture agent_go_fixture late_calloc alloctraced alloctrace)

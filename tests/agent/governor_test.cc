@@ -1,7 +1,6 @@
 // Who gets allocator probes, who loses them, and what is said of the heap meanwhile.
-#include <fcntl.h>
-
 #include "tests/agent/drill.h"
+#include "tests/agent/patches.h"
 
 namespace alloctrace::testing {
 namespace {
@@ -10,31 +9,6 @@ namespace {
 const std::string kFineSamples = kEagerProbes + "sample_bytes = '32K'\n";
 const std::string kSmallBudget = kFineSamples + "budget = '2%'\nhost_budget = '1000%'\n";
 const std::string kNoRetry = "retry_after = '1h'\n";
-
-// How many bytes of the process's libc code differ from the file.
-size_t patched_bytes(pid_t pid) {
-  std::istringstream maps(read_file(fmt::format("/proc/{}/maps", pid), kMib).value());
-  for (std::string line; std::getline(maps, line);) {
-    if (!line.ends_with("/libc.so.6") || line.find(" r-xp ") == std::string::npos) continue;
-    uint64_t start = 0, end = 0, offset = 0;
-    char dash = 0;
-    std::string permissions;
-    std::istringstream(line) >> std::hex >> start >> dash >> end >> permissions >> offset;
-    const std::string file = read_file(line.substr(line.find('/')), 64 * kMib).value();
-    std::string code(end - start, '\0');
-    const UniqueFd memory(open(fmt::format("/proc/{}/mem", pid).c_str(), O_RDONLY | O_CLOEXEC));
-    EXPECT_EQ(pread(memory.get(), code.data(), code.size(), static_cast<off_t>(start)),
-              code.size());
-    size_t differences = 0;
-    for (size_t i = 0; i < code.size(); ++i) differences += code[i] != file[offset + i] ? 1 : 0;
-    return differences;
-  }
-  throw std::runtime_error("the process has no libc");
-}
-
-bool is_unpatched_soon(pid_t pid) {
-  return eventually([pid] { return patched_bytes(pid) == 0; });
-}
 
 bool churn_until_shed(const Daemon& daemon, Drill& drill) {
   const uint64_t sheds = daemon.status().agent().sheds();

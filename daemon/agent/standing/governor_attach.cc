@@ -4,6 +4,7 @@
 #include "base/clock.h"
 #include "base/text.h"
 #include "daemon/agent/standing/governor.h"
+#include "daemon/agent/translators.h"
 #include "daemon/kernel/process.h"
 
 namespace alloctrace::agent {
@@ -41,9 +42,12 @@ void Governor::add_probes(const Plans& plans, ProbeKinds kinds, Candidate& candi
 }
 
 Governor::Candidate Governor::examine(uint32_t pid, model::ImageId image) {
+  const std::vector<model::CodeRef> all_code = pipeline_.code_of(pid);
+  if (std::string problem = translator_problem(all_code); !problem.empty())
+    return {.pid = pid, .image = image, .problem = std::move(problem)};
   Plans calls;
   Plans samplers;
-  for (const model::CodeRef& code : pipeline_.code_of(pid)) {
+  for (const model::CodeRef& code : all_code) {
     calls.emplace_back(held(code), pipeline_.probes->plan(*held(code), ProbeKinds::kHeap));
     samplers.emplace_back(held(code), pipeline_.probes->plan(*held(code), ProbeKinds::kSampler));
   }
@@ -163,10 +167,17 @@ std::vector<Governor::Candidate> Governor::choose(uint64_t now_ns, const Policy&
   candidates.reserve(due.size());
   for (const auto& [pid, image] : due) {
     Candidate candidate = examine(pid, image);
-    // One that maps the sampler in vain waits for allocator probes as any other does.
+    const auto status = kernel::read_status(static_cast<pid_t>(pid));
     const std::lock_guard relock(mutex_);
     const auto found = subjects_.find(pid);
     if (found == subjects_.end()) continue;
+    // A probe swallows a breakpoint at the same address.
+    if (status && status->ptraced) {
+      found->second.next_try_ns = now_ns + retry_after_ns_;
+      tell_reason(image, "a debugger or another tracer is attached", now_ns);
+      continue;
+    }
+    // One that maps the sampler in vain waits for allocator probes as any other does.
     if (!candidate.by_sampler && std::exchange(found->second.maps_sampler, false)) continue;
     candidates.push_back(std::move(candidate));
   }
