@@ -18,7 +18,8 @@ namespace {
 constexpr int kEscape = 27;
 constexpr int kDelete = 127;
 
-// Exactly `columns` cells wide. What the locale cannot show becomes '?'.
+// Exactly `columns` cells wide. What the locale cannot show becomes '?'. A line that is cut
+// ends in '>', or "104 MiB" could be read as "10".
 std::wstring fit_to_cells(std::string_view text, int columns) {
   std::wstring cells;
   while (!text.empty()) {
@@ -35,7 +36,11 @@ std::wstring fit_to_cells(std::string_view text, int columns) {
     cells += letter;
     text.remove_prefix(length);
   }
-  return cells.append(static_cast<size_t>(columns), L' ');
+  if (!text.empty() && columns == 0 && !cells.empty()) {
+    columns = wcwidth(cells.back());
+    cells.pop_back();
+  }
+  return cells.append(static_cast<size_t>(columns), text.empty() ? L' ' : L'>');
 }
 
 attr_t attributes_of(ScreenLine::Style style) {

@@ -198,7 +198,7 @@ TEST(TopCommand, SortsShowsStacksSavesAndOutlivesItsDaemon) {
   ASSERT_TRUE(top.shows("Save a dump"));
   top.press({"x", "BSpace"});
   top.tmux({"resize-window", "-x", "3", "-y", "2"});
-  ASSERT_TRUE(top.shows("^all\n"));
+  ASSERT_TRUE(top.shows("^al>\n"));
   top.tmux({"resize-window", "-x", "90", "-y", "12"});
   ASSERT_TRUE(top.shows("^(.*\n){11}Enter: stacks"));
 
