@@ -127,9 +127,12 @@ void add_loss_warnings(const proto::Recording& recording, const Processes& proce
       "The tracer lost {} of code being mapped. The totals hold, but some frames may be unnamed "
       "or misnamed.");
   if (has_stack_past_limit(recording, processes)) {
-    warnings.push_back({"stack_limit",
-                        "The limit on distinct stacks was reached. The totals hold, but later "
-                        "stacks are counted together as [truncated]."});
+    warnings.push_back(
+        {"stack_limit",
+         by_agent ? "The agent keeps only so many stacks, by max_stacks and memory_cap. "
+                    "The totals hold, but some stacks are counted together as [truncated]."
+                  : "The limit on distinct stacks was reached. The totals hold, but later "
+                    "stacks are counted together as [truncated]."});
   }
 }
 }  // namespace

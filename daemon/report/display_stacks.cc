@@ -226,7 +226,9 @@ DisplayStack DisplayStacks::recorded_stack(uint32_t index, DisplayStack spare) c
     }
     if (++depth == recorded.allocator_frames()) shown.hidden = shown.frames.size();
   }
-  if (shown.hidden == 0) shown.hidden = count_allocator_frames(shown);
+  // The probe on one of libc's mapping calls marks that call alone.
+  if (shown.hidden == 0 || marks_[shown.frames[shown.hidden - 1]].leaf)
+    shown.hidden = std::max(shown.hidden, count_allocator_frames(shown));
   return shown;
 }
 

@@ -1,5 +1,7 @@
 #include "daemon/report/function_names.h"
 
+#include <absl/strings/str_replace.h>
+
 #include <algorithm>
 #include <initializer_list>
 
@@ -76,6 +78,7 @@ bool is_rust_wrapper(std::string_view name) {
 
 std::string bare_name(std::string_view name) {
   std::string bare = collapse(collapse(name, '<', '>', ""), '(', ')', "");
+  absl::StrReplaceAll({{"(anonymous namespace)::", ""}}, &bare);
   bare = collapse(bare, '[', ']', "");
   if (bare.ends_with(" const")) bare.erase(bare.rfind(' '));
   if (bare.starts_with('<')) return bare;
@@ -88,7 +91,6 @@ std::string bare_name(std::string_view name) {
 std::string without_signature(std::string_view name) {
   const bool signature = name.ends_with(')') || name.ends_with(") const");
   std::string bare = signature ? bare_name(name) : "";
-  if (bare.starts_with("::")) bare.erase(0, 2);  // of an anonymous namespace
   return bare.empty() ? std::string(name) : bare;
 }
 
@@ -137,6 +139,12 @@ bool is_standard_library(std::string_view name) {
   if (name.starts_with("_ZSt")) return true;
   return starts_with_any(bare_name(name), {"std::", "__gnu_cxx::", "alloc::", "core::", "<std::",
                                            "<alloc::", "<core::", "<T as ", "runtime."});
+}
+
+bool is_part_of_dying(std::string_view name) {
+  return is_one_of(public_name(name),
+                   {"abort", "backtrace", "_Unwind_Backtrace", "__cxa_allocate_exception",
+                    "std::terminate()", "alloc::alloc::handle_alloc_error"});
 }
 
 bool is_mapping_call(std::string_view name) {

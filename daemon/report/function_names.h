@@ -18,7 +18,11 @@ bool is_allocator_entry_point(std::string_view name);
 // Whether the function fills or copies memory for its caller, as memset does.
 bool is_memory_routine(std::string_view name);
 
-// "std::vector::push_back", without return type, template arguments, parameters or ABI tags.
+// Whether the function throws, prints a backtrace or aborts, as programs do after a refusal.
+bool is_part_of_dying(std::string_view name);
+
+// "std::vector::push_back", without return type, template arguments, parameters, ABI tags or
+// anonymous namespaces.
 std::string bare_name(std::string_view name);
 
 // The bare name if it ends in a C++ parameter list; otherwise as it is.

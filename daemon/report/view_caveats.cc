@@ -1,4 +1,6 @@
 // The warnings that depend on the view and the options.
+#include <absl/container/flat_hash_map.h>
+
 #include <algorithm>
 #include <map>
 
@@ -125,6 +127,27 @@ std::vector<Warning> warnings_of_view(const proto::Recording& recording, const P
   return all;
 }
 
+// After its own restart, an eviction or a time without probes, the agent counts from nothing.
+Processes begun_again_since_base(const Table& table) {
+  const auto begun_unix_ns = [&](const proto::Recording& recording, const Process& process) {
+    return recording.start_unix_ns() +
+           (info(table.view).of_heap ? process.heap_window().start_ns() : process.start_ns());
+  };
+  const proto::Recording& base = table.base->recording;
+  if (table.recording.origin() != proto::Recording::ORIGIN_AGENT ||
+      base.origin() != proto::Recording::ORIGIN_AGENT ||
+      base.host_name() != table.recording.host_name()) {
+    return {};
+  }
+  absl::flat_hash_map<uint32_t, const Process*> before;
+  for (const Process* process : table.base->processes) before[process->pid()] = process;
+  return those_that(table.processes, [&](const Process& process) {
+    const auto found = before.find(process.pid());
+    return found != before.end() && found->second->executable() == process.executable() &&
+           begun_unix_ns(base, *found->second) != begun_unix_ns(table.recording, process);
+  });
+}
+
 std::string left_out_text(const Table& table) {
   const auto figures = [&](const Figures& part) {
     return format_figures(part, table.view, table.unit);
@@ -148,6 +171,13 @@ std::vector<Warning> find_warnings(const Table& table) {
     for (const Warning& warning :
          warnings_of_view(table.base->recording, table.base->processes, table.view)) {
       warnings.push_back({warning.kind, "In the base: " + warning.message});
+    }
+    if (const Processes anew = begun_again_since_base(table); !anew.empty()) {
+      warnings.push_back(
+          {"began_again",
+           printable(fmt::format("The agent's figures of {} began again between the two "
+                                 "dumps, so what seems to have shrunk may still be held.",
+                                 describe_all(anew)))});
     }
   }
   for (const std::string& name : table.stacks.unknown_functions()) {

@@ -207,6 +207,12 @@ TEST(Text, FitsAScreenUnlessWholeStacksAreAskedFor) {
                     Not(HasSubstr("caller2")), HasSubstr("198 more stacks")));
 }
 
+TEST(Text, LeavesAnonymousNamespacesOutOfBareNames) {
+  EXPECT_EQ(report::without_signature("void shop::(anonymous namespace)::fill<int>(int)"),
+            "shop::fill");
+  EXPECT_EQ(report::without_signature("(anonymous namespace)::fill()"), "fill");
+}
+
 TEST(Text, ShortensNamesAtTheirBrackets) {
   EXPECT_EQ(report::shorten_function("Tree<Alpha, Beta>::operator<<(Stream<char>&, int)", 30),
             "Tree<...>::operator<<(...)");

@@ -228,6 +228,13 @@ TEST(PageStacks, AreCutWhereTheProgramCalledTheAllocator) {
               AllOf(HasSubstr("via runtime.makeslice"), HasSubstr("via memset")));
 }
 
+TEST(PageStacks, AreCutThereWhenAProbeMarkedOnlyLibcsMappingCall) {
+  RecordingBuilder b;
+  set(b.usage(b.stack_of({"mmap", "sysmalloc", "malloc", "grow", "main"}, 1)).mutable_mapped(), 9,
+      1);
+  EXPECT_EQ(b.render(Format::kFolded, {.view = View::kMapped}), "main;grow 9\n");
+}
+
 TEST(Lost, IsTheFirstTwoClassesAndNamesThemAll) {
   RecordingBuilder b;
   set(b.process().mutable_leak_scan()->mutable_suppressed(), 7, 1);
@@ -287,6 +294,24 @@ TEST(Base, MatchesByNameAcrossRebuilds) {
   EXPECT_THAT(error_of(b, {.base = &before.recording}), HasSubstr("the base has no heap figures"));
   before.usage(99);
   EXPECT_THAT(error_of(b, options), HasSubstr("the base is damaged"));
+}
+
+TEST(Base, WarnsWhenTheAgentBeganAgainInBetween) {
+  RecordingBuilder before;
+  watch(before, 0, before.stack_of({"fill", "main"}), HeapWindow::STATE_CURRENT);
+  RecordingBuilder b = before;
+  const auto warns = [&](View view) {
+    return json_of(b, {.view = view, .base = &before.recording})["warnings"].dump().find(
+               "began_again") != std::string::npos;
+  };
+  EXPECT_FALSE(warns(View::kLive) || warns(View::kResident));
+  b.process().mutable_heap_window()->set_start_ns(kSecondNs);
+  EXPECT_TRUE(warns(View::kLive));
+  EXPECT_FALSE(warns(View::kResident));
+  b.recording.set_start_unix_ns(b.recording.start_unix_ns() + 200 * kSecondNs);
+  EXPECT_TRUE(warns(View::kResident));
+  b.process().set_pid(101);
+  EXPECT_FALSE(warns(View::kResident));
 }
 
 TEST(Base, ListsAModuleWithUnnamedFramesOnce) {

@@ -97,6 +97,19 @@ std::string signs_of_life(const Refusal& refusal, const proto::Process& process)
                      format_duration(lived_ns));
 }
 
+// What a process is refused while it reports a refusal is not what it dies of.
+Episode* last_shortage(std::vector<Episode>& episodes, const DisplayStacks& stacks) {
+  Episode* in_dying = nullptr;
+  for (auto episode = episodes.rbegin(); episode != episodes.rend(); ++episode) {
+    if (episode->verdict.reason == "not_memory") continue;
+    const DisplayStack stack = stacks.ungrouped_stack(episode->refusals.back()->stack());
+    const auto name = [&](uint32_t frame) { return stacks.frame(frame).name; };
+    if (std::ranges::none_of(stack.frames, is_part_of_dying, name)) return &*episode;
+    in_dying = &*episode;
+  }
+  return in_dying;
+}
+
 std::string_view call_word(Refusal::Call call) {
   const std::string_view word = mapping_call_word(call);
   return word.empty() ? "malloc" : word;
@@ -143,10 +156,8 @@ std::vector<Episode> episodes_of(const proto::Recording& recording, const proto:
 
   // A death from outside owes nothing to a refusal.
   const bool gave_up = process.exit_code() != 0 || (process.signal() != 0 && process.signal() != 9);
-  const auto last = std::find_if(episodes.rbegin(), episodes.rend(), [](const Episode& episode) {
-    return episode.verdict.reason != "not_memory";
-  });
-  if (gave_up && last != episodes.rend() && last->grant == nullptr) {
+  Episode* last = last_shortage(episodes, stacks);
+  if (gave_up && last != nullptr && last->grant == nullptr) {
     last->aftermath = signs_of_life(*last->refusals.back(), process);
     last->fatal = last->aftermath.empty();
     if (const uint64_t bytes = given_back_after(*last->refusals.back(), process)) {
@@ -186,10 +197,11 @@ std::string describe_request(const Episode& episode) {
     if (step != 0) steps.push_back(step);
   }
   const auto [least, most] = std::ranges::minmax(steps);
-  return fmt::format("{} backed off from {} to {}{}: {} refusals{}", call_word(last.call()),
-                     requested_size(first), requested_size(last),
-                     most - least <= most / 64 ? ", " + close_size(most) + " at a time" : "",
-                     episode.refusals.size(), suffix);
+  return fmt::format(
+      "{} backed off from {} to {}{}: {} refusals{}", call_word(last.call()), requested_size(first),
+      requested_size(last),
+      steps.size() > 1 && most - least <= most / 64 ? ", " + close_size(most) + " at a time" : "",
+      episode.refusals.size(), suffix);
 }
 
 std::string describe_grant(const Episode& episode) {

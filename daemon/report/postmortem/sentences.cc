@@ -41,6 +41,15 @@ std::string what_befell(const Postmortem& postmortem, const proto::Process& proc
   }
 }
 
+std::optional<Episode> fatal_episode(const proto::Recording& recording,
+                                     const proto::Process& process) {
+  if (process.refusals().empty()) return {};
+  for (Episode& episode : episodes_of(recording, process, DisplayStacks(recording, Options()))) {
+    if (episode.fatal) return std::move(episode);
+  }
+  return {};
+}
+
 }  // namespace
 
 std::string cause_sentence(const proto::Recording& recording) {
@@ -52,8 +61,11 @@ std::string cause_sentence(const proto::Recording& recording) {
   }
   const proto::Process* subject = subject_of(recording);
   if (subject == nullptr) return fmt::format("Process {} is not in the dump.", postmortem.pid());
-  return fmt::format("{} {}{}{}.", describe(*subject), what_befell(postmortem, *subject),
-                     postmortem.detail().empty() ? "" : ": ", postmortem.detail());
+  const bool after_refusal =
+      postmortem.cause() == Postmortem::CAUSE_SIGNAL && fatal_episode(recording, *subject);
+  return fmt::format("{} {}{}{}.{}", describe(*subject), what_befell(postmortem, *subject),
+                     postmortem.detail().empty() ? "" : ": ", postmortem.detail(),
+                     after_refusal ? " It had just been refused memory." : "");
 }
 
 std::vector<std::string> postmortem_sentences(const proto::Recording& recording) {
@@ -106,17 +118,14 @@ bool ran_out_of_addresses(const proto::Recording& recording) {
   // RLIMIT_DATA and overcommit do not count reservations, which may be most of what is mapped.
   if (cause == Postmortem::CAUSE_NEAR_PROCESS_LIMIT) {
     const Postmortem::Limits& limits = recording.postmortem().limits();
-    return limits.address_space_bytes() != UINT64_MAX ||
-           limits.data_bytes() >= total_of(*subject, View::kMapped).bytes / 2;
+    const Sum mapped = total_of(*subject, View::kMapped).bytes;
+    return mapped >= limits.address_space_bytes() / 2 || limits.data_bytes() >= mapped / 2;
   }
-  if (subject->refusals().empty()) return false;
-  const DisplayStacks stacks(recording, Options());
-  return std::ranges::any_of(episodes_of(recording, *subject, stacks), [](const Episode& episode) {
-    const auto& then = episode.refusals.back()->circumstances();
-    const std::string_view reason = episode.verdict.reason;
-    return episode.fatal && ((reason != "rlimit_data" && reason != "overcommit") ||
-                             then.data_bytes() >= then.address_space_bytes() / 2);
-  });
+  const auto fatal = fatal_episode(recording, *subject);
+  if (!fatal) return false;
+  const auto& then = fatal->refusals.back()->circumstances();
+  return (fatal->verdict.reason != "rlimit_data" && fatal->verdict.reason != "overcommit") ||
+         then.data_bytes() >= then.address_space_bytes() / 2;
 }
 
 }  // namespace alloctrace::report
