@@ -41,6 +41,9 @@ Status Prober::open(uint32_t pid, Heirs heirs, const std::shared_ptr<const kerne
                     Attachment& attachment) {
   return set->open(static_cast<pid_t>(pid), heirs).map([&](std::vector<UniqueFd> events) {
     attachment.opened.push_back(std::make_shared<Opened>(Opened{set, std::move(events)}));
+    auto& carried = processes_[pid].carried;
+    std::erase_if(carried, [](const auto& opened) { return opened.expired(); });
+    carried.push_back(attachment.opened.back());
   });
 }
 
@@ -69,7 +72,7 @@ Result<uint64_t> Prober::attach(uint32_t pid, const Subject& subject) {
   if (!target.translator_problem.empty())
     return fail(ErrorKind::kUnsupported, "{}", target.translator_problem);
   if (const auto found = target.attachments.find(subject); found != target.attachments.end()) {
-    return found->second.since_ns;
+    return found->second.former_since_ns.value_or(found->second.since_ns);
   }
   if (target.may_link) {
     if (auto links = catalog_.link(*subject.first, subject.second, static_cast<pid_t>(pid))) {
@@ -117,16 +120,17 @@ void Prober::replace_links(uint32_t pid, bool without_gap) {
 // An inherited event leaves a process only when it is closed for all, so the relatives that share
 // it are given their own first. Those that do not take the new ones keep the old.
 void Prober::withdraw(uint32_t pid) {
-  const auto withdrawn = std::exchange(processes_[pid].attachments, {});
+  processes_[pid].attachments.clear();
+  std::vector<std::shared_ptr<const Opened>> shared;
+  for (const auto& opened : std::exchange(processes_[pid].carried, {})) {
+    if (!opened.expired()) shared.push_back(opened.lock());
+  }
   std::vector<Attachment> replaced;
   for (auto& [other_pid, other] : processes_) {
     for (auto& [subject, theirs] : other.attachments) {
-      const auto mine = withdrawn.find(subject);
-      if (mine == withdrawn.end() ||
-          std::ranges::find_first_of(theirs.opened, mine->second.opened) == theirs.opened.end()) {
-        continue;
-      }
-      const auto fresh = open_anew(other_pid, other.heirs, theirs.opened.front()->set);
+      if (std::ranges::find_first_of(theirs.opened, shared) == theirs.opened.end()) continue;
+      auto fresh = open_anew(other_pid, other.heirs, theirs.opened.front()->set);
+      if (fresh) fresh->former_since_ns = theirs.former_since_ns.value_or(theirs.since_ns);
       if (fresh || fresh.error().kind == ErrorKind::kNotFound)
         replaced.push_back(std::exchange(theirs, fresh.value_or(Attachment())));
     }
@@ -135,16 +139,18 @@ void Prober::withdraw(uint32_t pid) {
 }
 
 void Prober::inherit(uint32_t parent_pid, uint32_t pid, uint64_t time_ns) {
-  Process child{Heirs::kThreadsAndChildren};
+  Process& child = processes_[pid] = Process{Heirs::kThreadsAndChildren};
   if (const auto parent = processes_.find(parent_pid); parent != processes_.end()) {
     child.wish = parent->second.wish;
     child.attachments = parent->second.attachments;
+    child.carried = parent->second.carried;
   }
   // A child that has already ended cannot be given events, and needs none.
   std::erase_if(child.attachments,
                 [&](const auto& entry) { return entry.second.since_ns > time_ns; });
   for (auto& [subject, attachment] : child.attachments) {
     const auto set = attachment.opened.front()->set;
+    attachment.former_since_ns.reset();
     if (attachment.since_ns + kLongestForkNs > time_ns) {
       static_cast<void>(open(pid, child.heirs, set, attachment));
     }
@@ -155,7 +161,6 @@ void Prober::inherit(uint32_t parent_pid, uint32_t pid, uint64_t time_ns) {
     attachment.own_since_ns = monotonic_ns();
     if (at_risk) attachment.since_ns = attachment.own_since_ns;
   }
-  processes_[pid] = std::move(child);
 }
 
 // A file's own faults are told with its allocators. The result is one that would be every file's.

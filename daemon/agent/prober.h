@@ -68,7 +68,8 @@ class Prober {
 
   struct Attachment {
     uint64_t since_ns = 0;
-    uint64_t own_since_ns = 0;  // see ProbeSet::heirs_need_own_events
+    uint64_t own_since_ns = 0;                // see ProbeSet::heirs_need_own_events
+    std::optional<uint64_t> former_since_ns;  // of the events that these took over from
     std::vector<std::shared_ptr<const Opened>> opened;
     std::shared_ptr<const std::vector<UniqueFd>> links;  // in place of those
   };
@@ -83,6 +84,8 @@ class Prober {
     std::string translator_problem;
     bool has_sampler = false;  // with probes on it, since its last exec
     std::map<Subject, Attachment> attachments;
+    // All that may be in it. A relative can keep an event open that its attachments have dropped.
+    std::vector<std::weak_ptr<const Opened>> carried;
   };
 
   Status open(uint32_t pid, kernel::Heirs heirs, const std::shared_ptr<const kernel::ProbeSet>& set,

@@ -20,5 +20,7 @@ add_custom_target(agent_go_fixture DEPENDS ${fixtures}/leaker_go)
 alloctrace_test(agent alloctrace_agent alloctrace_proto alloctrace_symbolizer)
 target_sources(agent_tests PRIVATE ../server/harness.cc ../tracing/traced.cc)
 target_compile_definitions(agent_tests PRIVATE
-  FIXTURE_DIR="${fixtures}" ON_DEMAND_PROGRAM="$<TARGET_FILE:server_fixture>")
-add_dependencies(agent_tests agent_fixture agent_go_fixture late_calloc alloctraced alloctrace)
+  FIXTURE_DIR="${fixtures}" ON_DEMAND_PROGRAM="$<TARGET_FILE:server_fixture>"
+  SAMPLER_LIBRARY="$<TARGET_FILE:alloctrace_sampler>")
+add_dependencies(agent_tests agent_fixture agent_go_fixture late_calloc alloctrace_sampler
+  alloctraced alloctrace)

@@ -50,6 +50,21 @@ TEST(LeftAlone, UnderValgrindByRunWhichStillFollowsTheRest) {
   EXPECT_THAT(traced.recording.DebugString(), HasSubstr("runs under valgrind"));
 }
 
+// Its sampler takes the place of the allocator probes, which stay open for the shell's sake.
+TEST(LeftAlone, UnderValgrindByRunAfterItHadASampler) {
+  REQUIRE_ROOT();
+  const ScratchDir folder;
+  Child tracer(Words{kCliProgram, "run", "--sample-bytes", "4K", "-o", folder.path("out"), "--",
+                     "sh", "-c", R"(LD_PRELOAD=$0 env -u LD_PRELOAD "$@" && true)",
+                     SAMPLER_LIBRARY} +
+               kUnderValgrind);
+  ASSERT_TRUE(tracer.await("is ready"));
+  EXPECT_TRUE(is_unpatched_soon(std::stoi(tracer.out())));
+  tracer.send("\n");
+  const Outcome outcome = tracer.finish();
+  EXPECT_EQ(outcome.status, 0) << outcome.err;
+}
+
 TEST(LeftAlone, UnderValgrindByCapture) {
   REQUIRE_ROOT();
   Capture capture(kUnderValgrind);
