@@ -159,6 +159,7 @@ void check_back_off(const std::string& program, const std::string& verdict) {
   EXPECT_EQ(episodes[0]["verdict"], verdict);
   EXPECT_EQ(episodes[0]["fatal"], false);
   EXPECT_EQ(episodes[0]["grant"]["bytes"], granted);
+  EXPECT_EQ(episodes[0]["grant"]["from"], functions_of(episodes[0]["grant"])[0]);
   EXPECT_THAT(functions_of(episodes[0]["grant"]), IsSupersetOf({"reserve_heap", "main", "_start"}));
   EXPECT_EQ(episodes[1]["verdict"], verdict);
   EXPECT_EQ(episodes[1]["fatal"], true);

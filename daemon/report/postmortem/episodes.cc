@@ -211,7 +211,7 @@ std::string describe_grant(const Episode& episode) {
 size_t first_frame_of(const DisplayStacks& stacks, const DisplayStack& stack, size_t frames) {
   for (size_t depth = 0, end = stacks.telling_depth(stack); depth < end; ++depth) {
     if (!is_standard_library(stacks.frame(stack.frames[depth]).name))
-      return depth < frames - 1 ? 0 : depth - 1;
+      return depth == 0 || depth + 1 < frames ? 0 : depth - 1;
   }
   return 0;
 }

@@ -32,8 +32,8 @@ uint64_t given_back_after(const proto::Refusal& refusal, const proto::Process& p
 std::string describe_request(const Episode& episode);
 std::string describe_grant(const Episode& episode);
 
-// Where to begin when only so many frames are shown, which is at least 2. Of a long run of the
-// standard library's, that leaves the one that the program called.
+// Where to begin when only so many frames are shown. Of a long run of the standard library's, that
+// leaves the one that the program called.
 size_t first_frame_of(const DisplayStacks& stacks, const DisplayStack& stack, size_t frames);
 
 // "grow < serve < main"
