@@ -5,5 +5,6 @@ target_compile_options(fleet_fixture PRIVATE -O1 -g -Wall -Wextra -fno-builtin)
 alloctrace_test(fleet alloctrace_server)
 target_sources(fleet_tests PRIVATE ../server/harness.cc)
 target_compile_definitions(fleet_tests PRIVATE SERVICE_PROGRAM="$<TARGET_FILE:fleet_fixture>"
-  ON_DEMAND_PROGRAM="$<TARGET_FILE:server_fixture>")
-add_dependencies(fleet_tests fleet_fixture server_fixture alloctraced)
+  ON_DEMAND_PROGRAM="$<TARGET_FILE:server_fixture>"
+  SAMPLER_LIBRARY="$<TARGET_FILE:alloctrace_sampler>")
+add_dependencies(fleet_tests fleet_fixture server_fixture alloctrace_sampler alloctraced)

@@ -107,6 +107,20 @@ TEST(Metrics, AgreeWithTheProgramAndProcAndOutliveIt) {
   EXPECT_FALSE(series.contains(of_service("live_heap_bytes", "shop")));
 }
 
+TEST(Metrics, GiveNoCoverageToASamplerBehindTheAllocator) {
+  REQUIRE_ROOT();
+  Service ahead("ahead", {"env", "LD_PRELOAD=" SAMPLER_LIBRARY ":libjemalloc.so.2"});
+  Service behind("behind", {"env", "LD_PRELOAD=libjemalloc.so.2:" SAMPLER_LIBRARY});
+  Daemon daemon(getpid(), kExactHeaps);
+  for (Service* service : {&ahead, &behind}) {
+    daemon.await_watched(service->pid(), Watched::SOURCE_SAMPLER);
+    service->order("keep 200 100000");
+  }
+  const Series series = Watcher(daemon).scrape();
+  EXPECT_EQ(series.at(of_service("heap_coverage_ratio", "ahead")), 1);
+  EXPECT_EQ(series.at(of_service("heap_coverage_ratio", "behind")), 0);
+}
+
 TEST(Metrics, KeepCountingAcrossSheddingAndEvictionAndShowNoDatedHeap) {
   REQUIRE_ROOT();
   Service service("busy");

@@ -53,8 +53,11 @@ void describe_ledger(model::Standing& standing, uint64_t least_growth_bytes,
                          : proto::WatchedProcess::SOURCE_PAGES);
   if (current && member.facts.has_sampler()) row.set_source(proto::WatchedProcess::SOURCE_SAMPLER);
   row.set_reason(current ? "within its budget" : window.reason());
-  if (current && member.facts.has_sampler() && member.ledger.allocations() == 0)
+  // Only a sample shows that the sampler stands in front of the allocator.
+  if (current && member.facts.has_sampler() && member.ledger.allocations() == 0) {
     row.set_reason("its sampler has given no sample yet");
+    row.set_heap_partial(true);
+  }
   if (current) describe_unseen_allocator(member, row);
   row.set_watched_ns(now_ns - member.ledger.start_ns());
   row.set_mapped_bytes(member.ledger.mapped_bytes());

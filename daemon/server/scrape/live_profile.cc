@@ -248,8 +248,8 @@ std::vector<std::string> caveats_of(ProfileKind kind,
       "missing.");
   if (const auto partial = count([](const auto& facts) { return facts.row.heap_partial(); })) {
     caveats.push_back(
-        fmt::format("{} of {} processes have an allocator that is not seen, such as Go's; "
-                    "/debug/pprof/resident has its memory.",
+        fmt::format("{} of {} processes have an allocator that is not seen, such as Go's, or a "
+                    "sampler that has given no sample; /debug/pprof/resident has their memory.",
                     partial, processes.size()));
   }
   if (const auto unseen =
