@@ -19,7 +19,8 @@ TEST(LeftAlone, UnderValgrindByTheAgent) {
   REQUIRE_ROOT();
   for (const std::string source : {"syscalls", "libc"}) {
     SCOPED_TRACE(source);
-    const Daemon daemon(getpid(), kEagerProbes + "[engine]\nmapping_source = '" + source + "'\n");
+    const std::string engine = "[engine]\nmapping_source = '" + source + "'\n";
+    const Daemon daemon(getpid(), kEagerProbes + engine);
     Drill sibling;
     Child child(kUnderValgrind);
     ASSERT_TRUE(child.await("is ready"));
