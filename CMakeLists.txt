@@ -25,7 +25,9 @@ include(cmake/layout.cmake)
 include(cmake/targets.cmake)
 
 foreach(folder ${ALLOCTRACE_FOLDERS})
-  add_subdirectory(${folder})
+  if(EXISTS ${PROJECT_SOURCE_DIR}/${folder}/CMakeLists.txt) # abi/ is only headers
+    add_subdirectory(${folder})
+  endif()
 endforeach()
 add_subdirectory(packaging)
 

@@ -12,7 +12,7 @@
 #include "base/clock.h"
 #include "base/files.h"
 #include "bench/ingest_program.h"
-#include "daemon/agent/pipeline.h"
+#include "engine/pipeline.h"
 
 namespace alloctrace::bench {
 namespace {
@@ -22,10 +22,10 @@ constexpr uint64_t kSteadyEvents = 6 * kMillion;
 
 class EngineLedger {
  public:
-  explicit EngineLedger(agent::Ingest& ingest)
+  explicit EngineLedger(engine::Ingest& ingest)
       : ingest_(ingest), profile_(ingest.model().open_profile({})) {
     using Program = ReplayedProgram;
-    model::Acquaintance process;
+    model::InitialProcessState process;
     process.facts.set_pid(Program::kPid);
     ingest.model().watch(profile_, Program::kImage, process);
     ingest.model().spaces().map(
@@ -36,23 +36,23 @@ class EngineLedger {
   }
   ~EngineLedger() { ingest_.model().close_profile(profile_); }
 
-  void apply(kernel::EventBatch events) {
-    agent::Batch batch{std::move(events)};
+  void apply(ebpf::EventBatch events) {
+    engine::Batch batch{std::move(events)};
     ingest_.apply(batch);
   }
   uint64_t live_bytes() const { return profile_.members().front().ledger.live_bytes(); }
 
  private:
-  agent::Ingest& ingest_;
+  engine::Ingest& ingest_;
   model::Profile& profile_;
 };
 
 // The peer. It keeps live bytes by stack, and no other view.
 class PlainLedger {
  public:
-  explicit PlainLedger(agent::Ingest&) {}
+  explicit PlainLedger(engine::Ingest&) {}
 
-  void apply(kernel::EventBatch events) {
+  void apply(ebpf::EventBatch events) {
     while (const event_header* header = events.next()) {
       if (header->type == EVENT_ALLOCATED) {
         const auto* event = reinterpret_cast<const call_event*>(header);
@@ -91,11 +91,11 @@ double reset_highest_rss() {
 
 // Memory is the highest RSS so far over the blocks then live, after every burst from a million
 // blocks on. So it takes in the moment at which a table grows, and all that is kept by stack.
-template <class Ledger>
-void replay(benchmark::State& state, agent::Ingest* ingest) {
+template <class HeapTracker>
+void replay(benchmark::State& state, engine::Ingest* ingest) {
   const auto blocks = static_cast<size_t>(state.range(0));
   ReplayRing ring;
-  auto reader = kernel::EventRing::open(ring.fd(), ReplayRing::kRingBytes).value();
+  auto reader = ebpf::EventRing::open(ring.fd(), ReplayRing::kRingBytes).value();
   const auto send_burst = [&ring](ReplayedProgram& program) {
     while (ring.has_room()) program.step(ring);
     ring.publish();
@@ -109,7 +109,7 @@ void replay(benchmark::State& state, agent::Ingest* ingest) {
   for ([[maybe_unused]] const auto once : state) {
     ReplayedProgram program(blocks);
     const double rss_before = reset_highest_rss();
-    Ledger ledger(*ingest);
+    HeapTracker ledger(*ingest);
     double seconds = 0;
     double slowest_burst = 0;
     double most_bytes = 0;
@@ -120,7 +120,7 @@ void replay(benchmark::State& state, agent::Ingest* ingest) {
         send_burst(program);
         const uint64_t began_ns = clock_ns(CLOCK_THREAD_CPUTIME_ID);
         for (bool caught_up = false; !caught_up;) {
-          auto drained = reader.drain(agent::kBatchBytes);
+          auto drained = reader.drain(engine::kBatchBytes);
           caught_up = drained.caught_up;
           ledger.apply(std::move(drained.events));
         }
@@ -144,7 +144,7 @@ void replay(benchmark::State& state, agent::Ingest* ingest) {
   }
 }
 
-void run_all(agent::Ingest& ingest) {
+void run_all(engine::Ingest& ingest) {
   for (const int64_t millions : {1, 3, 10}) {
     for (auto* each :
          {benchmark::RegisterBenchmark("alloctrace", replay<EngineLedger>, &ingest),
@@ -162,7 +162,7 @@ int main(int argc, char** argv) {
   alloctrace::symbolizer::serve_if_worker(argc, argv);
   benchmark::Initialize(&argc, argv);
   if (benchmark::ReportUnrecognizedArguments(argc, argv)) return 2;
-  const auto pipeline = alloctrace::agent::Pipeline::create({});
+  const auto pipeline = alloctrace::engine::Pipeline::create({});
   if (!pipeline) {
     std::cerr << "ingest_bench: " << pipeline.error().message << '\n';
     return 1;

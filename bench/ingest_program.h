@@ -11,7 +11,7 @@
 
 #include "base/addresses.h"
 #include "base/unique_fd.h"
-#include "daemon/kernel/event_ring.h"
+#include "sources/ebpf/event_ring.h"
 
 namespace alloctrace::bench {
 
@@ -24,7 +24,7 @@ class ReplayRing {
   ReplayRing() : file_(memfd_create("ring", MFD_CLOEXEC)) {
     constexpr size_t kFileBytes = 2 * kPageBytes + 2 * kRingBytes;
     if (ftruncate(file_.get(), kFileBytes) != 0) std::abort();
-    pages_ = kernel::map_shared(file_.get(), 0, kFileBytes, PROT_READ | PROT_WRITE).value();
+    pages_ = ebpf::map_shared(file_.get(), 0, kFileBytes, PROT_READ | PROT_WRITE).value();
   }
 
   int fd() const { return file_.get(); }
@@ -49,7 +49,7 @@ class ReplayRing {
   uint64_t& produced() { return *reinterpret_cast<uint64_t*>(pages_.get() + kPageBytes); }
 
   UniqueFd file_;
-  kernel::SharedPages pages_;
+  ebpf::SharedPages pages_;
   uint64_t written_ = 0;
 };
 

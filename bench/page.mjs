@@ -2,7 +2,7 @@
 //   node bench/page.mjs REPORT.html
 import { mkdtempSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
-import { Browser } from "../tests/charts/browser.mjs";
+import { Browser } from "../tests/report/charts/browser.mjs";
 
 const page = process.argv[2];
 if (!page) {

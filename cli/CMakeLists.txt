@@ -1,10 +1,9 @@
 find_package(CLI11 REQUIRED)
 find_package(nlohmann_json REQUIRED)
-pkg_check_modules(HTTPLIB REQUIRED IMPORTED_TARGET cpp-httplib)
 pkg_check_modules(NCURSES REQUIRED IMPORTED_TARGET ncursesw)
 
-alloctrace_library(cli alloctrace_server alloctrace_agent alloctrace_report
-  nlohmann_json::nlohmann_json PkgConfig::HTTPLIB PkgConfig::NCURSES)
+alloctrace_library(cli alloctrace_analysis alloctrace_api alloctrace_ebpf alloctrace_engine alloctrace_report
+  nlohmann_json::nlohmann_json PkgConfig::NCURSES)
 
 add_executable(alloctrace main.cc)
 target_link_libraries(alloctrace PRIVATE alloctrace_cli CLI11::CLI11)

@@ -1,12 +1,12 @@
 #include <algorithm>
 
+#include "api/daemon_client.h"
 #include "base/files.h"
 #include "cli/capture_watch.h"
 #include "cli/commands.h"
-#include "cli/daemon_client.h"
 #include "cli/default_output.h"
 #include "cli/terminal.h"
-#include "daemon/kernel/process.h"
+#include "os/process.h"
 #include "proto/recording_file.h"
 
 namespace alloctrace::cli {
@@ -45,14 +45,14 @@ int deliver(const proto::Recording& recording, const Result<std::string>& bytes,
 }
 
 int capture_here(const CaptureArguments& arguments, OutputFile& output, const CaptureWatch& watch) {
-  agent::EngineOptions options = arguments.engine;
+  engine::EngineOptions options = arguments.engine;
   options.first_target = arguments.pid;
   options.probes_by_link = arguments.sample_bytes != 0;
-  const auto engine = agent::Engine::create(options);
+  const auto engine = engine::Engine::create(options);
   if (!engine) return failure(engine.error());
   const auto started = (*engine)->start({arguments.pid, arguments.sample_bytes});
   if (!started) return failure(started.error());
-  agent::Capture& capture = **started;
+  engine::Capture& capture = **started;
   const auto begun = steady_clock::now();
   watch.announce(capture.process_name(), arguments.pid, arguments.duration, false);
 
@@ -74,14 +74,14 @@ int capture_here(const CaptureArguments& arguments, OutputFile& output, const Ca
   return deliver(recording, proto::encode_recording(recording), output, watch);
 }
 
-Result<std::string> await_recording(const DaemonClient& daemon, RemoteCapture capture,
+Result<std::string> await_recording(const api::DaemonClient& daemon, api::RemoteCapture capture,
                                     const CaptureWatch& watch) {
   while (capture.running && watch.wait(kProgressPeriod) == Woke::kTime) {
     auto now = daemon.get(capture.id);
     if (!now) return fail(now.error());
     capture = *now;
-    watch.show(agent::CaptureProgress{capture.elapsed_ns, capture.allocations, capture.live_bytes,
-                                      capture.mapped_bytes, capture.lost_events});
+    watch.show(engine::CaptureProgress{capture.elapsed_ns, capture.allocations, capture.live_bytes,
+                                       capture.mapped_bytes, capture.lost_events});
   }
   if (capture.lease_expired) {
     watch.show("");
@@ -93,8 +93,8 @@ Result<std::string> await_recording(const DaemonClient& daemon, RemoteCapture ca
   });
 }
 
-int capture_by_daemon(const DaemonClient& daemon, const RemoteCapture& capture, OutputFile& output,
-                      const CaptureWatch& watch) {
+int capture_by_daemon(const api::DaemonClient& daemon, const api::RemoteCapture& capture,
+                      OutputFile& output, const CaptureWatch& watch) {
   const auto bytes = await_recording(daemon, capture, watch);
   const auto recording = bytes.and_then(
       [](const std::string& file) { return proto::decode_recording(file, "the daemon's answer"); });
@@ -116,18 +116,18 @@ int capture_by_daemon(const DaemonClient& daemon, const RemoteCapture& capture, 
 
 int capture_command(const CaptureArguments& arguments) {
   const CaptureWatch watch;
-  if (const auto target = kernel::open_process(arguments.pid); !target) {
+  if (const auto target = os::open_process(arguments.pid); !target) {
     return failure(target.error());
   }
-  const auto status = kernel::read_status(arguments.pid);
+  const auto status = os::read_status(arguments.pid);
   // A moment in production cannot be had again, so a capture is always saved.
   auto output = OutputFile::create(
       arguments.output.value_or(default_output(status ? status->name : "", arguments.pid)));
   if (!output) return failure(output.error());
   if (arguments.without_daemon) return capture_here(arguments, *output, watch);
 
-  const DaemonSocket socket = find_daemon_socket(arguments.socket);
-  const auto daemon = DaemonClient::connect(socket);
+  const api::DaemonSocket socket = api::find_daemon_socket(arguments.socket);
+  const auto daemon = api::DaemonClient::connect(socket);
   if (!daemon) return failure(daemon.error());
   if (!*daemon) {
     return arguments.socket ? failure(no_daemon_error(socket))

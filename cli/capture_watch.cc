@@ -43,7 +43,7 @@ CaptureWatch::Woke CaptureWatch::wait(std::chrono::nanoseconds at_most, int targ
   return fds[1].revents != 0 ? Woke::kTarget : fds[0].revents != 0 ? Woke::kSignal : Woke::kTime;
 }
 
-void CaptureWatch::show(const agent::CaptureProgress& progress) const {
+void CaptureWatch::show(const engine::CaptureProgress& progress) const {
   show(fmt::format(
       "{}   {} allocations   {} live   {} mapped{}", format_duration(progress.elapsed_ns),
       format_count(progress.allocations), format_bytes(progress.live_bytes),

@@ -5,7 +5,7 @@
 #include <string>
 
 #include "base/unique_fd.h"
-#include "daemon/agent/engine.h"
+#include "engine/engine.h"
 
 namespace alloctrace::cli {
 
@@ -22,7 +22,7 @@ class CaptureWatch {
   Woke wait(std::chrono::nanoseconds at_most, int target_fd = -1) const;
 
   bool shows_progress() const { return on_terminal_; }
-  void show(const agent::CaptureProgress& progress) const;
+  void show(const engine::CaptureProgress& progress) const;
   void show(const std::string& line) const;
 
  private:

@@ -8,8 +8,8 @@
 #include <string>
 #include <vector>
 
-#include "daemon/agent/options.h"
-#include "daemon/report/report.h"
+#include "engine/options.h"
+#include "report/report.h"
 
 namespace alloctrace::cli {
 
@@ -21,7 +21,7 @@ struct RunArguments {
   std::optional<int> error_exitcode;
   uint64_t sample_bytes = 0;
   std::optional<std::string> output;
-  agent::EngineOptions engine;
+  engine::EngineOptions engine;
 };
 int run_command(const RunArguments& arguments);
 
@@ -32,7 +32,7 @@ struct CaptureArguments {
   std::optional<std::string> output;
   std::optional<std::string> socket;
   bool without_daemon = false;
-  agent::EngineOptions engine;
+  engine::EngineOptions engine;
 };
 int capture_command(const CaptureArguments& arguments);
 

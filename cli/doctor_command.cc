@@ -1,11 +1,11 @@
 #include "cli/commands.h"
 #include "cli/terminal.h"
-#include "daemon/kernel/checks.h"
+#include "sources/ebpf/checks.h"
 
 namespace alloctrace::cli {
 namespace {
 
-using Verdict = kernel::Check::Verdict;
+using Verdict = ebpf::Check::Verdict;
 
 const char* label_of(Verdict verdict) {
   switch (verdict) {
@@ -21,7 +21,7 @@ const char* label_of(Verdict verdict) {
 int doctor_command() {
   std::string text;
   bool healthy = true;
-  for (const kernel::Check& check : kernel::run_checks()) {
+  for (const ebpf::Check& check : ebpf::run_checks()) {
     text += fmt::format("{:<5} {:<14} {}\n", label_of(check.verdict), check.name, check.finding);
     if (!check.remedy.empty()) text += fmt::format("{:<20} to mend it: {}\n", "", check.remedy);
     healthy = healthy && check.verdict != Verdict::kFailed;

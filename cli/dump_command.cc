@@ -1,12 +1,12 @@
 #include <unistd.h>
 
+#include "api/daemon_client.h"
 #include "base/files.h"
 #include "base/text.h"
 #include "cli/agent_commands.h"
-#include "cli/daemon_client.h"
 #include "cli/default_output.h"
 #include "cli/terminal.h"
-#include "daemon/kernel/process.h"
+#include "os/process.h"
 #include "proto/recording_file.h"
 
 namespace alloctrace::cli {
@@ -14,7 +14,7 @@ namespace {
 
 std::string default_dump_name(std::optional<pid_t> pid) {
   if (!pid) return default_output("all", 0);
-  const auto status = kernel::read_status(*pid);
+  const auto status = os::read_status(*pid);
   return default_output(status ? status->name : "process", *pid);
 }
 
@@ -23,7 +23,7 @@ std::string default_dump_name(std::optional<pid_t> pid) {
 int dump_command(const DumpArguments& arguments) {
   auto output = OutputFile::create(arguments.output.value_or(default_dump_name(arguments.pid)));
   if (!output) return failure(output.error());
-  const auto file = DaemonClient::require(arguments.socket).and_then([&](const auto& daemon) {
+  const auto file = api::DaemonClient::require(arguments.socket).and_then([&](const auto& daemon) {
     return daemon.dump(arguments.pid);
   });
   if (!file) return failure(file.error());

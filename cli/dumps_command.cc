@@ -6,34 +6,44 @@
 #include <ctime>
 #include <filesystem>
 
+#include "api/daemon_client.h"
+#include "api/dump_store.h"
+#include "api/encoding.h"
 #include "base/files.h"
 #include "base/text.h"
 #include "base/units.h"
-#include "cli/daemon_client.h"
 #include "cli/terminal.h"
-#include "daemon/server/api_encoding.h"
-#include "daemon/server/dump_catalog.h"
 #include "proto/recording_file.h"
+#include "report/postmortem/dump_summary.h"
 
 namespace alloctrace::cli {
 namespace {
 
-// Whoever can read the folder needs nobody's leave.
-const server::Caller kFolderReader{.privileged = true};
-
-Result<DaemonClient> daemon_with_dumps(const DumpsArguments& arguments) {
-  return DaemonClient::require(arguments.socket).map_error([](Error error) {
+Result<api::DaemonClient> daemon_with_dumps(const DumpsArguments& arguments) {
+  return api::DaemonClient::require(arguments.socket).map_error([](Error error) {
     if (error.kind == ErrorKind::kNotFound) error.message += "; or read its dumps with --state-dir";
     return error;
   });
 }
 
 // The folder of dumps itself will do.
-server::DumpCatalog catalog_in(const std::string& folder) {
+std::string state_dir_of(const std::string& folder) {
   const std::filesystem::path path = (std::filesystem::path(folder) / "").parent_path();
   std::error_code ignored;
   const bool is_inner = path.filename() == "dumps" && !exists(path / "dumps", ignored);
-  return server::DumpCatalog(is_inner ? path.parent_path().string() : folder);
+  return is_inner ? path.parent_path().string() : folder;
+}
+
+// Whoever can read the folder sees all of it.
+Result<proto::DumpList> list_folder(const std::string& folder) {
+  return api::list_dumps(state_dir_of(folder)).map([](const auto& files) {
+    proto::DumpList list;
+    for (const api::StoredDump& file : files) {
+      *list.add_dumps() = api::listing_of(file);
+      report::summarize_dump(proto::read_recording(file.path), *list.mutable_dumps()->rbegin());
+    }
+    return list;
+  });
 }
 
 std::string local_time_of(uint64_t time_unix_ns) {
@@ -64,10 +74,10 @@ std::string dumps_as_text(const proto::DumpList& list) {
 
 Result<std::string> dump_listing(const DumpsArguments& arguments) {
   const auto list = arguments.state_dir
-                        ? catalog_in(*arguments.state_dir).list(kFolderReader)
-                        : daemon_with_dumps(arguments).and_then(&DaemonClient::list_dumps);
+                        ? list_folder(*arguments.state_dir)
+                        : daemon_with_dumps(arguments).and_then(&api::DaemonClient::list_dumps);
   if (!list) return fail(list.error());
-  if (arguments.json) return server::to_json(*list, server::JsonLayout::kIndented);
+  if (arguments.json) return api::to_json(*list, api::JsonLayout::kIndented);
   return dumps_as_text(*list);
 }
 
@@ -76,9 +86,8 @@ Result<std::string> stored_dump(const DumpsArguments& arguments, std::string_vie
   id = base_name(id);  // so that a path from the log will do
   if (id.ends_with(kSuffix)) id.remove_suffix(kSuffix.size());
   if (arguments.state_dir) {
-    return catalog_in(*arguments.state_dir).fetch(kFolderReader, id).map([](const auto& bytes) {
-      return *bytes;
-    });
+    return api::find_dump(state_dir_of(*arguments.state_dir), id, [](const auto&) { return true; })
+        .and_then([](const auto& file) { return read_file(file.path, proto::kMaxFileBytes); });
   }
   const auto is_plain = [](unsigned char c) {
     return std::isalnum(c) != 0 || c == '-' || c == '_' || c == '.';
@@ -88,7 +97,7 @@ Result<std::string> stored_dump(const DumpsArguments& arguments, std::string_vie
                 printable(id));
   }
   return daemon_with_dumps(arguments).and_then(
-      [id](const DaemonClient& daemon) { return daemon.fetch_stored_dump(std::string(id)); });
+      [id](const api::DaemonClient& daemon) { return daemon.fetch_stored_dump(std::string(id)); });
 }
 
 }  // namespace

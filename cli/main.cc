@@ -1,12 +1,12 @@
 #include <iostream>
 
+#include "base/manual_page.h"
 #include "cli/flags/completion_flags.h"
 #include "cli/flags/daemon_flags.h"
 #include "cli/flags/dumps_flags.h"
 #include "cli/flags/process_flags.h"
 #include "cli/flags/report_flags.h"
 #include "cli/flags/run_flags.h"
-#include "daemon/server/manual_page.h"
 #include "symbolizer/worker.h"
 
 namespace alloctrace::cli {
@@ -29,7 +29,7 @@ int parse_and_run(int argc, char** argv) {
       ->footer("Examples:\n  sudo alloctrace doctor")
       ->callback([&status] { status = doctor_command(); });
   add_completion(app, status);
-  server::add_manual_flag(app, 1, "say which code holds a process's memory");
+  add_manual_flag(app, 1, "say which code holds a process's memory");
 
   try {
     app.parse(argc, argv);

@@ -6,7 +6,7 @@
 
 #include "base/text.h"
 #include "base/units.h"
-#include "daemon/report/function_names.h"
+#include "report/function_names.h"
 
 namespace alloctrace::cli {
 namespace {

@@ -2,15 +2,15 @@
 
 #include <algorithm>
 
+#include "api/daemon_client.h"
+#include "api/encoding.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "cli/agent_commands.h"
-#include "cli/daemon_client.h"
 #include "cli/preload.h"
 #include "cli/process_table.h"
 #include "cli/terminal.h"
-#include "daemon/report/text_page.h"
-#include "daemon/server/api_encoding.h"
+#include "report/text_page.h"
 
 namespace alloctrace::cli {
 namespace {
@@ -72,10 +72,10 @@ std::string process_list_text(const proto::ProcessList& list) {
 }  // namespace
 
 int ps_command(const PsArguments& arguments) {
-  auto list = DaemonClient::require(arguments.socket).and_then(&DaemonClient::processes);
+  auto list = api::DaemonClient::require(arguments.socket).and_then(&api::DaemonClient::processes);
   if (!list) return failure(list.error());
   sort_processes(*list, ProcessOrder::kRss);
-  return print(arguments.json ? server::to_json(*list, server::JsonLayout::kIndented)
+  return print(arguments.json ? api::to_json(*list, api::JsonLayout::kIndented)
                               : process_list_text(*list));
 }
 

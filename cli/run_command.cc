@@ -4,16 +4,16 @@
 #include <csignal>
 #include <thread>
 
+#include "analysis/leaks/record_leaks.h"
 #include "base/files.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "cli/commands.h"
-#include "cli/escort.h"
-#include "cli/launch.h"
-#include "cli/leaks/record_leaks.h"
 #include "cli/preload.h"
 #include "cli/terminal.h"
-#include "daemon/agent/engine.h"
+#include "engine/engine.h"
+#include "os/launch.h"
+#include "os/ptrace_supervisor.h"
 #include "proto/recording_file.h"
 
 namespace alloctrace::cli {
@@ -31,42 +31,42 @@ void forward_signal(int number, siginfo_t* info, void*) {
   errno = saved;
 }
 
-void handle_signals(const struct sigaction& action, const Inheritance& inheritance) {
+void handle_signals(const struct sigaction& action, const os::Inheritance& inheritance) {
   for (const int number : kForwardedSignals) {
     if (sigismember(&inheritance.ignored, number) != 1) sigaction(number, &action, nullptr);
   }
 }
 
 struct Traced {
-  std::unique_ptr<agent::Capture> capture;
+  std::unique_ptr<engine::Capture> capture;
   int status = 0;  // as a shell gives it
   int exec_error = 0;
   leaks::Scans scans;
 };
 
-std::vector<leaks::HeapBlock> heap_of(agent::Capture& capture, pid_t pid) {
-  const std::vector<agent::LiveBlock> live = capture.live_blocks(pid);
+std::vector<leaks::HeapBlock> heap_of(engine::Capture& capture, pid_t pid) {
+  const std::vector<engine::LiveBlock> live = capture.live_blocks(pid);
   std::vector<leaks::HeapBlock> blocks;
   blocks.reserve(live.size());
   for (const auto& block : live) blocks.push_back({block.address, block.bytes, block.stack});
   return blocks;
 }
 
-Result<Traced> trace_command(agent::Engine& engine, const RunArguments& arguments,
-                             const Inheritance& inheritance) {
-  auto launch = Launch::prepare(arguments.command, inheritance);
+Result<Traced> trace_command(engine::Engine& engine, const RunArguments& arguments,
+                             const os::Inheritance& inheritance) {
+  auto launch = os::Launch::prepare(arguments.command, inheritance);
   if (!launch) return fail(launch.error());
-  agent::CaptureOptions options{.pid = launch->pid(),
-                                .sample_bytes = arguments.sample_bytes,
-                                .launches_command = true,
-                                .sampler_alone = arguments.sampler};
+  engine::CaptureOptions options{.pid = launch->pid(),
+                                 .sample_bytes = arguments.sample_bytes,
+                                 .launches_command = true,
+                                 .sampler_alone = arguments.sampler};
   if (arguments.sampler && options.sample_bytes == 0) options.sample_bytes = kSamplerDefaultBytes;
   auto capture = engine.start(options);
   if (!capture) return fail(capture.error());
 
   leaks::Scans scans;
   leaks::ExitScans scanner([&](pid_t pid) { return heap_of(**capture, pid); }, scans);
-  Escort escort(
+  os::PtraceSupervisor escort(
       launch->pid(), [&](pid_t pid) { (*capture)->catch_up(pid); },
       arguments.leaks ? &scanner : nullptr);
   if (const Status attached = escort.attach(); !attached && arguments.leaks) {
@@ -116,7 +116,7 @@ int run_command(const RunArguments& arguments) {
   }
   const auto suppressions = leaks::read_suppressions(arguments.suppression_files);
   if (!suppressions) return failure(suppressions.error());
-  Inheritance inheritance = Inheritance::current();
+  os::Inheritance inheritance = os::Inheritance::current();
   if (arguments.sampler) {
     auto environment = environment_with_sampler(arguments.sample_bytes);
     if (!environment) return failure(environment.error());
@@ -130,7 +130,7 @@ int run_command(const RunArguments& arguments) {
     if (!created) return failure(created.error());
     output = std::move(*created);
   }
-  const auto engine = agent::Engine::create(arguments.engine);
+  const auto engine = engine::Engine::create(arguments.engine);
   if (!engine) return failure(engine.error());
 
   Result<Traced> traced;

@@ -1,9 +1,9 @@
 #include "cli/status_command.h"
 
+#include "api/daemon_client.h"
+#include "api/encoding.h"
 #include "base/text.h"
 #include "base/units.h"
-#include "cli/daemon_client.h"
-#include "daemon/server/api_encoding.h"
 
 namespace alloctrace::cli {
 namespace {
@@ -79,10 +79,10 @@ std::string status_text(const proto::DaemonStatus& status, const std::string& so
 }  // namespace
 
 Result<std::string> describe_status(const std::optional<std::string>& socket, bool json) {
-  const auto status = DaemonClient::require(socket).and_then(&DaemonClient::status);
+  const auto status = api::DaemonClient::require(socket).and_then(&api::DaemonClient::status);
   if (!status) return fail(status.error());
-  if (json) return server::to_json(*status, server::JsonLayout::kIndented);
-  return status_text(*status, find_daemon_socket(socket).path);
+  if (json) return api::to_json(*status, api::JsonLayout::kIndented);
+  return status_text(*status, api::find_daemon_socket(socket).path);
 }
 
 }  // namespace alloctrace::cli

@@ -6,7 +6,7 @@
 #include <algorithm>
 
 #include "base/files.h"
-#include "daemon/report/report.h"
+#include "report/report.h"
 
 namespace alloctrace::cli {
 

@@ -3,13 +3,10 @@
 cmake_minimum_required(VERSION 3.25)
 include(${CMAKE_CURRENT_LIST_DIR}/layout.cmake)
 
-# It is loaded into other people's programs, and takes nothing along.
-set(standalone sampler)
-
 # Libraries that one folder keeps to itself: their headers, and that folder.
 set(libraries libbpf elfutils)
 set(libbpf_headers "^bpf/(libbpf[a-z_]*|bpf|btf|[a-z_]+\\.skel)\\.h$")
-set(libbpf_home daemon/kernel)
+set(libbpf_home sources/ebpf)
 set(elfutils_headers "^(elfutils/.*|libelf\\.h|gelf\\.h|dwarf\\.h)$")
 set(elfutils_home symbolizer)
 
@@ -40,14 +37,9 @@ set(faults "")
 foreach(source ${sources})
   string(REGEX MATCH ${in_a_folder} folder ${source})
   set(folder ${CMAKE_MATCH_1})
-  list(FIND ALLOCTRACE_FOLDERS ${folder} place)
-  list(SUBLIST ALLOCTRACE_FOLDERS 0 ${place} above)
   foreach(header ${includes_of_${source}})
-    if(NOT header MATCHES ${in_a_folder} OR CMAKE_MATCH_1 STREQUAL folder)
-      continue()
-    elseif(folder STREQUAL standalone)
-      list(APPEND faults "${source} includes ${header}, but ${folder}/ may use no other folder")
-    elseif(NOT CMAKE_MATCH_1 IN_LIST above)
+    if(header MATCHES ${in_a_folder} AND NOT CMAKE_MATCH_1 STREQUAL folder
+        AND NOT CMAKE_MATCH_1 IN_LIST ALLOCTRACE_USABLE_BY_${folder})
       list(APPEND faults "${source} includes ${header}, but ${folder}/ may not use ${CMAKE_MATCH_1}/")
     endif()
   endforeach()
@@ -74,5 +66,5 @@ endforeach()
 
 if(faults)
   list(JOIN faults "\n " faults)
-  message(FATAL_ERROR "Against the order of folders in docs/architecture.md:\n ${faults}")
+  message(FATAL_ERROR "Against the layout in docs/architecture.md:\n ${faults}")
 endif()

@@ -1,17 +1,27 @@
-# The product's folders. Each may use only those above it, which check_layout.cmake enforces.
-set(ALLOCTRACE_FOLDERS
-  base
-  bpf
-  proto
-  symbolizer
-  daemon/model
-  daemon/kernel
-  daemon/agent
-  daemon/report
-  daemon/server
-  cli
-  sampler
-)
+# The product's folders, and what each may use beside itself. check_layout.cmake enforces it, for
+# their subfolders too.
+set(ALLOCTRACE_FOLDERS "")
+macro(alloctrace_folder folder)
+  list(APPEND ALLOCTRACE_FOLDERS ${folder})
+  set(ALLOCTRACE_USABLE_BY_${folder} ${ARGN})
+endmacro()
+
+alloctrace_folder(abi)
+alloctrace_folder(bpf abi)
+alloctrace_folder(inprocess abi)
+alloctrace_folder(base)
+alloctrace_folder(proto base)
+alloctrace_folder(os base proto)
+alloctrace_folder(symbolizer base abi proto)
+alloctrace_folder(model base abi proto)
+alloctrace_folder(report base proto)
+alloctrace_folder(analysis base proto os symbolizer report)
+alloctrace_folder(engine base abi proto os symbolizer model sources/ebpf)
+alloctrace_folder(sources/ebpf base abi bpf proto os symbolizer model engine)
+alloctrace_folder(api base proto os)
+set(libraries base abi proto os symbolizer model report analysis engine sources/ebpf api)
+alloctrace_folder(daemon ${libraries})
+alloctrace_folder(cli ${libraries})
 
 # The sources of those folders, relative to `root`. Further arguments go to file(GLOB_RECURSE).
 function(alloctrace_product_sources result root)

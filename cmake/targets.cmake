@@ -19,14 +19,14 @@ if(ALLOCTRACE_SANITIZERS)
   target_link_options(alloctrace_settings INTERFACE -fsanitize=${ALLOCTRACE_SANITIZERS})
 endif()
 
-# Nothing is compiled until the includes have been found to keep the order of the folders.
+# Nothing is compiled until the includes have been found to keep to the layout.
 alloctrace_product_sources(product_sources ${PROJECT_SOURCE_DIR} CONFIGURE_DEPENDS)
 add_custom_command(OUTPUT layout.checked
   COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR}
     -P ${CMAKE_CURRENT_LIST_DIR}/check_layout.cmake
   COMMAND ${CMAKE_COMMAND} -E touch layout.checked
   DEPENDS ${product_sources} cmake/check_layout.cmake cmake/layout.cmake
-  COMMENT "Checking the order of folders" VERBATIM)
+  COMMENT "Checking the layout" VERBATIM)
 add_custom_target(alloctrace_layout DEPENDS layout.checked)
 add_dependencies(alloctrace_settings alloctrace_layout)
 

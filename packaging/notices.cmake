@@ -26,7 +26,7 @@ foreach(pair ${embedded})
   endif()
 endforeach()
 
-get_directory_property(d3_notices DIRECTORY ${PROJECT_SOURCE_DIR}/daemon/report/html
+get_directory_property(d3_notices DIRECTORY ${PROJECT_SOURCE_DIR}/report/html
   DEFINITION notices)
 foreach(notice ${d3_notices})
   string(REGEX MATCH "(d3-[a-z]+)/[^/]+$" module ${notice})

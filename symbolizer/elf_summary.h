@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
+#include "abi/usdt_argument.h"
 #include "base/addresses.h"
-#include "bpf/usdt_argument.h"
 
 namespace alloctrace::symbolizer {
 

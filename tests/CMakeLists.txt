@@ -1,10 +1,8 @@
 find_package(GTest REQUIRED)
 include(GoogleTest)
 
-add_subdirectory(support)
-file(GLOB suites CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */CMakeLists.txt)
-list(TRANSFORM suites REPLACE "/CMakeLists.txt" "")
-list(REMOVE_ITEM suites support)
-foreach(suite ${suites})
+foreach(suite support abi base cmake os model report report/charts symbolizer/elf symbolizer/names
+    analysis/leaks analysis/maps sources/ebpf inprocess daemon/agent daemon/dumps daemon/http
+    daemon/metrics cli fuzz e2e/tracing e2e/guest e2e/oom e2e/package e2e/soak)
   add_subdirectory(${suite})
 endforeach()

@@ -1,9 +1,9 @@
 // What an allocator's calls mean for the ledger.
 #pragma once
 
-#include "bpf/programs/circumstances.h"
+#include "abi/sampling.h"
+#include "bpf/programs/memory_limits.h"
 #include "bpf/programs/stacks.h"
-#include "bpf/sampling.h"
 
 static __always_inline __u64 argument(const struct thread_state* thread, __u8 number) {
   return thread->arguments[number & 7];
@@ -51,7 +51,7 @@ static __always_inline int note_free(struct thread_state* thread, const struct p
   const int echo = outer || (address == thread->last_freed && pc != thread->last_freed_at);
   thread->last_freed = address;
   thread->last_freed_at = pc;
-  return send_block_event(thread, EVENT_FREED, echo ? EVENT_ECHO : 0, site->heap, address);
+  return send_block_event(thread, EVENT_FREED, echo ? EVENT_NESTED_FREE : 0, site->heap, address);
 }
 
 // call->site is set. Returns 0 if an event was lost.
@@ -124,6 +124,6 @@ __noinline int end_heap_call(struct thread_state* thread, const struct pending_c
   event->address = block;
   event->bytes = call->bytes;
   event->sample_bytes = sample_bytes;
-  if (refused) send_circumstances(&event->header);
+  if (refused) send_memory_limits(&event->header);
   return send_with_stack(thread, call->pc);
 }

@@ -2,7 +2,7 @@
 // BTF, so the build needs no kernel headers. A ___suffix names another version of a type.
 #pragma once
 
-#include "bpf/types.h"
+#include "abi/types.h"
 
 typedef __u16 __be16;
 typedef __u32 __be32;

@@ -2,10 +2,10 @@
 // child's first allocation already finds it traced.
 #pragma once
 
+#include "bpf/arch/x86/registers.h"
 #include "bpf/programs/processes.h"
 #include "bpf/programs/ring.h"
 #include "bpf/programs/threads.h"
-#include "bpf/x86/registers.h"
 
 static long widen_extent(struct task_struct* task, struct vm_area_struct* vma,
                          struct extent* extent) {

@@ -1,7 +1,7 @@
 // mmap, munmap, mremap, brk and madvise, whether seen as system calls or in libc's wrappers.
 #pragma once
 
-#include "bpf/programs/circumstances.h"
+#include "bpf/programs/memory_limits.h"
 #include "bpf/programs/pages.h"
 
 static __always_inline __u64 round_up_to_page(__u64 value) {
@@ -117,7 +117,7 @@ __noinline int end_mapping_call(struct thread_state* thread, const struct pendin
     event->old_bytes = round_up_to_page(call->old_bytes);
   }
 
-  if (event->header.type == EVENT_REFUSED) send_circumstances(&event->header);
+  if (event->header.type == EVENT_REFUSED) send_memory_limits(&event->header);
   if (event->header.type == EVENT_REFUSED || event->bytes) return send_with_stack(thread, call->pc);
   if (!event->old_bytes) return 1;
   event->depth = 0;

@@ -2,7 +2,7 @@
 // /proc and /sys, they are still there while it dies, and are the same for cgroup v1 and v2.
 #pragma once
 
-#include "bpf/deaths.h"
+#include "abi/deaths.h"
 #include "bpf/programs/limit_types.h"
 
 enum { MAX_CGROUP_DEPTH = 16, HUGE_PAGE_PAGES = 512 };

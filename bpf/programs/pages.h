@@ -1,8 +1,8 @@
 // Resident memory: a sample of page faults, and each process's RSS as it changes.
 #pragma once
 
+#include "abi/sampling.h"
 #include "bpf/programs/stacks.h"
-#include "bpf/sampling.h"
 
 enum {
   RSS_STEP_PAGES = 64,

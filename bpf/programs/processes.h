@@ -1,7 +1,7 @@
 // Which processes are traced, and under which numbers.
 #pragma once
 
-#include "bpf/control.h"
+#include "abi/control.h"
 #include "bpf/programs/kernel_types.h"
 
 // The inode number of the tracer's PID namespace, or 0 for the host's.

@@ -1,7 +1,7 @@
 // Sending events.
 #pragma once
 
-#include "bpf/events.h"
+#include "abi/events.h"
 #include "bpf/programs/kernel_types.h"
 
 const volatile __u64 ring_bytes = 0;

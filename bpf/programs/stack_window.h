@@ -1,8 +1,8 @@
 // Reading the current thread's stack, a window at a time: each read costs as much as many frames.
 #pragma once
 
+#include "abi/unwind_step.h"
 #include "bpf/programs/threads.h"
-#include "bpf/unwind_step.h"
 
 // A function saves its caller's registers just below its return address.
 enum { SAVED_WORDS = 8, SAVED_BYTES = SAVED_WORDS * 8 };

@@ -1,9 +1,9 @@
 // Walking the current thread's stack, and sending an event with it.
 #pragma once
 
+#include "bpf/arch/x86/registers.h"
 #include "bpf/programs/known_frames.h"
 #include "bpf/programs/ring.h"
-#include "bpf/x86/registers.h"
 
 enum {
   MAX_COPY_BYTES = 256 << 10,

@@ -2,7 +2,7 @@
 // preempted, so nothing per CPU would be safe.
 #pragma once
 
-#include "bpf/events.h"
+#include "abi/events.h"
 #include "bpf/programs/processes.h"
 
 enum {

@@ -6,8 +6,8 @@
 #include <charconv>
 #include <limits>
 
-#include "daemon/report/report.h"
-#include "daemon/server/engine_flags.h"
+#include "engine/engine_flags.h"
+#include "report/report.h"
 
 namespace alloctrace::cli {
 
@@ -16,7 +16,7 @@ template <class Place, class Parse>
 CLI::Option* add_parsed(CLI::App& command, const std::string& flag, const char* type, Place& place,
                         Parse parse, const std::string& help) {
   const auto set = [flag, &place, parse](const std::string& text) {
-    place = server::value_of_flag(flag, parse(text));
+    place = engine::value_of_flag(flag, parse(text));
   };
   return command.add_option_function<std::string>(flag, set, help)->type_name(type);
 }
@@ -32,9 +32,9 @@ inline Result<int> parse_positive(const std::string& text) {
 
 inline Result<uint64_t> parse_sample_bytes(const std::string& text) {
   auto bytes = parse_bytes(text);
-  if (!bytes || *bytes <= agent::kMaxSampleBytes) return bytes;
+  if (!bytes || *bytes <= engine::kMaxSampleBytes) return bytes;
   return fail(ErrorKind::kLimit, "'{}' is more than the limit of {}", printable(text),
-              format_bytes(agent::kMaxSampleBytes));
+              format_bytes(engine::kMaxSampleBytes));
 }
 
 inline Result<std::chrono::nanoseconds> parse_window(const std::string& text) {

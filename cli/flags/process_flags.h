@@ -1,9 +1,9 @@
 // The commands that look at one running process.
 #pragma once
 
+#include "analysis/maps/explain_maps.h"
 #include "cli/commands.h"
 #include "cli/flags/flag_types.h"
-#include "cli/maps_command.h"
 #include "cli/terminal.h"
 
 namespace alloctrace::cli {
@@ -30,16 +30,16 @@ inline void add_capture(CLI::App& app, int& status) {
   add_socket(command, arguments.socket);
   command.add_flag("--no-daemon", arguments.without_daemon,
                    "Trace from this process even if a daemon is there; any Engine flag implies it");
-  server::add_engine_flags(command, arguments.engine);
+  engine::add_engine_flags(command, arguments.engine);
   *engine_flags =
       command.get_options([](CLI::Option* flag) { return flag->get_group() == "Engine"; });
 }
 
 inline void add_maps(CLI::App& app, int& status) {
-  auto [command, options] = add_command<MapsOptions>(
+  auto [command, options] = add_command<maps::MapsOptions>(
       app, status, "maps", "Set each module's mmap extents beside its segments and dwfl extent",
       "  alloctrace maps --pid 4242",
-      [](const MapsOptions& given) { return print(explain_maps(given)); });
+      [](const maps::MapsOptions& given) { return print(maps::explain_maps(given)); });
   add_parsed(command, "-p,--pid", "PID", options.pid, parse_positive, "The process")->required();
   add_text_or_json(command, options.json);
 }

@@ -61,7 +61,7 @@ inline void add_symbolize(CLI::App& app, int& status) {
   command.add_option("-o,--output", arguments.output, "The new recording; it may be FILE")
       ->required()
       ->type_name("OUT");
-  server::add_debug_flags(command, arguments.search, "Options");
+  engine::add_debug_flags(command, arguments.search, "Options");
 }
 
 }  // namespace alloctrace::cli

@@ -46,7 +46,7 @@ inline void add_run(CLI::App& app, int& status) {
       "Preload liballoctrace.so, which samples at almost no cost (default: every 512K)");
   command.add_option("-o,--output", arguments.output, "Save the recording")->type_name("FILE");
   add_leak_flags(command, arguments);
-  server::add_engine_flags(command, arguments.engine);
+  engine::add_engine_flags(command, arguments.engine);
 }
 
 }  // namespace alloctrace::cli

@@ -6,7 +6,7 @@
 
 #include "base/text.h"
 #include "base/units.h"
-#include "daemon/report/phrases.h"
+#include "report/phrases.h"
 
 namespace alloctrace::cli {
 namespace {

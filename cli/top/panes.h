@@ -7,7 +7,7 @@
 
 #include "cli/process_table.h"
 #include "cli/top/screen.h"
-#include "daemon/report/report.h"
+#include "report/report.h"
 
 namespace alloctrace::cli {
 

@@ -1,11 +1,11 @@
 #include <cstdlib>
 #include <future>
 
+#include "api/daemon_client.h"
 #include "base/files.h"
 #include "base/task_thread.h"
 #include "base/text.h"
 #include "cli/agent_commands.h"
-#include "cli/daemon_client.h"
 #include "cli/default_output.h"
 #include "cli/terminal.h"
 #include "cli/top/panes.h"
@@ -55,7 +55,7 @@ class BackgroundCall {
 
 class Top {
  public:
-  Top(DaemonClient daemon, std::chrono::nanoseconds interval, proto::ProcessList first)
+  Top(api::DaemonClient daemon, std::chrono::nanoseconds interval, proto::ProcessList first)
       : daemon_(std::move(daemon)), interval_(interval) {
     processes_.set(std::move(first));
   }
@@ -191,7 +191,7 @@ class Top {
 
   static constexpr std::chrono::seconds kOverdue{3};
 
-  const DaemonClient daemon_;
+  const api::DaemonClient daemon_;
   const std::chrono::nanoseconds interval_;
 
   ProcessPane processes_;
@@ -213,8 +213,8 @@ class Top {
 }  // namespace
 
 int top_command(const TopArguments& arguments) {
-  const auto daemon = DaemonClient::require(arguments.socket);
-  auto first = daemon.and_then(&DaemonClient::processes);
+  const auto daemon = api::DaemonClient::require(arguments.socket);
+  auto first = daemon.and_then(&api::DaemonClient::processes);
   if (!first) return failure(first.error());
   auto screen = Screen::open();
   if (!screen) return failure(screen.error());

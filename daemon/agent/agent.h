@@ -8,29 +8,25 @@
 
 #include "base/result.h"
 #include "daemon/agent/policy.h"
+#include "engine/deaths/death.h"
+#include "engine/engine.h"
 #include "proto/agent.pb.h"
 #include "proto/recording.pb.h"
 
-namespace alloctrace::agent {
+namespace alloctrace::daemon {
 
 // Call first in the main() of a program that starts an agent. The process on which the cost of a
 // probe is measured is this same program started again: in that one, this never returns.
-void serve_if_gauge(int argc, char** argv);
-
-// A watched process that has just exited or been killed.
-struct Death {
-  uint32_t pid = 0;
-  uint32_t image = 0;    // as in the BPF programs' `processes` map
-  uint64_t time_ns = 0;  // CLOCK_MONOTONIC
-  uint32_t exit_code = 0;
-  uint32_t signal = 0;
-  uint64_t last_refusal_ns = 0;  // on the same clock; 0 if nothing was ever refused
-};
+void serve_if_calibrator(int argc, char** argv);
 
 // The always-on watch over every process in a scope. Any thread may call it. It must not outlive
 // its engine.
 class Agent {
  public:
+  // At most once, before any capture, and only with EngineOptions::always_on. Returns when every
+  // process now in the scope is watched.
+  static Result<std::unique_ptr<Agent>> start(engine::Engine& engine, const Scope& scope,
+                                              const Policy& policy);
   virtual ~Agent() = default;
 
   virtual void set_policy(const Policy& policy) = 0;
@@ -47,10 +43,10 @@ class Agent {
   // `wanted` runs on the ingest thread, so it must be quick and do no I/O. For a death that it
   // wants, `deliver` runs soon after, in order, on a thread of the agent's; calling `recording`
   // there names the process's last state, regions included. Set them once.
-  using WantsDeath = std::function<bool(const Death&)>;
+  using WantsDeath = std::function<bool(const engine::Death&)>;
   using DeliverDeath =
-      std::function<void(const Death&, const std::function<proto::Recording()>& recording)>;
+      std::function<void(const engine::Death&, const std::function<proto::Recording()>& recording)>;
   virtual void on_death(WantsDeath wanted, DeliverDeath deliver) = 0;
 };
 
-}  // namespace alloctrace::agent
+}  // namespace alloctrace::daemon

@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-namespace alloctrace::agent {
+namespace alloctrace::daemon {
 
 // Whom the agent watches. With neither, the whole host.
 struct Scope {
@@ -57,4 +57,4 @@ struct Policy {
   std::vector<Rule> rules;  // the first that applies decides
 };
 
-}  // namespace alloctrace::agent
+}  // namespace alloctrace::daemon

@@ -6,8 +6,8 @@
 #include <optional>
 #include <string_view>
 
+#include "abi/usdt_argument.h"
 #include "base/addresses.h"
-#include "bpf/usdt_argument.h"
 
 namespace alloctrace::symbolizer {
 

@@ -3,7 +3,7 @@
 #include <optional>
 #include <string_view>
 
-#include "bpf/unwind_rule.h"
+#include "abi/unwind_rule.h"
 #include "symbolizer/unwind/frame_state.h"
 
 // What compiling an unwind table needs to know of a processor. Each architecture implements it in

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "bpf/unwind_rule.h"
+#include "abi/unwind_rule.h"
 #include "symbolizer/elf/elf_file.h"
 
 namespace alloctrace::symbolizer {

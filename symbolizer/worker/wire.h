@@ -4,8 +4,8 @@
 #include <string_view>
 #include <vector>
 
+#include "abi/unwind_rule.h"
 #include "base/result.h"
-#include "bpf/unwind_rule.h"
 #include "symbolizer/elf_summary.h"
 #include "symbolizer/layout/elf_layout.h"
 

@@ -9,7 +9,7 @@
 
 #include "base/files.h"
 #include "proto/recording_file.h"
-#include "tests/tracing/traced.h"
+#include "tests/e2e/tracing/traced.h"
 
 namespace alloctrace::testing {
 namespace {

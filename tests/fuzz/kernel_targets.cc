@@ -1,22 +1,22 @@
 #include <span>
 #include <variant>
 
+#include "analysis/leaks/process_memory.h"
 #include "base/text.h"
-#include "cli/leaks/process_memory.h"
-#include "daemon/kernel/process_groups.h"
-#include "daemon/kernel/process_memory.h"
-#include "daemon/kernel/side_band_record.h"
+#include "os/cgroups.h"
+#include "os/process_maps.h"
+#include "sources/ebpf/perf_record.h"
 #include "tests/fuzz/target.h"
 
 namespace alloctrace::fuzz {
 namespace {
 
 void fuzz_perf_record(std::string_view input) {
-  const auto record = kernel::parse_side_band_record(std::as_bytes(std::span(input)));
+  const auto record = ebpf::parse_perf_record(std::as_bytes(std::span(input)));
   if (!record) return;
-  if (const auto* code = std::get_if<kernel::MappedCode>(&record->what)) {
+  if (const auto* code = std::get_if<os::MappedCode>(&record->what)) {
     require(input.find(code->path) != std::string_view::npos, "a path is a part of its record");
-  } else if (const auto* renamed = std::get_if<kernel::Renamed>(&record->what)) {
+  } else if (const auto* renamed = std::get_if<ebpf::Renamed>(&record->what)) {
     require(input.find(renamed->name) != std::string_view::npos, "a name is a part of its record");
   }
 }
@@ -31,11 +31,11 @@ void require_in_order(const std::vector<Extent>& extents) {
 
 // /proc/PID/maps, smaps and cgroup.
 void fuzz_proc(std::string_view input) {
-  const kernel::ProcessMaps maps = kernel::parse_maps(input);
+  const os::ProcessMaps maps = os::parse_maps(input);
   require_in_order(maps.all);
   require_in_order(maps.private_writable);
-  require(cli::leaks::parse_smaps(input).size() >= maps.code.size(), "smaps has every mapping");
-  const kernel::Placement placement = kernel::parse_placement(input);
+  require(leaks::parse_smaps(input).size() >= maps.code.size(), "smaps has every mapping");
+  const os::CgroupInfo placement = os::parse_cgroup_info(input);
   for (const std::string& text : {placement.cgroup, placement.unit, placement.container}) {
     require(printable(text) == text, "a placement is printable");
   }

@@ -6,14 +6,14 @@
 #include <nlohmann/json.hpp>
 #include <string>
 
+#include "analysis/leaks/suppressed_stacks.h"
 #include "base/text.h"
-#include "cli/leaks/suppressed_stacks.h"
-#include "daemon/kernel/proc_text.h"
-#include "daemon/report/html/page_template.h"
-#include "daemon/report/views.h"
+#include "os/proc_text.h"
 #include "proto/gzip.h"
 #include "proto/parsed_size.h"
 #include "proto/recording_file.h"
+#include "report/html/page_template.h"
+#include "report/views.h"
 #include "tests/fuzz/mutate_message.h"
 #include "tests/fuzz/target.h"
 
@@ -82,7 +82,7 @@ void fuzz_recording(std::string_view input) {
   const auto rendered = report::render_with_warnings(*recording, options);
   if (!rendered || options.format == Format::kPprof) return;
   for (std::string_view rest = rendered->content; !rest.empty();) {
-    const std::string_view line = kernel::take_until(rest, '\n');
+    const std::string_view line = os::take_until(rest, '\n');
     require(printable(line) == line, "a report is printable");
   }
   if (options.format == Format::kJson || options.format == Format::kHtml) {
@@ -112,14 +112,14 @@ size_t mutate_recording(uint8_t* data, size_t size, size_t max_size, unsigned se
 
 void fuzz_suppressions(std::string_view input) {
   static const proto::Recording recording = read_sample("v1-run.alloctrace");
-  cli::leaks::Suppressions suppressions;
+  leaks::Suppressions suppressions;
   if (const Status parsed = parse_suppressions(input, "input", suppressions); !parsed) {
     require(printable(parsed.error().message) == parsed.error().message, "an error is printable");
     return;
   }
-  cli::leaks::SuppressedStacks stacks(suppressions, recording);
+  leaks::SuppressedStacks stacks(suppressions, recording);
   for (int stack = 0; stack < recording.stacks_size(); ++stack) {
-    stacks.suppresses(stack, cli::leaks::LeakClass::kDefinite);
+    stacks.suppresses(stack, leaks::LeakClass::kDefinite);
   }
 }
 

@@ -6,7 +6,7 @@
 #include <span>
 #include <string>
 
-#include "bpf/unwind_step.h"
+#include "abi/unwind_step.h"
 #include "symbolizer/elf/byte_reader.h"
 #include "symbolizer/elf/frame_entries.h"
 #include "symbolizer/unwind/unwind_table.h"

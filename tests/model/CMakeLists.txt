@@ -1,1 +1,1 @@
-alloctrace_test(model alloctrace_model alloctrace_kernel GTest::gtest_main)
+alloctrace_test(model alloctrace_model GTest::gtest_main)

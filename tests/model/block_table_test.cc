@@ -1,4 +1,4 @@
-#include "daemon/model/block_table.h"
+#include "model/block_table.h"
 
 #include <gtest/gtest.h>
 

@@ -1,5 +1,5 @@
 // Telling a leak from a swing.
-#include "daemon/model/growth.h"
+#include "model/growth.h"
 
 #include <gtest/gtest.h>
 

@@ -138,7 +138,7 @@ TEST(Heap, ALongRunOfCallsFromSeveralProcessesKeepsEachOnesBooks) {
   std::vector<HeapCall> calls;
   for (uint64_t time_ns = 0; time_ns < 1001; ++time_ns) {
     const auto process = static_cast<uint32_t>(random() % naive.size());
-    const Caller caller{time_ns, kImage + process, 1};
+    const EventContext caller{time_ns, kImage + process, 1};
     const BlockKey key = 16 * (random() % 30);
     if (naive[process].blocks.contains(key)) {
       calls.push_back({caller, Release{key, naive[process].latest[1] == key}});

@@ -86,10 +86,10 @@ TEST(Images, AReusedPidStartsWithNothing) {
   EXPECT_EQ(replay.model.image_of(kChild), 3U);
 }
 
-TEST(Standing, AShedHeapStopsAtItsDateAndTheNextWindowStartsClean) {
+TEST(ContinuousProfile, AShedHeapStopsAtItsDateAndTheNextWindowStartsClean) {
   Replay replay;
   replay.model.adopt(kImage, 0, replay.process);
-  Standing& standing = *replay.model.standing(kImage);
+  ContinuousProfile& standing = *replay.model.standing(kImage);
   const auto expect_heap = [&](uint64_t time_ns, uint64_t bytes, uint64_t held_ns) {
     Snapshot snapshot;
     standing.write(time_ns, {}, kMiB, false, snapshot);

@@ -8,7 +8,7 @@
 #include <memory>
 #include <string>
 
-#include "daemon/model/model.h"
+#include "model/model.h"
 #include "proto/uint128.h"
 
 namespace alloctrace::model {
@@ -33,7 +33,7 @@ struct Replay {
     model.watch(profile, kImage, process);
   }
 
-  Caller caller(uint32_t thread = 1) const { return {now_ns, image, thread}; }
+  EventContext caller(uint32_t thread = 1) const { return {now_ns, image, thread}; }
   RawStack stack(uint64_t site) {
     frame[0] = kCodeStart + site;
     return {frame};
@@ -53,7 +53,7 @@ struct Replay {
 
   Model model;
   Profile& profile;
-  Acquaintance process;
+  InitialProcessState process;
   ImageId image = kImage;
   uint64_t now_ns = 0;
   std::array<uint64_t, 1> frame{};

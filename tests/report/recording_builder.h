@@ -6,8 +6,8 @@
 #include <string_view>
 #include <vector>
 
-#include "daemon/report/report.h"
 #include "proto/recording.pb.h"
+#include "report/report.h"
 
 namespace alloctrace::testing {
 

@@ -1,10 +1,10 @@
-#include "daemon/report/report.h"
+#include "report/report.h"
 
 #include <gmock/gmock.h>
 
-#include "daemon/report/caveats.h"
-#include "daemon/report/function_names.h"
 #include "proto/uint128.h"
+#include "report/caveats.h"
+#include "report/function_names.h"
 #include "tests/report/recording_builder.h"
 
 namespace alloctrace::testing {

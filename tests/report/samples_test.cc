@@ -2,8 +2,8 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
-#include "daemon/report/report.h"
 #include "proto/recording_file.h"
+#include "report/report.h"
 
 namespace alloctrace::report {
 namespace {

@@ -1,0 +1,38 @@
+// The compact form of .eh_frame that the symbolizer writes and the unwind step reads.
+#pragma once
+
+#include "abi/types.h"
+
+// How to find the canonical frame address (CFA): the caller's stack pointer. The return address
+// is the word below it. SP, FP and BX are rsp, rbp and rbx on x86-64.
+enum unwind_kind {
+  UNWIND_NONE,         // no rule covers this code: try the frame pointer
+  UNWIND_SP,           // CFA = SP + cfa_offset
+  UNWIND_FP,           // CFA = FP + cfa_offset
+  UNWIND_BX,           // CFA = BX + cfa_offset, as in ld.so's lazy binding
+  UNWIND_REALIGNED,    // CFA = *(FP + cfa_offset); the caller's FP is *FP; bx_slot counts from FP
+  UNWIND_PLT,          // CFA = SP + 8, and 8 more once the entry has pushed its index
+  UNWIND_SIGNAL,       // the signal trampoline: the registers are in the ucontext at SP
+  UNWIND_ROOT,         // the outermost frame
+  UNWIND_UNSUPPORTED,  // a rule that this form cannot express
+};
+
+// A slot is where the caller's register was saved, in words from the CFA, or one of these.
+enum {
+  UNWIND_SLOT_UNCHANGED = 0,
+  UNWIND_SLOT_LOST = -128,
+};
+
+struct unwind_rule {
+  __s32 cfa_offset;
+  __u8 kind;
+  __s8 fp_slot;
+  __s8 bx_slot;
+  __u8 unused;  // zero
+};
+
+// Rows are sorted by file offset. Each holds up to the next, and the last is UNWIND_NONE.
+struct unwind_row {
+  __u32 file_offset;
+  struct unwind_rule rule;
+};

@@ -1,0 +1,139 @@
+#include "analysis/leaks/libc_memory.h"
+
+#include "base/addresses.h"
+
+namespace alloctrace::leaks {
+namespace {
+
+// glibc's struct malloc_state, as offsets from its array of bins. A bin is a pair of links that
+// poses as a chunk, so an empty one points two words before itself.
+constexpr uint64_t kBinBytes = 2 * kWordBytes;
+constexpr uint64_t kBinCount = 127;
+constexpr uint64_t kLinksInChunk = 2 * kWordBytes;
+constexpr uint64_t kTopBeforeBins = 2 * kWordBytes;
+constexpr uint64_t kFastBinsBeforeBins = kTopBeforeBins + 10 * kWordBytes;
+constexpr uint64_t kSystemBytesAfterBins = kBinCount * kBinBytes + 5 * kWordBytes;
+constexpr uint64_t kChunkFlags = 7;
+constexpr uint64_t kArenaHeapBytes = uint64_t{64} << 20;  // and its alignment
+
+bool is_bin(const ProcessMemory& memory, uint64_t address) {
+  const uint64_t first = memory.word_at(address);
+  return memory.word_at(first + kLinksInChunk + kWordBytes) == address - kLinksInChunk;
+}
+
+// No size belongs in the last bin, so it is always empty, and a word that is no link follows it.
+std::vector<uint64_t> find_bins(ProcessMemory& memory, Range data) {
+  std::vector<uint64_t> found;
+  memory.for_each_piece(data, [&](uint64_t address, std::span<const uint64_t> words) {
+    for (size_t i = 0; i < words.size(); ++i, address += kWordBytes) {
+      if (words[i] != address - kLinksInChunk || is_bin(memory, address + kBinBytes)) continue;
+      uint64_t count = 0;
+      while (count < kBinCount && is_bin(memory, address - count * kBinBytes)) ++count;
+      if (count == kBinCount) found.push_back(address - (kBinCount - 1) * kBinBytes);
+    }
+  });
+  return found;
+}
+
+// The program's own use of brk before malloc's, a static program's TLS for one, stays a root.
+void add_main_arena(const ProcessMemory& memory, uint64_t bins, GlibcHeaps& heaps) {
+  heaps.ranges.push_back({bins - kFastBinsBeforeBins, bins + kBinCount * kBinBytes});
+  const uint64_t system_bytes = memory.word_at(bins + kSystemBytesAfterBins);
+  if (system_bytes == 0) return;
+  const uint64_t top = memory.word_at(bins - kTopBeforeBins);
+  const uint64_t end = top + (memory.word_at(top + kWordBytes) & ~kChunkFlags);
+  const Mapping* holder = memory.mapping_at(top);
+  if (holder != nullptr && holder->path == "[heap]" && system_bytes < end) {
+    heaps.ranges.push_back({end - system_bytes, end});
+    return;
+  }
+  heaps.complete = false;
+  for (const Mapping& mapping : memory.mappings()) {
+    if (mapping.path == "[heap]") heaps.ranges.push_back(mapping.range);
+  }
+}
+
+// Each begins with a heap_info: its arena, the heap before, its size and its writable size. An
+// arena lies just after the heap_info of its first heap.
+void add_arena_heaps(const ProcessMemory& memory, Range mapping, GlibcHeaps& heaps) {
+  const uint64_t first = (mapping.start + kArenaHeapBytes - 1) & ~(kArenaHeapBytes - 1);
+  for (uint64_t heap = first; heap < mapping.end; heap += kArenaHeapBytes) {
+    const uint64_t arena = memory.word_at(heap);
+    const uint64_t bytes = memory.word_at(heap + 2 * kWordBytes);
+    const uint64_t writable = memory.word_at(heap + 3 * kWordBytes);
+    const bool names_an_arena = arena != 0 && arena % kArenaHeapBytes < kPageBytes &&
+                                memory.word_at(round_down_to_page(arena)) == arena;
+    if (names_an_arena && bytes != 0 && bytes <= writable && writable <= kArenaHeapBytes) {
+      heaps.ranges.push_back({heap, heap + writable});
+    }
+  }
+}
+
+}  // namespace
+
+GlibcHeaps find_glibc_heaps(ProcessMemory& memory) {
+  GlibcHeaps heaps;
+  for (const Mapping& mapping : memory.mappings()) {
+    if (!mapping.writable || !mapping.populated) continue;
+    if (mapping.is_file()) {
+      for (const uint64_t bins : find_bins(memory, mapping.range)) {
+        add_main_arena(memory, bins, heaps);
+      }
+    } else {
+      add_arena_heaps(memory, mapping.range, heaps);
+    }
+  }
+  return heaps;
+}
+
+Range unused_stack(const ProcessMemory& memory, const ThreadState& thread) {
+  constexpr uint64_t kDescriptorBytes = 2304;
+  constexpr uint64_t kMostBytesAboveDescriptor = 64 << 10;
+  const uint64_t end = thread.stack_pointer - thread.red_zone_bytes;
+  const Mapping* mapping = memory.mapping_at(thread.stack_pointer);
+  if (mapping == nullptr) return {};
+  if (mapping->path == "[stack]") return {mapping->range.start, end};
+
+  // The kernel merges neighbouring mappings, so only the thread's descriptor can tell. In glibc
+  // and musl it lies above the stack, points to itself, and holds the address and size of both.
+  const uint64_t descriptor = thread.thread_pointer;
+  if (descriptor < end || memory.word_at(descriptor) != descriptor) return {};
+  for (uint64_t field = descriptor; field < descriptor + kDescriptorBytes; field += kWordBytes) {
+    const uint64_t start = memory.word_at(field);
+    if (start == 0 || start >= end || memory.mapping_at(start) == nullptr) continue;
+    const uint64_t top = start + memory.word_at(field + kWordBytes);
+    if (top > descriptor && top - descriptor <= kMostBytesAboveDescriptor) return {start, end};
+  }
+  return {};
+}
+
+// From the stack pointer up: the return address into __run_exit_handlers, its variables, the six
+// registers that it saved, the return address into exit, which follows it in the code, and a word
+// that aligns the stack.
+std::vector<Range> gaps_in_exit_frames(const ProcessMemory& memory, const ThreadState& thread) {
+  constexpr uint64_t kSavedBytes = 6 * kWordBytes;
+  constexpr uint64_t kMostFrameBytes = 20 * kWordBytes;
+  constexpr uint64_t kMostCodeBytes = 512;
+  constexpr uint64_t kExitCodeBytes = 32;
+  constexpr uint32_t kSubtractEightFromRsp = 0x08ec8348;
+  if (thread.leaving != ThreadState::Leaving::kProcess) return {};
+  const uint64_t in_handlers = memory.word_at(thread.stack_pointer);
+  const Mapping* code = memory.mapping_at(in_handlers);
+  if (code == nullptr || !code->executable || code->path.find("/libc.so.6") == std::string::npos) {
+    return {};
+  }
+  const uint64_t frame = thread.stack_pointer + kWordBytes;
+  for (uint64_t slot = frame + kSavedBytes; slot < frame + kMostFrameBytes; slot += kWordBytes) {
+    const uint64_t in_exit = memory.word_at(slot);
+    if (in_exit <= in_handlers || in_exit - in_handlers > kMostCodeBytes) continue;
+    std::vector<Range> gaps{{frame, slot - kSavedBytes}};
+    for (uint64_t at = in_exit - kExitCodeBytes; at < in_exit; ++at) {
+      if (static_cast<uint32_t>(memory.word_at(at)) != kSubtractEightFromRsp) continue;
+      gaps.push_back({slot + kWordBytes, slot + 2 * kWordBytes});
+    }
+    return gaps;
+  }
+  return {};
+}
+
+}  // namespace alloctrace::leaks

@@ -1,0 +1,123 @@
+#include "analysis/leaks/scan.h"
+
+#include <algorithm>
+#include <map>
+#include <set>
+#include <tuple>
+
+#include "analysis/leaks/libc_memory.h"
+#include "analysis/leaks/pointer_graph.h"
+#include "base/units.h"
+
+namespace alloctrace::leaks {
+namespace {
+
+void add_unused_stacks(const ProcessMemory& memory, const EndedProcess& process,
+                       std::vector<Range>& ranges) {
+  std::set<uint64_t> in_use;
+  for (const ThreadState& thread : process.threads) {
+    in_use.insert(thread.thread_pointer);
+    ranges.push_back(unused_stack(memory, thread));
+    for (const Range gap : gaps_in_exit_frames(memory, thread)) ranges.push_back(gap);
+  }
+  for (const ThreadState& thread : process.finished_threads) {
+    if (!in_use.contains(thread.thread_pointer)) ranges.push_back(unused_stack(memory, thread));
+  }
+}
+
+// All data is a root, but for `excluded` and the blocks themselves.
+void add_root_memory(ProcessMemory& memory, std::vector<Range> excluded,
+                     std::span<const HeapBlock> blocks, PointerGraph& graph) {
+  const ProcessMemory::Visit add = [&](uint64_t, auto words) { graph.add_roots(words); };
+  const auto add_between_blocks = [&](Range range) {
+    auto block = std::ranges::partition_point(
+        blocks, [&](const HeapBlock& b) { return b.contents().end <= range.start; });
+    for (; block != blocks.end() && block->address < range.end; ++block) {
+      memory.for_each_piece({range.start, block->address}, add);
+      range.start = block->contents().end;
+    }
+    memory.for_each_piece(range, add);
+  };
+
+  std::erase_if(excluded, [](Range range) { return range.start >= range.end; });
+  std::ranges::sort(excluded, {}, &Range::start);
+  auto next = excluded.begin();
+  uint64_t done = 0;
+  for (const Mapping& mapping : memory.mappings()) {
+    if (!mapping.holds_data()) continue;
+    done = std::max(done, mapping.range.start);
+    for (; next != excluded.end() && next->start < mapping.range.end; ++next) {
+      if (done < next->start) add_between_blocks({done, next->start});
+      done = std::max(done, next->end);
+    }
+    if (done < mapping.range.end) add_between_blocks({done, mapping.range.end});
+  }
+}
+
+std::vector<Finding> sum_by_stack(std::span<const HeapBlock> blocks,
+                                  std::span<const PointerGraph::Verdict> verdicts) {
+  std::map<std::tuple<uint32_t, LeakClass, uint32_t>, size_t> places;
+  std::vector<Finding> findings;
+  for (size_t i = 0; i < blocks.size(); ++i) {
+    const uint32_t stack = blocks[i].stack;
+    if (stack == HeapBlock::kInherited) continue;
+    LeakClass kind = verdicts[i].kind;
+    uint32_t owner = kind == LeakClass::kIndirect ? blocks[verdicts[i].owner].stack : stack;
+    if (owner == HeapBlock::kInherited) {
+      // That block may well have been freed since the fork.
+      kind = LeakClass::kDefinite;
+      owner = stack;
+    }
+    const auto [place, added] = places.try_emplace({stack, kind, owner}, findings.size());
+    if (added) findings.push_back({stack, kind, owner});
+    findings[place->second].bytes += blocks[i].bytes;
+    ++findings[place->second].count;
+  }
+  return findings;
+}
+
+}  // namespace
+
+std::vector<HeapBlock> overlay_blocks(std::vector<HeapBlock> newer,
+                                      const std::vector<HeapBlock>& older) {
+  std::ranges::sort(newer, {}, &HeapBlock::address);
+  const size_t count = newer.size();
+  size_t next = 0;
+  for (const HeapBlock& block : older) {
+    while (next < count && newer[next].extent().end <= block.address) ++next;
+    if (next == count || newer[next].address >= block.extent().end) newer.push_back(block);
+  }
+  std::ranges::inplace_merge(newer, newer.begin() + count, {}, &HeapBlock::address);
+  return newer;
+}
+
+Result<Scan> scan_process(EndedProcess process) {
+  if (process.blocks.empty()) return Scan();
+  const std::vector<HeapBlock> blocks =
+      overlay_blocks(std::move(process.blocks), process.inherited_blocks);
+  if (blocks.size() > PointerGraph::kMaxBlocks) {
+    return fail(ErrorKind::kLimit, "it has more than {} blocks",
+                format_count(PointerGraph::kMaxBlocks));
+  }
+  auto memory = ProcessMemory::open(process.held_thread);
+  if (!memory) return fail(memory.error());
+
+  GlibcHeaps heaps = find_glibc_heaps(*memory);
+  std::vector<Range> excluded = std::move(heaps.ranges);
+  add_unused_stacks(*memory, process, excluded);
+  PointerGraph graph(*memory, blocks);
+  add_root_memory(*memory, std::move(excluded), blocks, graph);
+  for (const ThreadState& thread : process.threads) graph.add_roots(thread.registers);
+  if (memory->unreadable_bytes() != 0) {
+    return fail(ErrorKind::kSystem, "{} of its memory could not be read",
+                format_bytes(memory->unreadable_bytes()));
+  }
+
+  Scan scan{sum_by_stack(blocks, graph.classify())};
+  if (!heaps.complete) {
+    scan.doubt = "glibc's main heap is not all in the brk area, so stale pointers may hide leaks";
+  }
+  return scan;
+}
+
+}  // namespace alloctrace::leaks

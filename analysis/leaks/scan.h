@@ -1,0 +1,43 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <string>
+#include <vector>
+
+#include "analysis/leaks/heap_block.h"
+#include "analysis/leaks/leak_class.h"
+#include "analysis/leaks/thread_state.h"
+#include "base/result.h"
+
+namespace alloctrace::leaks {
+
+// A process at its end. None of its threads will run again.
+struct EndedProcess {
+  pid_t held_thread = 0;  // it keeps the memory in being
+  std::vector<ThreadState> threads;
+  std::vector<ThreadState> finished_threads;  // libc may have kept their stacks for reuse
+  std::vector<HeapBlock> blocks;
+  std::vector<HeapBlock> inherited_blocks;  // as they were at the fork; in order
+};
+
+struct Finding {
+  uint32_t stack = 0;
+  LeakClass kind = LeakClass::kDefinite;
+  uint32_t owner_stack = 0;  // of the block that an indirect loss hangs from; otherwise `stack`
+  uint64_t bytes = 0;
+  uint64_t count = 0;
+};
+
+struct Scan {
+  std::vector<Finding> findings;
+  std::string doubt;  // why leaks may have been missed
+};
+
+Result<Scan> scan_process(EndedProcess process);
+
+// Both as one list in order of address, without the older blocks whose place has been taken.
+std::vector<HeapBlock> overlay_blocks(std::vector<HeapBlock> newer,
+                                      const std::vector<HeapBlock>& older);
+
+}  // namespace alloctrace::leaks

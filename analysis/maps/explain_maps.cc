@@ -1,0 +1,180 @@
+#include "analysis/maps/explain_maps.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <map>
+#include <tuple>
+
+#include "analysis/maps/maps_report.h"
+#include "base/deleted_path.h"
+#include "base/files.h"
+#include "base/text.h"
+#include "os/maps_line.h"
+#include "os/process.h"
+#include "symbolizer/worker.h"
+
+namespace alloctrace::maps {
+namespace {
+
+using symbolizer::kVdsoName;
+using symbolizer::Mapping;
+
+constexpr size_t kMaxMapsBytes = size_t{256} << 20;
+constexpr uint64_t kMaxVdsoBytes = uint64_t{1} << 20;
+constexpr size_t kMaxSegments = 128;
+
+struct MappedFile {
+  std::string path;  // as the kernel gives it
+  uint64_t inode = 0;
+  std::vector<const Mapping*> mappings;
+};
+
+struct AddressSpace {
+  std::vector<Mapping> mappings;
+  std::vector<MappedFile> files;  // Mapping::file is 1 for the first
+};
+
+Status parse_maps(std::string_view text, AddressSpace& space) {
+  std::map<std::tuple<std::string_view, uint64_t, std::string_view>, size_t> numbers;
+  while (!text.empty()) {
+    const std::string_view written = os::take_until(text, '\n');
+    const auto line = os::parse_maps_line(written);
+    if (!line) {
+      return fail(ErrorKind::kSystem, "cannot understand the mapping \"{}\"", printable(written));
+    }
+    Mapping mapping{.range = {line->start, line->end},
+                    .permissions = std::string(line->rights),
+                    .offset = line->offset,
+                    .name = printable(line->path)};
+    // The file is read in pieces while the process runs on, so a line may repeat a range.
+    while (!space.mappings.empty() && space.mappings.back().range.end > mapping.range.start) {
+      space.mappings.pop_back();
+    }
+    if (line->inode != 0 || line->path == kVdsoName) {
+      const auto [known, is_new] =
+          numbers.try_emplace({line->device, line->inode, line->path}, numbers.size() + 1);
+      if (is_new) space.files.push_back({std::string(line->path), line->inode});
+      mapping.file = known->second;
+    }
+    space.mappings.push_back(std::move(mapping));
+  }
+  for (const Mapping& mapping : space.mappings) {
+    if (mapping.file != 0) space.files[mapping.file - 1].mappings.push_back(&mapping);
+  }
+  return {};
+}
+
+Status read_address_space(pid_t pid, const std::string& name, AddressSpace& space) {
+  const auto text = read_file(os::process_folder(pid) + "/maps", kMaxMapsBytes);
+  if (!text && text.error().kind == ErrorKind::kDenied) {
+    return fail(ErrorKind::kDenied, "not allowed to read the mappings of process {} ({}); use sudo",
+                pid, name);
+  }
+  if (!text) return fail(text.error());
+  if (text->empty()) {
+    return fail(ErrorKind::kNotFound, "process {} ({}) has already ended", pid, name);
+  }
+  return parse_maps(*text, space);
+}
+
+// The vDSO has no file, so the worker gets a copy of its memory.
+Result<UniqueFd> copy_vdso(pid_t pid, const symbolizer::AddressRange& range) {
+  const UniqueFd memory(open((os::process_folder(pid) + "/mem").c_str(), O_RDONLY | O_CLOEXEC));
+  std::string image(std::min(range.bytes(), kMaxVdsoBytes), '\0');
+  if (!memory ||
+      pread(memory.get(), image.data(), image.size(), static_cast<off_t>(range.start.value)) < 0) {
+    return fail_errno("cannot read it from the process's memory");
+  }
+  UniqueFd copy(memfd_create("vdso", MFD_CLOEXEC));
+  if (!copy) return fail_errno("cannot copy it");
+  if (auto written = write_all(copy.get(), image, kVdsoName); !written)
+    return fail(written.error());
+  return copy;
+}
+
+Result<UniqueFd> open_file(pid_t pid, const MappedFile& file) {
+  const Mapping& first = *file.mappings.front();
+  if (file.path == kVdsoName) return copy_vdso(pid, first.range);
+  auto opened = os::open_mapped_file(
+      pid, {first.range.start, first.range.end, first.offset, file.inode, file.path});
+  if (!opened && geteuid() != 0 && file.path.ends_with(kDeletedMark)) {
+    return fail(ErrorKind::kDenied, "only root can open a deleted file; use sudo");
+  }
+  return opened;
+}
+
+bool has_permission(const Mapping* mapping, char letter) {
+  return mapping->permissions.find(letter) != std::string::npos;
+}
+
+void add_other_file(const std::vector<const Mapping*>& mappings, std::string reason,
+                    MapsReport& report) {
+  if (mappings.empty()) return;
+  auto& other = report.other_files.emplace_back(
+      MapsReport::OtherFile{mappings.front()->name, std::move(reason)});
+  for (const Mapping* mapping : mappings) {
+    other.ranges.push_back(mapping->range);
+    other.may_hold_code = other.may_hold_code || has_permission(mapping, 'x');
+  }
+}
+
+void add_file(const MappedFile& file, const AddressSpace& space, symbolizer::Worker& worker,
+              MapsReport& report) {
+  // Loaders map privately, so databases, devices and shared memory need not be opened.
+  if (std::ranges::all_of(file.mappings, [](const Mapping* m) { return has_permission(m, 's'); })) {
+    return add_other_file(file.mappings, "a shared mapping", report);
+  }
+  const auto layout = open_file(report.pid, file).and_then([&](const UniqueFd& opened) {
+    return worker.layout(opened.get());
+  });
+  if (!layout) return add_other_file(file.mappings, layout.error().message, report);
+  if (layout->segments.size() > kMaxSegments) {
+    return add_other_file(file.mappings,
+                          fmt::format("it has {} PT_LOAD segments; the limit is {}",
+                                      layout->segments.size(), kMaxSegments),
+                          report);
+  }
+
+  const std::string_view path = without_deleted_mark(file.path);
+  const bool is_deleted = path != file.path;
+  std::vector<const Mapping*> loaded;
+  for (const symbolizer::Load& load : find_loads(*layout, file.mappings)) {
+    report.modules.push_back({printable(path), is_deleted, layout->build_id, layout->segments,
+                              explain_load(*layout, load, space.mappings)});
+    loaded.insert(loaded.end(), load.mappings.begin(), load.mappings.end());
+  }
+  std::ranges::sort(loaded);
+  std::vector<const Mapping*> rest;
+  std::ranges::set_difference(file.mappings, loaded, std::back_inserter(rest));
+  add_other_file(rest,
+                 loaded.empty() ? "an ELF file, but not mapped as its segments ask"
+                                : "a further mapping of a module's file, outside the module",
+                 report);
+}
+
+}  // namespace
+
+Result<std::string> explain_maps(const MapsOptions& options) {
+  const auto status = os::read_status(options.pid);
+  if (!status) return fail(status.error());
+  if (status->kernel_thread) {
+    return fail(ErrorKind::kInvalid, "{} ({}) is a kernel thread: it has no mappings", options.pid,
+                status->name);
+  }
+  MapsReport report{.pid = status->pid, .name = status->name};
+  AddressSpace space;
+  if (auto read = read_address_space(report.pid, report.name, space); !read) {
+    return fail(read.error());
+  }
+
+  symbolizer::Worker worker;
+  if (auto started = worker.start(); !started) return fail(started.error());
+  for (const MappedFile& file : space.files) add_file(file, space, worker, report);
+  std::ranges::sort(report.modules, {},
+                    [](const auto& module) { return module.load.mmap.start.value; });
+  return options.json ? maps_json(report) : maps_text(report);
+}
+
+}  // namespace alloctrace::maps

@@ -1,0 +1,197 @@
+#include "api/daemon_client.h"
+
+#include <httplib.h>
+
+#include <csignal>
+#include <cstdlib>
+
+#include "api/encoding.h"
+#include "api/unix_socket.h"
+#include "base/text.h"
+#include "proto/dumps.pb.h"
+
+namespace alloctrace::api {
+namespace {
+
+// How long the daemon may stay silent: a call that attaches probes or names frames is slow.
+constexpr std::chrono::seconds kQuick{30};
+constexpr std::chrono::seconds kSlow{600};
+
+struct Call {
+  const char* method;
+  std::string route;
+  std::chrono::seconds patience;
+  std::string body;
+  bool wants_file = false;
+};
+
+// httplib sends without MSG_NOSIGNAL, and the daemon may die at any moment.
+class SigpipeShield {
+ public:
+  SigpipeShield() {
+    sigemptyset(&sigpipe_);
+    sigaddset(&sigpipe_, SIGPIPE);
+    pthread_sigmask(SIG_BLOCK, &sigpipe_, &before_);
+  }
+  SigpipeShield(const SigpipeShield&) = delete;
+  ~SigpipeShield() {
+    const timespec no_wait{};
+    sigtimedwait(&sigpipe_, nullptr, &no_wait);
+    pthread_sigmask(SIG_SETMASK, &before_, nullptr);
+  }
+
+ private:
+  sigset_t sigpipe_{};
+  sigset_t before_{};
+};
+
+Failure not_understood(const std::string& socket, const std::string& what) {
+  return fail(ErrorKind::kSystem, "{} answered with {}; is it alloctraced's socket?",
+              printable(socket), what);
+}
+
+// The body of a successful response.
+Result<std::string> send(const std::string& socket, const Call& call) {
+  httplib::Request request;
+  request.method = call.method;
+  request.path = call.route;
+  request.body = call.body;
+  request.set_header("Host", "localhost");
+  request.set_header("Content-Type", kProtobufType);
+  request.set_header("Accept", call.wants_file
+                                   ? fmt::format("{}, {};q=0.5", kFileType, kProtobufType)
+                                   : kProtobufType);
+  const SigpipeShield shield;
+  httplib::ClientImpl client(socket, 80);
+  client.set_address_family(AF_UNIX);
+  client.set_connection_timeout(kQuick);
+  client.set_write_timeout(kQuick);
+  client.set_read_timeout(call.patience);
+  httplib::Result response = client.send(request);
+  if (!response) {
+    const bool alive = is_listened_on(socket).value_or(false);
+    return fail(ErrorKind::kSystem, "the daemon on {} {}", printable(socket),
+                alive ? "did not answer; see its log" : "has gone away");
+  }
+  if (response->status / 100 == 2) return std::move(response->body);
+  proto::ApiError error;
+  if (response->get_header_value("Content-Type") == kProtobufType &&
+      error.ParseFromString(response->body)) {
+    return fail(from_message(error));
+  }
+  return not_understood(socket, fmt::format("HTTP status {}", response->status));
+}
+
+template <class Message>
+Result<Message> ask(const std::string& socket, const Call& call) {
+  const auto body = send(socket, call);
+  if (!body) return fail(body.error());
+  Message message;
+  const bool may_be_empty =
+      std::is_same_v<Message, proto::ProcessList> || std::is_same_v<Message, proto::DumpList>;
+  if ((body->empty() && !may_be_empty) || !message.ParseFromString(*body)) {
+    return not_understood(socket, "something that is not a " + message.GetTypeName());
+  }
+  return message;
+}
+
+Result<RemoteCapture> ask_about_capture(const std::string& socket, const Call& call) {
+  const auto capture = ask<proto::Capture>(socket, call);
+  if (!capture) return fail(capture.error());
+  const proto::Capture::Progress& progress = capture->progress();
+  return RemoteCapture{.id = printable(capture->id()),
+                       .process_name = printable(capture->process_name()),
+                       .running = capture->state() == proto::Capture::STATE_RUNNING,
+                       .lease_expired = capture->lease_expired(),
+                       .elapsed_ns = progress.elapsed_ns(),
+                       .allocations = progress.allocations(),
+                       .live_bytes = progress.live_bytes(),
+                       .mapped_bytes = progress.mapped_bytes(),
+                       .lost_events = progress.lost_events()};
+}
+
+std::string route_of(const std::string& id) { return "/v1/captures/" + id; }
+
+}  // namespace
+
+DaemonSocket find_daemon_socket(const std::optional<std::string>& flag) {
+  if (flag) return {*flag, true};
+  const char* variable = std::getenv("ALLOCTRACE_SOCKET");
+  if (variable != nullptr && *variable != '\0') return {variable, true};
+  return {kDefaultSocketPath, false};
+}
+
+Error no_daemon_error(const DaemonSocket& socket) {
+  return {
+      ErrorKind::kNotFound,
+      fmt::format("no daemon is listening on {}; start alloctraced{}", printable(socket.path),
+                  socket.chosen ? " with that --socket" : ", or name its socket with --socket")};
+}
+
+Result<std::optional<DaemonClient>> DaemonClient::connect(const DaemonSocket& socket) {
+  const auto live = is_listened_on(socket.path);
+  if (!live) {
+    const bool denied = live.error().kind == ErrorKind::kDenied;
+    return fail(live.error().kind, "{}{}", live.error().message, denied ? "; use sudo" : "");
+  }
+  if (!*live) return std::nullopt;
+  return DaemonClient(socket.path);
+}
+
+Result<proto::DaemonStatus> DaemonClient::status() const {
+  return ask<proto::DaemonStatus>(path_, {"GET", "/v1/status", kQuick});
+}
+
+Result<DaemonClient> DaemonClient::require(const std::optional<std::string>& flag) {
+  const DaemonSocket socket = find_daemon_socket(flag);
+  const auto connected = connect(socket);
+  if (!connected) return fail(connected.error());
+  if (const std::optional<DaemonClient>& client = *connected) return *client;
+  return fail(no_daemon_error(socket));
+}
+
+Result<proto::ProcessList> DaemonClient::processes() const {
+  return ask<proto::ProcessList>(path_, {"GET", "/v1/processes", kQuick});
+}
+
+Result<std::string> DaemonClient::dump(std::optional<pid_t> pid) const {
+  return send(path_,
+              {"GET", pid ? fmt::format("/v1/dump?pid={}", *pid) : "/v1/dump", kSlow, "", true});
+}
+
+Result<RemoteCapture> DaemonClient::start(const RemoteCaptureOptions& options) const {
+  proto::StartCaptureRequest request;
+  request.set_pid(static_cast<uint32_t>(options.pid));
+  request.set_sample_bytes(options.sample_bytes);
+  if (options.duration) *request.mutable_duration() = to_message(*options.duration);
+  if (options.lease) *request.mutable_lease() = to_message(*options.lease);
+  return ask_about_capture(path_, {"POST", "/v1/captures", kSlow, request.SerializeAsString()});
+}
+
+Result<RemoteCapture> DaemonClient::get(const std::string& id) const {
+  return ask_about_capture(path_, {"GET", route_of(id), kQuick});
+}
+
+Result<RemoteCapture> DaemonClient::stop(const std::string& id) const {
+  return ask_about_capture(path_, {"POST", route_of(id) + "/stop", kSlow});
+}
+
+Result<std::string> DaemonClient::fetch_recording(const std::string& id) const {
+  return send(path_, {"GET", route_of(id) + "/recording", kSlow, "", true});
+}
+
+Result<proto::DumpList> DaemonClient::list_dumps() const {
+  return ask<proto::DumpList>(path_, {"GET", "/v1/dumps", kSlow});
+}
+
+Result<std::string> DaemonClient::fetch_stored_dump(const std::string& id) const {
+  return send(path_, {"GET", "/v1/dumps/" + id, kSlow, "", true});
+}
+
+Status DaemonClient::remove(const std::string& id) const {
+  const auto body = send(path_, {"DELETE", route_of(id), kSlow});
+  if (!body) return fail(body.error());
+  return {};
+}
+
+}  // namespace alloctrace::api

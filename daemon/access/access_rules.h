@@ -1,0 +1,82 @@
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <memory>
+#include <optional>
+
+#include "base/result.h"
+#include "daemon/access/peer.h"
+#include "os/pinned_process.h"
+#include "os/ptrace_rule.h"
+
+namespace alloctrace::daemon {
+
+struct Caller {
+  Peer peer;
+  bool privileged = false;  // root, or in the access group: sees everything, and has no budget
+  bool remote = false;      // came through --listen, has no peer, and gets no runtime address
+};
+
+// Numbers each program that a traced process runs; 0 for a process that is not traced.
+using ImageLookup = std::function<uint32_t(pid_t)>;
+
+// An ordinary user's right to one program in one process. What is read from a PID between the
+// grant and a later kHolds is that program's.
+class Grant {
+ public:
+  enum class ContinuousProfile { kHolds, kEnded, kLapsed };
+
+  Grant(std::shared_ptr<const os::PinnedProcess> process, const os::Tracer& tracer,
+        ImageLookup image_of)
+      : process_(std::move(process)),
+        tracer_(tracer),
+        image_of_(std::move(image_of)),
+        image_(image_of_(process_->pid())) {}
+
+  // It lapses at any exec, and when the user could no longer ptrace the process.
+  ContinuousProfile standing() const;
+  uint32_t image() const { return image_; }
+
+ private:
+  std::shared_ptr<const os::PinnedProcess> process_;
+  os::Tracer tracer_;
+  ImageLookup image_of_;
+  uint32_t image_;
+};
+
+// A process that a caller may look into.
+struct Admission {
+  std::shared_ptr<const os::PinnedProcess> process;
+  std::optional<Grant> grant;  // absent for a privileged caller
+
+  bool still_holds() const {
+    return !grant || grant->standing() == Grant::ContinuousProfile::kHolds;
+  }
+};
+
+// Who may see which processes; docs/security.md has the reasons. Any thread may call it.
+class AccessRules {
+ public:
+  explicit AccessRules(ImageLookup image_of) : image_of_(std::move(image_of)) {}
+
+  void set_group(std::optional<gid_t> group) { group_ = group.value_or(kNoGroup); }
+  bool is_privileged(const Peer& peer) const;
+
+  Result<Caller> identify(const std::optional<Peer>& peer) const;
+
+  // Whether the caller's PIDs mean what the daemon's do, and its rights can be worked out.
+  static Status check_namespaces(const Caller& caller);
+
+  // The process that `caller` means by `pid`. An ordinary user gets one and the same error for a
+  // PID that is free and for one that is somebody else's.
+  Result<Admission> admit(const Caller& caller, pid_t pid) const;
+
+ private:
+  static constexpr gid_t kNoGroup = -1;
+
+  ImageLookup image_of_;
+  std::atomic<gid_t> group_ = kNoGroup;
+};
+
+}  // namespace alloctrace::daemon

@@ -1,0 +1,31 @@
+// What is taken out of a recording for those who may not see all of it.
+#pragma once
+
+#include "proto/recording.pb.h"
+
+namespace alloctrace::daemon {
+
+// For an ordinary user: the victim's neighbours, and who sent the signal.
+inline void forget_other_processes(proto::Recording& recording) {
+  if (!recording.has_postmortem()) return;
+  proto::Postmortem& postmortem = *recording.mutable_postmortem();
+  postmortem.clear_neighbours();
+  if (postmortem.cause() == proto::Postmortem::CAUSE_SIGNAL) postmortem.clear_detail();
+}
+
+// Takes out what must not leave the host: runtime addresses, which would undo address space
+// randomisation, and command lines, which often hold secrets.
+inline void redact(proto::Recording& recording) {
+  for (proto::Process& process : *recording.mutable_processes()) {
+    process.clear_arguments();
+    process.clear_regions();
+  }
+  for (proto::Frame& frame : *recording.mutable_frames()) {
+    const auto kind = recording.modules(static_cast<int>(frame.module())).kind();
+    if (kind == proto::Module::KIND_FILE || kind == proto::Module::KIND_VDSO) continue;
+    frame.clear_file_offset();
+    frame.clear_elf_address();
+  }
+}
+
+}  // namespace alloctrace::daemon

@@ -1,0 +1,66 @@
+#include "daemon/access/scope_boundary.h"
+
+#include <linux/magic.h>
+#include <sys/vfs.h>
+
+#include <filesystem>
+
+#include "base/files.h"
+#include "base/text.h"
+
+namespace alloctrace::daemon {
+namespace {
+
+Result<std::string> find_cgroup_root() {
+  for (const char* path : {"/sys/fs/cgroup", "/sys/fs/cgroup/unified"}) {
+    struct statfs info {};
+    if (statfs(path, &info) == 0 && info.f_type == CGROUP2_SUPER_MAGIC) return path;
+  }
+  return fail(ErrorKind::kUnsupported, "--scope-cgroup needs cgroup v2 mounted at /sys/fs/cgroup");
+}
+
+}  // namespace
+
+Result<ScopeBoundary> ScopeBoundary::open(const Scope& scope) {
+  ScopeBoundary boundary;
+  if (scope.pid != 0) {
+    auto ancestor = os::PinnedProcess::open(scope.pid);
+    if (!ancestor) return fail(ancestor.error().kind, "--scope-pid: {}", ancestor.error().message);
+    boundary.ancestor_ = *std::move(ancestor);
+    boundary.scope_.pid = scope.pid;
+  } else if (!scope.cgroup.empty()) {
+    const auto root = find_cgroup_root();
+    if (!root) return fail(root.error());
+    const std::string given =
+        scope.cgroup.starts_with(*root) ? scope.cgroup : *root + "/" + scope.cgroup;
+    std::error_code error;
+    const std::string folder = std::filesystem::canonical(given, error);
+    if (!(folder + "/").starts_with(*root + "/") || !std::filesystem::is_directory(folder, error)) {
+      return fail(ErrorKind::kNotFound, "--scope-cgroup: there is no cgroup {} under {}",
+                  printable(scope.cgroup), *root);
+    }
+    boundary.scope_.cgroup = folder;
+    boundary.cgroup_ = folder.substr(root->size()) + "/";
+  }
+  return boundary;
+}
+
+bool ScopeBoundary::holds(const os::PinnedProcess& process) const {
+  if (ancestor_) return process.descends_from(*ancestor_);
+  if (cgroup_.empty()) return true;
+  // A cgroup's name cannot hold a newline, and the unified hierarchy's line comes last.
+  std::string lines =
+      "\n" + read_file(fmt::format("/proc/{}/cgroup", process.pid()), 1 << 20).value_or("");
+  lines.back() = '/';
+  return lines.find("\n0::" + cgroup_) != std::string::npos && !process.ended();
+}
+
+std::string ScopeBoundary::describe() const {
+  if (!cgroup_.empty())
+    return fmt::format("cgroup {} and those below it", printable(scope_.cgroup));
+  if (!ancestor_) return "the whole host";
+  return fmt::format("process {}{} and its descendants", scope_.pid,
+                     ancestor_->ended() ? ", which has ended," : "");
+}
+
+}  // namespace alloctrace::daemon

@@ -1,2 +1,0 @@
-alloctrace_library(agent alloctrace_kernel alloctrace_model alloctrace_symbolizer absl::strings)
-target_link_libraries(alloctrace_agent PRIVATE PkgConfig::RE2)

@@ -1,0 +1,202 @@
+// What the agent tells of its processes, living and dead.
+#include <algorithm>
+
+#include "base/clock.h"
+#include "base/text.h"
+#include "daemon/agent/own_cost.h"
+#include "daemon/agent/process_row.h"
+#include "daemon/agent/watching_agent.h"
+#include "engine/pagemap_scan.h"
+#include "engine/process_facts.h"
+#include "model/heap_source.h"
+
+namespace alloctrace::daemon {
+namespace {
+
+const char* hook_name(ebpf::MappingHook hook) {
+  switch (hook) {
+    case ebpf::MappingHook::kFunctions: return "fexit";
+    case ebpf::MappingHook::kTracepoints: return "tracepoints";
+    default: return "libc";
+  }
+}
+
+void describe_unseen_allocator(const model::Profile::Member& member, proto::WatchedProcess& row) {
+  const auto unseen = model::find_unseen_allocator(member.source, member.facts);
+  if (!unseen) return;
+  row.set_heap_partial(true);
+  row.set_reason(unseen->name() == "go"
+                     ? "Go's own heap is not in its live heap"
+                     : fmt::format("the {} of {} is not in its live heap: {}", unseen->name(),
+                                   base_name(unseen->path()), unseen->problem()));
+}
+
+}  // namespace
+
+void describe_identity(const proto::Process& facts, proto::WatchedProcess& row) {
+  row.set_pid(facts.pid());
+  row.set_namespace_pid(facts.namespace_pid());
+  row.set_user(facts.user());
+  row.set_name(facts.name());
+  row.set_executable(facts.executable());
+  row.set_unit(facts.unit());
+  row.set_container(facts.container());
+  row.set_cgroup(facts.cgroup());
+}
+
+void describe_ledger(model::ContinuousProfile& standing, uint64_t least_growth_bytes,
+                     proto::WatchedProcess& row) {
+  const model::Profile::Member& member = standing.member();
+  const proto::HeapWindow& window = member.facts.heap_window();
+  const uint64_t now_ns = member.ledger.in_window(monotonic_ns());
+  const bool current = window.state() == proto::HeapWindow::STATE_CURRENT;
+  row.set_source(current ? proto::WatchedProcess::SOURCE_PROBES
+                         : proto::WatchedProcess::SOURCE_PAGES);
+  if (current && member.facts.has_sampler()) row.set_source(proto::WatchedProcess::SOURCE_SAMPLER);
+  row.set_reason(current ? "within its budget" : window.reason());
+  // Only a sample shows that the sampler stands in front of the allocator.
+  if (current && member.facts.has_sampler() && member.ledger.allocations() == 0) {
+    row.set_reason("its sampler has given no sample yet");
+    row.set_heap_partial(true);
+  }
+  if (current) describe_unseen_allocator(member, row);
+  row.set_watched_ns(now_ns - member.ledger.start_ns());
+  row.set_mapped_bytes(member.ledger.mapped_bytes());
+  if (current) row.set_live_heap_bytes(member.ledger.live_bytes());
+  if (window.state() == proto::HeapWindow::STATE_DATED) {
+    row.set_dated_heap_bytes(member.ledger.live_bytes());
+    row.set_dated_heap_age_ns(now_ns - window.end_ns());
+  }
+  const model::GrowthWatch::Verdict growth = standing.growth(least_growth_bytes);
+  row.set_rising(growth.rising);
+  row.set_growth_bytes_per_second(growth.bytes_per_second);
+  row.set_lost_events(member.counters.lost_events - member.counters_before.lost_events);
+}
+
+bool WatchingAgent::watches(pid_t pid) {
+  const auto process = pipeline_.programs->find_process(pid);
+  return process && process->settings.follow_children != 0;
+}
+
+std::vector<proto::WatchedProcess> WatchingAgent::processes() {
+  pipeline_.ask([](engine::Ingest&) {});  // so that a process that has just started is listed
+  const uint64_t least_growth_bytes = policy().growth_bytes;
+  std::vector<proto::WatchedProcess> rows;
+  std::vector<model::ImageId> images;
+  for (const auto& [pid, process] : watched()) {
+    std::optional<model::Rss> rss;
+    const auto facts = engine::read_facts(pid, &rss);
+    if (!facts || !rss) continue;
+    proto::WatchedProcess& row = rows.emplace_back();
+    images.push_back(process.image);
+    describe_identity(*facts, row);
+    row.set_resident_bytes(rss->anonymous_bytes + rss->file_bytes);
+    row.set_anonymous_bytes(rss->anonymous_bytes);
+    governor_->describe(pid, row);
+    const size_t rule = process.decision ? process.decision->rule : 0;
+    row.set_reason(rule == 0 ? "ignored in the config" : fmt::format("ignored by rule {}", rule));
+  }
+  pipeline_.ask([&](engine::Ingest& ingest) {
+    ingest.collect_losses();
+    for (size_t i = 0; i < rows.size(); ++i) {
+      if (model::ContinuousProfile* standing = ingest.model().standing(images[i])) {
+        describe_ledger(*standing, least_growth_bytes, rows[i]);
+      } else if (ingest.model().image_of(rows[i].pid()) != images[i]) {
+        rows[i].clear_pid();  // it has ended or is another program by now
+      }
+    }
+  });
+  std::erase_if(rows, [](const proto::WatchedProcess& row) { return row.pid() == 0; });
+  return rows;
+}
+
+proto::AgentStatus WatchingAgent::status() {
+  proto::AgentStatus status;
+  status.set_mapping_hook(hook_name(pipeline_.programs->mapping_hook()));
+  pipeline_.ask([&](engine::Ingest& ingest) {
+    for (const auto& [pid, image] : ingest.model().running()) {
+      const model::ContinuousProfile* standing = ingest.model().standing(image);
+      if (standing == nullptr) continue;
+      status.set_watched_processes(status.watched_processes() + 1);
+      status.set_model_bytes(status.model_bytes() + standing->memory_bytes());
+    }
+  });
+  governor_->describe(status);
+  status.set_evictions(evictions_);
+  status.set_missed_deaths(missed_deaths_);
+  status.set_bpf_bytes(pipeline_.programs->memory_bytes());
+  measure_own_cost(status);
+  return status;
+}
+
+void WatchingAgent::label(proto::Recording& recording) const {
+  engine::describe_tracer(pipeline_.options, recording);
+  recording.set_origin(proto::Recording::ORIGIN_AGENT);
+  recording.set_start_unix_ns(start_unix_ns_);
+}
+
+// One process at a time, so that a dump of the whole host does not hold up ingest.
+Result<proto::Recording> WatchingAgent::dump(const std::vector<pid_t>& pids, bool with_regions) {
+  pipeline_.ask([](engine::Ingest& ingest) { ingest.collect_losses(); });
+  const uint64_t least_growth_bytes = policy().growth_bytes;
+  const std::map<uint32_t, Watched> all = watched();
+  model::Snapshot snapshot;
+  for (const pid_t process : pids) {
+    const auto pid = static_cast<uint32_t>(process);
+    const auto found = all.find(pid);
+    if (found == all.end()) continue;
+    const model::ImageId image = found->second.image;
+    const auto facts = engine::read_facts(pid);
+    const auto survey = engine::scan_pagemap(pid, image);
+    pipeline_.ask([&](engine::Ingest& ingest) {
+      model::Model& model = ingest.model();
+      model::ContinuousProfile* standing = model.standing(image);
+      if (standing == nullptr) return;
+      const uint64_t now_ns = monotonic_ns();
+      if (facts) engine::refresh_facts(*facts, standing->member().facts);
+      if (survey) model.confirm({now_ns, image}, *survey);
+      standing->write(now_ns, model.shared_losses(), least_growth_bytes, with_regions, snapshot);
+      snapshot.recording().mutable_processes()->rbegin()->set_resident_unconfirmed(!survey);
+    });
+  }
+  if (snapshot.recording().processes().empty()) {
+    if (pids.size() != 1) return fail(ErrorKind::kNotFound, "the agent watches no such process");
+    if (all.contains(static_cast<uint32_t>(pids[0]))) {
+      return fail(ErrorKind::kNotFound,
+                  "the agent's config ignores process {}, or it has just ended", pids[0]);
+    }
+    return fail(ErrorKind::kNotFound, "the agent does not watch process {}", pids[0]);
+  }
+  label(snapshot.recording());
+  snapshot.recording().set_ending(proto::Recording::ENDING_STILL_RUNNING);
+  return pipeline_.namer->name(std::move(snapshot));
+}
+
+void WatchingAgent::on_death(WantsDeath wanted, DeliverDeath deliver) {
+  pipeline_.ask([&](engine::Ingest&) { wants_death_ = nullptr; });
+  deaths_.run([&] { deliver_death_ = std::move(deliver); });
+  pipeline_.ask([&](engine::Ingest&) { wants_death_ = std::move(wanted); });
+}
+
+void WatchingAgent::image_ended(uint32_t pid, const model::ImageEnd& end,
+                                std::unique_ptr<model::ContinuousProfile> standing,
+                                const proto::Losses& losses) {
+  forget(pid, end.image);
+  if (!standing || !wants_death_ || end.fate == proto::Process::FATE_REPLACED) return;
+  const engine::Death death{pid,           end.image,  end.time_ns,
+                            end.exit_code, end.signal, standing->last_refusal_ns};
+  if (!wants_death_(death)) return;
+  const bool queued =
+      deaths_.post([this, death, losses, last = std::shared_ptr(std::move(standing))] {
+        if (!deliver_death_) return;
+        const auto snapshot = std::make_shared<model::Snapshot>();
+        last->write(death.time_ns, losses, policy().growth_bytes, true, *snapshot);
+        label(snapshot->recording());
+        snapshot->recording().set_ending(proto::Recording::ENDING_TARGET_EXITED);
+        deliver_death_(
+            death, [namer = pipeline_.namer.get(), snapshot] { return namer->name(*snapshot); });
+      });
+  if (!queued) ++missed_deaths_;
+}
+
+}  // namespace alloctrace::daemon

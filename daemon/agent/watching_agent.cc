@@ -1,0 +1,257 @@
+// The agent's life and its chores. standing_queries.cc answers questions.
+#include "daemon/agent/watching_agent.h"
+
+#include <malloc.h>
+
+#include <algorithm>
+#include <random>
+
+#include "base/clock.h"
+#include "engine/process_facts.h"
+#include "os/process.h"
+
+namespace alloctrace::daemon {
+namespace {
+
+using std::chrono::nanoseconds;
+using namespace std::chrono_literals;
+
+constexpr size_t kMaxWaitingDeaths = 256;
+constexpr size_t kRulingsAtOnce = 64;  // each delivery wakes two threads
+
+uint64_t in_ns(nanoseconds duration) { return static_cast<uint64_t>(duration.count()); }
+
+nanoseconds chore_period(const Policy& policy) {
+  return std::clamp<nanoseconds>(std::min(policy.probe_after, policy.retry_after) / 2, 50ms, 1s);
+}
+
+model::ProfileOptions standing_options(const Policy& policy, uint64_t start_ns) {
+  return {.start_ns = start_ns,
+          .recycles_stacks = true,
+          .limits = {.stacks = policy.max_stacks,
+                     .rows = ~size_t{0},
+                     // A process's growth between two checks of the cap must be bounded too.
+                     .entries = std::max<size_t>(policy.memory_cap_bytes / 32, 1 << 16),
+                     .timeline = {.spans = 64, .bands = 8, .first_width_ns = 50'000'000}}};
+}
+
+}  // namespace
+
+WatchingAgent::WatchingAgent(engine::Pipeline& pipeline, const Scope& scope)
+    : pipeline_(pipeline),
+      start_ns_(monotonic_ns()),
+      start_unix_ns_(unix_ns()),
+      census_(pipeline, scope),
+      deaths_("deaths", kMaxWaitingDeaths) {}
+
+Result<std::unique_ptr<Agent>> Agent::start(engine::Engine& engine, const Scope& scope,
+                                            const Policy& policy) {
+  return WatchingAgent::start(engine.pipeline(), scope, policy);
+}
+
+Result<std::unique_ptr<Agent>> WatchingAgent::start(engine::Pipeline& pipeline, const Scope& scope,
+                                                    const Policy& policy) {
+  std::unique_ptr<WatchingAgent> agent(new WatchingAgent(pipeline, scope));
+  agent->set_policy(policy);
+  Status ready = pipeline.hold_hooks(engine::Pipeline::Holder::kAgent);
+  agent->holds_hooks_ = ready.has_value();
+  if (ready) ready = agent->census_.open();
+  if (!ready) return fail(ready.error());
+  auto governor = Governor::start(pipeline, policy);
+  if (!governor) return fail(governor.error());
+  agent->governor_ = std::move(*governor);
+  pipeline.ask([&](engine::Ingest& ingest) { ingest.set_listener(agent.get()); });
+  agent->take_census();
+  agent->apply_rules(policy, monotonic_ns());
+  agent->thread_ = start_quiet_thread("agent", [self = agent.get()] { self->serve(); });
+  return agent;
+}
+
+WatchingAgent::~WatchingAgent() {
+  {
+    const std::lock_guard lock(mutex_);
+    stopping_ = true;
+  }
+  changed_.notify_all();
+  if (thread_.joinable()) thread_.join();
+  pipeline_.ask([](engine::Ingest& ingest) {
+    ingest.set_listener(nullptr);
+    for (const auto& [pid, image] : ProcessDiscovery::Images(ingest.model().running().begin(),
+                                                             ingest.model().running().end())) {
+      ingest.model().disown(image);
+      ingest.drop_if_unwatched(pid);
+    }
+  });
+  governor_.reset();
+  if (holds_hooks_) pipeline_.release_hooks(engine::Pipeline::Holder::kAgent);
+}
+
+void WatchingAgent::set_policy(const Policy& policy) {
+  pipeline_.ask([&](engine::Ingest& ingest) {
+    ingest.model().set_standing_options(standing_options(policy, start_ns_));
+  });
+  const std::lock_guard lock(mutex_);
+  policy_ = policy;
+  policy_changed_ = true;
+  changed_.notify_all();
+}
+
+Policy WatchingAgent::policy() {
+  const std::lock_guard lock(mutex_);
+  return policy_;
+}
+
+std::map<uint32_t, WatchingAgent::Watched> WatchingAgent::watched() {
+  const std::lock_guard lock(mutex_);
+  return watched_;
+}
+
+void WatchingAgent::image_started(uint32_t pid, model::ImageId image, uint64_t time_ns) {
+  const std::lock_guard lock(mutex_);
+  watched_[pid] = {image, time_ns};
+}
+
+void WatchingAgent::forget(uint32_t pid, model::ImageId image) {
+  governor_->forget(pid, image);
+  const std::lock_guard lock(mutex_);
+  const auto found = watched_.find(pid);
+  if (found == watched_.end() || found->second.image != image) return;
+  watched_.erase(found);
+  pipeline_.wishes->forget_agent(pid);
+}
+
+void WatchingAgent::take_census() {
+  const ProcessDiscovery::Images departed =
+      census_.count([this](uint32_t pid, model::ImageId image, uint64_t born_ns) {
+        image_started(pid, image, born_ns);
+      });
+  for (const auto& [pid, image] : departed) forget(pid, image);
+}
+
+void WatchingAgent::start_afresh(uint32_t pid, model::ImageId image) {
+  auto acquaintance = engine::read_initial_state(pid);
+  const auto counted = pipeline_.programs->find_process(static_cast<pid_t>(pid));
+  if (!acquaintance || !counted) return;
+  acquaintance->counters = {counted->counters.lost_events, counted->counters.abandoned_calls};
+  pipeline_.ask([&](engine::Ingest& ingest) {
+    model::Model& model = ingest.model();
+    if (model.image_of(pid) != image || !model.is_in_scope(image)) return;
+    model::ContinuousProfile* before = model.standing(image);
+    const std::string reason =
+        before != nullptr ? before->member().facts.heap_window().reason() : "";
+    model.adopt(image, monotonic_ns(), *acquaintance);
+    model.standing(image)->close_heap(
+        0, reason.empty() ? "its probes are being put in afresh" : reason);
+  });
+  governor_->restart(pid);
+}
+
+std::optional<WatchingAgent::Ruling> WatchingAgent::apply_rule(const Policy& policy, uint32_t pid,
+                                                               const Watched& process) {
+  auto facts = engine::read_facts(pid);
+  if (!facts || facts->executable().empty()) return std::nullopt;
+  const Decision decision = decide(policy, *facts);
+  const bool ignored = decision.treatment == Treatment::kIgnore;
+  const auto traced = pipeline_.programs->find_process(static_cast<pid_t>(pid));
+  if (!traced || traced->image != process.image) return std::nullopt;
+  // A child of an ignored process begins ignored.
+  const bool was_ignored = process.decision ? process.decision->treatment == Treatment::kIgnore
+                                            : traced->settings.ignored != 0;
+  if (ignored != was_ignored || (ignored && !process.decision))
+    pipeline_.wishes->set(pid, {.ignored = ignored});
+  if (was_ignored && !ignored) start_afresh(pid, process.image);
+
+  const std::lock_guard lock(mutex_);
+  const auto found = watched_.find(pid);
+  if (found == watched_.end() || found->second.image != process.image) return std::nullopt;
+  found->second.decision = decision;
+  governor_->enrol(pid, process.image, process.born_ns, decision);
+  return Ruling{process.image, ignored, *std::move(facts)};
+}
+
+// A process may change its user or its cgroup, most likely as it starts.
+void WatchingAgent::apply_rules(const Policy& policy, uint64_t now_ns) {
+  std::vector<std::pair<uint32_t, Watched>> due;
+  {
+    const std::lock_guard lock(mutex_);
+    for (auto& [pid, process] : watched_) {
+      if (process.next_ruling_ns > now_ns) continue;
+      const uint64_t age_ns = now_ns - std::min(now_ns, process.born_ns);
+      process.next_ruling_ns = now_ns + std::clamp(32 * age_ns, in_ns(2s), in_ns(10min));
+      due.emplace_back(pid, process);
+    }
+  }
+  std::vector<Ruling> rulings;
+  for (const auto& [pid, process] : due) {
+    if (auto ruling = apply_rule(policy, pid, process)) rulings.push_back(*std::move(ruling));
+    if (rulings.empty() || (rulings.size() < kRulingsAtOnce && pid != due.back().first)) continue;
+    pipeline_.tell([made = std::exchange(rulings, {})](engine::Ingest& ingest) {
+      for (const Ruling& ruling : made) {
+        if (ruling.ignored) ingest.model().set_aside(ruling.image);
+        if (model::ContinuousProfile* standing = ingest.model().standing(ruling.image))
+          engine::refresh_facts(ruling.facts, standing->member().facts);
+      }
+    });
+  }
+}
+
+void WatchingAgent::keep_under_cap(const Policy& policy, uint64_t now_ns) {
+  const uint64_t event_bytes = pipeline_.reader->bytes_passed();
+  if (!memory_cap_.may_be_passed(policy.memory_cap_bytes, event_bytes, now_ns)) return;
+  const auto evicted = pipeline_.ask([&](engine::Ingest& ingest) {
+    return memory_cap_.enforce(ingest.model(), policy.memory_cap_bytes, event_bytes, now_ns);
+  });
+  for (const auto& [pid, image] : evicted) start_afresh(pid, image);
+  evictions_ += evicted.size();
+}
+
+void WatchingAgent::serve() {
+  std::minstd_rand random(static_cast<uint32_t>(start_ns_));
+  uint64_t next_chores_ns = 0;
+  uint64_t next_growth_ns = 0;
+  uint64_t next_cap_ns = 0;
+  uint64_t next_tidying_ns = 0;
+  for (;;) {
+    std::unique_lock lock(mutex_);
+    const uint64_t next_ns = std::min(next_chores_ns, next_growth_ns);
+    changed_.wait_for(lock, nanoseconds(next_ns - std::min(next_ns, monotonic_ns())),
+                      [this] { return stopping_ || policy_changed_; });
+    if (stopping_) return;
+    if (std::exchange(policy_changed_, false)) {
+      next_chores_ns = next_growth_ns = next_cap_ns = 0;
+      for (auto& [pid, process] : watched_) process.next_ruling_ns = 0;
+    }
+    const Policy policy = policy_;
+    lock.unlock();
+
+    const uint64_t now_ns = monotonic_ns();
+    const auto is_due = [now_ns](uint64_t& due_ns, uint64_t period_ns) {
+      if (now_ns < due_ns) return false;
+      due_ns = now_ns + period_ns;
+      return true;
+    };
+    const uint64_t growth_period_ns =
+        in_ns(policy.growth_window) / model::GrowthWatch::kPointsPerWindow;
+    if (is_due(next_growth_ns,
+               growth_period_ns / 2 + growth_period_ns * (random() % 1024) / 1024)) {
+      pipeline_.ask([&](engine::Ingest& ingest) {
+        for (const auto& [pid, image] : ingest.model().running()) {
+          if (model::ContinuousProfile* standing = ingest.model().standing(image))
+            standing->sample_growth(now_ns, policy.growth_bytes);
+        }
+      });
+    }
+    if (!is_due(next_chores_ns, in_ns(chore_period(policy)))) continue;
+    if (census_.is_due(now_ns)) take_census();
+    apply_rules(policy, now_ns);
+    governor_->pass(policy);
+    if (is_due(next_cap_ns, 2 * in_ns(chore_period(policy)))) keep_under_cap(policy, now_ns);
+    if (is_due(next_tidying_ns, in_ns(10s))) {
+      pipeline_.namer->rest_if_unused();
+      pipeline_.tables->rest();
+      malloc_trim(0);
+    }
+  }
+}
+
+}  // namespace alloctrace::daemon

@@ -1,0 +1,38 @@
+// The kinds of value that the config file and the daemon's flags hold. Letter case never matters.
+#pragma once
+
+#include <sys/types.h>
+
+#include <chrono>
+#include <cstdint>
+#include <functional>
+#include <string>
+
+#include "base/result.h"
+#include "daemon/agent/policy.h"
+
+namespace alloctrace::daemon {
+
+template <class T>
+using ValueParser = std::function<Result<T>(const std::string&)>;
+
+ValueParser<uint64_t> number_between(uint64_t least, uint64_t most);
+ValueParser<uint64_t> bytes_between(uint64_t least, uint64_t most);
+ValueParser<std::chrono::milliseconds> duration_between(std::chrono::milliseconds least,
+                                                        std::chrono::milliseconds most);
+
+// "1%" is 0.01. It must be above zero, and may pass 100%.
+Result<double> parse_share(const std::string& text);
+
+Result<bool> parse_switch(const std::string& text);
+Result<std::string> parse_text(const std::string& text);  // not empty, and without NUL
+Result<std::string> parse_absolute_path(const std::string& text);
+Result<std::string> parse_url(const std::string& text);
+Result<std::string> parse_log_level(const std::string& text);
+Result<Treatment> parse_treatment(const std::string& text);
+
+// A name or a number.
+Result<uid_t> parse_user(const std::string& text);
+Result<gid_t> parse_group(const std::string& text);
+
+}  // namespace alloctrace::daemon

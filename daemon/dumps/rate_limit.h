@@ -1,0 +1,61 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "daemon/dumps/settings.h"
+#include "proto/recording.pb.h"
+
+namespace alloctrace::daemon {
+
+// Decides which of a run of like events get a dump. The first few do, and then one in each
+// interval. Of the rest the latest always has one, which stands in until a later one replaces it.
+// It reads no clock and takes no lock.
+class RateLimit {
+ public:
+  static constexpr uint64_t kStandInPeriodNs = 2'000'000'000;
+  static constexpr size_t kMaxKinds = 256;  // further events are told apart by their cause alone
+  // Beyond these, even a limit that is off skips events, though not the first of a kind.
+  static constexpr size_t kMaxWaiting = 512;
+
+  using Kind = std::pair<proto::Postmortem::Cause, std::string>;
+  // Nothing if there turns out to be nothing to tell.
+  using MakeDump = std::function<std::optional<proto::Recording>()>;
+
+  struct Order {
+    Kind kind;
+    MakeDump make;
+    uint64_t skipped = 0;
+    bool stands_in = false;
+    std::string replaces;  // the dump to remove once this one is safe
+  };
+
+  void offer(Kind kind, MakeDump make, const DumpSettings& settings, uint64_t now_ns);
+
+  // What is to be written by `now_ns`, in order. Report each success before the next call.
+  std::vector<Order> take_due(uint64_t now_ns);
+  void written(const Order& order, const std::string& id);
+
+  // The largest uint64 when nothing waits.
+  uint64_t next_due_ns() const;
+
+ private:
+  struct Run {
+    uint64_t rested_ns = 0;  // when its whole burst will be available again
+    uint64_t next_write_ns = 0;
+    bool is_waiting = false;  // one of its events is in `ready_`
+    MakeDump held;
+    uint64_t skipped = 0;  // since the last order
+    std::string stand_in;
+    uint64_t stand_in_events = 0;  // its own and those that it skipped
+  };
+
+  std::map<Kind, Run> runs_;
+  std::vector<Order> ready_;
+};
+
+}  // namespace alloctrace::daemon

@@ -1,0 +1,246 @@
+#include "daemon/http/api_routes.h"
+
+#include <algorithm>
+#include <array>
+
+#include "api/encoding.h"
+#include "base/clock.h"
+#include "base/text.h"
+#include "base/units.h"
+#include "daemon/access/agent_view.h"
+#include "daemon/http/recording_query.h"
+#include "daemon/http/responses.h"
+
+namespace alloctrace::daemon {
+
+struct Api::Call {
+  const HttpRequest& request;
+  const Caller& caller;
+  std::string_view id;            // what the route's * stood for
+  CaptureTable::Session capture;  // the one that the path names, if it names one
+};
+
+struct Api::Route {
+  std::string_view method;
+  std::string_view pattern;  // a * stands for an ID
+  Result<HttpResponse> (Api::*handler)(const Call&);
+  bool takes_query = false;
+};
+
+namespace {
+
+// From before main(), so that the uptime covers all the CPU time that is set beside it.
+const uint64_t kDaemonStartNs = monotonic_ns();
+
+// The ID in `path`, which is empty for a pattern without one. Absent when the path does not match.
+std::optional<std::string_view> match(std::string_view pattern, std::string_view path) {
+  if (path.ends_with('/')) path.remove_suffix(1);
+  const size_t star = pattern.find('*');
+  if (star == std::string_view::npos) {
+    return path == pattern ? std::optional(std::string_view()) : std::nullopt;
+  }
+  if (!path.starts_with(pattern.substr(0, star))) return {};
+  const std::string_view id = path.substr(star, path.find('/', star) - star);
+  if (id.empty() || path.substr(star + id.size()) != pattern.substr(star + 1)) return {};
+  return id;
+}
+
+HttpResponse wrong_method(const HttpRequest& request, const std::string& allowed) {
+  const Error error{ErrorKind::kInvalid,
+                    fmt::format("{} takes {}, not {}", request.path, allowed, request.method)};
+  HttpResponse response = error_response(request, error, 405);
+  response.headers.emplace_back("Allow", allowed);
+  return response;
+}
+
+HttpResponse body_too_large(const HttpRequest& request) {
+  const Error error{ErrorKind::kLimit,
+                    "the request's body is larger than " + format_bytes(kMaxBodyBytes)};
+  return error_response(request, error, 413);
+}
+
+}  // namespace
+
+Api::Api(const ApiParts& parts) : parts_(parts) {
+  public_status_.set_version(ALLOCTRACE_VERSION);
+  public_status_.set_pid(static_cast<uint32_t>(getpid()));
+  public_status_.set_return_probes(parts_.engine.status().return_probes);
+  public_status_.mutable_agent()->set_mapping_hook(parts_.agent.status().mapping_hook());
+}
+
+HttpResponse Api::handle(const HttpRequest& request) {
+  auto response = dispatch(request);
+  return response ? *std::move(response) : error_response(request, response.error());
+}
+
+Result<HttpResponse> Api::dispatch(const HttpRequest& request) {
+  static constexpr std::array kRoutes{
+      Route{"GET", "/v1/status", &Api::get_status},
+      Route{"GET", "/v1/processes", &Api::list_processes},
+      Route{"GET", "/v1/dump", &Api::get_dump, true},
+      Route{"GET", "/v1/dumps", &Api::list_stored_dumps},
+      Route{"GET", "/v1/dumps/*", &Api::get_stored_dump, true},
+      Route{"GET", "/v1/captures", &Api::list_captures},
+      Route{"POST", "/v1/captures", &Api::start_capture},
+      Route{"GET", "/v1/captures/*", &Api::get_capture},
+      Route{"DELETE", "/v1/captures/*", &Api::delete_capture},
+      Route{"GET", "/v1/captures/*/recording", &Api::get_recording, true},
+      Route{"POST", "/v1/captures/*/stop", &Api::stop_capture},
+  };
+
+  const auto caller = parts_.access.identify(request.peer);
+  if (!caller) return fail(caller.error());
+  if (request.body_too_large) return body_too_large(request);
+
+  std::string allowed;
+  for (const Route& route : kRoutes) {
+    const auto id = match(route.pattern, request.path);
+    if (!id) continue;
+    if (route.method != request.method) {
+      allowed += fmt::format("{}{}", allowed.empty() ? "" : ", ", route.method);
+      continue;
+    }
+    if (!route.takes_query && !request.query.empty()) {
+      return fail(ErrorKind::kInvalid, "{} {} takes no query parameters", request.method,
+                  request.path);
+    }
+    const auto capture = route.pattern.starts_with("/v1/captures/")
+                             ? parts_.captures.find(*caller, *id)
+                             : CaptureTable::Session();
+    if (!capture) return fail(capture.error());
+    return (this->*route.handler)({request, *caller, *id, *capture});
+  }
+  if (!allowed.empty()) return wrong_method(request, allowed);
+  return fail(ErrorKind::kNotFound,
+              "no such route: {}; try /v1/status, /v1/processes, /v1/dump or /v1/captures",
+              printable(request.path));
+}
+
+WorkGate& Api::gate_for(const Call& call) const { return parts_.gates.of(call.caller); }
+
+Result<Admission> Api::admit_in_scope(const Caller& caller, pid_t pid) const {
+  auto admission = parts_.access.admit(caller, pid);
+  // The agent also knows the descendants whose parents have died.
+  if (!admission || parts_.scope.holds(*admission->process) || parts_.agent.watches(pid)) {
+    return admission;
+  }
+  return fail(ErrorKind::kDenied, "process {} is outside the daemon's scope{}", pid,
+              caller.privileged ? ", which is " + parts_.scope.describe() : "");
+}
+
+Result<HttpResponse> Api::get_status(const Call& call) {
+  proto::DaemonStatus status = public_status_;
+  status.set_uptime_ns(monotonic_ns() - kDaemonStartNs);
+  status.set_restricted(!call.caller.privileged);
+  for (const auto& capture : parts_.captures.list(call.caller)) {
+    if (const auto finished = capture->finished()) {
+      status.set_finished_captures(status.finished_captures() + 1);
+      status.set_kept_bytes(status.kept_bytes() + finished->bytes);
+    } else {
+      status.set_running_captures(status.running_captures() + 1);
+    }
+  }
+  if (status.restricted()) return message_response(call.request, status);
+
+  status.set_scope_pid(static_cast<uint32_t>(parts_.scope.scope().pid));
+  status.set_scope_cgroup(printable(parts_.scope.scope().cgroup));
+  *status.mutable_agent() = parts_.agent.status();
+  const engine::EngineStatus engine = parts_.engine.status();
+  status.set_traced_processes(engine.traced_processes);
+  status.set_events(engine.events);
+  status.set_deferred_stacks(engine.deferred_stacks);
+  status.set_files_parsed(engine.files_parsed);
+  status.set_lost_events(engine.lost_events);
+  status.set_lost_processes(engine.lost_processes);
+  status.set_lost_side_band_records(engine.lost_side_band_records);
+  return message_response(call.request, status);
+}
+
+Result<HttpResponse> Api::list_processes(const Call& call) {
+  const auto list = [&] { return list_visible(parts_.agent, parts_.access, call.caller); };
+  return (call.caller.privileged ? list() : gate_for(call).pass(list)).map([&](const auto& found) {
+    return message_response(call.request, found);
+  });
+}
+
+Result<HttpResponse> Api::get_dump(const Call& call) {
+  const auto query = RecordingQuery::parse(call.request, RecordingQuery::Pid::kChoosesProcess);
+  if (!query) return fail(query.error());
+  return gate_for(call).pass([&] {
+    const auto dump = [&](const Admission& one) { return dump_admitted(parts_.agent, one); };
+    const auto recording = query->pid() ? admit_in_scope(call.caller, *query->pid()).and_then(dump)
+                                        : dump_visible(parts_.agent, parts_.access, call.caller);
+    return recording.and_then([&](const proto::Recording& made) { return query->answer(made); });
+  });
+}
+
+Result<HttpResponse> Api::list_stored_dumps(const Call& call) {
+  return gate_for(call)
+      .pass([&] { return parts_.dumps.list(call.caller); })
+      .map([&](const proto::DumpList& list) { return message_response(call.request, list); });
+}
+
+Result<HttpResponse> Api::get_stored_dump(const Call& call) {
+  const auto query = RecordingQuery::parse(call.request);
+  if (!query) return fail(query.error());
+  return gate_for(call).pass([&] {
+    return parts_.dumps.fetch(call.caller, call.id).and_then([&](const auto& file) {
+      return query->answer(file, "dump " + printable(call.id));
+    });
+  });
+}
+
+Result<HttpResponse> Api::list_captures(const Call& call) {
+  proto::CaptureList list;
+  for (const auto& capture : parts_.captures.list(call.caller)) {
+    *list.add_captures() = capture->describe();
+  }
+  return message_response(call.request, list);
+}
+
+Result<HttpResponse> Api::start_capture(const Call& call) {
+  // Whatever is not protobuf is taken for JSON, because `curl -d` calls its data a form.
+  const bool protobuf =
+      negotiate(call.request.content_type, std::array{api::kJsonType, api::kProtobufType}) ==
+      api::kProtobufType;
+  const auto request = protobuf ? start_request_from_protobuf(call.request.body)
+                                : start_request_from_json(call.request.body);
+  if (!request) return fail(request.error());
+  const auto admit = [&] { return admit_in_scope(call.caller, request->pid); };
+  const auto capture = parts_.captures.start(call.caller, *request, admit);
+  if (!capture) return fail(capture.error());
+
+  HttpResponse response = message_response(call.request, (*capture)->describe());
+  response.status = 201;
+  response.headers.emplace_back("Location", "/v1/captures/" + (*capture)->id());
+  return response;
+}
+
+Result<HttpResponse> Api::get_capture(const Call& call) {
+  return message_response(call.request, call.capture->describe());
+}
+
+Result<HttpResponse> Api::get_recording(const Call& call) {
+  const auto query = RecordingQuery::parse(call.request);
+  if (!query) return fail(query.error());
+  const CaptureSession::LeaseHold hold(*call.capture);
+  const auto answer = [&]() -> Result<HttpResponse> {
+    const auto file = call.capture->recording();
+    if (!file) return fail(file.error());
+    return query->answer(*file, "capture " + call.capture->id());
+  };
+  const bool ready_made = query->wants_file() && call.capture->finished();
+  return ready_made ? answer() : gate_for(call).pass(answer);
+}
+
+Result<HttpResponse> Api::stop_capture(const Call& call) {
+  call.capture->stop();
+  return get_capture(call);
+}
+
+Result<HttpResponse> Api::delete_capture(const Call& call) {
+  parts_.captures.remove(call.capture);
+  return HttpResponse{.status = 204};
+}
+
+}  // namespace alloctrace::daemon

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "daemon/access/peer.h"
+
+namespace alloctrace::daemon {
+
+inline constexpr size_t kMaxBodyBytes = size_t{64} << 10;
+
+using NamedValues = std::vector<std::pair<std::string, std::string>>;
+
+struct HttpRequest {
+  std::string method;  // HEAD arrives as GET
+  std::string path;
+  NamedValues query;
+  std::string accept;
+  std::string accept_encoding;
+  std::string authorization;
+  std::string content_type;
+  std::string host;
+  std::string body;
+  bool body_too_large = false;  // past kMaxBodyBytes; `body` is then incomplete
+  std::optional<Peer> peer;     // who connected, as the kernel says; only a Unix socket has one
+  int connection = -1;
+
+  // For a handler that would wait long.
+  bool client_has_left() const;
+};
+
+struct HttpResponse {
+  unsigned status = 200;
+  NamedValues headers;
+  std::shared_ptr<const std::string> body;  // many slow readers share one recording; may be null
+};
+
+// Which of `offered` an Accept, Accept-Encoding or Content-Type header prefers: the first if it
+// names none.
+std::string_view negotiate(std::string_view header, std::span<const char* const> offered);
+
+}  // namespace alloctrace::daemon

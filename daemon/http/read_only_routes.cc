@@ -1,0 +1,266 @@
+#include "daemon/http/read_only_routes.h"
+
+#include <sys/socket.h>
+
+#include <algorithm>
+#include <array>
+
+#include "api/encoding.h"
+#include "base/clock.h"
+#include "base/text.h"
+#include "daemon/access/agent_view.h"
+#include "daemon/access/redaction.h"
+#include "daemon/config/listen_settings.h"
+#include "daemon/http/responses.h"
+#include "daemon/metrics/front_page.h"
+#include "daemon/metrics/metrics_text.h"
+#include "proto/gzip.h"
+#include "proto/recording_file.h"
+#include "report/report.h"
+
+namespace alloctrace::daemon {
+namespace {
+
+using Stacks = Scraper::Stacks;
+using Takes = ScrapeQuery::Takes;
+
+constexpr std::string_view kProfilesPath = "/debug/pprof/";
+constexpr std::string_view kDumpsPath = "/dumps/";
+constexpr size_t kMaxDeltasWaiting = 8;  // each holds a reading
+// Well inside Prometheus's usual timeout of 10 s.
+constexpr std::chrono::seconds kPatienceForSites{2};
+constexpr std::chrono::milliseconds kHangUpCheckPeriod{500};
+
+Result<HttpResponse> html_report(proto::Recording recording, const Caller& caller) {
+  if (caller.remote) redact(recording);
+  return report::render(recording, {.format = report::Format::kHtml}).map([](std::string&& page) {
+    return bytes_response(api::kHtmlType, std::make_shared<std::string>(std::move(page)));
+  });
+}
+
+// Compressing is a sixth of a scrape's cost, and saves nothing within a host.
+proto::Effort effort_for(const HttpRequest& request) {
+  SocketAddress client{.size = sizeof(sockaddr_storage)};
+  const bool nearby =
+      request.peer || (getpeername(request.connection, reinterpret_cast<sockaddr*>(&client.storage),
+                                   &client.size) == 0 &&
+                       client.is_loopback());
+  return nearby ? proto::Effort::kNone : proto::Effort::kLeast;
+}
+
+}  // namespace
+
+bool ReadOnlyRoutes::serves(std::string_view path) {
+  return path == "/" || path == "/metrics" || path == "/report" || path == "/debug/pprof" ||
+         path.starts_with(kProfilesPath) || path.starts_with(kDumpsPath);
+}
+
+HttpResponse ReadOnlyRoutes::handle_local(const HttpRequest& request) {
+  return handle(request, parts_.access.identify(request.peer));
+}
+
+HttpResponse ReadOnlyRoutes::handle_remote(const HttpRequest& request) {
+  return handle(request, Caller{.privileged = true, .remote = true});
+}
+
+HttpResponse ReadOnlyRoutes::handle(const HttpRequest& request, const Result<Caller>& caller) {
+  if (!caller) return plain_error_response(caller.error());
+  if (request.method != "GET") {
+    HttpResponse refusal = plain_error_response(
+        {ErrorKind::kInvalid,
+         fmt::format("this is read-only: it takes GET, not {}", request.method)},
+        405);
+    refusal.headers.emplace_back("Allow", "GET, HEAD");
+    return refusal;
+  }
+  if (request.body_too_large) {
+    return plain_error_response({ErrorKind::kLimit, "this takes no request body"}, 413);
+  }
+  auto response = dispatch(request, *caller);
+  return response ? *std::move(response) : plain_error_response(response.error());
+}
+
+Result<HttpResponse> ReadOnlyRoutes::dispatch(const HttpRequest& request, const Caller& caller) {
+  const std::string_view path = request.path;
+  if (path == "/report") return get_report(request, caller);
+  if (path == "/debug/pprof/heap") return get_profile(request, caller, ProfileKind::kHeap);
+  if (path == "/debug/pprof/allocs") return get_profile(request, caller, ProfileKind::kAllocs);
+  if (path == "/debug/pprof/resident") return get_profile(request, caller, ProfileKind::kResident);
+  if (path.starts_with("/debug/pprof")) {
+    return fail(ErrorKind::kNotFound,
+                "no such profile; under /debug/pprof/ there are heap, allocs and resident");
+  }
+  if (!serves(path)) {
+    return fail(ErrorKind::kNotFound,
+                "no such route: {}; try /, /metrics or /debug/pprof/heap. The API is served only "
+                "on the Unix socket",
+                printable(path));
+  }
+  if (const auto query = ScrapeQuery::parse(request, Takes::kNothing); !query) {
+    return fail(query.error());
+  }
+  if (path == "/metrics") return get_metrics(request, caller);
+  return path == "/" ? get_front_page(caller) : get_dump(caller, path.substr(kDumpsPath.size()));
+}
+
+void ReadOnlyRoutes::close() {
+  const std::lock_guard lock(mutex_);
+  closed_ = true;
+  closing_.notify_all();
+}
+
+// The reading came first, so the right must be to the very program that it is of.
+Result<Selection> ReadOnlyRoutes::narrow(Selection selection, const Caller& caller,
+                                         const Scrape& scrape) const {
+  if (!caller.remote && (selection.pid || !caller.privileged)) {
+    if (const Status alike = AccessRules::check_namespaces(caller); !alike) {
+      return fail(alike.error());
+    }
+  }
+  if (caller.privileged) return selection;
+  std::set<uint32_t> images;
+  for (const ProcessMetrics& process : scrape.reading.processes) {
+    if (!selection.has(process)) continue;
+    const auto admitted = parts_.access.admit(caller, static_cast<pid_t>(process.row.pid()));
+    if (admitted && admitted->grant->image() == process.image && admitted->still_holds()) {
+      images.insert(process.image);
+    }
+  }
+  selection.images = std::move(images);
+  return selection;
+}
+
+Scrape::Body ReadOnlyRoutes::make_body(
+    const Caller& caller, const Selection& selection, const Scrape& scrape, const std::string& key,
+    const std::function<Result<std::string>(const Selection&)>& make) {
+  const auto shared = [](std::string&& body) {
+    return std::make_shared<const std::string>(std::move(body));
+  };
+  if (!caller.privileged) {
+    return parts_.gates.ordinary.pass(
+        [&] { return narrow(selection, caller, scrape).and_then(make).map(shared); });
+  }
+  return narrow(selection, caller, scrape).and_then([&](const Selection& all) {
+    return scrape.shared_body(key, [&] { return make(all).map(shared); });
+  });
+}
+
+Result<HttpResponse> ReadOnlyRoutes::get_metrics(const HttpRequest& request, const Caller& caller) {
+  const auto taken = parts_.scraper.take(Stacks::kUnlessBusy);
+  if (!taken) return fail(taken.error());
+  const Scrape& scrape = **taken;
+  const bool named = scrape.stacks.valid() &&
+                     scrape.stacks.wait_for(kPatienceForSites) == std::future_status::ready;
+  const StackFigureSet* stacks = named ? &scrape.stacks.get() : nullptr;
+  const bool compressed =
+      negotiate(request.accept_encoding, std::array{"identity", "gzip"}) == "gzip";
+  const auto make = [&](const Selection& visible) -> Result<std::string> {
+    std::string text = caller.privileged ? write_metrics(scrape, stacks)
+                                         : write_restricted_metrics(scrape, stacks, visible);
+    return compressed ? proto::gzip(text, proto::Effort::kLeast) : std::move(text);
+  };
+  const std::string key = fmt::format("metrics {} {}", named, compressed);
+  return make_body(caller, {}, scrape, key, make).map([&](const auto& body) {
+    HttpResponse response = bytes_response(kMetricsType, body);
+    if (compressed) response.headers.emplace_back("Content-Encoding", "gzip");
+    return response;
+  });
+}
+
+Status ReadOnlyRoutes::await_delta(const HttpRequest& request, const Caller& caller,
+                                   uint64_t until_ns) {
+  std::unique_lock lock(mutex_);
+  size_t& waiting = waiting_[&parts_.gates.of(caller)];
+  if (waiting == kMaxDeltasWaiting) {
+    return fail(ErrorKind::kLimit, "{} requests with seconds are waiting already; try again",
+                waiting);
+  }
+  ++waiting;
+  uint64_t now_ns = 0;
+  while ((now_ns = monotonic_ns()) < until_ns && !closed_ && !request.client_has_left()) {
+    closing_.wait_for(lock, std::min<std::chrono::nanoseconds>(
+                                kHangUpCheckPeriod, std::chrono::nanoseconds(until_ns - now_ns)));
+  }
+  --waiting;
+  if (now_ns >= until_ns) return {};
+  return fail(ErrorKind::kSystem, "the daemon is stopping, or the client has hung up");
+}
+
+Result<HttpResponse> ReadOnlyRoutes::get_profile(const HttpRequest& request, const Caller& caller,
+                                                 ProfileKind kind) {
+  const auto query = ScrapeQuery::parse(request, Takes::kFiltersAndSeconds);
+  if (!query) return fail(query.error());
+  const Selection& selection = query->selection;
+  // A delta's ends are as good as exact, and those that are asked for together still share them.
+  // An ordinary user's may begin earlier, or a loop of theirs would force 20 readings a second.
+  constexpr uint64_t kDeltaSlackNs = 50'000'000;
+  const bool exact = query->delta && caller.privileged;
+  auto scrape = parts_.scraper.take(Stacks::kYes, exact ? kDeltaSlackNs : Scraper::kFreshNs);
+  ScrapeRef before;
+  if (scrape && query->delta) {
+    before = *scrape;
+    const auto length_ns = static_cast<uint64_t>(std::chrono::nanoseconds(*query->delta).count());
+    parts_.scraper.expect_delta(length_ns);
+    scrape = await_delta(request, caller, before->taken_ns + length_ns).and_then([&] {
+      return parts_.scraper.take(Stacks::kYes, monotonic_ns() - before->taken_ns - length_ns);
+    });
+  }
+  if (!scrape) return fail(scrape.error());
+  const StackFigureSet& now = (*scrape)->stacks.get();
+  const proto::Effort effort = effort_for(request);
+  const auto make = [&](const Selection& visible) {
+    return write_live_profile(kind, visible, now, before ? &before->stacks.get() : nullptr, effort);
+  };
+  const std::string key = fmt::format("{} {} {} {} {}", request.path, static_cast<int>(effort),
+                                      before ? before->taken_ns : 0, selection.pid.value_or(0),
+                                      selection.service.value_or(""));
+  return make_body(caller, selection, **scrape, key, make).map([&](const auto& body) {
+    HttpResponse response = bytes_response(api::kFileType, body);
+    response.headers.emplace_back(
+        "Content-Disposition",
+        fmt::format(R"(attachment; filename="{}.pb.gz")", base_name(request.path)));
+    return response;
+  });
+}
+
+Result<HttpResponse> ReadOnlyRoutes::get_front_page(const Caller& caller) {
+  return parts_.gates.of(caller).pass([&]() -> Result<HttpResponse> {
+    const auto scrape = parts_.scraper.take(Stacks::kNo);
+    if (!scrape) return fail(scrape.error());
+    return narrow({}, caller, **scrape).map([&](const Selection& visible) {
+      return bytes_response(api::kHtmlType,
+                            std::make_shared<std::string>(write_front_page(
+                                (*scrape)->reading, visible, parts_.dumps.list(caller))));
+    });
+  });
+}
+
+Result<HttpResponse> ReadOnlyRoutes::get_report(const HttpRequest& request, const Caller& caller) {
+  const auto query = ScrapeQuery::parse(request, Takes::kFilters);
+  if (!query) return fail(query.error());
+  return parts_.gates.of(caller).pass([&]() -> Result<HttpResponse> {
+    const auto scrape = parts_.scraper.take(Stacks::kNo, 0);
+    if (!scrape) return fail(scrape.error());
+    const auto visible = narrow(query->selection, caller, **scrape);
+    if (!visible) return fail(visible.error());
+    std::set<pid_t> pids;
+    for (const ProcessMetrics& process : (*scrape)->reading.processes) {
+      if (visible->has(process)) pids.insert(static_cast<pid_t>(process.row.pid()));
+    }
+    return (pids.empty() ? visible->nothing_found() : Status())
+        .and_then([&] { return dump_visible(parts_.agent, parts_.access, caller, pids); })
+        .and_then([&](proto::Recording&& dump) { return html_report(std::move(dump), caller); });
+  });
+}
+
+Result<HttpResponse> ReadOnlyRoutes::get_dump(const Caller& caller, std::string_view id) {
+  return parts_.gates.of(caller).pass([&] {
+    return parts_.dumps.fetch(caller, id)
+        .and_then([&](const auto& file) {
+          return proto::decode_recording(*file, "dump " + printable(id));
+        })
+        .and_then([&](proto::Recording&& dump) { return html_report(std::move(dump), caller); });
+  });
+}
+
+}  // namespace alloctrace::daemon

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <condition_variable>
+#include <map>
+#include <mutex>
+#include <string_view>
+
+#include "base/result.h"
+#include "daemon/access/access_rules.h"
+#include "daemon/access/work_gate.h"
+#include "daemon/dumps/dump_catalog.h"
+#include "daemon/http/http.h"
+#include "daemon/metrics/live_profile.h"
+#include "daemon/metrics/scrape_query.h"
+#include "daemon/metrics/scraper.h"
+
+namespace alloctrace::daemon {
+
+// The metrics, the profiles and the pages: all that --listen serves, and the Unix socket too. Any
+// thread may call it.
+class ReadOnlyRoutes {
+ public:
+  struct Parts {
+    Agent& agent;
+    Scraper& scraper;
+    const AccessRules& access;
+    DumpCatalog& dumps;
+    WorkGates& gates;
+  };
+
+  explicit ReadOnlyRoutes(const Parts& parts) : parts_(parts) {}
+
+  static bool serves(std::string_view path);
+
+  // For a client of the Unix socket, and for one that --listen has let in.
+  HttpResponse handle_local(const HttpRequest& request);
+  HttpResponse handle_remote(const HttpRequest& request);
+
+  // Ends the requests that are waiting for a delta.
+  void close();
+
+ private:
+  HttpResponse handle(const HttpRequest& request, const Result<Caller>& caller);
+  Result<HttpResponse> dispatch(const HttpRequest& request, const Caller& caller);
+  Result<Selection> narrow(Selection selection, const Caller& caller, const Scrape& scrape) const;
+  Status await_delta(const HttpRequest& request, const Caller& caller, uint64_t until_ns);
+
+  // `make` takes the selection, narrowed to what the caller may see.
+  Scrape::Body make_body(const Caller& caller, const Selection& selection, const Scrape& scrape,
+                         const std::string& key,
+                         const std::function<Result<std::string>(const Selection&)>& make);
+
+  Result<HttpResponse> get_metrics(const HttpRequest& request, const Caller& caller);
+  Result<HttpResponse> get_profile(const HttpRequest& request, const Caller& caller,
+                                   ProfileKind kind);
+  Result<HttpResponse> get_front_page(const Caller& caller);
+  Result<HttpResponse> get_report(const HttpRequest& request, const Caller& caller);
+  Result<HttpResponse> get_dump(const Caller& caller, std::string_view id);
+
+  const Parts parts_;
+  std::mutex mutex_;
+  std::condition_variable closing_;
+  bool closed_ = false;
+  std::map<const WorkGate*, size_t> waiting_;  // for deltas, by class of caller
+};
+
+}  // namespace alloctrace::daemon

@@ -1,0 +1,104 @@
+#include "daemon/http/recording_query.h"
+
+#include <absl/strings/ascii.h>
+#include <absl/strings/numbers.h>
+
+#include <array>
+
+#include "api/encoding.h"
+#include "base/text.h"
+#include "daemon/config/config_values.h"
+#include "daemon/http/responses.h"
+#include "proto/recording_file.h"
+
+namespace alloctrace::daemon {
+namespace {
+
+// A parameter without a value is on.
+Result<bool> parse_parameter_switch(const std::string& text) {
+  return text.empty() ? true : parse_switch(text);
+}
+
+Result<uint32_t> parse_positive(const std::string& text) {
+  int32_t number = 0;
+  if (absl::SimpleAtoi(text, &number) && number > 0) return static_cast<uint32_t>(number);
+  return fail(ErrorKind::kInvalid, "'{}' is not a whole number above zero", printable(text));
+}
+
+template <class Field, class Value>
+Status assign(Field& field, const Result<Value>& value) {
+  if (!value) return fail(value.error());
+  field = *value;
+  return {};
+}
+
+Status set_option(report::Options& options, const std::string& name, const std::string& text) {
+  if (name == "format") return assign(options.format, report::parse_format(text));
+  if (name == "view") return assign(options.view, report::parse_view(text));
+  if (name == "unit") return assign(options.unit, report::parse_unit(text));
+  if (name == "lines") return assign(options.lines, parse_parameter_switch(text));
+  if (name == "allocator_frames")
+    return assign(options.allocator_frames, parse_parameter_switch(text));
+  if (name == "pid") return assign(options.pid, parse_positive(text));
+  if (name == "top") return assign(options.top, parse_positive(text));
+  return fail(ErrorKind::kInvalid,
+              "no such parameter; the parameters are format, view, unit, lines, allocator_frames, "
+              "pid and top");
+}
+
+const char* content_type_of(report::Format format) {
+  switch (format) {
+    case report::Format::kJson: return api::kJsonType;
+    case report::Format::kPprof: return api::kFileType;
+    case report::Format::kHtml: return api::kHtmlType;
+    case report::Format::kText:
+    case report::Format::kMassif:
+    case report::Format::kFolded: break;
+  }
+  return api::kTextType;
+}
+
+}  // namespace
+
+Result<RecordingQuery> RecordingQuery::parse(const HttpRequest& request, Pid pid) {
+  RecordingQuery query(request);
+  if (request.query.empty()) return query;
+  report::Options options;
+  for (const auto& [name, text] : request.query) {
+    if (const Status set = set_option(options, absl::AsciiStrToLower(name), text); !set) {
+      return fail(ErrorKind::kInvalid, "{}: {}", printable(name), set.error().message);
+    }
+  }
+  if (options.pid) query.pid_ = static_cast<pid_t>(*options.pid);
+  const bool pid_alone = options.pid && request.query.size() == 1;
+  if (!pid_alone || pid == Pid::kFiltersReport) query.report_ = options;
+  return query;
+}
+
+bool RecordingQuery::wants_file() const {
+  constexpr std::array kOffered{api::kFileType, api::kJsonType, api::kProtobufType};
+  return !report_ && negotiate(request_->accept, kOffered) == api::kFileType;
+}
+
+Result<HttpResponse> RecordingQuery::answer(std::shared_ptr<const std::string> file,
+                                            const std::string& name) const {
+  if (wants_file()) return bytes_response(api::kFileType, std::move(file));
+  const auto recording = proto::decode_recording(*file, name);
+  if (!recording) return fail(recording.error());
+  return answer(*recording);
+}
+
+Result<HttpResponse> RecordingQuery::answer(const proto::Recording& recording) const {
+  if (wants_file()) {
+    return proto::encode_recording(recording).map([](std::string&& file) {
+      return bytes_response(api::kFileType, std::make_shared<std::string>(std::move(file)));
+    });
+  }
+  if (!report_) return message_response(*request_, recording);
+  auto rendered = report::render(recording, *report_);
+  if (!rendered) return fail(rendered.error());
+  return bytes_response(content_type_of(report_->format),
+                        std::make_shared<std::string>(*std::move(rendered)));
+}
+
+}  // namespace alloctrace::daemon

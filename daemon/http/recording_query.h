@@ -1,0 +1,39 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "base/result.h"
+#include "daemon/http/http.h"
+#include "report/report.h"
+
+namespace alloctrace::daemon {
+
+// The form in which a request wants a recording: a report if it has a query, and otherwise the
+// file or the message, by its Accept header.
+class RecordingQuery {
+ public:
+  // Whether `pid` chooses what is to be recorded, and so asks for no report by itself.
+  enum class Pid { kFiltersReport, kChoosesProcess };
+
+  // `request` must outlive the result.
+  static Result<RecordingQuery> parse(const HttpRequest& request, Pid pid = Pid::kFiltersReport);
+
+  bool wants_file() const;
+  std::optional<pid_t> pid() const { return pid_; }
+
+  // `file` holds the bytes of a *.alloctrace file; `name` is for messages.
+  Result<HttpResponse> answer(std::shared_ptr<const std::string> file,
+                              const std::string& name) const;
+  Result<HttpResponse> answer(const proto::Recording& recording) const;
+
+ private:
+  explicit RecordingQuery(const HttpRequest& request) : request_(&request) {}
+
+  const HttpRequest* request_;
+  std::optional<report::Options> report_;
+  std::optional<pid_t> pid_;
+};
+
+}  // namespace alloctrace::daemon

@@ -1,0 +1,22 @@
+// pprof profiles of what the agent knows now, in the form that Parca, Alloy and Pyroscope expect.
+#pragma once
+
+#include <string>
+
+#include "base/result.h"
+#include "daemon/metrics/heap_history.h"
+#include "daemon/metrics/selection.h"
+#include "proto/gzip.h"
+
+namespace alloctrace::daemon {
+
+// As in Go, the first two differ only in the sample type that is shown first.
+enum class ProfileKind { kHeap, kAllocs, kResident };
+
+// In gzip's format. With `before`, the change since then. It is an error (kNotFound) if a PID or a
+// service is selected that is in neither.
+Result<std::string> write_live_profile(ProfileKind kind, const Selection& selection,
+                                       const StackFigureSet& now, const StackFigureSet* before,
+                                       proto::Effort effort = proto::Effort::kLeast);
+
+}  // namespace alloctrace::daemon

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+
+#include "daemon/metrics/metrics_snapshot.h"
+
+namespace alloctrace::daemon {
+
+// The sum of a service's processes.
+struct ServiceFigures {
+  void add(const ProcessMetrics& process);
+
+  std::map<proto::WatchedProcess::Source, uint64_t> processes;
+  uint64_t resident_bytes = 0;
+  uint64_t anonymous_bytes = 0;
+  uint64_t swap_bytes = 0;
+  uint64_t mapped_bytes = 0;
+  std::optional<uint64_t> live_heap_bytes;  // of the processes whose heap figures are current
+  uint64_t covered_bytes = 0;  // the anonymous memory of those with no unseen allocator
+  int64_t growth_bytes_per_second = 0;
+  uint64_t rising_processes = 0;
+  LimitShares limits;  // the highest of any process
+  Counts counts;       // since the daemon's start
+};
+
+struct ServiceSet {
+  std::map<std::string, ServiceFigures> by_name;  // always has kOtherServices
+  uint64_t others = 0;                            // how many running services that stands for
+  uint64_t lost_blocks = 0;
+};
+
+// Chooses the services that are shown by name, and keeps their counters. Whatever a service counts
+// while it has no place goes to "other" and stays there, so no counter ever falls and nothing is
+// counted twice. One thread at a time may use it.
+class ServiceTable {
+ public:
+  ServiceSet update(const MetricsSnapshot& reading, size_t max_services, uint64_t now_ns);
+
+ private:
+  struct Known {
+    Counts counts;
+    bool placed = false;
+    uint64_t seen_ns = 0;
+    uint64_t peak_bytes = 0;  // lately, so that one that has just been killed keeps its place
+    uint64_t peak_ns = 0;
+  };
+
+  void note_sizes(const MetricsSnapshot& reading, uint64_t now_ns);
+  void give_places(size_t max_services, uint64_t now_ns);
+  void forget_oldest(uint64_t now_ns);
+
+  std::map<std::string, Known> known_;
+  Counts other_;
+  uint64_t lost_blocks_ = 0;
+};
+
+}  // namespace alloctrace::daemon

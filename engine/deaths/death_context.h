@@ -1,0 +1,42 @@
+// The circumstances of a death or an alarm, as a recording holds them.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "engine/deaths/death.h"
+#include "engine/deaths/death_watch.h"
+#include "proto/recording.pb.h"
+
+namespace alloctrace::engine {
+
+proto::Postmortem::Host read_host_memory();
+uint64_t read_max_map_count();
+// Nothing where the kernel keeps no pressure figures.
+std::optional<uint64_t> read_memory_stall_ns();
+
+std::string name_in(const memory_facts& facts);
+
+// The host, the limits, the owner and the cgroup. `cgroup_id` is the one whose limit is at issue,
+// or 0 for the lowest.
+void add_context(const death_note& note, uint64_t cgroup_id, proto::Postmortem& postmortem);
+
+// Those under the same limit, the newly dead among them; all, when the whole host was short.
+void add_neighbours(DeathWatch& watch, const death_note& note, uint64_t cgroup_id,
+                    proto::Postmortem& postmortem);
+
+// The kernel's note of this very death.
+std::optional<death_note> note_of_death(const DeathWatch& watch, const Death& death);
+
+proto::Postmortem describe_death(const Death& death, const std::optional<death_note>& note,
+                                 proto::Postmortem::Cause cause);
+
+// When it was last refused something for want of memory, in the recording's time; 0 if never.
+uint64_t last_shortage_ns(const proto::Process& process);
+
+// Adds a postmortem to a capture whose target died in a way that would get a dump. If the target
+// only failed, as a shell does after its command, a descendant's death is taken.
+void explain_death(const DeathWatch& watch, proto::Recording& recording);
+
+}  // namespace alloctrace::engine

@@ -1,0 +1,361 @@
+#include "engine/ingest.h"
+
+#include <sys/wait.h>
+
+#include <cstring>
+#include <utility>
+
+#include "base/text.h"
+
+namespace alloctrace::engine {
+namespace {
+
+constexpr size_t kMaxPendingRefusals = 4096;  // more are left-overs of lost events
+constexpr size_t kHeapCallsAtOnce = 128;
+
+template <class Event>
+const Event& as(const event_header& header) {
+  return reinterpret_cast<const Event&>(header);
+}
+
+model::EventContext caller_of(const event_header& event) {
+  return {event.time_ns, event.image, event.thread};
+}
+
+model::BlockKey block_of(const event_header& event, uint64_t address) {
+  return address ^ uint64_t { event.heap } << 56;
+}
+
+model::Release release_of(const event_header& event) {
+  return {block_of(event, as<free_event>(event).address), (event.flags & EVENT_TEMPORARY) != 0,
+          (event.flags & EVENT_NESTED_FREE) != 0};
+}
+
+static_assert(HEAP_OF_FOREIGN_SAMPLER == static_cast<int>(model::HeapSource::kForeignSampler) &&
+              HEAP_OF_OWN_SAMPLER == static_cast<int>(model::HeapSource::kOwnSampler));
+
+model::Allocation allocation_of(const call_event& event) {
+  model::Allocation allocation{block_of(event.header, event.address), event.bytes,
+                               event.sample_bytes};
+  if (event.header.heap >= HEAP_OF_FOREIGN_SAMPLER)
+    allocation.weighted_bytes = event.weighted_bytes;
+  if (event.header.heap == HEAP_OF_FOREIGN_SAMPLER)
+    allocation.sample_bytes = model::implied_interval(allocation);
+  return allocation;
+}
+
+bool ends_resize(const event_header& event) {
+  return (event.flags & (EVENT_RELEASES_OLD | EVENT_KEEPS_OLD)) != 0;
+}
+
+model::Rss rss_of(const rss_event& event) {
+  model::Rss rss{event.anonymous_pages * kPageBytes, event.file_pages * kPageBytes,
+                 event.swap_pages * kPageBytes};
+  if (event.huge_fault != 0) rss.huge_fault = RuntimeAddress{event.huge_fault};
+  return rss;
+}
+
+proto::Refusal::Circumstances circumstances_of(const memory_limits_event& event) {
+  proto::Refusal::Circumstances circumstances;
+  circumstances.set_address_space_bytes(event.pages * kPageBytes);
+  circumstances.set_address_space_limit(event.address_space_limit);
+  circumstances.set_data_bytes(event.data_pages * kPageBytes);
+  circumstances.set_data_limit(event.data_limit);
+  circumstances.set_mappings(event.mappings);
+  circumstances.set_highest_address(event.highest_address);
+  return circumstances;
+}
+
+proto::Refusal::Call call_of(uint8_t role) {
+  switch (role) {
+    case ROLE_MMAP: return proto::Refusal::CALL_MMAP;
+    case ROLE_MREMAP: return proto::Refusal::CALL_MREMAP;
+    case ROLE_BRK: return proto::Refusal::CALL_BRK;
+    case ROLE_MPROTECT: return proto::Refusal::CALL_MPROTECT;
+    default: return proto::Refusal::CALL_HEAP;
+  }
+}
+
+}  // namespace
+
+// False for an event that is more than a plain allocation or release.
+bool Ingest::queue_heap_call(const event_header& event) {
+  if (event.type == EVENT_FREED) {
+    heap_calls_.push_back({caller_of(event), release_of(event)});
+    return true;
+  }
+  if (event.type != EVENT_ALLOCATED || ends_resize(event)) return false;
+  const auto& call = as<call_event>(event);
+  if (call.end == UNWIND_END_DEFERRED) return false;
+  heap_calls_.push_back(
+      {caller_of(event), allocation_of(call), walks_.stack_of(call, model_.spaces())});
+  return true;
+}
+
+void Ingest::flush_heap_calls() {
+  if (heap_calls_.empty()) return;
+  model_.call_heap(heap_calls_);
+  heap_calls_.clear();
+}
+
+void Ingest::apply(Batch& batch) {
+  auto side = batch.side_events.begin();
+  while (const event_header* event = batch.events.next()) {
+    for (; side != batch.side_events.end() && side->time_ns <= event->time_ns; ++side) {
+      flush_heap_calls();
+      apply(*side);
+    }
+    ++totals_.events;
+    const bool queued = queue_heap_call(*event);
+    if (!queued || heap_calls_.size() == kHeapCallsAtOnce) flush_heap_calls();
+    if (!queued) apply(*event);
+  }
+  flush_heap_calls();
+  for (; side != batch.side_events.end(); ++side) apply(*side);
+  for (const auto& command : batch.commands) command();
+}
+
+void Ingest::apply(const SideEvent& event) {
+  model::AddressSpaces& spaces = model_.spaces();
+  if (const auto* mapping = std::get_if<model::CodeMapping>(&event.what)) {
+    map_code(event, *mapping);
+  } else if (const auto* forked = std::get_if<ebpf::Forked>(&event.what)) {
+    if (forked->parent_pid == event.pid) {
+      spaces.add_thread(event.pid, event.thread);
+    } else {
+      spaces.fork(forked->parent_pid, event.pid);
+      if (listener_ == nullptr) prober_.outgrow_links(forked->parent_pid);
+    }
+  } else if (const auto* renamed = std::get_if<ebpf::Renamed>(&event.what)) {
+    if (renamed->by_exec) {
+      spaces.exec(event.pid);
+      in_exec_[event.pid] = false;
+    } else if (const auto image = model_.image_of(event.pid); image && event.thread == event.pid) {
+      const auto rename = [&](proto::Process& process) {
+        process.set_name(printable(renamed->name));
+      };
+      model_.annotate(*image, rename);
+      if (model::ContinuousProfile* standing = model_.standing(*image))
+        rename(standing->member().facts);
+    }
+  } else if (const auto* lost = std::get_if<ebpf::RecordsLost>(&event.what)) {
+    proto::Losses losses;
+    losses.set_side_band_records(lost->count);
+    model_.lose(losses);
+    totals_.lost_side_band_records += lost->count;
+  } else {
+    // The kernel reports it as an exit when it takes a privileged program's events away.
+    if (const auto exec = in_exec_.find(event.pid); exec != in_exec_.end()) exec->second = true;
+    spaces.exit_thread(event.pid, event.thread);
+    if (listener_ == nullptr && event.thread == event.pid) prober_.outgrow_links(event.pid);
+    if (listener_ != nullptr) listener_->thread_exited(event.pid, event.thread, event.time_ns);
+  }
+}
+
+void Ingest::map_code(const SideEvent& event, const model::CodeMapping& mapping) {
+  model_.spaces().map(event.pid, mapping);
+  const auto image = model_.image_of(event.pid);
+  if (!image || in_exec_.contains(event.pid) || !held(mapping.code)->file) return;
+  if (model_.is_captured(*image)) {
+    count_unprobed_unless(
+        prober_.code_mapped(sight(event.pid, *image, event.time_ns, {mapping.code})));
+  }
+  if (listener_ == nullptr || !model_.is_in_scope(*image)) return;
+  listener_->code_changed(event.pid);
+  if (wrapper_prober_ != nullptr) {
+    count_unprobed_unless(
+        wrapper_prober_->code_mapped({event.pid, *image, event.time_ns, {mapping.code}}));
+  }
+}
+
+// A capture loads tables ahead of need. The agent loads only those that a walk turns out to want.
+ProbeManager::ModuleLoadEvent Ingest::sight(uint32_t pid, model::ImageId image, uint64_t time_ns,
+                                            std::vector<model::CodeRef> code) {
+  for (const model::CodeRef& file : code) tables_.request(held(file));
+  return {pid, image, time_ns, std::move(code)};
+}
+
+void Ingest::count_unprobed_unless(bool accepted) {
+  if (accepted) return;
+  proto::Losses losses;
+  losses.set_processes(1);
+  model_.lose(losses);
+  ++totals_.lost_processes;
+}
+
+void Ingest::examine_process(uint32_t pid, uint64_t time_ns) {
+  in_exec_.erase(pid);
+  if (const auto image = model_.image_of(pid)) {
+    count_unprobed_unless(
+        prober_.code_mapped(sight(pid, *image, time_ns, model_.spaces().of(pid).code())));
+  }
+}
+
+void Ingest::apply(const event_header& event) {
+  switch (event.type) {
+    case EVENT_REALLOC_BEGUN: model_.begin_resize(caller_of(event), release_of(event)); break;
+    case EVENT_REALLOC_ENDED:
+      model_.end_resize(caller_of(event), (event.flags & EVENT_RELEASES_OLD) != 0);
+      break;
+    case EVENT_WALK_DEFERRED:
+      ++totals_.deferred_stacks;
+      walks_.begin(as<deferred_event>(event), model_.spaces().of(event.pid));
+      break;
+    case EVENT_STACK_CHUNK: walks_.add(as<chunk_event>(event)); break;
+    case EVENT_RSS: model_.note_rss(caller_of(event), rss_of(as<rss_event>(event))); break;
+    case EVENT_MEMORY_LIMITS:
+      if (circumstances_.size() > kMaxPendingRefusals) circumstances_.clear();
+      circumstances_[event.thread] = circumstances_of(as<memory_limits_event>(event));
+      break;
+    case EVENT_STARTED: start_image(as<process_event>(event)); break;
+    case EVENT_ENDED: end_image(as<process_event>(event)); break;
+    default: apply_call(as<call_event>(event)); break;
+  }
+}
+
+void Ingest::apply_call(const call_event& event) {
+  const event_header& header = event.header;
+  const model::EventContext caller = caller_of(header);
+  const model::RawStack stack = walks_.stack_of(event, model_.spaces());
+  if (ends_resize(header)) model_.end_resize(caller, (header.flags & EVENT_RELEASES_OLD) != 0);
+  if (header.type == EVENT_ALLOCATED) {
+    model_.allocate(caller, allocation_of(event), stack);
+  } else if (header.type == EVENT_REMAPPED) {
+    model_.remap(caller,
+                 {event.began_ns,
+                  {event.old_address},
+                  event.old_bytes,
+                  {event.address},
+                  event.bytes,
+                  (header.flags & EVENT_POPULATED) != 0},
+                 stack);
+  } else if (header.type == EVENT_TOUCHED) {
+    model_.touch(caller, {event.address}, stack);
+  } else if (header.type == EVENT_DISCARDED) {
+    model_.discard(caller, {{event.old_address}, {event.old_address + event.old_bytes}},
+                   event.began_ns);
+  } else {
+    apply_refusal(event, stack);
+  }
+}
+
+void Ingest::apply_refusal(const call_event& event, const model::RawStack& stack) {
+  const event_header& header = event.header;
+  model::AllocationFailure refusal{call_of(header.role), event.bytes, event.error_number};
+  if (auto found = circumstances_.extract(header.thread))
+    refusal.circumstances = std::move(found.mapped());
+  // An allocator tries several ways to grow. Its own answer is the one request that failed.
+  const uint32_t own_frames = (header.flags & EVENT_IN_WRAPPER) != 0 ? 1 : 0;
+  if (refusal.call != proto::Refusal::CALL_HEAP && stack.allocator_frames > own_frames) return;
+  model_.refuse(caller_of(header), refusal, stack);
+}
+
+void Ingest::start_image(const process_event& event) {
+  const event_header& header = event.header;
+  const auto origin_pid = model_.pid_of(event.origin_image);
+  const auto exec = in_exec_.extract(header.pid);
+  const bool lost_events = (header.flags & EVENT_BY_EXEC) != 0 && exec && exec.mapped();
+  model::ImageStart start{
+      header.time_ns,      header.image,
+      event.origin_image,  (header.flags & EVENT_BY_EXEC) != 0,
+      header.pid,          event.parent_pid,
+      event.namespace_pid, printable({event.name, strnlen(event.name, sizeof event.name)})};
+  if (start.by_exec) {
+    for (const extent& range : event.mapped_by_exec)
+      start.mapped_by_exec.push_back({{range.start}, {range.end}});
+  }
+  model_.start(start);
+  // Its origin's last capture may have just ended, and a new one begun on this very image.
+  if (!origin_pid || !model_.pid_of(start.image)) return drop_if_unwatched(start.pid);
+
+  // A child that is forked before its parent is watched again inherits nothing.
+  if (lost_events || !model_.spaces().of(start.pid).executable()) {
+    model_.spaces().add_thread(start.pid, start.pid);
+    count_unprobed_unless(privileged_execs_.watch_again(start.pid));
+  }
+  const auto origin = !start.by_exec ? ProbeManager::Start::kFork
+                      : lost_events  ? ProbeManager::Start::kPrivilegedExec
+                                     : ProbeManager::Start::kExec;
+  const auto code = [&] { return model_.spaces().of(start.pid).code(); };
+  if (model_.is_captured(start.image)) {
+    const bool barred = lost_events && !privileged_execs_.may_be_probed_again(start.pid);
+    count_unprobed_unless(
+        prober_.image_started(*origin_pid, barred ? ProbeManager::Start::kBarredExec : origin,
+                              sight(start.pid, start.image, start.time_ns, code())));
+  }
+  if (listener_ == nullptr || !model_.is_in_scope(start.image)) return;
+  listener_->image_started(start.pid, start.image, start.time_ns);
+  if (wrapper_prober_ != nullptr) {
+    count_unprobed_unless(wrapper_prober_->image_started(
+        *origin_pid, origin, {start.pid, start.image, start.time_ns, code()}));
+  }
+}
+
+void Ingest::end_image(const process_event& event) {
+  model::ImageEnd end{.time_ns = event.header.time_ns,
+                      .image = event.header.image,
+                      .counters = {event.counters.lost_events, event.counters.abandoned_calls}};
+  const auto status = static_cast<int>(event.wait_status);
+  if ((event.header.flags & EVENT_BY_EXEC) != 0) {
+    end.fate = proto::Process::FATE_REPLACED;
+  } else if (WIFSIGNALED(status)) {
+    end.fate = proto::Process::FATE_KILLED;
+    end.signal = WTERMSIG(status);
+  } else {
+    end.exit_code = WEXITSTATUS(status);
+  }
+  totals_.lost_events += event.counters.lost_events;
+  walks_.forget(end.image);
+  const uint32_t pid = event.header.pid;
+  if (!model_.pid_of(end.image)) return;
+  const bool in_scope = model_.is_in_scope(end.image);
+  const bool captured = model_.is_captured(end.image);
+  std::unique_ptr<model::ContinuousProfile> standing = model_.end(end);
+  if (in_scope && listener_ != nullptr)
+    listener_->image_ended(pid, end, std::move(standing), model_.shared_losses());
+  if (end.fate == proto::Process::FATE_REPLACED) return;
+  in_exec_.erase(pid);
+  model_.spaces().forget(pid);
+  if (captured) prober_.release(pid);
+  if (wrapper_prober_ != nullptr) wrapper_prober_->release(pid);
+}
+
+void Ingest::drop_if_unwatched(uint32_t pid) {
+  const auto image = model_.image_of(pid);
+  if (!image || !model_.is_captured(*image)) prober_.release(pid);
+  if (image) return;
+  if (const auto process = programs_.find_process(static_cast<pid_t>(pid))) {
+    totals_.lost_events += process->counters.lost_events;
+    walks_.forget(process->image);
+  }
+  programs_.unwatch(static_cast<pid_t>(pid));
+  in_exec_.erase(pid);
+  model_.spaces().forget(pid);
+  if (wrapper_prober_ != nullptr) wrapper_prober_->release(pid);
+}
+
+void Ingest::collect_losses() {
+  running_lost_events_ = 0;
+  for (const traced_process& process : programs_.processes()) {
+    model_.count(process.image, {process.counters.lost_events, process.counters.abandoned_calls});
+    running_lost_events_ += process.counters.lost_events;
+  }
+  const uint64_t processes = programs_.lost_processes();
+  const uint64_t syscalls = programs_.skipped_syscalls();
+  proto::Losses losses;
+  losses.set_processes(processes - std::exchange(collected_processes_, processes));
+  losses.set_events(syscalls - std::exchange(collected_syscalls_, syscalls));
+  model_.lose(losses);
+  totals_.lost_processes += losses.processes();
+  totals_.lost_events += losses.events();
+}
+
+EngineStatus Ingest::status() {
+  collect_losses();
+  EngineStatus status = totals_;
+  status.traced_processes = model_.running().size();
+  status.lost_events += running_lost_events_;
+  return status;
+}
+
+}  // namespace alloctrace::engine

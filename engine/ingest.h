@@ -1,0 +1,91 @@
+#pragma once
+
+#include <absl/container/flat_hash_map.h>
+
+#include "engine/batch.h"
+#include "engine/deferred_walks.h"
+#include "engine/engine.h"
+#include "engine/privileged_execs.h"
+#include "engine/probes/probe_manager.h"
+#include "model/model.h"
+
+namespace alloctrace::engine {
+
+// Told, on the ingest thread, of what happens in the agent's scope.
+class ScopeListener {
+ public:
+  virtual void image_started(uint32_t pid, model::ImageId image, uint64_t time_ns) = 0;
+  virtual void image_ended(uint32_t pid, const model::ImageEnd& end,
+                           std::unique_ptr<model::ContinuousProfile> standing,
+                           const proto::Losses& shared_losses) = 0;
+  virtual void code_changed(uint32_t pid) = 0;
+  virtual void thread_exited(uint32_t pid, uint32_t thread, uint64_t time_ns) = 0;
+
+ protected:
+  ~ScopeListener() = default;
+};
+
+// Feeds the model from batches, and tells the prober and the table loader of new code. One thread
+// owns it, and does no file I/O.
+class Ingest {
+ public:
+  // `prober` serves captures; `wrapper_prober`, if there is one, the agent's scope.
+  Ingest(const ebpf::Programs& programs, UnwindTableLoader& tables, ProbeManager& prober,
+         ProbeManager* wrapper_prober, PrivilegedExecs privileged_execs)
+      : programs_(programs),
+        tables_(tables),
+        prober_(prober),
+        wrapper_prober_(wrapper_prober),
+        privileged_execs_(std::move(privileged_execs)),
+        walks_(tables) {}
+
+  void set_listener(ScopeListener* listener) { listener_ = listener; }
+  void apply(Batch& batch);
+
+  model::Model& model() { return model_; }
+
+  // Has the prober look at all that a watched process has mapped.
+  void examine_process(uint32_t pid, uint64_t time_ns);
+
+  // Takes a capture's probes out if no capture watches the process, and stops tracing it if the
+  // agent does not either.
+  void drop_if_unwatched(uint32_t pid);
+
+  // Brings the loss counters that the kernel keeps into the model.
+  void collect_losses();
+
+  EngineStatus status();
+
+ private:
+  bool queue_heap_call(const event_header& event);
+  void flush_heap_calls();
+  void apply(const SideEvent& event);
+  void apply(const event_header& event);
+  void apply_call(const call_event& event);
+  void apply_refusal(const call_event& event, const model::RawStack& stack);
+  void map_code(const SideEvent& event, const model::CodeMapping& mapping);
+  void start_image(const process_event& event);
+  void end_image(const process_event& event);
+  ProbeManager::ModuleLoadEvent sight(uint32_t pid, model::ImageId image, uint64_t time_ns,
+                                      std::vector<model::CodeRef> code);
+  void count_unprobed_unless(bool accepted);
+
+  const ebpf::Programs& programs_;
+  UnwindTableLoader& tables_;
+  ProbeManager& prober_;
+  ProbeManager* wrapper_prober_;
+  PrivilegedExecs privileged_execs_;
+  ScopeListener* listener_ = nullptr;
+  model::Model model_;
+  DeferredWalks walks_;
+  std::vector<model::HeapCall> heap_calls_;  // their stacks lie in the present batch
+  // The new program is being mapped; no image has it yet. True if it has lost its perf events.
+  absl::flat_hash_map<uint32_t, bool> in_exec_;
+  absl::flat_hash_map<uint32_t, proto::Refusal::Circumstances> circumstances_;  // by thread
+  EngineStatus totals_;
+  uint64_t running_lost_events_ = 0;
+  uint64_t collected_processes_ = 0;
+  uint64_t collected_syscalls_ = 0;
+};
+
+}  // namespace alloctrace::engine

@@ -1,0 +1,173 @@
+#include "engine/module_cache.h"
+
+#include <absl/hash/hash.h>
+#include <elf.h>
+#include <fcntl.h>
+#include <sys/stat.h>
+
+#include <array>
+#include <cstring>
+
+#include "base/clock.h"
+#include "base/deleted_path.h"
+#include "base/text.h"
+#include "os/process.h"
+
+namespace alloctrace::engine {
+namespace {
+
+constexpr size_t kSpareFiles = 256;
+
+bool is_from_kernel(std::string_view path) {
+  return path == "[vdso]" || path == "[vsyscall]" || path.starts_with("[uprobes");
+}
+
+// Runtimes that map their code twice, once writable, use these.
+bool may_be_shared_memory(std::string_view path) {
+  return path.starts_with("/memfd:") || path.starts_with("/dev/zero") ||
+         path.starts_with("/SYSV") || path.starts_with("/anon_hugepage");
+}
+
+bool is_elf(int fd) {
+  std::array<char, SELFMAG> magic{};
+  return pread(fd, magic.data(), SELFMAG, 0) == SELFMAG &&
+         std::memcmp(magic.data(), ELFMAG, SELFMAG) == 0;
+}
+
+// To be preempted between the two clocks would shift the result, so then they are read again.
+uint64_t as_unix_ns(uint64_t time_ns) {
+  constexpr uint64_t kCloseEnoughNs = 100'000;
+  constexpr int kMaxTries = 8;
+  for (int tries = 1;; ++tries) {
+    const uint64_t before_ns = monotonic_ns();
+    const uint64_t now_ns = unix_ns();
+    if (monotonic_ns() - before_ns < kCloseEnoughNs || tries == kMaxTries)
+      return now_ns - (before_ns - time_ns);
+  }
+}
+
+// A time stamp in the future is only a wrong clock.
+bool written_since(const file_key& file, uint64_t time_ns) {
+  return file.modified_ns > as_unix_ns(time_ns) && file.modified_ns <= unix_ns();
+}
+
+template <class Map>
+void erase_expired(Map& map) {
+  absl::erase_if(map, [](const auto& entry) { return entry.second.expired(); });
+}
+
+}  // namespace
+
+model::CodeMapping ModuleCache::resolve(uint32_t pid, const os::MappedCode& mapping,
+                                        uint64_t time_ns) {
+  sweep();
+  if (is_from_kernel(mapping.path)) {
+    return {mapping.start, mapping.end, FileOffset{},
+            code_without_file(proto::Module::KIND_VDSO, mapping.path, {}, "")};
+  }
+  if (ModuleRef file = mapping.inode != 0 ? file_code(pid, mapping, time_ns) : nullptr) {
+    file->last_mapped_ns = time_ns;
+    return {mapping.start, mapping.end, mapping.offset, std::move(file)};
+  }
+  return {mapping.start, mapping.end, FileOffset{mapping.start.value}, generated_code(pid)};
+}
+
+// An inode's number cannot pass to another file while we hold it open, which saves the way through
+// /proc. Where a device's numbers are not unique, as on btrfs, `stat` has given another device than
+// the kernel's record does, and nothing is found.
+ModuleRef ModuleCache::already_open(const os::MappedCode& mapping, const std::string& path,
+                                    uint64_t time_ns) const {
+  const auto found = inodes_.find(std::pair(mapping.device, mapping.inode));
+  ModuleRef code = found != inodes_.end() ? found->second.lock() : nullptr;
+  if (!code || code->path != path || !code->is_intact() || written_since(code->identity, time_ns))
+    return nullptr;
+  return code;
+}
+
+// Null for shared memory that holds generated code.
+ModuleRef ModuleCache::file_code(uint32_t pid, const os::MappedCode& mapping, uint64_t time_ns) {
+  const std::string path = printable(without_deleted_mark(mapping.path));
+  if (ModuleRef code = already_open(mapping, path, time_ns)) return code;
+  auto file = os::open_mapped_file(static_cast<pid_t>(pid), mapping);
+  if (may_be_shared_memory(path) && !(file && is_elf(file->get()))) return nullptr;
+  const auto identity = file ? identify_file(file->get()) : std::nullopt;
+  if (!identity) {
+    return code_without_file(proto::Module::KIND_FILE, path, proto::Frame::UNNAMED_FILE_UNAVAILABLE,
+                             file ? "it could not be read" : file.error().message);
+  }
+  if (written_since(*identity, time_ns)) {
+    return code_without_file(proto::Module::KIND_FILE, path, proto::Frame::UNNAMED_FILE_DAMAGED,
+                             kChangedSinceMapped);
+  }
+
+  auto& known = files_[{identity->device, identity->inode, identity->bytes, identity->modified_ns}];
+  if (ModuleRef code = known.lock()) return code;
+  auto code = std::make_shared<MappedModule>(proto::Module::KIND_FILE, path, programs_);
+  code->file = std::move(*file);
+  code->identity = *identity;
+  code->key =
+      absl::HashOf(path, identity->device, identity->inode, identity->bytes, identity->modified_ns);
+  code->root = root_of(pid);
+  code->table.bind(*identity);  // right on most file systems; elsewhere BPF will tell its key
+  known = code;
+  inodes_[{identity->device, identity->inode}] = code;
+  ++files_opened_;
+  if (spare_.size() == kSpareFiles) spare_.pop_front();
+  spare_.push_back(code);
+  return code;
+}
+
+ModuleRef ModuleCache::generated_code(uint32_t pid) {
+  if (ModuleRef code = generated_[pid].lock()) return code;
+  auto code = std::make_shared<MappedModule>(proto::Module::KIND_ANONYMOUS, "[anon]", programs_);
+  code->key = absl::HashOf(pid, monotonic_ns());  // no other process has this code
+  const auto status = os::read_status(static_cast<pid_t>(pid));
+  if (const auto root = root_of(pid); status && root) {
+    code->perf_map = {os::find_in_root(root->get(), "/tmp"), status->namespace_pid, status->user,
+                      status->started_unix_ns};
+  }
+  generated_[pid] = code;
+  return code;
+}
+
+ModuleRef ModuleCache::code_without_file(proto::Module::Kind kind, const std::string& path,
+                                         proto::Frame::Unnamed absence,
+                                         const std::string& problem) {
+  auto& known = without_file_[path + '\n' + problem];
+  if (ModuleRef code = known.lock()) return code;
+  auto code = std::make_shared<MappedModule>(kind, path, programs_);
+  code->key = absl::HashOf(kind, path);
+  code->absence = absence;
+  code->problem = problem;
+  known = code;
+  return code;
+}
+
+std::shared_ptr<const UniqueFd> ModuleCache::root_of(uint32_t pid) {
+  UniqueFd root = os::open_root(static_cast<pid_t>(pid));
+  struct statx info {};
+  if (!root || statx(root.get(), "", AT_EMPTY_PATH, STATX_INO | STATX_MNT_ID, &info) != 0) {
+    return nullptr;
+  }
+  auto& known = roots_[{info.stx_mnt_id, info.stx_ino}];
+  auto shared = known.lock();
+  if (!shared) known = shared = std::make_shared<const UniqueFd>(std::move(root));
+  return shared;
+}
+
+void ModuleCache::release_spare_files(uint64_t time_ns) {
+  std::erase_if(spare_, [&](const ModuleRef& code) { return code->last_mapped_ns < time_ns; });
+}
+
+void ModuleCache::sweep() {
+  const auto entries = [this] { return files_.size() + generated_.size() + without_file_.size(); };
+  if (entries() < sweep_at_) return;
+  erase_expired(files_);
+  erase_expired(inodes_);
+  erase_expired(generated_);
+  erase_expired(without_file_);
+  erase_expired(roots_);
+  sweep_at_ = 2 * entries() + 1024;
+}
+
+}  // namespace alloctrace::engine

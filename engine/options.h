@@ -1,0 +1,63 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/result.h"
+#include "symbolizer/module_source.h"
+
+namespace alloctrace::engine {
+
+enum class MappingSource { kSyscalls, kLibc };
+
+// A user's own allocator. Arguments are numbered from 1; 0 means that there is none.
+struct Pool {
+  std::string alloc_function;
+  uint8_t size_argument = 1;
+  uint8_t count_argument = 0;  // multiplies the size, as calloc's does
+  std::string free_function;   // may be empty
+  uint8_t pointer_argument = 1;
+};
+
+inline constexpr size_t kMaxPools = 16;
+inline constexpr uint64_t kMaxSampleBytes = uint64_t{1} << 30;
+inline constexpr uint64_t kMinBufferBytes = uint64_t{256} << 10;
+inline constexpr uint64_t kMaxBufferBytes = uint64_t{1} << 30;
+
+// "syscalls" or "libc", in any letter case.
+Result<MappingSource> parse_mapping_source(std::string_view text);
+
+// "alloc=pool_alloc,size=2,free=pool_free,pointer=2"; `count=N` is optional too.
+Result<Pool> parse_pool(std::string_view text);
+
+struct EngineOptions {
+  uint64_t buffer_bytes = uint64_t{64} << 20;  // the kernel's ring; rounded up to a power of two
+  MappingSource mapping_source = MappingSource::kSyscalls;
+  // Without them calls end at probes on `ret` instructions: slower, but the stack is never touched.
+  bool return_probes = true;
+  // It will make one sampled capture of a running process, and nothing else: see probe_links.h.
+  bool probes_by_link = false;
+  pid_t first_target = 0;  // its files are parsed while the BPF programs load
+  bool always_on = false;  // it will run an agent
+  std::vector<Pool> pools;
+  symbolizer::DebugSearch debug_search;
+};
+
+struct CaptureOptions {
+  pid_t pid = 0;
+  uint64_t sample_bytes = 0;  // 0: exact
+  // `pid` is the tracer's own child, waiting to exec a command. The capture begins at that exec
+  // and takes in all descendants.
+  bool launches_command = false;
+  // For an unprivileged user: the agent's budget holds, and passing it ends the capture.
+  bool within_budget = false;
+  // A sampled capture takes a process's sampler where there is one. With this it never turns to
+  // allocator probes where there is none.
+  bool sampler_alone = false;
+};
+
+}  // namespace alloctrace::engine

@@ -1,0 +1,222 @@
+#include "engine/probes/probe_plan.h"
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "base/text.h"
+#include "engine/probes/entry_points.h"
+#include "engine/probes/sampler_plan.h"
+
+namespace alloctrace::engine {
+namespace {
+
+using symbolizer::ElfSummary;
+using symbolizer::Function;
+
+const std::vector<std::string> kMuslMarkers{"__dls3", "__libc_malloc_impl", "__init_libc"};
+const std::string kGoogleTcmallocMarker = "TCMallocInternalMalloc";
+
+const Function* find_function(const ElfSummary& file, const std::string& name) {
+  const auto found = std::ranges::find(file.functions, name, &Function::name);
+  return found == file.functions.end() ? nullptr : &*found;
+}
+
+const char* name_of(Family family) {
+  switch (family) {
+    case Family::kJemalloc: return "jemalloc";
+    case Family::kTcmalloc: return "tcmalloc";
+    case Family::kMimalloc: return "mimalloc";
+    default: return "malloc";
+  }
+}
+
+// Whose the unprefixed functions are. Empty when the file has no malloc.
+std::string owner_of_malloc(const ElfSummary& file) {
+  const Function* malloc = find_function(file, "malloc");
+  if (malloc == nullptr) malloc = find_function(file, "__libc_malloc");
+  if (malloc == nullptr) return "";
+  if (find_function(file, "mallocx") != nullptr) return "jemalloc";
+  if (find_function(file, "mi_malloc") != nullptr && file.soname.starts_with("libmimalloc")) {
+    return "mimalloc";
+  }
+  for (const Function& alias : file.functions) {
+    const auto known = entry_points().find(alias.name);
+    if (alias.entry == malloc->entry && known != entry_points().end() &&
+        known->second.family != Family::kAny) {
+      return name_of(known->second.family);
+    }
+  }
+  if (std::ranges::count(file.markers, kGoogleTcmallocMarker) != 0) return "tcmalloc";
+  if (!file.markers.empty()) return "musl";
+  return find_function(file, "__libc_malloc") != nullptr ? "glibc" : "malloc";
+}
+
+// Gathers probes. Aliases share one, and the cautious reading of an address wins.
+class ProbeList {
+ public:
+  explicit ProbeList(bool return_probes) : return_probes_(return_probes) {}
+
+  void add(const Function& function, probe_site site, bool may_unwind) {
+    if (!return_probes_ || may_unwind || site.role == ROLE_FREE) {
+      site.ending = ENDS_AT_RET;
+    } else if (site.ending == ENDS_AT_RET) {
+      site.ending = ENDS_IN_RETURN_PROBE;
+    }
+    const Entry entry{&function, site};
+    const auto [known, added] = entries_.try_emplace(function.probe, entry);
+    if (!added && may_unwind) known->second = entry;
+  }
+
+  std::vector<ebpf::Probe> probes() const {
+    std::vector<ebpf::Probe> probes;
+    std::set<FileOffset> returns;
+    std::set<FileOffset> returns_by_jump;
+    for (const auto& [offset, entry] : entries_) {
+      probes.push_back({offset, entry.site});
+      if (entry.site.role != ROLE_FREE && entry.site.ending == ENDS_AT_RET) {
+        returns.insert(entry.function->returns.begin(), entry.function->returns.end());
+        // calloc ends by jumping to memset, which returns its first argument.
+        if (!entry.function->name.ends_with("calloc")) continue;
+        for (const FileOffset jump : entry.function->foreign_jumps) {
+          if (returns_by_jump.insert(jump).second)
+            probes.push_back({jump, {.role = ROLE_RETURN, .pointer_argument = 1}});
+        }
+      }
+    }
+    for (const FileOffset offset : returns) {
+      if (!entries_.contains(offset)) probes.push_back({offset, {.role = ROLE_RETURN}});
+    }
+    return probes;
+  }
+
+ private:
+  struct Entry {
+    const Function* function;
+    probe_site site;
+  };
+
+  bool return_probes_;
+  std::map<FileOffset, Entry> entries_;
+};
+
+proto::Allocator describe(const std::string& name, const std::string& path,
+                          const std::string& problem = "") {
+  proto::Allocator allocator;
+  allocator.set_name(name);
+  allocator.set_path(path);
+  allocator.set_covered(problem.empty());
+  allocator.set_problem(problem);
+  return allocator;
+}
+
+// musl's calloc and mimalloc's malloc call other entry points, and an unknown malloc may.
+bool calls_no_entry_point(const std::string& function, const std::string& allocator) {
+  return (function.ends_with("malloc") || function.ends_with("calloc")) &&
+         (allocator == "glibc" || allocator == "jemalloc" || allocator == "tcmalloc");
+}
+
+// For a function whose calls end at probes on its `ret` instructions. Empty if they all do.
+std::string problem_with_exits(const Function& function) {
+  if (!function.has_unfollowed_exit || function.is_complete_unless_interposed) return "";
+  return fmt::format(
+      "{} can leave by a jump that cannot be followed, and blocks that it returns that way are not "
+      "seen",
+      printable(function.name));
+}
+
+// Returns the name of each allocator, with what is not covered of it.
+std::map<std::string, std::string> add_known_allocators(const ElfSummary& file, ProbeKinds kinds,
+                                                        ProbeList& list) {
+  const std::string malloc_owner = owner_of_malloc(file);
+  const bool is_libc = malloc_owner == "glibc" || malloc_owner == "musl";
+  // Other allocators wrap mmap too, and call libc's.
+  const bool holds_libc = is_libc || (file.soname.empty() && !file.has_interpreter);
+  std::map<std::string, std::string> problems;
+  if (!malloc_owner.empty()) problems.try_emplace(malloc_owner);
+  for (const Function& function : file.functions) {
+    const auto known = entry_points().find(function.name);
+    if (known == entry_points().end()) continue;
+    const EntryPoint& entry = known->second;
+    // The C++ library's own operators go through malloc.
+    const bool is_of_heap = entry.family != Family::kAny ||
+                            (!malloc_owner.empty() && !(entry.is_cxx_operator && is_libc));
+    const bool wanted = entry.site.role >= ROLE_MMAP ? kinds != ProbeKinds::kHeap && holds_libc
+                                                     : kinds != ProbeKinds::kWrappers && is_of_heap;
+    if (!wanted) continue;
+    probe_site site = entry.site;
+    if (site.role < ROLE_MMAP) {
+      const std::string owner = entry.family == Family::kAny ? malloc_owner : name_of(entry.family);
+      std::string& problem = problems[owner];
+      if (site.transparent != 0 && problem.empty()) problem = problem_with_exits(function);
+      if (calls_no_entry_point(function.name, owner)) site.ending = ENDS_IN_RETURN_PROBE_IF_SAMPLED;
+    }
+    // An exception that crosses a return probe terminates the process.
+    list.add(function, site, site.transparent != 0);
+  }
+  return problems;
+}
+
+// A user's function may throw or switch stacks, so none gets a return probe.
+void add_pools(const ElfSummary& file, const std::string& path, const EngineOptions& options,
+               ProbeList& list, std::vector<proto::Allocator>& allocators) {
+  uint8_t heap = 0;
+  for (const Pool& pool : options.pools) {
+    ++heap;
+    const Function* alloc = find_function(file, pool.alloc_function);
+    if (alloc == nullptr) continue;
+    list.add(*alloc,
+             {.role = ROLE_ALLOCATE,
+              .size_argument = pool.size_argument,
+              .count_argument = pool.count_argument,
+              .heap = heap},
+             true);
+    allocators.push_back(describe("pool", path));
+    allocators.back().set_function(printable(pool.alloc_function));
+    allocators.back().set_problem(problem_with_exits(*alloc));
+    if (const Function* free = find_function(file, pool.free_function)) {
+      list.add(*free, {.role = ROLE_FREE, .pointer_argument = pool.pointer_argument, .heap = heap},
+               true);
+    } else if (!pool.free_function.empty()) {
+      allocators.back().set_problem(fmt::format(
+          "the file has no function {}, so frees are not seen", printable(pool.free_function)));
+    }
+  }
+}
+
+}  // namespace
+
+symbolizer::InspectRequest allocator_symbols(const EngineOptions& options) {
+  symbolizer::InspectRequest request{.markers = kMuslMarkers,
+                                     .providers = {kOtelProvider, kOwnProvider}};
+  request.markers.push_back(kGoogleTcmallocMarker);
+  for (const auto& [name, entry] : entry_points()) request.functions.push_back(name);
+  for (const Pool& pool : options.pools) {
+    request.functions.push_back(pool.alloc_function);
+    if (!pool.free_function.empty()) request.functions.push_back(pool.free_function);
+  }
+  return request;
+}
+
+ProbePlan plan_probes(const ElfSummary& file, const std::string& path, const EngineOptions& options,
+                      ProbeKinds kinds) {
+  if (kinds == ProbeKinds::kSampler) return plan_sampler(file, path);
+  ProbePlan plan;
+  if (is_own_sampler(file)) return plan;  // its malloc only passes calls on
+  if (file.is_go) {
+    plan.allocators.push_back(describe("go", path, "Go's heap is seen only as mappings"));
+  }
+  ProbeList list(options.return_probes);
+  for (const auto& [name, problem] : add_known_allocators(file, kinds, list)) {
+    plan.in_program = file.soname.empty();
+    plan.allocators.push_back(
+        describe(name, path, file.is_64_bit ? "" : "32-bit programs cannot have heap probes"));
+    if (file.is_64_bit) plan.allocators.back().set_problem(problem);
+  }
+  if (!file.is_64_bit) return plan;
+  if (kinds != ProbeKinds::kWrappers) add_pools(file, path, options, list, plan.allocators);
+  plan.probes = list.probes();
+  return plan;
+}
+
+}  // namespace alloctrace::engine

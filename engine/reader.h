@@ -1,0 +1,100 @@
+#pragma once
+
+#include <atomic>
+#include <condition_variable>
+#include <deque>
+#include <functional>
+#include <map>
+#include <mutex>
+#include <optional>
+#include <thread>
+#include <vector>
+
+#include "engine/batch.h"
+#include "engine/module_cache.h"
+#include "sources/ebpf/event_ring.h"
+#include "sources/ebpf/perf_rings.h"
+
+namespace alloctrace::engine {
+
+// Empties the kernel's rings on a thread of its own, opens newly mapped files, and queues the lot
+// in order of time. The queue is what lets ingest wait for an unwind table without loss; when it
+// is full the rings fill, and the kernel counts what it drops.
+class Reader {
+ public:
+  static Result<std::unique_ptr<Reader>> start(ebpf::Programs& programs, ebpf::PerfRings& side_band,
+                                               uint64_t ring_bytes);
+  ~Reader();
+
+  // For the ingest thread. Waits for a batch; nothing once stop() has been called.
+  std::optional<Batch> take();
+  void stop();
+
+  // `command` runs on the ingest thread, after every event that has been sent by now.
+  void post(std::function<void()> command);
+
+  // Returns when no event that is sent from then on can come before a command posted so far.
+  void fence();
+
+  // Adds the process's present threads and code, from /proc, as side events.
+  void scan(uint32_t pid);
+
+  // For a side band of the whole host: only records of scanned processes and their descendants
+  // are passed on, until they are forgotten.
+  void keep_to_scanned_processes() { filtering_ = true; }
+  void forget(uint32_t pid);
+
+  enum class Pace {
+    kIdle,        // it never wakes by itself, and keeps no spare files
+    kBackground,  // it lets events pile up a little, to wake less often
+    kForeground,
+  };
+  void set_pace(Pace pace);
+
+  uint64_t files_opened() const { return catalog_.files_opened(); }
+  uint64_t bytes_passed() const { return bytes_passed_; }  // to ingest, since the start
+
+ private:
+  Reader(ebpf::Programs& programs, ebpf::PerfRings& side_band, ebpf::EventRing ring);
+
+  void wake() const;
+  void await_work();
+  void serve();
+  void gather();
+  void read_side_band();
+  void set_followed(uint32_t pid, bool followed);
+  bool is_followed(uint32_t pid) const { return pid < followed_.size() && followed_[pid]; }
+  bool concerns_us(const ebpf::PerfRecord& record);
+  void scan_now(uint32_t pid, std::optional<uint64_t> backdated_ns);
+  void queue(Batch batch);
+
+  ebpf::Programs& programs_;
+  ebpf::PerfRings& side_band_;
+  ebpf::EventRing ring_;
+  ModuleCache catalog_;
+  UniqueFd epoll_;
+  UniqueFd wake_;
+  std::map<uint32_t, uint64_t> to_rescan_;  // by PID: since when records were lost
+  std::vector<SideEvent> held_back_;        // newer than what the BPF ring has yielded
+  std::atomic<Pace> pace_ = Pace::kIdle;
+  std::atomic<bool> filtering_ = false;
+  std::vector<bool> followed_;  // by PID
+  std::atomic<bool> stopping_ = false;
+  std::atomic<uint64_t> bytes_passed_ = 0;
+  uint64_t new_code_ns_ = 0;       // when a file was last opened
+  uint64_t routine_until_ns_ = 0;  // work that comes before this is taken for more of the same
+
+  std::mutex mutex_;
+  std::condition_variable queue_changed_;
+  std::deque<Batch> batches_;
+  size_t queued_bytes_ = 0;
+  std::vector<std::function<void()>> commands_;
+  uint64_t commands_posted_ = 0;
+  uint64_t commands_queued_ = 0;
+  std::vector<uint32_t> scans_;
+  std::vector<uint32_t> forgotten_;
+
+  std::thread thread_;
+};
+
+}  // namespace alloctrace::engine

@@ -1,0 +1,108 @@
+#include "engine/symbolizer.h"
+
+#include <sys/stat.h>
+
+#include "base/text.h"
+#include "engine/mapped_module.h"
+#include "engine/probes/probe_plan.h"
+#include "os/process.h"
+#include "symbolizer/name_frames.h"
+
+namespace alloctrace::engine {
+namespace {
+
+constexpr uint64_t kClockSlackNs = 20'000'000;  // file times and start times are in ticks
+
+// /tmp is open to all, and keeps the maps of earlier processes with the same PID.
+UniqueFd open_perf_map(const PerfMapPlace& place, proto::Module& module) {
+  if (!place.folder) return {};
+  const std::string name = fmt::format("perf-{}.map", place.namespace_pid);
+  UniqueFd map = os::reopen_regular_file(os::find_in_root(place.folder.get(), name).get());
+  struct stat info {};
+  if (!map || fstat(map.get(), &info) != 0) return {};
+  if (info.st_uid != place.user && info.st_uid != 0) {
+    module.set_problem(fmt::format("/tmp/{} belongs to another user", name));
+    return {};
+  }
+  const auto identity = identify_file(map.get());
+  if (!identity || identity->modified_ns + kClockSlackNs < place.started_unix_ns) {
+    module.set_problem(fmt::format("/tmp/{} is older than the process", name));
+    return {};
+  }
+  return map;
+}
+
+// What is known of one module before its names are looked up.
+struct ModuleFacts {
+  const symbolizer::ElfSummary* summary = nullptr;
+  proto::Frame::Unnamed unnamed = proto::Frame::UNNAMED_UNSPECIFIED;
+  symbolizer::ModuleSource source;
+  UniqueFd perf_map;
+};
+
+ModuleFacts read_file_module(MappedModule& code, const Result<symbolizer::ElfSummary>& summary,
+                             proto::Module& module) {
+  ModuleFacts reading;
+  if (!summary) {
+    module.set_problem(printable(summary.error().message));
+    reading.unnamed = !code.file ? code.absence
+                      : summary.error().kind == ErrorKind::kInvalid
+                          ? proto::Frame::UNNAMED_FILE_DAMAGED
+                          : proto::Frame::UNNAMED_WORKER_FAILED;
+    return reading;
+  }
+  reading.summary = &*summary;
+  module.set_build_id(summary->build_id);
+  if (code.root) reading.source.root_fd = code.root->get();
+  if (code.is_intact()) {
+    reading.source.fd = code.file.get();
+  } else {
+    module.set_problem(kChangedSinceMapped);
+    reading.unnamed = proto::Frame::UNNAMED_FILE_DAMAGED;
+  }
+  return reading;
+}
+
+}  // namespace
+
+Symbolizer::Symbolizer(const EngineOptions& options)
+    : options_(options), symbols_(allocator_symbols(options)) {}
+
+proto::Recording Symbolizer::name(model::Snapshot snapshot) {
+  const std::lock_guard lock(mutex_);
+  if (!worker_) worker_ = std::make_unique<symbolizer::Worker>();
+  proto::Recording& recording = snapshot.recording();
+  used_ = true;
+
+  std::vector<ModuleFacts> readings(snapshot.code().size());
+  std::vector<symbolizer::ModuleSource> sources;
+  for (size_t i = 0; i < readings.size(); ++i) {
+    proto::Module& module = *recording.mutable_modules(static_cast<int>(i));
+    const ModuleRef code = held(snapshot.code()[i]);
+    if (module.kind() == proto::Module::KIND_FILE) {
+      readings[i] = read_file_module(*code, code->summary(*worker_, symbols_), module);
+    } else if (module.kind() == proto::Module::KIND_ANONYMOUS) {
+      readings[i].perf_map = open_perf_map(code->perf_map, module);
+      readings[i].source.fd = readings[i].perf_map.get();
+    }
+    sources.push_back(readings[i].source);
+  }
+
+  for (proto::Frame& frame : *recording.mutable_frames()) {
+    const ModuleFacts& reading = readings[frame.module()];
+    frame.set_unnamed(reading.unnamed);
+    if (reading.summary == nullptr) continue;
+    const auto address =
+        symbolizer::to_elf_address(reading.summary->segments, {frame.file_offset()});
+    if (address) frame.set_elf_address(address->value);
+  }
+  symbolizer::name_frames(recording, sources, options_.debug_search, *worker_);
+  return std::move(recording);
+}
+
+void Symbolizer::rest_if_unused() {
+  const std::unique_lock lock(mutex_, std::try_to_lock);
+  if (lock && !std::exchange(used_, false)) worker_.reset();
+}
+
+}  // namespace alloctrace::engine

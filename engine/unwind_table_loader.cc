@@ -1,0 +1,85 @@
+#include "engine/unwind_table_loader.h"
+
+#include <algorithm>
+
+#include "os/process.h"
+
+namespace alloctrace::engine {
+namespace {
+
+constexpr size_t kMaxWaitingTables = 100'000;
+constexpr size_t kMaxParsedAhead = 16;
+constexpr std::chrono::seconds kPatience{10};
+
+}  // namespace
+
+UnwindTableLoader::UnwindTableLoader() : thread_("tables", kMaxWaitingTables) {
+  thread_.post([this] {
+    worker_ = std::make_unique<symbolizer::Worker>();
+    static_cast<void>(worker_->start());
+  });
+}
+
+void UnwindTableLoader::parse_ahead(pid_t pid, symbolizer::InspectRequest symbols) {
+  thread_.post([this, pid, symbols = std::move(symbols)] {
+    for (const auto& mapping : os::read_mapped_code(pid).value_or(std::vector<os::MappedCode>())) {
+      if (mapping.inode == 0 || ahead_.size() == kMaxParsedAhead) continue;
+      auto file = os::open_mapped_file(pid, mapping);
+      const auto identity = file ? identify_file(file->get()) : std::nullopt;
+      if (!identity || (!ahead_.empty() && same_file(ahead_.back().identity, *identity))) continue;
+      auto rows = worker_->unwind_table(file->get());
+      auto summary =
+          rows.and_then([&](const auto&) { return worker_->inspect(file->get(), symbols); });
+      if (summary)
+        ahead_.push_back({std::move(*file), *identity, std::move(*rows), std::move(*summary)});
+    }
+  });
+}
+
+Result<std::vector<unwind_row>> UnwindTableLoader::compile(MappedModule& code) {
+  const auto found = std::ranges::find_if(
+      ahead_, [&](const Parsed& parsed) { return same_file(parsed.identity, code.identity); });
+  if (found == ahead_.end()) {
+    if (!worker_) worker_ = std::make_unique<symbolizer::Worker>();
+    return worker_->unwind_table(code.file.get());
+  }
+  Parsed parsed = std::move(*found);
+  ahead_.erase(found);
+  if (code.is_intact()) code.offer_summary(std::move(parsed.summary));
+  return std::move(parsed.rows);
+}
+
+void UnwindTableLoader::request(const ModuleRef& code) {
+  if (code->table.claim_request()) thread_.post([this, code] { load(code); });
+}
+
+bool UnwindTableLoader::await(const ModuleRef& code) {
+  if (code->table.is_ready()) return true;
+  if (code->table.claim_urgency()) thread_.post_first([this, code] { load(code); });
+  return code->table.await(kPatience);
+}
+
+// Code whose rules cannot be had gets an empty table: its frames are walked by frame pointer, or
+// end the stack as truncated.
+void UnwindTableLoader::load(const ModuleRef& code) {
+  if (code->table.is_ready()) return;
+  std::vector<unwind_row> rows;
+  if (code->file) {
+    auto compiled = compile(*code);
+    if (compiled && code->is_intact()) rows = std::move(*compiled);
+    fresh_.push_back(code);
+  }
+  code->table.fill(std::move(rows));
+}
+
+void UnwindTableLoader::rest() {
+  thread_.post([this] {
+    for (const auto& loaded : stale_) {
+      if (const ModuleRef code = loaded.lock()) code->table.shrink();
+    }
+    if (fresh_.empty()) worker_.reset();
+    stale_ = std::exchange(fresh_, {});
+  });
+}
+
+}  // namespace alloctrace::engine

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <chrono>
+#include <list>
+
+#include "base/task_thread.h"
+#include "engine/mapped_module.h"
+#include "symbolizer/worker.h"
+
+namespace alloctrace::engine {
+
+// Has unwind tables compiled and loaded, on a thread and in a worker of its own. Any thread may
+// call it.
+class UnwindTableLoader {
+ public:
+  UnwindTableLoader();
+
+  // Parses the files that a process runs, before there is anywhere to load their tables. Each gets
+  // its summary, for `symbols`, along with its table.
+  void parse_ahead(pid_t pid, symbolizer::InspectRequest symbols);
+
+  void request(const ModuleRef& code);
+
+  // Ahead of those that nobody waits for. False if the table is not ready in time.
+  bool await(const ModuleRef& code);
+
+  // Gives back the memory that only a recently loaded table is worth.
+  void rest();
+
+ private:
+  struct Parsed {
+    UniqueFd file;  // so that no other can take its identity
+    file_key identity;
+    std::vector<unwind_row> rows;
+    symbolizer::ElfSummary summary;
+  };
+
+  Result<std::vector<unwind_row>> compile(MappedModule& code);
+  void load(const ModuleRef& code);
+
+  std::unique_ptr<symbolizer::Worker> worker_;
+  std::list<Parsed> ahead_;
+  std::vector<std::weak_ptr<MappedModule>> fresh_,
+      stale_;  // loaded since the last rest, and before it
+  TaskThread thread_;
+};
+
+}  // namespace alloctrace::engine

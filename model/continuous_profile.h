@@ -1,0 +1,59 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "model/failure_snapshot.h"
+#include "model/growth.h"
+#include "model/profile.h"
+
+namespace alloctrace::model {
+
+// What the always-on agent keeps of one image. It shares nothing with any other, so that all of
+// it goes when the image ends.
+class ContinuousProfile {
+ public:
+  // With its facts and its address space, which are not counted one by one.
+  static constexpr size_t kEmptyBytes = 8 << 10;
+
+  ContinuousProfile(const ProfileOptions& options, const proto::Losses& shared_losses,
+                    ImageId image, uint64_t start_ns, proto::Process facts);
+
+  Profile& profile() { return profile_; }
+  Profile::Member& member() { return member_; }
+
+  // Allocator probes are about to go in; are all in, unless they have come out again; have come
+  // out. The first takes the best source among the allocators in the member's facts.
+  void prepare_heap(uint64_t time_ns, uint32_t sample_bytes);
+  void open_heap(uint64_t time_ns);
+  void close_heap(uint64_t time_ns, const std::string& reason);
+
+  void sample_growth(uint64_t time_ns, uint64_t least_bytes);
+  GrowthWatch::Verdict growth(uint64_t least_bytes) const { return growth_.judge(least_bytes); }
+
+  // It was refused something for want of memory; it is about to unmap `bytes`.
+  void note_shortage(uint64_t time_ns);
+  void note_release(uint64_t time_ns, uint64_t bytes, const proto::Losses& shared_losses);
+
+  // One that has exited needs a snapshot of its own, and may be written as it was at the brink.
+  void write(uint64_t time_ns, const proto::Losses& shared_losses, uint64_t least_growth_bytes,
+             bool with_regions, Snapshot& snapshot);
+  size_t memory_bytes() const;
+
+  Totals totals() const {
+    Totals totals = member_.ledger.totals();
+    totals.lost_blocks = profile_.lost_blocks();
+    return totals;
+  }
+
+  uint64_t last_refusal_ns = 0;
+  Totals metered;  // as much of totals() as the metrics have taken
+
+ private:
+  Profile profile_;
+  Profile::Member& member_;
+  GrowthWatch growth_;
+  FailureSnapshot brink_;
+};
+
+}  // namespace alloctrace::model

@@ -1,0 +1,153 @@
+// What the model is told. Times are on one monotonic clock.
+#pragma once
+
+#include <cerrno>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "base/extent.h"
+#include "proto/recording.pb.h"
+
+namespace alloctrace::model {
+
+// One program in one process, from fork or exec to exec or exit. Never reused, unlike a PID.
+using ImageId = uint32_t;
+
+using StackId = uint32_t;
+
+// One version of a file of code, or one process's generated code. The model knows it only by
+// identity, and holds it for as long as a mapping or a stack refers to it.
+struct Code {
+  Code(proto::Module::Kind its_kind, std::string its_path)
+      : kind(its_kind), path(std::move(its_path)) {}
+  virtual ~Code() = default;
+
+  const proto::Module::Kind kind;
+  const std::string path;  // printable
+  uint64_t key = 0;  // the same for one version of a file, however often it is mapped and dropped
+};
+using CodeRef = std::shared_ptr<Code>;
+
+inline uint64_t key_of_code(const CodeRef& code) { return code ? code->key : 0; }
+
+struct CodeMapping {
+  RuntimeAddress start;
+  RuntimeAddress end;
+  FileOffset offset;  // of `start`; for generated code, `start` itself
+  CodeRef code;
+};
+
+struct RawStack {
+  std::span<const uint64_t> addresses;  // innermost first, each inside its call instruction
+  uint32_t allocator_frames = 0;
+  proto::Stack::End end = proto::Stack::END_ROOT;
+};
+
+// Who made a call, and when.
+struct EventContext {
+  uint64_t time_ns = 0;
+  ImageId image = 0;
+  uint32_t thread = 0;
+};
+
+// A block's address, with the number of its pool in the top byte.
+using BlockKey = uint64_t;
+
+struct Allocation {
+  BlockKey block = 0;
+  uint64_t bytes = 0;
+  uint32_t sample_bytes = 0;    // the mean interval by which it was chosen, or 0
+  uint64_t weighted_bytes = 0;  // from a sampler alone: the bytes that it stands for
+};
+
+struct Release {
+  BlockKey block = 0;
+  bool latest_of_thread = false;  // the thread has allocated nothing since this address
+  bool echo = false;              // the allocator's own call: the block need not be known
+};
+
+// A release, or an allocation with its stack.
+struct HeapCall {
+  EventContext caller;
+  std::variant<Release, Allocation> what;
+  RawStack stack;
+};
+
+// One mmap, munmap, mremap or brk. Either range may be empty.
+struct Remapping {
+  uint64_t began_ns = 0;
+  RuntimeAddress old_start;
+  uint64_t old_bytes = 0;
+  RuntimeAddress start;
+  uint64_t bytes = 0;
+  bool populated = false;  // the new range is in RAM already
+};
+
+struct Rss {
+  uint64_t anonymous_bytes = 0;
+  uint64_t file_bytes = 0;
+  uint64_t swap_bytes = 0;
+  std::optional<RuntimeAddress> huge_fault;  // a fault here has just brought in a huge page
+};
+
+// What a process's page tables say of its sampled pages.
+struct PagemapScan {
+  uint64_t began_ns = 0;
+  std::vector<uint64_t> resident_pages;  // anonymous ones, by number, in order
+  std::vector<Extent> skipped;           // too large to look through
+  Rss rss;
+};
+
+struct AllocationFailure {
+  proto::Refusal::Call call = proto::Refusal::CALL_HEAP;
+  uint64_t bytes = 0;
+  uint32_t error_number = 0;
+  std::optional<proto::Refusal::Circumstances> circumstances;
+};
+
+// A mapping is also refused for a bad argument or a missing permission. The heap gives no number.
+constexpr bool means_shortage(uint32_t error_number) {
+  return error_number == 0 || error_number == ENOMEM || error_number == EAGAIN;
+}
+
+struct ImageStart {
+  uint64_t time_ns = 0;
+  ImageId image = 0;
+  ImageId origin = 0;  // the image that forked it, or that it replaces
+  bool by_exec = false;
+  uint32_t pid = 0;
+  uint32_t parent_pid = 0;
+  uint32_t namespace_pid = 0;
+  std::string name;
+  std::vector<Extent> mapped_by_exec;
+};
+
+// Since the image was first traced.
+struct CallCounters {
+  uint64_t lost_events = 0;
+  uint64_t abandoned_calls = 0;
+};
+
+// A process that was already running when it was met.
+struct InitialProcessState {
+  proto::Process facts;
+  CallCounters counters;
+  std::vector<Extent> extents;
+  std::optional<Rss> rss;
+};
+
+struct ImageEnd {
+  uint64_t time_ns = 0;
+  ImageId image = 0;
+  proto::Process::Fate fate = proto::Process::FATE_EXITED;
+  uint32_t exit_code = 0;
+  uint32_t signal = 0;
+  CallCounters counters;
+};
+
+}  // namespace alloctrace::model

@@ -1,0 +1,197 @@
+#include "model/heap_tracker.h"
+
+#include <algorithm>
+#include <limits>
+#include <utility>
+
+namespace alloctrace::model {
+namespace {
+
+constexpr uint64_t kHugePageBytes = uint64_t{2} << 20;
+
+}  // namespace
+
+HeapTracker::HeapTracker(ImageId image, uint64_t origin_ns, uint64_t start_ns,
+                         const TimelineShape& shape)
+    : origin_ns_(origin_ns),
+      start_ns_(in_window(start_ns)),
+      now_ns_(start_ns_),
+      pages_(image),
+      timeline_(start_ns_, shape),
+      peak_ns_(start_ns_) {}
+
+void HeapTracker::close_spans() {
+  while (now_ns_ > timeline_.open_span_end()) {
+    timeline_.close_span(rows_.close_bands(timeline_.open_span_end()));
+  }
+}
+
+void HeapTracker::allocate(uint32_t thread, const Allocation& allocation, RowId row_id) {
+  dither_ += 159;  // 256 over the golden ratio, and odd: it visits every value, far apart
+  const Block block(allocation, row_id, thread, dither_);
+  const auto [entry, added] = blocks_.try_emplace(allocation.block, block);
+  if (!added) {
+    // The address is in use again, so its free was lost or was never a call.
+    retire(std::exchange(*entry, block), false);
+  }
+
+  Row& row = rows_[block.row()];
+  const Amount amount = block.amount();
+  const double variance = block.variance();
+  rows_.settle(row, now_ns_);
+  row.live += amount;
+  row.allocated += amount;
+  if (variance != 0) {
+    row.live_variance += variance;
+    row.allocated_variance += variance;
+  }
+  allocations_ += amount.count;
+  totals_.allocated += amount;
+  levels_.live_bytes += amount.bytes;
+  if (levels_.live_bytes > peak_bytes_) {
+    peak_bytes_ = levels_.live_bytes;
+    peak_ns_ = now_ns_;
+    rows_.note_peak();
+  }
+  timeline_.record(now_ns_, levels_);
+}
+
+void HeapTracker::retire(const Block& block, bool temporary) {
+  Row& row = rows_[block.row()];
+  const Amount amount = block.amount();
+  rows_.settle(row, now_ns_);
+  row.live -= amount;
+  if (temporary) row.temporary += amount;
+  row.live_variance = row.live.count == 0 ? 0 : std::max(0.0, row.live_variance - block.variance());
+  levels_.live_bytes -= amount.bytes;
+  timeline_.record(now_ns_, levels_);
+}
+
+void HeapTracker::release(uint32_t thread, const Release& release) {
+  if (const auto block = blocks_.take(release.block)) {
+    retire(*block, release.latest_of_thread && block->may_belong_to(thread));
+  } else if (!release.echo) {
+    ++unmatched_frees_;
+  }
+}
+
+void HeapTracker::begin_resize(uint32_t thread, const Release& release) {
+  end_resize(thread, false);  // one whose outcome never came
+  resizes_[thread] = {release, blocks_.take(release.block)};
+}
+
+void HeapTracker::end_resize(uint32_t thread, bool released) {
+  const auto found = resizes_.find(thread);
+  if (found == resizes_.end()) return;
+  const auto [release, block] = found->second;
+  resizes_.erase(found);
+  if (!block) {
+    if (released) ++unmatched_frees_;
+  } else if (released) {
+    retire(*block, release.latest_of_thread && block->may_belong_to(thread));
+  } else if (!blocks_.try_emplace(release.block, *block).second) {
+    retire(*block, false);
+  }
+}
+
+void HeapTracker::freeze_heap() {
+  rows_.freeze_live(now_ns_);
+  frozen_bytes_ = std::exchange(levels_.live_bytes, 0);
+  blocks_ = {};
+  resizes_ = {};
+  timeline_.record(now_ns_, levels_);
+}
+
+void HeapTracker::forget_heap() {
+  freeze_heap();
+  rows_.forget_heap();
+  timeline_.forget_heap();
+  frozen_bytes_ = allocations_ = peak_bytes_ = 0;
+  peak_ns_ = now_ns_;
+}
+
+void HeapTracker::remap(Remapping remapping, StackId stack) {
+  remapping.began_ns = in_window(remapping.began_ns);
+  pages_.remap(remapping, remapping.bytes != 0 ? rows_.find_or_add(stack) : 0, event_ns_, rows_);
+  levels_.mapped_bytes = pages_.mapped_bytes();
+  timeline_.record(now_ns_, levels_);
+}
+
+void HeapTracker::discard(Extent range, uint64_t began_ns) {
+  pages_.discard(range, in_window(began_ns), rows_);
+}
+
+void HeapTracker::touch(RuntimeAddress address, StackId stack) {
+  pages_.touch(address, rows_.find_or_add(stack), event_ns_, rows_);
+}
+
+void HeapTracker::note_rss(const Rss& rss) {
+  if (rss.huge_fault) {
+    const RuntimeAddress start{rss.huge_fault->value / kHugePageBytes * kHugePageBytes};
+    pages_.populate({start, start + kHugePageBytes}, event_ns_, rows_);
+  }
+  rss_ = rss;
+  levels_.resident_bytes = rss.anonymous_bytes + rss.file_bytes;
+  timeline_.record(now_ns_, levels_);
+}
+
+void HeapTracker::confirm(PagemapScan survey) {
+  survey.began_ns = in_window(survey.began_ns);
+  pages_.confirm(survey, survey.began_ns, rows_);
+  note_rss(survey.rss);
+}
+
+void HeapTracker::refuse(const AllocationFailure& refusal, StackId stack) {
+  Amount& failed = rows_[rows_.find_or_add(stack)].failed;
+  failed += {std::min(refusal.bytes, std::numeric_limits<uint64_t>::max() - failed.bytes), 1};
+  ++totals_.refusals;
+  if (refusals_.size() == kRefusalsKept) refusals_.erase(refusals_.begin());
+  proto::Refusal& kept = refusals_.emplace_back();
+  kept.set_time_ns(now_ns_);
+  kept.set_stack(stack);
+  kept.set_bytes(refusal.bytes);
+  kept.set_call(refusal.call);
+  kept.set_error_number(refusal.error_number);
+  if (refusal.circumstances) *kept.mutable_circumstances() = *refusal.circumstances;
+}
+
+std::vector<StackId> HeapTracker::fold_idle_stacks(StackId rest, const std::vector<bool>& chosen) {
+  std::vector<StackId> folded = rows_.fold_idle_rows(rest, chosen, now_ns_);
+  std::vector<bool> is_folded(chosen.size());
+  for (const StackId stack : folded) is_folded[stack] = true;
+  timeline_.forget_bands(is_folded);
+  return folded;
+}
+
+void HeapTracker::close(bool keep_regions) {
+  blocks_ = {};
+  resizes_ = {};
+  rows_.close();
+  pages_.forget_samples();
+  if (!keep_regions) pages_ = PageTracker(0);
+}
+
+void HeapTracker::write(const Writing& writing, proto::Process& process) const {
+  process.set_start_ns(start_ns_);
+  process.set_end_ns(now_ns_);
+  process.set_peak_ns(peak_ns_);
+  process.set_unmatched_frees(unmatched_frees_);
+  for (const proto::Refusal& refusal : refusals_) {
+    (*process.add_refusals() = refusal).set_stack(writing.first_stack + refusal.stack());
+  }
+  if (rss_) {
+    process.set_end_anonymous_bytes(rss_->anonymous_bytes);
+    process.set_end_file_bytes(rss_->file_bytes);
+    process.set_end_swap_bytes(rss_->swap_bytes);
+  }
+  timeline_.write(now_ns_, rows_.open_bands(now_ns_), writing.first_stack, process);
+  rows_.write(now_ns_, writing.first_stack, writing.growth_mark, process);
+  if (writing.with_regions) pages_.write_regions(writing.first_stack, rows_, process);
+}
+
+size_t HeapTracker::memory_bytes() const {
+  return rows_.memory_bytes() + blocks_.memory_bytes() + pages_.memory_bytes() +
+         timeline_.memory_bytes() + refusals_.capacity() * 2 * sizeof(proto::Refusal);
+}
+
+}  // namespace alloctrace::model

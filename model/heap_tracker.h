@@ -1,0 +1,135 @@
+#pragma once
+
+#include <absl/container/flat_hash_map.h>
+
+#include <algorithm>
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "model/block_table.h"
+#include "model/events.h"
+#include "model/page_tracker.h"
+#include "model/stack_rows.h"
+#include "model/timeline.h"
+#include "model/totals.h"
+
+namespace alloctrace::model {
+
+// The memory of one image, by stack: every view is kept here and nowhere else.
+class HeapTracker {
+ public:
+  static constexpr size_t kRefusalsKept = 128;
+
+  struct Writing {
+    StackId first_stack = 0;  // added to every stack's number
+    std::optional<size_t> growth_mark;
+    bool with_regions = false;
+  };
+
+  // `origin_ns` is the start of the recording's window, from which its times are written.
+  HeapTracker(ImageId image, uint64_t origin_ns, uint64_t start_ns, const TimelineShape& shape);
+
+  // Sets the time of the calls that follow. Threads' clocks interleave, so it never goes back.
+  void advance(uint64_t time_ns) {
+    event_ns_ = in_window(time_ns);
+    now_ns_ = std::max(now_ns_, event_ns_);
+    if (now_ns_ > timeline_.open_span_end()) close_spans();
+  }
+  uint64_t in_window(uint64_t time_ns) const {
+    return time_ns > origin_ns_ ? time_ns - origin_ns_ : 0;
+  }
+
+  // The second reads what the first brings into the cache.
+  void prefetch_block(BlockKey block) const { blocks_.prefetch(block); }
+  void prefetch_row_of(BlockKey block) const {
+    if (const Block* found = blocks_.find(block)) rows_.prefetch(found->row());
+  }
+
+  RowId row_of(StackId stack) { return rows_.find_or_add(stack); }
+  void allocate(uint32_t thread, const Allocation& allocation, RowId row_id);
+  void release(uint32_t thread, const Release& release);
+
+  // Between these two the old block still counts, but its address is free for another thread.
+  void begin_resize(uint32_t thread, const Release& release);
+  void end_resize(uint32_t thread, bool released);
+
+  // Frees will go unseen. The `live` view stays as it stands, but no longer counts in the timeline
+  // or the areas.
+  void freeze_heap();
+  // Begins the heap's views anew.
+  void forget_heap();
+
+  void assume_mapped(std::span<const Extent> extents) { pages_.assume(extents); }
+  std::vector<Extent> extents() const { return pages_.extents(); }
+  void remap(Remapping remapping, StackId stack);
+  void discard(Extent range, uint64_t began_ns);
+  void touch(RuntimeAddress address, StackId stack);
+  void note_rss(const Rss& rss);
+  void confirm(PagemapScan survey);
+
+  void refuse(const AllocationFailure& refusal, StackId stack);
+
+  void mark_growth(size_t mark) { rows_.mark_growth(mark); }
+
+  // Returns the stacks that are no longer referred to; see StackRows::fold_idle_rows.
+  std::vector<StackId> fold_idle_stacks(StackId rest, const std::vector<bool>& chosen);
+
+  // The image has ended: its figures stay and its blocks are forgotten.
+  void close(bool keep_regions);
+
+  // As it stands at the last advance().
+  void write(const Writing& writing, proto::Process& process) const;
+
+  template <class Visit>
+  void for_each_block(Visit visit) const {
+    blocks_.for_each([&](BlockKey key, const Block& block) {
+      visit(key, block.amount().bytes, rows_[block.row()].stack);
+    });
+  }
+
+  bool has_row(StackId stack) const { return rows_.contains(stack); }
+  bool was_refused() const { return !refusals_.empty(); }
+  size_t entries() const { return blocks_.size() + pages_.entries(); }
+  size_t memory_bytes() const;
+  uint64_t start_ns() const { return start_ns_; }
+  uint64_t now_ns() const { return now_ns_; }
+  uint64_t live_bytes() const { return levels_.live_bytes + frozen_bytes_; }
+  uint64_t mapped_bytes() const { return levels_.mapped_bytes; }
+  uint64_t allocations() const { return allocations_; }
+  const std::optional<Rss>& rss() const { return rss_; }
+  const StackRows& rows() const { return rows_; }
+  const Totals& totals() const { return totals_; }
+
+ private:
+  struct Resize {
+    Release release;
+    std::optional<Block> block;
+  };
+
+  void close_spans();
+  void retire(const Block& block, bool temporary);
+
+  uint64_t origin_ns_;
+  uint64_t start_ns_;
+  uint64_t now_ns_;
+  uint64_t event_ns_ = 0;  // behind now_ns_ when a snapshot has run ahead of the events
+  StackRows rows_;
+  BlockTable blocks_;
+  absl::flat_hash_map<uint32_t, Resize> resizes_;  // by thread
+  PageTracker pages_;
+  std::vector<proto::Refusal> refusals_;
+  Timeline timeline_;
+  Timeline::Levels levels_;
+  std::optional<Rss> rss_;
+
+  Totals totals_;
+  uint64_t frozen_bytes_ = 0;
+  uint64_t allocations_ = 0;
+  uint64_t unmatched_frees_ = 0;
+  uint64_t peak_bytes_ = 0;
+  uint64_t peak_ns_;
+  uint8_t dither_ = 0;
+};
+
+}  // namespace alloctrace::model

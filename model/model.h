@@ -1,0 +1,101 @@
+#pragma once
+
+#include <absl/container/flat_hash_map.h>
+
+#include <functional>
+#include <list>
+#include <memory>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "model/address_spaces.h"
+#include "model/continuous_profile.h"
+#include "model/events.h"
+#include "model/profile.h"
+
+namespace alloctrace::model {
+
+// Routes events, in order of time, to every profile that watches their image. It makes no system
+// calls and reads no clock, so recorded events replay through it. One thread owns it.
+class Model {
+ public:
+  AddressSpaces& spaces() { return spaces_; }
+
+  // A profile follows the images that it is given through exec, and their children if it is to.
+  Profile& open_profile(const ProfileOptions& options);
+  void watch(Profile& profile, ImageId image, const InitialProcessState& process);
+  // The same, but `image` itself stays out of the recording.
+  void watch_successors(Profile& profile, ImageId image, uint32_t pid);
+  Snapshot snapshot(Profile& profile, uint64_t time_ns);
+  // Returns the processes that no profile watches any more.
+  std::vector<uint32_t> close_profile(Profile& profile);
+
+  // The agent's scope takes in all that start from its images. Each has a ContinuousProfile, made
+  // with these options, unless it is set aside.
+  void set_standing_options(const ProfileOptions& options) { standing_options_ = options; }
+  void adopt(ImageId image, uint64_t time_ns, const InitialProcessState& process);  // again: afresh
+  void set_aside(ImageId image);
+  void disown(ImageId image);
+  ContinuousProfile* standing(ImageId image);
+  // Shown each ContinuousProfile as the model gives it up, for whatever reason.
+  using Retired = std::function<void(ImageId, ContinuousProfile&)>;
+  void on_retired(Retired retired) { retired_ = std::move(retired); }
+
+  void start(const ImageStart& start);
+  std::unique_ptr<ContinuousProfile> end(const ImageEnd& end);
+  // The more at once, the less each waits for memory.
+  void call_heap(std::span<const HeapCall> calls);
+  void allocate(const EventContext& caller, const Allocation& allocation, const RawStack& stack);
+  void release(const EventContext& caller, const Release& release);
+  void begin_resize(const EventContext& caller, const Release& release);
+  void end_resize(const EventContext& caller, bool released);
+  void remap(const EventContext& caller, const Remapping& remapping, const RawStack& stack);
+  void discard(const EventContext& caller, Extent range, uint64_t began_ns);
+  void touch(const EventContext& caller, RuntimeAddress address, const RawStack& stack);
+  void note_rss(const EventContext& caller, const Rss& rss);
+  void confirm(const EventContext& caller, const PagemapScan& survey);
+  void refuse(const EventContext& caller, const AllocationFailure& refusal, const RawStack& stack);
+
+  void count(ImageId image, CallCounters counters);
+  // For losses that do not say whom they concerned: every open profile owns up to them.
+  void lose(const proto::Losses& losses);
+  const proto::Losses& shared_losses() const { return shared_losses_; }
+
+  // Changes what each profile says of the image, also after its end. The agent's is apart.
+  void annotate(ImageId image, const std::function<void(proto::Process&)>& change);
+
+  // The image that runs in each watched process.
+  const absl::flat_hash_map<uint32_t, ImageId>& running() const { return running_; }
+  std::optional<ImageId> image_of(uint32_t pid) const;
+  std::optional<uint32_t> pid_of(ImageId image) const;
+  bool is_captured(ImageId image) const;
+  bool is_in_scope(ImageId image) const;
+
+ private:
+  struct Image {
+    uint32_t pid = 0;
+    bool ended = false;
+    bool in_scope = false;
+    std::vector<Profile*> profiles;
+    std::vector<Profile::Member*> members;  // the standing's too
+    std::unique_ptr<ContinuousProfile> standing;
+  };
+
+  Image& enter(ImageId id, uint32_t pid);
+  Image* find(ImageId id);
+  void forget_if_unwatched(ImageId id);
+  std::unique_ptr<ContinuousProfile> take_standing(ImageId id, Image& image);
+  template <class Apply>
+  void for_each_member(const EventContext& caller, Apply apply);
+
+  AddressSpaces spaces_;
+  std::list<Profile> profiles_;
+  ProfileOptions standing_options_;
+  Retired retired_;
+  proto::Losses shared_losses_;
+  absl::flat_hash_map<ImageId, Image> images_;
+  absl::flat_hash_map<uint32_t, ImageId> running_;
+};
+
+}  // namespace alloctrace::model

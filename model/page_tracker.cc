@@ -1,0 +1,138 @@
+#include "model/page_tracker.h"
+
+#include <algorithm>
+
+#include "abi/sampling.h"
+
+namespace alloctrace::model {
+namespace {
+
+constexpr uint64_t kAnyTime = ~uint64_t{0};
+
+uint64_t page_of(RuntimeAddress address) { return address.value / kPageBytes; }
+
+}  // namespace
+
+void PageTracker::assume(std::span<const Extent> extents) {
+  for (const Extent& extent : extents) mappings_.assign(extent.start, extent.end, {kNoRow, 0});
+}
+
+std::vector<Extent> PageTracker::extents() const {
+  std::vector<Extent> extents;
+  mappings_.for_each([&](const auto& range) { append_extent(extents, {range.start, range.end}); });
+  return extents;
+}
+
+void PageTracker::unmap(Extent range, uint64_t made_until_ns, StackRows& rows) {
+  mappings_.erase_if(range.start, range.end, [&](const auto& held, uint64_t cut, int pieces_left) {
+    if (held.value.made_ns > made_until_ns) return false;
+    if (held.value.row == kNoRow) return true;
+    Amount& mapped = rows[held.value.row].mapped;
+    mapped -= {cut, 1};
+    mapped.count += static_cast<uint64_t>(pieces_left);
+    mapped_bytes_ -= cut;
+    return true;
+  });
+}
+
+void PageTracker::discard(Extent range, uint64_t began_ns, StackRows& rows) {
+  auto sample = samples_.lower_bound(page_of(range.start));
+  while (sample != samples_.end() && sample->first < page_of(range.end)) {
+    if (sample->second.made_ns > began_ns) {
+      ++sample;
+      continue;
+    }
+    --rows[sample->second.row].page_samples;
+    sample = samples_.erase(sample);
+  }
+}
+
+// The event is sent when the call returns. By then another thread may have been given the old
+// range and have reported it; what it made is younger than this call, and stays.
+void PageTracker::remap(const Remapping& remapping, RowId row, uint64_t now_ns, StackRows& rows) {
+  const Extent before{remapping.old_start, remapping.old_start + remapping.old_bytes};
+  const Extent after{remapping.start, remapping.start + remapping.bytes};
+  const uint64_t kept_bytes = std::min(remapping.old_bytes, remapping.bytes);
+  const bool in_place = before.start == after.start;
+
+  // Pages that move take no faults, and other pages of their groups become the sampled ones.
+  std::vector<Extent> moved;
+  if (!in_place) {
+    for (auto sample = samples_.lower_bound(page_of(before.start));
+         sample != samples_.end() && sample->first < page_of(before.start + kept_bytes); ++sample) {
+      const uint64_t group_bytes = PAGE_GROUP * kPageBytes;
+      const RuntimeAddress group{sample->first / PAGE_GROUP * group_bytes};
+      moved.push_back({after.start + (std::max(group, before.start) - before.start),
+                       after.start + std::min(group + group_bytes - before.start, kept_bytes)});
+    }
+  }
+
+  unmap(before, remapping.began_ns, rows);
+  discard({before.start + (in_place ? kept_bytes : 0), before.end}, remapping.began_ns, rows);
+  if (remapping.bytes == 0) return;
+  unmap(after, kAnyTime, rows);
+  discard({after.start + (in_place ? kept_bytes : 0), after.end}, remapping.began_ns, rows);
+  mappings_.assign(after.start, after.end, {row, now_ns});
+  rows[row].mapped += {remapping.bytes, 1};
+  mapped_bytes_ += remapping.bytes;
+  if (remapping.populated) populate(after, now_ns, rows);
+  for (const Extent& range : moved) populate(range, now_ns, rows);
+}
+
+void PageTracker::touch(RuntimeAddress address, RowId row, uint64_t now_ns, StackRows& rows) {
+  const auto [sample, added] = samples_.try_emplace(page_of(address), Charge{row, now_ns});
+  if (!added) --rows[std::exchange(sample->second, {row, now_ns}).row].page_samples;
+  ++rows[row].page_samples;
+}
+
+void PageTracker::charge_to_mapper(uint64_t page, uint64_t now_ns, StackRows& rows) {
+  const auto* mapping = mappings_.find({page * kPageBytes});
+  if (mapping == nullptr || mapping->value.row == kNoRow) return;
+  if (samples_.try_emplace(page, Charge{mapping->value.row, now_ns}).second) {
+    ++rows[mapping->value.row].page_samples;
+  }
+}
+
+void PageTracker::populate(Extent range, uint64_t now_ns, StackRows& rows) {
+  const uint64_t first = page_of(range.start);
+  const uint64_t end = page_of(range.end);
+  for (uint64_t group = first / PAGE_GROUP; group * PAGE_GROUP < end; ++group) {
+    const uint64_t page = sampled_page_of_group(image_, group);
+    if (page >= first && page < end) charge_to_mapper(page, now_ns, rows);
+  }
+}
+
+// What has happened since the survey began is newer knowledge than it, and stays.
+void PageTracker::confirm(const PagemapScan& survey, uint64_t now_ns, StackRows& rows) {
+  for (auto sample = samples_.begin(); sample != samples_.end();) {
+    const RuntimeAddress address{sample->first * kPageBytes};
+    if (sample->second.made_ns >= survey.began_ns ||
+        std::ranges::binary_search(survey.resident_pages, sample->first) ||
+        std::ranges::any_of(survey.skipped, [&](const Extent& range) {
+          return range.start <= address && address < range.end;
+        })) {
+      ++sample;
+      continue;
+    }
+    --rows[sample->second.row].page_samples;
+    sample = samples_.erase(sample);
+  }
+  for (const uint64_t page : survey.resident_pages) {
+    const auto* mapping = mappings_.find({page * kPageBytes});
+    if (mapping != nullptr && mapping->value.made_ns < survey.began_ns) {
+      charge_to_mapper(page, now_ns, rows);
+    }
+  }
+}
+
+void PageTracker::write_regions(StackId first_stack, const StackRows& rows,
+                                proto::Process& process) const {
+  mappings_.for_each([&](const auto& range) {
+    proto::Region* region = process.add_regions();
+    region->set_start(range.start.value);
+    region->set_end(range.end.value);
+    if (range.value.row != kNoRow) region->set_stack(first_stack + rows[range.value.row].stack);
+  });
+}
+
+}  // namespace alloctrace::model

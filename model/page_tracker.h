@@ -1,0 +1,57 @@
+#pragma once
+
+#include <absl/container/btree_map.h>
+
+#include <cstdint>
+#include <span>
+
+#include "model/events.h"
+#include "model/range_map.h"
+#include "model/stack_rows.h"
+
+namespace alloctrace::model {
+
+// One process's mappings, and a sample of its resident pages: the `mapped` and `resident` views.
+// Every call names the rows that it keeps up to date. Times count from the window's start.
+class PageTracker {
+ public:
+  explicit PageTracker(ImageId image) : image_(image) {}
+
+  // Ranges that are there without any call having been seen.
+  void assume(std::span<const Extent> extents);
+  std::vector<Extent> extents() const;
+
+  // `row` is needed if anything is mapped.
+  void remap(const Remapping& remapping, RowId row, uint64_t now_ns, StackRows& rows);
+  void discard(Extent range, uint64_t began_ns, StackRows& rows);
+
+  void touch(RuntimeAddress address, RowId row, uint64_t now_ns, StackRows& rows);
+  // The sampled pages of `range` came in without faults of their own.
+  void populate(Extent range, uint64_t now_ns, StackRows& rows);
+  void confirm(const PagemapScan& survey, uint64_t now_ns, StackRows& rows);
+
+  void write_regions(StackId first_stack, const StackRows& rows, proto::Process& process) const;
+  void forget_samples() { samples_.clear(); }
+
+  uint64_t mapped_bytes() const { return mapped_bytes_; }
+  size_t entries() const { return mappings_.size() + samples_.size(); }
+  size_t memory_bytes() const { return mappings_.size() * 96 + samples_.size() * 32; }
+
+ private:
+  static constexpr RowId kNoRow = ~RowId{0};
+
+  struct Charge {
+    RowId row;
+    uint64_t made_ns;
+  };
+
+  void unmap(Extent range, uint64_t made_until_ns, StackRows& rows);
+  void charge_to_mapper(uint64_t page, uint64_t now_ns, StackRows& rows);
+
+  ImageId image_;
+  RangeMap<Charge> mappings_;
+  absl::btree_map<uint64_t, Charge> samples_;  // by page number
+  uint64_t mapped_bytes_ = 0;
+};
+
+}  // namespace alloctrace::model

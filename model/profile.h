@@ -1,0 +1,95 @@
+#pragma once
+
+#include <cstdint>
+#include <list>
+#include <optional>
+
+#include "model/heap_source.h"
+#include "model/heap_tracker.h"
+#include "model/limits.h"
+#include "model/stack_table.h"
+
+namespace alloctrace::model {
+
+struct ProfileOptions {
+  uint64_t start_ns = 0;
+  uint32_t sample_bytes = 0;
+  bool follows_children = false;
+  bool prefers_samplers = false;  // a member turns to one as soon as it is known to have it
+  // For one that runs for months, with a single member: when the stacks run out, those that hold
+  // nothing make room, and their history is kept as one sum.
+  bool recycles_stacks = false;
+  Limits limits;
+};
+
+// All that one capture has seen: a ledger for each image, and the stacks that they share.
+class Profile {
+ public:
+  struct Member {
+    Profile* profile;
+    proto::Process facts;  // all but what the ledger and the counters give
+    HeapTracker ledger;
+    CallCounters counters_before;  // from before the window
+    CallCounters counters;
+    bool takes_heap = true;
+    HeapSource source = HeapSource::kProbes;
+
+    bool takes(BlockKey block) const { return takes_heap && source_of(block) == source; }
+    void set_source(HeapSource chosen);
+  };
+
+  // `shared_losses` is the model's count so far of losses that concern every profile.
+  Profile(const ProfileOptions& options, proto::Losses shared_losses);
+  Profile(const Profile&) = delete;
+  Profile& operator=(const Profile&) = delete;
+
+  // Null when there is no room.
+  Member* add_member(ImageId image, uint64_t start_ns, proto::Process facts);
+
+  void set_sample_bytes(uint32_t sample_bytes) { options_.sample_bytes = sample_bytes; }
+  void offer_source(Member& member, HeapSource source) const;
+  void allocate(Member& member, uint32_t thread, Allocation allocation, const PlacedStack& stack);
+  void remap(Member& member, Remapping remapping, const PlacedStack& stack);
+  void touch(Member& member, RuntimeAddress address, const PlacedStack& stack);
+  void refuse(Member& member, const AllocationFailure& refusal, const PlacedStack& stack);
+
+  // The second reads what the first brings into the cache.
+  void prefetch_stack(const PlacedStack& stack) const { stacks_.prefetch(stack); }
+  void prefetch_row(const Member& member, const PlacedStack& stack) {
+    if (const auto* recent = stacks_.recall(stack)) member.ledger.rows().prefetch(recent->row);
+  }
+
+  void recycle_stacks();
+
+  const ProfileOptions& options() const { return options_; }
+  const std::list<Member>& members() const { return members_; }
+  const StackTable& stacks() const { return stacks_; }
+  proto::Losses losses(const proto::Losses& shared_losses) const;
+  uint64_t lost_blocks() const { return lost_blocks_; }
+  size_t memory_bytes() const;
+
+  // Adds its processes, as they stand at `time_ns`.
+  void write(uint64_t time_ns, const proto::Losses& shared_losses, HeapTracker::Writing writing,
+             Snapshot& snapshot);
+
+ private:
+  StackId stack_for(const Member& member, const PlacedStack& stack);
+  RowId row_for(Member& member, const PlacedStack& stack);
+  size_t fold_idle_stacks(StackId rest, const std::vector<bool>& chosen);
+  void release_unloaded_code(const AddressSpace& space);
+  bool has_room(const Member& member);
+  bool survives_thinning(const Allocation& allocation);
+
+  ProfileOptions options_;
+  proto::Losses shared_losses_before_;
+  uint64_t lost_processes_ = 0;
+  uint64_t lost_blocks_ = 0;
+  size_t rows_ = 0;
+  size_t misses_before_recycling_ = 0;
+  size_t modules_at_next_release_ = 0;
+  uint64_t random_;
+  StackTable stacks_;
+  std::list<Member> members_;
+};
+
+}  // namespace alloctrace::model

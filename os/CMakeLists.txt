@@ -1,0 +1,1 @@
+alloctrace_library(os alloctrace_base alloctrace_proto)

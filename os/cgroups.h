@@ -1,0 +1,31 @@
+// Which processes there are, and what each belongs to.
+#pragma once
+
+#include <sys/types.h>
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace alloctrace::os {
+
+inline constexpr size_t kContainerIdDigits = 64;
+inline constexpr size_t kShortContainerIdDigits = 12;
+
+// All printable. Each is empty when there is none.
+struct CgroupInfo {
+  std::string cgroup;
+  std::string unit;       // the innermost systemd service or scope
+  std::string container;  // the first 12 digits of its ID, or its name
+};
+
+CgroupInfo parse_cgroup_info(std::string_view proc_cgroup);
+CgroupInfo read_cgroup_info(pid_t pid);
+
+// Kernel threads too.
+std::vector<pid_t> list_processes();
+std::vector<pid_t> list_children(pid_t pid);
+// In that folder of the cgroup hierarchy and those below it.
+std::vector<pid_t> list_cgroup_members(const std::string& folder);
+
+}  // namespace alloctrace::os

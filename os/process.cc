@@ -1,0 +1,229 @@
+#include "os/process.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+
+#include <filesystem>
+#include <set>
+
+#include "base/c_handle.h"
+#include "base/clock.h"
+#include "base/files.h"
+#include "base/in_root.h"
+#include "base/text.h"
+#include "os/proc_text.h"
+
+namespace alloctrace::os {
+namespace {
+
+constexpr size_t kMaxStatusBytes = size_t{4} << 20;
+constexpr size_t kArgumentBytesKept = 4096;
+constexpr uint64_t kKernelThreadFlag = 0x00200000;
+
+bool has_memory(const std::string& folder) {
+  char first = 0;
+  return readlink((folder + "/exe").c_str(), &first, 1) > 0;
+}
+
+// The name stands in brackets and may hold anything, so the fields are counted from its end.
+void read_stat(pid_t pid, ProcessStatus& status) {
+  const std::string text = read_file(fmt::format("/proc/{}/stat", pid), 4096).value_or("");
+  const size_t open = text.find('(');
+  const size_t close = text.rfind(") ");
+  if (open == std::string::npos || close == std::string::npos) return;
+  status.name = printable(text.substr(open + 1, close - open - 1));
+  std::string_view fields = std::string_view(text).substr(close + 2);
+  for (int skipped = 0; skipped < 6; ++skipped) take_until(fields, ' ');
+  status.kernel_thread = (to_number(fields) & kKernelThreadFlag) != 0;
+  for (int skipped = 0; skipped < 13; ++skipped) take_until(fields, ' ');
+  const uint64_t tick_ns = 1'000'000'000 / static_cast<uint64_t>(sysconf(_SC_CLK_TCK));
+  status.started_unix_ns = unix_ns() - clock_ns(CLOCK_BOOTTIME) + to_number(fields) * tick_ns;
+}
+
+bool has_inode(const UniqueFd& fd, uint64_t inode) {
+  struct statx info {};
+  return fd && statx(fd.get(), "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, STATX_INO, &info) == 0 &&
+         info.stx_ino == inode;
+}
+
+UniqueFd find_path(const std::string& path) {
+  return UniqueFd(open(path.c_str(), O_PATH | O_CLOEXEC));
+}
+
+UniqueFd find_by_range(const std::string& folder, const MappedCode& mapping) {
+  return find_path(
+      fmt::format("{}/map_files/{:x}-{:x}", folder, mapping.start.value, mapping.end.value));
+}
+
+UniqueFd find_mapped_file(pid_t pid, const MappedCode& mapping) {
+  const std::string folder = process_folder(pid);
+  UniqueFd found = find_by_range(folder, mapping);
+  if (has_inode(found, mapping.inode)) return found;
+  // On an overlay of several file systems `stat` has inode numbers of its own; the name must do.
+  std::error_code gone;
+  if (found && std::filesystem::read_symlink(path_of_fd(found.get()), gone) == mapping.path) {
+    return found;
+  }
+
+  // The range has been split or unmapped since, or the process has ended.
+  found = find_in_root(open_root(pid).get(), mapping.path);
+  if (has_inode(found, mapping.inode)) return found;
+  found = find_path(mapping.path);
+  if (has_inode(found, mapping.inode)) return found;
+  for (const MappedCode& now : read_mapped_code(pid).value_or(std::vector<MappedCode>())) {
+    if (now.inode == mapping.inode && now.start < mapping.end && mapping.start < now.end) {
+      return find_by_range(folder, now);
+    }
+  }
+  return {};
+}
+
+}  // namespace
+
+Result<UniqueFd> open_process(pid_t pid) {
+  UniqueFd pidfd(static_cast<int>(syscall(SYS_pidfd_open, pid, 0)));
+  const int open_error = errno;
+  const auto status = read_status(pid);
+  if (!status) return fail(status.error());
+  if (status->kernel_thread) {
+    return fail(ErrorKind::kInvalid, "{} ({}) is a kernel thread: it has no heap to trace", pid,
+                status->name);
+  }
+  if (status->pid != pid) {
+    return fail(ErrorKind::kInvalid, "{} is a thread of process {}; use that PID", pid,
+                status->pid);
+  }
+  if (!pidfd) return fail(system_error(open_error, fmt::format("cannot open process {}", pid)));
+  if (has_ended(pidfd.get())) {
+    return fail(ErrorKind::kNotFound, "process {} ({}) has already ended", pid, status->name);
+  }
+  return pidfd;
+}
+
+bool has_ended(int pidfd) {
+  pollfd ended{pidfd, POLLIN, 0};
+  return poll(&ended, 1, 0) > 0;
+}
+
+std::string process_folder(pid_t pid) {
+  std::string folder = fmt::format("/proc/{}", pid);
+  if (has_memory(folder)) return folder;
+  for (const pid_t thread : list_threads(pid)) {
+    // Unlike /proc/PID/task/TID, this has map_files.
+    std::string other = fmt::format("/proc/{}", thread);
+    if (has_memory(other)) return other;
+  }
+  return folder;
+}
+
+Result<ProcessStatus> read_status(pid_t pid) {
+  const auto text = read_file(fmt::format("/proc/{}/status", pid), kMaxStatusBytes);
+  if (!text && text.error().kind == ErrorKind::kNotFound) {
+    return fail(ErrorKind::kNotFound, "no such process: {}", pid);
+  }
+  if (!text) return fail(text.error());
+  ProcessStatus status;
+  for (std::string_view rest = *text; !rest.empty();) {
+    std::string_view value = take_until(rest, '\n');
+    const std::string_view key = take_until(value, ':');
+    const auto last = static_cast<pid_t>(to_number(value.substr(value.rfind('\t') + 1)));
+    if (key == "Tgid") status.pid = last;
+    if (key == "PPid") status.parent_pid = last;
+    if (key == "TracerPid") status.ptraced = last != 0;
+    if (key == "NStgid") status.namespace_pid = last;
+    if (key == "Uid") status.user = static_cast<uid_t>(last);  // the one for file access
+    if (key == "RssFile" || key == "RssShmem") status.file_bytes += to_number(value) * 1024;
+    if (key == "VmSwap") status.swap_bytes = to_number(value) * 1024;
+    if (key == "RssAnon") status.anonymous_bytes = to_number(value) * 1024;
+  }
+  read_stat(pid, status);
+  // Once the main thread has exited, only the others know of the memory.
+  if (const std::string folder =
+          status.anonymous_bytes || status.kernel_thread ? "" : process_folder(pid);
+      !folder.empty() && base_name(folder) != std::to_string(pid)) {
+    if (const auto other = read_status(static_cast<pid_t>(to_number(base_name(folder))))) {
+      status.anonymous_bytes = other->anonymous_bytes;
+      status.file_bytes = other->file_bytes;
+      status.swap_bytes = other->swap_bytes;
+    }
+  }
+  return status;
+}
+
+std::string read_executable(pid_t pid) {
+  std::error_code gone;
+  return printable(std::filesystem::read_symlink(process_folder(pid) + "/exe", gone).native());
+}
+
+std::vector<std::string> read_arguments(pid_t pid) {
+  const UniqueFd file(open((process_folder(pid) + "/cmdline").c_str(), O_RDONLY | O_CLOEXEC));
+  std::string text(kArgumentBytesKept, '\0');
+  text.resize(
+      static_cast<size_t>(std::max<ssize_t>(0, read(file.get(), text.data(), text.size()))));
+  text.erase(text.find_last_not_of('\0') + 1);  // a rewritten title leaves padding
+  std::vector<std::string> arguments;
+  for (std::string_view rest = text; !rest.empty();) {
+    arguments.push_back(printable(take_until(rest, '\0')));
+  }
+  return arguments;
+}
+
+std::vector<pid_t> list_numbered(const std::string& path) {
+  std::vector<pid_t> numbers;
+  const CHandle<DIR, closedir> folder(opendir(path.c_str()));
+  while (const dirent* entry = folder ? readdir(folder.get()) : nullptr) {
+    if (const auto number = static_cast<pid_t>(to_number(entry->d_name))) numbers.push_back(number);
+  }
+  return numbers;
+}
+
+std::vector<pid_t> list_threads(pid_t pid) {
+  return list_numbered(fmt::format("/proc/{}/task", pid));
+}
+
+Status for_each_thread(pid_t pid, const std::function<Status(pid_t)>& visit) {
+  // A process that never stops making threads never gives a pass without new ones. After a few,
+  // each new thread descends from a visited one.
+  constexpr int kMaxPasses = 4;
+  std::set<pid_t> seen;
+  size_t visited = 0;
+  for (int pass = 0; pass < kMaxPasses; ++pass) {
+    const size_t seen_before = seen.size();
+    for (const pid_t thread : list_threads(pid)) {
+      if (!seen.insert(thread).second) continue;
+      Status outcome = visit(thread);
+      if (!outcome && outcome.error().kind != ErrorKind::kNotFound) return outcome;
+      if (outcome) ++visited;
+    }
+    if (seen.size() == seen_before) break;
+  }
+  if (visited == 0) return fail(ErrorKind::kNotFound, "process {} has ended", pid);
+  return {};
+}
+
+Result<UniqueFd> open_mapped_file(pid_t pid, const MappedCode& mapping) {
+  const UniqueFd found = find_mapped_file(pid, mapping);
+  if (!found) return fail(ErrorKind::kNotFound, "it was gone before it could be opened");
+  UniqueFd file = reopen_regular_file(found.get());
+  if (!file) return fail_errno("it could not be opened");
+  return file;
+}
+
+UniqueFd open_root(pid_t pid) { return find_path(process_folder(pid) + "/root"); }
+
+UniqueFd find_in_root(int root_fd, const std::string& path) {
+  return open_in_root(root_fd, path, O_PATH);
+}
+
+UniqueFd reopen_regular_file(int path_fd) {
+  struct stat info {};
+  if (fstat(path_fd, &info) != 0) return {};
+  errno = EINVAL;
+  if (!S_ISREG(info.st_mode)) return {};
+  return UniqueFd(open(path_of_fd(path_fd).c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+}
+
+}  // namespace alloctrace::os

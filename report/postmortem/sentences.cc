@@ -1,0 +1,132 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "base/units.h"
+#include "report/phrases.h"
+#include "report/postmortem/failure_bursts.h"
+#include "report/postmortem/postmortem.h"
+#include "report/table.h"
+
+namespace alloctrace::report {
+namespace {
+
+using proto::Postmortem;
+
+std::string what_befell(const Postmortem& postmortem, const proto::Process& process) {
+  const Postmortem::Cgroup& cgroup = postmortem.cgroup();
+  std::string ending = process.signal() != 0
+                           ? "was killed by " + signal_word(process.signal())
+                           : fmt::format("exited with status {}", process.exit_code());
+  switch (postmortem.cause()) {
+    case Postmortem::CAUSE_OOM_KILL:
+      return fmt::format(
+          "was killed by the kernel's OOM killer: the host, with {} of RAM, ran out of "
+          "memory",
+          format_bytes(postmortem.host().memory_bytes()));
+    case Postmortem::CAUSE_CGROUP_OOM_KILL:
+      return fmt::format("was killed by the OOM killer: cgroup {} reached its limit of {}",
+                         cgroup.limiting_path(), format_bytes(cgroup.limit_bytes()));
+    case Postmortem::CAUSE_SIGNAL: return ending;
+    case Postmortem::CAUSE_EXIT_AFTER_REFUSAL: return ending + " after it was refused memory";
+    case Postmortem::CAUSE_NEAR_PROCESS_LIMIT: return "is near a memory limit";
+    case Postmortem::CAUSE_NEAR_CGROUP_LIMIT:
+      return fmt::format("is the largest in cgroup {}, which is near its memory limit",
+                         cgroup.limiting_path());
+    case Postmortem::CAUSE_MEMORY_PRESSURE:
+      return "is the largest process on a host under memory pressure";
+    case Postmortem::CAUSE_SIZE: return "passed the size threshold";
+    case Postmortem::CAUSE_GROWTH: return "passed the growth threshold";
+    default: return "was dumped for a cause that this release does not know";
+  }
+}
+
+std::optional<FailureBurst> fatal_episode(const proto::Recording& recording,
+                                          const proto::Process& process) {
+  if (process.refusals().empty()) return {};
+  for (FailureBurst& episode :
+       episodes_of(recording, process, DisplayStacks(recording, Options()))) {
+    if (episode.fatal) return std::move(episode);
+  }
+  return {};
+}
+
+}  // namespace
+
+std::string cause_sentence(const proto::Recording& recording) {
+  if (!recording.has_postmortem()) return {};
+  const Postmortem& postmortem = recording.postmortem();
+  if (postmortem.cause() == Postmortem::CAUSE_CHECKPOINT) {
+    return "The daemon or its host went down without warning; this is its last checkpoint of the "
+           "largest processes.";
+  }
+  const proto::Process* subject = subject_of(recording);
+  if (subject == nullptr) return fmt::format("Process {} is not in the dump.", postmortem.pid());
+  const bool after_refusal =
+      postmortem.cause() == Postmortem::CAUSE_SIGNAL && fatal_episode(recording, *subject);
+  return fmt::format("{} {}{}{}.{}", describe(*subject), what_befell(postmortem, *subject),
+                     postmortem.detail().empty() ? "" : ": ", postmortem.detail(),
+                     after_refusal ? " It had just been refused memory." : "");
+}
+
+std::vector<std::string> postmortem_sentences(const proto::Recording& recording) {
+  constexpr size_t kLatest = 8;
+  if (!recording.has_postmortem()) return {};
+  std::vector<std::string> sentences{cause_sentence(recording)};
+  const proto::Process* subject = subject_of(recording);
+  if (subject == nullptr || subject->refusals().empty()) return sentences;
+  const DisplayStacks stacks(recording, Options());
+  const std::vector<FailureBurst> episodes = episodes_of(recording, *subject, stacks);
+  for (size_t i = episodes.size() - std::min(episodes.size(), kLatest); i < episodes.size(); ++i) {
+    const FailureBurst& episode = episodes[i];
+    sentences.push_back(fmt::format(
+        "{}{}, in {}. {}{}{}", episode.fatal ? "Fatal: " : "", describe_request(episode),
+        stack_in_a_line(stacks, stacks.stack(episode.refusals.back()->stack()), 3),
+        episode.verdict.sentence, episode.grant ? " Then " + describe_grant(episode) + "." : "",
+        episode.aftermath.empty() ? "" : " " + episode.aftermath));
+  }
+  return sentences;
+}
+
+std::string top_stack_line(const proto::Recording& recording) {
+  if (!recording.has_postmortem()) return {};
+  const proto::Process* subject = subject_of(recording);
+  const auto processes =
+      select_processes(recording, subject ? std::optional(subject->pid()) : std::nullopt);
+  if (!processes) return {};
+  std::vector views{View::kResident, View::kLive, View::kMapped};
+  if (ran_out_of_addresses(recording)) views.insert(views.begin(), View::kMapped);
+  if (subject != nullptr && subject->fate() == proto::Process::FATE_EXITED &&
+      !subject->refusals().empty() &&
+      given_back_after(*subject->refusals().rbegin(), *subject) != 0) {
+    views = {View::kFailed};  // what it still held is beside the point
+  }
+  const DisplayStacks stacks(recording, Options());
+  for (const View view : views) {
+    const auto table = build_table(recording, stacks, *processes, view, Unit::kBytes);
+    if (!table || table->rows.empty()) continue;
+    const Row& top = table->rows[0];
+    return fmt::format("{} {} from {}", format_bytes(static_cast<uint64_t>(top.figures.bytes)),
+                       info(view).name, stack_in_a_line(stacks, top.stack, 4));
+  }
+  return {};
+}
+
+bool ran_out_of_addresses(const proto::Recording& recording) {
+  const proto::Process* subject = recording.has_postmortem() ? subject_of(recording) : nullptr;
+  if (subject == nullptr) return false;
+  const Postmortem::Cause cause = recording.postmortem().cause();
+  // RLIMIT_DATA and overcommit do not count reservations, which may be most of what is mapped.
+  if (cause == Postmortem::CAUSE_NEAR_PROCESS_LIMIT) {
+    const Postmortem::Limits& limits = recording.postmortem().limits();
+    const Sum mapped = total_of(*subject, View::kMapped).bytes;
+    return mapped >= limits.address_space_bytes() / 2 || limits.data_bytes() >= mapped / 2;
+  }
+  const auto fatal = fatal_episode(recording, *subject);
+  if (!fatal) return false;
+  const auto& then = fatal->refusals.back()->circumstances();
+  return (fatal->verdict.reason != "rlimit_data" && fatal->verdict.reason != "overcommit") ||
+         then.data_bytes() >= then.address_space_bytes() / 2;
+}
+
+}  // namespace alloctrace::report

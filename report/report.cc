@@ -1,0 +1,203 @@
+#include "report/report.h"
+
+#include <absl/strings/ascii.h>
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <set>
+
+#include "base/text.h"
+#include "proto/validation.h"
+#include "report/caveats.h"
+#include "report/formats.h"
+#include "report/joined_stacks.h"
+#include "report/phrases.h"
+#include "report/postmortem/postmortem.h"
+
+namespace alloctrace::report {
+namespace {
+
+// `names` are in the order of the enumeration.
+template <class Choice>
+Result<Choice> parse_choice(std::string_view text, std::string_view what,
+                            const std::vector<std::string_view>& names) {
+  std::string wanted(text);
+  absl::StripAsciiWhitespace(&wanted);
+  absl::AsciiStrToLower(&wanted);
+  const auto found = std::ranges::find(names, wanted);
+  if (found != names.end()) return static_cast<Choice>(found - names.begin());
+  return fail(ErrorKind::kInvalid, "'{}' is not a {}; choose one of {}", printable(text), what,
+              fmt::join(names, ", "));
+}
+
+// Programs get the view that they expect. A reader gets the one that has the most to say.
+View choose_view(const proto::Recording& recording, const Processes& processes, const Base* base,
+                 const Options& options) {
+  if (options.view) return *options.view;
+  const bool for_reader = options.format == Format::kText || options.format == Format::kHtml;
+  const bool is_dump = recording.has_postmortem() && options.format != Format::kPprof &&
+                       recording.origin() == proto::Recording::ORIGIN_AGENT;
+  if (!(for_reader || is_dump) || processes.empty()) return View::kLive;
+  if (is_dump && ran_out_of_addresses(recording)) return View::kMapped;
+  const auto offers = [&](View view) {
+    return has_view(recording, processes, view) &&
+           (base == nullptr || has_view(base->recording, base->processes, view));
+  };
+  const auto holds = [&](View view) { return offers(view) && !is_empty(processes, view); };
+  if (offers(View::kLost)) return View::kLost;
+  const View of_pages = holds(View::kResident) ? View::kResident : View::kMapped;
+  if (recording.origin() == proto::Recording::ORIGIN_AGENT) return of_pages;
+  if (recording.has_postmortem() && holds(View::kResident)) return View::kResident;
+  if (holds(View::kAllocated) || holds(View::kLive)) return View::kLive;
+  const bool covered = std::ranges::any_of(processes, [](const proto::Process* process) {
+    return std::ranges::any_of(process->allocators(), &proto::Allocator::covered);
+  });
+  return covered && !holds(View::kMapped) ? View::kLive : of_pages;
+}
+
+// `what` is "recording" or "base". An empty heap is an answer, but nothing to compare with.
+Status check_view(const proto::Recording& recording, const Processes& processes, View view,
+                  std::string_view what, bool compared) {
+  if (has_view(recording, processes, view)) return {};
+  if (view == View::kLost) {
+    std::string why = "; record with `alloctrace run --leaks`, or use --view live";
+    for (const proto::Process* process : processes) {
+      if (process->has_leak_scan()) why = because(process->leak_scan().problem());
+    }
+    return fail(ErrorKind::kInvalid, "the {} has no leak scan{}", what, why);
+  }
+  if (view == View::kResident) {
+    return fail(ErrorKind::kInvalid,
+                "the {} has no resident view, since no pages were followed; use --view mapped",
+                what);
+  }
+  if (view == View::kGrowth && recording.origin() != proto::Recording::ORIGIN_AGENT) {
+    return fail(ErrorKind::kInvalid,
+                "only the agent's dumps have a growth view; compare two recordings with --base");
+  }
+  if (!compared || view == View::kGrowth) return {};
+  return fail(ErrorKind::kInvalid, "the {} has no heap figures to compare; use --view resident",
+              what);
+}
+
+// A recording that never was a file has not been checked yet. The result may point to `mended`.
+Result<const proto::Recording*> check_recording(const proto::Recording& recording,
+                                                std::string_view what,
+                                                std::optional<proto::Recording>& mended) {
+  if (const Status valid = proto::validate(recording); !valid) {
+    return fail(ErrorKind::kInvalid, "the {} is damaged: {}", what, valid.error().message);
+  }
+  if (proto::is_printable(recording)) return &recording;
+  proto::make_printable(mended.emplace(recording));
+  return &*mended;
+}
+
+// With --pid alone: the same process, or after a restart the only one of that name.
+Result<Processes> select_in_base(const proto::Recording& recording, const proto::Recording& base,
+                                 const Options& options) {
+  std::optional<uint32_t> pid = options.base_pid;
+  if (!pid && options.pid) {
+    const auto chosen = select_processes(recording, options.pid);
+    if (!chosen) return fail(chosen.error());
+    const std::string& name = chosen->back()->name();
+    std::set<uint32_t> namesakes;
+    for (const proto::Process& process : base.processes()) {
+      if (process.name() == name) namesakes.insert(process.pid());
+    }
+    if (namesakes.size() != 1 && !namesakes.contains(*options.pid)) {
+      return fail(ErrorKind::kNotFound, "the base has {} named {}; choose one with --base-pid",
+                  counted(namesakes.size(), "process"), name);
+    }
+    pid = namesakes.size() == 1 ? *namesakes.begin() : *options.pid;
+  }
+  auto processes = select_processes(base, pid);
+  if (!processes) return fail(ErrorKind::kNotFound, "in the base: {}", processes.error().message);
+  return processes;
+}
+
+Result<std::string> write_table(const Table& table, const Options& options) {
+  switch (options.format) {
+    case Format::kJson: return write_json(table, options);
+    case Format::kFolded: return write_folded(table, options);
+    case Format::kPprof: return write_pprof(table);
+    case Format::kMassif: return write_massif(table, options);
+    case Format::kHtml: return write_html(table);
+    case Format::kText: break;
+  }
+  return write_text(table, options);
+}
+
+Result<Report> render_checked(const proto::Recording& recording, const Base* base,
+                              Options options) {
+  const auto processes = select_processes(recording, options.pid);
+  if (!processes) return fail(processes.error());
+  const View view = choose_view(recording, *processes, base, options);
+  Status offered = check_view(recording, *processes, view, "recording", base != nullptr);
+  if (offered && base != nullptr) {
+    offered = check_view(base->recording, base->processes, view, "base", true);
+  }
+  if (!offered) return fail(offered.error());
+
+  if (options.grouping != Grouping::kStack) options.lines = options.grouping == Grouping::kLine;
+  const DisplayStacks stacks(recording, options);
+  const auto table = build_table(recording, stacks, *processes, view, options.unit, base,
+                                 options.format == Format::kText ? text_rows(options) : SIZE_MAX);
+  if (!table) return fail(table.error());
+  auto content = write_table(*table, options);
+  if (!content) return fail(content.error());
+  Report report{.content = std::move(*content)};
+  if (options.format == Format::kText || options.format == Format::kJson) return report;
+  for (Warning& warning : find_warnings(*table)) {
+    report.warnings.push_back(std::move(warning.message));
+  }
+  return report;
+}
+
+}  // namespace
+
+Result<View> parse_view(std::string_view name) {
+  std::vector<std::string_view> names;
+  names.reserve(kViews.size());
+  for (const ViewInfo& view : kViews) names.push_back(view.name);
+  return parse_choice<View>(name, "view", names);
+}
+
+Result<Format> parse_format(std::string_view name) {
+  return parse_choice<Format>(name, "format",
+                              {"text", "json", "folded", "pprof", "massif", "html"});
+}
+
+Result<Unit> parse_unit(std::string_view name) {
+  return parse_choice<Unit>(name, "unit", {"bytes", "count"});
+}
+
+Result<Grouping> parse_grouping(std::string_view name) {
+  return parse_choice<Grouping>(name, "grouping", {kGroupingNames.begin(), kGroupingNames.end()});
+}
+
+Result<Report> render_with_warnings(const proto::Recording& recording, const Options& options) {
+  if (const Status usable = check_patterns(options); !usable) return fail(usable.error());
+  if (options.base == nullptr) return render_checked(recording, nullptr, options);
+  const auto processes = select_in_base(recording, *options.base, options);
+  if (!processes) return fail(processes.error());
+  const Base base{*options.base, *processes, static_cast<uint32_t>(recording.stacks_size())};
+  return render_checked(join_stacks(recording, *options.base), &base, options);
+}
+
+Result<std::string> render(const proto::Recording& recording, const Options& options) {
+  std::optional<proto::Recording> mended;
+  const auto checked = check_recording(recording, "recording", mended);
+  if (!checked) return fail(checked.error());
+  Options checked_options = options;
+  std::optional<proto::Recording> mended_base;
+  if (options.base != nullptr) {
+    const auto base = check_recording(*options.base, "base", mended_base);
+    if (!base) return fail(base.error());
+    checked_options.base = *base;
+  }
+  return render_with_warnings(**checked, checked_options).map([](Report&& report) {
+    return std::move(report.content);
+  });
+}
+
+}  // namespace alloctrace::report

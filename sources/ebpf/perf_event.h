@@ -1,0 +1,26 @@
+#pragma once
+
+#include <linux/perf_event.h>
+#include <sys/syscall.h>
+#include <sys/types.h>
+
+#include "base/unique_fd.h"
+
+namespace alloctrace::ebpf {
+
+// Sets errno on failure.
+inline UniqueFd open_perf_event(perf_event_attr attributes, pid_t thread, int cpu) {
+  attributes.size = sizeof attributes;
+  return UniqueFd(static_cast<int>(
+      syscall(SYS_perf_event_open, &attributes, thread, cpu, -1, PERF_FLAG_FD_CLOEXEC)));
+}
+
+// Which new tasks take over a thread's events.
+enum class InheritMode { kNone, kThreads, kThreadsAndChildren };
+
+inline void bequeath(perf_event_attr& attributes, InheritMode heirs) {
+  attributes.inherit = heirs != InheritMode::kNone;
+  attributes.inherit_thread = heirs == InheritMode::kThreads;
+}
+
+}  // namespace alloctrace::ebpf

@@ -1,0 +1,91 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "abi/control.h"
+#include "base/result.h"
+#include "base/unique_fd.h"
+
+struct bpf_program;
+struct tracer_bpf;
+
+namespace alloctrace::ebpf {
+
+// Where mapping calls are seen.
+enum class MappingHook {
+  kFunctions,    // fentry and fexit on the system calls' own functions
+  kTracepoints,  // the tracepoint at the end of every system call
+  kNone,         // only through probes on libc
+};
+
+// The kernel's attach types for links of many uprobes: plain ones, and "sessions".
+enum class LinkKind { kProbes = 48, kCalls = 57 };
+
+// The loaded BPF programs and their maps. Each call is a system call or a few, so any thread may
+// make it.
+class Programs {
+ public:
+  // `ring_bytes` is a power of two. The programs for links add to the time that loading takes.
+  static Result<std::unique_ptr<Programs>> load(uint64_t ring_bytes, MappingHook hook,
+                                                bool with_links = false);
+  Programs(const Programs&) = delete;
+  Programs& operator=(const Programs&) = delete;
+  ~Programs();
+
+  // All but the probes. They stay attached for as long as the result is kept.
+  Result<std::vector<UniqueFd>> attach_hooks() const;
+  MappingHook mapping_hook() const { return hook_; }
+
+  int probe_program_fd() const;
+  int link_program_fd(LinkKind kind) const;  // negative unless loaded
+  int ring_fd() const;
+  int alarm_ring_fd() const;
+  int process_map_fd() const;
+
+  // Returns the process's image.
+  Result<uint32_t> watch(watch_request request) const;
+  void unwatch(pid_t pid) const;
+  std::optional<traced_process> find_process(pid_t pid) const;
+  std::vector<traced_process> processes() const;
+
+  // Sums over all processes, living and dead. Reading them takes no system call.
+  uint64_t budgeted_hits() const;
+  uint64_t lost_events() const;
+  uint64_t lost_processes() const;
+  // Runs of the system call programs that the kernel skipped because one was preempted.
+  uint64_t skipped_syscalls() const;
+
+  uint64_t memory_bytes() const;
+
+  Status add_site(uint64_t key, const probe_site& site) const;
+  Status add_site(uint64_t key, const sampler_site& site) const;
+  void remove_site(uint64_t key) const;
+
+  // A table is used once a file is bound to it.
+  Result<unwind_table> add_table(std::span<const unwind_row> rows);
+  void remove_table(unwind_table table);
+  std::optional<unwind_chunk> read_chunk(unwind_chunk_key key) const;
+  Status bind_table(const file_key& file, unwind_table table) const;
+  void unbind_table(const file_key& file, unwind_table table) const;
+
+ private:
+  Programs(tracer_bpf* skeleton, MappingHook hook) : skeleton_(skeleton), hook_(hook) {}
+
+  std::vector<bpf_program*> mapping_programs(MappingHook hook) const;
+  bpf_program* link_program(LinkKind kind) const;
+
+  tracer_bpf* skeleton_;
+  MappingHook hook_;
+  bool lock_tracepoint_is_cheap_ = false;
+  std::atomic<uint64_t> chunks_ = 0;
+  std::atomic<uint32_t> last_table_ = 0;
+};
+
+}  // namespace alloctrace::ebpf

@@ -1,0 +1,1 @@
+alloctrace_test(abi GTest::gtest_main)

@@ -1,0 +1,151 @@
+// Each common allocator is found however it got into the process, or is named as not covered.
+#include "tests/e2e/tracing/traced.h"
+
+namespace alloctrace::testing {
+namespace {
+
+void expect_covered(const Traced& traced, std::string_view name) {
+  const proto::Allocator allocator = traced.allocator(name).value_or(proto::Allocator());
+  EXPECT_TRUE(allocator.covered()) << name << ": " << allocator.ShortDebugString();
+}
+
+struct Build {
+  const char* allocator;
+  const char* program;
+  const char* preload = nullptr;
+};
+
+void PrintTo(const Build& build, std::ostream* out) {
+  *out << (build.preload != nullptr ? build.allocator + std::string("_preloaded") : build.program);
+}
+
+class Allocator : public ::testing::TestWithParam<Build> {};
+
+TEST_P(Allocator, CountsEachBlockOnceAndLetsBadAllocThrough) {
+  REQUIRE_ROOT();
+  const Build& build = GetParam();
+  const Traced traced = trace_run(
+      {fixture(build.program), "every_call", build.allocator}, {},
+      build.preload != nullptr ? Words{std::string("LD_PRELOAD=") + build.preload} : Words{});
+  expect_ledger(traced);
+  expect_covered(traced, build.allocator);
+}
+
+INSTANTIATE_TEST_SUITE_P(Each, Allocator,
+                         ::testing::Values(Build{"glibc", "glibc_shared"},
+                                           Build{"jemalloc", "jemalloc_shared"},
+                                           Build{"jemalloc", "jemalloc_static"},
+                                           Build{"jemalloc", "glibc_shared", "libjemalloc.so.2"},
+                                           Build{"tcmalloc", "tcmalloc_shared"},
+                                           Build{"tcmalloc", "tcmalloc_static"},
+                                           Build{"tcmalloc", "glibc_shared", "libtcmalloc.so.4"},
+                                           Build{"mimalloc", "mimalloc_shared"},
+                                           Build{"mimalloc", "glibc_shared", "libmimalloc.so.2"}));
+
+void expect_found_on_dlopen(const std::string& allocator, const std::string& library) {
+  const Traced traced = trace_run(
+      {fixture("glibc_shared"), "opened_later", allocator, library, fixture("musl_static")}, {},
+      {"GLIBC_TUNABLES=glibc.rtld.optional_static_tls=16384"});
+  EXPECT_EQ(traced.target.status, 0) << traced.target.err;
+  expect_nothing_lost(traced);
+  expect_covered(traced, allocator);
+  // The first call may come before the probes, but then the recording must say so.
+  const bool late = traced.allocator(allocator).value_or(proto::Allocator()).late_ns() > 0;
+  EXPECT_GT(traced.ledger().size(), 1U);
+  for (const LedgerEntry& entry : traced.ledger()) {
+    if (!late || entry.function != "straight_after_dlopen") expect_entry(traced, entry);
+  }
+}
+
+TEST(OpenedLater, Jemalloc) {
+  REQUIRE_ROOT();
+  expect_found_on_dlopen("jemalloc", "libjemalloc.so.2");
+}
+
+TEST(OpenedLater, Tcmalloc) {
+  REQUIRE_ROOT();
+  expect_found_on_dlopen("tcmalloc", "libtcmalloc_minimal.so.4");
+}
+
+TEST(OpenedLater, Mimalloc) {
+  REQUIRE_ROOT();
+  expect_found_on_dlopen("mimalloc", "libmimalloc.so.2");
+}
+
+TEST(Allocators, JemallocWithPrefixedNames) {
+  REQUIRE_ROOT();
+  for (const char* program : {"je_prefixed", "_rjem_prefixed"}) {
+    SCOPED_TRACE(program);
+    const Traced traced = trace_run({fixture(program), "prefixed_calls"});
+    expect_ledger(traced);
+    expect_covered(traced, "jemalloc");
+    expect_covered(traced, "glibc");
+  }
+}
+
+TEST(Allocators, Musl) {
+  REQUIRE_ROOT();
+  for (const char* program : {"musl_shared", "musl_static"}) {
+    SCOPED_TRACE(program);
+    const Traced traced = trace_run({fixture(program), "standard_calls"});
+    // musl has no unwind rules for its own code, which calls main.
+    expect_ledger(traced, Stacks::kMayBeTruncated);
+    expect_covered(traced, "musl");
+  }
+}
+
+TEST(Allocators, StaticGlibc) {
+  REQUIRE_ROOT();
+  const Traced traced = trace_run({fixture("glibc_static"), "standard_calls"});
+  expect_ledger(traced);
+  expect_covered(traced, "glibc");
+}
+
+TEST(Allocators, AUsersOwnPool) {
+  REQUIRE_ROOT();
+  const Traced traced = trace_run(scenario({"own_pool"}),
+                                  {"--pool", "alloc=pool_alloc,size=2,free=pool_free,pointer=2"});
+  expect_ledger(traced);
+  expect_covered(traced, "pool");
+  EXPECT_EQ(traced.allocator("pool").value_or(proto::Allocator()).problem(), "");
+}
+
+TEST(Allocators, APoolThatLeavesByAnUnknownJumpIsOnlyPartlyCovered) {
+  REQUIRE_ROOT();
+  const Traced traced = trace_run(scenario({"own_pool"}), {"--pool", "alloc=pool_dispatch,size=2"});
+  EXPECT_NE(traced.text_report().find("only partly covered"), std::string::npos);
+}
+
+void expect_mappings_alone(const Traced& traced) {
+  EXPECT_EQ(traced.target.status, 0) << traced.target.err;
+  ASSERT_EQ(traced.recording.processes_size(), 1);
+  for (const proto::Allocator& allocator : traced.recording.processes(0).allocators()) {
+    EXPECT_FALSE(allocator.covered()) << allocator.name();
+  }
+  EXPECT_EQ(traced.stacks().sum("allocated").count, 0U);
+  const Selection mapping = traced.stacks().where([&](const Selection::Row& row) {
+    return row.usage->mapped().bytes() == traced.printed("mapped");
+  });
+  EXPECT_EQ(mapping.complete().rows().size(), 1U) << traced.stacks().describe();
+
+  const std::string report = traced.text_report();
+  const size_t first_frame = report.find("stripped_static+0x");
+  EXPECT_NE(first_frame, std::string::npos) << report;
+  EXPECT_LT(report.find("allocator"), first_frame) << report;
+}
+
+TEST(StrippedStaticProgram, IsRunWithItsMappingsAndAWarningFirst) {
+  REQUIRE_ROOT();
+  expect_mappings_alone(trace_run({fixture("stripped_static"), "heap_and_mapping"}));
+}
+
+TEST(StrippedStaticProgram, IsCapturedWithItsMappingsAndAnError) {
+  REQUIRE_ROOT();
+  const Traced traced =
+      Capture({fixture("stripped_static"), "--wait", "heap_and_mapping"}).finish();
+  EXPECT_EQ(traced.tracer.status, 3) << traced.tracer.err;
+  expect_mappings_alone(traced);
+}
+
+}  // namespace
+}  // namespace alloctrace::testing

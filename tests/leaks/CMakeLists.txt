@@ -1,6 +1,0 @@
-add_subdirectory(fixtures)
-
-alloctrace_test(leaks alloctrace_proto GTest::gtest_main)
-target_sources(leaks_tests PRIVATE ../tracing/traced.cc)
-target_compile_definitions(leaks_tests PRIVATE FIXTURE_DIR="${CMAKE_CURRENT_BINARY_DIR}/fixtures")
-add_dependencies(leaks_tests leaks_fixtures alloctrace)

@@ -1,0 +1,1 @@
+alloctrace_test(os alloctrace_os GTest::gtest_main)

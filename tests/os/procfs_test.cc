@@ -1,0 +1,67 @@
+#include <gtest/gtest.h>
+
+#include "os/cgroups.h"
+#include "os/process_maps.h"
+
+namespace alloctrace::os {
+namespace {
+
+using Bounds = std::vector<std::pair<uint64_t, uint64_t>>;
+
+Bounds bounds_of(const auto& ranges) {
+  Bounds bounds;
+  for (const auto& range : ranges) bounds.emplace_back(range.start.value, range.end.value);
+  return bounds;
+}
+
+TEST(Maps, AreSortedIntoCodeAllAndPrivateWritable) {
+  const ProcessMaps maps = parse_maps(
+      "1000-2000 r--p 00000000 fe:01 42        /opt/my app (deleted)\n"
+      "2000-4000 r-xp 00001000 fe:01 42        /opt/my app (deleted)\n"
+      "4000-5000 rw-p 00003000 fe:01 42        /opt/my app (deleted)\n"
+      "5000-6000 rw-p 00000000 00:00 0         [heap]\n"
+      "not a mapping\n"
+      "8000-9000 rw-s 00000000 00:01 7         /dev/zero (deleted)\n"
+      "a000-b000 rwxp 00000000 00:00 0 \n"
+      "ffffffffff600000-ffffffffff601000 --xp 00000000 00:00 0  [vsyscall]");
+  EXPECT_EQ(bounds_of(maps.all), (Bounds{{0x1000, 0x6000}, {0x8000, 0x9000}, {0xa000, 0xb000}}));
+  EXPECT_EQ(bounds_of(maps.private_writable), (Bounds{{0x4000, 0x6000}, {0xa000, 0xb000}}));
+  ASSERT_EQ(bounds_of(maps.code),
+            (Bounds{{0x2000, 0x4000}, {0xa000, 0xb000}, {0xffffffffff600000, 0xffffffffff601000}}));
+  EXPECT_EQ(maps.code[0].path, "/opt/my app (deleted)");
+  EXPECT_EQ(maps.code[0].offset.value, 0x1000U);
+  EXPECT_EQ(maps.code[0].inode, 42U);
+  EXPECT_EQ(maps.code[1].path, "");
+}
+
+TEST(Maps, CountARangeOnceThatAReadInPiecesRepeats) {
+  const ProcessMaps maps = parse_maps(
+      "1000-3000 rw-p 00000000 00:00 0\n"
+      "1000-5000 rw-p 00000000 00:00 0\n"
+      "4000-5000 rw-p 00000000 00:00 0\n");
+  EXPECT_EQ(bounds_of(maps.all), (Bounds{{0x1000, 0x5000}}));
+  EXPECT_EQ(bounds_of(maps.private_writable), (Bounds{{0x1000, 0x5000}}));
+}
+
+TEST(CgroupInfo, NamesTheUnitAndTheContainer) {
+  const std::string id = "0123456789ab" + std::string(52, 'f');
+  const std::vector<std::array<std::string, 3>> cases{
+      {"", "", ""},
+      {"0::/\n", "", ""},
+      {"0::/system.slice/redis.service\n", "redis.service", ""},
+      {"0::/user.slice/user@1000.service/app.slice/term.scope\n", "term.scope", ""},
+      {"0::/system.slice/docker-" + id + ".scope\n", "docker-" + id + ".scope", "0123456789ab"},
+      {"0::/kubepods/burstable/pod1/" + id + "\n", "", "0123456789ab"},
+      {"0::/machine.slice/libpod-conmon-" + id + ".scope\n", "libpod-conmon-" + id + ".scope", ""},
+      {"0::/lxc.payload.web/system.slice/nginx.service\n", "nginx.service", "web"},
+      {"4:memory:/other\n1:name=systemd:/system.slice/old.service\n0::/\n", "old.service", ""}};
+  for (const auto& [text, unit, container] : cases) {
+    const CgroupInfo placement = parse_cgroup_info(text);
+    EXPECT_EQ(placement.unit, unit) << text;
+    EXPECT_EQ(placement.container, container) << text;
+  }
+  EXPECT_EQ(parse_cgroup_info("0::/a:b/c\n").cgroup, "/a:b/c");
+}
+
+}  // namespace
+}  // namespace alloctrace::os

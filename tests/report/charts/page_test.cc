@@ -1,0 +1,130 @@
+// Writes pages from recordings with known figures, for page_test.mjs to work in Chromium.
+#include <fmt/format.h>
+
+#include <csignal>
+
+#include "proto/uint128.h"
+#include "tests/report/recording_builder.h"
+#include "tests/support/child.h"
+#include "tests/support/scratch_dir.h"
+
+namespace alloctrace::testing {
+namespace {
+
+constexpr uint64_t kMiB = 1 << 20;
+constexpr uint64_t kSecond = 1'000'000'000;
+constexpr const char* kHostile =
+    "</script><!--<script>alert(1)</script><img src=x onerror=alert(2)>";
+
+// Adds a second in which each stack holds so many bytes.
+void add_second(proto::Process& process, const std::vector<std::pair<uint32_t, uint64_t>>& held) {
+  proto::TimelineSpan& span = *process.add_timeline();
+  span.set_end_ns(process.timeline_size() * kSecond);
+  process.set_end_ns(span.end_ns());
+  for (const auto& [stack, bytes] : held) {
+    proto::TimelineSpan::Band& band = *span.add_bands();
+    band.set_stack(stack);
+    proto::store(__uint128_t{bytes} * kSecond, band.mutable_byte_nanoseconds());
+    span.set_live_bytes(span.live_bytes() + bytes);
+  }
+  proto::store(__uint128_t{span.live_bytes()} * kSecond, span.mutable_byte_nanoseconds());
+  span.set_max_live_bytes(span.live_bytes());
+  span.set_max_live_ns(span.end_ns() - kSecond / 2);
+  span.set_resident_bytes(span.live_bytes() + 2 * kMiB);
+  span.set_mapped_bytes(span.live_bytes() + 4 * kMiB);
+}
+
+// A server that parses 8 MiB in its first second and caches in its second, and a small worker.
+RecordingBuilder server(uint64_t cached_mib, uint64_t session_mib) {
+  RecordingBuilder b;
+  b.add_process(101, "worker");
+  const uint32_t main = b.frame("main", "/src/main.c", 5);
+  const auto stack = [&](const std::string& function, const std::string& file, uint32_t line) {
+    return b.stack({b.frame(function, file, line), main});
+  };
+  const auto hold = [&](uint32_t held, uint64_t bytes, uint64_t blocks, int process) -> auto& {
+    proto::Usage& usage = b.leak(held, bytes, blocks, process);
+    proto::store(__uint128_t{bytes} * kSecond, usage.mutable_byte_nanoseconds());
+    return usage;
+  };
+  const uint32_t parse = stack("parse", "/src/parse.c", 31);
+  const uint32_t cache = stack("cache_put", "/src/cache.c", 42);
+  const uint32_t session = stack("open_session", "/src/session.c", 7);
+  const uint32_t hostile = stack(kHostile, kHostile, 1);
+  hold(parse, 8 * kMiB, 1, 0).clear_live();
+  hold(cache, cached_mib * kMiB, 3, 0).clear_peak();
+  hold(session, session_mib * kMiB, 500, 0).clear_peak();
+  hold(hostile, kMiB, 20, 1);
+  add_second(b.process(), {{parse, 8 * kMiB}});
+  add_second(b.process(), {{cache, cached_mib * kMiB}, {session, session_mib * kMiB}});
+  add_second(b.process(1), {{hostile, kMiB}});
+  b.process().add_arguments(kHostile);
+  b.recording.set_host_name(kHostile);
+  return b;
+}
+
+// The agent never had probes on its allocator.
+RecordingBuilder dump_without_heap() {
+  RecordingBuilder b;
+  b.recording.set_origin(proto::Recording::ORIGIN_AGENT);
+  b.recording.set_resident_sample_pages(1);
+  b.recording.mutable_postmortem()->set_cause(proto::Postmortem::CAUSE_OOM_KILL);
+  b.recording.mutable_postmortem()->set_pid(100);
+  proto::Process& process = b.process();
+  process.mutable_heap_window()->set_state(proto::HeapWindow::STATE_NEVER);
+  process.set_fate(proto::Process::FATE_KILLED);
+  process.set_signal(SIGKILL);
+  const uint32_t stack = b.stack_of({"grow_arena", "main"});
+  proto::Usage& usage = b.usage(stack);
+  set(usage.mutable_resident(), 48 * kMiB, 12288);
+  set(usage.mutable_mapped(), 64 * kMiB, 1);
+  for (uint64_t second = 1; second <= 3; ++second) {
+    add_second(process, {});
+    proto::Growth::Point& point = *process.mutable_growth()->add_recent();
+    point.set_time_ns(second * kSecond);
+    point.set_anonymous_bytes(second * 16 * kMiB);
+  }
+  proto::Refusal& refusal = *process.add_refusals();
+  refusal.set_time_ns(2 * kSecond);
+  refusal.set_stack(stack);
+  refusal.set_bytes(512 * kMiB);
+  const auto add_region = [&](uint64_t start, uint64_t bytes) {
+    proto::Region* region = process.add_regions();
+    region->set_start(start);
+    region->set_end(start + bytes);
+    return region;
+  };
+  add_region(0x400000, kMiB);
+  add_region(0x7f0000000000, 64 * kMiB)->set_stack(stack);
+  return b;
+}
+
+// Five levels of ten functions each.
+RecordingBuilder hundred_thousand_stacks() {
+  RecordingBuilder b;
+  for (int i = 0; i < 50; ++i) b.frame(fmt::format("level{}_{}", i / 10, i % 10), "tree.c", i + 1);
+  for (uint32_t i = 0; i < 100'000; ++i) {
+    proto::Usage& usage = b.usage(b.stack(
+        {40 + i % 10, 30 + i / 10 % 10, 20 + i / 100 % 10, 10 + i / 1000 % 10, i / 10'000}));
+    set(usage.mutable_live(), 1 + i, 1);
+  }
+  return b;
+}
+
+TEST(Page, WorksInChromium) {
+  constexpr auto kHtml = report::Format::kHtml;
+  const ScratchDir dir;
+  const RecordingBuilder earlier = server(1, 3);
+  dir.write("server.html", server(4, 2).render(kHtml));
+  dir.write("compared.html", server(4, 2).render(kHtml, {.base = &earlier.recording}));
+  dir.write("dump.html", dump_without_heap().render(kHtml));
+  dir.write("empty.html", RecordingBuilder().render(kHtml));
+  dir.write("large.html", hundred_thousand_stacks().render(kHtml));
+  const Outcome outcome =
+      run({"/usr/bin/env", "node", ALLOCTRACE_SOURCE_DIR "/tests/report/charts/page_test.mjs",
+           dir.path()});
+  EXPECT_EQ(outcome.status, 0) << outcome.out << outcome.err;
+}
+
+}  // namespace
+}  // namespace alloctrace::testing

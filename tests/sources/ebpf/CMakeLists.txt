@@ -1,0 +1,1 @@
+alloctrace_test(ebpf alloctrace_ebpf GTest::gtest_main)
