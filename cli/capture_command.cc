@@ -23,7 +23,7 @@ bool covers_an_allocator(const proto::Recording& recording) {
   return std::ranges::any_of(recording.processes(), [](const proto::Process& process) {
     // Go has no allocator to probe; its mappings are the answer.
     return std::ranges::any_of(process.allocators(), [](const proto::Allocator& allocator) {
-      return allocator.covered() || allocator.name() == "go";
+      return allocator.covered() || allocator.kind() == proto::Allocator::KIND_GO;
     });
   });
 }

@@ -12,6 +12,7 @@
 #include "engine/pagemap_scan.h"
 #include "engine/process_facts.h"
 #include "os/process.h"
+#include "proto/allocator_kind.h"
 
 namespace alloctrace::engine {
 namespace {
@@ -25,7 +26,7 @@ void note_missing_pools(const std::vector<Pool>& pools, proto::Recording& record
     });
     if (found || recording.processes().empty()) continue;
     proto::Allocator& missing = *recording.mutable_processes(0)->add_allocators();
-    missing.set_name("pool");
+    missing = proto::make_allocator(proto::Allocator::KIND_POOL);
     missing.set_function(function);
     missing.set_problem(fmt::format(
         "no mapped file defines the function {} (C++ names are given mangled)", function));

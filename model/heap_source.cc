@@ -8,21 +8,35 @@
 namespace alloctrace::model {
 namespace {
 
-HeapSource source_named(std::string_view name) {
-  if (name == kOwnSamplerName) return HeapSource::kOwnSampler;
-  return name == kForeignSamplerName ? HeapSource::kForeignSampler : HeapSource::kProbes;
+using proto::Allocator;
+
+HeapSource source_of_kind(Allocator::Kind kind) {
+  if (kind == Allocator::KIND_OWN_SAMPLER) return HeapSource::kOwnSampler;
+  return kind == Allocator::KIND_FOREIGN_SAMPLER ? HeapSource::kForeignSampler
+                                                 : HeapSource::kProbes;
+}
+
+// Whether an allocator that ships as a library of its own is part of some other file.
+bool is_bundled(const Allocator& allocator) {
+  const auto file_lacks = [&](std::string_view word) {
+    return base_name(allocator.path()).find(word) == std::string_view::npos;
+  };
+  switch (allocator.kind()) {
+    case Allocator::KIND_JEMALLOC: return file_lacks("jemalloc");
+    case Allocator::KIND_TCMALLOC: return file_lacks("tcmalloc");
+    case Allocator::KIND_MIMALLOC: return file_lacks("mimalloc");
+    default: return false;
+  }
 }
 
 // Empty if the sampler is taken to stand in front of the allocator.
 std::string_view why_unseen(HeapSource source, const proto::Allocator& allocator,
                             const proto::Process& process) {
-  if (allocator.name() == "pool") return "the sampler is used in place of allocator probes";
-  if (allocator.name() == "go") return allocator.problem();
-  const std::string& name = allocator.name();
-  const bool is_bundled = (name == "jemalloc" || name == "tcmalloc" || name == "mimalloc") &&
-                          base_name(allocator.path()).find(name) == std::string_view::npos;
+  if (allocator.kind() == Allocator::KIND_POOL)
+    return "the sampler is used in place of allocator probes";
+  if (allocator.kind() == Allocator::KIND_GO) return allocator.problem();
   if (source == HeapSource::kOwnSampler &&
-      (is_bundled || allocator.path() == process.executable())) {
+      (is_bundled(allocator) || allocator.path() == process.executable())) {
     return "it is linked into that file, where the sampler cannot stand in front of it";
   }
   return {};
@@ -41,7 +55,7 @@ uint32_t implied_interval(const Allocation& sample) {
 HeapSource best_source(const proto::Process& process) {
   HeapSource best = HeapSource::kProbes;
   for (const proto::Allocator& allocator : process.allocators()) {
-    if (allocator.covered()) best = std::max(best, source_named(allocator.name()));
+    if (allocator.covered()) best = std::max(best, source_of_kind(allocator.kind()));
   }
   return best;
 }
@@ -49,7 +63,7 @@ HeapSource best_source(const proto::Process& process) {
 std::optional<proto::Allocator> find_unseen_allocator(HeapSource source,
                                                       const proto::Process& process) {
   for (const proto::Allocator& allocator : process.allocators()) {
-    if (source_named(allocator.name()) != HeapSource::kProbes) continue;
+    if (source_of_kind(allocator.kind()) != HeapSource::kProbes) continue;
     const bool by_probes = source == HeapSource::kProbes;
     const std::string_view problem =
         by_probes ? allocator.problem() : why_unseen(source, allocator, process);
@@ -64,7 +78,7 @@ std::optional<proto::Allocator> find_unseen_allocator(HeapSource source,
 void restrict_allocators(HeapSource source, proto::Process& process) {
   google::protobuf::RepeatedPtrField<proto::Allocator> kept;
   for (proto::Allocator allocator : process.allocators()) {
-    const HeapSource its_own = source_named(allocator.name());
+    const HeapSource its_own = source_of_kind(allocator.kind());
     if (its_own == HeapSource::kProbes && source != HeapSource::kProbes) {
       allocator.set_problem(std::string(why_unseen(source, allocator, process)));
       if (allocator.problem().empty()) continue;

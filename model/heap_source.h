@@ -3,7 +3,6 @@
 
 #include <cstdint>
 #include <optional>
-#include <string_view>
 
 #include "model/events.h"
 
@@ -11,10 +10,6 @@ namespace alloctrace::model {
 
 // In rising order of preference. A sampler's number is the top byte of its blocks' keys.
 enum class HeapSource : uint8_t { kProbes = 0, kForeignSampler = 254, kOwnSampler = 255 };
-
-// As proto::Allocator names them.
-inline constexpr std::string_view kOwnSamplerName = "sampler";
-inline constexpr std::string_view kForeignSamplerName = "otel_memory";
 
 inline HeapSource source_of(BlockKey block) {
   const auto source = static_cast<HeapSource>(block >> 56);

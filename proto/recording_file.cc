@@ -11,6 +11,7 @@
 #include "base/text.h"
 #include "base/unique_fd.h"
 #include "base/units.h"
+#include "proto/allocator_kind.h"
 #include "proto/gzip.h"
 #include "proto/parsed_size.h"
 #include "proto/validation.h"
@@ -148,6 +149,7 @@ Status decode_body(const Header& header, std::string_view body, std::string_view
   }
   if (const Status valid = validate(recording); !valid) return damaged(name, valid.error().message);
   make_printable(recording);
+  derive_allocator_kinds(recording);
   return {};
 }
 

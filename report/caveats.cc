@@ -29,12 +29,12 @@ struct Trouble {
 template <class Matches>
 std::vector<Trouble> find_troubles(const Processes& processes, Matches matches) {
   std::vector<Trouble> troubles;
-  std::map<std::pair<std::string_view, std::string_view>, size_t> known;
+  std::map<std::pair<Allocator::Kind, std::string_view>, size_t> known;
   for (const Process* process : processes) {
     for (const Allocator& allocator : process->allocators()) {
       if (!matches(allocator)) continue;
       const auto [entry, added] =
-          known.try_emplace({allocator.name(), allocator.problem()}, troubles.size());
+          known.try_emplace({allocator.kind(), allocator.problem()}, troubles.size());
       if (added) troubles.push_back({.allocator = &allocator});
       Trouble& trouble = troubles[entry->second];
       if (trouble.processes.empty() || trouble.processes.back() != process) {
@@ -49,7 +49,7 @@ std::vector<Trouble> find_troubles(const Processes& processes, Matches matches) 
 void add_allocator_warnings(const Processes& processes, std::vector<Warning>& warnings) {
   for (const Trouble& trouble : find_troubles(processes, [](auto& a) { return !a.covered(); })) {
     const std::string who = describe_all(trouble.processes);
-    if (trouble.allocator->name() == "go") {
+    if (trouble.allocator->kind() == proto::Allocator::KIND_GO) {
       warnings.push_back(
           {"go_heap",
            fmt::format("The Go heap of {} is seen only as mappings and pages (--view mapped "

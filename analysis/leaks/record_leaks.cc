@@ -79,7 +79,7 @@ std::string gap_in_ledger(const proto::Recording& recording, const proto::Proces
     return "events were lost, so blocks may be missing or wrongly called lost";
   }
   const bool covered = std::ranges::any_of(process.allocators(), [](const auto& allocator) {
-    return allocator.covered() || allocator.name() == "go";
+    return allocator.covered() || allocator.kind() == proto::Allocator::KIND_GO;
   });
   return covered ? "" : "no supported allocator was found, so there were no blocks to check";
 }
@@ -91,11 +91,12 @@ void add_doubts(const proto::Process& process, std::vector<std::string>& problem
   }
   for (const proto::Allocator& allocator : process.allocators()) {
     const std::string& name = allocator.name();
-    if (name == "go" || name == "pool") continue;
+    const proto::Allocator::Kind kind = allocator.kind();
+    if (kind == proto::Allocator::KIND_GO || kind == proto::Allocator::KIND_POOL) continue;
     if (!allocator.covered() || allocator.late_ns() != 0) {
       problems.push_back(fmt::format(
           "some of {}'s blocks went unseen, and what only they point to may seem lost", name));
-    } else if (name != "glibc") {
+    } else if (kind != proto::Allocator::KIND_GLIBC) {
       problems.push_back(fmt::format(
           "{}'s free memory cannot be told from the program's, so stale pointers may hide leaks",
           name));

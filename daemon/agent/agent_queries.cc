@@ -25,7 +25,7 @@ void describe_unseen_allocator(const model::Profile::Member& member, proto::Watc
   const auto unseen = model::find_unseen_allocator(member.source, member.facts);
   if (!unseen) return;
   row.set_heap_partial(true);
-  row.set_reason(unseen->name() == "go"
+  row.set_reason(unseen->kind() == proto::Allocator::KIND_GO
                      ? "Go's own heap is not in its live heap"
                      : fmt::format("the {} of {} is not in its live heap: {}", unseen->name(),
                                    base_name(unseen->path()), unseen->problem()));

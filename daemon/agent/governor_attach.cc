@@ -53,21 +53,23 @@ Governor::Candidate Governor::examine(uint32_t pid, model::ImageId image) {
     samplers.emplace_back(engine::held(code), pipeline_.probes->plan(*engine::held(code),
                                                                      engine::ProbeKinds::kSampler));
   }
-  const auto names = [](std::string_view name) {
-    return [name](const Plans::value_type& file) {
-      return std::ranges::count(file.second.allocators, name, &proto::Allocator::name) != 0;
+  const auto has = [](proto::Allocator::Kind kind) {
+    return [kind](const Plans::value_type& file) {
+      return std::ranges::count(file.second.allocators, kind, &proto::Allocator::kind) != 0;
     };
   };
   const bool can_preload =
       std::ranges::none_of(calls, [](const auto& file) { return file.second.in_program; });
-  const bool by_own = can_preload && std::ranges::any_of(samplers, names(model::kOwnSamplerName));
-  std::erase_if(samplers, names(by_own ? model::kForeignSamplerName : model::kOwnSamplerName));
+  const bool by_own =
+      can_preload && std::ranges::any_of(samplers, has(proto::Allocator::KIND_OWN_SAMPLER));
+  std::erase_if(samplers, has(by_own ? proto::Allocator::KIND_FOREIGN_SAMPLER
+                                     : proto::Allocator::KIND_OWN_SAMPLER));
 
   Candidate candidate{.pid = pid, .image = image, .problem = "no supported allocator"};
   add_probes(samplers, engine::ProbeKinds::kSampler, candidate);
   candidate.by_sampler = !candidate.sets.empty();
-  candidate.sampler_would_serve =
-      can_preload && !candidate.by_sampler && std::ranges::any_of(calls, names("glibc"));
+  candidate.sampler_would_serve = can_preload && !candidate.by_sampler &&
+                                  std::ranges::any_of(calls, has(proto::Allocator::KIND_GLIBC));
   if (candidate.by_sampler) {
     for (auto& [code, plan] : calls) plan.probes.clear();  // their allocators are still listed
   }

@@ -20,7 +20,7 @@ constexpr uint64_t kLongestForkNs = 1'000'000'000;
 void add_allocators(const std::vector<proto::Allocator>& found, proto::Process& process) {
   for (const proto::Allocator& allocator : found) {
     const bool known = std::ranges::any_of(process.allocators(), [&](const auto& other) {
-      return other.name() == allocator.name() && other.path() == allocator.path() &&
+      return other.kind() == allocator.kind() && other.path() == allocator.path() &&
              other.function() == allocator.function();
     });
     if (!known) *process.add_allocators() = allocator;

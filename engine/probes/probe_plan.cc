@@ -7,10 +7,12 @@
 #include "base/text.h"
 #include "engine/probes/entry_points.h"
 #include "engine/probes/sampler_plan.h"
+#include "proto/allocator_kind.h"
 
 namespace alloctrace::engine {
 namespace {
 
+using proto::Allocator;
 using symbolizer::ElfSummary;
 using symbolizer::Function;
 
@@ -22,34 +24,35 @@ const Function* find_function(const ElfSummary& file, const std::string& name) {
   return found == file.functions.end() ? nullptr : &*found;
 }
 
-const char* name_of(Family family) {
+Allocator::Kind kind_of(Family family) {
   switch (family) {
-    case Family::kJemalloc: return "jemalloc";
-    case Family::kTcmalloc: return "tcmalloc";
-    case Family::kMimalloc: return "mimalloc";
-    default: return "malloc";
+    case Family::kJemalloc: return Allocator::KIND_JEMALLOC;
+    case Family::kTcmalloc: return Allocator::KIND_TCMALLOC;
+    case Family::kMimalloc: return Allocator::KIND_MIMALLOC;
+    default: return Allocator::KIND_OTHER_MALLOC;
   }
 }
 
-// Whose the unprefixed functions are. Empty when the file has no malloc.
-std::string owner_of_malloc(const ElfSummary& file) {
+// Whose the unprefixed functions are. Unspecified when the file has no malloc.
+Allocator::Kind owner_of_malloc(const ElfSummary& file) {
   const Function* malloc = find_function(file, "malloc");
   if (malloc == nullptr) malloc = find_function(file, "__libc_malloc");
-  if (malloc == nullptr) return "";
-  if (find_function(file, "mallocx") != nullptr) return "jemalloc";
+  if (malloc == nullptr) return Allocator::KIND_UNSPECIFIED;
+  if (find_function(file, "mallocx") != nullptr) return Allocator::KIND_JEMALLOC;
   if (find_function(file, "mi_malloc") != nullptr && file.soname.starts_with("libmimalloc")) {
-    return "mimalloc";
+    return Allocator::KIND_MIMALLOC;
   }
   for (const Function& alias : file.functions) {
     const auto known = entry_points().find(alias.name);
     if (alias.entry == malloc->entry && known != entry_points().end() &&
         known->second.family != Family::kAny) {
-      return name_of(known->second.family);
+      return kind_of(known->second.family);
     }
   }
-  if (std::ranges::count(file.markers, kGoogleTcmallocMarker) != 0) return "tcmalloc";
-  if (!file.markers.empty()) return "musl";
-  return find_function(file, "__libc_malloc") != nullptr ? "glibc" : "malloc";
+  if (std::ranges::count(file.markers, kGoogleTcmallocMarker) != 0) return Allocator::KIND_TCMALLOC;
+  if (!file.markers.empty()) return Allocator::KIND_MUSL;
+  return find_function(file, "__libc_malloc") != nullptr ? Allocator::KIND_GLIBC
+                                                         : Allocator::KIND_OTHER_MALLOC;
 }
 
 // Gathers probes. Aliases share one, and the cautious reading of an address wins.
@@ -100,10 +103,9 @@ class ProbeList {
   std::map<FileOffset, Entry> entries_;
 };
 
-proto::Allocator describe(const std::string& name, const std::string& path,
+proto::Allocator describe(Allocator::Kind kind, const std::string& path,
                           const std::string& problem = "") {
-  proto::Allocator allocator;
-  allocator.set_name(name);
+  proto::Allocator allocator = proto::make_allocator(kind);
   allocator.set_path(path);
   allocator.set_covered(problem.empty());
   allocator.set_problem(problem);
@@ -111,9 +113,10 @@ proto::Allocator describe(const std::string& name, const std::string& path,
 }
 
 // musl's calloc and mimalloc's malloc call other entry points, and an unknown malloc may.
-bool calls_no_entry_point(const std::string& function, const std::string& allocator) {
+bool calls_no_entry_point(const std::string& function, Allocator::Kind allocator) {
   return (function.ends_with("malloc") || function.ends_with("calloc")) &&
-         (allocator == "glibc" || allocator == "jemalloc" || allocator == "tcmalloc");
+         (allocator == Allocator::KIND_GLIBC || allocator == Allocator::KIND_JEMALLOC ||
+          allocator == Allocator::KIND_TCMALLOC);
 }
 
 // For a function whose calls end at probes on its `ret` instructions. Empty if they all do.
@@ -125,28 +128,30 @@ std::string problem_with_exits(const Function& function) {
       printable(function.name));
 }
 
-// Returns the name of each allocator, with what is not covered of it.
-std::map<std::string, std::string> add_known_allocators(const ElfSummary& file, ProbeKinds kinds,
-                                                        ProbeList& list) {
-  const std::string malloc_owner = owner_of_malloc(file);
-  const bool is_libc = malloc_owner == "glibc" || malloc_owner == "musl";
+// Returns the kind of each allocator, with what is not covered of it.
+std::map<Allocator::Kind, std::string> add_known_allocators(const ElfSummary& file,
+                                                            ProbeKinds kinds, ProbeList& list) {
+  const Allocator::Kind malloc_owner = owner_of_malloc(file);
+  const bool has_malloc = malloc_owner != Allocator::KIND_UNSPECIFIED;
+  const bool is_libc =
+      malloc_owner == Allocator::KIND_GLIBC || malloc_owner == Allocator::KIND_MUSL;
   // Other allocators wrap mmap too, and call libc's.
   const bool holds_libc = is_libc || (file.soname.empty() && !file.has_interpreter);
-  std::map<std::string, std::string> problems;
-  if (!malloc_owner.empty()) problems.try_emplace(malloc_owner);
+  std::map<Allocator::Kind, std::string> problems;
+  if (has_malloc) problems.try_emplace(malloc_owner);
   for (const Function& function : file.functions) {
     const auto known = entry_points().find(function.name);
     if (known == entry_points().end()) continue;
     const EntryPoint& entry = known->second;
     // The C++ library's own operators go through malloc.
-    const bool is_of_heap = entry.family != Family::kAny ||
-                            (!malloc_owner.empty() && !(entry.is_cxx_operator && is_libc));
+    const bool is_of_heap =
+        entry.family != Family::kAny || (has_malloc && !(entry.is_cxx_operator && is_libc));
     const bool wanted = entry.site.role >= ROLE_MMAP ? kinds != ProbeKinds::kHeap && holds_libc
                                                      : kinds != ProbeKinds::kWrappers && is_of_heap;
     if (!wanted) continue;
     probe_site site = entry.site;
     if (site.role < ROLE_MMAP) {
-      const std::string owner = entry.family == Family::kAny ? malloc_owner : name_of(entry.family);
+      const auto owner = entry.family == Family::kAny ? malloc_owner : kind_of(entry.family);
       std::string& problem = problems[owner];
       if (site.transparent != 0 && problem.empty()) problem = problem_with_exits(function);
       if (calls_no_entry_point(function.name, owner)) site.ending = ENDS_IN_RETURN_PROBE_IF_SAMPLED;
@@ -171,7 +176,7 @@ void add_pools(const ElfSummary& file, const std::string& path, const EngineOpti
               .count_argument = pool.count_argument,
               .heap = heap},
              true);
-    allocators.push_back(describe("pool", path));
+    allocators.push_back(describe(Allocator::KIND_POOL, path));
     allocators.back().set_function(printable(pool.alloc_function));
     allocators.back().set_problem(problem_with_exits(*alloc));
     if (const Function* free = find_function(file, pool.free_function)) {
@@ -204,13 +209,14 @@ ProbePlan plan_probes(const ElfSummary& file, const std::string& path, const Eng
   ProbePlan plan;
   if (is_own_sampler(file)) return plan;  // its malloc only passes calls on
   if (file.is_go) {
-    plan.allocators.push_back(describe("go", path, "Go's heap is seen only as mappings"));
+    plan.allocators.push_back(
+        describe(Allocator::KIND_GO, path, "Go's heap is seen only as mappings"));
   }
   ProbeList list(options.return_probes);
-  for (const auto& [name, problem] : add_known_allocators(file, kinds, list)) {
+  for (const auto& [kind, problem] : add_known_allocators(file, kinds, list)) {
     plan.in_program = file.soname.empty();
     plan.allocators.push_back(
-        describe(name, path, file.is_64_bit ? "" : "32-bit programs cannot have heap probes"));
+        describe(kind, path, file.is_64_bit ? "" : "32-bit programs cannot have heap probes"));
     if (file.is_64_bit) plan.allocators.back().set_problem(problem);
   }
   if (!file.is_64_bit) return plan;

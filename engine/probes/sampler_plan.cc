@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <set>
 
-#include "model/heap_source.h"
+#include "proto/allocator_kind.h"
 
 namespace alloctrace::engine {
 namespace {
@@ -47,8 +47,8 @@ ProbePlan plan_sampler(const symbolizer::ElfSummary& file, const std::string& pa
   std::string problem = add_sampler_probes(file, is_own, "alloc", plan.probes);
   if (problem.empty()) problem = add_sampler_probes(file, is_own, "free", plan.probes);
   if (!problem.empty()) plan.probes.clear();
-  proto::Allocator& sampler = plan.allocators.emplace_back();
-  sampler.set_name(std::string(is_own ? model::kOwnSamplerName : model::kForeignSamplerName));
+  proto::Allocator& sampler = plan.allocators.emplace_back(proto::make_allocator(
+      is_own ? proto::Allocator::KIND_OWN_SAMPLER : proto::Allocator::KIND_FOREIGN_SAMPLER));
   sampler.set_path(path);
   sampler.set_covered(problem.empty());
   sampler.set_problem(problem);

@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "proto/recording.pb.h"
+#include "proto/allocator_kind.h"
 #include "report/report.h"
 
 namespace alloctrace::testing {
@@ -49,7 +49,7 @@ struct RecordingBuilder {
     added.set_name(name);
     added.set_executable("/usr/bin/" + name);
     added.set_fate(proto::Process::FATE_EXITED);
-    added.add_allocators()->set_name("glibc");
+    *added.add_allocators() = proto::make_allocator(proto::Allocator::KIND_GLIBC);
     added.mutable_allocators(0)->set_covered(true);
     return added;
   }

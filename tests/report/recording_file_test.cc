@@ -148,6 +148,27 @@ TEST(RecordingFile, ReadsFieldsAndValuesAddedLater) {
   EXPECT_THAT(*report::render(*decoded, {}), HasSubstr("app (PID 100) ended"));
 }
 
+TEST(RecordingFile, DerivesAllocatorKindsInAFileThatHasOnlyTheirNames) {
+  using proto::Allocator;
+  const std::pair<const char*, Allocator::Kind> cases[] = {
+      {"glibc", Allocator::KIND_GLIBC},         {"musl", Allocator::KIND_MUSL},
+      {"jemalloc", Allocator::KIND_JEMALLOC},   {"tcmalloc", Allocator::KIND_TCMALLOC},
+      {"mimalloc", Allocator::KIND_MIMALLOC},   {"malloc", Allocator::KIND_OTHER_MALLOC},
+      {"pool", Allocator::KIND_POOL},           {"go", Allocator::KIND_GO},
+      {"sampler", Allocator::KIND_OWN_SAMPLER}, {"otel_memory", Allocator::KIND_FOREIGN_SAMPLER}};
+  for (const auto& [name, kind] : cases) {
+    Recording old = sample();
+    old.mutable_processes(0)->mutable_allocators(0)->set_name(name);
+    old.mutable_processes(0)->add_allocators()->set_name(name);
+    const auto read = proto::decode_recording(file_of(old.SerializeAsString()), "x");
+    ASSERT_TRUE(read);
+    EXPECT_EQ(read->processes(0).allocators(0).kind(), Allocator::KIND_GLIBC)
+        << "a stated kind stays";
+    EXPECT_EQ(read->processes(0).allocators(1).kind(), kind) << name;
+    EXPECT_EQ(proto::make_allocator(kind).name(), name);
+  }
+}
+
 TEST(RecordingFile, RefusesToInflatePastItsLimitOrItsWord) {
   const std::string body = *proto::gzip(std::string(1 << 20, '\0'));
   EXPECT_THAT(refusal_of(file_of_body(body, proto::kMaxMessageBytes + 1)),

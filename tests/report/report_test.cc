@@ -239,10 +239,10 @@ TEST(Text, SaysFirstWhatMakesTheFiguresDoubtful) {
   EXPECT_THAT(warnings_about(b.recording), ElementsAre());
 
   proto::Allocator& jemalloc = *b.process().add_allocators();
-  jemalloc.set_name("jemalloc");
+  jemalloc = proto::make_allocator(proto::Allocator::KIND_JEMALLOC);
   jemalloc.set_problem("it has no symbols");
   b.process().mutable_allocators(0)->set_late_ns(30'000'000);
-  b.add_process(101, "server").add_allocators()->set_name("go");
+  *b.add_process(101, "server").add_allocators() = proto::make_allocator(proto::Allocator::KIND_GO);
   b.add_process(102, "static").clear_allocators();
   b.add_process(103, "static").clear_allocators();
   b.process().set_lost_events(1200);

@@ -6,6 +6,7 @@
 #include <random>
 
 #include "model/model.h"
+#include "proto/allocator_kind.h"
 
 namespace alloctrace::testing {
 namespace {
@@ -139,7 +140,7 @@ class Player {
     }
     for (proto::Process& process : *recording.mutable_processes()) {
       proto::Allocator& allocator = *process.add_allocators();
-      allocator.set_name("glibc");
+      allocator = proto::make_allocator(proto::Allocator::KIND_GLIBC);
       allocator.set_covered(true);
     }
   }
