@@ -141,7 +141,9 @@ void Ingest::apply(const SideEvent& event) {
   } else if (const auto* lost = std::get_if<ebpf::RecordsLost>(&event.what)) {
     proto::Losses losses;
     losses.set_side_band_records(lost->count);
+    losses.set_events(lost->page_faults);
     model_.lose(losses);
+    totals_.lost_events += lost->page_faults;
     totals_.lost_side_band_records += lost->count;
   } else {
     // The kernel reports it as an exit when it takes a privileged program's events away.

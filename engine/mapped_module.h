@@ -89,6 +89,7 @@ class MappedModule : public model::Code {
 
   UniqueFd file;  // absent for generated code, and for a file that was not to be had
   file_key identity{};
+  bool release_promptly = false;         // holding `file` keeps a device or a mount in use
   std::shared_ptr<const UniqueFd> root;  // of the first process that mapped it
   proto::Frame::Unnamed absence = proto::Frame::UNNAMED_UNSPECIFIED;
   std::string problem;  // why there is no `file`

@@ -10,6 +10,7 @@
 
 #include "base/clock.h"
 #include "base/deleted_path.h"
+#include "base/private_mount.h"
 #include "base/text.h"
 #include "os/process.h"
 
@@ -17,6 +18,8 @@ namespace alloctrace::engine {
 namespace {
 
 constexpr size_t kSpareFiles = 256;
+constexpr uint64_t kSpareFileNs = 15'000'000'000;
+constexpr uint64_t kRemovableSpareFileNs = 1'000'000'000;
 
 bool is_from_kernel(std::string_view path) {
   return path == "[vdso]" || path == "[vsyscall]" || path.starts_with("[uprobes");
@@ -88,6 +91,8 @@ ModuleRef ModuleCache::already_open(const os::MappedCode& mapping, const std::st
 ModuleRef ModuleCache::file_code(uint32_t pid, const os::MappedCode& mapping, uint64_t time_ns) {
   const std::string path = printable(without_deleted_mark(mapping.path));
   if (ModuleRef code = already_open(mapping, path, time_ns)) return code;
+  // Before the file, in case the process ends between the two.
+  const UniqueFd mount_namespace = os::open_mount_namespace(static_cast<pid_t>(pid));
   auto file = os::open_mapped_file(static_cast<pid_t>(pid), mapping);
   if (may_be_shared_memory(path) && !(file && is_elf(file->get()))) return nullptr;
   const auto identity = file ? identify_file(file->get()) : std::nullopt;
@@ -102,18 +107,25 @@ ModuleRef ModuleCache::file_code(uint32_t pid, const os::MappedCode& mapping, ui
 
   auto& known = files_[{identity->device, identity->inode, identity->bytes, identity->modified_ns}];
   if (ModuleRef code = known.lock()) return code;
+  const bool mount_is_free = move_to_private_mount(*file, mount_namespace);
+  if (!*file) {
+    return code_without_file(proto::Module::KIND_FILE, path, proto::Frame::UNNAMED_FILE_UNAVAILABLE,
+                             "it could not be opened");
+  }
   auto code = std::make_shared<MappedModule>(proto::Module::KIND_FILE, path, programs_);
+  code->release_promptly = !mount_is_free || is_on_removable_storage(file->get());
   code->file = std::move(*file);
   code->identity = *identity;
   code->key =
       absl::HashOf(path, identity->device, identity->inode, identity->bytes, identity->modified_ns);
-  code->root = root_of(pid);
+  code->root = root_of(pid, *code, mount_namespace);
   code->table.bind(*identity);  // right on most file systems; elsewhere BPF will tell its key
   known = code;
   inodes_[{identity->device, identity->inode}] = code;
   ++files_opened_;
-  if (spare_.size() == kSpareFiles) spare_.pop_front();
-  spare_.push_back(code);
+  auto& spares = code->release_promptly ? removable_spares_ : spares_;
+  if (spares.size() == kSpareFiles) spares.pop_front();
+  spares.push_back(code);
   return code;
 }
 
@@ -121,9 +133,13 @@ ModuleRef ModuleCache::generated_code(uint32_t pid) {
   if (ModuleRef code = generated_[pid].lock()) return code;
   auto code = std::make_shared<MappedModule>(proto::Module::KIND_ANONYMOUS, "[anon]", programs_);
   code->key = absl::HashOf(pid, monotonic_ns());  // no other process has this code
-  const auto status = os::read_status(static_cast<pid_t>(pid));
-  if (const auto root = root_of(pid); status && root) {
-    code->perf_map = {os::find_in_root(root->get(), "/tmp"), status->namespace_pid, status->user,
+  const auto process = static_cast<pid_t>(pid);
+  const auto status = os::read_status(process);
+  const UniqueFd mount_namespace = os::open_mount_namespace(process);
+  UniqueFd folder = os::find_in_root(os::open_root(process).get(), "/tmp");
+  if (status && folder) {
+    move_to_private_mount(folder, mount_namespace);
+    code->perf_map = {std::move(folder), status->namespace_pid, status->user,
                       status->started_unix_ns};
   }
   generated_[pid] = code;
@@ -143,20 +159,42 @@ ModuleRef ModuleCache::code_without_file(proto::Module::Kind kind, const std::st
   return code;
 }
 
-std::shared_ptr<const UniqueFd> ModuleCache::root_of(uint32_t pid) {
+std::shared_ptr<const UniqueFd> ModuleCache::root_of(uint32_t pid, const MappedModule& code,
+                                                     const UniqueFd& mount_namespace) {
   UniqueFd root = os::open_root(static_cast<pid_t>(pid));
   struct statx info {};
   if (!root || statx(root.get(), "", AT_EMPTY_PATH, STATX_INO | STATX_MNT_ID, &info) != 0) {
     return nullptr;
   }
+  // Processes with another root may go on using the file long after this one has ended.
+  const uint64_t device = identify_file(root.get()).value_or(file_key()).device;
+  if (device != code.identity.device && is_on_removable_storage(root.get())) return nullptr;
+
+  // The key of a root that has moved to a private mount can pass to another mount.
   auto& known = roots_[{info.stx_mnt_id, info.stx_ino}];
-  auto shared = known.lock();
-  if (!shared) known = shared = std::make_shared<const UniqueFd>(std::move(root));
+  if (auto shared = known.lock();
+      shared && identify_file(shared->get()).value_or(file_key()).device == device)
+    return shared;
+  move_to_private_mount(root, mount_namespace);
+  if (!root) return nullptr;
+  auto shared = std::make_shared<const UniqueFd>(std::move(root));
+  known = shared;
   return shared;
 }
 
-void ModuleCache::release_spare_files(uint64_t time_ns) {
-  std::erase_if(spare_, [&](const ModuleRef& code) { return code->last_mapped_ns < time_ns; });
+void ModuleCache::release_spare_files(uint64_t now_ns) {
+  const auto unmapped_for = [now_ns](uint64_t ns) {
+    return [=](const ModuleRef& code) { return code->last_mapped_ns + ns < now_ns; };
+  };
+  std::erase_if(removable_spares_, unmapped_for(kRemovableSpareFileNs));
+  if (now_ns < next_release_ns_) return;
+  std::erase_if(spares_, unmapped_for(kSpareFileNs));
+  next_release_ns_ = now_ns + kSpareFileNs / 4;
+}
+
+void ModuleCache::release_all_spare_files() {
+  spares_.clear();
+  removable_spares_.clear();
 }
 
 void ModuleCache::sweep() {

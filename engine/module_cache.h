@@ -15,7 +15,8 @@
 namespace alloctrace::engine {
 
 // Opens the file behind each new mapping while it can still be had, and knows a file again when
-// another process maps it. The reader's thread owns it.
+// another process maps it. Files and folders are held through private mounts, so that `umount`
+// never has to wait for the tracer. The reader's thread owns it.
 class ModuleCache {
  public:
   explicit ModuleCache(ebpf::Programs& programs) : programs_(programs) {}
@@ -26,9 +27,14 @@ class ModuleCache {
   // What `pid` generates from now on is another program's code.
   void restart_process(uint32_t pid) { generated_.erase(pid); }
 
-  // Lets go of the files that are kept only because they may be mapped again, if that was
-  // not since `time_ns`. An open file keeps its disk space and its mount in use.
-  void release_spare_files(uint64_t time_ns);
+  // A spare file is one that is kept only because it may be mapped again. It keeps its disk space
+  // and its file system in use. This lets go of those that have not been mapped lately.
+  void release_spare_files(uint64_t now_ns);
+  void release_all_spare_files();
+
+  // Those on removable storage are kept for only a second.
+  bool has_removable_spares() const { return !removable_spares_.empty(); }
+  void release_removable_spares() { removable_spares_.clear(); }
 
   uint64_t files_opened() const { return files_opened_; }
 
@@ -41,7 +47,8 @@ class ModuleCache {
   ModuleRef generated_code(uint32_t pid);
   ModuleRef code_without_file(proto::Module::Kind kind, const std::string& path,
                               proto::Frame::Unnamed absence, const std::string& problem);
-  std::shared_ptr<const UniqueFd> root_of(uint32_t pid);
+  std::shared_ptr<const UniqueFd> root_of(uint32_t pid, const MappedModule& code,
+                                          const UniqueFd& mount_namespace);
   void sweep();
 
   ebpf::Programs& programs_;
@@ -51,7 +58,9 @@ class ModuleCache {
   absl::flat_hash_map<uint32_t, std::weak_ptr<MappedModule>> generated_;
   absl::flat_hash_map<std::string, std::weak_ptr<MappedModule>> without_file_;
   absl::flat_hash_map<std::pair<uint64_t, uint64_t>, std::weak_ptr<const UniqueFd>> roots_;
-  std::deque<ModuleRef> spare_;
+  std::deque<ModuleRef> spares_;
+  std::deque<ModuleRef> removable_spares_;
+  uint64_t next_release_ns_ = 0;
   size_t sweep_at_ = 0;
   std::atomic<uint64_t> files_opened_ = 0;
 };

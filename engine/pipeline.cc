@@ -55,10 +55,13 @@ Result<std::unique_ptr<Pipeline>> Pipeline::create(const EngineOptions& options)
   if (!ready) return fail(ready.error().kind, "{}; run `alloctrace doctor`", ready.error().message);
   ready = self.load_programs(ring_bytes);
   if (ready) {
+    self.page_faults = std::make_unique<ebpf::PageFaultHook>(self.programs->fault_program_fd());
     ready = keep(ebpf::BpfDeathWatch::load(self.programs->process_map_fd(), options.always_on),
                  self.deaths);
   }
-  if (ready) ready = keep(Reader::start(*self.programs, *self.side_band, ring_bytes), self.reader);
+  if (ready)
+    ready = keep(Reader::start(*self.programs, *self.side_band, *self.page_faults, ring_bytes),
+                 self.reader);
   if (!ready) return fail(ready.error());
 
   self.wishes = std::make_unique<TraceConfigMerger>(*self.programs);
@@ -130,6 +133,7 @@ Status Pipeline::hold_hooks(Holder holder) {
     // A tracepoint runs its programs in this order, and ours forgets a process at its exit.
     Status attached = keep(deaths->attach(), death_hooks_);
     if (attached) attached = keep(programs->attach_hooks(), hooks_);
+    if (attached) attached = page_faults->attach();
     if (!attached) return attached;
   }
   ++(holder == Holder::kAgent ? agents_ : captures_);
@@ -141,6 +145,7 @@ void Pipeline::release_hooks(Holder holder) {
   const std::lock_guard lock(hooks_mutex_);
   --(holder == Holder::kAgent ? agents_ : captures_);
   if (captures_ + agents_ == 0) {
+    page_faults->detach();
     hooks_.clear();
     death_hooks_.clear();
   }

@@ -55,6 +55,7 @@ class Pipeline {
   std::unique_ptr<ebpf::BpfDeathWatch> deaths;
   std::unique_ptr<ebpf::Tracefs> tracefs;
   std::unique_ptr<ebpf::PerfRings> side_band;
+  std::unique_ptr<ebpf::PageFaultHook> page_faults;
   std::unique_ptr<Reader> reader;
   std::unique_ptr<UnwindTableLoader> tables;
   std::unique_ptr<TraceConfigMerger> wishes;

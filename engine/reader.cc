@@ -1,5 +1,6 @@
 #include "engine/reader.h"
 
+#include <fcntl.h>
 #include <poll.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
@@ -24,7 +25,6 @@ constexpr int kBackgroundNapMs = 4;
 constexpr int kRoutineNapMs = 25;
 constexpr uint64_t kRoutineGapNs = 50'000'000;
 constexpr uint64_t kRoutineBytes = uint64_t{256} << 10;
-constexpr uint64_t kSpareFileNs = 15'000'000'000;
 constexpr size_t kMaxQueuedBytes = size_t{512} << 20;
 constexpr size_t kMaxQueuedBytesInBackground = size_t{32} << 20;
 
@@ -34,30 +34,43 @@ size_t weight_of(const Batch& batch) {
 
 }  // namespace
 
-Reader::Reader(ebpf::Programs& programs, ebpf::PerfRings& side_band, ebpf::EventRing ring)
+Reader::Reader(ebpf::Programs& programs, ebpf::PerfRings& side_band,
+               ebpf::PageFaultHook& page_faults, ebpf::EventRing ring)
     : programs_(programs),
       side_band_(side_band),
+      page_faults_(page_faults),
       ring_(std::move(ring)),
       catalog_(programs),
       epoll_(epoll_create1(EPOLL_CLOEXEC)),
-      wake_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) {}
+      wake_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)),
+      mount_table_(open("/proc/self/mountinfo", O_RDONLY | O_CLOEXEC)) {}
 
 Result<std::unique_ptr<Reader>> Reader::start(ebpf::Programs& programs, ebpf::PerfRings& side_band,
+                                              ebpf::PageFaultHook& page_faults,
                                               uint64_t ring_bytes) {
   auto ring = ebpf::EventRing::open(programs.ring_fd(), ring_bytes);
   if (!ring) return fail(ring.error());
-  std::unique_ptr<Reader> reader(new Reader(programs, side_band, std::move(*ring)));
+  std::unique_ptr<Reader> reader(new Reader(programs, side_band, page_faults, std::move(*ring)));
   std::vector<int> fds = side_band.fds();
   fds.insert(fds.end(), {programs.ring_fd(), reader->wake_.get()});
+  if (const Status listening = reader->listen_to(fds); !listening) return fail(listening.error());
+  // Without this, a device is only released a second later.
+  epoll_event mounts_changed{.events = EPOLLPRI | EPOLLET};
+  epoll_ctl(reader->epoll_.get(), EPOLL_CTL_ADD, reader->mount_table_.get(), &mounts_changed);
+  reader->thread_ = start_quiet_thread("reader", [self = reader.get()] { self->serve(); });
+  return reader;
+}
+
+Status Reader::listen_to(const std::vector<int>& fds) const {
   for (const int fd : fds) {
-    // By edge: the BPF ring is readable whenever it holds anything, and small batches are dear.
+    // By edge: the BPF ring is readable whenever it holds anything, and small batches are
+    // expensive.
     epoll_event interest{.events = EPOLLIN | EPOLLET};
-    if (epoll_ctl(reader->epoll_.get(), EPOLL_CTL_ADD, fd, &interest) != 0) {
+    if (epoll_ctl(epoll_.get(), EPOLL_CTL_ADD, fd, &interest) != 0 && errno != EEXIST) {
       return fail_errno("cannot wait for the kernel's events");
     }
   }
-  reader->thread_ = start_quiet_thread("reader", [self = reader.get()] { self->serve(); });
-  return reader;
+  return {};
 }
 
 Reader::~Reader() { stop(); }
@@ -107,31 +120,39 @@ void Reader::set_pace(Pace pace) {
 // in the background a nap follows the first; a longer one while known programs start and end in
 // quick succession. Only a command cuts it short.
 void Reader::await_work() {
-  std::array<epoll_event, 16> ready{};
+  const auto wait = [this](int timeout_ms) {
+    std::array<epoll_event, 16> ready{};
+    const int count = epoll_wait(epoll_.get(), ready.data(), ready.size(), timeout_ms);
+    // An unmounted file system is not shut down until its last file is closed.
+    if (std::ranges::any_of(
+            ready, [](const epoll_event& event) { return (event.events & EPOLLPRI) != 0; })) {
+      catalog_.release_removable_spares();
+    }
+    return count > 0;
+  };
   const Pace pace = pace_;
   int period_ms = pace == Pace::kIdle ? -1 : kForegroundPeriodMs;
   // New code is what needs unwind tables, and BPF copies stacks until it has them.
   if (pace == Pace::kBackground)
-    period_ms =
-        monotonic_ns() < new_code_ns_ + kQuietAfterNs ? kBackgroundPeriodMs : kQuietPeriodMs;
+    period_ms = monotonic_ns() < new_code_ns_ + kQuietAfterNs || catalog_.has_removable_spares()
+                    ? kBackgroundPeriodMs
+                    : kQuietPeriodMs;
   const bool has_work = !held_back_.empty() || !to_rescan_.empty();
   const bool routine = monotonic_ns() < routine_until_ns_;
   // What is held back is only a moment newer than the last batch, and more is on its way.
-  const bool woken =
-      (has_work && routine && to_rescan_.empty()) ||
-      epoll_wait(epoll_.get(), ready.data(), ready.size(), has_work ? 0 : period_ms) > 0;
+  const bool woken = (has_work && routine && to_rescan_.empty()) || wait(has_work ? 0 : period_ms);
   if (woken && pace == Pace::kBackground) {
     pollfd command{wake_.get(), POLLIN, 0};
     poll(&command, 1, monotonic_ns() < routine_until_ns_ ? kRoutineNapMs : kBackgroundNapMs);
     // These tell of what is about to be gathered anyway.
-    epoll_wait(epoll_.get(), ready.data(), ready.size(), 0);
+    wait(0);
   }
   eventfd_t wakes = 0;
   eventfd_read(wake_.get(), &wakes);
 }
 
 void Reader::serve() {
-  for (uint64_t next_release_ns = 0; !stopping_;) {
+  while (!stopping_) {
     await_work();
     const uint64_t files_before = files_opened();
     const uint64_t bytes_before = bytes_passed_;
@@ -142,10 +163,8 @@ void Reader::serve() {
     const bool routine =
         pace_ == Pace::kBackground && !new_code && bytes_passed_ - bytes_before < kRoutineBytes;
     routine_until_ns_ = routine ? now_ns + kRoutineGapNs : 0;
-    if (pace_ != Pace::kIdle && now_ns < next_release_ns) continue;
-    catalog_.release_spare_files(pace_ == Pace::kIdle ? now_ns
-                                                      : now_ns - std::min(now_ns, kSpareFileNs));
-    next_release_ns = now_ns + kSpareFileNs / 4;
+    if (pace_ == Pace::kIdle) catalog_.release_all_spare_files();
+    catalog_.release_spare_files(now_ns);
   }
 }
 
@@ -202,8 +221,22 @@ void Reader::gather() {
   }
 }
 
+// Returns a loss if a CPU has been running without our events. How much was missed is unknown.
+std::optional<ebpf::PerfRecord> Reader::follow_new_cpus() {
+  const uint64_t since_ns = std::exchange(cpus_checked_ns_, monotonic_ns());
+  const auto cpus = side_band_.cpus().newly_online();
+  if (cpus && cpus->empty()) return std::nullopt;
+  for (const int cpu : cpus.value_or(std::vector<int>())) {
+    const bool followed = side_band_.follow_cpu(cpu, programs_.processes()) &&
+                          page_faults_.follow_cpu(cpu) && listen_to(side_band_.fds());
+    if (!followed) side_band_.cpus().retry_later(cpu);
+  }
+  return ebpf::PerfRecord{since_ns, 0, 0, ebpf::RecordsLost{.count = 1, .page_faults = 1}};
+}
+
 void Reader::read_side_band() {
   std::vector<ebpf::PerfRecord> records;
+  if (auto missed = follow_new_cpus()) records.push_back(*std::move(missed));
   side_band_.drain(records);
   std::ranges::stable_sort(records, {}, &ebpf::PerfRecord::time_ns);
   for (ebpf::PerfRecord& record : records) {

@@ -13,6 +13,7 @@
 #include "engine/batch.h"
 #include "engine/module_cache.h"
 #include "sources/ebpf/event_ring.h"
+#include "sources/ebpf/page_fault_hook.h"
 #include "sources/ebpf/perf_rings.h"
 
 namespace alloctrace::engine {
@@ -23,6 +24,7 @@ namespace alloctrace::engine {
 class Reader {
  public:
   static Result<std::unique_ptr<Reader>> start(ebpf::Programs& programs, ebpf::PerfRings& side_band,
+                                               ebpf::PageFaultHook& page_faults,
                                                uint64_t ring_bytes);
   ~Reader();
 
@@ -55,12 +57,15 @@ class Reader {
   uint64_t bytes_passed() const { return bytes_passed_; }  // to ingest, since the start
 
  private:
-  Reader(ebpf::Programs& programs, ebpf::PerfRings& side_band, ebpf::EventRing ring);
+  Reader(ebpf::Programs& programs, ebpf::PerfRings& side_band, ebpf::PageFaultHook& page_faults,
+         ebpf::EventRing ring);
 
   void wake() const;
+  Status listen_to(const std::vector<int>& fds) const;
   void await_work();
   void serve();
   void gather();
+  std::optional<ebpf::PerfRecord> follow_new_cpus();
   void read_side_band();
   void set_followed(uint32_t pid, bool followed);
   bool is_followed(uint32_t pid) const { return pid < followed_.size() && followed_[pid]; }
@@ -70,10 +75,13 @@ class Reader {
 
   ebpf::Programs& programs_;
   ebpf::PerfRings& side_band_;
+  ebpf::PageFaultHook& page_faults_;
   ebpf::EventRing ring_;
   ModuleCache catalog_;
   UniqueFd epoll_;
   UniqueFd wake_;
+  UniqueFd mount_table_;
+  uint64_t cpus_checked_ns_ = 0;
   std::map<uint32_t, uint64_t> to_rescan_;  // by PID: since when records were lost
   std::vector<SideEvent> held_back_;        // newer than what the BPF ring has yielded
   std::atomic<Pace> pace_ = Pace::kIdle;

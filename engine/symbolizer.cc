@@ -2,6 +2,8 @@
 
 #include <sys/stat.h>
 
+#include <algorithm>
+
 #include "base/text.h"
 #include "engine/mapped_module.h"
 #include "engine/probes/probe_plan.h"
@@ -97,6 +99,12 @@ proto::Recording Symbolizer::name(model::Snapshot snapshot) {
     if (address) frame.set_elf_address(address->value);
   }
   symbolizer::name_frames(recording, sources, options_.debug_search, *worker_);
+  // The worker's cache keeps the files mapped.
+  if (std::ranges::any_of(snapshot.code(), [](const model::CodeRef& code) {
+        return code && held(code)->release_promptly;
+      })) {
+    worker_.reset();
+  }
   return std::move(recording);
 }
 

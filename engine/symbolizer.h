@@ -16,7 +16,7 @@ class Symbolizer {
 
   proto::Recording name(model::Snapshot snapshot);
 
-  // Ends the worker, whose cache keeps files and their mounts in use, unless it has been used since
+  // Ends the worker, whose cache keeps files open, unless it has been used since
   // the last call.
   void rest_if_unused();
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/private_mount.h"
 #include "os/process.h"
 
 namespace alloctrace::engine {
@@ -22,11 +23,13 @@ UnwindTableLoader::UnwindTableLoader() : thread_("tables", kMaxWaitingTables) {
 
 void UnwindTableLoader::parse_ahead(pid_t pid, symbolizer::InspectRequest symbols) {
   thread_.post([this, pid, symbols = std::move(symbols)] {
+    const UniqueFd mount_namespace = os::open_mount_namespace(pid);
     for (const auto& mapping : os::read_mapped_code(pid).value_or(std::vector<os::MappedCode>())) {
       if (mapping.inode == 0 || ahead_.size() == kMaxParsedAhead) continue;
       auto file = os::open_mapped_file(pid, mapping);
       const auto identity = file ? identify_file(file->get()) : std::nullopt;
       if (!identity || (!ahead_.empty() && same_file(ahead_.back().identity, *identity))) continue;
+      move_to_private_mount(*file, mount_namespace);
       auto rows = worker_->unwind_table(file->get());
       auto summary =
           rows.and_then([&](const auto&) { return worker_->inspect(file->get(), symbols); });

@@ -13,6 +13,7 @@
 #include "base/clock.h"
 #include "base/files.h"
 #include "base/in_root.h"
+#include "base/private_mount.h"
 #include "base/text.h"
 #include "os/proc_text.h"
 
@@ -71,7 +72,7 @@ UniqueFd find_mapped_file(pid_t pid, const MappedCode& mapping) {
   // The range has been split or unmapped since, or the process has ended.
   found = find_in_root(open_root(pid).get(), mapping.path);
   if (has_inode(found, mapping.inode)) return found;
-  found = find_path(mapping.path);
+  found = find_through_private_mount(mapping.path);
   if (has_inode(found, mapping.inode)) return found;
   for (const MappedCode& now : read_mapped_code(pid).value_or(std::vector<MappedCode>())) {
     if (now.inode == mapping.inode && now.start < mapping.end && mapping.start < now.end) {
@@ -213,6 +214,10 @@ Result<UniqueFd> open_mapped_file(pid_t pid, const MappedCode& mapping) {
 }
 
 UniqueFd open_root(pid_t pid) { return find_path(process_folder(pid) + "/root"); }
+
+UniqueFd open_mount_namespace(pid_t pid) {
+  return UniqueFd(open((process_folder(pid) + "/ns/mnt").c_str(), O_RDONLY | O_CLOEXEC));
+}
 
 UniqueFd find_in_root(int root_fd, const std::string& path) {
   return open_in_root(root_fd, path, O_PATH);

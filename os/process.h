@@ -53,6 +53,8 @@ Status for_each_thread(pid_t pid, const std::function<Status(pid_t)>& visit);
 // The very file that `mapping` holds, for reading, even if its path has since gone or changed.
 Result<UniqueFd> open_mapped_file(pid_t pid, const MappedCode& mapping);
 
+UniqueFd open_mount_namespace(pid_t pid);
+
 // The process's root folder (O_PATH), and a path resolved inside it.
 UniqueFd open_root(pid_t pid);
 UniqueFd find_in_root(int root_fd, const std::string& path);

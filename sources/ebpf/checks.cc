@@ -15,6 +15,7 @@
 #include <filesystem>
 
 #include "base/files.h"
+#include "sources/ebpf/page_fault_hook.h"
 #include "sources/ebpf/perf_rings.h"
 #include "sources/ebpf/programs.h"
 #include "sources/ebpf/tracefs.h"
@@ -114,7 +115,9 @@ Check check_perf() {
 Check check_programs() {
   const auto attached =
       Programs::load(kPageBytes, MappingHook::kTracepoints).and_then([](const auto& programs) {
-        return programs->attach_hooks();
+        return PageFaultHook(programs->fault_program_fd()).attach().and_then([&] {
+          return programs->attach_hooks();
+        });
       });
   return judge("BPF", attached, "the programs load and attach",
                "the kernel needs CONFIG_BPF_SYSCALL, CONFIG_BPF_EVENTS and "

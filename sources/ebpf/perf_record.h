@@ -24,6 +24,7 @@ struct Exited {};
 
 struct RecordsLost {
   uint64_t count = 0;
+  uint64_t page_faults = 0;  // missed along with them
 };
 
 struct PerfRecord {

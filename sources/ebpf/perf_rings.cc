@@ -41,18 +41,24 @@ void copy_from_ring(const std::byte* data, uint64_t position, void* to, size_t b
 }  // namespace
 
 Result<std::unique_ptr<PerfRings>> PerfRings::open() {
-  auto side_band = std::make_unique<PerfRings>();
-  const long cpus = sysconf(_SC_NPROCESSORS_CONF);
-  for (int cpu = 0; cpu < cpus; ++cpu) {
-    // It asks for no records itself. A thread's event would hang up when that thread ends.
-    UniqueFd owner = open_perf_event(dummy_event(), -1, cpu);
-    if (!owner && errno == ENODEV) continue;  // offline
-    if (!owner) return fail_errno("cannot open a perf event on CPU {}", cpu);
-    auto pages = map_shared(owner.get(), 0, kPageBytes + kRingBytes, PROT_READ | PROT_WRITE);
-    if (!pages) return fail(pages.error());
-    side_band->rings_.push_back({cpu, std::move(owner), std::move(*pages)});
+  auto rings = std::make_unique<PerfRings>();
+  const auto cpus = rings->cpus_.newly_online();
+  if (!cpus) return fail(cpus.error());
+  for (const int cpu : *cpus) {
+    if (const Status added = rings->add_ring(cpu); !added) return fail(added.error());
   }
-  return side_band;
+  return rings;
+}
+
+// The owner asks for no records itself. A thread's event would hang up when that thread ends. The
+// ring goes on working after its CPU has been offline.
+Status PerfRings::add_ring(int cpu) {
+  UniqueFd owner = open_perf_event(dummy_event(), -1, cpu);
+  if (!owner) return fail_errno("cannot open a perf event on CPU {}", cpu);
+  return map_shared(owner.get(), 0, kPageBytes + kRingBytes, PROT_READ | PROT_WRITE)
+      .map([&](SharedPages pages) {
+        rings_.push_back({cpu, std::move(owner), std::move(pages)});
+      });
 }
 
 std::vector<int> PerfRings::fds() const {
@@ -62,52 +68,95 @@ std::vector<int> PerfRings::fds() const {
   return fds;
 }
 
-Status PerfRings::watch_thread(pid_t thread, InheritMode heirs,
-                               std::vector<Source>& sources) const {
+Status PerfRings::watch_thread(pid_t thread, std::span<const Ring> rings, Watch& watch) {
   perf_event_attr attributes = dummy_event();
   attributes.mmap = attributes.mmap2 = attributes.comm = attributes.comm_exec = attributes.task = 1;
   attributes.read_format = PERF_FORMAT_LOST;
-  bequeath(attributes, heirs);
-  for (const Ring& ring : rings_) {
+  bequeath(attributes, watch.heirs);
+  for (const Ring& ring : rings) {
     UniqueFd event = open_perf_event(attributes, thread, ring.cpu);
+    if (!event && errno == ENODEV) continue;  // offline
     if (!event || ioctl(event.get(), PERF_EVENT_IOC_SET_OUTPUT, ring.owner.get()) != 0) {
       return fail_errno("cannot watch thread {}", thread);
     }
-    sources.push_back({std::move(event)});
+    watch.sources.push_back({ring.cpu, std::move(event)});
   }
   return {};
 }
 
+Status PerfRings::watch_process(pid_t pid, std::span<const Ring> rings, Watch& watch) {
+  return os::for_each_thread(pid, [&](pid_t thread) { return watch_thread(thread, rings, watch); });
+}
+
 Result<uint64_t> PerfRings::watch(pid_t pid, InheritMode heirs) {
-  std::vector<Source> sources;
-  const Status watched =
-      os::for_each_thread(pid, [&](pid_t thread) { return watch_thread(thread, heirs, sources); });
-  return watched.map([&] { return keep(std::move(sources)); });
+  auto process = os::PinnedProcess::open(pid);
+  if (!process) return fail(process.error());
+  Watch watch{*std::move(process), heirs};
+  const std::lock_guard lock(mutex_);
+  return watch_process(pid, rings_, watch).map([&] {
+    watches_.emplace(++last_ticket_, std::move(watch));
+    return last_ticket_;
+  });
 }
 
 Result<uint64_t> PerfRings::watch_host() {
-  std::vector<Source> sources;
-  return watch_thread(-1, InheritMode::kNone, sources).map([&] {
-    return host_ticket_ = keep(std::move(sources));
+  Watch watch;
+  const std::lock_guard lock(mutex_);
+  return watch_thread(-1, rings_, watch).map([&] {
+    watches_.emplace(++last_ticket_, std::move(watch));
+    return host_ticket_ = last_ticket_;
   });
 }
 
 bool PerfRings::watches_host() {
   const std::lock_guard lock(mutex_);
-  return sources_.contains(host_ticket_);
-}
-
-uint64_t PerfRings::keep(std::vector<Source> sources) {
-  const std::lock_guard lock(mutex_);
-  sources_[++last_ticket_] = std::move(sources);
-  return last_ticket_;
+  return watches_.contains(host_ticket_);
 }
 
 void PerfRings::unwatch(uint64_t ticket) {
-  std::vector<Source> closing;
+  std::unique_lock lock(mutex_);
+  const auto closing = watches_.extract(ticket);
+  lock.unlock();
+}
+
+// Unlike the host's, a thread's event outlasts its CPU's time offline, so it is opened only once.
+Status PerfRings::follow_cpu(int cpu, std::span<const traced_process> traced) {
   const std::lock_guard lock(mutex_);
-  closing.swap(sources_[ticket]);
-  sources_.erase(ticket);
+  const auto on_cpu = [cpu](const auto& part) { return part.cpu == cpu; };
+  if (std::ranges::none_of(rings_, on_cpu)) {
+    Status added = add_ring(cpu);
+    if (!added) return added;
+    added = extend_watches(rings_.back(), traced);
+    if (!added) {
+      for (auto& [ticket, watch] : watches_) std::erase_if(watch.sources, on_cpu);
+      rings_.pop_back();
+      return added;
+    }
+  }
+  const auto host = watches_.find(host_ticket_);
+  if (host == watches_.end()) return {};
+  std::erase_if(host->second.sources, on_cpu);
+  return watch_thread(-1, {std::ranges::find_if(rings_, on_cpu), 1}, host->second);
+}
+
+// A child has copies of only the events that its parent had at the fork. Which watch it inherited
+// is not known, so its new events go with the oldest one that children inherit.
+Status PerfRings::extend_watches(const Ring& ring, std::span<const traced_process> traced) {
+  std::multimap<pid_t, Watch*> wanted;
+  Watch* inherited = nullptr;
+  for (auto& [ticket, watch] : watches_) {
+    if (inherited == nullptr && watch.heirs == InheritMode::kThreadsAndChildren) inherited = &watch;
+    if (watch.process && !watch.process->ended()) wanted.emplace(watch.process->pid(), &watch);
+  }
+  for (const traced_process& process : traced) {
+    const auto pid = static_cast<pid_t>(process.pid);
+    if (inherited != nullptr && !wanted.contains(pid)) wanted.emplace(pid, inherited);
+  }
+  for (const auto& [pid, watch] : wanted) {
+    Status watched = watch_process(pid, {&ring, 1}, *watch);
+    if (!watched && watched.error().kind != ErrorKind::kNotFound) return watched;
+  }
+  return {};
 }
 
 // Returns the time from which records may have been lost, if any. The kernel says so only with the
@@ -143,8 +192,8 @@ std::optional<uint64_t> PerfRings::drain_ring(Ring& ring, std::vector<PerfRecord
 uint64_t PerfRings::count_new_losses() {
   const std::lock_guard lock(mutex_);
   uint64_t count = 0;
-  for (auto& [ticket, sources] : sources_) {
-    for (Source& source : sources) {
+  for (auto& [ticket, watch] : watches_) {
+    for (Source& source : watch.sources) {
       std::array<uint64_t, 2> value_and_lost{};
       if (read(source.event.get(), &value_and_lost, sizeof value_and_lost) <= 0) continue;
       count += value_and_lost[1] - std::exchange(source.lost, value_and_lost[1]);

@@ -2,7 +2,6 @@
 
 #include <bpf/bpf.h>
 #include <bpf/libbpf.h>
-#include <sys/ioctl.h>
 
 #include <algorithm>
 #include <array>
@@ -17,7 +16,6 @@
 #include "bpf/tracer.skel.h"
 #include "os/proc_text.h"
 #include "sources/ebpf/kernel_types.h"
-#include "sources/ebpf/perf_event.h"
 #include "sources/ebpf/pid_namespace.h"
 
 namespace alloctrace::ebpf {
@@ -115,21 +113,6 @@ Result<std::vector<UniqueFd>> Programs::attach_hooks() const {
       return fail_errno("cannot attach to {}", section);
     }
   }
-
-  // Where this event runs with interrupts off, bpf_find_vma succeeds once in a run. A walk that
-  // needs it again is finished by the daemon.
-  const perf_event_attr faults{.type = PERF_TYPE_SOFTWARE,
-                               .config = PERF_COUNT_SW_PAGE_FAULTS,
-                               .sample_period = 1,
-                               .sample_type = PERF_SAMPLE_ADDR};
-  for (int cpu = 0, cpus = libbpf_num_possible_cpus(); cpu < cpus; ++cpu) {
-    UniqueFd event = open_perf_event(faults, -1, cpu);
-    if (!event && errno == ENODEV) continue;  // offline
-    if (!event || ioctl(event.get(), PERF_EVENT_IOC_SET_BPF, bpf_program__fd(all.on_fault)) != 0) {
-      return fail_errno("cannot attach to page faults");
-    }
-    links.push_back(std::move(event));
-  }
   return links;
 }
 
@@ -140,6 +123,7 @@ bpf_program* Programs::link_program(LinkKind kind) const {
 
 int Programs::link_program_fd(LinkKind kind) const { return bpf_program__fd(link_program(kind)); }
 int Programs::probe_program_fd() const { return bpf_program__fd(skeleton_->progs.on_probe); }
+int Programs::fault_program_fd() const { return bpf_program__fd(skeleton_->progs.on_fault); }
 int Programs::process_map_fd() const { return bpf_map__fd(skeleton_->maps.processes); }
 int Programs::alarm_ring_fd() const { return bpf_map__fd(skeleton_->maps.alarms); }
 int Programs::ring_fd() const { return bpf_map__fd(skeleton_->maps.events); }

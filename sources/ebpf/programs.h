@@ -39,11 +39,12 @@ class Programs {
   Programs& operator=(const Programs&) = delete;
   ~Programs();
 
-  // All but the probes. They stay attached for as long as the result is kept.
+  // All but the probes and the page faults. They stay attached for as long as the result is kept.
   Result<std::vector<UniqueFd>> attach_hooks() const;
   MappingHook mapping_hook() const { return hook_; }
 
   int probe_program_fd() const;
+  int fault_program_fd() const;
   int link_program_fd(LinkKind kind) const;  // negative unless loaded
   int ring_fd() const;
   int alarm_ring_fd() const;

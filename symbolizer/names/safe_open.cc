@@ -11,6 +11,7 @@
 
 #include "base/files.h"
 #include "base/in_root.h"
+#include "base/private_mount.h"
 
 namespace alloctrace::symbolizer::names {
 namespace {
@@ -50,6 +51,7 @@ UniqueFd open_elf_file(int root_fd, const std::string& path) {
       std::memcmp(magic.data(), ELFMAG, SELFMAG) != 0) {
     return {};
   }
+  move_to_private_mount(fd);  // the worker keeps it mapped
   return fd;
 }
 

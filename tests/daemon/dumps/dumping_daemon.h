@@ -12,6 +12,7 @@
 #include <nlohmann/json.hpp>
 
 #include "tests/support/child.h"
+#include "tests/support/eventually.h"
 #include "tests/support/programs.h"
 #include "tests/support/scratch_dir.h"
 
@@ -46,6 +47,10 @@ struct Reported {
   std::string text() const { return output_of({kAlloctrace, "report", path}); }
   Json json() const {
     return Json::parse(output_of({kAlloctrace, "report", path, "--format", "json"}));
+  }
+  Json json(const std::string& view) const {
+    return Json::parse(
+        output_of({kAlloctrace, "report", path, "--format", "json", "--view", view}));
   }
   Json postmortem() const { return json().at("postmortem"); }
 };
@@ -100,6 +105,15 @@ class DumpingDaemon {
   }
   // An answer comes only after all that has happened so far has been taken in.
   void catch_up() const { output_of({kAlloctrace, "ps", "--socket", socket()}); }
+  // Its row in `alloctrace ps`, or null.
+  Json process(pid_t pid) const {
+    const Json list =
+        Json::parse(output_of({kAlloctrace, "ps", "--format", "json", "--socket", socket()}));
+    for (const Json& row : list.at("processes")) {
+      if (row.at("pid") == pid) return row;
+    }
+    return {};
+  }
   // Every dump that is due has been written by then.
   void stop() {
     child_->signal(SIGTERM);

@@ -39,10 +39,10 @@ tracing_filter() {
   echo "$(joined "${wanted[@]}")-$(joined "${unwanted[@]}")"
 }
 
-# Both kernels watch the whole machine. They share the other tests between them.
+# Both kernels run the tests of the whole machine, of mounts and of CPUs. They share the others.
 systemd_filter() {
   local older='*Swapped*:*Socket*'
-  if [[ $1 == 6.1 ]]; then echo "*WholeMachine:$older"; else echo "-$older"; fi
+  if [[ $1 == 6.1 ]]; then echo "*WholeMachine:*Unmounted*:*LateCpu*:$older"; else echo "-$older"; fi
 }
 
 # The arguments of tests/e2e/guest/boot, one on a line, for a boot and "quick" or "all".

@@ -3,8 +3,10 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 #include <signal.h>
+#include <sys/mount.h>
 
 #include <algorithm>
+#include <cstring>
 #include <filesystem>
 #include <fstream>
 #include <iostream>
@@ -150,6 +152,40 @@ TEST_F(Service, WatchesOldAndNewProcessesOfTheWholeMachine) {
   const proto::DaemonStatus status = daemon_status();
   EXPECT_GT(status.agent().probe_hit_ns(), 0);
   EXPECT_EQ(status.lost_processes(), 0);
+}
+
+TEST_F(Service, LetsAProgramsMountBeUnmountedAtOnce) {
+  start();
+  const std::string disk = "/run/disk";
+  output_of({"mount", "--mkdir", "-t", "tmpfs", "disk", disk});
+  std::filesystem::copy("/usr/bin/hoarder", disk);
+  {
+    Hoarder hoarder("mounted.service", "system.slice", {disk + "/hoarder"});
+    hoarder.tell(HOARD_SMALL_PAGES);
+    EXPECT_EQ(held_by("hoard_small_pages", dump(hoarder)).mapped, HOARD_MAPPED_BYTES);
+  }
+  EXPECT_EQ(umount(disk.c_str()), 0) << std::strerror(errno);
+}
+
+TEST_F(Service, FollowsALateCpuAndOneThatComesBack) {
+  const auto set_online = [](char state) {
+    ASSERT_TRUE(std::ofstream("/sys/devices/system/cpu/cpu1/online") << state << std::flush);
+  };
+  set_online('0');
+  start();
+  for (const char* unit : {"late-cpu.service", "returned-cpu.service"}) {
+    SCOPED_TRACE(unit);
+    const uint64_t lost_before = daemon_status().lost_events();
+    set_online('0');
+    set_online('1');
+    EXPECT_GT(daemon_status().lost_events(), lost_before);
+
+    Hoarder hoarder(unit, "system.slice", {"taskset", "-c", "1", "/usr/bin/hoarder"});
+    hoarder.tell(HOARD_SMALL_PAGES);
+    const Held held = held_by("hoard_small_pages", dump(hoarder));
+    EXPECT_EQ(held.mapped, HOARD_MAPPED_BYTES);
+    EXPECT_NEAR(held.resident, HOARD_TOUCHED_BYTES, double{HOARD_TOUCHED_BYTES} / 10);
+  }
 }
 
 TEST_F(Service, LeavesSwappedPagesOutOfTheResidentView) {

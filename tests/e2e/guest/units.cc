@@ -67,13 +67,16 @@ bool eventually(const std::function<bool()>& condition) {
   return true;
 }
 
-Hoarder::Hoarder(std::string unit, const std::string& slice)
+Hoarder::Hoarder(std::string unit, const std::string& slice,
+                 const std::vector<std::string>& command)
     : unit_(std::move(unit)),
       orders_(make_fifo(folder_.path("orders"))),
       replies_(make_fifo(folder_.path("replies"))) {
-  output_of({"systemd-run", "--collect", "--unit", unit_, "--slice", slice, "--uid", "daemon",
-             "--property", "StandardInput=file:" + folder_.path("orders"), "--property",
-             "StandardOutput=file:" + folder_.path("replies"), "/usr/bin/hoarder"});
+  output_of(std::vector<std::string>{"systemd-run", "--collect", "--unit", unit_, "--slice", slice,
+                                     "--uid", "daemon", "--property",
+                                     "StandardInput=file:" + folder_.path("orders"), "--property",
+                                     "StandardOutput=file:" + folder_.path("replies")} +
+            command);
   tell(HOARD_NOTHING);
   pid_ = std::stoi(unit_property(unit_, "MainPID"));
 }

@@ -29,7 +29,8 @@ bool eventually(const std::function<bool()>& condition);
 // hoarder.c as a service of an ordinary user. It is running when the constructor returns.
 class Hoarder {
  public:
-  explicit Hoarder(std::string unit, const std::string& slice = "system.slice");
+  explicit Hoarder(std::string unit, const std::string& slice = "system.slice",
+                   const std::vector<std::string>& command = {"/usr/bin/hoarder"});
   Hoarder(const Hoarder&) = delete;
   Hoarder& operator=(const Hoarder&) = delete;
   ~Hoarder();

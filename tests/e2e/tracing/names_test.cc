@@ -17,6 +17,7 @@ bool comes_to_hold(const Child& tracer, const std::string& path) {
     for (const auto& fd :
          std::filesystem::directory_iterator("/proc/" + std::to_string(tracer.pid()) + "/fd")) {
       if (std::filesystem::read_symlink(fd, closed).string().starts_with(name)) return true;
+      if (std::filesystem::equivalent(fd, path, closed)) return true;  // through a private mount
     }
     return false;
   });
