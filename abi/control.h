@@ -2,6 +2,7 @@
 // unwind tables are.
 #pragma once
 
+#include "abi/arch.h"
 #include "abi/types.h"
 #include "abi/unwind_rule.h"
 #include "abi/usdt_argument.h"
@@ -62,7 +63,7 @@ struct sampler_site {
 // One trace event holds many probes. A hit tells which by the event's cookie and the low bits of
 // its address, which are the same in the file and in every process.
 SHARED_INLINE __u64 probe_key(__u64 cookie, __u64 address) {
-  return cookie << 12 | (address & 0xfff);
+  return cookie << PAGE_BITS | (address & (PAGE_BYTES - 1));
 }
 
 enum { ALARM_RING_BYTES = 64 << 10 };

@@ -1,17 +1,18 @@
 // The compact form of .eh_frame that the symbolizer writes and the unwind step reads.
+// symbolizer/unwind/unwind_table.h has a worked example.
 #pragma once
 
 #include "abi/types.h"
 
-// How to find the canonical frame address (CFA): the caller's stack pointer. The return address
-// is the word below it. SP, FP and BX are rsp, rbp and rbx on x86-64.
+// How to find the canonical frame address (CFA): the caller's stack pointer. The stack
+// layout in abi/arch/ says where the return address is, and which registers SP, FP and BX are.
 enum unwind_kind {
   UNWIND_NONE,         // no rule covers this code: try the frame pointer
   UNWIND_SP,           // CFA = SP + cfa_offset
   UNWIND_FP,           // CFA = FP + cfa_offset
   UNWIND_BX,           // CFA = BX + cfa_offset, as in ld.so's lazy binding
   UNWIND_REALIGNED,    // CFA = *(FP + cfa_offset); the caller's FP is *FP; bx_slot counts from FP
-  UNWIND_PLT,          // CFA = SP + 8, and 8 more once the entry has pushed its index
+  UNWIND_PLT,          // CFA = SP + a word, and another once the entry has pushed its index
   UNWIND_SIGNAL,       // the signal trampoline: the registers are in the ucontext at SP
   UNWIND_ROOT,         // the outermost frame
   UNWIND_UNSUPPORTED,  // a rule that this form cannot express

@@ -2,7 +2,7 @@
 // when BPF had no rules yet.
 #pragma once
 
-#include "abi/arch/x86/stack_layout.h"
+#include "abi/arch.h"
 #include "abi/types.h"
 #include "abi/unwind_rule.h"
 #include "abi/unwind_walk.h"
@@ -53,7 +53,7 @@ SHARED_INLINE enum unwind_end unwind_step(struct unwind_walk* walk, struct unwin
     case UNWIND_SP: cfa = walk->sp + offset; break;
     case UNWIND_FP: cfa = walk->fp + offset; break;
     case UNWIND_BX: cfa = walk->bx + offset; break;
-    case UNWIND_PLT: cfa = walk->sp + (plt_entry_has_pushed(walk->ip) ? 2 * word : word); break;
+    case UNWIND_PLT: cfa = walk->sp + plt_cfa_offset(walk->ip, PLT_PUSH_END, word); break;
     case UNWIND_REALIGNED:
       slot_base = walk->fp;
       if (!unwind_read(memory, slot_base + offset, word, &cfa) ||
@@ -70,8 +70,8 @@ SHARED_INLINE enum unwind_end unwind_step(struct unwind_walk* walk, struct unwin
       if (walk->fp == 0 && walk->by_frame_pointer) return UNWIND_END_ROOT;
       on_failure = UNWIND_END_NO_RULE;
       if (walk->fp & (word - 1)) return on_failure;
-      cfa = walk->fp + 2 * word;
-      rule.fp_slot = -2;
+      cfa = walk->fp + -FRAME_POINTER_SLOT * word;
+      rule.fp_slot = FRAME_POINTER_SLOT;
       rule.bx_slot = UNWIND_SLOT_LOST;
       break;
     default: return UNWIND_END_NO_RULE;
@@ -80,7 +80,7 @@ SHARED_INLINE enum unwind_end unwind_step(struct unwind_walk* walk, struct unwin
 
   // Only a chain of frame pointers may go down: runtimes such as Go's link their stacks that way.
   if (rule.kind == UNWIND_NONE ? cfa == walk->sp : cfa <= walk->sp) return on_failure;
-  const __u64 return_slot = cfa - word;
+  const __u64 return_slot = return_address_slot(cfa, word);
   if (!unwind_read(memory, return_slot, word, &walk->ip) ||
       !unwind_restore(walk, memory, slot_base, rule.fp_slot, &walk->fp) ||
       !unwind_restore(walk, memory, slot_base, rule.bx_slot, &walk->bx)) {

@@ -4,15 +4,16 @@
 
 #include <new>
 
+#include "base/arch.h"
+
 namespace alloctrace {
 
 HugePages::HugePages(size_t bytes) : mapping_(nullptr, {0}) {
-  constexpr size_t kAlignment = size_t{2} << 20;
-  size_t mapped = bytes + kAlignment;
+  size_t mapped = bytes + kHugePageBytes;
   void* start = mmap(nullptr, mapped, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (start == MAP_FAILED) throw std::bad_alloc();
   mapping_ = {start, Unmap{mapped}};
-  data_ = static_cast<std::byte*>(std::align(kAlignment, bytes, start, mapped));
+  data_ = static_cast<std::byte*>(std::align(kHugePageBytes, bytes, start, mapped));
   madvise(data_, bytes, MADV_HUGEPAGE);
 }
 

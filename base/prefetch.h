@@ -2,9 +2,9 @@
 
 #include <cstdint>
 
-namespace alloctrace {
+#include "base/arch.h"
 
-inline constexpr uintptr_t kCacheLineBytes = 64;
+namespace alloctrace {
 
 // Starts to bring in the cache line that lies `bytes` past `start`. It need not be mapped.
 inline void prefetch_line(const void* start, uintptr_t bytes = 0) {

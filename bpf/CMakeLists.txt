@@ -3,6 +3,7 @@ find_program(BPFTOOL bpftool PATHS /usr/sbin REQUIRED)
 
 file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/generated/bpf)
 file(STRINGS compile_flags.txt flags) # clang-tidy and clangd read the same file
+list(TRANSFORM flags REPLACE "^(-D__TARGET_ARCH_).*" "\\1${ALLOCTRACE_ARCH}")
 
 foreach(name tracer deaths)
   set(object ${CMAKE_CURRENT_BINARY_DIR}/${name}.bpf.o)

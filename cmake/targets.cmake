@@ -1,6 +1,14 @@
 # How every target of the project is declared. Test fixtures do not use these settings: they
 # must stay free of sanitizers to be traced.
 
+# Knowledge of a processor lives in headers under arch/${ALLOCTRACE_ARCH}/, which each arch.h picks,
+# and in sources named *_${CMAKE_SYSTEM_PROCESSOR}.cc.
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
+  set(ALLOCTRACE_ARCH x86)
+else()
+  message(FATAL_ERROR "alloctrace runs only on x86_64, not on ${CMAKE_SYSTEM_PROCESSOR}")
+endif()
+
 find_program(CCACHE_PROGRAM ccache)
 if(CCACHE_PROGRAM)
   set(CMAKE_CXX_COMPILER_LAUNCHER ${CCACHE_PROGRAM})
@@ -40,11 +48,13 @@ function(alloctrace_unite target)
   endif()
 endfunction()
 
-# alloctrace_library(NAME DEPENDENCY...): every .cc file in and below this folder but main.cc.
+# alloctrace_library(NAME DEPENDENCY...): every .cc file in and below this folder, but for main.cc
+# and those of other processors.
 function(alloctrace_library name)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cc)
-  list(FILTER sources EXCLUDE REGEX "/main\\.cc$")
-  add_library(alloctrace_${name} STATIC ${sources})
+  file(GLOB_RECURSE own_processor *_${CMAKE_SYSTEM_PROCESSOR}.cc)
+  list(FILTER sources EXCLUDE REGEX "(/main|_x86_64|_aarch64)\\.cc$")
+  add_library(alloctrace_${name} STATIC ${sources} ${own_processor})
   alloctrace_unite(alloctrace_${name})
   target_link_libraries(alloctrace_${name} PUBLIC alloctrace_settings ${ARGN})
 endfunction()

@@ -93,7 +93,7 @@ void DeferredWalks::finish(Pending& pending, const model::AddressSpace& space) {
       }
       rule = code->table.find(position->offset);
     } else if (walk.word_bytes == 4 && walk.depth == 0) {
-      rule = i386_vdso_syscall_rule();
+      rule = compat_vdso_syscall_rule();
     }
     unwind_frame(&walk, rule, &pending.memory, frames_.data());
   }

@@ -5,6 +5,7 @@
 #include <cstring>
 #include <utility>
 
+#include "abi/arch.h"
 #include "base/text.h"
 
 namespace alloctrace::engine {
@@ -23,7 +24,7 @@ model::EventContext caller_of(const event_header& event) {
 }
 
 model::BlockKey block_of(const event_header& event, uint64_t address) {
-  return address ^ uint64_t { event.heap } << 56;
+  return address ^ uint64_t { event.heap } << HEAP_ID_SHIFT;
 }
 
 model::Release release_of(const event_header& event) {

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "abi/arch.h"
 #include "base/clock.h"
 #include "base/text.h"
 #include "base/units.h"
@@ -202,7 +203,7 @@ std::vector<LiveBlock> ProcessCapture::live_blocks(pid_t held_pid) {
     for (const model::Profile::Member& member : profile_->members()) {
       if (member.facts.pid() != static_cast<uint32_t>(held_pid)) continue;
       member.ledger.for_each_block([&](model::BlockKey key, uint64_t bytes, model::StackId stack) {
-        if (key >> 56 == 0) blocks.push_back({key, bytes, stack});
+        if (key >> HEAP_ID_SHIFT == 0) blocks.push_back({key, bytes, stack});
       });
     }
     return blocks;

@@ -10,7 +10,7 @@
 #include <variant>
 #include <vector>
 
-#include "base/extent.h"
+#include "base/addresses.h"
 #include "proto/recording.pb.h"
 
 namespace alloctrace::model {
@@ -99,7 +99,7 @@ struct Rss {
 struct PagemapScan {
   uint64_t began_ns = 0;
   std::vector<uint64_t> resident_pages;  // anonymous ones, by number, in order
-  std::vector<Extent> skipped;           // too large to look through
+  std::vector<AddressRange> skipped;     // too large to look through
   Rss rss;
 };
 
@@ -124,7 +124,7 @@ struct ImageStart {
   uint32_t parent_pid = 0;
   uint32_t namespace_pid = 0;
   std::string name;
-  std::vector<Extent> mapped_by_exec;
+  std::vector<AddressRange> mapped_by_exec;
 };
 
 // Since the image was first traced.
@@ -137,7 +137,7 @@ struct CallCounters {
 struct InitialProcessState {
   proto::Process facts;
   CallCounters counters;
-  std::vector<Extent> extents;
+  std::vector<AddressRange> extents;
   std::optional<Rss> rss;
 };
 

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <optional>
 
+#include "abi/arch.h"
 #include "model/events.h"
 
 namespace alloctrace::model {
@@ -12,7 +13,7 @@ namespace alloctrace::model {
 enum class HeapSource : uint8_t { kProbes = 0, kForeignSampler = 254, kOwnSampler = 255 };
 
 inline HeapSource source_of(BlockKey block) {
-  const auto source = static_cast<HeapSource>(block >> 56);
+  const auto source = static_cast<HeapSource>(block >> HEAP_ID_SHIFT);
   return source >= HeapSource::kForeignSampler ? source : HeapSource::kProbes;
 }
 

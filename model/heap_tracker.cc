@@ -117,7 +117,7 @@ void HeapTracker::remap(Remapping remapping, StackId stack) {
   timeline_.record(now_ns_, levels_);
 }
 
-void HeapTracker::discard(Extent range, uint64_t began_ns) {
+void HeapTracker::discard(AddressRange range, uint64_t began_ns) {
   pages_.discard(range, in_window(began_ns), rows_);
 }
 

@@ -60,10 +60,10 @@ class HeapTracker {
   // Begins the heap's views anew.
   void forget_heap();
 
-  void assume_mapped(std::span<const Extent> extents) { pages_.assume(extents); }
-  std::vector<Extent> extents() const { return pages_.extents(); }
+  void assume_mapped(std::span<const AddressRange> extents) { pages_.assume(extents); }
+  std::vector<AddressRange> extents() const { return pages_.extents(); }
   void remap(Remapping remapping, StackId stack);
-  void discard(Extent range, uint64_t began_ns);
+  void discard(AddressRange range, uint64_t began_ns);
   void touch(RuntimeAddress address, StackId stack);
   void note_rss(const Rss& rss);
   void confirm(PagemapScan survey);

@@ -115,7 +115,7 @@ void Model::start(const ImageStart& start) {
   facts.set_parent_pid(start.parent_pid);
   facts.set_namespace_pid(start.namespace_pid);
   facts.set_name(start.name);
-  std::vector<Extent> extents = start.mapped_by_exec;
+  std::vector<AddressRange> extents = start.mapped_by_exec;
   if (!start.by_exec && !origin->members.empty()) {
     const Profile::Member& parent = *origin->members.front();
     facts.set_executable(parent.facts.executable());
@@ -197,7 +197,7 @@ void Model::remap(const EventContext& caller, const Remapping& remapping, const 
   });
 }
 
-void Model::discard(const EventContext& caller, Extent range, uint64_t began_ns) {
+void Model::discard(const EventContext& caller, AddressRange range, uint64_t began_ns) {
   for_each_member(
       caller, [&](Profile::Member& member, uint32_t) { member.ledger.discard(range, began_ns); });
 }

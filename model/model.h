@@ -51,7 +51,7 @@ class Model {
   void begin_resize(const EventContext& caller, const Release& release);
   void end_resize(const EventContext& caller, bool released);
   void remap(const EventContext& caller, const Remapping& remapping, const RawStack& stack);
-  void discard(const EventContext& caller, Extent range, uint64_t began_ns);
+  void discard(const EventContext& caller, AddressRange range, uint64_t began_ns);
   void touch(const EventContext& caller, RuntimeAddress address, const RawStack& stack);
   void note_rss(const EventContext& caller, const Rss& rss);
   void confirm(const EventContext& caller, const PagemapScan& survey);

@@ -13,17 +13,18 @@ uint64_t page_of(RuntimeAddress address) { return address.value / kPageBytes; }
 
 }  // namespace
 
-void PageTracker::assume(std::span<const Extent> extents) {
-  for (const Extent& extent : extents) mappings_.assign(extent.start, extent.end, {kNoRow, 0});
+void PageTracker::assume(std::span<const AddressRange> extents) {
+  for (const AddressRange& extent : extents)
+    mappings_.assign(extent.start, extent.end, {kNoRow, 0});
 }
 
-std::vector<Extent> PageTracker::extents() const {
-  std::vector<Extent> extents;
-  mappings_.for_each([&](const auto& range) { append_extent(extents, {range.start, range.end}); });
+std::vector<AddressRange> PageTracker::extents() const {
+  std::vector<AddressRange> extents;
+  mappings_.for_each([&](const auto& range) { append_range(extents, {range.start, range.end}); });
   return extents;
 }
 
-void PageTracker::unmap(Extent range, uint64_t made_until_ns, StackRows& rows) {
+void PageTracker::unmap(AddressRange range, uint64_t made_until_ns, StackRows& rows) {
   mappings_.erase_if(range.start, range.end, [&](const auto& held, uint64_t cut, int pieces_left) {
     if (held.value.made_ns > made_until_ns) return false;
     if (held.value.row == kNoRow) return true;
@@ -35,7 +36,7 @@ void PageTracker::unmap(Extent range, uint64_t made_until_ns, StackRows& rows) {
   });
 }
 
-void PageTracker::discard(Extent range, uint64_t began_ns, StackRows& rows) {
+void PageTracker::discard(AddressRange range, uint64_t began_ns, StackRows& rows) {
   auto sample = samples_.lower_bound(page_of(range.start));
   while (sample != samples_.end() && sample->first < page_of(range.end)) {
     if (sample->second.made_ns > began_ns) {
@@ -50,13 +51,13 @@ void PageTracker::discard(Extent range, uint64_t began_ns, StackRows& rows) {
 // The event is sent when the call returns. By then another thread may have been given the old
 // range and have reported it; what it made is younger than this call, and stays.
 void PageTracker::remap(const Remapping& remapping, RowId row, uint64_t now_ns, StackRows& rows) {
-  const Extent before{remapping.old_start, remapping.old_start + remapping.old_bytes};
-  const Extent after{remapping.start, remapping.start + remapping.bytes};
+  const AddressRange before{remapping.old_start, remapping.old_start + remapping.old_bytes};
+  const AddressRange after{remapping.start, remapping.start + remapping.bytes};
   const uint64_t kept_bytes = std::min(remapping.old_bytes, remapping.bytes);
   const bool in_place = before.start == after.start;
 
   // Pages that move take no faults, and other pages of their groups become the sampled ones.
-  std::vector<Extent> moved;
+  std::vector<AddressRange> moved;
   if (!in_place) {
     for (auto sample = samples_.lower_bound(page_of(before.start));
          sample != samples_.end() && sample->first < page_of(before.start + kept_bytes); ++sample) {
@@ -76,7 +77,7 @@ void PageTracker::remap(const Remapping& remapping, RowId row, uint64_t now_ns, 
   rows[row].mapped += {remapping.bytes, 1};
   mapped_bytes_ += remapping.bytes;
   if (remapping.populated) populate(after, now_ns, rows);
-  for (const Extent& range : moved) populate(range, now_ns, rows);
+  for (const AddressRange& range : moved) populate(range, now_ns, rows);
 }
 
 void PageTracker::touch(RuntimeAddress address, RowId row, uint64_t now_ns, StackRows& rows) {
@@ -93,7 +94,7 @@ void PageTracker::charge_to_mapper(uint64_t page, uint64_t now_ns, StackRows& ro
   }
 }
 
-void PageTracker::populate(Extent range, uint64_t now_ns, StackRows& rows) {
+void PageTracker::populate(AddressRange range, uint64_t now_ns, StackRows& rows) {
   const uint64_t first = page_of(range.start);
   const uint64_t end = page_of(range.end);
   for (uint64_t group = first / PAGE_GROUP; group * PAGE_GROUP < end; ++group) {
@@ -108,7 +109,7 @@ void PageTracker::confirm(const PagemapScan& survey, uint64_t now_ns, StackRows&
     const RuntimeAddress address{sample->first * kPageBytes};
     if (sample->second.made_ns >= survey.began_ns ||
         std::ranges::binary_search(survey.resident_pages, sample->first) ||
-        std::ranges::any_of(survey.skipped, [&](const Extent& range) {
+        std::ranges::any_of(survey.skipped, [&](const AddressRange& range) {
           return range.start <= address && address < range.end;
         })) {
       ++sample;

@@ -18,16 +18,16 @@ class PageTracker {
   explicit PageTracker(ImageId image) : image_(image) {}
 
   // Ranges that are there without any call having been seen.
-  void assume(std::span<const Extent> extents);
-  std::vector<Extent> extents() const;
+  void assume(std::span<const AddressRange> extents);
+  std::vector<AddressRange> extents() const;
 
   // `row` is needed if anything is mapped.
   void remap(const Remapping& remapping, RowId row, uint64_t now_ns, StackRows& rows);
-  void discard(Extent range, uint64_t began_ns, StackRows& rows);
+  void discard(AddressRange range, uint64_t began_ns, StackRows& rows);
 
   void touch(RuntimeAddress address, RowId row, uint64_t now_ns, StackRows& rows);
   // The sampled pages of `range` came in without faults of their own.
-  void populate(Extent range, uint64_t now_ns, StackRows& rows);
+  void populate(AddressRange range, uint64_t now_ns, StackRows& rows);
   void confirm(const PagemapScan& survey, uint64_t now_ns, StackRows& rows);
 
   void write_regions(StackId first_stack, const StackRows& rows, proto::Process& process) const;
@@ -45,7 +45,7 @@ class PageTracker {
     uint64_t made_ns;
   };
 
-  void unmap(Extent range, uint64_t made_until_ns, StackRows& rows);
+  void unmap(AddressRange range, uint64_t made_until_ns, StackRows& rows);
   void charge_to_mapper(uint64_t page, uint64_t now_ns, StackRows& rows);
 
   ImageId image_;

@@ -14,13 +14,11 @@ namespace alloctrace::model {
 template <class Value>
 class RangeMap {
  public:
-  struct Range {
-    RuntimeAddress start;
-    RuntimeAddress end;
+  struct Entry : AddressRange {
     Value value;
   };
 
-  const Range* find(RuntimeAddress address) const {
+  const Entry* find(RuntimeAddress address) const {
     const auto found = by_end_.upper_bound(address);
     return found != by_end_.end() && found->second.start <= address ? &found->second : nullptr;
   }
@@ -32,12 +30,13 @@ class RangeMap {
     auto next = by_end_.upper_bound(start);
     while (start < end && next != by_end_.end() && next->second.start < end) {
       const auto current = next++;
-      Range& range = current->second;
+      Entry& range = current->second;
       const bool keeps_left = range.start < start;
       const bool keeps_right = end < range.end;
       const uint64_t bytes = std::min(end, range.end) - std::max(start, range.start);
       if (!cut(std::as_const(range), bytes, int{keeps_left} + int{keeps_right})) continue;
-      if (keeps_left) by_end_.emplace_hint(current, start, Range{range.start, start, range.value});
+      if (keeps_left)
+        by_end_.emplace_hint(current, start, Entry{{range.start, start}, range.value});
       if (keeps_right) {
         range.start = end;
       } else {
@@ -49,8 +48,8 @@ class RangeMap {
   // The new range wins over whatever it overlaps.
   void assign(RuntimeAddress start, RuntimeAddress end, Value value) {
     if (start >= end) return;
-    erase_if(start, end, [](const Range&, uint64_t, int) { return true; });
-    by_end_.emplace(end, Range{start, end, std::move(value)});
+    erase_if(start, end, [](const Entry&, uint64_t, int) { return true; });
+    by_end_.emplace(end, Entry{{start, end}, std::move(value)});
   }
 
   template <class Visit>
@@ -61,7 +60,7 @@ class RangeMap {
   size_t size() const { return by_end_.size(); }
 
  private:
-  std::map<RuntimeAddress, Range> by_end_;
+  std::map<RuntimeAddress, Entry> by_end_;
 };
 
 }  // namespace alloctrace::model

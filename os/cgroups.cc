@@ -44,19 +44,27 @@ CgroupInfo parse_cgroup_info(std::string_view proc_cgroup) {
     if (controllers.empty() ? line != "/" || path.empty() : controllers == "name=systemd")
       path = line;
   }
-  CgroupInfo placement{printable(path)};
+  CgroupInfo info{printable(path)};
   while (!path.empty()) {
     const std::string_view name = take_until(path, '/');
-    if (name.ends_with(".service") || name.ends_with(".scope")) placement.unit = printable(name);
+    if (name.ends_with(".service") || name.ends_with(".scope")) info.unit = printable(name);
     if (const auto container = container_in(name); !container.empty()) {
-      placement.container = printable(container);
+      info.container = printable(container);
     }
   }
-  return placement;
+  return info;
 }
 
-CgroupInfo read_cgroup_info(pid_t pid) {
-  return parse_cgroup_info(read_file(fmt::format("/proc/{}/cgroup", pid), 1 << 20).value_or(""));
+CgroupInfo read_cgroup_info(pid_t pid) { return parse_cgroup_info(read_proc_file(pid, "cgroup")); }
+
+std::optional<std::string> read_unified_cgroup(pid_t pid) {
+  // A cgroup's name cannot hold a newline.
+  const std::string text = read_proc_file(pid, "cgroup");
+  for (std::string_view rest = text; !rest.empty();) {
+    const std::string_view line = take_until(rest, '\n');
+    if (line.starts_with("0::")) return std::string(line.substr(3));
+  }
+  return std::nullopt;
 }
 
 std::vector<pid_t> list_processes() { return list_numbered("/proc"); }

@@ -3,6 +3,7 @@
 
 #include <sys/types.h>
 
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -21,6 +22,8 @@ struct CgroupInfo {
 
 CgroupInfo parse_cgroup_info(std::string_view proc_cgroup);
 CgroupInfo read_cgroup_info(pid_t pid);
+// Its path in the cgroup v2 hierarchy, exactly as the kernel gives it.
+std::optional<std::string> read_unified_cgroup(pid_t pid);
 
 // Kernel threads too.
 std::vector<pid_t> list_processes();

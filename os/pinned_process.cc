@@ -3,21 +3,14 @@
 #include <poll.h>
 #include <sys/syscall.h>
 
-#include <cstdlib>
-
-#include "base/files.h"
+#include "os/proc_text.h"
 
 namespace alloctrace::os {
 namespace {
 
-// A PID from /proc/PID/status, where the name is escaped and so cannot forge a line. 0: none.
+// 0 if there is none.
 pid_t status_field(pid_t pid, std::string_view key) {
-  const auto status = read_file(fmt::format("/proc/{}/status", pid), size_t{1} << 20);
-  if (!status) return 0;
-  const std::string label = fmt::format("\n{}:", key);
-  const size_t at = status->find(label);
-  if (at == std::string::npos) return 0;
-  return static_cast<pid_t>(std::strtol(status->c_str() + at + label.size(), nullptr, 10));
+  return static_cast<pid_t>(Fields(read_proc_file(pid, "status")).number(key));
 }
 
 }  // namespace

@@ -1,31 +1,44 @@
 // Taking the text of /proc files apart.
 #pragma once
 
-#include <algorithm>
-#include <charconv>
+#include <sys/types.h>
+
 #include <cstdint>
+#include <optional>
+#include <string>
 #include <string_view>
 
 namespace alloctrace::os {
 
-// Consumes up to and including the next `separator`.
-inline std::string_view take_until(std::string_view& text, char separator) {
-  const auto end = static_cast<size_t>(std::ranges::find(text, separator) - text.begin());
-  const std::string_view taken = text.substr(0, end);
-  text.remove_prefix(std::min(end + 1, text.size()));
-  return taken;
-}
+// The text of a small file, or "" if it cannot be read, as when its process has gone.
+std::string read_proc_file(const std::string& path);
+std::string read_proc_file(pid_t pid, std::string_view name);
 
-inline std::string_view trim_start(std::string_view text) {
-  return text.substr(std::min(text.find_first_not_of(" \t"), text.size()));
-}
+// Consumes up to and including the next `separator`.
+std::string_view take_until(std::string_view& text, char separator);
+
+std::string_view trim_start(std::string_view text);
 
 // Of the digits at its start; 0 if there are none.
-inline uint64_t to_number(std::string_view text, int base = 10) {
-  text = trim_start(text);
-  uint64_t number = 0;
-  std::from_chars(text.data(), text.data() + text.size(), number, base);
-  return number;
-}
+uint64_t to_number(std::string_view text, int base = 10);
+
+// Lines of "key: value", as in status, meminfo, fdinfo and smaps. The kernel escapes newlines in
+// names, so a process cannot forge a line. It refers to `text`.
+class Fields {
+ public:
+  Fields() = default;
+  explicit Fields(std::string_view text) : text_(text) {}
+
+  std::optional<std::string_view> find(std::string_view key) const;
+
+  // These give 0 for a key that is absent.
+  uint64_t number(std::string_view key, int base = 10) const {
+    return to_number(find(key).value_or(""), base);
+  }
+  uint64_t bytes(std::string_view key) const { return number(key) * 1024; }  // of a value in kB
+
+ private:
+  std::string_view text_;
+};
 
 }  // namespace alloctrace::os

@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 #include <sys/syscall.h>
 
+#include <algorithm>
 #include <filesystem>
 #include <set>
 
@@ -24,24 +25,38 @@ constexpr size_t kMaxStatusBytes = size_t{4} << 20;
 constexpr size_t kArgumentBytesKept = 4096;
 constexpr uint64_t kKernelThreadFlag = 0x00200000;
 
-bool has_memory(const std::string& folder) {
+bool has_memory(pid_t thread) {
   char first = 0;
-  return readlink((folder + "/exe").c_str(), &first, 1) > 0;
+  return readlink(fmt::format("/proc/{}/exe", thread).c_str(), &first, 1) > 0;
 }
 
-// The name stands in brackets and may hold anything, so the fields are counted from its end.
-void read_stat(pid_t pid, ProcessStatus& status) {
-  const std::string text = read_file(fmt::format("/proc/{}/stat", pid), 4096).value_or("");
+// /proc/PID/stat. The name stands in brackets and may hold anything, so the fields are counted from
+// its end.
+struct Stat {
+  std::string name;
+  char state = 0;
+  uint64_t flags = 0;
+  uint64_t start_ticks = 0;
+};
+
+std::optional<Stat> read_stat(pid_t pid) {
+  const std::string text = read_proc_file(pid, "stat");
   const size_t open = text.find('(');
   const size_t close = text.rfind(") ");
-  if (open == std::string::npos || close == std::string::npos) return;
-  status.name = printable(text.substr(open + 1, close - open - 1));
+  if (open == std::string::npos || close == std::string::npos) return std::nullopt;
+  Stat stat{text.substr(open + 1, close - open - 1), text[close + 2]};
   std::string_view fields = std::string_view(text).substr(close + 2);
   for (int skipped = 0; skipped < 6; ++skipped) take_until(fields, ' ');
-  status.kernel_thread = (to_number(fields) & kKernelThreadFlag) != 0;
+  stat.flags = to_number(fields);
   for (int skipped = 0; skipped < 13; ++skipped) take_until(fields, ' ');
-  const uint64_t tick_ns = 1'000'000'000 / static_cast<uint64_t>(sysconf(_SC_CLK_TCK));
-  status.started_unix_ns = unix_ns() - clock_ns(CLOCK_BOOTTIME) + to_number(fields) * tick_ns;
+  stat.start_ticks = to_number(fields);
+  return stat;
+}
+
+void set_memory(const Fields& fields, ProcessStatus& status) {
+  if (fields.find("RssAnon")) status.anonymous_bytes = fields.bytes("RssAnon");
+  status.file_bytes = fields.bytes("RssFile") + fields.bytes("RssShmem");
+  status.swap_bytes = fields.bytes("VmSwap");
 }
 
 bool has_inode(const UniqueFd& fd, uint64_t inode) {
@@ -109,16 +124,20 @@ bool has_ended(int pidfd) {
   return poll(&ended, 1, 0) > 0;
 }
 
-std::string process_folder(pid_t pid) {
-  std::string folder = fmt::format("/proc/{}", pid);
-  if (has_memory(folder)) return folder;
-  for (const pid_t thread : list_threads(pid)) {
-    // Unlike /proc/PID/task/TID, this has map_files.
-    std::string other = fmt::format("/proc/{}", thread);
-    if (has_memory(other)) return other;
-  }
-  return folder;
+bool is_dead_thread(pid_t thread) {
+  const auto stat = read_stat(thread);
+  return !stat || stat->state == 'Z' || stat->state == 'X';
 }
+
+pid_t thread_with_memory(pid_t pid) {
+  if (has_memory(pid)) return pid;
+  const std::vector<pid_t> threads = list_threads(pid);
+  const auto found = std::ranges::find_if(threads, has_memory);
+  return found == threads.end() ? pid : *found;
+}
+
+// Unlike /proc/PID/task/TID, /proc/TID has map_files.
+std::string process_folder(pid_t pid) { return fmt::format("/proc/{}", thread_with_memory(pid)); }
 
 Result<ProcessStatus> read_status(pid_t pid) {
   const auto text = read_file(fmt::format("/proc/{}/status", pid), kMaxStatusBytes);
@@ -126,30 +145,27 @@ Result<ProcessStatus> read_status(pid_t pid) {
     return fail(ErrorKind::kNotFound, "no such process: {}", pid);
   }
   if (!text) return fail(text.error());
-  ProcessStatus status;
-  for (std::string_view rest = *text; !rest.empty();) {
-    std::string_view value = take_until(rest, '\n');
-    const std::string_view key = take_until(value, ':');
-    const auto last = static_cast<pid_t>(to_number(value.substr(value.rfind('\t') + 1)));
-    if (key == "Tgid") status.pid = last;
-    if (key == "PPid") status.parent_pid = last;
-    if (key == "TracerPid") status.ptraced = last != 0;
-    if (key == "NStgid") status.namespace_pid = last;
-    if (key == "Uid") status.user = static_cast<uid_t>(last);  // the one for file access
-    if (key == "RssFile" || key == "RssShmem") status.file_bytes += to_number(value) * 1024;
-    if (key == "VmSwap") status.swap_bytes = to_number(value) * 1024;
-    if (key == "RssAnon") status.anonymous_bytes = to_number(value) * 1024;
+  const Fields fields(*text);
+  // Of several IDs, the last is the innermost namespace's, or the one for file access.
+  const auto last_id = [&](std::string_view key) {
+    const std::string_view ids = fields.find(key).value_or("");
+    return static_cast<pid_t>(to_number(ids.substr(ids.rfind('\t') + 1)));
+  };
+  ProcessStatus status{.pid = last_id("Tgid"),
+                       .parent_pid = last_id("PPid"),
+                       .namespace_pid = last_id("NStgid"),
+                       .user = static_cast<uid_t>(last_id("Uid")),
+                       .ptraced = last_id("TracerPid") != 0};
+  if (const auto stat = read_stat(pid)) {
+    const uint64_t tick_ns = 1'000'000'000 / static_cast<uint64_t>(sysconf(_SC_CLK_TCK));
+    status.name = printable(stat->name);
+    status.kernel_thread = (stat->flags & kKernelThreadFlag) != 0;
+    status.started_unix_ns = unix_ns() - clock_ns(CLOCK_BOOTTIME) + stat->start_ticks * tick_ns;
   }
-  read_stat(pid, status);
+  set_memory(fields, status);
   // Once the main thread has exited, only the others know of the memory.
-  if (const std::string folder =
-          status.anonymous_bytes || status.kernel_thread ? "" : process_folder(pid);
-      !folder.empty() && base_name(folder) != std::to_string(pid)) {
-    if (const auto other = read_status(static_cast<pid_t>(to_number(base_name(folder))))) {
-      status.anonymous_bytes = other->anonymous_bytes;
-      status.file_bytes = other->file_bytes;
-      status.swap_bytes = other->swap_bytes;
-    }
+  if (!status.anonymous_bytes && !status.kernel_thread) {
+    set_memory(Fields(read_proc_file(thread_with_memory(pid), "status")), status);
   }
   return status;
 }

@@ -33,9 +33,11 @@ struct ProcessStatus {
 // A pidfd, if `pid` is a running user process; otherwise an error that says what it is instead.
 Result<UniqueFd> open_process(pid_t pid);
 bool has_ended(int pidfd);
+bool is_dead_thread(pid_t thread);  // a zombie too
 
-// The folder in /proc that describes the process's memory and root. Once its main thread has
-// exited, that is another thread's.
+// The main thread or, once that has exited, another; and its folder in /proc, which describes the
+// process's memory and root.
+pid_t thread_with_memory(pid_t pid);
 std::string process_folder(pid_t pid);
 
 Result<ProcessStatus> read_status(pid_t pid);

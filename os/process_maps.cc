@@ -3,32 +3,70 @@
 #include <algorithm>
 
 #include "base/files.h"
-#include "os/maps_line.h"
 #include "os/process.h"
 
 namespace alloctrace::os {
 namespace {
 
 constexpr size_t kMaxMapsBytes = size_t{1} << 30;
+constexpr size_t kMaxSmapsBytes = size_t{2} << 30;
+
+// Nothing for any other line.
+std::optional<MapsEntry> parse_maps_line(std::string_view text) {
+  MapsEntry entry;
+  entry.range.start = {to_number(take_until(text, '-'), 16)};
+  entry.range.end = {to_number(take_until(text, ' '), 16)};
+  entry.permissions = take_until(text, ' ');
+  if (entry.permissions.size() != 4 || entry.range.empty()) return std::nullopt;
+  entry.offset = {to_number(take_until(text, ' '), 16)};
+  entry.device = take_until(text, ' ');
+  entry.inode = to_number(take_until(text, ' '));
+  entry.path = trim_start(text);
+  return entry;
+}
+
+Status read_entries(const std::string& path, size_t max_bytes, const MapsVisitor& visit) {
+  return read_file(path, max_bytes).map([&](const auto& text) { parse_maps_entries(text, visit); });
+}
 
 }  // namespace
 
+void parse_maps_entries(std::string_view text, const MapsVisitor& visit) {
+  std::optional<MapsEntry> entry;
+  for (const char* details = text.data(); !text.empty();) {
+    if (auto next = parse_maps_line(take_until(text, '\n'))) {
+      if (entry) visit(*entry);
+      entry = next;
+      details = text.data();
+    } else if (entry) {
+      entry->details = Fields(std::string_view(details, text.data()));
+    }
+  }
+  if (entry) visit(*entry);
+}
+
+Status read_maps_entries(pid_t pid, const MapsVisitor& visit) {
+  return read_entries(process_folder(pid) + "/maps", kMaxMapsBytes, visit);
+}
+
+Status read_smaps_entries(pid_t pid, const MapsVisitor& visit) {
+  return read_entries(process_folder(pid) + "/smaps", kMaxSmapsBytes, visit);
+}
+
 ProcessMaps parse_maps(std::string_view text) {
   ProcessMaps maps;
-  for (RuntimeAddress reached; !text.empty();) {
-    const auto line = parse_maps_line(take_until(text, '\n'));
-    if (!line) continue;
-    if (line->is_executable()) {
-      maps.code.push_back(
-          {line->start, line->end, line->offset, line->inode, std::string(line->path)});
+  RuntimeAddress reached;
+  parse_maps_entries(text, [&](const MapsEntry& entry) {
+    const auto [start, end] = entry.range;
+    if (entry.is_executable()) {
+      maps.code.push_back({start, end, entry.offset, entry.inode, std::string(entry.path)});
     }
-    // The file is read in pieces while the process runs on, so a line may repeat a range.
-    const Extent fresh{std::max(line->start, reached), line->end};
-    if (fresh.start >= fresh.end || line->path == "[vsyscall]") continue;
-    reached = fresh.end;
-    append_extent(maps.all, fresh);
-    if (line->is_writable() && line->is_private()) append_extent(maps.private_writable, fresh);
-  }
+    const AddressRange fresh{std::max(start, reached), end};
+    if (fresh.empty() || entry.path == "[vsyscall]") return;
+    reached = end;
+    append_range(maps.all, fresh);
+    if (entry.is_writable() && entry.is_private()) append_range(maps.private_writable, fresh);
+  });
   return maps;
 }
 

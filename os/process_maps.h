@@ -4,14 +4,39 @@
 #include <sys/types.h>
 
 #include <cstdint>
+#include <functional>
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include "base/extent.h"
+#include "base/addresses.h"
 #include "base/result.h"
+#include "os/proc_text.h"
 
 namespace alloctrace::os {
+
+// A line of /proc/PID/maps, or an entry of smaps. It refers to the text.
+struct MapsEntry {
+  AddressRange range;
+  std::string_view permissions;  // as "r-xp"
+  FileOffset offset;
+  std::string_view device;
+  uint64_t inode = 0;
+  std::string_view path;
+  Fields details;  // the further lines that smaps has
+
+  bool is_readable() const { return permissions[0] == 'r'; }
+  bool is_writable() const { return permissions[1] == 'w'; }
+  bool is_executable() const { return permissions[2] == 'x'; }
+  bool is_private() const { return permissions[3] == 'p'; }
+};
+
+// The file is read in pieces while the process runs on, so an entry may repeat addresses. A process
+// that has ended has no entries.
+using MapsVisitor = std::function<void(const MapsEntry&)>;
+void parse_maps_entries(std::string_view text, const MapsVisitor& visit);
+Status read_maps_entries(pid_t pid, const MapsVisitor& visit);
+Status read_smaps_entries(pid_t pid, const MapsVisitor& visit);  // slow: it walks every page
 
 // An executable mapping, from PERF_RECORD_MMAP2 or /proc/PID/maps.
 struct MappedCode {
@@ -25,8 +50,8 @@ struct MappedCode {
 
 struct ProcessMaps {
   std::vector<MappedCode> code;
-  std::vector<Extent> all;               // adjoining ones merged
-  std::vector<Extent> private_writable;  // where anonymous pages can be
+  std::vector<AddressRange> all;               // adjoining ones merged
+  std::vector<AddressRange> private_writable;  // where anonymous pages can be
 };
 
 ProcessMaps parse_maps(std::string_view text);

@@ -6,20 +6,20 @@
 #include <sys/stat.h>
 
 #include <algorithm>
-#include <sstream>
 
 #include "base/files.h"
+#include "os/proc_text.h"
 
 namespace alloctrace::os {
 namespace {
 
-// The name is escaped in a status file, and so cannot forge a line.
-std::istringstream status_line(const std::string& status, std::string_view key) {
-  const std::string label = fmt::format("\n{}:", key);
-  const size_t at = status.find(label);
-  if (at == std::string::npos) return {};
-  const size_t start = at + label.size();
-  return std::istringstream(status.substr(start, status.find('\n', start) - start));
+// The real, effective and saved ID.
+bool read_ids(std::optional<std::string_view> line, std::array<uint32_t, 3>& ids) {
+  for (uint32_t& id : ids) {
+    if (!line || line->empty()) return false;
+    id = static_cast<uint32_t>(to_number(take_until(*line, '\t')));
+  }
+  return true;
 }
 
 bool is_our_user_namespace(const UniqueFd& space) {
@@ -56,14 +56,13 @@ std::optional<Credentials> read_credentials(pid_t pid) {
   read_user_namespace(folder.get(), found);
   // Read last: if the process has memory now, then the rest was not read from one that was ending.
   const std::string status = read_all(file.get(), size_t{1} << 20, "status").value_or("");
-  uint64_t size = 0;
-  if (!(status_line(status, "VmSize") >> size) ||
-      !(status_line(status, "Uid") >> found.users[0] >> found.users[1] >> found.users[2]) ||
-      !(status_line(status, "Gid") >> found.groups[0] >> found.groups[1] >> found.groups[2]) ||
-      !(status_line(status, "CapPrm") >> std::hex >> found.permitted_capabilities) ||
-      !(status_line(status, "CapAmb") >> std::hex >> found.ambient_capabilities)) {
+  const Fields fields(status);
+  if (!fields.find("VmSize") || !fields.find("CapPrm") || !fields.find("CapAmb") ||
+      !read_ids(fields.find("Uid"), found.users) || !read_ids(fields.find("Gid"), found.groups)) {
     return {};
   }
+  found.permitted_capabilities = fields.number("CapPrm", 16);
+  found.ambient_capabilities = fields.number("CapAmb", 16);
   // The files of a process that is not dumpable are root's, so root's own processes cannot be told.
   found.dumpable = owner.st_uid == found.users[1] && owner.st_uid != 0;
   return found;
@@ -102,8 +101,7 @@ int read_yama_scope() {
   constexpr int kStrictest = 3;
   const auto text = read_file("/proc/sys/kernel/yama/ptrace_scope", 64);
   if (!text) return text.error().kind == ErrorKind::kNotFound ? 0 : kStrictest;
-  int scope = 0;
-  return std::istringstream(*text) >> scope ? scope : kStrictest;
+  return text->empty() ? kStrictest : static_cast<int>(to_number(*text));
 }
 
 }  // namespace alloctrace::os

@@ -5,9 +5,8 @@
 namespace alloctrace::symbolizer {
 
 bool is_plausible(const Segment& segment) {
-  constexpr uint64_t kLimit = uint64_t{1} << 57;
-  return segment.offset.value < kLimit && segment.address.value < kLimit &&
-         segment.memory_bytes < kLimit && segment.file_bytes <= segment.memory_bytes;
+  return segment.offset.value < kAddressLimit && segment.address.value < kAddressLimit &&
+         segment.memory_bytes < kAddressLimit && segment.file_bytes <= segment.memory_bytes;
 }
 
 std::optional<ElfAddress> to_elf_address(const std::vector<Segment>& segments, FileOffset offset) {

@@ -8,7 +8,6 @@
 #include <chrono>
 #include <thread>
 
-#include "base/files.h"
 #include "os/process.h"
 
 namespace alloctrace::leaks {
@@ -16,17 +15,11 @@ namespace {
 
 constexpr std::chrono::seconds kTimeToStop(30);
 
-bool is_dead(pid_t thread) {
-  const std::string stat = read_file(fmt::format("/proc/{}/stat", thread), 4096).value_or("");
-  const size_t name_end = stat.rfind(") ");
-  return name_end == std::string::npos || stat[name_end + 2] == 'Z' || stat[name_end + 2] == 'X';
-}
-
 // The kernel has already told the thread to die. It passes its last stop by if it was exiting
 // anyway, and a main thread that does so is not reported, so waitpid could wait for ever.
 Status await_last_stop(pid_t thread, std::chrono::steady_clock::time_point deadline,
                        std::map<pid_t, ThreadState>& states) {
-  while (!is_dead(thread)) {
+  while (!os::is_dead_thread(thread)) {
     if (auto state = read_thread_state(thread)) {
       states[thread] = std::move(*state);
       break;

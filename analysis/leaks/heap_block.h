@@ -16,9 +16,9 @@ struct HeapBlock {
   uint64_t bytes = 0;
   uint32_t stack = kInherited;
 
-  Range contents() const { return {address, address + bytes}; }
+  MemoryRange contents() const { return {address, address + bytes}; }
   // An empty block can be pointed to as well.
-  Range extent() const { return {address, address + std::max<uint64_t>(bytes, 1)}; }
+  MemoryRange extent() const { return {address, address + std::max<uint64_t>(bytes, 1)}; }
 };
 
 }  // namespace alloctrace::leaks

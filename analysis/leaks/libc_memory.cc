@@ -22,7 +22,7 @@ bool is_bin(const ProcessMemory& memory, uint64_t address) {
 }
 
 // No size belongs in the last bin, so it is always empty, and a word that is no link follows it.
-std::vector<uint64_t> find_bins(ProcessMemory& memory, Range data) {
+std::vector<uint64_t> find_bins(ProcessMemory& memory, MemoryRange data) {
   std::vector<uint64_t> found;
   memory.for_each_piece(data, [&](uint64_t address, std::span<const uint64_t> words) {
     for (size_t i = 0; i < words.size(); ++i, address += kWordBytes) {
@@ -55,7 +55,7 @@ void add_main_arena(const ProcessMemory& memory, uint64_t bins, GlibcHeaps& heap
 
 // Each begins with a heap_info: its arena, the heap before, its size and its writable size. An
 // arena lies just after the heap_info of its first heap.
-void add_arena_heaps(const ProcessMemory& memory, Range mapping, GlibcHeaps& heaps) {
+void add_arena_heaps(const ProcessMemory& memory, MemoryRange mapping, GlibcHeaps& heaps) {
   const uint64_t first = (mapping.start + kArenaHeapBytes - 1) & ~(kArenaHeapBytes - 1);
   for (uint64_t heap = first; heap < mapping.end; heap += kArenaHeapBytes) {
     const uint64_t arena = memory.word_at(heap);
@@ -86,7 +86,7 @@ GlibcHeaps find_glibc_heaps(ProcessMemory& memory) {
   return heaps;
 }
 
-Range unused_stack(const ProcessMemory& memory, const ThreadState& thread) {
+MemoryRange unused_stack(const ProcessMemory& memory, const ThreadState& thread) {
   constexpr uint64_t kDescriptorBytes = 2304;
   constexpr uint64_t kMostBytesAboveDescriptor = 64 << 10;
   const uint64_t end = thread.stack_pointer - thread.red_zone_bytes;
@@ -110,7 +110,8 @@ Range unused_stack(const ProcessMemory& memory, const ThreadState& thread) {
 // From the stack pointer up: the return address into __run_exit_handlers, its variables, the six
 // registers that it saved, the return address into exit, which follows it in the code, and a word
 // that aligns the stack.
-std::vector<Range> gaps_in_exit_frames(const ProcessMemory& memory, const ThreadState& thread) {
+std::vector<MemoryRange> gaps_in_exit_frames(const ProcessMemory& memory,
+                                             const ThreadState& thread) {
   constexpr uint64_t kSavedBytes = 6 * kWordBytes;
   constexpr uint64_t kMostFrameBytes = 20 * kWordBytes;
   constexpr uint64_t kMostCodeBytes = 512;
@@ -126,7 +127,7 @@ std::vector<Range> gaps_in_exit_frames(const ProcessMemory& memory, const Thread
   for (uint64_t slot = frame + kSavedBytes; slot < frame + kMostFrameBytes; slot += kWordBytes) {
     const uint64_t in_exit = memory.word_at(slot);
     if (in_exit <= in_handlers || in_exit - in_handlers > kMostCodeBytes) continue;
-    std::vector<Range> gaps{{frame, slot - kSavedBytes}};
+    std::vector<MemoryRange> gaps{{frame, slot - kSavedBytes}};
     for (uint64_t at = in_exit - kExitCodeBytes; at < in_exit; ++at) {
       if (static_cast<uint32_t>(memory.word_at(at)) != kSubtractEightFromRsp) continue;
       gaps.push_back({slot + kWordBytes, slot + 2 * kWordBytes});

@@ -21,11 +21,11 @@ PointerGraph::PointerGraph(ProcessMemory& memory, std::span<const HeapBlock> blo
 
 void PointerGraph::add_edges(std::span<const uint64_t> words, std::vector<Edge>& edges) const {
   if (blocks_.empty()) return;
-  const Range heap{blocks_.front().address, blocks_.back().extent().end};
+  const MemoryRange heap{blocks_.front().address, blocks_.back().extent().end};
   for (const uint64_t word : words) {
-    if (!heap.holds(word)) continue;
+    if (!heap.contains(word)) continue;
     const auto block = std::ranges::upper_bound(blocks_, word, {}, &HeapBlock::address) - 1;
-    if (!block->extent().holds(word)) continue;
+    if (!block->extent().contains(word)) continue;
     const bool interior = word != block->address && !std::ranges::binary_search(entrances_, word);
     edges.push_back({static_cast<uint32_t>(block - blocks_.begin()), interior});
   }

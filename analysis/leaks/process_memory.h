@@ -6,9 +6,9 @@
 #include <functional>
 #include <span>
 #include <string>
-#include <string_view>
 #include <vector>
 
+#include "base/addresses.h"
 #include "base/result.h"
 #include "base/unique_fd.h"
 
@@ -16,16 +16,11 @@ namespace alloctrace::leaks {
 
 inline constexpr uint64_t kWordBytes = 8;
 
-// Runtime addresses, half-open. They are plain numbers because any word of memory may be one.
-struct Range {
-  uint64_t start = 0;
-  uint64_t end = 0;
-
-  bool holds(uint64_t address) const { return start <= address && address < end; }
-};
+// Plain numbers, because any word of memory may be an address.
+using MemoryRange = Range<uint64_t>;
 
 struct Mapping {
-  Range range;
+  MemoryRange range;
   std::string path;
   bool readable = false;
   bool writable = false;
@@ -39,8 +34,6 @@ struct Mapping {
   bool is_file() const { return path.starts_with('/') && !device; }
 };
 
-std::vector<Mapping> parse_smaps(std::string_view text);
-
 // The memory of a stopped process. Reading it makes no page resident that was never touched.
 class ProcessMemory {
  public:
@@ -52,7 +45,7 @@ class ProcessMemory {
   // Visits the aligned words of `range` in pieces, leaving out untouched pages. It is quickest in
   // order of address. `visit` must not call it again.
   using Visit = std::function<void(uint64_t address, std::span<const uint64_t> words)>;
-  void for_each_piece(Range range, const Visit& visit);
+  void for_each_piece(MemoryRange range, const Visit& visit);
 
   // One word of written memory or of a mapped file, at any alignment; 0 if there is none.
   uint64_t word_at(uint64_t address) const;
@@ -61,14 +54,14 @@ class ProcessMemory {
   uint64_t unreadable_bytes() const { return unreadable_bytes_; }
 
  private:
-  Status find_touched_pages(const std::string& pagemap_path);
-  std::vector<Range>::const_iterator first_touched_after(uint64_t address) const;
-  void load_window(Range range);
+  Status find_touched_pages(pid_t thread);
+  std::vector<MemoryRange>::const_iterator first_touched_after(uint64_t address) const;
+  void load_window(MemoryRange range);
 
   UniqueFd memory_;
   std::vector<Mapping> mappings_;
-  std::vector<Range> touched_;  // in order
-  Range window_;
+  std::vector<MemoryRange> touched_;  // in order
+  MemoryRange window_;
   std::vector<uint64_t> window_words_;
   uint64_t unreadable_bytes_ = 0;
 };

@@ -13,12 +13,12 @@ namespace alloctrace::leaks {
 namespace {
 
 void add_unused_stacks(const ProcessMemory& memory, const EndedProcess& process,
-                       std::vector<Range>& ranges) {
+                       std::vector<MemoryRange>& ranges) {
   std::set<uint64_t> in_use;
   for (const ThreadState& thread : process.threads) {
     in_use.insert(thread.thread_pointer);
     ranges.push_back(unused_stack(memory, thread));
-    for (const Range gap : gaps_in_exit_frames(memory, thread)) ranges.push_back(gap);
+    for (const MemoryRange gap : gaps_in_exit_frames(memory, thread)) ranges.push_back(gap);
   }
   for (const ThreadState& thread : process.finished_threads) {
     if (!in_use.contains(thread.thread_pointer)) ranges.push_back(unused_stack(memory, thread));
@@ -26,10 +26,10 @@ void add_unused_stacks(const ProcessMemory& memory, const EndedProcess& process,
 }
 
 // All data is a root, but for `excluded` and the blocks themselves.
-void add_root_memory(ProcessMemory& memory, std::vector<Range> excluded,
+void add_root_memory(ProcessMemory& memory, std::vector<MemoryRange> excluded,
                      std::span<const HeapBlock> blocks, PointerGraph& graph) {
   const ProcessMemory::Visit add = [&](uint64_t, auto words) { graph.add_roots(words); };
-  const auto add_between_blocks = [&](Range range) {
+  const auto add_between_blocks = [&](MemoryRange range) {
     auto block = std::ranges::partition_point(
         blocks, [&](const HeapBlock& b) { return b.contents().end <= range.start; });
     for (; block != blocks.end() && block->address < range.end; ++block) {
@@ -39,8 +39,8 @@ void add_root_memory(ProcessMemory& memory, std::vector<Range> excluded,
     memory.for_each_piece(range, add);
   };
 
-  std::erase_if(excluded, [](Range range) { return range.start >= range.end; });
-  std::ranges::sort(excluded, {}, &Range::start);
+  std::erase_if(excluded, [](MemoryRange range) { return range.empty(); });
+  std::ranges::sort(excluded, {}, &MemoryRange::start);
   auto next = excluded.begin();
   uint64_t done = 0;
   for (const Mapping& mapping : memory.mappings()) {
@@ -103,7 +103,7 @@ Result<Scan> scan_process(EndedProcess process) {
   if (!memory) return fail(memory.error());
 
   GlibcHeaps heaps = find_glibc_heaps(*memory);
-  std::vector<Range> excluded = std::move(heaps.ranges);
+  std::vector<MemoryRange> excluded = std::move(heaps.ranges);
   add_unused_stacks(*memory, process, excluded);
   PointerGraph graph(*memory, blocks);
   add_root_memory(*memory, std::move(excluded), blocks, graph);

@@ -11,7 +11,6 @@
 #include "base/deleted_path.h"
 #include "base/files.h"
 #include "base/text.h"
-#include "os/maps_line.h"
 #include "os/process.h"
 #include "symbolizer/worker.h"
 
@@ -21,7 +20,6 @@ namespace {
 using symbolizer::kVdsoName;
 using symbolizer::Mapping;
 
-constexpr size_t kMaxMapsBytes = size_t{256} << 20;
 constexpr uint64_t kMaxVdsoBytes = uint64_t{1} << 20;
 constexpr size_t kMaxSegments = 128;
 
@@ -36,29 +34,32 @@ struct AddressSpace {
   std::vector<MappedFile> files;  // Mapping::file is 1 for the first
 };
 
-Status parse_maps(std::string_view text, AddressSpace& space) {
+Status read_address_space(pid_t pid, const std::string& name, AddressSpace& space) {
   std::map<std::tuple<std::string_view, uint64_t, std::string_view>, size_t> numbers;
-  while (!text.empty()) {
-    const std::string_view written = os::take_until(text, '\n');
-    const auto line = os::parse_maps_line(written);
-    if (!line) {
-      return fail(ErrorKind::kSystem, "cannot understand the mapping \"{}\"", printable(written));
-    }
-    Mapping mapping{.range = {line->start, line->end},
-                    .permissions = std::string(line->rights),
-                    .offset = line->offset,
-                    .name = printable(line->path)};
-    // The file is read in pieces while the process runs on, so a line may repeat a range.
+  const Status read = os::read_maps_entries(pid, [&](const os::MapsEntry& entry) {
+    Mapping mapping{.range = entry.range,
+                    .permissions = std::string(entry.permissions),
+                    .offset = entry.offset,
+                    .name = printable(entry.path)};
+    // Of entries that repeat addresses, the last is the newest.
     while (!space.mappings.empty() && space.mappings.back().range.end > mapping.range.start) {
       space.mappings.pop_back();
     }
-    if (line->inode != 0 || line->path == kVdsoName) {
+    if (entry.inode != 0 || entry.path == kVdsoName) {
       const auto [known, is_new] =
-          numbers.try_emplace({line->device, line->inode, line->path}, numbers.size() + 1);
-      if (is_new) space.files.push_back({std::string(line->path), line->inode});
+          numbers.try_emplace({entry.device, entry.inode, entry.path}, numbers.size() + 1);
+      if (is_new) space.files.push_back({std::string(entry.path), entry.inode});
       mapping.file = known->second;
     }
     space.mappings.push_back(std::move(mapping));
+  });
+  if (!read && read.error().kind == ErrorKind::kDenied) {
+    return fail(ErrorKind::kDenied, "not allowed to read the mappings of process {} ({}); use sudo",
+                pid, name);
+  }
+  if (!read) return fail(read.error());
+  if (space.mappings.empty()) {
+    return fail(ErrorKind::kNotFound, "process {} ({}) has already ended", pid, name);
   }
   for (const Mapping& mapping : space.mappings) {
     if (mapping.file != 0) space.files[mapping.file - 1].mappings.push_back(&mapping);
@@ -66,21 +67,8 @@ Status parse_maps(std::string_view text, AddressSpace& space) {
   return {};
 }
 
-Status read_address_space(pid_t pid, const std::string& name, AddressSpace& space) {
-  const auto text = read_file(os::process_folder(pid) + "/maps", kMaxMapsBytes);
-  if (!text && text.error().kind == ErrorKind::kDenied) {
-    return fail(ErrorKind::kDenied, "not allowed to read the mappings of process {} ({}); use sudo",
-                pid, name);
-  }
-  if (!text) return fail(text.error());
-  if (text->empty()) {
-    return fail(ErrorKind::kNotFound, "process {} ({}) has already ended", pid, name);
-  }
-  return parse_maps(*text, space);
-}
-
 // The vDSO has no file, so the worker gets a copy of its memory.
-Result<UniqueFd> copy_vdso(pid_t pid, const symbolizer::AddressRange& range) {
+Result<UniqueFd> copy_vdso(pid_t pid, const AddressRange& range) {
   const UniqueFd memory(open((os::process_folder(pid) + "/mem").c_str(), O_RDONLY | O_CLOEXEC));
   std::string image(std::min(range.bytes(), kMaxVdsoBytes), '\0');
   if (!memory ||

@@ -30,7 +30,7 @@ const char* key_of(Cause cause) {
   return "unknown";
 }
 
-Json range_json(const symbolizer::AddressRange& range) {
+Json range_json(const AddressRange& range) {
   return {
       {"start", hex(range.start.value)}, {"end", hex(range.end.value)}, {"bytes", range.bytes()}};
 }

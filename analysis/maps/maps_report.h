@@ -24,7 +24,7 @@ struct MapsReport {
     std::string path;
     std::string reason;
     bool may_hold_code = false;
-    std::vector<symbolizer::AddressRange> ranges;
+    std::vector<AddressRange> ranges;
   };
 
   pid_t pid = 0;

@@ -10,7 +10,6 @@
 namespace alloctrace::maps {
 namespace {
 
-using symbolizer::AddressRange;
 using symbolizer::Cause;
 using symbolizer::Difference;
 using symbolizer::LoadExplanation;

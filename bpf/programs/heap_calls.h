@@ -1,6 +1,7 @@
 // What an allocator's calls mean for the ledger.
 #pragma once
 
+#include "abi/arch.h"
 #include "abi/sampling.h"
 #include "bpf/programs/memory_limits.h"
 #include "bpf/programs/stacks.h"
@@ -22,7 +23,7 @@ static __always_inline __u64 requested_bytes(const struct thread_state* thread,
 }
 
 static __always_inline __u64 block_key(__u64 address, __u8 heap) {
-  return address ^ (__u64)heap << 56;
+  return address ^ (__u64)heap << HEAP_ID_SHIFT;
 }
 
 // Returns 0 if the event was lost.

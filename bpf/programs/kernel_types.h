@@ -2,6 +2,7 @@
 // BTF, so the build needs no kernel headers. A ___suffix names another version of a type.
 #pragma once
 
+#include "abi/arch.h"
 #include "abi/types.h"
 
 typedef __u16 __be16;
@@ -50,7 +51,6 @@ enum {
   MADV_DONTNEED_LOCKED = 24,
   RLIMIT_DATA = 2,
   RLIMIT_AS = 9,
-  PAGE_BYTES = 4096,
   MAX_PID_NAMESPACE_LEVEL = 32,
 };
 

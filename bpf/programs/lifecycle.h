@@ -2,7 +2,7 @@
 // child's first allocation already finds it traced.
 #pragma once
 
-#include "bpf/arch/x86/registers.h"
+#include "bpf/arch.h"
 #include "bpf/programs/processes.h"
 #include "bpf/programs/ring.h"
 #include "bpf/programs/threads.h"

@@ -1,7 +1,7 @@
 // Walking the current thread's stack, and sending an event with it.
 #pragma once
 
-#include "bpf/arch/x86/registers.h"
+#include "bpf/arch.h"
 #include "bpf/programs/known_frames.h"
 #include "bpf/programs/ring.h"
 
@@ -31,7 +31,7 @@ static long walk_on(__u32 round, struct in_thread* in) {
   }
   if (has_address_space_versions()) remember_frame(thread, pc);
   if (walk->word_bytes == 4 && walk->depth == 0 && thread->region.table.id == 0) {
-    thread->rule = i386_vdso_syscall_rule();
+    thread->rule = compat_vdso_syscall_rule();
   }
   take_frame(thread);
   return walk->end != UNWIND_GOING;

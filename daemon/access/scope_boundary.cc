@@ -5,8 +5,8 @@
 
 #include <filesystem>
 
-#include "base/files.h"
 #include "base/text.h"
+#include "os/cgroups.h"
 
 namespace alloctrace::daemon {
 namespace {
@@ -48,11 +48,8 @@ Result<ScopeBoundary> ScopeBoundary::open(const Scope& scope) {
 bool ScopeBoundary::holds(const os::PinnedProcess& process) const {
   if (ancestor_) return process.descends_from(*ancestor_);
   if (cgroup_.empty()) return true;
-  // A cgroup's name cannot hold a newline, and the unified hierarchy's line comes last.
-  std::string lines =
-      "\n" + read_file(fmt::format("/proc/{}/cgroup", process.pid()), 1 << 20).value_or("");
-  lines.back() = '/';
-  return lines.find("\n0::" + cgroup_) != std::string::npos && !process.ended();
+  const auto cgroup = os::read_unified_cgroup(process.pid());
+  return cgroup && (*cgroup + "/").starts_with(cgroup_) && !process.ended();
 }
 
 std::string ScopeBoundary::describe() const {

@@ -19,9 +19,7 @@ constexpr uint64_t kLongestIdleNs = 60'000'000'000;
 constexpr uint64_t kNever = ~uint64_t{0};
 
 // The main thread, unless it has exited.
-pid_t anchor_of(uint32_t pid) {
-  return std::stoi(std::string(base_name(os::process_folder(static_cast<pid_t>(pid)))));
-}
+pid_t anchor_of(uint32_t pid) { return os::thread_with_memory(static_cast<pid_t>(pid)); }
 
 }  // namespace
 

@@ -6,36 +6,25 @@
 #include <mutex>
 #include <vector>
 
-#include "base/addresses.h"
 #include "base/clock.h"
-#include "base/files.h"
 #include "os/cgroups.h"
-#include "os/proc_text.h"
+#include "os/process.h"
 
 namespace alloctrace::daemon {
 namespace {
 
 // The pages of the kernel's rings are left out: they are counted as the kernel's.
 uint64_t proportional_bytes(pid_t pid) {
-  const std::string text =
-      read_file(fmt::format("/proc/{}/smaps", pid), size_t{64} << 20).value_or("");
   uint64_t bytes = 0;
-  bool in_ring = false;
-  for (std::string_view rest = text; !rest.empty();) {
-    const std::string_view line = os::take_until(rest, '\n');
-    if (line.find('-') < line.find(' ')) in_ring = line.ends_with("bpf-map");
-    if (line.starts_with("Pss:") && !in_ring) bytes += os::to_number(line.substr(4)) * 1024;
-  }
-  return bytes;
+  const Status read = os::read_smaps_entries(pid, [&](const os::MapsEntry& entry) {
+    if (!entry.path.ends_with("bpf-map")) bytes += entry.details.bytes("Pss");
+  });
+  return read ? bytes : 0;
 }
 
 uint64_t anonymous_bytes(pid_t pid) {
-  const std::string text = read_file(fmt::format("/proc/{}/statm", pid), 4096).value_or("");
-  std::string_view rest = text;
-  os::take_until(rest, ' ');
-  const uint64_t resident = os::to_number(os::take_until(rest, ' '));
-  const uint64_t shared = os::to_number(os::take_until(rest, ' '));
-  return (resident - std::min(resident, shared)) * kPageBytes;
+  const auto status = os::read_status(pid);
+  return status ? status->anonymous_bytes.value_or(0) : 0;
 }
 
 // Reading smaps walks every page. So only the share of files is taken from it, and seldom.

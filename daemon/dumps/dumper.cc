@@ -6,6 +6,7 @@
 #include "base/resident_code.h"
 #include "base/task_thread.h"
 #include "engine/deaths/death_context.h"
+#include "os/host_memory.h"
 #include "proto/recording_file.h"
 
 namespace alloctrace::daemon {
@@ -201,8 +202,7 @@ uint64_t Dumper::check_thresholds(const DumpSettings& settings) {
   }
   surveyed_ = *std::move(processes);
   const auto alarms = thresholds_.check(
-      {monotonic_ns(), surveyed_, engine::read_max_map_count(), engine::read_memory_stall_ns()},
-      settings);
+      {monotonic_ns(), surveyed_, os::read_max_map_count(), os::read_memory_stall_ns()}, settings);
   const uint64_t work_ns = clock_ns(CLOCK_THREAD_CPUTIME_ID) - began_ns;
   for (const Alarm& alarm : alarms) offer_alarm(alarm);
 
@@ -230,7 +230,7 @@ void Dumper::save_checkpoint(const DumpSettings& settings) {
   auto dump = agent_.dump(pids, false);
   if (!dump) return;
   dump->mutable_postmortem()->set_cause(proto::Postmortem::CAUSE_CHECKPOINT);
-  *dump->mutable_postmortem()->mutable_host() = engine::read_host_memory();
+  *dump->mutable_postmortem()->mutable_host() = os::read_host_memory();
   const Status saved = encode_dump(*dump, settings).and_then([this](const std::string& bytes) {
     return store_.save_checkpoint(bytes);
   });

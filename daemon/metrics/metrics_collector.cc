@@ -15,6 +15,7 @@
 #include "engine/deaths/cgroup_use.h"
 #include "engine/deaths/death_context.h"
 #include "engine/pipeline.h"
+#include "os/host_memory.h"
 
 namespace alloctrace::daemon {
 namespace {
@@ -70,7 +71,7 @@ void add_kernel_figures(const std::vector<memory_facts>& survey,
   for (const memory_facts& facts : survey) by_image[facts.image] = &facts;
   const auto groups = engine::use_of_cgroups(survey);
   std::erase_if(processes, [&](const auto& process) { return !by_image.contains(process.image); });
-  const uint64_t max_mappings = engine::read_max_map_count();
+  const uint64_t max_mappings = os::read_max_map_count();
   for (ProcessMetrics& process : processes) {
     const memory_facts& facts = *by_image[process.image];
     process.row.set_anonymous_bytes(facts.anonymous_bytes);

@@ -1,37 +1,16 @@
 #include "engine/deaths/death_context.h"
 
 #include <algorithm>
-#include <charconv>
 #include <csignal>
 #include <cstring>
 
-#include "base/files.h"
 #include "base/text.h"
 #include "engine/deaths/cgroup_use.h"
 #include "model/events.h"
+#include "os/host_memory.h"
 
 namespace alloctrace::engine {
 namespace {
-
-std::string system_file_text(const std::string& path) {
-  return read_file(path, size_t{64} << 10).value_or("");
-}
-
-std::optional<uint64_t> figure_after(std::string_view text, std::string_view label) {
-  const size_t found = text.find(label);
-  const size_t start =
-      found == std::string_view::npos ? found : text.find_first_not_of(' ', found + label.size());
-  uint64_t figure = 0;
-  if (start == std::string_view::npos ||
-      std::from_chars(text.data() + start, text.data() + text.size(), figure).ec != std::errc()) {
-    return {};
-  }
-  return figure;
-}
-
-uint64_t read_vm_setting(const std::string& name) {
-  return figure_after(system_file_text("/proc/sys/vm/" + name), "").value_or(0);
-}
 
 std::string task_name(const char (&name)[16]) { return printable({name, strnlen(name, 16)}); }
 
@@ -66,36 +45,11 @@ Death death_in_recording(const proto::Process& process) {
 
 }  // namespace
 
-proto::Postmortem::Host read_host_memory() {
-  const std::string figures = system_file_text("/proc/meminfo");
-  const auto bytes = [&](std::string_view label) {
-    return figure_after(figures, label).value_or(0) << 10;
-  };
-  proto::Postmortem::Host host;
-  host.set_memory_bytes(bytes("MemTotal:"));
-  host.set_available_bytes(bytes("MemAvailable:"));
-  host.set_swap_bytes(bytes("SwapTotal:"));
-  host.set_commit_limit_bytes(bytes("CommitLimit:"));
-  host.set_committed_bytes(bytes("Committed_AS:"));
-  host.set_overcommit_mode(static_cast<uint32_t>(read_vm_setting("overcommit_memory")));
-  host.set_max_map_count(read_max_map_count());
-  host.set_lowest_address(read_vm_setting("mmap_min_addr"));
-  return host;
-}
-
-uint64_t read_max_map_count() { return read_vm_setting("max_map_count"); }
-
-std::optional<uint64_t> read_memory_stall_ns() {
-  // The first line is "some avg10=0.00 avg60=0.00 avg300=0.00 total=MICROSECONDS".
-  const auto stalled_us = figure_after(system_file_text("/proc/pressure/memory"), "total=");
-  return stalled_us ? std::optional(*stalled_us * 1000) : std::nullopt;
-}
-
 std::string name_in(const memory_facts& facts) { return task_name(facts.name); }
 
 void add_context(const death_note& note, uint64_t cgroup_id, proto::Postmortem& postmortem) {
   const memory_facts& facts = note.facts;
-  *postmortem.mutable_host() = read_host_memory();
+  *postmortem.mutable_host() = os::read_host_memory();
   proto::Postmortem::Limits& limits = *postmortem.mutable_limits();
   limits.set_address_space_bytes(facts.address_space_limit);
   limits.set_data_bytes(facts.data_limit);
@@ -169,7 +123,7 @@ proto::Postmortem describe_death(const Death& death, const std::optional<death_n
   postmortem.set_cause(cause);
   postmortem.set_pid(death.pid);
   if (!note) {
-    *postmortem.mutable_host() = read_host_memory();
+    *postmortem.mutable_host() = os::read_host_memory();
     if (death.signal == SIGKILL) {
       postmortem.set_detail("too many died at once to tell whether the OOM killer sent it");
     }

@@ -11,11 +11,6 @@
 
 namespace alloctrace::engine {
 
-proto::Postmortem::Host read_host_memory();
-uint64_t read_max_map_count();
-// Nothing where the kernel keeps no pressure figures.
-std::optional<uint64_t> read_memory_stall_ns();
-
 std::string name_in(const memory_facts& facts);
 
 // The host, the limits, the owner and the cgroup. `cgroup_id` is the one whose limit is at issue,

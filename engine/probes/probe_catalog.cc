@@ -47,7 +47,7 @@ Result<std::vector<UniqueFd>> ProbeCatalog::link(MappedModule& code, ProbeKinds 
   }
   auto links = ebpf::link_probes(programs_, code.file.get(), pid, plan(code, kinds).probes);
   // The kernel finds the process's memory through its main thread.
-  if (base_name(os::process_folder(pid)) != std::to_string(pid)) {
+  if (os::thread_with_memory(pid) != pid) {
     return fail(ErrorKind::kUnsupported, "the main thread has exited");
   }
   return links;

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <map>
 
+#include "base/arch.h"
 #include "base/units.h"
 #include "report/postmortem/failure_bursts.h"
 
@@ -67,7 +68,7 @@ uint64_t highest_address_of(const proto::Process& process) {
     highest = std::max(highest, refusal.circumstances().highest_address());
   }
   if (highest != 0) return highest;
-  return process.regions().rbegin()->end() <= UINT32_MAX ? uint64_t{1} << 32 : uint64_t{1} << 47;
+  return process.regions().rbegin()->end() <= UINT32_MAX ? uint64_t{1} << 32 : kDefaultAddressLimit;
 }
 
 }  // namespace

@@ -15,6 +15,7 @@
 #include <filesystem>
 
 #include "base/files.h"
+#include "os/self.h"
 #include "sources/ebpf/page_fault_hook.h"
 #include "sources/ebpf/perf_rings.h"
 #include "sources/ebpf/programs.h"
@@ -85,11 +86,7 @@ Check check_proc() {
 
 // The kernel stamps events by the host's clock, whatever the reader's time namespace.
 Check check_clock() {
-  const std::string offsets = read_file("/proc/self/timens_offsets", 4096).value_or("");
-  long seconds = 0;
-  long nanoseconds = 0;
-  std::sscanf(offsets.c_str(), "monotonic %ld %ld", &seconds, &nanoseconds);
-  if (seconds == 0 && nanoseconds == 0) return {"clock", Verdict::kPassed, "is the host's"};
+  if (!os::is_monotonic_clock_shifted()) return {"clock", Verdict::kPassed, "is the host's"};
   return {"clock", Verdict::kFailed, "this process's time namespace shifts the monotonic clock",
           "run it in the host's: nsenter --time --target 1"};
 }

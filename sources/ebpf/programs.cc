@@ -14,7 +14,7 @@
 #include "base/addresses.h"
 #include "base/files.h"
 #include "bpf/tracer.skel.h"
-#include "os/proc_text.h"
+#include "os/self.h"
 #include "sources/ebpf/kernel_types.h"
 #include "sources/ebpf/pid_namespace.h"
 
@@ -168,14 +168,11 @@ std::vector<traced_process> Programs::processes() const {
 // Before Linux 6.4 a map reports the most that it could hold, so the unwind tables are counted here
 // and the threads' states not at all.
 uint64_t Programs::memory_bytes() const {
+  static_assert(PAGE_BYTES == kPageBytes, "abi/arch/ and base/arch/ must agree");
   uint64_t bytes = chunks_ * kPageBytes;
   for (bpf_map* map = nullptr; (map = bpf_object__next_map(skeleton_->obj, map));) {
     if (map == skeleton_->maps.chunks) continue;
-    const std::string info =
-        read_file(fmt::format("/proc/self/fdinfo/{}", bpf_map__fd(map)), 65536).value_or("");
-    const size_t field = info.find("memlock:");
-    const uint64_t reported =
-        field == std::string::npos ? 0 : os::to_number(std::string_view(info).substr(field + 8));
+    const uint64_t reported = os::read_memlock_bytes(bpf_map__fd(map));
     const bool is_only_a_bound =
         (bpf_map__map_flags(map) & BPF_F_NO_PREALLOC) != 0 &&
         reported >= uint64_t{bpf_map__max_entries(map)} * bpf_map__value_size(map);

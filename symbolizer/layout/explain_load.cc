@@ -11,11 +11,6 @@ bool overlap(uint64_t start, uint64_t bytes, uint64_t other_start, uint64_t othe
   return start < other_start ? other_start - start < bytes : start - other_start < other_bytes;
 }
 
-AddressRange common_part(const AddressRange& a, const AddressRange& b) {
-  const RuntimeAddress start = std::max(a.start, b.start);
-  return {start, std::max(start, std::min(a.end, b.end))};
-}
-
 std::span<const Mapping> mappings_within(std::span<const Mapping> all, const AddressRange& range) {
   const auto first = std::ranges::partition_point(
       all, [&](const Mapping& mapping) { return mapping.range.end <= range.start; });
@@ -51,8 +46,8 @@ class Explainer {
     for (size_t i = 0; i < segments_.size(); ++i) {
       const PlacedSegment& segment = segments_[i];
       for (auto& [mapping, mapped] : mappings) {
-        const AddressRange part = common_part(mapping.range, segment.file_pages);
-        if (mapping.file != 0 && part.bytes() > 0 && segment.is_shown_by(mapping, part.start)) {
+        const AddressRange part = mapping.range.intersection(segment.file_pages);
+        if (mapping.file != 0 && !part.empty() && segment.is_shown_by(mapping, part.start)) {
           mapped.push_back(i);
         }
       }
@@ -61,8 +56,8 @@ class Explainer {
           segment.file_end == segment.memory.start ? segment.pages.start : segment.file_pages.end;
       const AddressRange bss{anonymous_start, segment.pages.end};
       for (Mapping mapping : mappings_within(address_space_, bss)) {
-        mapping.range = common_part(mapping.range, bss);
-        if (mapping.file == 0 && mapping.range.bytes() > 0) mappings.push_back({mapping, {i}});
+        mapping.range = mapping.range.intersection(bss);
+        if (mapping.file == 0 && !mapping.range.empty()) mappings.push_back({mapping, {i}});
       }
     }
     std::ranges::sort(mappings, {}, [](const auto& own) { return own.mapping.range.start.value; });

@@ -9,15 +9,6 @@
 
 namespace alloctrace::symbolizer {
 
-struct AddressRange {
-  RuntimeAddress start;
-  RuntimeAddress end;
-
-  uint64_t bytes() const { return end - start; }
-  bool contains(RuntimeAddress address) const { return start <= address && address < end; }
-  friend bool operator==(const AddressRange&, const AddressRange&) = default;
-};
-
 inline constexpr std::string_view kVdsoName = "[vdso]";
 
 // A line of /proc/PID/maps.

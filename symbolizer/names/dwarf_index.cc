@@ -34,8 +34,8 @@ std::string_view function_name(Dwarf_Die& die) {
   return {};
 }
 
-std::vector<Range> ranges_of(Dwarf_Die& die) {
-  std::vector<Range> ranges;
+std::vector<PcRange> ranges_of(Dwarf_Die& die) {
+  std::vector<PcRange> ranges;
   Dwarf_Addr base = 0, begin = 0, end = 0;
   for (ptrdiff_t next = 0; (next = dwarf_ranges(&die, next, &base, &begin, &end)) > 0;) {
     ranges.push_back({begin, end});
@@ -83,7 +83,7 @@ class DwarfIndex::Unit {
     }
     // A scope is numbered after all that enclose it.
     uint32_t scope = kNoScope;
-    scope_ranges_.visit(address, [&](uint32_t index, Range) {
+    scope_ranges_.visit(address, [&](uint32_t index, PcRange) {
       if (scope == kNoScope || index > scope) scope = index;
     });
 
@@ -127,8 +127,8 @@ class DwarfIndex::Unit {
   // kNoScope for a function that is only declared, or that the linker discarded.
   uint32_t add_scope(Dwarf_Die& die, uint32_t caller, const RangeIndex& code) {
     bool has_code = false;
-    for (const Range range : split_ ? split_->ranges(die) : ranges_of(die)) {
-      if (!code.holds(range.begin)) continue;
+    for (const PcRange range : split_ ? split_->ranges(die) : ranges_of(die)) {
+      if (!code.holds(range.start)) continue;
       scope_ranges_.add(range, scopes_.size());
       has_code = true;
     }
@@ -159,8 +159,8 @@ DwarfIndex::DwarfIndex(Dwarf* dwarf) : dwarf_(dwarf) {
   for (Dwarf_CU* unit = nullptr;
        dwarf_get_units(dwarf, unit, &unit, nullptr, nullptr, &root, nullptr) == 0;) {
     if (root.cu == nullptr) continue;  // of a version that libdw does not know
-    for (const Range range : ranges_of(root)) {
-      if (code_.holds(range.begin)) unit_ranges_.add(range, roots_.size());
+    for (const PcRange range : ranges_of(root)) {
+      if (code_.holds(range.start)) unit_ranges_.add(range, roots_.size());
     }
     roots_.push_back(root);
   }
@@ -189,7 +189,7 @@ void DwarfIndex::prepare(DebugFiles& files) {
 CallChain DwarfIndex::find(uint64_t address, DebugFiles& files) {
   // Every unit with a copy of an inline function may claim the one that was kept: the first's.
   uint32_t first = UINT32_MAX;
-  unit_ranges_.visit(address, [&](uint32_t index, Range) { first = std::min(first, index); });
+  unit_ranges_.visit(address, [&](uint32_t index, PcRange) { first = std::min(first, index); });
   if (first == UINT32_MAX) return {};
   auto& unit = units_[first];
   if (!unit) unit = std::make_unique<Unit>(roots_[first], line_sections_, code_, files);

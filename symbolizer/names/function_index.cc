@@ -34,7 +34,7 @@ std::string_view FunctionIndex::find(uint64_t address, std::string_view hint) co
   // Less is better. Length puts free before cfree and mmap before mmap64.
   using Rank = std::tuple<uint64_t, bool, size_t, bool, size_t, std::string_view>;
   std::optional<Rank> best;
-  index_.visit(address, [&](uint32_t index, Range) {
+  index_.visit(address, [&](uint32_t index, PcRange) {
     const auto& [name, bytes, is_private] = symbols_[index];
     const Rank rank{
         bytes,       is_private, name.find_first_not_of('_'), !(is_private && name == hint),

@@ -177,7 +177,7 @@ void LineTable::end_sequence(uint64_t end, const RangeIndex& code) {
 const LineTable::Row* LineTable::find(uint64_t address) const {
   // Functions that the linker folded into one have a sequence each. Take the first.
   uint32_t sequence = UINT32_MAX;
-  sequences_.visit(address, [&](uint32_t index, Range) { sequence = std::min(sequence, index); });
+  sequences_.visit(address, [&](uint32_t index, PcRange) { sequence = std::min(sequence, index); });
   if (sequence == UINT32_MAX) return nullptr;
   const Row* first = rows_.data() + sequence_starts_[sequence];
   const Row* last = rows_.data() + sequence_starts_[sequence + 1];

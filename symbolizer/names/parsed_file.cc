@@ -45,12 +45,12 @@ int find_nothing(Dwfl_Module*, void**, const char*, Dwarf_Addr, const char*, con
 constexpr Dwfl_Callbacks kCallbacks{.find_elf = share_elf, .find_debuginfo = find_nothing};
 
 // The extent at which libdwfl's bias is 0.
-std::optional<Range> linked_extent(Elf* elf) {
-  std::optional<Range> extent;
+std::optional<PcRange> linked_extent(Elf* elf) {
+  std::optional<PcRange> extent;
   GElf_Phdr segment;
   for (int i = 0; gelf_getphdr(elf, i, &segment) != nullptr; ++i) {
     if (segment.p_type != PT_LOAD) continue;
-    if (!extent) extent = Range{segment.p_vaddr & -segment.p_align};
+    if (!extent) extent = PcRange{segment.p_vaddr & -segment.p_align};
     extent->end = segment.p_vaddr + segment.p_memsz;
   }
   return extent;
@@ -89,7 +89,7 @@ Status ParsedFile::report_to_dwfl() {
     return fail(ErrorKind::kInvalid, "is neither a program nor a library");
   }
   dwfl_.reset(dwfl_begin(&kCallbacks));
-  if (dwfl_) module_ = dwfl_report_module(dwfl_.get(), "", extent->begin, extent->end);
+  if (dwfl_) module_ = dwfl_report_module(dwfl_.get(), "", extent->start, extent->end);
   if (module_ != nullptr) {
     void** elf = nullptr;
     dwfl_module_info(module_, &elf, nullptr, nullptr, nullptr, nullptr, nullptr, nullptr);

@@ -4,30 +4,30 @@
 #include <cstdint>
 #include <vector>
 
+#include "base/addresses.h"
+
 namespace alloctrace::symbolizer::names {
 
-struct Range {
-  uint64_t begin = 0;
-  uint64_t end = 0;
-};
+// ELF addresses of code, as the plain numbers that libdw deals in.
+using PcRange = Range<uint64_t>;
 
 // Finds the ranges that hold an address, among ranges that may nest and overlap, in time that
 // grows with the depth of the nesting and not with their number.
 class RangeIndex {
  public:
-  void add(Range range, size_t value) {
-    if (range.begin < range.end) entries_.push_back({range, static_cast<uint32_t>(value), kNone});
+  void add(PcRange range, size_t value) {
+    if (!range.empty()) entries_.push_back({range, static_cast<uint32_t>(value), kNone});
   }
 
   // Call once, between the last add() and the first visit().
   void seal() {
     std::sort(entries_.begin(), entries_.end(), [](const Entry& a, const Entry& b) {
-      return a.range.begin != b.range.begin ? a.range.begin < b.range.begin
+      return a.range.start != b.range.start ? a.range.start < b.range.start
                                             : a.range.end > b.range.end;
     });
     for (uint32_t i = 1; i < entries_.size(); ++i) {
       uint32_t open = i - 1;
-      while (open != kNone && entries_[open].range.end <= entries_[i].range.begin) {
+      while (open != kNone && entries_[open].range.end <= entries_[i].range.start) {
         open = entries_[open].enclosing;
       }
       entries_[i].enclosing = open;
@@ -39,7 +39,7 @@ class RangeIndex {
   template <class Visitor>
   void visit(uint64_t address, Visitor visitor) const {
     const auto after = std::partition_point(
-        entries_.begin(), entries_.end(), [&](const Entry& e) { return e.range.begin <= address; });
+        entries_.begin(), entries_.end(), [&](const Entry& e) { return e.range.start <= address; });
     if (after == entries_.begin()) return;
     for (auto i = static_cast<uint32_t>(after - entries_.begin() - 1); i != kNone;
          i = entries_[i].enclosing) {
@@ -51,7 +51,7 @@ class RangeIndex {
 
   bool holds(uint64_t address) const {
     bool found = false;
-    visit(address, [&](uint32_t, Range) { found = true; });
+    visit(address, [&](uint32_t, PcRange) { found = true; });
     return found;
   }
 
@@ -59,7 +59,7 @@ class RangeIndex {
   static constexpr uint32_t kNone = UINT32_MAX;
 
   struct Entry {
-    Range range;
+    PcRange range;
     uint32_t value;
     uint32_t enclosing;  // the latest earlier entry that is still open where this one begins
   };

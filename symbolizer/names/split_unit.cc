@@ -89,7 +89,7 @@ uint64_t SplitUnit::address(const Dwarf_Attribute& attribute) const {
   return attribute.form == DW_FORM_addr ? number(attribute) : address_at(number(attribute));
 }
 
-std::vector<Range> SplitUnit::ranges(Dwarf_Die& die) const {
+std::vector<PcRange> SplitUnit::ranges(Dwarf_Die& die) const {
   Dwarf_Attribute list, low, high;
   if (dwarf_attr(&die, DW_AT_ranges, &list) != nullptr) {
     return version_ >= 5 ? read_range_list(list) : read_old_range_list(list);
@@ -102,17 +102,17 @@ std::vector<Range> SplitUnit::ranges(Dwarf_Die& die) const {
   return {{begin, is_address ? address(high) : begin + number(high)}};
 }
 
-std::vector<Range> SplitUnit::read_range_list(const Dwarf_Attribute& attribute) const {
+std::vector<PcRange> SplitUnit::read_range_list(const Dwarf_Attribute& attribute) const {
   uint64_t offset = number(attribute);
   if (attribute.form == DW_FORM_rnglistx) {
     const uint64_t header_bytes = offset_bytes_ == 8 ? 20 : 12;
     offset = header_bytes + ByteReader(clamped(range_lists_, header_bytes + offset * offset_bytes_))
                                 .word(offset_bytes_);
   }
-  std::vector<Range> ranges;
+  std::vector<PcRange> ranges;
   uint64_t base = base_address_;
   for (ByteReader in(clamped(range_lists_, offset));;) {
-    Range range;
+    PcRange range;
     switch (in.read<uint8_t>()) {
       case DW_RLE_base_addressx: base = address_at(in.uleb()); continue;
       case DW_RLE_base_address: base = in.word(address_bytes_); continue;
@@ -120,12 +120,12 @@ std::vector<Range> SplitUnit::read_range_list(const Dwarf_Attribute& attribute) 
       case DW_RLE_offset_pair: range = {base + in.uleb(), base + in.uleb()}; break;
       case DW_RLE_start_end: range = {in.word(address_bytes_), in.word(address_bytes_)}; break;
       case DW_RLE_startx_length:
-        range.begin = address_at(in.uleb());
-        range.end = range.begin + in.uleb();
+        range.start = address_at(in.uleb());
+        range.end = range.start + in.uleb();
         break;
       case DW_RLE_start_length:
-        range.begin = in.word(address_bytes_);
-        range.end = range.begin + in.uleb();
+        range.start = in.word(address_bytes_);
+        range.end = range.start + in.uleb();
         break;
       default: return ranges;
     }
@@ -133,17 +133,17 @@ std::vector<Range> SplitUnit::read_range_list(const Dwarf_Attribute& attribute) 
   }
 }
 
-std::vector<Range> SplitUnit::read_old_range_list(const Dwarf_Attribute& attribute) const {
+std::vector<PcRange> SplitUnit::read_old_range_list(const Dwarf_Attribute& attribute) const {
   const uint64_t new_base_marker = address_bytes_ == 4 ? UINT32_MAX : UINT64_MAX;
-  std::vector<Range> ranges;
+  std::vector<PcRange> ranges;
   uint64_t base = base_address_;
   for (ByteReader in(clamped(range_lists_, number(attribute)));;) {
-    const Range entry{in.word(address_bytes_), in.word(address_bytes_)};
-    if (in.failed() || (entry.begin == 0 && entry.end == 0)) return ranges;
-    if (entry.begin == new_base_marker) {
+    const PcRange entry{in.word(address_bytes_), in.word(address_bytes_)};
+    if (in.failed() || (entry.start == 0 && entry.end == 0)) return ranges;
+    if (entry.start == new_base_marker) {
       base = entry.end;
     } else {
-      ranges.push_back({base + entry.begin, base + entry.end});
+      ranges.push_back({base + entry.start, base + entry.end});
     }
   }
 }

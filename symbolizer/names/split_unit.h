@@ -24,7 +24,7 @@ class SplitUnit {
   static Result<SplitUnit> open(int fd, Dwarf_Die skeleton);
 
   Dwarf_Die root() const { return root_; }
-  std::vector<Range> ranges(Dwarf_Die& die) const;
+  std::vector<PcRange> ranges(Dwarf_Die& die) const;
 
  private:
   explicit SplitUnit(ElfImage image) : image_(std::move(image)) {}
@@ -32,8 +32,8 @@ class SplitUnit {
   uint64_t number(const Dwarf_Attribute& attribute) const;
   uint64_t address_at(uint64_t index) const;
   uint64_t address(const Dwarf_Attribute& attribute) const;
-  std::vector<Range> read_range_list(const Dwarf_Attribute& attribute) const;
-  std::vector<Range> read_old_range_list(const Dwarf_Attribute& attribute) const;
+  std::vector<PcRange> read_range_list(const Dwarf_Attribute& attribute) const;
+  std::vector<PcRange> read_old_range_list(const Dwarf_Attribute& attribute) const;
 
   ElfImage image_;
   Dwarf_Die root_{};

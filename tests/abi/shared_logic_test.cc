@@ -89,7 +89,7 @@ TEST_F(UnwindStep, WithoutRulesFollowsFramePointersToTheirEnd) {
 TEST_F(UnwindStep, WithFourByteWords) {
   walk.word_bytes = 4;
   memory.words = {{1000, 77}, {1012, 0x500}};
-  ASSERT_EQ(step(i386_vdso_syscall_rule()), UNWIND_GOING);
+  ASSERT_EQ(step(compat_vdso_syscall_rule()), UNWIND_GOING);
   EXPECT_EQ(registers(), (Registers{0x500, 1016, 77, 3000}));
 }
 

@@ -1,7 +1,6 @@
 #include <span>
 #include <variant>
 
-#include "analysis/leaks/process_memory.h"
 #include "base/text.h"
 #include "os/cgroups.h"
 #include "os/process_maps.h"
@@ -21,9 +20,9 @@ void fuzz_perf_record(std::string_view input) {
   }
 }
 
-void require_in_order(const std::vector<Extent>& extents) {
+void require_in_order(const std::vector<AddressRange>& extents) {
   RuntimeAddress reached;
-  for (const Extent& extent : extents) {
+  for (const AddressRange& extent : extents) {
     require(reached <= extent.start && extent.start < extent.end, "extents ascend");
     reached = extent.end;
   }
@@ -34,10 +33,16 @@ void fuzz_proc(std::string_view input) {
   const os::ProcessMaps maps = os::parse_maps(input);
   require_in_order(maps.all);
   require_in_order(maps.private_writable);
-  require(leaks::parse_smaps(input).size() >= maps.code.size(), "smaps has every mapping");
-  const os::CgroupInfo placement = os::parse_cgroup_info(input);
-  for (const std::string& text : {placement.cgroup, placement.unit, placement.container}) {
-    require(printable(text) == text, "a placement is printable");
+  size_t entries = 0;
+  os::parse_maps_entries(input, [&](const os::MapsEntry& entry) {
+    ++entries;
+    const std::string_view rss = entry.details.find("Rss").value_or("");
+    require(input.find(rss) != std::string_view::npos, "a value is a part of its file");
+  });
+  require(entries >= maps.code.size(), "smaps has every mapping");
+  const os::CgroupInfo info = os::parse_cgroup_info(input);
+  for (const std::string& text : {info.cgroup, info.unit, info.container}) {
+    require(printable(text) == text, "a cgroup's name is printable");
   }
 }
 

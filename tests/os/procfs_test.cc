@@ -43,6 +43,34 @@ TEST(Maps, CountARangeOnceThatAReadInPiecesRepeats) {
   EXPECT_EQ(bounds_of(maps.private_writable), (Bounds{{0x1000, 0x5000}}));
 }
 
+TEST(Maps, GiveEachEntryOfSmapsItsOwnDetails) {
+  std::vector<std::array<uint64_t, 3>> found;
+  parse_maps_entries(
+      "1000-2000 r--p 00000000 fe:01 42        /opt/Rss: 9\n"
+      "Pss_Dirty:             1 kB\n"
+      "Pss:                   2 kB\n"
+      "VmFlags: rd mr\n"
+      "2000-3000 rw-p 00000000 00:00 0\n"
+      "3000-8000 rw-p 00000000 00:00 0\n"
+      "Rss:                  20 kB\n"
+      "Pss:                  12 kB",
+      [&](const MapsEntry& entry) {
+        found.push_back(
+            {entry.range.bytes(), entry.details.bytes("Rss"), entry.details.bytes("Pss")});
+      });
+  EXPECT_EQ(found, (decltype(found){{4096, 0, 2048}, {4096, 0, 0}, {20480, 20480, 12288}}));
+}
+
+TEST(Fields, AreFoundOnlyByAWholeKeyAtTheStartOfALine) {
+  const Fields fields("Name:\tPPid: 1\nTracerPid:\t7\nPPid:\t42\nCapPrm:\t00ff\nGroups:\n");
+  EXPECT_EQ(fields.find("Name"), "PPid: 1");
+  EXPECT_EQ(fields.number("PPid"), 42U);
+  EXPECT_EQ(fields.number("CapPrm", 16), 255U);
+  EXPECT_EQ(fields.find("Groups"), "");
+  EXPECT_EQ(fields.find("Pid"), std::nullopt);
+  EXPECT_EQ(fields.find("Tracer"), std::nullopt);
+}
+
 TEST(CgroupInfo, NamesTheUnitAndTheContainer) {
   const std::string id = "0123456789ab" + std::string(52, 'f');
   const std::vector<std::array<std::string, 3>> cases{
@@ -56,9 +84,9 @@ TEST(CgroupInfo, NamesTheUnitAndTheContainer) {
       {"0::/lxc.payload.web/system.slice/nginx.service\n", "nginx.service", "web"},
       {"4:memory:/other\n1:name=systemd:/system.slice/old.service\n0::/\n", "old.service", ""}};
   for (const auto& [text, unit, container] : cases) {
-    const CgroupInfo placement = parse_cgroup_info(text);
-    EXPECT_EQ(placement.unit, unit) << text;
-    EXPECT_EQ(placement.container, container) << text;
+    const CgroupInfo info = parse_cgroup_info(text);
+    EXPECT_EQ(info.unit, unit) << text;
+    EXPECT_EQ(info.container, container) << text;
   }
   EXPECT_EQ(parse_cgroup_info("0::/a:b/c\n").cgroup, "/a:b/c");
 }

@@ -1,4 +1,4 @@
-// What the unwind step knows of x86 stacks.
+// What the unwind step knows of x86 stacks. SP, FP and BX are rsp, rbp and rbx.
 #pragma once
 
 #include "abi/types.h"
@@ -15,11 +15,22 @@ enum {
 // The most that hand-written entry code pushes before it calls into C.
 enum { ENTRY_CODE_STACK_BYTES = 32 };
 
+// A call pushes its return address, which is therefore the word below the CFA.
+SHARED_INLINE __u64 return_address_slot(__u64 cfa, __u64 word) { return cfa - word; }
+
+// A frame pointer points at the caller's, which is saved just below the return address.
+enum { FRAME_POINTER_SLOT = -2 };
+
 // A 16-byte PLT entry is a 6-byte jump, a 5-byte push and a jump.
-SHARED_INLINE int plt_entry_has_pushed(__u64 ip) { return (ip & 15) >= 11; }
+enum { PLT_ENTRY_BYTES = 16, PLT_PUSH_END = 11 };
+
+// The distance from SP to the CFA at `ip`, in an entry whose push ends at `push_end`.
+SHARED_INLINE __u64 plt_cfa_offset(__u64 ip, __u64 push_end, __u64 word) {
+  return ip % PLT_ENTRY_BYTES >= push_end ? 2 * word : word;
+}
 
 // i386 programs enter the kernel through the vDSO, which pushes ecx, edx and ebp.
-SHARED_INLINE struct unwind_rule i386_vdso_syscall_rule(void) {
+SHARED_INLINE struct unwind_rule compat_vdso_syscall_rule(void) {
   const struct unwind_rule rule = {16, UNWIND_SP, -4, UNWIND_SLOT_UNCHANGED, 0};
   return rule;
 }
