@@ -10,7 +10,7 @@
 #include "cli/preload.h"
 #include "cli/process_table.h"
 #include "cli/terminal.h"
-#include "report/text_page.h"
+#include "report/text/page.h"
 
 namespace alloctrace::cli {
 namespace {

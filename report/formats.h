@@ -4,7 +4,7 @@
 #include <cstddef>
 #include <string>
 
-#include "report/table.h"
+#include "report/table/table.h"
 
 // One writer for each Format.
 namespace alloctrace::report {
@@ -21,7 +21,7 @@ size_t text_rows(const Options& options);
 
 // The outermost frame of every stack whose heap figures are dated, in formats that have no other
 // place to say so. Empty when they are current.
-std::string dated_root(const Table& table);
+std::string stale_root(const Table& table);
 
 // Spelling out every name of every stack can take far more room than the recording does.
 inline constexpr size_t kMaxReportBytes = size_t{2} << 30;

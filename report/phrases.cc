@@ -2,11 +2,28 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+#include <cmath>
 #include <cstring>
 
 #include "base/units.h"
 
 namespace alloctrace::report {
+namespace {
+
+std::string format_block_seconds(Sum nanoseconds) {
+  const double seconds = static_cast<double>(nanoseconds) / 1e9;
+  if (seconds < 100) return fmt::format("{:.3g} block-seconds", seconds);
+  return counted((nanoseconds + 500'000'000) / 1'000'000'000, "block-second");
+}
+
+std::string format_figure(Sum figure, View view, Unit unit) {
+  if (unit == Unit::kBytes) return format_size(figure, view);
+  return view == View::kSpacetime ? format_block_seconds(figure)
+                                  : counted(figure, info(view).counted);
+}
+
+}  // namespace
 
 std::string describe(const proto::Process& process) {
   const bool nested = process.namespace_pid() != 0 && process.namespace_pid() != process.pid();
@@ -45,6 +62,52 @@ std::string_view mapping_call_word(proto::Refusal::Call call) {
 std::string signal_word(uint32_t signal) {
   const char* name = sigabbrev_np(static_cast<int>(signal));
   return name != nullptr ? fmt::format("SIG{}", name) : fmt::format("signal {}", signal);
+}
+
+std::string format_share(Sum part, Sum whole) {
+  if (part == 0) return "0%";
+  if (part == whole) return "100%";
+  const double percent = 100 * static_cast<double>(part) / static_cast<double>(whole);
+  return percent < 0.05 ? "<0.1%" : fmt::format("{:.1f}%", std::min(percent, 99.9));
+}
+
+std::string format_size(Sum bytes, View view) {
+  constexpr Sum kSecond = 1'000'000'000;
+  if (view == View::kSpacetime) {
+    if (bytes < 100 * kSecond) return fmt::format("{:.3g} B-s", static_cast<double>(bytes) / 1e9);
+    return format_size((bytes + kSecond / 2) / kSecond, View::kLive) + "-s";
+  }
+  if (bytes > UINT64_MAX) return fmt::format("{:.1f} EiB", static_cast<double>(bytes) / 0x1p60);
+  return format_bytes(static_cast<uint64_t>(bytes));
+}
+
+std::string format_figures(const Figures& figures, View view, Unit unit) {
+  const bool by_bytes = unit == Unit::kBytes;
+  const std::string size = format_size(figures.bytes, view);
+  if (view == View::kSpacetime) return by_bytes ? size : format_block_seconds(figures.count);
+  const std::string count = counted(figures.count, info(view).counted);
+  return by_bytes ? fmt::format("{} in {}", size, count) : fmt::format("{}, {}", count, size);
+}
+
+std::string format_change(Change change, View view, Unit unit) {
+  return (change < 0 ? "-" : "+") + format_figure(magnitude(change), view, unit);
+}
+
+std::string format_sides(const Table& table, Sum base_value, Sum value) {
+  return fmt::format("{} to {}",
+                     format_figure(base_value * table.scale.step, table.view, table.unit),
+                     format_figure(value * table.scale.step, table.view, table.unit));
+}
+
+std::string format_error(const Figures& figures) {
+  constexpr double kErrorsAt95Percent = 1.96;
+  if (figures.variance <= 0) return "";
+  const auto error = static_cast<Sum>(kErrorsAt95Percent * std::sqrt(figures.variance));
+  return fmt::format(" (+/- {})", format_size(error, View::kLive));
+}
+
+std::string format_age(std::optional<uint64_t> age_ns) {
+  return age_ns ? fmt::format(" ({} old)", format_duration(*age_ns)) : "";
 }
 
 }  // namespace alloctrace::report

@@ -4,9 +4,9 @@
 #include <string>
 #include <string_view>
 
-#include "report/views.h"
+#include "report/table/table.h"
 
-// Parts of sentences that several formats share.
+// Figures and parts of sentences that several formats share.
 namespace alloctrace::report {
 
 // "sqlite3 (PID 12)", or "sqlite3 (PID 12, 1 in its namespace)".
@@ -26,5 +26,24 @@ std::string_view mapping_call_word(proto::Refusal::Call call);
 
 // "SIGKILL", or "signal 40".
 std::string signal_word(uint32_t signal);
+
+// "12.3%". Only all is 100%, and only nothing is 0%.
+std::string format_share(Sum part, Sum whole);
+
+// "1.5 MiB in 12 blocks", with the figure of `unit` first.
+std::string format_figures(const Figures& figures, View view, Unit unit);
+
+// The size alone: "1.5 MiB", or "1.5 MiB-s" in the spacetime view.
+std::string format_size(Sum bytes, View view);
+
+// A figure in `unit` with its sign: "+1.5 MiB", "-12 blocks".
+std::string format_change(Change change, View view, Unit unit);
+
+// "1.0 MiB to 2.5 MiB", of two of the table's values.
+std::string format_sides(const Table& table, Sum base_value, Sum value);
+
+// " (+/- 1.5 MiB)" at 95%, and " (42 s old)". Empty for figures that are exact, or current.
+std::string format_error(const Figures& figures);
+std::string format_age(std::optional<uint64_t> age_ns);
 
 }  // namespace alloctrace::report

@@ -8,11 +8,11 @@
 
 #include "base/text.h"
 #include "proto/validation.h"
-#include "report/caveats.h"
 #include "report/formats.h"
-#include "report/joined_stacks.h"
 #include "report/phrases.h"
 #include "report/postmortem/postmortem.h"
+#include "report/table/joined_stacks.h"
+#include "report/warnings.h"
 
 namespace alloctrace::report {
 namespace {

@@ -6,7 +6,8 @@
 
 #include "base/text.h"
 #include "base/units.h"
-#include "report/text_page.h"
+#include "report/phrases.h"
+#include "report/warnings.h"
 
 namespace alloctrace::report {
 namespace {

@@ -119,7 +119,7 @@ Result<Selection> ReadOnlyRoutes::narrow(Selection selection, const Caller& call
   }
   if (caller.privileged) return selection;
   std::set<uint32_t> images;
-  for (const ProcessMetrics& process : scrape.reading.processes) {
+  for (const ProcessMetrics& process : scrape.snapshot.processes) {
     if (!selection.has(process)) continue;
     const auto admitted = parts_.access.admit(caller, static_cast<pid_t>(process.row.pid()));
     if (admitted && admitted->grant->image() == process.image && admitted->still_holds()) {
@@ -230,7 +230,7 @@ Result<HttpResponse> ReadOnlyRoutes::get_front_page(const Caller& caller) {
     return narrow({}, caller, **scrape).map([&](const Selection& visible) {
       return bytes_response(api::kHtmlType,
                             std::make_shared<std::string>(write_front_page(
-                                (*scrape)->reading, visible, parts_.dumps.list(caller))));
+                                (*scrape)->snapshot, visible, parts_.dumps.list(caller))));
     });
   });
 }
@@ -244,7 +244,7 @@ Result<HttpResponse> ReadOnlyRoutes::get_report(const HttpRequest& request, cons
     const auto visible = narrow(query->selection, caller, **scrape);
     if (!visible) return fail(visible.error());
     std::set<pid_t> pids;
-    for (const ProcessMetrics& process : (*scrape)->reading.processes) {
+    for (const ProcessMetrics& process : (*scrape)->snapshot.processes) {
       if (visible->has(process)) pids.insert(static_cast<pid_t>(process.row.pid()));
     }
     return (pids.empty() ? visible->nothing_found() : Status())

@@ -97,7 +97,7 @@ std::string services_section(const Listed& processes) {
   };
   std::map<std::string_view, Entry> by_name;
   for (const ProcessMetrics* process : processes) {
-    Entry& entry = by_name[process->owner.service];
+    Entry& entry = by_name[process->labels.service];
     entry.figures.add(*process);
     ++entry.processes;
     entry.with_heap += process->row.has_live_heap_bytes() ? 1 : 0;
@@ -139,7 +139,7 @@ std::string processes_section(Listed processes) {
     const std::string query = fmt::format("?pid={}", row.pid());
     html += fmt::format(
         "<tr><td><a href=\"report{}\">{} ({})</a><td>{}{}<td class=\"muted\">{}<td>{}\n", query,
-        as_html(row.name()), row.pid(), as_html(process->owner.service), figure_cells(figures),
+        as_html(row.name()), row.pid(), as_html(process->labels.service), figure_cells(figures),
         row.has_live_heap_bytes() && !row.heap_partial() ? "" : as_html(row.reason()),
         profile_links(query));
   }
@@ -166,10 +166,10 @@ std::string dumps_section(const Result<proto::DumpList>& list) {
 
 }  // namespace
 
-std::string write_front_page(const MetricsSnapshot& reading, const Selection& selection,
+std::string write_front_page(const MetricsSnapshot& snapshot, const Selection& selection,
                              const Result<proto::DumpList>& dumps) {
   Listed processes;
-  for (const ProcessMetrics& process : reading.processes) {
+  for (const ProcessMetrics& process : snapshot.processes) {
     if (selection.has(process)) processes.push_back(&process);
   }
   utsname system{};
@@ -180,7 +180,7 @@ std::string write_front_page(const MetricsSnapshot& reading, const Selection& se
       "all</a> | "
       "<a href=\"metrics\">metrics</a> | pprof: {5}\n{6}{7}{8}",
       kFrontPageHead, as_html(printable(system.nodename)), ALLOCTRACE_VERSION,
-      fmt::gmtime(static_cast<time_t>(reading.unix_ns / 1'000'000'000)),
+      fmt::gmtime(static_cast<time_t>(snapshot.unix_ns / 1'000'000'000)),
       selection.images ? " Only your own processes are shown." : "", profile_links(""),
       services_section(processes), dumps_section(dumps), processes_section(processes));
 }

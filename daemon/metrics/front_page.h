@@ -11,7 +11,7 @@ namespace alloctrace::daemon {
 
 // The page at /: services, processes and dumps. It has no script, and its links are relative, so
 // that it works behind a proxy.
-std::string write_front_page(const MetricsSnapshot& reading, const Selection& selection,
+std::string write_front_page(const MetricsSnapshot& snapshot, const Selection& selection,
                              const Result<proto::DumpList>& dumps);
 
 }  // namespace alloctrace::daemon

@@ -19,18 +19,18 @@ Amount excess(Amount whole, Amount part) {
           whole.count - std::min(whole.count, part.count)};
 }
 
-uint64_t dormant_key(const Owner& owner, uint64_t stack) {
-  return absl::HashOf(owner.service, owner.process, owner.container, stack);
+uint64_t dormant_key(const Labels& labels, uint64_t stack) {
+  return absl::HashOf(labels.service, labels.process, labels.container, stack);
 }
 
 }  // namespace
 
-void HeapHistory::add_to_lineage(const Owner& owner, Totals& lineage, const StackRef& stack,
+void HeapHistory::add_cumulative(const Labels& labels, Totals& by_stack, const StackRef& stack,
                                  Amount amount, uint64_t now_ns) {
-  const auto [entry, added] = lineage.try_emplace(stack->key);
+  const auto [entry, added] = by_stack.try_emplace(stack->key);
   Total& total = entry->second;
   if (added) {
-    if (auto old = dormant_.extract(dormant_key(owner, stack->key))) {
+    if (auto old = dormant_.extract(dormant_key(labels, stack->key))) {
       total.allocated = total.carried = old.mapped();
     }
   }
@@ -39,16 +39,17 @@ void HeapHistory::add_to_lineage(const Owner& owner, Totals& lineage, const Stac
   total.seen_ns = now_ns;
 }
 
-Amount HeapHistory::add_process(const ProcessMetrics& process, const SymbolizedStackCache& book,
+Amount HeapHistory::add_process(const ProcessMetrics& process, const SymbolizedStackCache& cache,
                                 uint64_t now_ns, uint64_t shown_idle_ns, ProcessTotals& known,
                                 std::vector<StackFigures>& out) {
-  const bool new_ledger = std::exchange(known.ledger_ns, process.ledger_ns) != process.ledger_ns;
+  const bool new_tracker =
+      std::exchange(known.tracker_start_ns, process.tracker_start_ns) != process.tracker_start_ns;
   const bool new_window =
       std::exchange(known.heap_window_ns, process.heap_window_ns) != process.heap_window_ns;
-  if (new_ledger) known.counted = {};
+  if (new_tracker) known.counted = {};
   const Amount counted = excess(process.allocated, std::exchange(known.counted, process.allocated));
 
-  Totals* lineage = process.allocated.count != 0 ? &lineages_[process.owner] : nullptr;
+  Totals* by_stack = process.allocated.count != 0 ? &cumulative_[process.labels] : nullptr;
   StackFigures not_kept{not_kept_};
   Amount placed;
   uint64_t explained_bytes = 0;
@@ -56,14 +57,14 @@ Amount HeapHistory::add_process(const ProcessMetrics& process, const SymbolizedS
   // So that their cache misses overlap.
   for (const StackMetrics& stack : process.stacks) {
     known.totals.prefetch(stack.key);
-    book.prefetch(stack.key);
+    cache.prefetch(stack.key);
   }
   for (const StackMetrics& stack : process.stacks) {
-    if (stack.key != StackMetrics::kNotKept) __builtin_prefetch(&book[stack.key]->key);
+    if (stack.key != StackMetrics::kNotKept) __builtin_prefetch(&cache[stack.key]->key);
   }
   for (const StackMetrics& stack : process.stacks) {
-    if (lineage != nullptr && stack.key != StackMetrics::kNotKept)
-      lineage->prefetch(book[stack.key]->key);
+    if (by_stack != nullptr && stack.key != StackMetrics::kNotKept)
+      by_stack->prefetch(cache[stack.key]->key);
   }
   for (const StackMetrics& stack : process.stacks) {
     explained_bytes += stack.resident_bytes;
@@ -74,18 +75,18 @@ Amount HeapHistory::add_process(const ProcessMetrics& process, const SymbolizedS
       continue;
     }
     StackFigures& figures =
-        out.emplace_back(StackFigures{book[stack.key], {}, stack.live, stack.resident_bytes});
-    if (stack.allocated.count == 0 || lineage == nullptr) continue;
+        out.emplace_back(StackFigures{cache[stack.key], {}, stack.live, stack.resident_bytes});
+    if (stack.allocated.count == 0 || by_stack == nullptr) continue;
     Total& total = known.totals[stack.key];
     if (total.seen_ns == now_ns) continue;  // two copies of one file; the rest goes to `not_kept`
-    const bool began_anew = new_ledger || new_window || stack.allocated.count < total.read.count;
-    const Amount added = excess(stack.allocated, began_anew ? Amount() : total.read);
+    const bool restarted = new_tracker || new_window || stack.allocated.count < total.read.count;
+    const Amount added = excess(stack.allocated, restarted ? Amount() : total.read);
     total.stack = figures.stack;
     total.read = stack.allocated;
     total.seen_ns = now_ns;
     figures.allocated = total.allocated += added;
     placed += added;
-    add_to_lineage(process.owner, *lineage, figures.stack, added, now_ns);
+    add_cumulative(process.labels, *by_stack, figures.stack, added, now_ns);
   }
 
   const bool crowded = known.totals.size() > 2 * process.stacks.size() + kMaxIdleStacksOfProcess;
@@ -105,48 +106,48 @@ Amount HeapHistory::add_process(const ProcessMetrics& process, const SymbolizedS
   return placed;
 }
 
-void HeapHistory::retire_idle(uint64_t now_ns, uint64_t shown_idle_ns) {
+void HeapHistory::drop_idle(uint64_t now_ns, uint64_t shown_idle_ns) {
   size_t idle = 0;
-  for (const auto& [owner, totals] : lineages_) {
+  for (const auto& [labels, totals] : cumulative_) {
     for (const auto& [key, total] : totals) idle += total.seen_ns != now_ns ? 1 : 0;
   }
   if (idle == 0) return;
   const uint64_t longest_ns = idle > kMaxIdleStacks ? 0 : shown_idle_ns;
-  for (auto lineage = lineages_.begin(); lineage != lineages_.end();) {
-    absl::erase_if(lineage->second, [&](const auto& entry) {
+  for (auto group = cumulative_.begin(); group != cumulative_.end();) {
+    absl::erase_if(group->second, [&](const auto& entry) {
       if (now_ns - entry.second.seen_ns <= longest_ns) return false;
       if (dormant_.size() == kMaxDormantStacks) dormant_.clear();
-      dormant_[dormant_key(lineage->first, entry.first)] = entry.second.allocated;
+      dormant_[dormant_key(group->first, entry.first)] = entry.second.allocated;
       return true;
     });
-    lineage = lineage->second.empty() ? lineages_.erase(lineage) : std::next(lineage);
+    group = group->second.empty() ? cumulative_.erase(group) : std::next(group);
   }
 }
 
-StackFigureSet HeapHistory::add(MetricsSnapshot reading, const SymbolizedStackCache& book,
+StackFigureSet HeapHistory::add(MetricsSnapshot snapshot, const SymbolizedStackCache& cache,
                                 const IdlePeriod& idle) {
-  const uint64_t now_ns = reading.taken_ns;
+  const uint64_t now_ns = snapshot.taken_ns;
   const uint64_t shown_idle_ns = idle.at(now_ns);
-  StackFigureSet set{now_ns, reading.unix_ns};
+  StackFigureSet set{now_ns, snapshot.unix_ns};
   auto before = std::exchange(processes_, {});
-  std::map<Owner, Amount> placed;
-  set.processes.reserve(reading.processes.size());
-  for (ProcessMetrics& process : reading.processes) {
+  std::map<Labels, Amount> placed;
+  set.processes.reserve(snapshot.processes.size());
+  for (ProcessMetrics& process : snapshot.processes) {
     ProcessTotals& known = processes_[process.image] = std::move(before[process.image]);
     std::vector<StackFigures> stacks;
-    placed[process.owner] += add_process(process, book, now_ns, shown_idle_ns, known, stacks);
+    placed[process.labels] += add_process(process, cache, now_ns, shown_idle_ns, known, stacks);
     process.stacks = std::vector<StackMetrics>();
     set.processes.push_back({std::move(process), std::move(stacks)});
   }
-  // What was allocated between the last reading and a process's end has no stack here.
-  for (const auto& [owner, counts] : reading.counted) {
-    const Amount rest = excess(counts.allocated, placed[owner]);
-    if (rest.count != 0) add_to_lineage(owner, lineages_[owner], not_kept_, rest, now_ns);
+  // What was allocated between the last snapshot and a process's end has no stack here.
+  for (const auto& [labels, counts] : snapshot.counted) {
+    const Amount rest = excess(counts.allocated, placed[labels]);
+    if (rest.count != 0) add_cumulative(labels, cumulative_[labels], not_kept_, rest, now_ns);
   }
-  retire_idle(now_ns, shown_idle_ns);
+  drop_idle(now_ns, shown_idle_ns);
 
-  for (const auto& [owner, totals] : lineages_) {
-    auto& stacks = set.lineages.emplace_back(StackFigureSet::CumulativeTotals{owner}).stacks;
+  for (const auto& [labels, totals] : cumulative_) {
+    auto& stacks = set.cumulative.emplace_back(StackFigureSet::CumulativeTotals{labels}).stacks;
     stacks.reserve(totals.size());
     for (const auto& [key, total] : totals) {
       stacks.push_back(

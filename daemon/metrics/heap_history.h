@@ -26,16 +26,16 @@ struct StackFigureSet {
     ProcessMetrics facts;  // without its stacks
     std::vector<StackFigures> stacks;
   };
-  // All that an owner's processes have ever allocated, those that have ended too.
+  // All that the processes with these labels have ever allocated, ended processes included.
   struct CumulativeTotals {
-    Owner owner;
+    Labels labels;
     std::vector<StackFigures> stacks;
   };
 
   uint64_t taken_ns = 0;
   uint64_t unix_ns = 0;
   std::vector<Process> processes;
-  std::vector<CumulativeTotals> lineages;
+  std::vector<CumulativeTotals> cumulative;
 };
 
 // How long a stack that no process has any more is still shown. On a host whose programs keep
@@ -56,45 +56,45 @@ class IdlePeriod {
   uint64_t until_ns_ = 0;
 };
 
-// A ledger's allocation totals begin anew with its probes, and go with its process. Scrapers take
-// differences, so this adds up what each reading brings, into totals that never fall. One thread
-// at a time may use it.
+// A heap tracker's allocation totals restart when its probes are attached again, and vanish with
+// its process. Scrapers take differences, so this sums the increase in each snapshot into totals
+// that never fall. One thread at a time may use it.
 class HeapHistory {
  public:
-  // `book` has all of the reading's stacks.
-  StackFigureSet add(MetricsSnapshot reading, const SymbolizedStackCache& book,
+  // `cache` has all of the snapshot's stacks.
+  StackFigureSet add(MetricsSnapshot snapshot, const SymbolizedStackCache& cache,
                      const IdlePeriod& idle);
 
  private:
   struct Total {
     StackRef stack;
     model::Amount allocated;
-    model::Amount read;     // of a process's stack: what its ledger had at the last reading
-    model::Amount carried;  // of a lineage's stack
+    model::Amount read;     // of a process's stack: its total in the last snapshot
+    model::Amount carried;  // of a cumulative total
     uint64_t seen_ns = 0;
   };
   using Totals = absl::flat_hash_map<uint64_t, Total>;
 
   struct ProcessTotals {
-    uint64_t ledger_ns = 0;
+    uint64_t tracker_start_ns = 0;
     uint64_t heap_window_ns = 0;
-    model::Amount counted;  // the ledger's total at the last reading
+    model::Amount counted;  // the process's total in the last snapshot
     model::Amount not_kept;
     Totals totals;  // by StackMetrics::key
   };
 
-  // Returns how much it has put down to stacks.
-  model::Amount add_process(const ProcessMetrics& process, const SymbolizedStackCache& book,
+  // Returns how much it has attributed to stacks.
+  model::Amount add_process(const ProcessMetrics& process, const SymbolizedStackCache& cache,
                             uint64_t now_ns, uint64_t shown_idle_ns, ProcessTotals& known,
                             std::vector<StackFigures>& out);
-  void add_to_lineage(const Owner& owner, Totals& lineage, const StackRef& stack,
+  void add_cumulative(const Labels& labels, Totals& by_stack, const StackRef& stack,
                       model::Amount amount, uint64_t now_ns);
-  void retire_idle(uint64_t now_ns, uint64_t shown_idle_ns);
+  void drop_idle(uint64_t now_ns, uint64_t shown_idle_ns);
 
   const StackRef not_kept_ = marker_stack("[stack not kept]");
   const StackRef unexplained_ = marker_stack("[older than the agent, or inherited]");
   absl::flat_hash_map<uint32_t, ProcessTotals> processes_;  // by image
-  std::map<Owner, Totals> lineages_;                        // by NamedStack::key
+  std::map<Labels, Totals> cumulative_;                     // by NamedStack::key
   // The totals of stacks that are no longer shown, should they come back.
   absl::flat_hash_map<uint64_t, model::Amount> dormant_;
 };

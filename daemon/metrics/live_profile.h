@@ -1,4 +1,5 @@
-// pprof profiles of what the agent knows now, in the form that Parca, Alloy and Pyroscope expect.
+// Sums the agent's stacks into the samples that Parca, Alloy and Pyroscope expect.
+// report/pprof/profile_writer.h encodes them.
 #pragma once
 
 #include <string>
@@ -17,6 +18,6 @@ enum class ProfileKind { kHeap, kAllocs, kResident };
 // service is selected that is in neither.
 Result<std::string> write_live_profile(ProfileKind kind, const Selection& selection,
                                        const StackFigureSet& now, const StackFigureSet* before,
-                                       proto::Effort effort = proto::Effort::kLeast);
+                                       proto::Effort effort);
 
 }  // namespace alloctrace::daemon

@@ -11,24 +11,23 @@
 #include "base/deleted_path.h"
 #include "base/text.h"
 #include "daemon/agent/process_row.h"
-#include "daemon/metrics/frame_names.h"
 #include "engine/deaths/cgroup_use.h"
 #include "engine/deaths/death_context.h"
 #include "engine/pipeline.h"
+#include "engine/symbolizer.h"
 #include "os/host_memory.h"
 
 namespace alloctrace::daemon {
 namespace {
 
-constexpr size_t kMaxOwnersCounted = 4096;  // between two readings; nobody may ever take one
-constexpr size_t kWorkPerTurn = 2000;       // in stacks: about a millisecond of the ingest thread
+constexpr size_t kWorkPerTurn = 2000;  // in stacks: about a millisecond of the ingest thread
 constexpr size_t kWorkPerProcess = 8;
-constexpr int kAncestorsAsked = 8;
+constexpr int kMaxAncestors = 8;
 
 // A process's cgroup is read up to a second after its start. Until then it is where its parent is.
-const proto::Process& placed_relative(model::Model& model, const proto::Process& facts) {
+const proto::Process& nearest_with_cgroup(model::Model& model, const proto::Process& facts) {
   const proto::Process* known = &facts;
-  for (int asked = 0; asked < kAncestorsAsked && known->cgroup().empty(); ++asked) {
+  for (int depth = 0; depth < kMaxAncestors && known->cgroup().empty(); ++depth) {
     const auto image = model.image_of(known->parent_pid());
     model::ContinuousProfile* parent = image ? model.standing(*image) : nullptr;
     if (parent == nullptr) break;
@@ -47,8 +46,8 @@ std::string service_of_unit(const std::string& unit) {
 }
 
 // A scope is no service: it holds whatever a login runs, and its name often has a PID in it.
-Owner owner_of(model::Model& model, const proto::Process& facts) {
-  const proto::Process& placed = placed_relative(model, facts);
+Labels labels_of(model::Model& model, const proto::Process& facts) {
+  const proto::Process& placed = nearest_with_cgroup(model, facts);
   const std::string unit =
       placed.unit().ends_with(".service") ? service_of_unit(placed.unit()) : "";
   std::string_view service = placed.container().empty() ? unit : placed.container();
@@ -90,14 +89,14 @@ void add_kernel_figures(const std::vector<memory_facts>& survey,
 
 static_assert(StackMetrics::kNotKept == model::StackTable::kOverflowKey);
 
-void read_stacks(model::ContinuousProfile& standing,
+void read_stacks(model::ContinuousProfile& continuous,
                  const MetricsCollector::WantsFrames& wants_frames, ProcessMetrics& process,
                  model::Snapshot& frames) {
-  const model::StackTable& table = standing.profile().stacks();
+  const model::StackTable& table = continuous.profile().stacks();
   const bool heap_is_current = process.row.has_live_heap_bytes();
   process.stacks.reserve(table.numbers_used());
-  standing.member().ledger.rows().for_each([&](model::StackId stack, model::Amount live,
-                                               model::Amount allocated, uint32_t page_samples) {
+  continuous.member().ledger.rows().for_each([&](model::StackId stack, model::Amount live,
+                                                 model::Amount allocated, uint32_t page_samples) {
     if (allocated.count == 0 && page_samples == 0) return;
     process.stacks.push_back({.key = table.key_of(stack),
                               .number = stack,
@@ -117,12 +116,11 @@ void read_stacks(model::ContinuousProfile& standing,
 
 }  // namespace
 
-MetricsCollector::MetricsCollector(engine::Pipeline& pipeline)
-    : pipeline_(pipeline), names_(std::make_unique<FrameNames>(*pipeline.namer)) {
+MetricsCollector::MetricsCollector(engine::Pipeline& pipeline) : pipeline_(pipeline) {
   pipeline_.ask([this](engine::Ingest& ingest) {
     model::Model& model = ingest.model();
-    model.on_retired([this, &model](model::ImageId image, model::ContinuousProfile& standing) {
-      retire(model, image, standing);
+    model.on_retired([this, &model](model::ImageId image, model::ContinuousProfile& continuous) {
+      retire(model, image, continuous);
     });
   });
 }
@@ -131,73 +129,71 @@ MetricsCollector::~MetricsCollector() {
   pipeline_.ask([](engine::Ingest& ingest) { ingest.model().on_retired(nullptr); });
 }
 
-void MetricsCollector::count(model::ContinuousProfile& standing, const Owner& owner,
+void MetricsCollector::count(model::ContinuousProfile& continuous, const Labels& labels,
                              uint64_t oom_kills) {
-  const model::Totals now = standing.totals();
-  const model::Totals before = std::exchange(standing.metered, now);
+  const model::Totals now = continuous.totals();
+  const model::Totals before = std::exchange(continuous.metered, now);
   Counts added{now.allocated, now.refusals - before.refusals, oom_kills,
                now.lost_blocks - before.lost_blocks};
   added.allocated -= before.allocated;
-  if (added.allocated.count + added.refusals + added.oom_kills + added.lost_blocks == 0) return;
-  const bool has_room = counted_.size() < kMaxOwnersCounted || counted_.contains(owner);
-  counted_[has_room ? owner : Owner{kOtherServices}] += added;
+  if (added.allocated.count + added.failures + added.oom_kills + added.lost_blocks == 0) return;
+  add_counts(counted_, labels, added);
 }
 
 void MetricsCollector::retire(model::Model& model, uint32_t image,
-                              model::ContinuousProfile& standing) {
-  const proto::Process& facts = standing.member().facts;
+                              model::ContinuousProfile& continuous) {
+  const proto::Process& facts = continuous.member().facts;
   const auto note =
       facts.signal() == SIGKILL
           ? engine::note_of_death(*pipeline_.deaths,
                                   {.pid = facts.pid(), .image = image, .signal = SIGKILL})
           : std::nullopt;
   const bool oom_killed = note && note->oom_killed != 0;
-  const model::Totals totals = standing.totals();
+  const model::Totals totals = continuous.totals();
   // Most processes are short-lived and have counted nothing.
   if (!oom_killed && totals.allocated.count + totals.refusals + totals.lost_blocks == 0) return;
-  count(standing, owner_of(model, facts), oom_killed ? 1 : 0);
+  count(continuous, labels_of(model, facts), oom_killed ? 1 : 0);
 }
 
 ProcessMetrics MetricsCollector::read_process(model::Model& model,
-                                              model::ContinuousProfile& standing,
+                                              model::ContinuousProfile& continuous,
                                               uint64_t least_growth_bytes) {
-  const model::Profile::Member& member = standing.member();
-  ProcessMetrics process{.owner = owner_of(model, member.facts),
-                         .ledger_ns = member.ledger.start_ns(),
-                         .allocated = standing.totals().allocated,
+  const model::Profile::Member& member = continuous.member();
+  ProcessMetrics process{.labels = labels_of(model, member.facts),
+                         .tracker_start_ns = member.ledger.start_ns(),
+                         .allocated = continuous.totals().allocated,
                          .heap_window_ns = member.facts.heap_window().start_ns(),
                          .sample_bytes = member.facts.heap_window().sample_bytes()};
   if (member.facts.has_sampler()) process.sample_bytes = member.facts.sampler().sample_bytes();
   describe_identity(member.facts, process.row);
-  describe_ledger(standing, least_growth_bytes, process.row);
-  process.lost_any = process.row.lost_events() + standing.totals().lost_blocks != 0;
-  count(standing, process.owner, 0);
+  describe_ledger(continuous, least_growth_bytes, process.row);
+  process.lost_any = process.row.lost_events() + continuous.totals().lost_blocks != 0;
+  count(continuous, process.labels, 0);
   return process;
 }
 
 Result<MetricsSnapshot> MetricsCollector::read(uint64_t least_growth_bytes,
-                                               const WantsFrames& wants_frames) {
-  MetricsSnapshot reading{monotonic_ns(), unix_ns()};
-  if (wants_frames) reading.frames = std::make_shared<model::Snapshot>();
+                                               const AddStacks& add_stacks) {
+  MetricsSnapshot snapshot{monotonic_ns(), unix_ns()};
   std::vector<model::ImageId> waiting = pipeline_.ask([](engine::Ingest& ingest) {
     std::vector<model::ImageId> images;
     for (const auto& [pid, image] : ingest.model().running()) images.push_back(image);
     return images;
   });
   std::ranges::sort(waiting, std::greater());
-  reading.processes.reserve(waiting.size());
+  snapshot.processes.reserve(waiting.size());
   while (!waiting.empty()) {
     pipeline_.ask([&](engine::Ingest& ingest) {
       model::Model& model = ingest.model();
       for (size_t work = 0; work < kWorkPerTurn && !waiting.empty(); waiting.pop_back()) {
-        model::ContinuousProfile* standing = model.standing(waiting.back());
-        if (standing == nullptr) {
-          if (model.is_in_scope(waiting.back())) ++reading.ignored_processes;
+        model::ContinuousProfile* continuous = model.standing(waiting.back());
+        if (continuous == nullptr) {
+          if (model.is_in_scope(waiting.back())) ++snapshot.ignored_processes;
           continue;
         }
         ProcessMetrics& process =
-            reading.processes.emplace_back(read_process(model, *standing, least_growth_bytes));
-        if (wants_frames) read_stacks(*standing, wants_frames, process, *reading.frames);
+            snapshot.processes.emplace_back(read_process(model, *continuous, least_growth_bytes));
+        add_stacks(*continuous, process);
         process.image = waiting.back();
         work += kWorkPerProcess + process.stacks.size();
       }
@@ -206,14 +202,28 @@ Result<MetricsSnapshot> MetricsCollector::read(uint64_t least_growth_bytes,
 
   const auto survey = pipeline_.deaths->survey({});
   if (!survey) return fail(survey.error());
-  add_kernel_figures(*survey, reading.processes);
-  reading.counted = pipeline_.ask([this](engine::Ingest&) { return std::exchange(counted_, {}); });
-  return reading;
+  add_kernel_figures(*survey, snapshot.processes);
+  snapshot.counted = pipeline_.ask([this](engine::Ingest&) { return std::exchange(counted_, {}); });
+  return snapshot;
 }
 
-proto::Recording MetricsCollector::name(const MetricsSnapshot& reading,
-                                        std::span<const uint32_t> stacks) {
-  return names_->name(*reading.frames, stacks);
+Result<MetricsSnapshot> MetricsCollector::read_processes(uint64_t least_growth_bytes) {
+  return read(least_growth_bytes, [](model::ContinuousProfile&, ProcessMetrics&) {});
+}
+
+Result<MetricsSnapshot> MetricsCollector::read_with_stacks(uint64_t least_growth_bytes,
+                                                           const WantsFrames& wants_frames) {
+  const auto frames = std::make_shared<model::Snapshot>();
+  auto snapshot =
+      read(least_growth_bytes, [&](model::ContinuousProfile& continuous, ProcessMetrics& process) {
+        read_stacks(continuous, wants_frames, process, *frames);
+      });
+  if (snapshot) snapshot->frames = frames;
+  return snapshot;
+}
+
+proto::Recording MetricsCollector::symbolize(model::Snapshot frames) {
+  return pipeline_.namer->name(std::move(frames));
 }
 
 }  // namespace alloctrace::daemon

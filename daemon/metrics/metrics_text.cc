@@ -17,7 +17,7 @@ constexpr const char* kOtherSites = "other";
 // A family's series must stand together, so each is begun and then filled.
 class MetricsWriter {
  public:
-  using Labels = std::initializer_list<std::pair<std::string_view, std::string_view>>;
+  using LabelList = std::initializer_list<std::pair<std::string_view, std::string_view>>;
 
   MetricsWriter& family(std::string_view name, std::string_view help) {
     name_ = name;
@@ -28,7 +28,7 @@ class MetricsWriter {
   }
 
   template <class Number>
-  MetricsWriter& add(Number value, Labels labels = {}) {
+  MetricsWriter& add(Number value, LabelList labels = {}) {
     (text_ += "alloctrace_") += name_;
     char before = '{';
     for (const auto& [label, text] : labels) {
@@ -44,7 +44,7 @@ class MetricsWriter {
   }
 
   template <class Number>
-  MetricsWriter& add(const std::optional<Number>& value, Labels labels) {
+  MetricsWriter& add(const std::optional<Number>& value, LabelList labels) {
     return value ? add(*value, labels) : *this;
   }
 
@@ -94,7 +94,7 @@ void write_service_gauges(const ServiceSet& services, MetricsWriter& out) {
   out.family("service_growth_bytes_per_second",
              "The slope of anonymous and swapped memory over the growth window.")
       .add_each(services, &ServiceFigures::growth_bytes_per_second);
-  out.family("service_rising_processes", "Processes whose memory keeps reaching new heights.")
+  out.family("service_rising_processes", "Processes whose memory keeps reaching new highs.")
       .add_each(services, &ServiceFigures::rising_processes);
   out.family("service_limit_usage_ratio", "How much of a limit is used, where it is nearest.");
   for (const auto& [name, service] : services.by_name) {
@@ -113,7 +113,7 @@ void write_service_counters(const ServiceSet& services, MetricsWriter& out) {
   out.family("service_allocations_total", "Allocations while the heap was being followed.")
       .add_each(services, [](const auto& service) { return service.counts.allocated.count; });
   out.family("service_refusals_total", "Allocations and mapping calls that failed.")
-      .add_each(services, [](const auto& service) { return service.counts.refusals; });
+      .add_each(services, [](const auto& service) { return service.counts.failures; });
   out.family("service_oom_kills_total", "Processes that the kernel's OOM killer ended.")
       .add_each(services, [](const auto& service) { return service.counts.oom_kills; });
 }
@@ -125,7 +125,7 @@ void write_sites(const ServiceSet& services, const StackFigureSet& stacks,
   std::map<std::string_view, absl::flat_hash_map<std::string_view, uint64_t>> by_service;
   for (const StackFigureSet::Process& process : stacks.processes) {
     if (!selection.has(process.facts)) continue;
-    const std::string& name = process.facts.owner.service;
+    const std::string& name = process.facts.labels.service;
     auto& sites =
         by_service[services.by_name.contains(name) ? std::string_view(name) : kOtherServices];
     // So that their cache misses overlap.
@@ -169,8 +169,8 @@ void write_own_figures(const Scrape& scrape, MetricsWriter& out) {
   const OwnFigures& own = scrape.own;
   const proto::AgentStatus& agent = own.agent;
   out.family("ignored_processes", "Processes that the config leaves alone; no service has them.")
-      .add(scrape.reading.ignored_processes);
-  out.family("lost_total", "What the agent could not take in or keep.")
+      .add(scrape.snapshot.ignored_processes);
+  out.family("lost_total", "What the agent lost or could not keep.")
       .add(own.engine.lost_events, {{"kind", "events"}})
       .add(own.engine.lost_processes, {{"kind", "processes"}})
       .add(own.engine.lost_side_band_records, {{"kind", "side_band_records"}})
@@ -195,11 +195,11 @@ void write_own_figures(const Scrape& scrape, MetricsWriter& out) {
       .add(agent.probe_overhead());
   out.family("agent_probe_hit_seconds", "The measured cost of one hit of a probe; 0 until then.")
       .add(in_seconds(agent.probe_hit_ns()));
-  out.family("agent_sheds_total", "Times that a process's probes were taken out for their cost.")
+  out.family("agent_sheds_total", "Times that a process's probes were detached for their cost.")
       .add(agent.sheds());
-  out.family("agent_events_total", "Events taken in.").add(own.engine.events);
-  out.family("agent_readings_total", "Readings taken for scrapes; those at one time share one.")
-      .add(own.readings);
+  out.family("agent_events_total", "Events processed.").add(own.engine.events);
+  out.family("agent_readings_total", "Snapshots taken for scrapes. Simultaneous scrapes share one.")
+      .add(own.snapshots);
 }
 
 void write_heading(const Scrape& scrape, bool restricted, MetricsWriter& out) {
@@ -224,7 +224,7 @@ std::string write_metrics(const Scrape& scrape, const StackFigureSet* stacks) {
 std::string write_restricted_metrics(const Scrape& scrape, const StackFigureSet* stacks,
                                      const Selection& selection) {
   MetricsSnapshot own;
-  for (const ProcessMetrics& process : scrape.reading.processes) {
+  for (const ProcessMetrics& process : scrape.snapshot.processes) {
     if (selection.has(process)) own.processes.emplace_back(process).limits.cgroup.reset();
   }
   const ServiceSet services =

@@ -9,12 +9,12 @@ namespace alloctrace::daemon {
 namespace {
 
 constexpr size_t kMaxBodiesShared = 8;
-constexpr size_t kMaxOwnersPutAside = 4096;
 
-MetricsSnapshot without_stacks(MetricsSnapshot& reading) {
-  MetricsSnapshot copy{.unix_ns = reading.unix_ns, .ignored_processes = reading.ignored_processes};
-  copy.processes.reserve(reading.processes.size());
-  for (ProcessMetrics& process : reading.processes) {
+MetricsSnapshot without_stacks(MetricsSnapshot& snapshot) {
+  MetricsSnapshot copy{.unix_ns = snapshot.unix_ns,
+                       .ignored_processes = snapshot.ignored_processes};
+  copy.processes.reserve(snapshot.processes.size());
+  for (ProcessMetrics& process : snapshot.processes) {
     auto stacks = std::exchange(process.stacks, {});
     copy.processes.push_back(process);
     process.stacks = std::move(stacks);
@@ -66,38 +66,31 @@ void Scraper::expect_delta(uint64_t length_ns) {
 
 OwnFigures Scraper::read_own_figures() {
   OwnFigures own{agent_.status(), engine_.status(), dumps_.written,
-                 dumps_.skipped,  dumps_.errors,    own_.readings + 1};
-  // Both are sums over the living and the dead, and miss a process that is between the two.
+                 dumps_.skipped,  dumps_.errors,    own_.snapshots + 1};
+  // Both sum running and ended processes, and can miss one that is just ending.
   own.engine.lost_events = std::max(own.engine.lost_events, own_.engine.lost_events);
   own.agent.set_cpu_ns(std::max(own.agent.cpu_ns(), own_.agent.cpu_ns()));
   return own_ = own;
 }
 
-void Scraper::put_aside(const std::map<Owner, Counts>& counted) {
-  for (const auto& [owner, counts] : counted) {
-    const bool has_room =
-        counted_for_history_.size() < kMaxOwnersPutAside || counted_for_history_.contains(owner);
-    counted_for_history_[has_room ? owner : Owner{kOtherServices}] += counts;
-  }
-}
-
 Result<ScrapeRef> Scraper::read(bool with_stacks) {
   const auto scrape = std::make_shared<Scrape>();
-  scrape->own = read_own_figures();  // first, since it brings the losses into the ledgers
+  scrape->own = read_own_figures();  // first, because it charges lost events to their processes
   const uint64_t asked_ns = monotonic_ns();
-  MetricsCollector::WantsFrames wants_frames;
-  if (with_stacks) wants_frames = [&](uint64_t key) { return book_.wants(key, asked_ns); };
-  auto reading = meter_.read(least_growth_bytes_, wants_frames);
-  if (!reading) return fail(reading.error());
-  scrape->taken_ns = reading->taken_ns;
+  const auto wants_frames = [&](uint64_t key) { return cache_.wants(key, asked_ns); };
+  auto snapshot = with_stacks ? collector_.read_with_stacks(least_growth_bytes_, wants_frames)
+                              : collector_.read_processes(least_growth_bytes_);
+  if (!snapshot) return fail(snapshot.error());
+  scrape->taken_ns = snapshot->taken_ns;
   scrape->settings = settings_;
-  scrape->reading = without_stacks(*reading);
-  scrape->services = services_.update(*reading, settings_.max_services, scrape->taken_ns);
-  put_aside(reading->counted);
+  scrape->snapshot = without_stacks(*snapshot);
+  scrape->services = services_.update(*snapshot, settings_.max_services, scrape->taken_ns);
+  for (const auto& [labels, counts] : snapshot->counted)
+    add_counts(counted_for_history_, labels, counts);
   if (with_stacks) {
-    reading->counted = std::exchange(counted_for_history_, {});
+    snapshot->counted = std::exchange(counted_for_history_, {});
     const auto task = std::make_shared<std::packaged_task<StackFigureSet()>>(
-        [this, asked_ns, idle = idle_, taken = *std::move(reading)]() mutable {
+        [this, asked_ns, idle = idle_, taken = *std::move(snapshot)]() mutable {
           return name_and_add(std::move(taken), asked_ns, idle);
         });
     scrape->stacks = naming_ = task->get_future().share();
@@ -106,12 +99,12 @@ Result<ScrapeRef> Scraper::read(bool with_stacks) {
   return latest_ = scrape;
 }
 
-StackFigureSet Scraper::name_and_add(MetricsSnapshot reading, uint64_t asked_ns,
+StackFigureSet Scraper::name_and_add(MetricsSnapshot snapshot, uint64_t asked_ns,
                                      const IdlePeriod& idle) {
-  const SymbolizedStackCache::Wanted wanted = book_.turn_to(reading, asked_ns);
-  if (!wanted.keys.empty()) book_.enter(wanted, meter_.name(reading, wanted.numbers), asked_ns);
-  reading.frames.reset();
-  return history_.add(std::move(reading), book_, idle);
+  cache_.update(snapshot, asked_ns,
+                [this](model::Snapshot frames) { return collector_.symbolize(std::move(frames)); });
+  snapshot.frames.reset();
+  return history_.add(std::move(snapshot), cache_, idle);
 }
 
 }  // namespace alloctrace::daemon

@@ -21,17 +21,17 @@
 
 namespace alloctrace::daemon {
 
-// What the daemon says of itself.
+// The daemon's figures about itself.
 struct OwnFigures {
   proto::AgentStatus agent;
   engine::EngineStatus engine;
   uint64_t dumps_written = 0;
   uint64_t dumps_skipped = 0;
   uint64_t dump_errors = 0;
-  uint64_t readings = 0;
+  uint64_t snapshots = 0;
 };
 
-// One reading and all that follows from it, shared by the requests that come at about its time.
+// One snapshot and all that follows from it, shared by the requests that come at about its time.
 struct Scrape {
   using Body = Result<std::shared_ptr<const std::string>>;
 
@@ -40,7 +40,7 @@ struct Scrape {
 
   uint64_t taken_ns = 0;
   MetricsSettings settings;
-  MetricsSnapshot reading;  // of processes alone
+  MetricsSnapshot snapshot;  // of processes alone
   ServiceSet services;
   OwnFigures own;
   std::shared_future<StackFigureSet> stacks;  // ready once they are named; not valid if not read
@@ -52,19 +52,20 @@ struct Scrape {
 
 using ScrapeRef = std::shared_ptr<const Scrape>;
 
-// Takes readings when they are asked for, and does nothing in between. Any thread may call it.
+// Takes snapshots when they are asked for, and does nothing in between. Any thread may call it.
 class Scraper {
  public:
   static constexpr uint64_t kFreshNs = 1'000'000'000;
 
   enum class Stacks {
     kNo,
-    kUnlessBusy,  // with the naming of an earlier reading's
+    kUnlessBusy,  // naming those of an earlier snapshot
     kYes,         // which may mean waiting for that
   };
 
-  Scraper(engine::Engine& engine, Agent& agent, MetricsCollector& meter, const DumpCounts& dumps)
-      : engine_(engine), agent_(agent), meter_(meter), dumps_(dumps) {}
+  Scraper(engine::Engine& engine, Agent& agent, MetricsCollector& collector,
+          const DumpCounts& dumps)
+      : engine_(engine), agent_(agent), collector_(collector), dumps_(dumps) {}
 
   void configure(const MetricsSettings& settings, uint64_t least_growth_bytes);
 
@@ -77,12 +78,11 @@ class Scraper {
  private:
   Result<ScrapeRef> read(bool with_stacks);
   OwnFigures read_own_figures();
-  void put_aside(const std::map<Owner, Counts>& counted);
-  StackFigureSet name_and_add(MetricsSnapshot reading, uint64_t asked_ns, const IdlePeriod& idle);
+  StackFigureSet name_and_add(MetricsSnapshot snapshot, uint64_t asked_ns, const IdlePeriod& idle);
 
   engine::Engine& engine_;
   Agent& agent_;
-  MetricsCollector& meter_;
+  MetricsCollector& collector_;
   const DumpCounts& dumps_;
 
   std::mutex mutex_;
@@ -92,12 +92,12 @@ class Scraper {
   OwnFigures own_;
   ServiceTable services_;
   IdlePeriod idle_;
-  std::map<Owner, Counts> counted_for_history_;
+  CountsByLabels counted_for_history_;
   std::shared_future<StackFigureSet> naming_;
 
   // The naming thread's while `naming_` is not ready. That may take seconds, which /metrics cannot
   // wait for.
-  SymbolizedStackCache book_;
+  SymbolizedStackCache cache_;
   HeapHistory history_;
   TaskThread naming_thread_{"scrapes", 1};
 };

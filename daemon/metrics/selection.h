@@ -19,9 +19,9 @@ struct Selection {
   std::optional<std::string> service;
   std::optional<std::set<uint32_t>> images;  // those that an ordinary user may see
 
-  bool has(const Owner& owner) const { return !service || owner.service == *service; }
+  bool has(const Labels& labels) const { return !service || labels.service == *service; }
   bool has(const ProcessMetrics& process) const {
-    return has(process.owner) && (!pid || process.row.pid() == *pid) &&
+    return has(process.labels) && (!pid || process.row.pid() == *pid) &&
            (!images || images->contains(process.image));
   }
 

@@ -34,12 +34,12 @@ void ServiceFigures::add(const ProcessMetrics& process) {
             std::max(limits.mappings, process.limits.mappings)};
 }
 
-void ServiceTable::note_sizes(const MetricsSnapshot& reading, uint64_t now_ns) {
+void ServiceTable::note_sizes(const MetricsSnapshot& snapshot, uint64_t now_ns) {
   std::map<std::string, uint64_t> sizes;
-  for (const ProcessMetrics& process : reading.processes) {
-    sizes[process.owner.service] += process.row.resident_bytes() + process.swap_bytes;
+  for (const ProcessMetrics& process : snapshot.processes) {
+    sizes[process.labels.service] += process.row.resident_bytes() + process.swap_bytes;
   }
-  for (const auto& [owner, counts] : reading.counted) sizes.try_emplace(owner.service);
+  for (const auto& [labels, counts] : snapshot.counted) sizes.try_emplace(labels.service);
   sizes.erase(kOtherServices);
   for (auto& [name, known] : known_) {
     if (now_ns - known.peak_ns > kPeakHeldNs) known.peak_bytes = 0;
@@ -53,19 +53,20 @@ void ServiceTable::note_sizes(const MetricsSnapshot& reading, uint64_t now_ns) {
   }
 }
 
-// The largest get them. To take another's, a service must be twice its size, or series would flap.
-void ServiceTable::give_places(size_t max_services, uint64_t now_ns) {
+// The largest are shown. To displace another, a service must be twice its size, or series would
+// flap.
+void ServiceTable::choose_shown(size_t max_services, uint64_t now_ns) {
   std::vector<Known*> candidates;
   for (auto& [name, known] : known_) {
     // A series that comes back with kills in it would look like a new kill.
-    if (now_ns - known.seen_ns > kEndedShownNs && known.counts.oom_kills == 0) known.placed = false;
-    if (known.placed || known.seen_ns == now_ns) candidates.push_back(&known);
+    if (now_ns - known.seen_ns > kEndedShownNs && known.counts.oom_kills == 0) known.shown = false;
+    if (known.shown || known.seen_ns == now_ns) candidates.push_back(&known);
   }
   std::ranges::stable_sort(candidates, std::greater(), [](const Known* known) {
-    return known->placed ? 2 * known->peak_bytes + 1 : known->peak_bytes;
+    return known->shown ? 2 * known->peak_bytes + 1 : known->peak_bytes;
   });
   for (size_t rank = 0; rank < candidates.size(); ++rank) {
-    candidates[rank]->placed = rank < max_services;
+    candidates[rank]->shown = rank < max_services;
   }
 }
 
@@ -78,18 +79,18 @@ void ServiceTable::forget_oldest(uint64_t now_ns) {
   std::nth_element(times.begin(), middle, times.end());
   std::erase_if(known_, [&](const auto& entry) {
     const Known& known = entry.second;
-    return !known.placed && known.seen_ns <= *middle && known.seen_ns != now_ns;
+    return !known.shown && known.seen_ns <= *middle && known.seen_ns != now_ns;
   });
 }
 
-ServiceSet ServiceTable::update(const MetricsSnapshot& reading, size_t max_services,
+ServiceSet ServiceTable::update(const MetricsSnapshot& snapshot, size_t max_services,
                                 uint64_t now_ns) {
-  note_sizes(reading, now_ns);
-  give_places(max_services, now_ns);
+  note_sizes(snapshot, now_ns);
+  choose_shown(max_services, now_ns);
   forget_oldest(now_ns);
-  for (const auto& [owner, counts] : reading.counted) {
-    const auto known = known_.find(owner.service);
-    (known != known_.end() && known->second.placed ? known->second.counts : other_) += counts;
+  for (const auto& [labels, counts] : snapshot.counted) {
+    const auto known = known_.find(labels.service);
+    (known != known_.end() && known->second.shown ? known->second.counts : other_) += counts;
     lost_blocks_ += counts.lost_blocks;
   }
 
@@ -97,12 +98,12 @@ ServiceSet ServiceTable::update(const MetricsSnapshot& reading, size_t max_servi
   ServiceFigures& other = set.by_name[kOtherServices];
   other.counts = other_;
   for (const auto& [name, known] : known_) {
-    if (known.placed) set.by_name[name].counts = known.counts;
+    if (known.shown) set.by_name[name].counts = known.counts;
   }
   std::set<std::string_view> others;
-  for (const ProcessMetrics& process : reading.processes) {
-    const auto named = set.by_name.find(process.owner.service);
-    if (named == set.by_name.end()) others.insert(process.owner.service);
+  for (const ProcessMetrics& process : snapshot.processes) {
+    const auto named = set.by_name.find(process.labels.service);
+    if (named == set.by_name.end()) others.insert(process.labels.service);
     (named != set.by_name.end() ? named->second : other).add(process);
   }
   set.others = others.size();

@@ -33,23 +33,23 @@ struct ServiceSet {
 };
 
 // Chooses the services that are shown by name, and keeps their counters. Whatever a service counts
-// while it has no place goes to "other" and stays there, so no counter ever falls and nothing is
+// while it is not shown goes to "other" and stays there, so no counter ever falls and nothing is
 // counted twice. One thread at a time may use it.
 class ServiceTable {
  public:
-  ServiceSet update(const MetricsSnapshot& reading, size_t max_services, uint64_t now_ns);
+  ServiceSet update(const MetricsSnapshot& snapshot, size_t max_services, uint64_t now_ns);
 
  private:
   struct Known {
     Counts counts;
-    bool placed = false;
+    bool shown = false;
     uint64_t seen_ns = 0;
-    uint64_t peak_bytes = 0;  // lately, so that one that has just been killed keeps its place
+    uint64_t peak_bytes = 0;  // recent, so that one that has just been killed stays shown
     uint64_t peak_ns = 0;
   };
 
-  void note_sizes(const MetricsSnapshot& reading, uint64_t now_ns);
-  void give_places(size_t max_services, uint64_t now_ns);
+  void note_sizes(const MetricsSnapshot& snapshot, uint64_t now_ns);
+  void choose_shown(size_t max_services, uint64_t now_ns);
   void forget_oldest(uint64_t now_ns);
 
   std::map<std::string, Known> known_;

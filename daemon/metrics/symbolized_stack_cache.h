@@ -3,34 +3,25 @@
 #include <absl/container/flat_hash_map.h>
 
 #include <cstdint>
+#include <forward_list>
+#include <functional>
 #include <memory>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "daemon/metrics/metrics_snapshot.h"
-#include "proto/recording.pb.h"
+#include "model/snapshot.h"
+#include "report/pprof/locations.h"
 
 namespace alloctrace::daemon {
 
-struct NamedModule {
-  std::string path;
-  std::string build_id;
-  proto::Module::Names names = proto::Module::NAMES_NONE;
-  uint64_t start = 0;
-};
-
-// One of pprof's locations.
+// A location, with the module and the names that it refers to.
 struct NamedFrame {
-  struct Call {
-    std::string function;
-    std::string file;
-    uint32_t line = 0;
-  };
-
-  std::shared_ptr<const NamedModule> module;
+  report::PprofLocation location;
   uint64_t address = 0;
-  std::vector<Call> calls;  // the innermost inlined one first
+  std::shared_ptr<const proto::Module> module;
+  std::forward_list<std::string> names;
 };
 
 // A stack as scrapers see it. It never changes, and has no runtime address in it.
@@ -45,40 +36,52 @@ using StackRef = std::shared_ptr<const NamedStack>;
 // A stack that is no code, and only says what kind of memory it stands for.
 StackRef marker_stack(std::string_view name);
 
-// The named form of every stack that the agent now has, so that each is named once. One thread at a
-// time may use it.
+// The named form of every stack that the agent now has, so that each is named once. It also keeps
+// the symbolizer's answer for each frame, so that a new stack of known frames needs no worker. It
+// holds no file open. One thread at a time may use it.
 class SymbolizedStackCache {
  public:
-  // Whether it is new, or due for another try.
+  using Symbolize = std::function<proto::Recording(model::Snapshot)>;
+
+  // Whether the stack is new, or due for another try.
   bool wants(uint64_t key, uint64_t now_ns) const {
-    const auto known = entries_.find(key);
-    return known == entries_.end() || known->second.retry_ns <= now_ns;
+    const auto known = stacks_.find(key);
+    return known == stacks_.end() || known->second.retry_ns <= now_ns;
   }
 
-  // Forgets the stacks that `reading` does not have, and returns those that it wants.
-  struct Wanted {
-    std::vector<uint32_t> numbers;
-    std::vector<uint64_t> keys;
-  };
-  Wanted turn_to(const MetricsSnapshot& reading, uint64_t now_ns);
+  // Forgets the stacks that `snapshot` does not have, and names those that it wants. New frames can
+  // take seconds.
+  void update(const MetricsSnapshot& snapshot, uint64_t now_ns, const Symbolize& symbolize);
 
-  // `named` has the stacks of `wanted`, in order.
-  void enter(const Wanted& wanted, const proto::Recording& named, uint64_t now_ns);
-
-  const StackRef& operator[](uint64_t key) const { return entries_.at(key).stack; }
-  void prefetch(uint64_t key) const { entries_.prefetch(key); }
+  const StackRef& operator[](uint64_t key) const { return stacks_.at(key).stack; }
+  void prefetch(uint64_t key) const { stacks_.prefetch(key); }
 
  private:
   struct Entry {
     StackRef stack;
-    uint64_t turn = 0;
-    uint64_t retry_ns = 0;  // when to name it again
+    uint64_t generation = 0;  // of the last snapshot that had it
+    uint64_t retry_ns = 0;    // when to name it again
   };
 
-  uint64_t turn_ = 0;
-  absl::flat_hash_map<uint64_t, Entry> entries_;
+  // The symbolizer's answers about one file.
+  struct Symbols {
+    std::weak_ptr<model::Code> code;
+    proto::Module module;
+    google::protobuf::RepeatedPtrField<std::string> strings;
+    absl::flat_hash_map<uint64_t, proto::Frame> frames;  // by file offset
+  };
+
+  void name_frames(model::Snapshot& wanted, const Symbolize& symbolize);
+  void add_stacks(const std::vector<uint64_t>& keys, const proto::Recording& named,
+                  uint64_t now_ns);
+  void sweep();
+
+  uint64_t generation_ = 0;
+  absl::flat_hash_map<uint64_t, Entry> stacks_;
+  absl::flat_hash_map<uint64_t, Symbols> symbols_;  // by Code::key
+  // Stacks share equal frames and modules.
   absl::flat_hash_map<uint64_t, std::weak_ptr<const NamedFrame>> frames_;
-  absl::flat_hash_map<uint64_t, std::weak_ptr<const NamedModule>> modules_;
+  absl::flat_hash_map<uint64_t, std::weak_ptr<const proto::Module>> modules_;
   size_t frames_after_sweep_ = 0;
 };
 

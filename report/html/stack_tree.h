@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "report/table.h"
+#include "report/table/table.h"
 
 namespace alloctrace::report {
 

@@ -4,8 +4,8 @@
 #include <cstdint>
 #include <string>
 
-#include "report/accounts.h"
-#include "report/json/object.h"
+#include "report/json/writer.h"
+#include "report/table/breakdowns.h"
 
 namespace alloctrace::report::json {
 

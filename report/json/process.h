@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "report/table.h"
+#include "report/table/table.h"
 
 namespace alloctrace::report::json {
 

@@ -8,6 +8,7 @@
 #include "base/arch.h"
 #include "base/units.h"
 #include "report/postmortem/failure_bursts.h"
+#include "report/table/views.h"
 
 namespace alloctrace::report {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "report/display_stacks.h"
-#include "report/text_page.h"
+#include "report/table/display_stacks.h"
+#include "report/text/page.h"
 
 namespace alloctrace::report {
 

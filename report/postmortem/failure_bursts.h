@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "report/display_stacks.h"
 #include "report/postmortem/verdict.h"
+#include "report/table/display_stacks.h"
 
 namespace alloctrace::report {
 

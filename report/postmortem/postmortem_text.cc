@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "report/function_names.h"
+#include "report/phrases.h"
 #include "report/postmortem/address_picture.h"
 #include "report/postmortem/failure_bursts.h"
 #include "report/postmortem/postmortem.h"

@@ -6,7 +6,7 @@
 #include "report/phrases.h"
 #include "report/postmortem/failure_bursts.h"
 #include "report/postmortem/postmortem.h"
-#include "report/table.h"
+#include "report/table/table.h"
 
 namespace alloctrace::report {
 namespace {

@@ -13,7 +13,7 @@
 #include "proto/parsed_size.h"
 #include "proto/recording_file.h"
 #include "report/html/page_template.h"
-#include "report/views.h"
+#include "report/table/views.h"
 #include "tests/fuzz/mutate_message.h"
 #include "tests/fuzz/target.h"
 

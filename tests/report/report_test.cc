@@ -3,8 +3,8 @@
 #include <gmock/gmock.h>
 
 #include "proto/uint128.h"
-#include "report/caveats.h"
 #include "report/function_names.h"
+#include "report/warnings.h"
 #include "tests/report/recording_builder.h"
 
 namespace alloctrace::testing {

@@ -12,7 +12,7 @@ using ::testing::HasSubstr;
 using ::testing::Not;
 using Watched = proto::WatchedProcess;
 
-TEST(ServiceTable, CountsEverythingOnceAndNeverFallsAsPlacesChangeHands) {
+TEST(ServiceTable, CountsEverythingOnceAndNeverFallsAsTheShownServicesChange) {
   std::mt19937 random(8);
   daemon::ServiceTable table;
   std::map<std::string, uint64_t> latest;
@@ -20,28 +20,28 @@ TEST(ServiceTable, CountsEverythingOnceAndNeverFallsAsPlacesChangeHands) {
   size_t returns = 0;
   daemon::ServiceSet before;
   for (uint64_t minute = 1; minute < 2000; ++minute) {
-    daemon::MetricsSnapshot reading;
+    daemon::MetricsSnapshot snapshot;
     uint64_t resident_bytes = 0;
     for (int i = 0; i < 6; ++i) {
-      const daemon::Owner owner{fmt::format("service {}", random() % 12)};
-      ++reading.counted[owner].refusals;
+      const daemon::Labels labels{fmt::format("service {}", random() % 12)};
+      ++snapshot.counted[labels].failures;
       ++counted;
       if (random() % 4 == 0) continue;  // it has ended since
-      daemon::ProcessMetrics& process = reading.processes.emplace_back();
-      process.owner = owner;
+      daemon::ProcessMetrics& process = snapshot.processes.emplace_back();
+      process.labels = labels;
       process.row.set_resident_bytes(uint64_t{1} << random() % 30);
       resident_bytes += process.row.resident_bytes();
     }
-    const daemon::ServiceSet set = table.update(reading, 3, minute * 60'000'000'000);
+    const daemon::ServiceSet set = table.update(snapshot, 3, minute * 60'000'000'000);
     ASSERT_LE(set.by_name.size(), 4);
     for (const auto& [name, service] : set.by_name) {
       if (latest.contains(name) && !before.by_name.contains(name)) ++returns;
-      ASSERT_GE(service.counts.refusals, std::exchange(latest[name], service.counts.refusals));
+      ASSERT_GE(service.counts.failures, std::exchange(latest[name], service.counts.failures));
       resident_bytes -= service.resident_bytes;
     }
     ASSERT_EQ(resident_bytes, 0);
     uint64_t shown = 0;
-    for (const auto& [name, refusals] : latest) shown += refusals;
+    for (const auto& [name, failures] : latest) shown += failures;
     ASSERT_EQ(shown, counted);
     before = set;
   }
@@ -50,10 +50,10 @@ TEST(ServiceTable, CountsEverythingOnceAndNeverFallsAsPlacesChangeHands) {
 
 TEST(ServiceTable, GoesOnShowingAServiceThatWasKilled) {
   daemon::ServiceTable table;
-  daemon::MetricsSnapshot reading;
-  reading.counted[{"killed"}].oom_kills = 1;
-  reading.counted[{"ended"}].refusals = 1;
-  EXPECT_TRUE(table.update(reading, 3, 1).by_name.contains("ended"));
+  daemon::MetricsSnapshot snapshot;
+  snapshot.counted[{"killed"}].oom_kills = 1;
+  snapshot.counted[{"ended"}].failures = 1;
+  EXPECT_TRUE(table.update(snapshot, 3, 1).by_name.contains("ended"));
   daemon::ServiceSet next_day = table.update({}, 3, uint64_t{86'400} * 1'000'000'000);
   EXPECT_FALSE(next_day.by_name.contains("ended"));
   EXPECT_EQ(next_day.by_name["killed"].counts.oom_kills, 1);
@@ -121,7 +121,7 @@ TEST(Metrics, GiveNoCoverageToASamplerBehindTheAllocator) {
   EXPECT_EQ(series.at(of_service("heap_coverage_ratio", "behind")), 0);
 }
 
-TEST(Metrics, KeepCountingAcrossSheddingAndEvictionAndShowNoDatedHeap) {
+TEST(Metrics, KeepCountingAcrossDetachingAndEvictionAndShowNoStaleHeap) {
   REQUIRE_ROOT();
   Service service("busy");
   Daemon daemon(service.pid(), kExactHeaps);
@@ -223,7 +223,7 @@ TEST(Metrics, AreAllInTheReference) {
   EXPECT_GT(families, 20);
 }
 
-TEST(Scrapes, ThatComeTogetherShareAReading) {
+TEST(Scrapes, ThatComeTogetherShareASnapshot) {
   REQUIRE_ROOT();
   Service service("shop");
   Daemon daemon(service.pid(), kPagesOnly + kListening);
@@ -237,9 +237,9 @@ TEST(Scrapes, ThatComeTogetherShareAReading) {
     expected += "200 ";
   }
   EXPECT_EQ(run(command).out, expected);
-  const double readings = series_in(daemon.curl("/metrics").body)["agent_readings_total"];
+  const double snapshots = series_in(daemon.curl("/metrics").body)["agent_readings_total"];
   const std::chrono::duration<double> took = std::chrono::steady_clock::now() - began;
-  EXPECT_LE(readings, 2 + 2 * took.count());
+  EXPECT_LE(snapshots, 2 + 2 * took.count());
 }
 
 TEST(Scrapes, ShowAnOrdinaryUserOnlyTheirOwnProcesses) {

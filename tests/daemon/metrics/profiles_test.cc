@@ -146,19 +146,20 @@ TEST(Profiles, GiveTheChangeOverSomeSeconds) {
   EXPECT_EQ(daemon.curl("/debug/pprof/goroutine").status, 404);
 }
 
-// Of a service whose processes all end between two readings.
+// Of a service whose processes all end between two snapshots.
 class EndedStacks : public ::testing::Test {
  protected:
   static constexpr uint64_t kMinuteNs = 60'000'000'000;
 
   daemon::StackFigureSet at_minute(uint64_t minute, uint64_t blocks) {
-    daemon::MetricsSnapshot reading{.taken_ns = minute * kMinuteNs};
-    if (blocks != 0) reading.counted[{"job"}].allocated = {blocks * 100, blocks};
-    return history.add(std::move(reading), {}, idle);
+    daemon::MetricsSnapshot snapshot{.taken_ns = minute * kMinuteNs};
+    if (blocks != 0) snapshot.counted[{"job"}].allocated = {blocks * 100, blocks};
+    return history.add(std::move(snapshot), {}, idle);
   }
   static Pprof::Values allocated(const daemon::StackFigureSet& now,
                                  const daemon::StackFigureSet* before) {
-    const auto body = daemon::write_live_profile(daemon::ProfileKind::kAllocs, {}, now, before);
+    const auto body = daemon::write_live_profile(daemon::ProfileKind::kAllocs, {}, now, before,
+                                                 proto::Effort::kLeast);
     return Pprof(Reply{200, "", body.value()}).sum("job");
   }
 

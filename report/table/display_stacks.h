@@ -1,0 +1,104 @@
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "report/report.h"
+
+namespace alloctrace::report {
+
+inline constexpr std::string_view kTruncated = "[truncated]";
+
+// One line of a displayed stack. A recorded frame has one for each inlined call and one for itself.
+struct DisplayFrame {
+  std::string_view name;  // the function, or module+0xOFFSET
+  std::string_view file;  // empty when unknown
+  uint32_t line = 0;
+  uint32_t frame = 0;  // index into the recording's frames
+  // Equal for frames that read the same in folded output, and ordered as they read. Never 0.
+  uint32_t label = 0;
+  bool named = false;
+  bool inlined = false;  // into the next display frame
+};
+
+struct DisplayStack {
+  std::vector<uint32_t> frames;  // for DisplayStacks::frame(), innermost first
+  size_t hidden = 0;             // allocator frames that were left out
+  bool truncated = false;
+  std::string_view entry_point;  // the allocator function that was called; empty when unknown
+};
+
+// Turns recorded stacks into what every format shows. It refers to the recording.
+class DisplayStacks {
+ public:
+  // The options have passed check_patterns().
+  DisplayStacks(const proto::Recording& recording, const Options& options);
+  DisplayStacks(const DisplayStacks&) = delete;
+  DisplayStacks& operator=(const DisplayStacks&) = delete;
+
+  // With --group-by, the one frame that stands for the group.
+  // A loop over many stacks saves time by handing in the last as `spare`.
+  DisplayStack stack(uint32_t index, DisplayStack spare = {}) const;
+  DisplayStack ungrouped_stack(uint32_t index, DisplayStack spare = {}) const;
+  bool passes_filters(uint32_t index) const;
+  size_t recorded_depth(uint32_t index) const;  // with the allocator's frames
+
+  // How many innermost frames say something. What calls `main` is the same in every program.
+  size_t telling_depth(const DisplayStack& stack) const;
+
+  Grouping grouping() const { return grouping_; }
+  bool has_filters() const { return has_focus_ || has_ignore_; }
+  // The names from --alloc-fn that no frame has.
+  const std::vector<std::string>& unknown_functions() const { return unknown_functions_; }
+
+  const DisplayFrame& frame(uint32_t index) const { return frames_[index]; }
+  const proto::Frame& recorded(const DisplayFrame& frame) const {
+    return recording_.frames(static_cast<int>(frame.frame));
+  }
+  const proto::Module& module(const DisplayFrame& frame) const {
+    return recording_.modules(static_cast<int>(recorded(frame).module()));
+  }
+  size_t frame_count() const { return frames_.size(); }
+
+ private:
+  void add_frames(const proto::Frame& frame, uint32_t index);
+  void assign_labels(bool lines);
+  void add_group_frames();
+  void mark_names(const Options& options);
+
+  // What a frame's name says of it.
+  struct Marks {
+    bool entry_point : 1 = false;
+    bool leaf : 1 = false;  // a mapping call, memset and the like
+    bool wrapper : 1 = false;
+    bool allocator_function : 1 = false;  // from --alloc-fn
+    bool focused : 1 = false;
+    bool ignored : 1 = false;
+  };
+
+  DisplayStack recorded_stack(uint32_t index, DisplayStack spare = {}) const;
+  size_t count_allocator_frames(const DisplayStack& stack) const;
+  size_t past_wrappers(const DisplayStack& stack, size_t depth) const;
+
+  const proto::Recording& recording_;
+  bool keep_allocator_frames_;
+  bool has_focus_;
+  bool has_ignore_;
+  Grouping grouping_;
+  std::vector<DisplayFrame> frames_;
+  std::vector<uint32_t> first_frame_;  // of each recorded frame, and then the end
+  std::deque<std::string> addresses_;  // the names of unnamed frames
+  std::vector<Marks> marks_;           // of each frame that is not a group's
+  std::vector<std::string> unknown_functions_;
+};
+
+// Whether --focus and --ignore can be used. An error names the flag and the fault.
+Status check_patterns(const Options& options);
+
+// `text` with ':' for each ';', which separates frames in folded output.
+std::string without_semicolons(std::string_view text);
+
+}  // namespace alloctrace::report

@@ -1,0 +1,126 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "report/report.h"
+
+namespace alloctrace::report {
+
+// Wide enough for any sum over a valid recording.
+using Sum = __uint128_t;
+using Change = __int128_t;
+
+// What one view holds. In the spacetime view both sums are multiplied by nanoseconds.
+struct Figures {
+  Sum bytes = 0;
+  Sum count = 0;
+  double variance = 0;  // of `bytes`, where sampling gives one
+
+  Sum in(Unit unit) const { return unit == Unit::kBytes ? bytes : count; }
+  bool empty() const { return bytes == 0 && count == 0; }
+  Figures& operator+=(const Figures& other) {
+    bytes += other.bytes;
+    count += other.count;
+    variance += other.variance;
+    return *this;
+  }
+};
+
+struct ViewInfo {
+  View view;
+  std::string_view name;
+  std::string_view counted;  // what its count counts
+  bool of_heap;              // it needs probes on the allocator
+};
+
+// In the order of the enumeration.
+inline constexpr std::array<ViewInfo, 10> kViews{{{View::kLive, "live", "block", true},
+                                                  {View::kPeak, "peak", "block", true},
+                                                  {View::kAllocated, "allocated", "block", true},
+                                                  {View::kTemporary, "temporary", "block", true},
+                                                  {View::kSpacetime, "spacetime", "block", true},
+                                                  {View::kMapped, "mapped", "range", false},
+                                                  {View::kFailed, "failed", "request", false},
+                                                  {View::kResident, "resident", "page", false},
+                                                  {View::kGrowth, "growth", "page", false},
+                                                  {View::kLost, "lost", "block", true}}};
+
+inline const ViewInfo& info(View view) { return kViews.at(static_cast<size_t>(view)); }
+
+inline constexpr std::array<std::string_view, 4> kGroupingNames{"stack", "function", "line",
+                                                                "module"};
+
+using Processes = std::vector<const proto::Process*>;
+
+// Every image of `pid`, or every process. An unknown PID is an error that lists those present.
+Result<Processes> select_processes(const proto::Recording& recording, std::optional<uint32_t> pid);
+
+// The last program that `pid` ran, or null if it is not among these.
+const proto::Process* last_image(const Processes& processes, uint32_t pid);
+
+// Whether the recording holds the view at all. If so, it may still be empty.
+bool has_view(const proto::Recording& recording, const Processes& processes, View view);
+
+bool was_scanned(const proto::Process& process);  // for leaks
+
+// Whether the agent's probes went in when the process had been running for a while.
+bool heap_began_late(const proto::Process& process);
+
+// The coarsest sampling of the heap, or 0 when every call was recorded.
+uint64_t heap_sample_bytes(const proto::Recording& recording, const Processes& processes);
+
+// Whether the agent never had probes on the process's allocator.
+bool lacks_heap(const proto::Process& process);
+
+// How long before the process's end its heap figures stopped. Nothing when they are current.
+std::optional<uint64_t> heap_age_ns(const proto::Process& process);
+
+// Those whose figures are summed. Dated heap figures are never added to current ones.
+Processes summed_in(const Processes& processes, View view);
+
+// The greatest age among the figures that are summed. Nothing when they are current.
+std::optional<uint64_t> age_ns(const Processes& processes, View view);
+
+// Times as readers are shown them. The agent counts from its own start, which may be weeks before
+// it met these processes.
+class WindowClock {
+ public:
+  WindowClock(const proto::Recording& recording, const Processes& processes);
+
+  uint64_t start_ns() const { return start_ns_; }
+  uint64_t operator()(uint64_t time_ns) const { return time_ns - std::min(time_ns, start_ns_); }
+
+ private:
+  uint64_t start_ns_ = 0;
+};
+
+// Growth compares two moments: these give what is resident now, and figures_before_growth() what
+// was when the growth began.
+Figures figures_of(const proto::Process& process, const proto::Usage& usage, View view);
+Figures total_of(const proto::Process& process, View view);
+Figures total_of(const Processes& processes, View view);
+bool is_empty(const Processes& processes, View view);
+
+// Every view's total_of(), in the order of the enumeration, from one pass.
+using Totals = std::array<Figures, kViews.size()>;
+Totals totals_of(const Processes& processes);
+
+Figures figures_before_growth(const proto::Process& process, const proto::Usage& usage);
+Figures total_before_growth(const Processes& processes);
+Change grown_bytes(const Processes& processes);
+
+// The variance of so many bytes of the resident view.
+double resident_variance(const proto::Recording& recording, Sum bytes);
+
+inline Sum magnitude(Change change) { return static_cast<Sum>(change < 0 ? -change : change); }
+
+// `value` times ten to the `exponent`, exactly.
+std::string decimal(Sum value, int exponent = 0);
+std::string signed_decimal(Change value, int exponent = 0);
+
+}  // namespace alloctrace::report

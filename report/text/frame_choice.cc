@@ -1,0 +1,92 @@
+// Which frames of a stack to show when there is room for only a few.
+#include <algorithm>
+#include <set>
+
+#include "base/text.h"
+#include "report/function_names.h"
+#include "report/text/sections.h"
+
+namespace alloctrace::report {
+namespace {
+
+class FrameChooser {
+ public:
+  FrameChooser(const Table& table, const Row& row, size_t count)
+      : table_(table), row_(row), end_(table.stacks.telling_depth(row.stack)), count_(count) {}
+
+  std::vector<size_t> choose(size_t parting) {
+    add_first(1, [&](size_t depth) { return !in_runtime(depth); });
+    const bool only_runtime = chosen_.empty();
+    if (parting > 0 && parting < end_) add(parting);
+    if (std::ranges::none_of(chosen_, [&](size_t depth) { return in_program(depth); })) {
+      add_first(1, [&](size_t depth) { return in_program(depth); });
+    }
+    // Of a run of the runtime's frames, the one that the program called. Of a recursion, the first.
+    const auto tells = [&](size_t depth) {
+      const bool repeated = depth > 0 && frame(depth).label == frame(depth - 1).label;
+      const bool inside = in_runtime(depth) && depth + 1 < end_ && in_runtime(depth + 1);
+      return !repeated && (only_runtime || !inside);
+    };
+    add_first(count_, [&](size_t depth) { return frame(depth).named && tells(depth); });
+    add_first(count_, tells);
+    if (end_ <= count_ || chosen_.size() < 2) add_first(count_, [](size_t) { return true; });
+    return {chosen_.begin(), chosen_.end()};
+  }
+
+ private:
+  const DisplayFrame& frame(size_t depth) const {
+    return table_.stacks.frame(row_.stack.frames[depth]);
+  }
+
+  const std::string& path(size_t depth) const {
+    return table_.recording.modules(table_.recording.frames(frame(depth).frame).module()).path();
+  }
+
+  bool in_runtime(size_t depth) const {
+    return is_runtime_module(base_name(path(depth))) || is_standard_library(frame(depth).name);
+  }
+
+  bool in_program(size_t depth) const {
+    return path(depth) == row_.largest_part().process->executable() && !in_runtime(depth);
+  }
+
+  void add(size_t depth) {
+    if (chosen_.size() < count_) chosen_.insert(depth);
+  }
+
+  template <class Matches>
+  void add_first(size_t most, Matches matches) {
+    for (size_t depth = 0; depth < end_ && most > 0 && chosen_.size() < count_; ++depth) {
+      if (!matches(depth)) continue;
+      add(depth);
+      --most;
+    }
+  }
+
+  const Table& table_;
+  const Row& row_;
+  size_t end_;
+  size_t count_;
+  std::set<size_t> chosen_;
+};
+
+}  // namespace
+
+std::vector<size_t> choose_frames(const Table& table, const Row& row, size_t count,
+                                  size_t parting) {
+  return FrameChooser(table, row, count).choose(parting);
+}
+
+std::string one_line_stack(const Table& table, const Row& row, size_t columns) {
+  constexpr size_t kFrames = 3;
+  std::string text;
+  size_t next = 0;
+  for (const size_t depth : choose_frames(table, row, kFrames, 0)) {
+    if (!text.empty()) text += depth == next ? " < " : " < ... < ";
+    text += shorten_function(table.stacks.frame(row.stack.frames[depth]).name, columns / 2);
+    next = depth + 1;
+  }
+  return text.empty() ? std::string(kTruncated) : shorten(text, columns);
+}
+
+}  // namespace alloctrace::report

@@ -1,0 +1,303 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <ctime>
+#include <set>
+
+#include "base/text.h"
+#include "base/units.h"
+#include "report/function_names.h"
+#include "report/text/sections.h"
+#include "report/warnings.h"
+
+namespace alloctrace::report {
+namespace {
+
+using proto::Process;
+using proto::Recording;
+
+constexpr size_t kScreenWarnings = 6;
+constexpr size_t kScreenProcesses = 3;
+
+void write_warnings(const std::vector<Warning>& warnings, bool whole, Page& page) {
+  std::set<std::string_view> kinds;
+  size_t shown = 0;
+  for (const Warning& warning : warnings) {
+    // No kind of trouble is ever left out, only more of the same.
+    if (!kinds.insert(warning.kind).second && !whole && shown >= kScreenWarnings) continue;
+    page.paragraph("Warning: ", warning.message);
+    ++shown;
+  }
+  if (shown < warnings.size()) {
+    page.paragraph("Warning: ",
+                   fmt::format("{} more like these; --top N shows all.", warnings.size() - shown));
+  }
+  if (!warnings.empty()) page.line();
+}
+
+std::string fate_of(const Process& process) {
+  switch (process.fate()) {
+    case Process::FATE_RUNNING: return "was still running";
+    case Process::FATE_EXITED: return fmt::format("exited with status {}", process.exit_code());
+    case Process::FATE_REPLACED: return "was replaced by exec";
+    case Process::FATE_KILLED: return "was killed by " + signal_word(process.signal());
+    default: return "ended";
+  }
+}
+
+// The first process, as the program that it ended up being.
+const Process& target_of(const Processes& processes) {
+  const Process* target = processes.front();
+  for (const Process* process : processes) {
+    if (process->pid() == target->pid() && target->fate() == Process::FATE_REPLACED) {
+      target = process;
+    }
+  }
+  return *target;
+}
+
+// Such a recording has no one target.
+bool is_dump_of_many(const Recording& recording, const Processes& processes) {
+  return recording.origin() == Recording::ORIGIN_AGENT &&
+         std::ranges::any_of(processes, [&](auto* p) { return p->pid() != processes[0]->pid(); });
+}
+
+void write_target(const Table& table, bool whole, Page& page) {
+  if (table.processes.empty()) return page.field("Process", "none was recorded");
+  const std::string& host = table.recording.host_name();
+  if (is_dump_of_many(table.recording, table.processes)) {
+    return page.field("Processes", fmt::format("{}{}{}, summed; --pid PID selects one",
+                                               format_count(table.processes.size()),
+                                               host.empty() ? "" : " on ", host));
+  }
+  const Process& target = target_of(table.processes);
+  page.field("Process", fmt::format("{}{}{} {}", describe(target), host.empty() ? "" : " on ", host,
+                                    fate_of(target)));
+  if (!target.container().empty()) page.field("Container", target.container());
+  if (!target.unit().empty()) page.field("Unit", target.unit());
+  if (target.arguments().empty()) return;
+  const std::string command = fmt::format("{}", fmt::join(target.arguments(), " "));
+  page.field("Command", whole ? command : shorten(command, page.columns() - Page::kLabelColumns));
+}
+
+void write_processes(const Table& table, bool whole, Page& page) {
+  if (table.processes.size() < 2 || is_dump_of_many(table.recording, table.processes)) return;
+  std::vector<std::pair<Sum, const Process*>> ranked;
+  std::set<uint32_t> pids;
+  for (const Process* process : table.processes) {
+    pids.insert(process->pid());
+  }
+  Sum total = 0;
+  for (const Process* process : summed_in(table.processes, table.view)) {
+    const Sum figure = total_of(*process, table.view).in(table.unit);
+    if (figure > 0 && table.view != View::kGrowth) ranked.emplace_back(figure, process);
+    total += figure;
+  }
+  std::stable_sort(ranked.begin(), ranked.end(),
+                   [](const auto& a, const auto& b) { return a.first > b.first; });
+  std::string summary = counted(pids.size(), "process");
+  if (pids.size() < table.processes.size()) {
+    summary += fmt::format(" running {}", counted(table.processes.size(), "program"));
+  }
+  page.field("Summed", summary + (pids.size() > 1 ? "; --pid PID selects one" : ""));
+  if (!whole) ranked.resize(std::min(ranked.size(), kScreenProcesses));
+  for (const auto& [figure, process] : ranked) {
+    page.field("", fmt::format("{} of {}: {} {}", format_share(figure, total),
+                               info(table.view).name, describe(*process), fate_of(*process)));
+  }
+}
+
+void write_source(const Table& table, Page& page) {
+  const Recording& recording = table.recording;
+  std::set<std::string> covered;
+  for (const Process* process : table.processes) {
+    for (const proto::Allocator& allocator : process->allocators()) {
+      if (!allocator.covered()) continue;
+      covered.insert(process->has_sampler()
+                         ? fmt::format("the sampler in {}", base_name(allocator.path()))
+                         : allocator.name());
+    }
+  }
+  const uint64_t sample_bytes = heap_sample_bytes(recording, table.processes);
+  std::string text =
+      recording.origin() == Recording::ORIGIN_AGENT ? "no probes on the heap" : "no heap allocator";
+  if (covered.empty() && recording.origin() == Recording::ORIGIN_AGENT &&
+      has_view(recording, table.processes, View::kLive)) {
+    covered.insert("malloc");  // the probes were in earlier
+  }
+  if (!covered.empty() && sample_bytes == 0) {
+    text = fmt::format("exact: every call to {}", fmt::join(covered, ", "));
+  } else if (!covered.empty()) {
+    // Only its samples tell a sampler's interval.
+    const bool is_known = !std::ranges::all_of(table.processes, [](const Process* process) {
+      return process->has_sampler() && process->sampler().sample_bytes() == 0;
+    });
+    text = fmt::format("{}{}: heap figures are estimates (+/- at 95%)", fmt::join(covered, ", "),
+                       is_known ? ", sampled once per " + format_bytes(sample_bytes) : "");
+  }
+  if (recording.mapping_source() == Recording::MAPPING_SOURCE_SYSCALLS) {
+    text += "; every mapping system call";
+  } else if (recording.mapping_source() == Recording::MAPPING_SOURCE_LIBC) {
+    text += "; only the mappings made through libc";
+  }
+  if (recording.resident_sample_pages() > 0) {
+    text += fmt::format("; 1 page in {}", format_count(recording.resident_sample_pages()));
+  }
+  page.field("Source", text);
+}
+
+std::string utc_time(uint64_t unix_ns) {
+  const auto seconds = static_cast<time_t>(unix_ns / 1'000'000'000);
+  tm parts{};
+  gmtime_r(&seconds, &parts);
+  std::array<char, 32> text{};
+  return {text.data(), strftime(text.data(), text.size(), "%F %T UTC", &parts)};
+}
+
+std::string_view ending_of(const Recording& recording) {
+  switch (recording.ending()) {
+    case Recording::ENDING_STILL_RUNNING: return " and still open";
+    case Recording::ENDING_DURATION_ELAPSED: return " until its time was up";
+    case Recording::ENDING_STOPPED: return " until it was stopped";
+    case Recording::ENDING_TARGET_EXITED: return " until the target ended";
+    case Recording::ENDING_OVER_BUDGET: return " until it cost the target too much";
+    default: return "";
+  }
+}
+
+std::string window_text(const Recording& recording, const Processes& processes) {
+  if (recording.origin() != Recording::ORIGIN_AGENT) {
+    return fmt::format("{}, from {}{}{}", format_duration(recording.duration_ns()),
+                       recording.origin() == Recording::ORIGIN_RUN ? "the command's start at " : "",
+                       utc_time(recording.start_unix_ns()), ending_of(recording));
+  }
+  if (processes.empty() || is_dump_of_many(recording, processes)) {
+    return fmt::format("each process's own, of up to {}, until {}",
+                       format_duration(recording.duration_ns()),
+                       utc_time(recording.start_unix_ns() + recording.duration_ns()));
+  }
+  const Process& process = target_of(processes);
+  const auto since = [&](uint64_t time) {
+    return format_duration(process.end_ns() - std::min(process.end_ns(), time));
+  };
+  std::string text = fmt::format(
+      "{}, from {} until {}", since(process.start_ns()),
+      process.predates_window() ? "when the agent found the process" : "the process's start",
+      utc_time(recording.start_unix_ns() + process.end_ns()));
+  if (heap_began_late(process)) {
+    text += fmt::format("; no heap block older than {} is seen",
+                        since(process.heap_window().start_ns()));
+  }
+  return text;
+}
+
+void write_window(const Table& table, const Coverage& coverage, Page& page) {
+  page.field("Window", window_text(table.recording, table.processes));
+
+  std::vector<std::string> unseen;
+  if (coverage.earlier_anonymous_bytes > 0) {
+    unseen.push_back(
+        fmt::format("{} of anonymous memory was resident before the window and is not explained",
+                    format_size(coverage.earlier_anonymous_bytes, View::kLive)));
+  } else if (std::ranges::any_of(table.processes, &Process::predates_window)) {
+    unseen.emplace_back("memory from before the window is not explained");
+  }
+  if (coverage.unmatched_frees > 0) {
+    unseen.push_back(counted(coverage.unmatched_frees, "free") + " of older blocks");
+  }
+  if (coverage.abandoned_calls > 0) {
+    unseen.push_back(counted(coverage.abandoned_calls, "call") +
+                     " left by an exception or longjmp");
+  }
+  if (!unseen.empty()) page.field("Not seen", fmt::format("{}", fmt::join(unseen, "; ")));
+}
+
+void write_coverage(const Table& table, const Coverage& coverage, Page& page) {
+  const Sum whole = table.figures.in(table.unit);
+  if (whole == 0) return;
+  page.field("Coverage",
+             fmt::format("{} of {} on complete stacks, {} from named functions; {} of {} named",
+                         format_share(coverage.complete.in(table.unit), whole),
+                         table.unit == Unit::kBytes ? "bytes" : "the count",
+                         format_share(coverage.named.in(table.unit), whole),
+                         format_count(coverage.named_frames), counted(coverage.frames, "frame")));
+}
+
+void write_base(const Table& table, Page& page) {
+  if (table.base == nullptr) return;
+  const Processes& processes = table.base->processes;
+  page.field(
+      "Base",
+      fmt::format("{}; {}{}", processes.empty() ? "no process" : describe_all(processes),
+                  window_text(table.base->recording, processes), format_age(table.base_age_ns)));
+}
+
+std::string total_text(const Table& table, View view, Figures total) {
+  if (view == View::kResident) total.variance = resident_variance(table.recording, total.bytes);
+  const std::string age = format_age(age_ns(table.processes, view));
+  std::string text = fmt::format("{:<10}", info(view).name);
+  if (view == View::kGrowth)
+    return text + format_change(grown_bytes(table.processes), view, Unit::kBytes);
+  if (total.empty()) return text + "none" + age;
+  if (view == View::kSpacetime) {
+    // When its rows are shown, the total is theirs, rounding included.
+    const bool shown = view == table.view && table.unit == Unit::kBytes && table.left_out.empty();
+    return text + format_size(shown ? table.total * table.scale.step : total.bytes, view) + age;
+  }
+  text += format_figures(total, view, Unit::kBytes) + format_error(total) + age;
+  if (view == View::kPeak) {
+    const WindowClock clock(table.recording, table.processes);
+    text += table.processes.size() > 1
+                ? " (sum of peaks)"
+                : " at " + format_duration(clock(table.processes.front()->peak_ns()));
+  }
+  return text;
+}
+
+void write_totals(const Table& table, Page& page) {
+  const Totals totals = totals_of(table.processes);
+  std::vector<std::string> cells;
+  std::array<size_t, 2> widths{};
+  for (const ViewInfo& view : kViews) {
+    if (view.view == View::kLost || !has_view(table.recording, table.processes, view.view))
+      continue;
+    size_t& widest = widths.at(cells.size() % 2);
+    widest = std::max(
+        widest,
+        cells.emplace_back(total_text(table, view.view, totals.at(static_cast<size_t>(view.view))))
+            .size());
+  }
+  const bool paired = Page::kLabelColumns + widths[0] + 3 + widths[1] <= page.columns();
+  for (size_t i = 0; i < cells.size(); i += paired ? 2 : 1) {
+    std::string text = cells[i];
+    if (paired && i + 1 < cells.size()) {
+      text = fmt::format("{:<{}}   {}", text, widths[0], cells[i + 1]);
+    }
+    page.field(i == 0 ? "Totals" : "", text);
+  }
+}
+
+}  // namespace
+
+void write_overview(const Table& table, const Coverage& coverage, bool whole, Page& page) {
+  std::vector<Warning> warnings = find_warnings(table);
+  std::string filtered;
+  if (!warnings.empty() && warnings.back().kind == "filtered") {
+    filtered = warnings.back().message;
+    warnings.pop_back();
+  }
+  write_warnings(warnings, whole, page);
+  write_target(table, whole, page);
+  write_processes(table, whole, page);
+  write_source(table, page);
+  write_window(table, coverage, page);
+  write_base(table, page);
+  write_coverage(table, coverage, page);
+  write_totals(table, page);
+  if (!filtered.empty()) page.field("Filters", filtered);
+  write_leak_summary(table, page);
+  write_rising(table, whole, page);
+  write_memory_accounts(table, whole, page);
+}
+
+}  // namespace alloctrace::report
