@@ -1,4 +1,12 @@
 // The functions that the program would have called without this library.
+//
+// They are all found at once, by the first call to any hook or else by the library's constructor. A
+// hook that has no next function is then withdrawn from the symbol table, so that a plugin with a
+// jemalloc or a C++ library of its own is bound to that, as it would be without us.
+//
+// The loader has by then bound the objects that the program started with. One of those can still
+// reach a withdrawn hook, through a weak reference or because it was linked with this library.
+// Their blocks can only have come from malloc, so such a hook falls back on malloc and free.
 #pragma once
 
 #include <stdatomic.h>
@@ -7,54 +15,59 @@
 
 #define EXPORTED __attribute__((visibility("default")))
 
+// Everything that the library exports.
 // clang-format off
-#define LIBC_FUNCTIONS(X) \
-  X(malloc) X(free) X(calloc) X(realloc) X(posix_memalign) X(aligned_alloc) X(memalign) X(valloc) \
-  X(pvalloc)
-#define OPTIONAL_FUNCTIONS(X) \
+#define HOOKS(X) \
+  X(malloc) X(free) X(calloc) X(realloc) X(reallocarray) X(posix_memalign) X(aligned_alloc) \
+  X(memalign) X(valloc) X(pvalloc) \
   X(free_sized) X(free_aligned_sized) X(rallocx) X(dallocx) X(sdallocx) \
   X(_Znwm) X(_ZnwmRKSt9nothrow_t) X(_ZnwmSt11align_val_t) X(_ZnwmSt11align_val_tRKSt9nothrow_t) \
   X(_Znam) X(_ZnamRKSt9nothrow_t) X(_ZnamSt11align_val_t) X(_ZnamSt11align_val_tRKSt9nothrow_t) \
   X(_ZdlPv) X(_ZdlPvm) X(_ZdlPvRKSt9nothrow_t) X(_ZdlPvSt11align_val_t) \
   X(_ZdlPvmSt11align_val_t) X(_ZdlPvSt11align_val_tRKSt9nothrow_t) \
   X(_ZdaPv) X(_ZdaPvm) X(_ZdaPvRKSt9nothrow_t) X(_ZdaPvSt11align_val_t) \
-  X(_ZdaPvmSt11align_val_t) X(_ZdaPvSt11align_val_tRKSt9nothrow_t)
+  X(_ZdaPvmSt11align_val_t) X(_ZdaPvSt11align_val_tRKSt9nothrow_t) \
+  X(__asan_default_options) X(__lsan_default_options) X(__ubsan_default_options)
 // clang-format on
 
-#define NEXT_INDEX(name) NEXT_##name,
-enum next_index { LIBC_FUNCTIONS(NEXT_INDEX) OPTIONAL_FUNCTIONS(NEXT_INDEX) NEXT_COUNT };
+#define HOOK_INDEX(name) HOOK_##name,
+enum hook { HOOKS(HOOK_INDEX) HOOK_COUNT };
+
+enum hook_mode {
+  HOOKS_UNRESOLVED,
+  HOOKS_SAMPLE,
+  // The program has an operator new or delete of its own, which would release our samples unseen.
+  HOOKS_SAMPLE_C_ONLY,
+  // The allocator is a sanitizer's. Each hook only jumps to it, so its reports have no added frame.
+  HOOKS_FORWARD,
+};
 
 #pragma GCC visibility push(hidden)
 
-extern _Atomic(void*) next_functions[NEXT_COUNT];
+// Null where no other object defines the name.
+extern _Atomic(void*) next_functions[HOOK_COUNT];
 
-// The program has an operator new or delete of its own, which comes before ours.
-extern _Atomic bool operators_are_replaced;
+// The definitions that come before this library's, and so take their place. Mostly null.
+extern _Atomic(void*) overriding_functions[HOOK_COUNT];
 
-// Null if there is none, and for a call that the search itself makes.
-void* find_next(enum next_index index);
+extern _Atomic enum hook_mode known_hook_mode;
 
-// The C++ library's, when only a plugin has loaded that: find_next() cannot see it. `caller` is an
-// address in the code that needs it. Null if there is none.
-void* find_private_operator(enum next_index index, const void* caller);
+enum hook_mode resolve_hooks(void);
 
-// One of jemalloc's own functions, when only a plugin has loaded that. Null if the code at `caller`
-// would have had none without this library.
-void* find_private_jemalloc(enum next_index index, const void* caller);
-
-// Memory for calls that the search makes. It is zeroed, never reused, and flagged in the filter.
-void* early_block(size_t bytes);
-bool is_early_block(const void* block);
-size_t early_block_bytes(const void* block);
+// Whether a library, and not the program itself, has a malloc that comes before ours.
+bool is_behind_allocator(void);
 
 #pragma GCC visibility pop
 
-#define KNOWN_NEXT(name) \
-  ((__typeof__(&(name)))atomic_load_explicit(&next_functions[NEXT_##name], memory_order_acquire))
-
-static inline void* next_function(enum next_index index) {
-  void* known = atomic_load_explicit(&next_functions[index], memory_order_acquire);
-  return __builtin_expect(known != NULL, 1) ? known : find_next(index);
+// The arrays above are filled once this has returned.
+static inline enum hook_mode hook_mode(void) {
+  const enum hook_mode known = atomic_load_explicit(&known_hook_mode, memory_order_acquire);
+  return __builtin_expect(known == HOOKS_SAMPLE, 1) || known != HOOKS_UNRESOLVED ? known
+                                                                                 : resolve_hooks();
 }
 
-#define NEXT(name) ((__typeof__(&(name)))next_function(NEXT_##name))
+static inline void* next_function(enum hook hook) {
+  return atomic_load_explicit(&next_functions[hook], memory_order_acquire);
+}
+
+#define NEXT(name) ((__typeof__(&(name)))next_function(HOOK_##name))

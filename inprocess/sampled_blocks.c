@@ -1,103 +1,100 @@
 #include "inprocess/sampled_blocks.h"
 
-#include <errno.h>
-#include <sys/mman.h>
+// A block may lie in a few slots of the small table, and then in more of the large one. Most
+// processes therefore never touch the large table's pages.
+enum {
+  SMALL_BITS = 11,
+  SMALL_PROBES = 4,
+  LARGE_BITS = 16,
+  MAX_PROBES = SMALL_PROBES + 32,
+  OVERFLOW_BITS = 20,
+};
 
-enum { CHAIN_BITS = 14, FIRST_NODES = 1024, MAX_CHUNKS = 24 };
-
-// A node never leaves its chain, so a reader needs no protection. One without a block is free.
-struct node {
-  _Atomic(const void*) block;
+struct slot {
+  _Atomic uintptr_t block;  // disguised; 0 in a free slot
   size_t bytes;
-  struct node* next;
 };
 
 _Atomic uint8_t block_filter[1 << FILTER_BITS];
 
-static _Atomic(struct node*) chains[1 << CHAIN_BITS];
+static struct slot small_table[1 << SMALL_BITS];
+static struct slot large_table[1 << LARGE_BITS];
 
-// Each chunk is twice as large as the one before.
-static struct node first_chunk[FIRST_NODES];
-static _Atomic(struct node*) chunks[MAX_CHUNKS] = {first_chunk};
-static _Atomic size_t nodes_used;
+// A search cannot stop at a free slot, which may have been in use when the block was added. It
+// stops after the most slots that any addition has tried.
+static _Atomic unsigned longest_probe;
+
+static _Atomic uint8_t overflow[(1 << OVERFLOW_BITS) / 8];
+
+static size_t hash(const void* block, int bits) {
+  return (uintptr_t)block * 0x9e3779b97f4a7c15 >> (64 - bits);
+}
+
+static struct slot* slot_at(const void* block, unsigned probe) {
+  return probe < SMALL_PROBES ? &small_table[hash(block, SMALL_BITS) ^ probe]
+                              : &large_table[hash(block, LARGE_BITS) ^ (probe - SMALL_PROBES)];
+}
+
+static struct slot* find_slot(const void* block) {
+  const unsigned probes = longest_probe;
+  for (unsigned probe = 0; probe < probes; ++probe) {
+    struct slot* slot = slot_at(block, probe);
+    if (slot->block == disguised(block)) return slot;
+  }
+  return NULL;
+}
+
+static struct slot* claim_slot(const void* block) {
+  for (unsigned probe = 0; probe < MAX_PROBES; ++probe) {
+    struct slot* slot = slot_at(block, probe);
+    uintptr_t none = 0;
+    if (slot->block || !atomic_compare_exchange_strong(&slot->block, &none, disguised(block))) {
+      continue;
+    }
+    unsigned longest = longest_probe;
+    while (longest <= probe && !atomic_compare_exchange_weak(&longest_probe, &longest, probe + 1)) {
+    }
+    return slot;
+  }
+  return NULL;
+}
 
 // A count that has reached its limit stays there, since it no longer knows how many it stands for.
 static void count_in_filter(const void* block, int change) {
-  _Atomic uint8_t* slot = &block_filter[filter_slot(block)];
-  uint8_t count = *slot;
-  while (count != UINT8_MAX && !atomic_compare_exchange_weak(slot, &count, count + change)) {
+  _Atomic uint8_t* counter = &block_filter[filter_slot(block)];
+  uint8_t count = *counter;
+  while (count != UINT8_MAX && !atomic_compare_exchange_weak(counter, &count, count + change)) {
   }
 }
 
-static _Atomic(struct node*)* chain_of(const void* block) {
-  return &chains[(uintptr_t)block * 0x9e3779b97f4a7c15 >> (64 - CHAIN_BITS)];
+static void add_to_overflow(const void* block) {
+  const size_t bit = hash(block, OVERFLOW_BITS);
+  overflow[bit / 8] |= 1 << bit % 8;
+  block_filter[filter_slot(block)] = UINT8_MAX;
 }
 
-static struct node* chunk_at(int index) {
-  struct node* chunk = chunks[index];
-  if (chunk) return chunk;
-  const int saved = errno;
-  const size_t bytes = sizeof first_chunk << index;
-  void* mapped = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (mapped != MAP_FAILED && !atomic_compare_exchange_strong(&chunks[index], &chunk, mapped)) {
-    munmap(mapped, bytes);
-  }
-  errno = saved;
-  return chunks[index];
+static bool may_have_overflowed(const void* block) {
+  const size_t bit = hash(block, OVERFLOW_BITS);
+  return block_filter[filter_slot(block)] == UINT8_MAX && (overflow[bit / 8] >> bit % 8 & 1);
 }
 
-static struct node* new_node(void) {
-  size_t number = nodes_used;
-  for (;;) {
-    const int index = 63 - __builtin_clzl(number / FIRST_NODES + 1);
-    struct node* chunk = index < MAX_CHUNKS ? chunk_at(index) : NULL;
-    if (!chunk) return NULL;
-    if (atomic_compare_exchange_weak(&nodes_used, &number, number + 1)) {
-      return &chunk[number + FIRST_NODES - ((size_t)FIRST_NODES << index)];
-    }
-  }
-}
-
-static struct node* find_node(const void* block) {
-  struct node* node = *chain_of(block);
-  while (node && node->block != block) node = node->next;
-  return node;
-}
-
-static struct node* claim_node(const void* block) {
-  _Atomic(struct node*)* chain = chain_of(block);
-  for (struct node* node = *chain; node; node = node->next) {
-    const void* none = NULL;
-    if (!node->block && atomic_compare_exchange_strong(&node->block, &none, block)) return node;
-  }
-  struct node* node = new_node();
-  if (!node) return NULL;
-  node->block = block;
-  node->next = *chain;
-  while (!atomic_compare_exchange_weak(chain, &node->next, node)) {
-  }
-  return node;
-}
-
-void flag_block(const void* block) { block_filter[filter_slot(block)] = UINT8_MAX; }
-
-bool add_sampled_block(const void* block, size_t bytes) {
+void add_sampled_block(const void* block, size_t bytes) {
   // It is there already if it was freed in a way that the library cannot see.
-  struct node* node = find_node(block);
-  if (!node) {
-    node = claim_node(block);
-    if (!node) return false;
+  struct slot* slot = may_be_sampled(block) ? find_slot(block) : NULL;
+  if (!slot) {
+    slot = claim_slot(block);
+    if (!slot) return add_to_overflow(block);
     count_in_filter(block, 1);
   }
-  node->bytes = bytes;
-  return true;
+  slot->bytes = bytes;
 }
 
 size_t take_sampled_block(const void* block) {
-  struct node* node = block ? find_node(block) : NULL;
-  if (!node) return 0;
-  const size_t bytes = node->bytes;
-  node->block = NULL;
+  if (!block) return 0;
+  struct slot* slot = find_slot(block);
+  if (!slot) return may_have_overflowed(block) ? UNKNOWN_BYTES : 0;
+  const size_t bytes = slot->bytes;
+  slot->block = 0;
   count_in_filter(block, -1);
   return bytes;
 }

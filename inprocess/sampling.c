@@ -3,14 +3,14 @@
 #include <sys/auxv.h>
 
 #include "inprocess/settings.h"
-#include "inprocess/usdt_x86_64.h"
+#include "inprocess/usdt.h"
 
 _Thread_local struct countdown countdown;
 
 static _Thread_local struct {
   uint64_t random;
-  uint32_t interval;  // that the countdown was drawn with; 0 before the first draw
-  const void* latest_sample;
+  uint32_t interval;        // that the countdown was drawn with; 0 before the first draw
+  uintptr_t latest_sample;  // disguised
   size_t progress_at_sample;
 } thread;
 
@@ -20,14 +20,14 @@ static uint64_t mixed(uint64_t bits) {
   return bits ^ bits >> 31;
 }
 
-static _Atomic uint64_t lineage;  // differs between a process and each of its forks
-static _Atomic uint64_t births;   // of threads and children
+static _Atomic uint64_t process_seed;  // differs between a process and each of its forks
+static _Atomic uint64_t seeds_taken;   // by threads and children
 
-// Not even from a clock: a seccomp filter might punish its system call, and a library that fakes
-// the time allocates.
+// Uses neither getrandom nor a clock: a seccomp filter might forbid their system calls, and a
+// library that fakes the time allocates.
 static void seed_thread(void) {
   const unsigned char* from_kernel = (const unsigned char*)getauxval(AT_RANDOM);
-  uint64_t seed = mixed(lineage + ++births);
+  uint64_t seed = mixed(process_seed + ++seeds_taken);
   for (int i = 0; i < 16; ++i) seed = mixed(seed + from_kernel[i]);
   thread.random = seed;
 }
@@ -65,17 +65,30 @@ static void draw_gap(void) {
   countdown.draws += (size_t)1 << 40;
 }
 
-// Our own probe has the interval as well. The weight is rounded at random, and so without bias.
-__attribute__((noinline)) void begin_sample(void* block, size_t bytes) {
-  if (!add_sampled_block(block, bytes)) return;
-  if (!thread.interval) draw_gap();
-  const uint64_t interval = thread.interval;
-  const double chance = chance_of_sampling((double)bytes / (double)interval);
-  const uint64_t weighted = chance == 1 ? bytes : (uint64_t)((double)bytes / chance + uniform());
+// Our own probe has the interval as well.
+__attribute__((noinline)) static void fire_alloc_probe(void* block, size_t bytes,
+                                                       uint64_t weighted_bytes, uint64_t interval) {
   __asm__ volatile(USDT_SITE USDT_NOTE("otel_memory", "alloc", "8@%0 8@%1 8@%2")
                        USDT_NOTE("alloctrace", "alloc", "8@%0 8@%1 8@%2 8@%3")
                    :
-                   : "r"(block), "r"(bytes), "r"(weighted), "r"(interval));
+                   : "r"(block), "r"(bytes), "r"(weighted_bytes), "r"(interval));
+}
+
+// The weight is rounded at random, and so without bias.
+static void begin_sample(void* block, size_t bytes) {
+  add_sampled_block(block, bytes);
+  if (!thread.interval) draw_gap();
+  const double chance = chance_of_sampling((double)bytes / (double)thread.interval);
+  const uint64_t weighted = chance == 1 ? bytes : (uint64_t)((double)bytes / chance + uniform());
+  fire_alloc_probe(block, bytes, weighted, thread.interval);
+}
+
+void restore_sample(void* block, size_t bytes) {
+  if (bytes == UNKNOWN_BYTES) {
+    fire_alloc_probe(block, 1, 0, 0);  // the tracer counts a weight below the size as a lost event
+  } else if (bytes != 0) {
+    begin_sample(block, bytes);
+  }
 }
 
 void sample_block(void* block, size_t bytes) {
@@ -85,7 +98,7 @@ void sample_block(void* block, size_t bytes) {
   }
   if (block) begin_sample(block, bytes);
   draw_gap();
-  thread.latest_sample = block;
+  thread.latest_sample = disguised(block);
   thread.progress_at_sample = progress();
 }
 
@@ -94,7 +107,7 @@ __attribute__((noinline)) size_t end_sample(void* block) {
   const size_t bytes = take_sampled_block(block);
   if (!bytes) return 0;
   const uint64_t temporary =
-      block == thread.latest_sample && progress() == thread.progress_at_sample;
+      disguised(block) == thread.latest_sample && progress() == thread.progress_at_sample;
   __asm__ volatile(USDT_SITE USDT_NOTE("otel_memory", "free", "8@%0")
                        USDT_NOTE("alloctrace", "free", "8@%0 8@%1")
                    :
@@ -102,10 +115,10 @@ __attribute__((noinline)) size_t end_sample(void* block) {
   return bytes;
 }
 
-void count_fork(void) { ++births; }
+void count_fork(void) { ++seeds_taken; }
 
 void restart_sampling(void) {
-  lineage = mixed(lineage + births + (uintptr_t)&thread);
+  process_seed = mixed(process_seed + seeds_taken + (uintptr_t)&thread);
   thread.interval = 0;
   countdown.bytes = 0;
 }

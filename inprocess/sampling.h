@@ -31,15 +31,19 @@ static inline void* counted(void* block, size_t bytes, size_t before) {
   return block;
 }
 
-// Before the block is released, since another thread may then get its address. Returns its size if
-// it was sampled, or 0.
+// Call it before the block is released, since another thread may then get its address. Returns what
+// take_sampled_block() does.
 size_t end_sample(void* block);
 
-// Also for a block that end_sample() was called for, and that a failed realloc then left alone.
-void begin_sample(void* block, size_t bytes);
+static inline size_t end_if_sampled(void* block) {
+  return may_be_sampled(block) ? end_sample(block) : 0;
+}
+
+// Undoes end_sample(), which returned `bytes`, for a block that a failed realloc left alone.
+void restore_sample(void* block, size_t bytes);
 
 // Before a fork, so that the child does not choose as its siblings do.
 void count_fork(void);
 
-// Has the thread read the interval and seed itself again.
+// Makes the calling thread read the interval and seed itself again.
 void restart_sampling(void);

@@ -1,22 +1,13 @@
 #include "inprocess/settings.h"
 
-#include <errno.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/uio.h>
 #include <unistd.h>
 
-enum { DEFAULT_INTERVAL = 512 << 10, MAX_INTERVAL = 1 << 30 };
+#include "inprocess/message.h"
 
-void complain(const char* message) {
-  static const char prefix[] = "liballoctrace.so: ";
-  const int saved = errno;
-  const struct iovec parts[] = {
-      {(void*)prefix, sizeof prefix - 1}, {(void*)message, strlen(message)}, {"\n", 1}};
-  (void)!writev(STDERR_FILENO, parts, 3);
-  errno = saved;
-}
+enum { DEFAULT_INTERVAL = 512 << 10, MAX_INTERVAL = 1 << 30 };
 
 static const char* past_blanks(const char* text) { return text + strspn(text, " \t\r\n"); }
 
@@ -49,7 +40,7 @@ uint32_t sample_interval(void) {
   const char* text = secure_getenv("ALLOCTRACE_SAMPLE_BYTES");
   interval = text && *text ? parse_interval(text) : DEFAULT_INTERVAL;
   if (!interval) {
-    complain("ALLOCTRACE_SAMPLE_BYTES must be a size from 1 to 1G, such as 64K; using 512K");
+    print_message("ALLOCTRACE_SAMPLE_BYTES must be a size from 1 to 1G, such as 64K; using 512K");
     interval = DEFAULT_INTERVAL;
   }
   known = interval;

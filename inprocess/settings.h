@@ -4,6 +4,3 @@
 
 // The mean bytes between samples. It is read once, from ALLOCTRACE_SAMPLE_BYTES.
 uint32_t sample_interval(void);
-
-// One line on standard error.
-void complain(const char* message);

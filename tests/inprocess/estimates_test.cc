@@ -6,7 +6,6 @@
 #include <cmath>
 #include <cstdlib>
 #include <map>
-#include <sstream>
 #include <tuple>
 
 #include "tests/inprocess/sampled.h"
@@ -18,19 +17,10 @@ constexpr int kTrialsInARun = 500;
 
 int runs() { return std::getenv("ALLOCTRACE_FULL_SIZE") != nullptr ? 20 : 1; }
 
-double read_size(std::istream& words) {
-  double number = 0;
-  std::string unit;
-  words >> number >> unit;
-  return number * std::pow(1024, std::string_view("BKMG").find(unit.at(0)));
-}
-
-// From a line such as "live      187.2 KiB in 750 blocks (+/- 15.1 KiB)".
-bool bar_covers(const std::string& report, const std::string& view, double truth) {
-  const size_t line = report.find(fmt::format(" {:<10}", view));
-  std::istringstream estimate(report.substr(line + 11));
-  std::istringstream error(report.substr(report.find("(+/- ", line) + 5));
-  return std::abs(read_size(estimate) - truth) <= read_size(error);
+// Whether the 95% interval around a report's figures holds the truth.
+bool bar_covers(const nlohmann::json& figures, double truth) {
+  return std::abs(figures.at("bytes").get<double>() - truth) <=
+         1.96 * figures.at("standard_error_bytes").get<double>();
 }
 
 struct Tally {
@@ -62,12 +52,13 @@ TEST_P(Estimates, AreUnbiasedAndTheirErrorBarsHold) {
       one.clear_processes();
       *one.add_processes() = traced.recording.processes(trial);
       ASSERT_EQ(one.processes(0).has_sampler(), source == "sampler");
-      const std::string text = report::render(one, {}).value();
+      const nlohmann::json report = nlohmann::json::parse(
+          report::render(one, {.format = report::Format::kJson, .top = 1}).value());
       for (const std::string view : {"live", "allocated"}) {
         const auto truth = static_cast<double>(traced.printed(view));
         views[view].estimated += Selection(one).sum(view).bytes;
         views[view].truth += truth;
-        views[view].covered += bar_covers(text, view, truth) ? 1 : 0;
+        views[view].covered += bar_covers(report.at("totals").at(view), truth) ? 1 : 0;
       }
     }
   }

@@ -4,7 +4,6 @@
 #include <filesystem>
 
 #include "base/files.h"
-#include "symbolizer/elf/usdt_operand.h"
 #include "tests/inprocess/sampled.h"
 
 namespace alloctrace::testing {
@@ -40,15 +39,7 @@ TEST(Foreign, IsWeighedAsItSaysAndHasItsSemaphoresRaised) {
       traced.stacks().where([](const auto& row) { return row.usage->allocated().count() != 0; });
   ASSERT_EQ(stacks.rows().size(), 1) << stacks.describe();
   EXPECT_NEAR(stacks.rows()[0].usage->allocated_variance(), 100 * 24 * 24 * 0.9 / 0.01, 1000);
-  EXPECT_THAT(rendered(traced, {.view = report::View::kTemporary}),
-              HasSubstr("does not tell which blocks were temporary"));
-}
-
-TEST(Foreign, HasEveryFormOfArgumentRead) {
-  REQUIRE_ROOT();
-  for (const char* program : {"foreign", "foreign_unoptimised"}) {
-    expect_ledger(trace_run({fixture(program), "argument_forms"}, kSampled));
-  }
+  EXPECT_THAT(warning_kinds(traced, report::View::kTemporary), Contains("sampler_blind"));
 }
 
 TEST(Foreign, IsCapturedWhileRunning) {
@@ -83,21 +74,7 @@ TEST(Foreign, GetsNoBreakpointWhereADamagedNotePoints) {
   const Traced traced = trace_run({with_moved_notes(scratch, {-1, 0, 0}), "sample"}, kSampled);
   expect_ledger(traced);  // from allocator probes
   EXPECT_EQ(traced.printed("semaphore"), 0);
-  EXPECT_THAT(rendered(traced), HasSubstr("does not point at a nop"));
-}
-
-TEST(Foreign, HasUnreadableOperandsRefused) {
-  const symbolizer::OperandScope scope{{0x1000}, [](std::string_view name) {
-                                         return name == "known" ? std::optional<uint64_t>(0x3000)
-                                                                : std::nullopt;
-                                       }};
-  EXPECT_TRUE(symbolizer::parse_usdt_argument("8@known(,%rax,8)", scope));
-  for (const char* text :
-       {"", "8@", "8@$", "16@%rax", "8f@%xmm0", "8@%xmm0", "8@rdi", "8@5", "8@unknown(%rip)",
-        "8@8(%rip)", "8@(%eax)", "8@(%rax,%rbx,3)", "8@(%rax", "8@known+known(%rip)", "8@%gs:8",
-        "8@%fs:known@tpoff", "8@99999999999999999999(%rax)"}) {
-    EXPECT_FALSE(symbolizer::parse_usdt_argument(text, scope)) << text;
-  }
+  EXPECT_THAT(allocator_problems(traced), Contains(HasSubstr("does not point at a nop")));
 }
 
 }  // namespace

@@ -1,36 +1,21 @@
 // liballoctrace.so in front of real allocators, with and without a tracer.
 #include <fmt/core.h>
 
-#include <algorithm>
-#include <sstream>
-
 #include "tests/inprocess/sampled.h"
 
 namespace alloctrace::testing {
 namespace {
-
-std::string lines_with(const std::string& text, const std::string& word) {
-  std::istringstream lines(text);
-  std::string found;
-  for (std::string line; std::getline(lines, line);) {
-    if (line.find(word) != std::string::npos) found += line + "\n";
-  }
-  return found;
-}
-
-void expect_from_sampler(const Traced& traced) {
-  expect_ledger(traced);
-  const proto::Process& process = *traced.recording.processes().rbegin();
-  EXPECT_TRUE(process.has_sampler());
-  ASSERT_EQ(process.allocators_size(), 1) << process.DebugString();
-  EXPECT_EQ(process.allocators(0).name(), "sampler");
-}
 
 class InFrontOf : public ::testing::TestWithParam<const char*> {};
 
 TEST_P(InFrontOf, CountsEveryCCallOnce) {
   REQUIRE_ROOT();
   expect_from_sampler(trace_run({fixture(GetParam()), "c_calls"}, kEveryBlock));
+}
+
+TEST_P(InFrontOf, CountsJemallocsOwnCallsOnce) {
+  REQUIRE_ROOT();
+  expect_from_sampler(trace_run({fixture(GetParam()), "jemalloc_calls"}, kEveryBlock));
 }
 
 TEST_P(InFrontOf, CountsEveryOperatorOnce) {
@@ -63,10 +48,7 @@ INSTANTIATE_TEST_SUITE_P(Library, InFrontOf,
                          ::testing::Values("glibc", "jemalloc", "tcmalloc", "mimalloc"),
                          [](const auto& test) { return test.param; });
 
-TEST(Library, NeedsLibcAloneAndStartsNoThread) {
-  const std::string needed = lines_with(run({"readelf", "-d", SAMPLER_LIBRARY}).out, "NEEDED");
-  EXPECT_THAT(needed, HasSubstr("[libc.so.6]"));
-  EXPECT_EQ(std::ranges::count(needed, '\n'), 1) << needed;
+TEST(Library, StartsNoThread) {
   EXPECT_THAT(run({"cat", "/proc/self/status"}, {}, {kPreload}).out, HasSubstr("Threads:\t1\n"));
 }
 
@@ -86,7 +68,7 @@ TEST(Library, LeavesGlibcsDebuggingAllocatorInCharge) {
   EXPECT_THAT(outcome.out, HasSubstr("shape by_malloc 100\n"));
 }
 
-TEST(Library, WorksBeforeMainAndInsideDlsym) {
+TEST(Library, WorksBeforeItsConstructorAndNeverCallsDlsym) {
   REQUIRE_ROOT();
   const Traced traced = trace_run({fixture("c_only"), "thread_exit"}, kEveryBlock,
                                   {kPreload + ":" + fixture("libsampled_early.so")});
@@ -111,14 +93,6 @@ TEST(Library, ServesACppPluginOfACProgram) {
       trace_run({fixture("c_only"), "load_plugin", fixture("libsampled_plugin.so")}, kEveryBlock));
 }
 
-TEST(Library, GivesAPluginsBlocksBackToItsOwnJemalloc) {
-  // Debian's jemalloc has more thread-local data than a plugin gets by default.
-  const Outcome outcome =
-      run({fixture("c_only"), "load_jemalloc", fixture("libsampled_jemalloc_plugin.so")}, {},
-          {kPreload, "GLIBC_TUNABLES=glibc.rtld.optional_static_tls=16384"});
-  EXPECT_EQ(outcome.status, 0) << outcome.err;
-}
-
 TEST(Library, ThrowsThroughAStaticCppLibrary) {
   const Outcome outcome = run({fixture("static_cxx"), "out_of_memory"});
   EXPECT_EQ(outcome.status, 0) << outcome.err;
@@ -129,7 +103,7 @@ TEST(Library, IsReportedAsSilentWhenLoadedTooLate) {
   const Traced traced = trace_run(
       {"env", "LD_PRELOAD=libjemalloc.so.2:" SAMPLER_LIBRARY, fixture("c_only"), "thread_exit"},
       {"--sample-bytes", "1"});
-  EXPECT_THAT(rendered(traced), HasSubstr("gave no sample"));
+  EXPECT_THAT(warning_kinds(traced), Contains("sampler_silent"));
 }
 
 TEST(Library, LeavesAProgramsOwnOperatorsInCharge) {
@@ -137,17 +111,9 @@ TEST(Library, LeavesAProgramsOwnOperatorsInCharge) {
   expect_from_sampler(trace_run({fixture("own_operators"), "own_operators"}, kEveryBlock));
 }
 
-TEST(Library, MissesNoFreeInACrowdedFilter) {
-  REQUIRE_ROOT();
-  expect_from_sampler(
-      trace_run({fixture("c_only"), "crowd"}, {"--sampler", "--sample-bytes", "1K"}));
-}
-
-TEST(Library, TellsCollidingBlocksApart) {
-  for (const char* name : {"collisions", "races"}) {
-    const Outcome outcome = run({fixture("filter"), name});
-    EXPECT_EQ(outcome.status, 0) << outcome.err;
-  }
+TEST(Library, CallsAProgramsOwnOperatorsWithAStaticCppLibrary) {
+  const Outcome outcome = run({fixture("own_operators_static_cxx"), "own_operators"});
+  EXPECT_EQ(outcome.status, 0) << outcome.err;
 }
 
 TEST(Library, ReadsTheIntervalAsPeopleWriteIt) {

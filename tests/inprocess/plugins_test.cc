@@ -6,7 +6,7 @@
 namespace alloctrace::testing {
 namespace {
 
-constexpr const char* kBeganLate = "was not watched from its start";
+constexpr const char* kBeganLate = "heap_began_late";
 
 // The program keeps 1,000 bytes before it opens the library and 3,000 after, through the library if
 // that has an allocator. It outlives the capture, whose end waits for all code to be examined.
@@ -35,14 +35,15 @@ TEST(LateSampler, TakesOverAndOlderBlocksAreSaidToBeMissing) {
   EXPECT_TRUE(traced.recording.processes(0).sampler().foreign());
   EXPECT_EQ(live_under(traced, "before_loading"), 0);
   EXPECT_EQ(live_under(traced, "after_loading"), 3000);
-  EXPECT_THAT(rendered(traced), HasSubstr(kBeganLate));
+  EXPECT_THAT(warning_kinds(traced), Contains(kBeganLate));
 }
 
 TEST(LateSampler, OfOursIsBehindTheAllocatorAndSaidToBeSilent) {
   REQUIRE_ROOT();
   const Traced traced = capture_loading({SAMPLER_LIBRARY});
   EXPECT_EQ(traced.stacks().sum("live").bytes, 0);
-  EXPECT_THAT(rendered(traced, {.view = report::View::kLive}), HasSubstr(kBeganLate));
+  EXPECT_THAT(warning_kinds(traced, report::View::kLive), Contains(kBeganLate));
+  EXPECT_THAT(warning_kinds(traced), Contains("sampler_silent"));
   EXPECT_THAT(rendered(traced), HasSubstr("or loaded after the allocator"));
 }
 
@@ -53,12 +54,13 @@ TEST(Semaphore, InAPageThatIsMappedTwiceIsRefusedWithAdviceThatWorks) {
   EXPECT_FALSE(packed.recording.processes(0).has_sampler());
   EXPECT_EQ(live_under(packed, "before_loading"), 1000);
   EXPECT_EQ(live_under(packed, "after_loading"), 3000);
-  EXPECT_THAT(rendered(packed), HasSubstr("link with -z separate-loadable-segments"));
+  EXPECT_THAT(allocator_problems(packed),
+              Contains(HasSubstr("link with -z separate-loadable-segments")));
 
   const Traced separated = capture_preloaded("libsampled_foreign_separated.so");
   EXPECT_TRUE(separated.recording.processes(0).has_sampler());
   EXPECT_EQ(live_under(separated, "after_loading"), 3000);
-  EXPECT_THAT(rendered(separated), Not(HasSubstr(kBeganLate)));
+  EXPECT_THAT(warning_kinds(separated), Not(Contains(kBeganLate)));
 }
 
 }  // namespace

@@ -12,7 +12,7 @@ namespace {
 
 using proto::WatchedProcess;
 
-constexpr uint64_t kHoard = 20 << 20;
+constexpr uint64_t kKeptBytes = 20 << 20;
 
 // Its blocks of a mebibyte are then sure to be sampled.
 const Words kSampledEnvironment{kPreload, "ALLOCTRACE_SAMPLE_BYTES=16K"};
@@ -27,15 +27,15 @@ class Service {
   pid_t pid() const { return child_.pid(); }
 
   // Returns what it has printed so far.
-  std::string order(const char* letter) {
+  std::string call(const char* letter) {
     child_.send(letter);
-    EXPECT_TRUE(child_.await(fmt::format("done {}.", ++orders_))) << child_.err();
+    EXPECT_TRUE(child_.await(fmt::format("done {}.", ++calls_))) << child_.err();
     return child_.out();
   }
 
  private:
   Child child_;
-  int orders_ = 0;
+  int calls_ = 0;
 };
 
 Traced dump(const Daemon& daemon, pid_t pid) {
@@ -44,8 +44,8 @@ Traced dump(const Daemon& daemon, pid_t pid) {
   return {daemon.cli({"dump", "--pid", std::to_string(pid), "-o", file}), {}, file};
 }
 
-uint64_t hoarded(const Traced& traced) {
-  return traced.stacks().through("hoard_more").complete().sum("live").bytes;
+uint64_t kept_bytes(const Traced& traced) {
+  return traced.stacks().through("keep_more").complete().sum("live").bytes;
 }
 
 TEST(Run, NamesTheSamplerAndItsInterval) {
@@ -53,10 +53,10 @@ TEST(Run, NamesTheSamplerAndItsInterval) {
   const Traced traced = trace_run({fixture("c_only"), "crowd"}, {"--sampler"});
   EXPECT_THAT(rendered(traced),
               HasSubstr("the sampler in liballoctrace.so, sampled once per 512.0 KiB"));
-  const std::string json = rendered(traced, {.format = report::Format::kJson});
-  EXPECT_THAT(json, ::testing::ContainsRegex(R"("heap_from": ?"sampler")"));
-  EXPECT_THAT(rendered(traced, {.view = report::View::kFailed}),
-              HasSubstr("does not tell of refused"));
+  const nlohmann::json source = json_report(traced).at("source");
+  EXPECT_EQ(source.at("heap_from"), "sampler");
+  EXPECT_EQ(source.at("sample_bytes"), 512 << 10);
+  EXPECT_THAT(warning_kinds(traced, report::View::kFailed), Contains("sampler_blind"));
 }
 
 TEST(Run, PrefersALinkedSamplerOnlyWhenSampling) {
@@ -65,7 +65,8 @@ TEST(Run, PrefersALinkedSamplerOnlyWhenSampling) {
   const Traced exact = trace_run(command);
   expect_ledger(exact);
   EXPECT_FALSE(exact.allocator("sampler"));
-  EXPECT_THAT(rendered(exact), HasSubstr("exact: every call to glibc"));
+  EXPECT_EQ(json_report(exact).at("source").at("heap"), "exact");
+  EXPECT_TRUE(exact.allocator("glibc").value_or(proto::Allocator()).covered());
   EXPECT_THAT(rendered(exact, {.format = report::Format::kFolded}),
               HasSubstr("::aligned_array() 384\n"));
 
@@ -73,16 +74,16 @@ TEST(Run, PrefersALinkedSamplerOnlyWhenSampling) {
   const Traced sampled = trace_run(command, {"--sample-bytes", "1"}, {"ALLOCTRACE_SAMPLE_BYTES=1"});
   expect_ledger(sampled);
   EXPECT_TRUE(sampled.allocator("sampler"));
-  EXPECT_THAT(rendered(sampled, {.format = report::Format::kJson}),
-              ::testing::ContainsRegex(R"("heap_from": ?"mixed")"));
+  EXPECT_EQ(json_report(sampled).at("source").at("heap_from"), "mixed");
 }
 
 TEST(Run, SaysWhatTheSamplerCannotSee) {
   REQUIRE_ROOT();
-  EXPECT_THAT(rendered(trace_run({fixture("built_in"), "thread_exit"}, {"--sampler"})),
-              HasSubstr("where the sampler cannot stand in front of it"));
-  EXPECT_THAT(rendered(trace_run({fixture("c_only"), "thread_exit"}, {"--sampler"}, {"-i"})),
-              HasSubstr("the process has not loaded the sampler"));
+  EXPECT_THAT(allocator_problems(trace_run({fixture("built_in"), "thread_exit"}, {"--sampler"})),
+              Contains(HasSubstr("where the sampler cannot stand in front of it")));
+  EXPECT_THAT(
+      allocator_problems(trace_run({fixture("c_only"), "thread_exit"}, {"--sampler"}, {"-i"})),
+      Contains("the process has not loaded the sampler"));
 }
 
 TEST(Run, FindsTheLibraryUnderAnyPrefixAndKeepsOtherPreloads) {
@@ -115,10 +116,10 @@ TEST(Agent, TakesTheSamplerAtOnceAndKeepsItWhenTheProcessIsHot) {
   Service service(kSampledEnvironment);
   const Daemon daemon(service.pid(), "[agent]\nprobe_after = '1h'\n");
   daemon.await_watched(service.pid(), WatchedProcess::SOURCE_SAMPLER);
-  service.order("k");
-  service.order("c");
-  EXPECT_EQ(hoarded(dump(daemon, service.pid())), kHoard);
-  EXPECT_EQ(daemon.processes()[service.pid()].live_heap_bytes(), kHoard);
+  service.call("k");
+  service.call("c");
+  EXPECT_EQ(kept_bytes(dump(daemon, service.pid())), kKeptBytes);
+  EXPECT_EQ(daemon.processes()[service.pid()].live_heap_bytes(), kKeptBytes);
   EXPECT_THAT(daemon.cli({"ps"}).out, HasSubstr("%  sampler"));
   EXPECT_EQ(daemon.status().agent().sheds(), 0);
 }
@@ -130,45 +131,45 @@ TEST(Agent, SharesAProcessWithCapturesOfBothKinds) {
   daemon.await_watched(service.pid(), WatchedProcess::SOURCE_SAMPLER);
   const std::string exact = daemon.start(service.pid());
   const std::string sampled = daemon.start(service.pid(), R"("sample_bytes": 1)");
-  for (const char* order : {"k", "f", "k"}) service.order(order);
+  for (const char* letter : {"k", "f", "k"}) service.call(letter);
   for (const std::string& id : {exact, sampled}) {
     daemon.stop(id);
     const proto::Recording recording = daemon.recording(id);
     EXPECT_EQ(recording.processes(0).has_sampler(), id == sampled);
     EXPECT_EQ(recording.processes(0).unmatched_frees(), 0);
-    EXPECT_EQ(Selection(recording).sum("live").bytes, kHoard);
-    EXPECT_EQ(Selection(recording).sum("allocated").bytes, 2 * kHoard);
+    EXPECT_EQ(Selection(recording).sum("live").bytes, kKeptBytes);
+    EXPECT_EQ(Selection(recording).sum("allocated").bytes, 2 * kKeptBytes);
   }
-  const Traced standing = dump(daemon, service.pid());
-  EXPECT_EQ(standing.stacks().sum("allocated").bytes, 2 * kHoard);
-  EXPECT_EQ(hoarded(standing), kHoard);
+  const Traced continuous = dump(daemon, service.pid());
+  EXPECT_EQ(continuous.stacks().sum("allocated").bytes, 2 * kKeptBytes);
+  EXPECT_EQ(kept_bytes(continuous), kKeptBytes);
 }
 
 TEST(Agent, BeginsAfreshAfterItIsKilled) {
   REQUIRE_ROOT();
   Service service(kSampledEnvironment);
-  service.order("k");
+  service.call("k");
   Daemon daemon(service.pid(), "");
   daemon.await_watched(service.pid(), WatchedProcess::SOURCE_SAMPLER);
-  service.order("k");
+  service.call("k");
   daemon.child().signal(SIGKILL);
   daemon.child().finish();
-  service.order("k");
+  service.call("k");
   daemon.launch();
   daemon.await_watched(service.pid(), WatchedProcess::SOURCE_SAMPLER);
-  service.order("k");
-  EXPECT_EQ(hoarded(dump(daemon, service.pid())), kHoard);
-  service.order("f");  // most are of blocks that this daemon never saw
-  EXPECT_EQ(hoarded(dump(daemon, service.pid())), 0);
+  service.call("k");
+  EXPECT_EQ(kept_bytes(dump(daemon, service.pid())), kKeptBytes);
+  service.call("f");  // most are of blocks that this daemon never saw
+  EXPECT_EQ(kept_bytes(dump(daemon, service.pid())), 0);
 }
 
-std::string ps_once_shed(Service& service, WatchedProcess::Source source) {
+std::string ps_once_detached(Service& service, WatchedProcess::Source source) {
   const Daemon daemon(service.pid(),
                       "[agent]\nprobe_after = '100ms'\nretry_after = '1h'\nbudget = '0.1%'\n");
   daemon.await_watched(service.pid(), source);
   EXPECT_THAT(daemon.cli({"ps"}).out, Not(HasSubstr("LD_PRELOAD")));
   EXPECT_TRUE(eventually([&] {
-    service.order("c");
+    service.call("c");
     return daemon.processes()[service.pid()].source() == WatchedProcess::SOURCE_PAGES;
   }));
   return daemon.cli({"ps"}).out;
@@ -177,11 +178,12 @@ std::string ps_once_shed(Service& service, WatchedProcess::Source source) {
 TEST(Agent, AdvisesTheSamplerOnlyWhereItWouldServe) {
   REQUIRE_ROOT();
   Service plain({});
-  EXPECT_THAT(ps_once_shed(plain, WatchedProcess::SOURCE_PROBES), HasSubstr(kPreload + "\n"));
+  EXPECT_THAT(ps_once_detached(plain, WatchedProcess::SOURCE_PROBES), HasSubstr(kPreload + "\n"));
   Service built_in(kSampledEnvironment, {fixture("built_in"), "serve"});
-  EXPECT_THAT(ps_once_shed(built_in, WatchedProcess::SOURCE_PROBES), Not(HasSubstr("LD_PRELOAD")));
+  EXPECT_THAT(ps_once_detached(built_in, WatchedProcess::SOURCE_PROBES),
+              Not(HasSubstr("LD_PRELOAD")));
   Service runaway({kPreload, "ALLOCTRACE_SAMPLE_BYTES=1"});
-  EXPECT_THAT(ps_once_shed(runaway, WatchedProcess::SOURCE_SAMPLER),
+  EXPECT_THAT(ps_once_detached(runaway, WatchedProcess::SOURCE_SAMPLER),
               HasSubstr("a longer interval"));
 }
 
@@ -190,14 +192,14 @@ TEST(Agent, TakesAForeignSamplerAndLowersItsSemaphoreOnDeath) {
   Service service({}, {fixture("foreign"), "tell_semaphore"});
   Daemon daemon(service.pid(), "[agent]\nprobe_after = '100ms'\nbudget = '1000%'\n");
   daemon.await_watched(service.pid(), WatchedProcess::SOURCE_SAMPLER);
-  EXPECT_THAT(service.order("k"), HasSubstr("semaphore 1 done"));
+  EXPECT_THAT(service.call("k"), HasSubstr("semaphore 1 done"));
   EXPECT_EQ(dump(daemon, service.pid()).stacks().sum("live").bytes, 300 * 24);
   daemon.child().signal(SIGKILL);
   daemon.child().finish();
-  EXPECT_THAT(service.order("-"), HasSubstr("semaphore 0 done"));
+  EXPECT_THAT(service.call("-"), HasSubstr("semaphore 0 done"));
   daemon.launch();
   daemon.await_watched(service.pid(), WatchedProcess::SOURCE_SAMPLER);
-  EXPECT_THAT(service.order("-"), HasSubstr("semaphore 1 done 3"));
+  EXPECT_THAT(service.call("-"), HasSubstr("semaphore 1 done 3"));
 }
 
 }  // namespace

@@ -2,8 +2,9 @@
 // watches is one instruction, and the library never needs to know whether a tracer is there.
 #pragma once
 
-// The only nop that every supported kernel emulates, rather than single-steps.
-#define USDT_SITE "990: nop\n"
+#include "usdt_nop.h"
+
+#define USDT_SITE "990: " USDT_NOP "\n"
 
 // Describes the USDT_SITE before it. Several notes may describe one site.
 // clang-format off
