@@ -40,7 +40,7 @@ class EngineLedger {
     engine::Batch batch{std::move(events)};
     ingest_.apply(batch);
   }
-  uint64_t live_bytes() const { return profile_.members().front().ledger.live_bytes(); }
+  uint64_t live_bytes() const { return profile_.members().front().tracker.live_bytes(); }
 
  private:
   engine::Ingest& ingest_;

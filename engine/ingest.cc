@@ -27,7 +27,7 @@ model::BlockKey block_of(const event_header& event, uint64_t address) {
   return address ^ uint64_t { event.heap } << HEAP_ID_SHIFT;
 }
 
-model::Release release_of(const event_header& event) {
+model::Free release_of(const event_header& event) {
   return {block_of(event, as<free_event>(event).address), (event.flags & EVENT_TEMPORARY) != 0,
           (event.flags & EVENT_NESTED_FREE) != 0};
 }
@@ -95,7 +95,7 @@ bool Ingest::queue_heap_call(const event_header& event) {
 
 void Ingest::flush_heap_calls() {
   if (heap_calls_.empty()) return;
-  model_.call_heap(heap_calls_);
+  model_.record_heap_calls(heap_calls_);
   heap_calls_.clear();
 }
 
@@ -136,14 +136,14 @@ void Ingest::apply(const SideEvent& event) {
         process.set_name(printable(renamed->name));
       };
       model_.annotate(*image, rename);
-      if (model::ContinuousProfile* standing = model_.standing(*image))
-        rename(standing->member().facts);
+      if (model::ContinuousProfile* continuous = model_.continuous_profile(*image))
+        rename(continuous->member().facts);
     }
   } else if (const auto* lost = std::get_if<ebpf::RecordsLost>(&event.what)) {
     proto::Losses losses;
     losses.set_side_band_records(lost->count);
     losses.set_events(lost->page_faults);
-    model_.lose(losses);
+    model_.record_losses(losses);
     totals_.lost_events += lost->page_faults;
     totals_.lost_side_band_records += lost->count;
   } else {
@@ -182,7 +182,7 @@ void Ingest::count_unprobed_unless(bool accepted) {
   if (accepted) return;
   proto::Losses losses;
   losses.set_processes(1);
-  model_.lose(losses);
+  model_.record_losses(losses);
   ++totals_.lost_processes;
 }
 
@@ -196,16 +196,18 @@ void Ingest::examine_process(uint32_t pid, uint64_t time_ns) {
 
 void Ingest::apply(const event_header& event) {
   switch (event.type) {
-    case EVENT_REALLOC_BEGUN: model_.begin_resize(caller_of(event), release_of(event)); break;
+    case EVENT_REALLOC_BEGUN:
+      model_.record_realloc_begin(caller_of(event), release_of(event));
+      break;
     case EVENT_REALLOC_ENDED:
-      model_.end_resize(caller_of(event), (event.flags & EVENT_RELEASES_OLD) != 0);
+      model_.record_realloc_end(caller_of(event), (event.flags & EVENT_RELEASES_OLD) != 0);
       break;
     case EVENT_WALK_DEFERRED:
       ++totals_.deferred_stacks;
       walks_.begin(as<deferred_event>(event), model_.spaces().of(event.pid));
       break;
     case EVENT_STACK_CHUNK: walks_.add(as<chunk_event>(event)); break;
-    case EVENT_RSS: model_.note_rss(caller_of(event), rss_of(as<rss_event>(event))); break;
+    case EVENT_RSS: model_.record_rss(caller_of(event), rss_of(as<rss_event>(event))); break;
     case EVENT_MEMORY_LIMITS:
       if (circumstances_.size() > kMaxPendingRefusals) circumstances_.clear();
       circumstances_[event.thread] = circumstances_of(as<memory_limits_event>(event));
@@ -220,23 +222,24 @@ void Ingest::apply_call(const call_event& event) {
   const event_header& header = event.header;
   const model::EventContext caller = caller_of(header);
   const model::RawStack stack = walks_.stack_of(event, model_.spaces());
-  if (ends_resize(header)) model_.end_resize(caller, (header.flags & EVENT_RELEASES_OLD) != 0);
+  if (ends_resize(header))
+    model_.record_realloc_end(caller, (header.flags & EVENT_RELEASES_OLD) != 0);
   if (header.type == EVENT_ALLOCATED) {
-    model_.allocate(caller, allocation_of(event), stack);
+    model_.record_malloc(caller, allocation_of(event), stack);
   } else if (header.type == EVENT_REMAPPED) {
-    model_.remap(caller,
-                 {event.began_ns,
-                  {event.old_address},
-                  event.old_bytes,
-                  {event.address},
-                  event.bytes,
-                  (header.flags & EVENT_POPULATED) != 0},
-                 stack);
+    model_.record_mapping(caller,
+                          {event.began_ns,
+                           {event.old_address},
+                           event.old_bytes,
+                           {event.address},
+                           event.bytes,
+                           (header.flags & EVENT_POPULATED) != 0},
+                          stack);
   } else if (header.type == EVENT_TOUCHED) {
-    model_.touch(caller, {event.address}, stack);
+    model_.record_page_fault(caller, {event.address}, stack);
   } else if (header.type == EVENT_DISCARDED) {
-    model_.discard(caller, {{event.old_address}, {event.old_address + event.old_bytes}},
-                   event.began_ns);
+    model_.record_discard(caller, {{event.old_address}, {event.old_address + event.old_bytes}},
+                          event.began_ns);
   } else {
     apply_refusal(event, stack);
   }
@@ -250,7 +253,7 @@ void Ingest::apply_refusal(const call_event& event, const model::RawStack& stack
   // An allocator tries several ways to grow. Its own answer is the one request that failed.
   const uint32_t own_frames = (header.flags & EVENT_IN_WRAPPER) != 0 ? 1 : 0;
   if (refusal.call != proto::Refusal::CALL_HEAP && stack.allocator_frames > own_frames) return;
-  model_.refuse(caller_of(header), refusal, stack);
+  model_.record_failure(caller_of(header), refusal, stack);
 }
 
 void Ingest::start_image(const process_event& event) {
@@ -267,7 +270,7 @@ void Ingest::start_image(const process_event& event) {
     for (const extent& range : event.mapped_by_exec)
       start.mapped_by_exec.push_back({{range.start}, {range.end}});
   }
-  model_.start(start);
+  model_.record_image_start(start);
   // Its origin's last capture may have just ended, and a new one begun on this very image.
   if (!origin_pid || !model_.pid_of(start.image)) return drop_if_unwatched(start.pid);
 
@@ -313,9 +316,9 @@ void Ingest::end_image(const process_event& event) {
   if (!model_.pid_of(end.image)) return;
   const bool in_scope = model_.is_in_scope(end.image);
   const bool captured = model_.is_captured(end.image);
-  std::unique_ptr<model::ContinuousProfile> standing = model_.end(end);
+  std::unique_ptr<model::ContinuousProfile> continuous = model_.record_image_end(end);
   if (in_scope && listener_ != nullptr)
-    listener_->image_ended(pid, end, std::move(standing), model_.shared_losses());
+    listener_->image_ended(pid, end, std::move(continuous), model_.shared_losses());
   if (end.fate == proto::Process::FATE_REPLACED) return;
   in_exec_.erase(pid);
   model_.spaces().forget(pid);
@@ -340,7 +343,8 @@ void Ingest::drop_if_unwatched(uint32_t pid) {
 void Ingest::collect_losses() {
   running_lost_events_ = 0;
   for (const traced_process& process : programs_.processes()) {
-    model_.count(process.image, {process.counters.lost_events, process.counters.abandoned_calls});
+    model_.set_counters(process.image,
+                        {process.counters.lost_events, process.counters.abandoned_calls});
     running_lost_events_ += process.counters.lost_events;
   }
   const uint64_t processes = programs_.lost_processes();
@@ -348,7 +352,7 @@ void Ingest::collect_losses() {
   proto::Losses losses;
   losses.set_processes(processes - std::exchange(collected_processes_, processes));
   losses.set_events(syscalls - std::exchange(collected_syscalls_, syscalls));
-  model_.lose(losses);
+  model_.record_losses(losses);
   totals_.lost_processes += losses.processes();
   totals_.lost_events += losses.events();
 }

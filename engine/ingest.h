@@ -16,7 +16,7 @@ class ScopeListener {
  public:
   virtual void image_started(uint32_t pid, model::ImageId image, uint64_t time_ns) = 0;
   virtual void image_ended(uint32_t pid, const model::ImageEnd& end,
-                           std::unique_ptr<model::ContinuousProfile> standing,
+                           std::unique_ptr<model::ContinuousProfile> continuous,
                            const proto::Losses& shared_losses) = 0;
   virtual void code_changed(uint32_t pid) = 0;
   virtual void thread_exited(uint32_t pid, uint32_t thread, uint64_t time_ns) = 0;

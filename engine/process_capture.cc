@@ -172,10 +172,10 @@ CaptureProgress ProcessCapture::progress() {
     progress.elapsed_ns = monotonic_ns() - profile_->options().start_ns;
     progress.lost_events = profile_->losses(ingest.model().shared_losses()).events();
     for (const model::Profile::Member& member : profile_->members()) {
-      progress.allocations += member.ledger.allocations();
+      progress.allocations += member.tracker.allocations();
       if (member.facts.fate() == proto::Process::FATE_REPLACED) continue;
-      progress.live_bytes += member.ledger.live_bytes();
-      progress.mapped_bytes += member.ledger.mapped_bytes();
+      progress.live_bytes += member.tracker.live_bytes();
+      progress.mapped_bytes += member.tracker.mapped_bytes();
     }
     return progress;
   });
@@ -202,7 +202,7 @@ std::vector<LiveBlock> ProcessCapture::live_blocks(pid_t held_pid) {
     if (profile_ == nullptr) return blocks;
     for (const model::Profile::Member& member : profile_->members()) {
       if (member.facts.pid() != static_cast<uint32_t>(held_pid)) continue;
-      member.ledger.for_each_block([&](model::BlockKey key, uint64_t bytes, model::StackId stack) {
+      member.tracker.for_each_block([&](model::BlockKey key, uint64_t bytes, model::StackId stack) {
         if (key >> HEAP_ID_SHIFT == 0) blocks.push_back({key, bytes, stack});
       });
     }
@@ -225,7 +225,7 @@ void ProcessCapture::survey() {
     auto found = scan_pagemap(process, image);
     if (!found) continue;
     pipeline_.tell([caller = model::EventContext{monotonic_ns(), image}, pages = std::move(*found)](
-                       Ingest& ingest) { ingest.model().confirm(caller, pages); });
+                       Ingest& ingest) { ingest.model().apply_pagemap_scan(caller, pages); });
   }
 }
 

@@ -55,7 +55,7 @@ class BlockTable {
 
   struct Segment {
     size_t mask() const { return slots.size() - 1; }
-    // Its own slot, or the vacant one that it would take.
+    // Its own slot, or the unused one that it would take.
     size_t place_of(BlockKey key, uint64_t hash) const;
     void add(const Slot& slot);
 

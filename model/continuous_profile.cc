@@ -14,14 +14,14 @@ ContinuousProfile::ContinuousProfile(const ProfileOptions& options,
 }
 
 void ContinuousProfile::prepare_heap(uint64_t time_ns, uint32_t sample_bytes) {
-  member_.ledger.advance(time_ns);
-  member_.ledger.forget_heap();
+  member_.tracker.advance(time_ns);
+  member_.tracker.forget_heap();
   member_.takes_heap = true;
   member_.set_source(best_source(member_.facts));
   profile_.set_sample_bytes(sample_bytes);
   proto::HeapWindow& window = *member_.facts.mutable_heap_window() = {};
   window.set_reason("its probes are going in");
-  window.set_start_ns(member_.ledger.in_window(time_ns));
+  window.set_start_ns(member_.tracker.in_window(time_ns));
   window.set_sample_bytes(sample_bytes);
 }
 
@@ -29,7 +29,7 @@ void ContinuousProfile::open_heap(uint64_t time_ns) {
   if (!member_.takes_heap) return;
   proto::HeapWindow& window = *member_.facts.mutable_heap_window();
   window.set_state(proto::HeapWindow::STATE_CURRENT);
-  window.set_start_ns(member_.ledger.in_window(time_ns));
+  window.set_start_ns(member_.tracker.in_window(time_ns));
   window.clear_reason();
 }
 
@@ -37,38 +37,38 @@ void ContinuousProfile::close_heap(uint64_t time_ns, const std::string& reason) 
   proto::HeapWindow& window = *member_.facts.mutable_heap_window();
   window.set_reason(reason);
   if (!std::exchange(member_.takes_heap, false)) return;
-  member_.ledger.advance(time_ns);
-  member_.ledger.freeze_heap();
+  member_.tracker.advance(time_ns);
+  member_.tracker.freeze_heap();
   window.set_state(proto::HeapWindow::STATE_DATED);
-  window.set_end_ns(std::max(window.start_ns(), member_.ledger.in_window(time_ns)));
+  window.set_end_ns(std::max(window.start_ns(), member_.tracker.in_window(time_ns)));
 }
 
 // What is swapped out has still leaked.
 void ContinuousProfile::sample_growth(uint64_t time_ns, uint64_t least_bytes) {
-  brink_.expire(time_ns);
-  const Rss rss = member_.ledger.rss().value_or(Rss());
-  const GrowthWatch::Point point{member_.ledger.in_window(time_ns),
-                                 rss.anonymous_bytes + rss.swap_bytes};
-  for (const size_t mark : growth_.add(point, least_bytes)) member_.ledger.mark_growth(mark);
+  failure_snapshot_.expire(time_ns);
+  const Rss rss = member_.tracker.rss().value_or(Rss());
+  const GrowthDetector::Point point{member_.tracker.in_window(time_ns),
+                                    rss.anonymous_bytes + rss.swap_bytes};
+  for (const size_t mark : growth_.add(point, least_bytes)) member_.tracker.mark_growth(mark);
 }
 
-void ContinuousProfile::note_shortage(uint64_t time_ns) {
-  last_refusal_ns = time_ns;
-  brink_.note_shortage(time_ns, member_.ledger.mapped_bytes());
+void ContinuousProfile::record_out_of_memory(uint64_t time_ns) {
+  last_failure_ns = time_ns;
+  failure_snapshot_.record_out_of_memory(time_ns, member_.tracker.mapped_bytes());
 }
 
-void ContinuousProfile::note_release(uint64_t time_ns, uint64_t bytes,
+void ContinuousProfile::record_unmap(uint64_t time_ns, uint64_t bytes,
                                      const proto::Losses& shared_losses) {
-  const uint64_t mapped = member_.ledger.mapped_bytes();
-  if (!brink_.is_being_left(time_ns, mapped - std::min(mapped, bytes))) return;
+  const uint64_t mapped = member_.tracker.mapped_bytes();
+  if (!failure_snapshot_.should_keep(time_ns, mapped - std::min(mapped, bytes))) return;
   Snapshot state;
   write(time_ns, shared_losses, UINT64_MAX, true, state);
-  brink_.keep(time_ns, std::move(state));
+  failure_snapshot_.keep(time_ns, std::move(state));
 }
 
 void ContinuousProfile::write(uint64_t time_ns, const proto::Losses& shared_losses,
                               uint64_t least_growth_bytes, bool with_regions, Snapshot& snapshot) {
-  const GrowthWatch::Verdict verdict = growth(least_growth_bytes);
+  const GrowthDetector::Verdict verdict = growth(least_growth_bytes);
   profile_.write(time_ns, shared_losses, {0, verdict.mark, with_regions}, snapshot);
   proto::Process& process = *snapshot.recording().mutable_processes()->rbegin();
   if (process.heap_window().state() == proto::HeapWindow::STATE_CURRENT)
@@ -78,17 +78,17 @@ void ContinuousProfile::write(uint64_t time_ns, const proto::Losses& shared_loss
   written.set_rising(verdict.rising);
   written.set_bytes_per_second(verdict.bytes_per_second);
   written.set_since_ns(std::clamp(verdict.since_ns, process.start_ns(), process.end_ns()));
-  for (const GrowthWatch::Point& point : growth_.recent()) {
+  for (const GrowthDetector::Point& point : growth_.recent()) {
     if (point.time_ns < process.start_ns() || point.time_ns > process.end_ns()) continue;
     proto::Growth::Point* added = written.add_recent();
     added->set_time_ns(point.time_ns);
     added->set_anonymous_bytes(point.bytes);
   }
-  if (process.fate() == proto::Process::FATE_EXITED) brink_.restore(time_ns, snapshot);
+  if (process.fate() == proto::Process::FATE_EXITED) failure_snapshot_.restore(time_ns, snapshot);
 }
 
 size_t ContinuousProfile::memory_bytes() const {
-  return kEmptyBytes + profile_.memory_bytes() + brink_.memory_bytes();
+  return kEmptyBytes + profile_.memory_bytes() + failure_snapshot_.memory_bytes();
 }
 
 }  // namespace alloctrace::model

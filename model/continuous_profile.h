@@ -4,7 +4,7 @@
 #include <string>
 
 #include "model/failure_snapshot.h"
-#include "model/growth.h"
+#include "model/growth_detector.h"
 #include "model/profile.h"
 
 namespace alloctrace::model {
@@ -29,11 +29,13 @@ class ContinuousProfile {
   void close_heap(uint64_t time_ns, const std::string& reason);
 
   void sample_growth(uint64_t time_ns, uint64_t least_bytes);
-  GrowthWatch::Verdict growth(uint64_t least_bytes) const { return growth_.judge(least_bytes); }
+  GrowthDetector::Verdict growth(uint64_t least_bytes) const {
+    return growth_.evaluate(least_bytes);
+  }
 
   // It was refused something for want of memory; it is about to unmap `bytes`.
-  void note_shortage(uint64_t time_ns);
-  void note_release(uint64_t time_ns, uint64_t bytes, const proto::Losses& shared_losses);
+  void record_out_of_memory(uint64_t time_ns);
+  void record_unmap(uint64_t time_ns, uint64_t bytes, const proto::Losses& shared_losses);
 
   // One that has exited needs a snapshot of its own, and may be written as it was at the brink.
   void write(uint64_t time_ns, const proto::Losses& shared_losses, uint64_t least_growth_bytes,
@@ -41,19 +43,19 @@ class ContinuousProfile {
   size_t memory_bytes() const;
 
   Totals totals() const {
-    Totals totals = member_.ledger.totals();
+    Totals totals = member_.tracker.totals();
     totals.lost_blocks = profile_.lost_blocks();
     return totals;
   }
 
-  uint64_t last_refusal_ns = 0;
-  Totals metered;  // as much of totals() as the metrics have taken
+  uint64_t last_failure_ns = 0;
+  Totals exported_totals;  // as much of totals() as the metrics have taken
 
  private:
   Profile profile_;
   Profile::Member& member_;
-  GrowthWatch growth_;
-  FailureSnapshot brink_;
+  GrowthDetector growth_;
+  FailureSnapshot failure_snapshot_;
 };
 
 }  // namespace alloctrace::model

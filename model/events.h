@@ -65,21 +65,21 @@ struct Allocation {
   uint64_t weighted_bytes = 0;  // from a sampler alone: the bytes that it stands for
 };
 
-struct Release {
+struct Free {
   BlockKey block = 0;
   bool latest_of_thread = false;  // the thread has allocated nothing since this address
-  bool echo = false;              // the allocator's own call: the block need not be known
+  bool nested = false;            // the allocator's own call: the block need not be known
 };
 
 // A release, or an allocation with its stack.
 struct HeapCall {
   EventContext caller;
-  std::variant<Release, Allocation> what;
+  std::variant<Free, Allocation> what;
   RawStack stack;
 };
 
 // One mmap, munmap, mremap or brk. Either range may be empty.
-struct Remapping {
+struct MappingCall {
   uint64_t began_ns = 0;
   RuntimeAddress old_start;
   uint64_t old_bytes = 0;
@@ -111,7 +111,7 @@ struct AllocationFailure {
 };
 
 // A mapping is also refused for a bad argument or a missing permission. The heap gives no number.
-constexpr bool means_shortage(uint32_t error_number) {
+constexpr bool is_out_of_memory(uint32_t error_number) {
   return error_number == 0 || error_number == ENOMEM || error_number == EAGAIN;
 }
 

@@ -11,7 +11,7 @@ namespace alloctrace::model {
 namespace {
 
 constexpr uint64_t kBetweenFailureSnapshotsNs = 1'000'000'000;  // a snapshot walks the whole ledger
-constexpr unsigned kMostHastyShortages = 3;
+constexpr unsigned kMaxRepeatedFailures = 3;
 
 uint64_t mapped_in(Snapshot& state) {
   uint64_t bytes = 0;
@@ -23,23 +23,23 @@ uint64_t mapped_in(Snapshot& state) {
 
 }  // namespace
 
-void FailureSnapshot::note_shortage(uint64_t time_ns, uint64_t mapped_bytes) {
+void FailureSnapshot::record_out_of_memory(uint64_t time_ns, uint64_t mapped_bytes) {
   if (!kept_ || time_ns >= kept_ns_ + kBetweenFailureSnapshotsNs) {
-    hasty_shortages_ = 0;
-  } else if (shortage_bytes_ == 0 && ++hasty_shortages_ > kMostHastyShortages) {
+    repeated_failures_ = 0;
+  } else if (failure_bytes_ == 0 && ++repeated_failures_ > kMaxRepeatedFailures) {
     return;
   }
-  shortage_ns_ = time_ns;
-  shortage_bytes_ = mapped_bytes;
+  failure_ns_ = time_ns;
+  failure_bytes_ = mapped_bytes;
 }
 
-bool FailureSnapshot::is_being_left(uint64_t time_ns, uint64_t mapped_bytes) const {
-  return mapped_bytes < shortage_bytes_ - shortage_bytes_ / 32 &&
-         time_ns < shortage_ns_ + proto::kMostNsToDie;
+bool FailureSnapshot::should_keep(uint64_t time_ns, uint64_t mapped_bytes) const {
+  return mapped_bytes < failure_bytes_ - failure_bytes_ / 32 &&
+         time_ns < failure_ns_ + proto::kMostNsToDie;
 }
 
 void FailureSnapshot::keep(uint64_t time_ns, Snapshot state) {
-  shortage_bytes_ = 0;
+  failure_bytes_ = 0;
   kept_ns_ = time_ns;
   kept_ = std::make_unique<Snapshot>(std::move(state));
   kept_bytes_ = kept_->recording().SpaceUsedLong();
@@ -51,7 +51,7 @@ void FailureSnapshot::expire(uint64_t time_ns) {
 
 void FailureSnapshot::restore(uint64_t time_ns, Snapshot& last) const {
   // Its end tells more after a later shortage that is not in the kept state, or if it worked on.
-  if (!kept_ || shortage_bytes_ != 0 || hasty_shortages_ > kMostHastyShortages) return;
+  if (!kept_ || failure_bytes_ != 0 || repeated_failures_ > kMaxRepeatedFailures) return;
   const uint64_t before = mapped_in(*kept_);
   if (time_ns > kept_ns_ + proto::ns_to_die(before)) return;
   const uint64_t after = mapped_in(last);

@@ -8,13 +8,13 @@
 namespace alloctrace::model {
 
 // A process as it was at the brink: after it was refused memory, and before it let its memory go.
-// One that unwinds or finalizes on its way out holds nothing at its end that explains the refusal.
+// One that unwinds or finalizes on its way out holds nothing at its end that explains the failure.
 class FailureSnapshot {
  public:
-  void note_shortage(uint64_t time_ns, uint64_t mapped_bytes);
+  void record_out_of_memory(uint64_t time_ns, uint64_t mapped_bytes);
 
   // Whether this is the moment to keep(): the process is about to shrink to `mapped_bytes`.
-  bool is_being_left(uint64_t time_ns, uint64_t mapped_bytes) const;
+  bool should_keep(uint64_t time_ns, uint64_t mapped_bytes) const;
   void keep(uint64_t time_ns, Snapshot state);
 
   // The process has lived on.
@@ -27,12 +27,12 @@ class FailureSnapshot {
   size_t memory_bytes() const { return kept_ ? kept_bytes_ : 0; }
 
  private:
-  uint64_t shortage_ns_ = 0;
-  uint64_t shortage_bytes_ = 0;  // what was mapped then; 0 once that state has been kept
+  uint64_t failure_ns_ = 0;
+  uint64_t failure_bytes_ = 0;  // what was mapped then; 0 once that state has been kept
   uint64_t kept_ns_ = 0;
   std::unique_ptr<Snapshot> kept_;
   size_t kept_bytes_ = 0;
-  unsigned hasty_shortages_ = 0;  // in a row, each soon after a state was kept
+  unsigned repeated_failures_ = 0;  // in a row, each soon after a state was kept
 };
 
 }  // namespace alloctrace::model

@@ -26,19 +26,19 @@ void HeapTracker::close_spans() {
   }
 }
 
-void HeapTracker::allocate(uint32_t thread, const Allocation& allocation, RowId row_id) {
+void HeapTracker::record_malloc(uint32_t thread, const Allocation& allocation, RowId row_id) {
   dither_ += 159;  // 256 over the golden ratio, and odd: it visits every value, far apart
   const Block block(allocation, row_id, thread, dither_);
   const auto [entry, added] = blocks_.try_emplace(allocation.block, block);
   if (!added) {
     // The address is in use again, so its free was lost or was never a call.
-    retire(std::exchange(*entry, block), false);
+    subtract_block(std::exchange(*entry, block), false);
   }
 
   Row& row = rows_[block.row()];
   const Amount amount = block.amount();
   const double variance = block.variance();
-  rows_.settle(row, now_ns_);
+  rows_.update_areas(row, now_ns_);
   row.live += amount;
   row.allocated += amount;
   if (variance != 0) {
@@ -51,15 +51,15 @@ void HeapTracker::allocate(uint32_t thread, const Allocation& allocation, RowId 
   if (levels_.live_bytes > peak_bytes_) {
     peak_bytes_ = levels_.live_bytes;
     peak_ns_ = now_ns_;
-    rows_.note_peak();
+    rows_.record_peak();
   }
   timeline_.record(now_ns_, levels_);
 }
 
-void HeapTracker::retire(const Block& block, bool temporary) {
+void HeapTracker::subtract_block(const Block& block, bool temporary) {
   Row& row = rows_[block.row()];
   const Amount amount = block.amount();
-  rows_.settle(row, now_ns_);
+  rows_.update_areas(row, now_ns_);
   row.live -= amount;
   if (temporary) row.temporary += amount;
   row.live_variance = row.live.count == 0 ? 0 : std::max(0.0, row.live_variance - block.variance());
@@ -67,30 +67,30 @@ void HeapTracker::retire(const Block& block, bool temporary) {
   timeline_.record(now_ns_, levels_);
 }
 
-void HeapTracker::release(uint32_t thread, const Release& release) {
+void HeapTracker::record_free(uint32_t thread, const Free& release) {
   if (const auto block = blocks_.take(release.block)) {
-    retire(*block, release.latest_of_thread && block->may_belong_to(thread));
-  } else if (!release.echo) {
+    subtract_block(*block, release.latest_of_thread && block->may_belong_to(thread));
+  } else if (!release.nested) {
     ++unmatched_frees_;
   }
 }
 
-void HeapTracker::begin_resize(uint32_t thread, const Release& release) {
-  end_resize(thread, false);  // one whose outcome never came
-  resizes_[thread] = {release, blocks_.take(release.block)};
+void HeapTracker::record_realloc_begin(uint32_t thread, const Free& release) {
+  record_realloc_end(thread, false);  // one whose outcome never came
+  reallocs_[thread] = {release, blocks_.take(release.block)};
 }
 
-void HeapTracker::end_resize(uint32_t thread, bool released) {
-  const auto found = resizes_.find(thread);
-  if (found == resizes_.end()) return;
+void HeapTracker::record_realloc_end(uint32_t thread, bool released) {
+  const auto found = reallocs_.find(thread);
+  if (found == reallocs_.end()) return;
   const auto [release, block] = found->second;
-  resizes_.erase(found);
+  reallocs_.erase(found);
   if (!block) {
     if (released) ++unmatched_frees_;
   } else if (released) {
-    retire(*block, release.latest_of_thread && block->may_belong_to(thread));
+    subtract_block(*block, release.latest_of_thread && block->may_belong_to(thread));
   } else if (!blocks_.try_emplace(release.block, *block).second) {
-    retire(*block, false);
+    subtract_block(*block, false);
   }
 }
 
@@ -98,7 +98,7 @@ void HeapTracker::freeze_heap() {
   rows_.freeze_live(now_ns_);
   frozen_bytes_ = std::exchange(levels_.live_bytes, 0);
   blocks_ = {};
-  resizes_ = {};
+  reallocs_ = {};
   timeline_.record(now_ns_, levels_);
 }
 
@@ -110,22 +110,22 @@ void HeapTracker::forget_heap() {
   peak_ns_ = now_ns_;
 }
 
-void HeapTracker::remap(Remapping remapping, StackId stack) {
-  remapping.began_ns = in_window(remapping.began_ns);
-  pages_.remap(remapping, remapping.bytes != 0 ? rows_.find_or_add(stack) : 0, event_ns_, rows_);
+void HeapTracker::record_mapping(MappingCall call, StackId stack) {
+  call.began_ns = in_window(call.began_ns);
+  pages_.record_mapping(call, call.bytes != 0 ? rows_.find_or_add(stack) : 0, event_ns_, rows_);
   levels_.mapped_bytes = pages_.mapped_bytes();
   timeline_.record(now_ns_, levels_);
 }
 
-void HeapTracker::discard(AddressRange range, uint64_t began_ns) {
-  pages_.discard(range, in_window(began_ns), rows_);
+void HeapTracker::record_discard(AddressRange range, uint64_t began_ns) {
+  pages_.record_discard(range, in_window(began_ns), rows_);
 }
 
-void HeapTracker::touch(RuntimeAddress address, StackId stack) {
-  pages_.touch(address, rows_.find_or_add(stack), event_ns_, rows_);
+void HeapTracker::record_page_fault(RuntimeAddress address, StackId stack) {
+  pages_.record_page_fault(address, rows_.find_or_add(stack), event_ns_, rows_);
 }
 
-void HeapTracker::note_rss(const Rss& rss) {
+void HeapTracker::record_rss(const Rss& rss) {
   if (rss.huge_fault) {
     const RuntimeAddress start{rss.huge_fault->value / kHugePageBytes * kHugePageBytes};
     pages_.populate({start, start + kHugePageBytes}, event_ns_, rows_);
@@ -135,24 +135,24 @@ void HeapTracker::note_rss(const Rss& rss) {
   timeline_.record(now_ns_, levels_);
 }
 
-void HeapTracker::confirm(PagemapScan survey) {
-  survey.began_ns = in_window(survey.began_ns);
-  pages_.confirm(survey, survey.began_ns, rows_);
-  note_rss(survey.rss);
+void HeapTracker::apply_pagemap_scan(PagemapScan scan) {
+  scan.began_ns = in_window(scan.began_ns);
+  pages_.apply_pagemap_scan(scan, scan.began_ns, rows_);
+  record_rss(scan.rss);
 }
 
-void HeapTracker::refuse(const AllocationFailure& refusal, StackId stack) {
+void HeapTracker::record_failure(const AllocationFailure& failure, StackId stack) {
   Amount& failed = rows_[rows_.find_or_add(stack)].failed;
-  failed += {std::min(refusal.bytes, std::numeric_limits<uint64_t>::max() - failed.bytes), 1};
-  ++totals_.refusals;
-  if (refusals_.size() == kRefusalsKept) refusals_.erase(refusals_.begin());
-  proto::Refusal& kept = refusals_.emplace_back();
+  failed += {std::min(failure.bytes, std::numeric_limits<uint64_t>::max() - failed.bytes), 1};
+  ++totals_.failures;
+  if (failures_.size() == kFailuresKept) failures_.erase(failures_.begin());
+  proto::Refusal& kept = failures_.emplace_back();
   kept.set_time_ns(now_ns_);
   kept.set_stack(stack);
-  kept.set_bytes(refusal.bytes);
-  kept.set_call(refusal.call);
-  kept.set_error_number(refusal.error_number);
-  if (refusal.circumstances) *kept.mutable_circumstances() = *refusal.circumstances;
+  kept.set_bytes(failure.bytes);
+  kept.set_call(failure.call);
+  kept.set_error_number(failure.error_number);
+  if (failure.circumstances) *kept.mutable_circumstances() = *failure.circumstances;
 }
 
 std::vector<StackId> HeapTracker::fold_idle_stacks(StackId rest, const std::vector<bool>& chosen) {
@@ -165,7 +165,7 @@ std::vector<StackId> HeapTracker::fold_idle_stacks(StackId rest, const std::vect
 
 void HeapTracker::close(bool keep_regions) {
   blocks_ = {};
-  resizes_ = {};
+  reallocs_ = {};
   rows_.close();
   pages_.forget_samples();
   if (!keep_regions) pages_ = PageTracker(0);
@@ -176,8 +176,8 @@ void HeapTracker::write(const Writing& writing, proto::Process& process) const {
   process.set_end_ns(now_ns_);
   process.set_peak_ns(peak_ns_);
   process.set_unmatched_frees(unmatched_frees_);
-  for (const proto::Refusal& refusal : refusals_) {
-    (*process.add_refusals() = refusal).set_stack(writing.first_stack + refusal.stack());
+  for (const proto::Refusal& failure : failures_) {
+    (*process.add_refusals() = failure).set_stack(writing.first_stack + failure.stack());
   }
   if (rss_) {
     process.set_end_anonymous_bytes(rss_->anonymous_bytes);
@@ -191,7 +191,7 @@ void HeapTracker::write(const Writing& writing, proto::Process& process) const {
 
 size_t HeapTracker::memory_bytes() const {
   return rows_.memory_bytes() + blocks_.memory_bytes() + pages_.memory_bytes() +
-         timeline_.memory_bytes() + refusals_.capacity() * 2 * sizeof(proto::Refusal);
+         timeline_.memory_bytes() + failures_.capacity() * 2 * sizeof(proto::Refusal);
 }
 
 }  // namespace alloctrace::model

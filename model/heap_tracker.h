@@ -19,7 +19,7 @@ namespace alloctrace::model {
 // The memory of one image, by stack: every view is kept here and nowhere else.
 class HeapTracker {
  public:
-  static constexpr size_t kRefusalsKept = 128;
+  static constexpr size_t kFailuresKept = 128;
 
   struct Writing {
     StackId first_stack = 0;  // added to every stack's number
@@ -47,12 +47,12 @@ class HeapTracker {
   }
 
   RowId row_of(StackId stack) { return rows_.find_or_add(stack); }
-  void allocate(uint32_t thread, const Allocation& allocation, RowId row_id);
-  void release(uint32_t thread, const Release& release);
+  void record_malloc(uint32_t thread, const Allocation& allocation, RowId row_id);
+  void record_free(uint32_t thread, const Free& release);
 
   // Between these two the old block still counts, but its address is free for another thread.
-  void begin_resize(uint32_t thread, const Release& release);
-  void end_resize(uint32_t thread, bool released);
+  void record_realloc_begin(uint32_t thread, const Free& release);
+  void record_realloc_end(uint32_t thread, bool released);
 
   // Frees will go unseen. The `live` view stays as it stands, but no longer counts in the timeline
   // or the areas.
@@ -62,13 +62,13 @@ class HeapTracker {
 
   void assume_mapped(std::span<const AddressRange> extents) { pages_.assume(extents); }
   std::vector<AddressRange> extents() const { return pages_.extents(); }
-  void remap(Remapping remapping, StackId stack);
-  void discard(AddressRange range, uint64_t began_ns);
-  void touch(RuntimeAddress address, StackId stack);
-  void note_rss(const Rss& rss);
-  void confirm(PagemapScan survey);
+  void record_mapping(MappingCall call, StackId stack);
+  void record_discard(AddressRange range, uint64_t began_ns);
+  void record_page_fault(RuntimeAddress address, StackId stack);
+  void record_rss(const Rss& rss);
+  void apply_pagemap_scan(PagemapScan scan);
 
-  void refuse(const AllocationFailure& refusal, StackId stack);
+  void record_failure(const AllocationFailure& failure, StackId stack);
 
   void mark_growth(size_t mark) { rows_.mark_growth(mark); }
 
@@ -89,7 +89,7 @@ class HeapTracker {
   }
 
   bool has_row(StackId stack) const { return rows_.contains(stack); }
-  bool was_refused() const { return !refusals_.empty(); }
+  bool had_failure() const { return !failures_.empty(); }
   size_t entries() const { return blocks_.size() + pages_.entries(); }
   size_t memory_bytes() const;
   uint64_t start_ns() const { return start_ns_; }
@@ -102,13 +102,13 @@ class HeapTracker {
   const Totals& totals() const { return totals_; }
 
  private:
-  struct Resize {
-    Release release;
+  struct Realloc {
+    Free release;
     std::optional<Block> block;
   };
 
   void close_spans();
-  void retire(const Block& block, bool temporary);
+  void subtract_block(const Block& block, bool temporary);
 
   uint64_t origin_ns_;
   uint64_t start_ns_;
@@ -116,9 +116,9 @@ class HeapTracker {
   uint64_t event_ns_ = 0;  // behind now_ns_ when a snapshot has run ahead of the events
   StackRows rows_;
   BlockTable blocks_;
-  absl::flat_hash_map<uint32_t, Resize> resizes_;  // by thread
+  absl::flat_hash_map<uint32_t, Realloc> reallocs_;  // by thread
   PageTracker pages_;
-  std::vector<proto::Refusal> refusals_;
+  std::vector<proto::Refusal> failures_;
   Timeline timeline_;
   Timeline::Levels levels_;
   std::optional<Rss> rss_;

@@ -6,17 +6,17 @@
 namespace alloctrace::model {
 namespace {
 
-proto::Process facts_of_older(const InitialProcessState& process) {
+proto::Process facts_of_running(const InitialProcessState& process) {
   proto::Process facts = process.facts;
   facts.set_predates_window(true);
   if (process.rss) facts.set_start_anonymous_bytes(process.rss->anonymous_bytes);
   return facts;
 }
 
-void introduce(const InitialProcessState& process, Profile::Member& member) {
+void set_initial_state(const InitialProcessState& process, Profile::Member& member) {
   member.counters = member.counters_before = process.counters;
-  member.ledger.assume_mapped(process.extents);
-  if (process.rss) member.ledger.note_rss(*process.rss);
+  member.tracker.assume_mapped(process.extents);
+  if (process.rss) member.tracker.record_rss(*process.rss);
 }
 
 }  // namespace
@@ -46,8 +46,9 @@ Profile& Model::open_profile(const ProfileOptions& options) {
 
 void Model::watch(Profile& profile, ImageId id, const InitialProcessState& process) {
   watch_successors(profile, id, process.facts.pid());
-  if (auto* member = profile.add_member(id, profile.options().start_ns, facts_of_older(process))) {
-    introduce(process, *member);
+  if (auto* member =
+          profile.add_member(id, profile.options().start_ns, facts_of_running(process))) {
+    set_initial_state(process, *member);
     images_[id].members.push_back(member);
   }
 }
@@ -76,37 +77,37 @@ std::vector<uint32_t> Model::close_profile(Profile& profile) {
   return uncaptured;
 }
 
-std::unique_ptr<ContinuousProfile> Model::take_standing(ImageId id, Image& image) {
-  if (image.standing && retired_) retired_(id, *image.standing);
-  if (image.standing) std::erase(image.members, &image.standing->member());
-  return std::move(image.standing);
+std::unique_ptr<ContinuousProfile> Model::take_continuous_profile(ImageId id, Image& image) {
+  if (image.continuous && profile_ended_) profile_ended_(id, *image.continuous);
+  if (image.continuous) std::erase(image.members, &image.continuous->member());
+  return std::move(image.continuous);
 }
 
-void Model::adopt(ImageId id, uint64_t time_ns, const InitialProcessState& process) {
+void Model::add_to_scope(ImageId id, uint64_t time_ns, const InitialProcessState& process) {
   Image& image = enter(id, process.facts.pid());
-  take_standing(id, image);
+  take_continuous_profile(id, image);
   image.in_scope = true;
-  image.standing = std::make_unique<ContinuousProfile>(standing_options_, shared_losses_, id,
-                                                       time_ns, facts_of_older(process));
-  introduce(process, *image.members.emplace_back(&image.standing->member()));
+  image.continuous = std::make_unique<ContinuousProfile>(continuous_options_, shared_losses_, id,
+                                                         time_ns, facts_of_running(process));
+  set_initial_state(process, *image.members.emplace_back(&image.continuous->member()));
 }
 
-void Model::set_aside(ImageId id) {
-  if (Image* image = find(id)) take_standing(id, *image);
+void Model::end_continuous_profile(ImageId id) {
+  if (Image* image = find(id)) take_continuous_profile(id, *image);
 }
 
-void Model::disown(ImageId id) {
-  set_aside(id);
+void Model::remove_from_scope(ImageId id) {
+  end_continuous_profile(id);
   if (Image* image = find(id)) image->in_scope = false;
   forget_if_unwatched(id);
 }
 
-ContinuousProfile* Model::standing(ImageId id) {
+ContinuousProfile* Model::continuous_profile(ImageId id) {
   const Image* image = find(id);
-  return image != nullptr ? image->standing.get() : nullptr;
+  return image != nullptr ? image->continuous.get() : nullptr;
 }
 
-void Model::start(const ImageStart& start) {
+void Model::record_image_start(const ImageStart& start) {
   Image* origin = find(start.origin);
   if (origin == nullptr) return;
 
@@ -120,7 +121,7 @@ void Model::start(const ImageStart& start) {
     const Profile::Member& parent = *origin->members.front();
     facts.set_executable(parent.facts.executable());
     *facts.mutable_arguments() = parent.facts.arguments();
-    extents = parent.ledger.extents();
+    extents = parent.tracker.extents();
   } else if (const CodeRef& executable = spaces_.of(start.pid).executable()) {
     facts.set_executable(executable->path);
   }
@@ -133,12 +134,12 @@ void Model::start(const ImageStart& start) {
       image.members.push_back(member);
     }
   }
-  if (image.in_scope && (start.by_exec || origin->standing)) {
-    image.standing = std::make_unique<ContinuousProfile>(standing_options_, shared_losses_,
-                                                         start.image, start.time_ns, facts);
-    image.members.push_back(&image.standing->member());
+  if (image.in_scope && (start.by_exec || origin->continuous)) {
+    image.continuous = std::make_unique<ContinuousProfile>(continuous_options_, shared_losses_,
+                                                           start.image, start.time_ns, facts);
+    image.members.push_back(&image.continuous->member());
   }
-  for (Profile::Member* member : image.members) member->ledger.assume_mapped(extents);
+  for (Profile::Member* member : image.members) member->tracker.assume_mapped(extents);
 
   // An image that an exec ended was kept for this.
   if (origin->ended) origin->in_scope = false;
@@ -147,22 +148,22 @@ void Model::start(const ImageStart& start) {
   forget_if_unwatched(start.image);
 }
 
-std::unique_ptr<ContinuousProfile> Model::end(const ImageEnd& end) {
+std::unique_ptr<ContinuousProfile> Model::record_image_end(const ImageEnd& end) {
   Image* image = find(end.image);
   if (image == nullptr) return nullptr;
-  count(end.image, end.counters);
+  set_counters(end.image, end.counters);
   image->ended = true;
   if (image_of(image->pid) == end.image) running_.erase(image->pid);
   for (Profile::Member* member : image->members) {
-    member->ledger.advance(end.time_ns);
-    member->ledger.close(end.fate == proto::Process::FATE_KILLED || member->ledger.was_refused());
+    member->tracker.advance(end.time_ns);
+    member->tracker.close(end.fate == proto::Process::FATE_KILLED || member->tracker.had_failure());
     member->facts.set_fate(end.fate);
     member->facts.set_exit_code(end.exit_code);
     member->facts.set_signal(end.signal);
   }
-  std::unique_ptr<ContinuousProfile> standing = take_standing(end.image, *image);
-  if (end.fate != proto::Process::FATE_REPLACED) disown(end.image);
-  return standing;
+  std::unique_ptr<ContinuousProfile> continuous = take_continuous_profile(end.image, *image);
+  if (end.fate != proto::Process::FATE_REPLACED) remove_from_scope(end.image);
+  return continuous;
 }
 
 template <class Apply>
@@ -170,69 +171,74 @@ void Model::for_each_member(const EventContext& caller, Apply apply) {
   const Image* image = find(caller.image);
   if (image == nullptr || image->ended) return;
   for (Profile::Member* member : image->members) {
-    member->ledger.advance(caller.time_ns);
+    member->tracker.advance(caller.time_ns);
     apply(*member, image->pid);
   }
 }
 
-void Model::begin_resize(const EventContext& caller, const Release& release) {
+void Model::record_realloc_begin(const EventContext& caller, const Free& release) {
   for_each_member(caller, [&](Profile::Member& member, uint32_t) {
-    if (member.takes(release.block)) member.ledger.begin_resize(caller.thread, release);
+    if (member.takes(release.block)) member.tracker.record_realloc_begin(caller.thread, release);
   });
 }
 
-void Model::end_resize(const EventContext& caller, bool released) {
+void Model::record_realloc_end(const EventContext& caller, bool released) {
   for_each_member(caller, [&](Profile::Member& member, uint32_t) {
-    if (member.takes_heap) member.ledger.end_resize(caller.thread, released);
+    if (member.takes_heap) member.tracker.record_realloc_end(caller.thread, released);
   });
 }
 
-void Model::remap(const EventContext& caller, const Remapping& remapping, const RawStack& stack) {
+void Model::record_mapping(const EventContext& caller, const MappingCall& call,
+                           const RawStack& stack) {
   if (ContinuousProfile* kept =
-          remapping.old_bytes > remapping.bytes ? standing(caller.image) : nullptr) {
-    kept->note_release(caller.time_ns, remapping.old_bytes - remapping.bytes, shared_losses_);
+          call.old_bytes > call.bytes ? continuous_profile(caller.image) : nullptr) {
+    kept->record_unmap(caller.time_ns, call.old_bytes - call.bytes, shared_losses_);
   }
   for_each_member(caller, [&](Profile::Member& member, uint32_t pid) {
-    member.profile->remap(member, remapping, {spaces_.of(pid), stack});
+    member.profile->record_mapping(member, call, {spaces_.of(pid), stack});
   });
 }
 
-void Model::discard(const EventContext& caller, AddressRange range, uint64_t began_ns) {
-  for_each_member(
-      caller, [&](Profile::Member& member, uint32_t) { member.ledger.discard(range, began_ns); });
+void Model::record_discard(const EventContext& caller, AddressRange range, uint64_t began_ns) {
+  for_each_member(caller, [&](Profile::Member& member, uint32_t) {
+    member.tracker.record_discard(range, began_ns);
+  });
 }
 
-void Model::touch(const EventContext& caller, RuntimeAddress address, const RawStack& stack) {
+void Model::record_page_fault(const EventContext& caller, RuntimeAddress address,
+                              const RawStack& stack) {
   for_each_member(caller, [&](Profile::Member& member, uint32_t pid) {
-    member.profile->touch(member, address, {spaces_.of(pid), stack});
+    member.profile->record_page_fault(member, address, {spaces_.of(pid), stack});
   });
 }
 
-void Model::note_rss(const EventContext& caller, const Rss& rss) {
-  for_each_member(caller, [&](Profile::Member& member, uint32_t) { member.ledger.note_rss(rss); });
-}
-
-void Model::confirm(const EventContext& caller, const PagemapScan& survey) {
+void Model::record_rss(const EventContext& caller, const Rss& rss) {
   for_each_member(caller,
-                  [&](Profile::Member& member, uint32_t) { member.ledger.confirm(survey); });
+                  [&](Profile::Member& member, uint32_t) { member.tracker.record_rss(rss); });
 }
 
-void Model::refuse(const EventContext& caller, const AllocationFailure& refusal,
-                   const RawStack& stack) {
+void Model::apply_pagemap_scan(const EventContext& caller, const PagemapScan& scan) {
+  for_each_member(
+      caller, [&](Profile::Member& member, uint32_t) { member.tracker.apply_pagemap_scan(scan); });
+}
+
+void Model::record_failure(const EventContext& caller, const AllocationFailure& failure,
+                           const RawStack& stack) {
   for_each_member(caller, [&](Profile::Member& member, uint32_t pid) {
-    member.profile->refuse(member, refusal, {spaces_.of(pid), stack});
+    member.profile->record_failure(member, failure, {spaces_.of(pid), stack});
   });
-  if (!means_shortage(refusal.error_number)) return;
-  if (ContinuousProfile* kept = standing(caller.image)) kept->note_shortage(caller.time_ns);
+  if (!is_out_of_memory(failure.error_number)) return;
+  if (ContinuousProfile* kept = continuous_profile(caller.image))
+    kept->record_out_of_memory(caller.time_ns);
 }
 
-void Model::count(ImageId id, CallCounters counters) {
+void Model::set_counters(ImageId id, CallCounters counters) {
   const Image* image = find(id);
   if (image == nullptr || image->ended) return;
   for (Profile::Member* member : image->members) member->counters = counters;
 }
 
-void Model::lose(const proto::Losses& losses) {
+void Model::record_losses(const proto::Losses& losses) {
   shared_losses_.set_events(shared_losses_.events() + losses.events());
   shared_losses_.set_processes(shared_losses_.processes() + losses.processes());
   shared_losses_.set_side_band_records(shared_losses_.side_band_records() +
@@ -243,7 +249,7 @@ void Model::annotate(ImageId id, const std::function<void(proto::Process&)>& cha
   const Image* image = find(id);
   if (image == nullptr) return;
   for (Profile::Member* member : image->members) {
-    if (image->standing && member == &image->standing->member()) continue;
+    if (image->continuous && member == &image->continuous->member()) continue;
     change(member->facts);
     member->profile->offer_source(*member, best_source(member->facts));
   }

@@ -33,33 +33,38 @@ class Model {
 
   // The agent's scope takes in all that start from its images. Each has a ContinuousProfile, made
   // with these options, unless it is set aside.
-  void set_standing_options(const ProfileOptions& options) { standing_options_ = options; }
-  void adopt(ImageId image, uint64_t time_ns, const InitialProcessState& process);  // again: afresh
-  void set_aside(ImageId image);
-  void disown(ImageId image);
-  ContinuousProfile* standing(ImageId image);
+  void set_continuous_options(const ProfileOptions& options) { continuous_options_ = options; }
+  void add_to_scope(ImageId image, uint64_t time_ns,
+                    const InitialProcessState& process);  // again: afresh
+  void end_continuous_profile(ImageId image);
+  void remove_from_scope(ImageId image);
+  ContinuousProfile* continuous_profile(ImageId image);
   // Shown each ContinuousProfile as the model gives it up, for whatever reason.
-  using Retired = std::function<void(ImageId, ContinuousProfile&)>;
-  void on_retired(Retired retired) { retired_ = std::move(retired); }
+  using ProfileEnded = std::function<void(ImageId, ContinuousProfile&)>;
+  void on_continuous_profile_end(ProfileEnded profile_ended) {
+    profile_ended_ = std::move(profile_ended);
+  }
 
-  void start(const ImageStart& start);
-  std::unique_ptr<ContinuousProfile> end(const ImageEnd& end);
+  void record_image_start(const ImageStart& start);
+  std::unique_ptr<ContinuousProfile> record_image_end(const ImageEnd& end);
   // The more at once, the less each waits for memory.
-  void call_heap(std::span<const HeapCall> calls);
-  void allocate(const EventContext& caller, const Allocation& allocation, const RawStack& stack);
-  void release(const EventContext& caller, const Release& release);
-  void begin_resize(const EventContext& caller, const Release& release);
-  void end_resize(const EventContext& caller, bool released);
-  void remap(const EventContext& caller, const Remapping& remapping, const RawStack& stack);
-  void discard(const EventContext& caller, AddressRange range, uint64_t began_ns);
-  void touch(const EventContext& caller, RuntimeAddress address, const RawStack& stack);
-  void note_rss(const EventContext& caller, const Rss& rss);
-  void confirm(const EventContext& caller, const PagemapScan& survey);
-  void refuse(const EventContext& caller, const AllocationFailure& refusal, const RawStack& stack);
+  void record_heap_calls(std::span<const HeapCall> calls);
+  void record_malloc(const EventContext& caller, const Allocation& allocation,
+                     const RawStack& stack);
+  void record_free(const EventContext& caller, const Free& release);
+  void record_realloc_begin(const EventContext& caller, const Free& release);
+  void record_realloc_end(const EventContext& caller, bool released);
+  void record_mapping(const EventContext& caller, const MappingCall& call, const RawStack& stack);
+  void record_discard(const EventContext& caller, AddressRange range, uint64_t began_ns);
+  void record_page_fault(const EventContext& caller, RuntimeAddress address, const RawStack& stack);
+  void record_rss(const EventContext& caller, const Rss& rss);
+  void apply_pagemap_scan(const EventContext& caller, const PagemapScan& scan);
+  void record_failure(const EventContext& caller, const AllocationFailure& failure,
+                      const RawStack& stack);
 
-  void count(ImageId image, CallCounters counters);
+  void set_counters(ImageId image, CallCounters counters);
   // For losses that do not say whom they concerned: every open profile owns up to them.
-  void lose(const proto::Losses& losses);
+  void record_losses(const proto::Losses& losses);
   const proto::Losses& shared_losses() const { return shared_losses_; }
 
   // Changes what each profile says of the image, also after its end. The agent's is apart.
@@ -78,21 +83,21 @@ class Model {
     bool ended = false;
     bool in_scope = false;
     std::vector<Profile*> profiles;
-    std::vector<Profile::Member*> members;  // the standing's too
-    std::unique_ptr<ContinuousProfile> standing;
+    std::vector<Profile::Member*> members;  // the continuous's too
+    std::unique_ptr<ContinuousProfile> continuous;
   };
 
   Image& enter(ImageId id, uint32_t pid);
   Image* find(ImageId id);
   void forget_if_unwatched(ImageId id);
-  std::unique_ptr<ContinuousProfile> take_standing(ImageId id, Image& image);
+  std::unique_ptr<ContinuousProfile> take_continuous_profile(ImageId id, Image& image);
   template <class Apply>
   void for_each_member(const EventContext& caller, Apply apply);
 
   AddressSpaces spaces_;
   std::list<Profile> profiles_;
-  ProfileOptions standing_options_;
-  Retired retired_;
+  ProfileOptions continuous_options_;
+  ProfileEnded profile_ended_;
   proto::Losses shared_losses_;
   absl::flat_hash_map<ImageId, Image> images_;
   absl::flat_hash_map<uint32_t, ImageId> running_;

@@ -36,7 +36,7 @@ void PageTracker::unmap(AddressRange range, uint64_t made_until_ns, StackRows& r
   });
 }
 
-void PageTracker::discard(AddressRange range, uint64_t began_ns, StackRows& rows) {
+void PageTracker::record_discard(AddressRange range, uint64_t began_ns, StackRows& rows) {
   auto sample = samples_.lower_bound(page_of(range.start));
   while (sample != samples_.end() && sample->first < page_of(range.end)) {
     if (sample->second.made_ns > began_ns) {
@@ -50,10 +50,11 @@ void PageTracker::discard(AddressRange range, uint64_t began_ns, StackRows& rows
 
 // The event is sent when the call returns. By then another thread may have been given the old
 // range and have reported it; what it made is younger than this call, and stays.
-void PageTracker::remap(const Remapping& remapping, RowId row, uint64_t now_ns, StackRows& rows) {
-  const AddressRange before{remapping.old_start, remapping.old_start + remapping.old_bytes};
-  const AddressRange after{remapping.start, remapping.start + remapping.bytes};
-  const uint64_t kept_bytes = std::min(remapping.old_bytes, remapping.bytes);
+void PageTracker::record_mapping(const MappingCall& call, RowId row, uint64_t now_ns,
+                                 StackRows& rows) {
+  const AddressRange before{call.old_start, call.old_start + call.old_bytes};
+  const AddressRange after{call.start, call.start + call.bytes};
+  const uint64_t kept_bytes = std::min(call.old_bytes, call.bytes);
   const bool in_place = before.start == after.start;
 
   // Pages that move take no faults, and other pages of their groups become the sampled ones.
@@ -68,19 +69,20 @@ void PageTracker::remap(const Remapping& remapping, RowId row, uint64_t now_ns, 
     }
   }
 
-  unmap(before, remapping.began_ns, rows);
-  discard({before.start + (in_place ? kept_bytes : 0), before.end}, remapping.began_ns, rows);
-  if (remapping.bytes == 0) return;
+  unmap(before, call.began_ns, rows);
+  record_discard({before.start + (in_place ? kept_bytes : 0), before.end}, call.began_ns, rows);
+  if (call.bytes == 0) return;
   unmap(after, kAnyTime, rows);
-  discard({after.start + (in_place ? kept_bytes : 0), after.end}, remapping.began_ns, rows);
+  record_discard({after.start + (in_place ? kept_bytes : 0), after.end}, call.began_ns, rows);
   mappings_.assign(after.start, after.end, {row, now_ns});
-  rows[row].mapped += {remapping.bytes, 1};
-  mapped_bytes_ += remapping.bytes;
-  if (remapping.populated) populate(after, now_ns, rows);
+  rows[row].mapped += {call.bytes, 1};
+  mapped_bytes_ += call.bytes;
+  if (call.populated) populate(after, now_ns, rows);
   for (const AddressRange& range : moved) populate(range, now_ns, rows);
 }
 
-void PageTracker::touch(RuntimeAddress address, RowId row, uint64_t now_ns, StackRows& rows) {
+void PageTracker::record_page_fault(RuntimeAddress address, RowId row, uint64_t now_ns,
+                                    StackRows& rows) {
   const auto [sample, added] = samples_.try_emplace(page_of(address), Charge{row, now_ns});
   if (!added) --rows[std::exchange(sample->second, {row, now_ns}).row].page_samples;
   ++rows[row].page_samples;
@@ -103,13 +105,13 @@ void PageTracker::populate(AddressRange range, uint64_t now_ns, StackRows& rows)
   }
 }
 
-// What has happened since the survey began is newer knowledge than it, and stays.
-void PageTracker::confirm(const PagemapScan& survey, uint64_t now_ns, StackRows& rows) {
+// What has happened since the scan began is newer knowledge than it, and stays.
+void PageTracker::apply_pagemap_scan(const PagemapScan& scan, uint64_t now_ns, StackRows& rows) {
   for (auto sample = samples_.begin(); sample != samples_.end();) {
     const RuntimeAddress address{sample->first * kPageBytes};
-    if (sample->second.made_ns >= survey.began_ns ||
-        std::ranges::binary_search(survey.resident_pages, sample->first) ||
-        std::ranges::any_of(survey.skipped, [&](const AddressRange& range) {
+    if (sample->second.made_ns >= scan.began_ns ||
+        std::ranges::binary_search(scan.resident_pages, sample->first) ||
+        std::ranges::any_of(scan.skipped, [&](const AddressRange& range) {
           return range.start <= address && address < range.end;
         })) {
       ++sample;
@@ -118,9 +120,9 @@ void PageTracker::confirm(const PagemapScan& survey, uint64_t now_ns, StackRows&
     --rows[sample->second.row].page_samples;
     sample = samples_.erase(sample);
   }
-  for (const uint64_t page : survey.resident_pages) {
+  for (const uint64_t page : scan.resident_pages) {
     const auto* mapping = mappings_.find({page * kPageBytes});
-    if (mapping != nullptr && mapping->value.made_ns < survey.began_ns) {
+    if (mapping != nullptr && mapping->value.made_ns < scan.began_ns) {
       charge_to_mapper(page, now_ns, rows);
     }
   }

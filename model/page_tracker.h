@@ -22,13 +22,13 @@ class PageTracker {
   std::vector<AddressRange> extents() const;
 
   // `row` is needed if anything is mapped.
-  void remap(const Remapping& remapping, RowId row, uint64_t now_ns, StackRows& rows);
-  void discard(AddressRange range, uint64_t began_ns, StackRows& rows);
+  void record_mapping(const MappingCall& call, RowId row, uint64_t now_ns, StackRows& rows);
+  void record_discard(AddressRange range, uint64_t began_ns, StackRows& rows);
 
-  void touch(RuntimeAddress address, RowId row, uint64_t now_ns, StackRows& rows);
+  void record_page_fault(RuntimeAddress address, RowId row, uint64_t now_ns, StackRows& rows);
   // The sampled pages of `range` came in without faults of their own.
   void populate(AddressRange range, uint64_t now_ns, StackRows& rows);
-  void confirm(const PagemapScan& survey, uint64_t now_ns, StackRows& rows);
+  void apply_pagemap_scan(const PagemapScan& scan, uint64_t now_ns, StackRows& rows);
 
   void write_regions(StackId first_stack, const StackRows& rows, proto::Process& process) const;
   void forget_samples() { samples_.clear(); }

@@ -21,7 +21,7 @@ Profile::Member* Profile::add_member(ImageId image, uint64_t start_ns, proto::Pr
 }
 
 size_t Profile::fold_idle_stacks(StackId rest, const std::vector<bool>& chosen) {
-  const auto folded = members_.front().ledger.fold_idle_stacks(rest, chosen);
+  const auto folded = members_.front().tracker.fold_idle_stacks(rest, chosen);
   stacks_.remove(folded);
   rows_ -= std::min(rows_, folded.size());
   return folded.size();
@@ -56,22 +56,22 @@ StackId Profile::stack_for(const Member& member, const PlacedStack& stack) {
     recycle_stacks();
     id = stacks_.intern(stack);
   }
-  if (id && (member.ledger.has_row(*id) || ++rows_ <= options_.limits.rows)) return *id;
+  if (id && (member.tracker.has_row(*id) || ++rows_ <= options_.limits.rows)) return *id;
   return stacks_.overflow();
 }
 
 // Members that were forked from one another share the note of a row, so it is only a guess.
 RowId Profile::row_for(Member& member, const PlacedStack& stack) {
-  const StackTable::Recent* known = stacks_.recall(stack);
-  if (known != nullptr && member.ledger.rows().is_row_of(known->row, known->stack))
+  const StackTable::Recent* known = stacks_.find_recent(stack);
+  if (known != nullptr && member.tracker.rows().is_row_of(known->row, known->stack))
     return known->row;
-  const RowId row = member.ledger.row_of(stack_for(member, stack));
-  if (StackTable::Recent* recent = stacks_.recall(stack)) recent->row = row;
+  const RowId row = member.tracker.row_of(stack_for(member, stack));
+  if (StackTable::Recent* recent = stacks_.find_recent(stack)) recent->row = row;
   return row;
 }
 
 bool Profile::has_room(const Member& member) {
-  if (member.ledger.entries() < options_.limits.entries) return true;
+  if (member.tracker.entries() < options_.limits.entries) return true;
   ++lost_blocks_;
   return false;
 }
@@ -94,18 +94,18 @@ void Profile::Member::set_source(HeapSource chosen) {
 
 void Profile::offer_source(Member& member, HeapSource source) const {
   if (!options_.prefers_samplers || source <= member.source) return;
-  if (member.ledger.allocations() != 0) {
+  if (member.tracker.allocations() != 0) {
     if (member.facts.fate() != proto::Process::FATE_RUNNING) return;
-    member.ledger.forget_heap();
+    member.tracker.forget_heap();
     proto::HeapWindow& window = *member.facts.mutable_heap_window();
     window.set_state(proto::HeapWindow::STATE_CURRENT);
-    window.set_start_ns(member.ledger.now_ns());
+    window.set_start_ns(member.tracker.now_ns());
   }
   member.set_source(source);
 }
 
-void Profile::allocate(Member& member, uint32_t thread, Allocation allocation,
-                       const PlacedStack& stack) {
+void Profile::record_malloc(Member& member, uint32_t thread, Allocation allocation,
+                            const PlacedStack& stack) {
   if (!member.takes(allocation.block)) {
     offer_source(member, source_of(allocation.block));
     if (!member.takes(allocation.block)) return;
@@ -118,20 +118,21 @@ void Profile::allocate(Member& member, uint32_t thread, Allocation allocation,
     allocation.sample_bytes = options_.sample_bytes;
   }
   if (!has_room(member)) return;
-  member.ledger.allocate(thread, allocation, row_for(member, stack));
+  member.tracker.record_malloc(thread, allocation, row_for(member, stack));
 }
 
-void Profile::remap(Member& member, Remapping remapping, const PlacedStack& stack) {
-  if (remapping.bytes != 0 && !has_room(member)) remapping.bytes = 0;
-  member.ledger.remap(remapping, remapping.bytes != 0 ? stack_for(member, stack) : 0);
+void Profile::record_mapping(Member& member, MappingCall call, const PlacedStack& stack) {
+  if (call.bytes != 0 && !has_room(member)) call.bytes = 0;
+  member.tracker.record_mapping(call, call.bytes != 0 ? stack_for(member, stack) : 0);
 }
 
-void Profile::touch(Member& member, RuntimeAddress address, const PlacedStack& stack) {
-  if (has_room(member)) member.ledger.touch(address, stack_for(member, stack));
+void Profile::record_page_fault(Member& member, RuntimeAddress address, const PlacedStack& stack) {
+  if (has_room(member)) member.tracker.record_page_fault(address, stack_for(member, stack));
 }
 
-void Profile::refuse(Member& member, const AllocationFailure& refusal, const PlacedStack& stack) {
-  member.ledger.refuse(refusal, stack_for(member, stack));
+void Profile::record_failure(Member& member, const AllocationFailure& failure,
+                             const PlacedStack& stack) {
+  member.tracker.record_failure(failure, stack_for(member, stack));
 }
 
 proto::Losses Profile::losses(const proto::Losses& shared_losses) const {
@@ -153,7 +154,7 @@ proto::Losses Profile::losses(const proto::Losses& shared_losses) const {
 
 size_t Profile::memory_bytes() const {
   size_t bytes = stacks_.memory_bytes();
-  for (const Member& member : members_) bytes += sizeof member + member.ledger.memory_bytes();
+  for (const Member& member : members_) bytes += sizeof member + member.tracker.memory_bytes();
   return bytes;
 }
 
@@ -166,10 +167,10 @@ void Profile::write(uint64_t time_ns, const proto::Losses& shared_losses,
   uint64_t duration_ns = std::max(time_ns, options_.start_ns) - options_.start_ns;
   for (Member& member : members_) {
     const bool running = member.facts.fate() == proto::Process::FATE_RUNNING;
-    if (running) member.ledger.advance(time_ns);
+    if (running) member.tracker.advance(time_ns);
     proto::Process& process = *recording.add_processes() = member.facts;
-    writing.with_regions = always_with_regions || !running || member.ledger.was_refused();
-    member.ledger.write(writing, process);
+    writing.with_regions = always_with_regions || !running || member.tracker.had_failure();
+    member.tracker.write(writing, process);
     restrict_allocators(member.source, process);
     process.set_resident_unconfirmed(!running);
     if (options_.sample_bytes != 0) process.clear_unmatched_frees();

@@ -28,7 +28,7 @@ class Profile {
   struct Member {
     Profile* profile;
     proto::Process facts;  // all but what the ledger and the counters give
-    HeapTracker ledger;
+    HeapTracker tracker;
     CallCounters counters_before;  // from before the window
     CallCounters counters;
     bool takes_heap = true;
@@ -48,15 +48,17 @@ class Profile {
 
   void set_sample_bytes(uint32_t sample_bytes) { options_.sample_bytes = sample_bytes; }
   void offer_source(Member& member, HeapSource source) const;
-  void allocate(Member& member, uint32_t thread, Allocation allocation, const PlacedStack& stack);
-  void remap(Member& member, Remapping remapping, const PlacedStack& stack);
-  void touch(Member& member, RuntimeAddress address, const PlacedStack& stack);
-  void refuse(Member& member, const AllocationFailure& refusal, const PlacedStack& stack);
+  void record_malloc(Member& member, uint32_t thread, Allocation allocation,
+                     const PlacedStack& stack);
+  void record_mapping(Member& member, MappingCall call, const PlacedStack& stack);
+  void record_page_fault(Member& member, RuntimeAddress address, const PlacedStack& stack);
+  void record_failure(Member& member, const AllocationFailure& failure, const PlacedStack& stack);
 
   // The second reads what the first brings into the cache.
   void prefetch_stack(const PlacedStack& stack) const { stacks_.prefetch(stack); }
   void prefetch_row(const Member& member, const PlacedStack& stack) {
-    if (const auto* recent = stacks_.recall(stack)) member.ledger.rows().prefetch(recent->row);
+    if (const auto* recent = stacks_.find_recent(stack))
+      member.tracker.rows().prefetch(recent->row);
   }
 
   void recycle_stacks();

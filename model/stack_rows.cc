@@ -19,7 +19,7 @@ void write_amount(Amount amount, Add add) {
 }
 
 bool is_idle(const Row& row) {
-  return !row.vacant && row.live.count == 0 && row.mapped.count == 0 && row.failed.count == 0 &&
+  return !row.unused && row.live.count == 0 && row.mapped.count == 0 && row.failed.count == 0 &&
          row.page_samples == 0 && std::ranges::max(row.marked_samples) == 0;
 }
 
@@ -28,11 +28,11 @@ bool is_idle(const Row& row) {
 RowId StackRows::find_or_add(StackId stack) {
   const auto [entry, added] = by_stack_.try_emplace(stack, rows_.size());
   if (!added) return entry->second;
-  if (vacancies_.empty()) {
+  if (free_ids_.empty()) {
     rows_.emplace_back();
   } else {
-    entry->second = vacancies_.back();
-    vacancies_.pop_back();
+    entry->second = free_ids_.back();
+    free_ids_.pop_back();
   }
   rows_[entry->second] = {.peak_number = peak_number_, .stack = stack};
   return entry->second;
@@ -66,7 +66,7 @@ void StackRows::forget_heap() {
   for (Row& row : rows_) {
     row = {.peak_number = peak_number_,
            .stack = row.stack,
-           .vacant = row.vacant,
+           .unused = row.unused,
            .mapped = row.mapped,
            .failed = row.failed,
            .page_samples = row.page_samples,
@@ -81,11 +81,11 @@ void StackRows::mark_growth(size_t mark) {
 std::vector<StackId> StackRows::fold_idle_rows(StackId rest, const std::vector<bool>& chosen,
                                                uint64_t now_ns) {
   Row& sum = rows_[find_or_add(rest)];
-  settle(sum, now_ns);
+  update_areas(sum, now_ns);
   std::vector<StackId> folded;
   for (Row& row : rows_) {
     if (&row == &sum || !is_idle(row) || !chosen[row.stack]) continue;
-    settle(row, now_ns);
+    update_areas(row, now_ns);
     sum.allocated += row.allocated;
     sum.temporary += row.temporary;
     sum.peak += row.peak;
@@ -94,8 +94,8 @@ std::vector<StackId> StackRows::fold_idle_rows(StackId rest, const std::vector<b
     sum.charted_byte_nanoseconds += row.charted_byte_nanoseconds;
     sum.allocated_variance += row.allocated_variance;
     folded.push_back(row.stack);
-    vacancies_.push_back(by_stack_.extract(row.stack).mapped());
-    row = {.vacant = true};
+    free_ids_.push_back(by_stack_.extract(row.stack).mapped());
+    row = {.unused = true};
   }
   return folded;
 }
@@ -108,8 +108,8 @@ void StackRows::close() {
 void StackRows::write(uint64_t now_ns, StackId first_stack, std::optional<size_t> growth_mark,
                       proto::Process& process) const {
   for (Row row : rows_) {
-    if (row.vacant) continue;
-    settle(row, now_ns);
+    if (row.unused) continue;
+    update_areas(row, now_ns);
     proto::Usage* usage = process.add_usage();
     usage->set_stack(first_stack + row.stack);
     write_amount(row.live, [&] { return usage->mutable_live(); });

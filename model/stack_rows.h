@@ -34,7 +34,7 @@ struct Row {
   uint64_t peak_number = 0;
   double live_variance = 0;
   StackId stack = 0;
-  bool vacant = false;
+  bool unused = false;
 
   __uint128_t charted_byte_nanoseconds =
       0;  // how much of the area is in the timeline's closed spans
@@ -50,13 +50,13 @@ class StackRows {
   RowId find_or_add(StackId stack);
   bool contains(StackId stack) const { return by_stack_.contains(stack); }
   bool is_row_of(RowId row, StackId stack) const {
-    return row < rows_.size() && rows_[row].stack == stack && !rows_[row].vacant;
+    return row < rows_.size() && rows_[row].stack == stack && !rows_[row].unused;
   }
   void prefetch(RowId row) const {
     if (row >= rows_.size()) return;
     prefetch_line(&rows_[row].byte_nanoseconds);
     prefetch_line(&rows_[row].allocated.count);
-    prefetch_line(&rows_[row].vacant);
+    prefetch_line(&rows_[row].unused);
   }
   Row& operator[](RowId row) { return rows_[row]; }
   const Row& operator[](RowId row) const { return rows_[row]; }
@@ -64,12 +64,12 @@ class StackRows {
   template <class Visit>
   void for_each(Visit visit) const {
     for (const Row& row : rows_) {
-      if (!row.vacant) visit(row.stack, row.live, row.allocated, row.page_samples);
+      if (!row.unused) visit(row.stack, row.live, row.allocated, row.page_samples);
     }
   }
 
   // Brings a row up to `now_ns`. It must precede any change to `live`.
-  void settle(Row& row, uint64_t now_ns) const {
+  void update_areas(Row& row, uint64_t now_ns) const {
     now_ns = std::min(now_ns, frozen_ns_);
     if (row.peak_number != peak_number_) {
       row.peak = row.live;
@@ -81,7 +81,7 @@ class StackRows {
   }
 
   // The heap is larger than ever: every row's `live` is now its share of the peak.
-  void note_peak() { ++peak_number_; }
+  void record_peak() { ++peak_number_; }
 
   // Each row's area since the last span was closed.
   std::vector<Timeline::Band> open_bands(uint64_t now_ns) const;
@@ -107,7 +107,7 @@ class StackRows {
 
  private:
   std::vector<Row> rows_;
-  std::vector<RowId> vacancies_;
+  std::vector<RowId> free_ids_;
   absl::flat_hash_map<StackId, RowId> by_stack_;
   uint64_t peak_number_ = 0;
   uint64_t frozen_ns_ = ~uint64_t{0};

@@ -35,7 +35,7 @@ bool StackTable::is_full() const {
 }
 
 std::optional<StackId> StackTable::intern(const PlacedStack& stack) {
-  if (const Recent* known = recall(stack)) return known->stack;
+  if (const Recent* known = find_recent(stack)) return known->stack;
 
   Stack fixed{.allocator_frames = stack.raw.allocator_frames, .end = stack.raw.end};
   fixed.frames.reserve(stack.raw.addresses.size());
@@ -65,9 +65,9 @@ StackId StackTable::add(Stack stack, uint64_t key) {
   const auto [entry, added] = stacks_.try_emplace(std::move(stack), stacks_.size());
   if (!added) return entry->second;
   frames_held_ += entry->first.frames.size();
-  if (!vacancies_.empty()) {
-    entry->second = vacancies_.back();
-    vacancies_.pop_back();
+  if (!free_ids_.empty()) {
+    entry->second = free_ids_.back();
+    free_ids_.pop_back();
   }
   keys_.resize(numbers_used());
   keys_[entry->second] = key;
@@ -104,7 +104,7 @@ void StackTable::remove(std::span<const StackId> stacks) {
     frames_held_ += kept.frames.size();
     stacks_.emplace(std::move(kept), id);
   }
-  vacancies_.insert(vacancies_.end(), stacks.begin(), stacks.end());
+  free_ids_.insert(free_ids_.end(), stacks.begin(), stacks.end());
   recent_ = {};
 }
 

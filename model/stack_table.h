@@ -39,7 +39,7 @@ class StackTable {
     StackId stack = 0;
     uint32_t row = 0;  // the caller's to keep
   };
-  Recent* recall(const PlacedStack& stack) {
+  Recent* find_recent(const PlacedStack& stack) {
     const auto found = recent_.find(stack.hash);
     return found != recent_.end() ? &found->second : nullptr;
   }
@@ -65,7 +65,7 @@ class StackTable {
   std::vector<bool> stacks_outside(const std::vector<CodeRef>& mapped) const;
 
   size_t modules_held() const { return modules_.size(); }
-  size_t numbers_used() const { return stacks_.size() + vacancies_.size(); }
+  size_t numbers_used() const { return stacks_.size() + free_ids_.size(); }
   size_t memory_bytes() const;
 
  private:
@@ -94,7 +94,7 @@ class StackTable {
   absl::flat_hash_map<Frame, FrameId> frames_;
   absl::flat_hash_map<Stack, StackId> stacks_;
   std::vector<uint64_t> keys_;  // by number
-  std::vector<StackId> vacancies_;
+  std::vector<StackId> free_ids_;
   absl::flat_hash_map<uint64_t, Recent> recent_;  // by PlacedStack::hash
 };
 

@@ -44,30 +44,30 @@ void describe_identity(const proto::Process& facts, proto::WatchedProcess& row) 
   row.set_cgroup(facts.cgroup());
 }
 
-void describe_ledger(model::ContinuousProfile& standing, uint64_t least_growth_bytes,
+void describe_ledger(model::ContinuousProfile& continuous, uint64_t least_growth_bytes,
                      proto::WatchedProcess& row) {
-  const model::Profile::Member& member = standing.member();
+  const model::Profile::Member& member = continuous.member();
   const proto::HeapWindow& window = member.facts.heap_window();
-  const uint64_t now_ns = member.ledger.in_window(monotonic_ns());
+  const uint64_t now_ns = member.tracker.in_window(monotonic_ns());
   const bool current = window.state() == proto::HeapWindow::STATE_CURRENT;
   row.set_source(current ? proto::WatchedProcess::SOURCE_PROBES
                          : proto::WatchedProcess::SOURCE_PAGES);
   if (current && member.facts.has_sampler()) row.set_source(proto::WatchedProcess::SOURCE_SAMPLER);
   row.set_reason(current ? "within its budget" : window.reason());
   // Only a sample shows that the sampler stands in front of the allocator.
-  if (current && member.facts.has_sampler() && member.ledger.allocations() == 0) {
+  if (current && member.facts.has_sampler() && member.tracker.allocations() == 0) {
     row.set_reason("its sampler has given no sample yet");
     row.set_heap_partial(true);
   }
   if (current) describe_unseen_allocator(member, row);
-  row.set_watched_ns(now_ns - member.ledger.start_ns());
-  row.set_mapped_bytes(member.ledger.mapped_bytes());
-  if (current) row.set_live_heap_bytes(member.ledger.live_bytes());
+  row.set_watched_ns(now_ns - member.tracker.start_ns());
+  row.set_mapped_bytes(member.tracker.mapped_bytes());
+  if (current) row.set_live_heap_bytes(member.tracker.live_bytes());
   if (window.state() == proto::HeapWindow::STATE_DATED) {
-    row.set_dated_heap_bytes(member.ledger.live_bytes());
+    row.set_dated_heap_bytes(member.tracker.live_bytes());
     row.set_dated_heap_age_ns(now_ns - window.end_ns());
   }
-  const model::GrowthWatch::Verdict growth = standing.growth(least_growth_bytes);
+  const model::GrowthDetector::Verdict growth = continuous.growth(least_growth_bytes);
   row.set_rising(growth.rising);
   row.set_growth_bytes_per_second(growth.bytes_per_second);
   row.set_lost_events(member.counters.lost_events - member.counters_before.lost_events);
@@ -99,8 +99,8 @@ std::vector<proto::WatchedProcess> WatchingAgent::processes() {
   pipeline_.ask([&](engine::Ingest& ingest) {
     ingest.collect_losses();
     for (size_t i = 0; i < rows.size(); ++i) {
-      if (model::ContinuousProfile* standing = ingest.model().standing(images[i])) {
-        describe_ledger(*standing, least_growth_bytes, rows[i]);
+      if (model::ContinuousProfile* continuous = ingest.model().continuous_profile(images[i])) {
+        describe_ledger(*continuous, least_growth_bytes, rows[i]);
       } else if (ingest.model().image_of(rows[i].pid()) != images[i]) {
         rows[i].clear_pid();  // it has ended or is another program by now
       }
@@ -115,10 +115,10 @@ proto::AgentStatus WatchingAgent::status() {
   status.set_mapping_hook(hook_name(pipeline_.programs->mapping_hook()));
   pipeline_.ask([&](engine::Ingest& ingest) {
     for (const auto& [pid, image] : ingest.model().running()) {
-      const model::ContinuousProfile* standing = ingest.model().standing(image);
-      if (standing == nullptr) continue;
+      const model::ContinuousProfile* continuous = ingest.model().continuous_profile(image);
+      if (continuous == nullptr) continue;
       status.set_watched_processes(status.watched_processes() + 1);
-      status.set_model_bytes(status.model_bytes() + standing->memory_bytes());
+      status.set_model_bytes(status.model_bytes() + continuous->memory_bytes());
     }
   });
   governor_->describe(status);
@@ -150,12 +150,12 @@ Result<proto::Recording> WatchingAgent::dump(const std::vector<pid_t>& pids, boo
     const auto survey = engine::scan_pagemap(pid, image);
     pipeline_.ask([&](engine::Ingest& ingest) {
       model::Model& model = ingest.model();
-      model::ContinuousProfile* standing = model.standing(image);
-      if (standing == nullptr) return;
+      model::ContinuousProfile* continuous = model.continuous_profile(image);
+      if (continuous == nullptr) return;
       const uint64_t now_ns = monotonic_ns();
-      if (facts) engine::refresh_facts(*facts, standing->member().facts);
-      if (survey) model.confirm({now_ns, image}, *survey);
-      standing->write(now_ns, model.shared_losses(), least_growth_bytes, with_regions, snapshot);
+      if (facts) engine::refresh_facts(*facts, continuous->member().facts);
+      if (survey) model.apply_pagemap_scan({now_ns, image}, *survey);
+      continuous->write(now_ns, model.shared_losses(), least_growth_bytes, with_regions, snapshot);
       snapshot.recording().mutable_processes()->rbegin()->set_resident_unconfirmed(!survey);
     });
   }
@@ -179,15 +179,15 @@ void WatchingAgent::on_death(WantsDeath wanted, DeliverDeath deliver) {
 }
 
 void WatchingAgent::image_ended(uint32_t pid, const model::ImageEnd& end,
-                                std::unique_ptr<model::ContinuousProfile> standing,
+                                std::unique_ptr<model::ContinuousProfile> continuous,
                                 const proto::Losses& losses) {
   forget(pid, end.image);
-  if (!standing || !wants_death_ || end.fate == proto::Process::FATE_REPLACED) return;
+  if (!continuous || !wants_death_ || end.fate == proto::Process::FATE_REPLACED) return;
   const engine::Death death{pid,           end.image,  end.time_ns,
-                            end.exit_code, end.signal, standing->last_refusal_ns};
+                            end.exit_code, end.signal, continuous->last_failure_ns};
   if (!wants_death_(death)) return;
   const bool queued =
-      deaths_.post([this, death, losses, last = std::shared_ptr(std::move(standing))] {
+      deaths_.post([this, death, losses, last = std::shared_ptr(std::move(continuous))] {
         if (!deliver_death_) return;
         const auto snapshot = std::make_shared<model::Snapshot>();
         last->write(death.time_ns, losses, policy().growth_bytes, true, *snapshot);

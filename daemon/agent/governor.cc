@@ -98,8 +98,8 @@ void Governor::thread_exited(uint32_t pid, uint32_t thread, uint64_t time_ns) {
 
 void Governor::tell_reason(model::ImageId image, const std::string& reason, uint64_t time_ns) {
   pipeline_.tell([image, reason, time_ns](engine::Ingest& ingest) {
-    if (model::ContinuousProfile* standing = ingest.model().standing(image))
-      standing->close_heap(time_ns, reason);
+    if (model::ContinuousProfile* continuous = ingest.model().continuous_profile(image))
+      continuous->close_heap(time_ns, reason);
   });
 }
 

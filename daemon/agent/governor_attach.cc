@@ -253,13 +253,13 @@ void Governor::put_in(const std::vector<Candidate>& candidates) {
     // The closure must hold no set, or the ingest thread could drop the last reference.
     pipeline_.tell([image = candidate.image, allocators = candidate.allocators, sample_bytes,
                     problem = subject.probed ? "" : candidate.problem](engine::Ingest& ingest) {
-      model::ContinuousProfile* standing = ingest.model().standing(image);
-      if (standing == nullptr) return;
-      standing->member().facts.mutable_allocators()->Assign(allocators.begin(), allocators.end());
+      model::ContinuousProfile* continuous = ingest.model().continuous_profile(image);
+      if (continuous == nullptr) return;
+      continuous->member().facts.mutable_allocators()->Assign(allocators.begin(), allocators.end());
       if (problem.empty()) {
-        standing->prepare_heap(monotonic_ns(), sample_bytes);
+        continuous->prepare_heap(monotonic_ns(), sample_bytes);
       } else {
-        standing->close_heap(monotonic_ns(), problem);
+        continuous->close_heap(monotonic_ns(), problem);
       }
     });
   }
@@ -269,8 +269,8 @@ void Governor::put_in(const std::vector<Candidate>& candidates) {
 
   pipeline_.ask([&, time_ns = monotonic_ns()](engine::Ingest& ingest) {
     for (const Candidate& candidate : candidates) {
-      if (model::ContinuousProfile* standing = ingest.model().standing(candidate.image))
-        standing->open_heap(time_ns);
+      if (model::ContinuousProfile* continuous = ingest.model().continuous_profile(candidate.image))
+        continuous->open_heap(time_ns);
     }
   });
 

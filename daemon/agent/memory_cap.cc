@@ -26,8 +26,8 @@ MemoryCap::Evicted MemoryCap::enforce(model::Model& model, uint64_t cap_bytes, u
   std::vector<std::tuple<size_t, uint32_t, model::ImageId>> sizes;
   size_t total = 0;
   for (const auto& [pid, image] : model.running()) {
-    if (const model::ContinuousProfile* standing = model.standing(image)) {
-      total += std::get<0>(sizes.emplace_back(standing->memory_bytes(), pid, image));
+    if (const model::ContinuousProfile* continuous = model.continuous_profile(image)) {
+      total += std::get<0>(sizes.emplace_back(continuous->memory_bytes(), pid, image));
     }
   }
   total_bytes_ = total;
@@ -40,9 +40,9 @@ MemoryCap::Evicted MemoryCap::enforce(model::Model& model, uint64_t cap_bytes, u
   std::ranges::sort(sizes, std::greater());
   for (auto& [bytes, pid, image] : sizes) {
     if (total <= goal) break;
-    model.standing(image)->profile().recycle_stacks();
+    model.continuous_profile(image)->profile().recycle_stacks();
     total -= bytes;
-    total += bytes = model.standing(image)->memory_bytes();
+    total += bytes = model.continuous_profile(image)->memory_bytes();
   }
   std::ranges::sort(sizes, std::greater());
   for (const auto& [bytes, pid, image] : sizes) {

@@ -82,7 +82,7 @@ bool ProcessDiscovery::adopt(uint32_t pid, const Adopted& adopted) {
     }
     const uint64_t now_ns = monotonic_ns();
     const uint64_t age_ns = unix_ns() - std::min(unix_ns(), status->started_unix_ns);
-    model.adopt(known.value_or(*newest), now_ns, *acquaintance);
+    model.add_to_scope(known.value_or(*newest), now_ns, *acquaintance);
     adopted(pid, known.value_or(*newest), now_ns - std::min(now_ns, age_ns));
     return true;
   });
@@ -101,7 +101,7 @@ ProcessDiscovery::Images ProcessDiscovery::release_departed(const std::vector<pi
   for (const auto& process : watched) {
     pipeline_.reader->forget(process.first);
     pipeline_.ask([&](engine::Ingest& ingest) {
-      ingest.model().disown(process.second);
+      ingest.model().remove_from_scope(process.second);
       ingest.drop_if_unwatched(process.first);
     });
   }

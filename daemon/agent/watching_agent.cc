@@ -25,7 +25,7 @@ nanoseconds chore_period(const Policy& policy) {
   return std::clamp<nanoseconds>(std::min(policy.probe_after, policy.retry_after) / 2, 50ms, 1s);
 }
 
-model::ProfileOptions standing_options(const Policy& policy, uint64_t start_ns) {
+model::ProfileOptions continuous_options(const Policy& policy, uint64_t start_ns) {
   return {.start_ns = start_ns,
           .recycles_stacks = true,
           .limits = {.stacks = policy.max_stacks,
@@ -78,7 +78,7 @@ WatchingAgent::~WatchingAgent() {
     ingest.set_listener(nullptr);
     for (const auto& [pid, image] : ProcessDiscovery::Images(ingest.model().running().begin(),
                                                              ingest.model().running().end())) {
-      ingest.model().disown(image);
+      ingest.model().remove_from_scope(image);
       ingest.drop_if_unwatched(pid);
     }
   });
@@ -88,7 +88,7 @@ WatchingAgent::~WatchingAgent() {
 
 void WatchingAgent::set_policy(const Policy& policy) {
   pipeline_.ask([&](engine::Ingest& ingest) {
-    ingest.model().set_standing_options(standing_options(policy, start_ns_));
+    ingest.model().set_continuous_options(continuous_options(policy, start_ns_));
   });
   const std::lock_guard lock(mutex_);
   policy_ = policy;
@@ -136,11 +136,11 @@ void WatchingAgent::start_afresh(uint32_t pid, model::ImageId image) {
   pipeline_.ask([&](engine::Ingest& ingest) {
     model::Model& model = ingest.model();
     if (model.image_of(pid) != image || !model.is_in_scope(image)) return;
-    model::ContinuousProfile* before = model.standing(image);
+    model::ContinuousProfile* before = model.continuous_profile(image);
     const std::string reason =
         before != nullptr ? before->member().facts.heap_window().reason() : "";
-    model.adopt(image, monotonic_ns(), *acquaintance);
-    model.standing(image)->close_heap(
+    model.add_to_scope(image, monotonic_ns(), *acquaintance);
+    model.continuous_profile(image)->close_heap(
         0, reason.empty() ? "its probes are being put in afresh" : reason);
   });
   governor_->restart(pid);
@@ -187,9 +187,9 @@ void WatchingAgent::apply_rules(const Policy& policy, uint64_t now_ns) {
     if (rulings.empty() || (rulings.size() < kRulingsAtOnce && pid != due.back().first)) continue;
     pipeline_.tell([made = std::exchange(rulings, {})](engine::Ingest& ingest) {
       for (const Ruling& ruling : made) {
-        if (ruling.ignored) ingest.model().set_aside(ruling.image);
-        if (model::ContinuousProfile* standing = ingest.model().standing(ruling.image))
-          engine::refresh_facts(ruling.facts, standing->member().facts);
+        if (ruling.ignored) ingest.model().end_continuous_profile(ruling.image);
+        if (model::ContinuousProfile* continuous = ingest.model().continuous_profile(ruling.image))
+          engine::refresh_facts(ruling.facts, continuous->member().facts);
       }
     });
   }
@@ -231,13 +231,13 @@ void WatchingAgent::serve() {
       return true;
     };
     const uint64_t growth_period_ns =
-        in_ns(policy.growth_window) / model::GrowthWatch::kPointsPerWindow;
+        in_ns(policy.growth_window) / model::GrowthDetector::kPointsPerWindow;
     if (is_due(next_growth_ns,
                growth_period_ns / 2 + growth_period_ns * (random() % 1024) / 1024)) {
       pipeline_.ask([&](engine::Ingest& ingest) {
         for (const auto& [pid, image] : ingest.model().running()) {
-          if (model::ContinuousProfile* standing = ingest.model().standing(image))
-            standing->sample_growth(now_ns, policy.growth_bytes);
+          if (model::ContinuousProfile* continuous = ingest.model().continuous_profile(image))
+            continuous->sample_growth(now_ns, policy.growth_bytes);
         }
       });
     }

@@ -50,7 +50,7 @@ class WatchingAgent final : public Agent, private engine::ScopeListener {
 
   void image_started(uint32_t pid, model::ImageId image, uint64_t time_ns) override;
   void image_ended(uint32_t pid, const model::ImageEnd& end,
-                   std::unique_ptr<model::ContinuousProfile> standing,
+                   std::unique_ptr<model::ContinuousProfile> continuous,
                    const proto::Losses& losses) override;
   void code_changed(uint32_t pid) override { governor_->code_changed(pid); }
   void thread_exited(uint32_t pid, uint32_t thread, uint64_t time_ns) override {

@@ -159,12 +159,12 @@ void Dumper::serve() {
 
 void Dumper::write_due(uint64_t now_ns) {
   std::unique_lock lock(mutex_);
-  const std::vector<RateLimit::Order> orders = rate_limit_.take_due(now_ns);
+  const std::vector<RateLimit::PendingDump> due = rate_limit_.take_due(now_ns);
   lock.unlock();
-  for (const RateLimit::Order& order : orders) {
-    std::optional<proto::Recording> dump = order.make();
+  for (const RateLimit::PendingDump& pending : due) {
+    std::optional<proto::Recording> dump = pending.make();
     if (!dump || dump->processes().empty()) continue;
-    dump->mutable_postmortem()->set_skipped(order.skipped);
+    dump->mutable_postmortem()->set_skipped(pending.skipped);
     const proto::Process& process = *dump->processes().rbegin();
     const std::string id =
         api::dump_id(unix_ns(), fmt::format("{}-{}", process.name(), process.pid()));
@@ -176,11 +176,11 @@ void Dumper::write_due(uint64_t now_ns) {
                                                          stored.error().message)});
       continue;
     }
-    if (!order.replaces.empty()) store_.remove(order.replaces);
+    if (!pending.replaces.empty()) store_.remove(pending.replaces);
     prune();
     listener_.written(store_.path_of(id), *dump);
     const std::lock_guard relock(mutex_);
-    rate_limit_.written(order, id);
+    rate_limit_.written(pending, id);
   }
 }
 
@@ -195,14 +195,14 @@ void Dumper::prune() {
 uint64_t Dumper::check_thresholds(const DumpSettings& settings) {
   constexpr uint64_t kLongestRestNs = uint64_t{10} * 1'000'000'000;
   const uint64_t began_ns = clock_ns(CLOCK_THREAD_CPUTIME_ID);
-  auto processes = watch_.survey(std::move(surveyed_));
+  auto processes = watch_.list_processes(std::move(processes_));
   if (!processes) {
     listener_.failed(processes.error());
     return kPrunePeriodNs;
   }
-  surveyed_ = *std::move(processes);
+  processes_ = *std::move(processes);
   const auto alarms = thresholds_.check(
-      {monotonic_ns(), surveyed_, os::read_max_map_count(), os::read_memory_stall_ns()}, settings);
+      {monotonic_ns(), processes_, os::read_max_map_count(), os::read_memory_stall_ns()}, settings);
   const uint64_t work_ns = clock_ns(CLOCK_THREAD_CPUTIME_ID) - began_ns;
   for (const Alarm& alarm : alarms) offer_alarm(alarm);
 
@@ -215,14 +215,14 @@ uint64_t Dumper::check_thresholds(const DumpSettings& settings) {
 }
 
 void Dumper::save_checkpoint(const DumpSettings& settings) {
-  auto largest = watch_.survey({}).value_or(std::vector<memory_facts>());
-  std::ranges::stable_sort(largest, std::greater(), engine::own_bytes);
+  auto largest = watch_.list_processes({}).value_or(std::vector<memory_facts>());
+  std::ranges::stable_sort(largest, std::greater(), engine::anonymous_and_swap_bytes);
   std::vector<pid_t> pids;
   std::map<uint32_t, uint64_t> bytes_by_image;
   for (const memory_facts& process : largest) {
     if (pids.size() == kCheckpointedProcesses) break;
     pids.push_back(static_cast<pid_t>(process.pid));
-    bytes_by_image[process.image] = engine::own_bytes(process);
+    bytes_by_image[process.image] = engine::anonymous_and_swap_bytes(process);
   }
   // Retention goes by a file's age, so even an unchanged checkpoint must not grow old.
   const bool is_recent = monotonic_ns() - checkpointed_ns_ < kOldestCheckpointNs;

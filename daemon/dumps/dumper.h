@@ -8,7 +8,7 @@
 
 #include "api/dump_store.h"
 #include "daemon/dumps/rate_limit.h"
-#include "daemon/dumps/triggers.h"
+#include "daemon/dumps/thresholds.h"
 #include "engine/deaths/death_watch.h"
 
 namespace alloctrace::daemon {
@@ -49,7 +49,7 @@ class Dumper {
 
   // The thread's own.
   Thresholds thresholds_;
-  std::vector<memory_facts> surveyed_;
+  std::vector<memory_facts> processes_;
   std::map<uint32_t, uint64_t> checkpointed_bytes_;  // by image
   uint64_t checkpointed_ns_ = 0;
 

@@ -7,40 +7,43 @@ namespace alloctrace::daemon {
 
 void RateLimit::offer(Kind kind, MakeDump make, const DumpSettings& settings, uint64_t now_ns) {
   std::erase_if(runs_, [now_ns](const auto& entry) {
-    return entry.second.rested_ns <= now_ns && !entry.second.held && !entry.second.is_waiting;
+    return entry.second.refilled_ns <= now_ns && !entry.second.held && !entry.second.is_waiting;
   });
   if (runs_.size() >= kMaxKinds && !runs_.contains(kind)) kind.second.clear();
   Run& run = runs_[kind];
   if (std::exchange(run.held, {})) ++run.skipped;
 
   const uint64_t interval_ns = nanoseconds_in(settings.rate_interval);
-  const uint64_t rested_ns = std::max(run.rested_ns, now_ns) + interval_ns;
-  if (rested_ns - now_ns > __uint128_t{settings.burst} * interval_ns ||
+  const uint64_t refilled_ns = std::max(run.refilled_ns, now_ns) + interval_ns;
+  if (refilled_ns - now_ns > __uint128_t{settings.burst} * interval_ns ||
       (ready_.size() >= kMaxWaiting && run.is_waiting)) {
     run.held = std::move(make);
     return;
   }
   ready_.push_back({std::move(kind), std::move(make), run.skipped});
-  run = {.rested_ns = rested_ns, .next_write_ns = now_ns + kStandInPeriodNs, .is_waiting = true};
+  run = {.refilled_ns = refilled_ns,
+         .next_write_ns = now_ns + kProvisionalPeriodNs,
+         .is_waiting = true};
 }
 
-std::vector<RateLimit::Order> RateLimit::take_due(uint64_t now_ns) {
-  std::vector<Order> orders = std::exchange(ready_, {});
+std::vector<RateLimit::PendingDump> RateLimit::take_due(uint64_t now_ns) {
+  std::vector<PendingDump> due = std::exchange(ready_, {});
   for (auto& [kind, run] : runs_) {
     run.is_waiting = false;
     if (!run.held || run.next_write_ns > now_ns) continue;
-    orders.push_back({kind, std::exchange(run.held, {}),
-                      run.stand_in_events + std::exchange(run.skipped, 0), true, run.stand_in});
-    run.next_write_ns = std::min(now_ns, UINT64_MAX - kStandInPeriodNs) + kStandInPeriodNs;
+    due.push_back({kind, std::exchange(run.held, {}),
+                   run.provisional_events + std::exchange(run.skipped, 0), true,
+                   run.provisional_id});
+    run.next_write_ns = std::min(now_ns, UINT64_MAX - kProvisionalPeriodNs) + kProvisionalPeriodNs;
   }
-  return orders;
+  return due;
 }
 
-void RateLimit::written(const Order& order, const std::string& id) {
-  const auto found = runs_.find(order.kind);
-  if (!order.stands_in || found == runs_.end()) return;
-  found->second.stand_in = id;
-  found->second.stand_in_events = order.skipped + 1;
+void RateLimit::written(const PendingDump& pending, const std::string& id) {
+  const auto found = runs_.find(pending.kind);
+  if (!pending.is_provisional || found == runs_.end()) return;
+  found->second.provisional_id = id;
+  found->second.provisional_events = pending.skipped + 1;
 }
 
 uint64_t RateLimit::next_due_ns() const {

@@ -29,7 +29,7 @@ const proto::Process& nearest_with_cgroup(model::Model& model, const proto::Proc
   const proto::Process* known = &facts;
   for (int depth = 0; depth < kMaxAncestors && known->cgroup().empty(); ++depth) {
     const auto image = model.image_of(known->parent_pid());
-    model::ContinuousProfile* parent = image ? model.standing(*image) : nullptr;
+    model::ContinuousProfile* parent = image ? model.continuous_profile(*image) : nullptr;
     if (parent == nullptr) break;
     known = &parent->member().facts;
   }
@@ -95,8 +95,8 @@ void read_stacks(model::ContinuousProfile& continuous,
   const model::StackTable& table = continuous.profile().stacks();
   const bool heap_is_current = process.row.has_live_heap_bytes();
   process.stacks.reserve(table.numbers_used());
-  continuous.member().ledger.rows().for_each([&](model::StackId stack, model::Amount live,
-                                                 model::Amount allocated, uint32_t page_samples) {
+  continuous.member().tracker.rows().for_each([&](model::StackId stack, model::Amount live,
+                                                  model::Amount allocated, uint32_t page_samples) {
     if (allocated.count == 0 && page_samples == 0) return;
     process.stacks.push_back({.key = table.key_of(stack),
                               .number = stack,
@@ -119,21 +119,22 @@ void read_stacks(model::ContinuousProfile& continuous,
 MetricsCollector::MetricsCollector(engine::Pipeline& pipeline) : pipeline_(pipeline) {
   pipeline_.ask([this](engine::Ingest& ingest) {
     model::Model& model = ingest.model();
-    model.on_retired([this, &model](model::ImageId image, model::ContinuousProfile& continuous) {
-      retire(model, image, continuous);
-    });
+    model.on_continuous_profile_end(
+        [this, &model](model::ImageId image, model::ContinuousProfile& continuous) {
+          retire(model, image, continuous);
+        });
   });
 }
 
 MetricsCollector::~MetricsCollector() {
-  pipeline_.ask([](engine::Ingest& ingest) { ingest.model().on_retired(nullptr); });
+  pipeline_.ask([](engine::Ingest& ingest) { ingest.model().on_continuous_profile_end(nullptr); });
 }
 
 void MetricsCollector::count(model::ContinuousProfile& continuous, const Labels& labels,
                              uint64_t oom_kills) {
   const model::Totals now = continuous.totals();
-  const model::Totals before = std::exchange(continuous.metered, now);
-  Counts added{now.allocated, now.refusals - before.refusals, oom_kills,
+  const model::Totals before = std::exchange(continuous.exported_totals, now);
+  Counts added{now.allocated, now.failures - before.failures, oom_kills,
                now.lost_blocks - before.lost_blocks};
   added.allocated -= before.allocated;
   if (added.allocated.count + added.failures + added.oom_kills + added.lost_blocks == 0) return;
@@ -151,7 +152,7 @@ void MetricsCollector::retire(model::Model& model, uint32_t image,
   const bool oom_killed = note && note->oom_killed != 0;
   const model::Totals totals = continuous.totals();
   // Most processes are short-lived and have counted nothing.
-  if (!oom_killed && totals.allocated.count + totals.refusals + totals.lost_blocks == 0) return;
+  if (!oom_killed && totals.allocated.count + totals.failures + totals.lost_blocks == 0) return;
   count(continuous, labels_of(model, facts), oom_killed ? 1 : 0);
 }
 
@@ -160,7 +161,7 @@ ProcessMetrics MetricsCollector::read_process(model::Model& model,
                                               uint64_t least_growth_bytes) {
   const model::Profile::Member& member = continuous.member();
   ProcessMetrics process{.labels = labels_of(model, member.facts),
-                         .tracker_start_ns = member.ledger.start_ns(),
+                         .tracker_start_ns = member.tracker.start_ns(),
                          .allocated = continuous.totals().allocated,
                          .heap_window_ns = member.facts.heap_window().start_ns(),
                          .sample_bytes = member.facts.heap_window().sample_bytes()};
@@ -186,7 +187,7 @@ Result<MetricsSnapshot> MetricsCollector::read(uint64_t least_growth_bytes,
     pipeline_.ask([&](engine::Ingest& ingest) {
       model::Model& model = ingest.model();
       for (size_t work = 0; work < kWorkPerTurn && !waiting.empty(); waiting.pop_back()) {
-        model::ContinuousProfile* continuous = model.standing(waiting.back());
+        model::ContinuousProfile* continuous = model.continuous_profile(waiting.back());
         if (continuous == nullptr) {
           if (model.is_in_scope(waiting.back())) ++snapshot.ignored_processes;
           continue;
@@ -200,7 +201,7 @@ Result<MetricsSnapshot> MetricsCollector::read(uint64_t least_growth_bytes,
     });
   }
 
-  const auto survey = pipeline_.deaths->survey({});
+  const auto survey = pipeline_.deaths->list_processes({});
   if (!survey) return fail(survey.error());
   add_kernel_figures(*survey, snapshot.processes);
   snapshot.counted = pipeline_.ask([this](engine::Ingest&) { return std::exchange(counted_, {}); });

@@ -10,7 +10,7 @@
 namespace alloctrace::engine {
 
 // Anonymous memory, in RAM or in swap.
-inline uint64_t own_bytes(const memory_facts& process) {
+inline uint64_t anonymous_and_swap_bytes(const memory_facts& process) {
   return process.anonymous_bytes + process.swap_bytes;
 }
 
@@ -40,7 +40,8 @@ inline std::map<uint64_t, CgroupUse> use_of_cgroups(std::span<const memory_facts
       group.limit = limit;
       group.anonymous_bytes += process.anonymous_bytes;
       group.shared_bytes = std::max<uint64_t>(group.shared_bytes, process.shared_bytes);
-      if (!group.largest || own_bytes(process) > own_bytes(*group.largest))
+      if (!group.largest ||
+          anonymous_and_swap_bytes(process) > anonymous_and_swap_bytes(*group.largest))
         group.largest = &process;
     }
   }

@@ -29,8 +29,8 @@ std::optional<Postmortem::Cause> cause_of_death(const Death& death,
     return {};
   if (is_wanted_signal(death.signal, triggers)) return Postmortem::CAUSE_SIGNAL;
   const uint64_t soon_ns = std::chrono::nanoseconds(triggers.exit_after_refusal).count();
-  if (soon_ns != 0 && death.last_refusal_ns != 0 &&
-      death.last_refusal_ns + soon_ns >= death.time_ns) {
+  if (soon_ns != 0 && death.last_failure_ns != 0 &&
+      death.last_failure_ns + soon_ns >= death.time_ns) {
     return Postmortem::CAUSE_EXIT_AFTER_REFUSAL;
   }
   return {};

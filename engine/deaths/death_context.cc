@@ -40,7 +40,7 @@ Death death_in_recording(const proto::Process& process) {
           .time_ns = process.end_ns(),
           .exit_code = process.exit_code(),
           .signal = process.signal(),
-          .last_refusal_ns = last_shortage_ns(process)};
+          .last_failure_ns = last_out_of_memory_ns(process)};
 }
 
 }  // namespace
@@ -93,7 +93,7 @@ void add_neighbours(DeathWatch& watch, const death_note& note, uint64_t cgroup_i
   constexpr uint64_t kMomentNs = 100'000'000;
   std::vector<memory_facts> others =
       watch.deaths_since(note.facts.time_ns - (note.oom_follower != 0 ? kMomentNs : 0));
-  if (const auto living = watch.survey({}))
+  if (const auto living = watch.list_processes({}))
     others.insert(others.end(), living->begin(), living->end());
   std::ranges::sort(others, std::greater(), resident);
   for (const memory_facts& other : others) {
@@ -137,10 +137,10 @@ proto::Postmortem describe_death(const Death& death, const std::optional<death_n
   return postmortem;
 }
 
-uint64_t last_shortage_ns(const proto::Process& process) {
+uint64_t last_out_of_memory_ns(const proto::Process& process) {
   uint64_t time_ns = 0;
   for (const proto::Refusal& refusal : process.refusals()) {
-    if (model::means_shortage(refusal.error_number())) time_ns = refusal.time_ns() + 1;
+    if (model::is_out_of_memory(refusal.error_number())) time_ns = refusal.time_ns() + 1;
   }
   return time_ns;
 }

@@ -28,7 +28,7 @@ proto::Postmortem describe_death(const Death& death, const std::optional<death_n
                                  proto::Postmortem::Cause cause);
 
 // When it was last refused something for want of memory, in the recording's time; 0 if never.
-uint64_t last_shortage_ns(const proto::Process& process);
+uint64_t last_out_of_memory_ns(const proto::Process& process);
 
 // Adds a postmortem to a capture whose target died in a way that would get a dump. If the target
 // only failed, as a shell does after its command, a descendant's death is taken.

@@ -21,7 +21,7 @@ class DeathWatch {
 
   // Every living process in the agent's scope, in order of PID, at about a microsecond for each
   // thread on the host. An earlier result, as `room`, lends its memory.
-  virtual Result<std::vector<memory_facts>> survey(std::vector<memory_facts> room) = 0;
+  virtual Result<std::vector<memory_facts>> list_processes(std::vector<memory_facts> room) = 0;
   virtual std::optional<death_note> describe(uint32_t pid) = 0;
 };
 

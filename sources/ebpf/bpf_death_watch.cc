@@ -90,7 +90,7 @@ Result<std::vector<memory_facts>> BpfDeathWatch::run_survey(std::vector<memory_f
   return all;
 }
 
-Result<std::vector<memory_facts>> BpfDeathWatch::survey(std::vector<memory_facts> room) {
+Result<std::vector<memory_facts>> BpfDeathWatch::list_processes(std::vector<memory_facts> room) {
   const std::lock_guard lock(survey_mutex_);
   return run_survey(std::move(room));
 }

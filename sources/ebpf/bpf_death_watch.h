@@ -29,7 +29,7 @@ class BpfDeathWatch final : public engine::DeathWatch {
 
   std::optional<death_note> note_of(uint32_t pid) const override;
   std::vector<memory_facts> deaths_since(uint64_t time_ns) const override;
-  Result<std::vector<memory_facts>> survey(std::vector<memory_facts> room) override;
+  Result<std::vector<memory_facts>> list_processes(std::vector<memory_facts> room) override;
   std::optional<death_note> describe(uint32_t pid) override;
 
  private:

@@ -1,6 +1,4 @@
 // Telling a leak from a swing.
-#include "model/growth.h"
-
 #include <gtest/gtest.h>
 
 #include <algorithm>
@@ -8,6 +6,7 @@
 #include <random>
 #include <set>
 
+#include "model/growth_detector.h"
 #include "tests/model/replay.h"
 
 namespace alloctrace::model {
@@ -19,19 +18,19 @@ constexpr double kWindowSeconds = 600;
 struct Looks {
   template <class Curve>
   Looks(double windows, Curve mebibytes) {
-    GrowthWatch watch;
+    GrowthDetector watch;
     std::mt19937_64 random(5);
     for (double seconds = 1; seconds < windows * kWindowSeconds;
          seconds += 5 + static_cast<double>(random() % 1000) / 100) {
       watch.add({static_cast<uint64_t>(seconds * 1e9),
                  static_cast<uint64_t>(mebibytes(seconds) * static_cast<double>(kMiB))},
                 16 * kMiB);
-      last = watch.judge(16 * kMiB);
+      last = watch.evaluate(16 * kMiB);
       if (last.rising) flagged_seconds.insert(seconds);
     }
   }
 
-  GrowthWatch::Verdict last;
+  GrowthDetector::Verdict last;
   std::set<double> flagged_seconds;
 };
 

@@ -68,15 +68,15 @@ void churn_heap(uint64_t seed, uint64_t sites, Replay& replay, NaiveHeap& naive)
     const auto thread = static_cast<uint32_t>(1 + random() % 3);
     BlockKey key = 16 * (1 + random() % 40);
     if (naive.blocks.contains(key)) {
-      const Release release{key, naive.latest[thread] == key};
+      const Free release{key, naive.latest[thread] == key};
       if (random() % 3 != 0) {
-        replay.model.release(replay.caller(thread), release);
+        replay.model.record_free(replay.caller(thread), release);
         naive.release(key, thread);
         continue;
       }
       const bool succeeds = random() % 4 != 0;
-      replay.model.begin_resize(replay.caller(thread), release);
-      replay.model.end_resize(replay.caller(thread), succeeds);
+      replay.model.record_realloc_begin(replay.caller(thread), release);
+      replay.model.record_realloc_end(replay.caller(thread), succeeds);
       if (!succeeds) continue;
       naive.release(key, thread);
       if (!naive.blocks.contains(key + 16)) key += 16;
@@ -112,9 +112,9 @@ TEST(Heap, EveryViewMatchesNaiveBooks) {
 TEST(Heap, ReallocLeavesTheBlockThatAnotherThreadGotAtItsOldAddress) {
   Replay replay;
   replay.allocate(1, 0x1000, 100);
-  replay.model.begin_resize(replay.caller(1), {0x1000});
+  replay.model.record_realloc_begin(replay.caller(1), {0x1000});
   replay.allocate(2, 0x1000, 70, 2);
-  replay.model.end_resize(replay.caller(1), true);
+  replay.model.record_realloc_end(replay.caller(1), true);
   replay.allocate(3, 0x2000, 500);
   auto sites = by_site(replay.read());
   EXPECT_EQ(tally_of(sites[1].live()), Tally(0, 0));
@@ -129,7 +129,7 @@ TEST(Heap, ReallocLeavesTheBlockThatAnotherThreadGotAtItsOldAddress) {
 TEST(Heap, ALongRunOfCallsFromSeveralProcessesKeepsEachOnesBooks) {
   Replay replay({.follows_children = true});
   replay.model.spaces().fork(kPid, kPid + 1);
-  replay.model.start({.image = kImage + 1, .origin = kImage, .pid = kPid + 1});
+  replay.model.record_image_start({.image = kImage + 1, .origin = kImage, .pid = kPid + 1});
   std::array<uint64_t, kSites> frames{};
   for (uint64_t site = 0; site < kSites; ++site) frames[site] = kCodeStart + site;
 
@@ -141,7 +141,7 @@ TEST(Heap, ALongRunOfCallsFromSeveralProcessesKeepsEachOnesBooks) {
     const EventContext caller{time_ns, kImage + process, 1};
     const BlockKey key = 16 * (random() % 30);
     if (naive[process].blocks.contains(key)) {
-      calls.push_back({caller, Release{key, naive[process].latest[1] == key}});
+      calls.push_back({caller, Free{key, naive[process].latest[1] == key}});
       naive[process].release(key, 1);
     } else {
       const NaiveHeap::Held block{random() % kSites, random() % 1000, 1};
@@ -149,7 +149,7 @@ TEST(Heap, ALongRunOfCallsFromSeveralProcessesKeepsEachOnesBooks) {
       naive[process].allocate(key, block);
     }
   }
-  replay.model.call_heap(calls);
+  replay.model.record_heap_calls(calls);
 
   const proto::Recording recording = replay.read();
   ASSERT_EQ(recording.processes_size(), 2);
@@ -249,7 +249,8 @@ TEST(Sampling, WeightsAreUnbiasedAtTheKernelsRateAndWhenThinned) {
     for (const uint64_t bytes : kSizes) {
       for (uint64_t i = 0; i < kBlocks; ++i) {
         if (gap(random) >= static_cast<double>(bytes)) continue;
-        replay.model.allocate(replay.caller(), {0x1000, bytes, kInterval}, replay.stack(bytes));
+        replay.model.record_malloc(replay.caller(), {0x1000, bytes, kInterval},
+                                   replay.stack(bytes));
         replay.release(0x1000);
       }
     }

@@ -21,13 +21,13 @@ TEST(Mappings, MatchAnOwnerKeptForEachPage) {
     const uint64_t old_pages = kind == 0 ? 0 : 1 + random() % 40;
     const uint64_t first = random() % 4 == 0 ? old_first : random() % 400;
     const uint64_t pages = kind == 1 ? 0 : 1 + random() % 40;
-    replay.model.remap(replay.caller(),
-                       {replay.now_ns - 1,
-                        {kHeapStart + old_first * kPageBytes},
-                        old_pages * kPageBytes,
-                        {kHeapStart + first * kPageBytes},
-                        pages * kPageBytes},
-                       replay.stack(site));
+    replay.model.record_mapping(replay.caller(),
+                                {replay.now_ns - 1,
+                                 {kHeapStart + old_first * kPageBytes},
+                                 old_pages * kPageBytes,
+                                 {kHeapStart + first * kPageBytes},
+                                 pages * kPageBytes},
+                                replay.stack(site));
     for (uint64_t i = 0; i < old_pages; ++i) owners.erase(old_first + i);
     for (uint64_t i = 0; i < pages; ++i) owners[first + i] = site;
     if (step % 100 != 0) continue;
@@ -76,8 +76,8 @@ TEST(Mappings, ResidentPagesSurviveMovesByAnyDistance) {
   for (uint64_t start = kHeapStart, move = 0; move < 5; ++move) {
     const uint64_t next = start + 2 * kBytes + 29 * kPageBytes;
     replay.now_ns += 10;
-    replay.model.remap(replay.caller(), {replay.now_ns - 1, {start}, kBytes, {next}, kBytes},
-                       replay.stack(1));
+    replay.model.record_mapping(
+        replay.caller(), {replay.now_ns - 1, {start}, kBytes, {next}, kBytes}, replay.stack(1));
     start = next;
   }
   EXPECT_NEAR(by_site(replay.read())[1].resident().bytes(), kBytes, kBytes * 0.02);

@@ -68,12 +68,12 @@ TEST(Images, AReusedPidStartsWithNothing) {
   Replay replay({.follows_children = true});
   for (const ImageId image : {2, 3}) {
     replay.model.spaces().fork(kPid, kChild);
-    replay.model.start(
+    replay.model.record_image_start(
         {.time_ns = ++replay.now_ns, .image = image, .origin = kImage, .pid = kChild});
     replay.image = image;
     replay.release(0x1000);
     replay.allocate(1, 0x1000, uint64_t{image} * 100);
-    if (image == 2) replay.model.end({.time_ns = ++replay.now_ns, .image = image});
+    if (image == 2) replay.model.record_image_end({.time_ns = ++replay.now_ns, .image = image});
   }
   const proto::Recording recording = replay.read();
   ASSERT_EQ(recording.processes_size(), 3);
@@ -88,11 +88,11 @@ TEST(Images, AReusedPidStartsWithNothing) {
 
 TEST(ContinuousProfile, AShedHeapStopsAtItsDateAndTheNextWindowStartsClean) {
   Replay replay;
-  replay.model.adopt(kImage, 0, replay.process);
-  ContinuousProfile& standing = *replay.model.standing(kImage);
+  replay.model.add_to_scope(kImage, 0, replay.process);
+  ContinuousProfile& continuous = *replay.model.continuous_profile(kImage);
   const auto expect_heap = [&](uint64_t time_ns, uint64_t bytes, uint64_t held_ns) {
     Snapshot snapshot;
-    standing.write(time_ns, {}, kMiB, false, snapshot);
+    continuous.write(time_ns, {}, kMiB, false, snapshot);
     const proto::Usage usage = by_site(snapshot.recording())[1];
     EXPECT_EQ(usage.live().bytes(), bytes);
     EXPECT_EQ(usage.peak().bytes(), bytes);
@@ -107,14 +107,14 @@ TEST(ContinuousProfile, AShedHeapStopsAtItsDateAndTheNextWindowStartsClean) {
   };
   constexpr uint64_t kMs = 1'000'000;
   const auto probe_and_allocate = [&](uint64_t time_ns, uint64_t bytes) {
-    standing.prepare_heap(time_ns, 0);
-    standing.open_heap(time_ns);
+    continuous.prepare_heap(time_ns, 0);
+    continuous.open_heap(time_ns);
     replay.now_ns = time_ns;
     replay.allocate(1, 0x1000, bytes);
   };
 
   probe_and_allocate(10 * kMs, 700);
-  standing.close_heap(30 * kMs, "over budget");
+  continuous.close_heap(30 * kMs, "over budget");
   replay.now_ns = 40 * kMs;
   replay.allocate(1, 0x2000, 5000);
   EXPECT_EQ(expect_heap(100 * kMs, 700, 20 * kMs), proto::HeapWindow::STATE_DATED);

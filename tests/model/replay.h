@@ -40,14 +40,14 @@ struct Replay {
   }
 
   void allocate(uint64_t site, BlockKey block, uint64_t bytes, uint32_t thread = 1) {
-    model.allocate(caller(thread), {block, bytes}, stack(site));
+    model.record_malloc(caller(thread), {block, bytes}, stack(site));
   }
-  void release(BlockKey block) { model.release(caller(), {block}); }
+  void release(BlockKey block) { model.record_free(caller(), {block}); }
   void map(uint64_t site, uint64_t start, uint64_t bytes, bool populated = false) {
-    model.remap(caller(), {now_ns, {}, 0, {start}, bytes, populated}, stack(site));
+    model.record_mapping(caller(), {now_ns, {}, 0, {start}, bytes, populated}, stack(site));
   }
   void unmap(uint64_t start, uint64_t bytes, uint64_t began_ns) {
-    model.remap(caller(), {began_ns, {start}, bytes}, {});
+    model.record_mapping(caller(), {began_ns, {start}, bytes}, {});
   }
   proto::Recording read() { return model.snapshot(profile, now_ns).recording(); }
 

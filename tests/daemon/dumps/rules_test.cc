@@ -10,7 +10,7 @@
 #include "base/clock.h"
 #include "base/files.h"
 #include "daemon/dumps/rate_limit.h"
-#include "daemon/dumps/triggers.h"
+#include "daemon/dumps/thresholds.h"
 #include "proto/recording_file.h"
 #include "tests/report/recording_builder.h"
 #include "tests/support/scratch_dir.h"

@@ -81,20 +81,20 @@ class Player {
   void fork() {
     const auto count = static_cast<uint32_t>(heaps_.size());
     const Heap& child = heaps_.emplace_back(Heap{count + 1, ReplayedRun::kFirstPid + count});
-    model_.start({.time_ns = kBootNs + now_ns_,
-                  .image = child.image,
-                  .origin = 1,
-                  .pid = child.pid,
-                  .parent_pid = ReplayedRun::kFirstPid,
-                  .namespace_pid = child.pid,
-                  .name = "worker"});
+    model_.record_image_start({.time_ns = kBootNs + now_ns_,
+                               .image = child.image,
+                               .origin = 1,
+                               .pid = child.pid,
+                               .parent_pid = ReplayedRun::kFirstPid,
+                               .namespace_pid = child.pid,
+                               .name = "worker"});
   }
 
   void exit() {
     const Heap& heap = heaps_.back();
     for (const size_t block : heap.live) run_.blocks[block].end_ns = now_ns_;
     for (const size_t block : heap.at_peak) run_.blocks[block].at_peak = true;
-    model_.end({.time_ns = kBootNs + now_ns_, .image = heap.image});
+    model_.record_image_end({.time_ns = kBootNs + now_ns_, .image = heap.image});
     heaps_.pop_back();
   }
 
@@ -112,7 +112,8 @@ class Player {
       heap.peak_bytes = heap.bytes;
       heap.at_peak = heap.live;
     }
-    model_.allocate(caller(heap), {address_of(heap.latest), bytes}, {.addresses = stacks_[stack]});
+    model_.record_malloc(caller(heap), {address_of(heap.latest), bytes},
+                         {.addresses = stacks_[stack]});
   }
 
   void release(Heap& heap, size_t position) {
@@ -123,7 +124,7 @@ class Player {
     block.freed = true;
     block.temporary = index == heap.latest;
     heap.bytes -= block.bytes;
-    model_.release(caller(heap), {address_of(index), block.temporary});
+    model_.record_free(caller(heap), {address_of(index), block.temporary});
   }
 
   // No code is mapped, so a frame's offset is its address.

@@ -9,7 +9,7 @@ namespace alloctrace::model {
 // Tells a process that keeps growing from one that swings. It looks at two scales: the points of
 // one window, and the lowest point of each of the last 60 windows, in which a slow leak shows
 // even under a large sawtooth.
-class GrowthWatch {
+class GrowthDetector {
  public:
   static constexpr size_t kPointsPerWindow = 60;
 
@@ -28,7 +28,7 @@ class GrowthWatch {
   // Points should come at uneven times, or a sawtooth can beat against them and look like a ramp.
   // Returns the marks that are to be set now. Rising takes a rise of at least `least_bytes`.
   std::vector<size_t> add(Point point, uint64_t least_bytes);
-  Verdict judge(uint64_t least_bytes) const;
+  Verdict evaluate(uint64_t least_bytes) const;
 
   const std::vector<Point>& recent() const { return scales_[0].points; }
 
@@ -45,7 +45,7 @@ class GrowthWatch {
   struct Scale {
     std::optional<size_t> add(Point point, uint64_t least_bytes);
     void follow_climb(uint64_t least_bytes);
-    Verdict judge(uint64_t least_bytes) const;
+    Verdict evaluate(uint64_t least_bytes) const;
 
     std::vector<Point> points;
     uint64_t highest_before = 0;  // among the points that have left

@@ -1,4 +1,4 @@
-#include "model/growth.h"
+#include "model/growth_detector.h"
 
 #include <algorithm>
 #include <array>
@@ -7,7 +7,7 @@
 namespace alloctrace::model {
 namespace {
 
-using Point = GrowthWatch::Point;
+using Point = GrowthDetector::Point;
 
 constexpr size_t kQuarters = 4;
 constexpr size_t kFewestPoints = 8;
@@ -44,7 +44,7 @@ bool is_climbing(const Floors& floors, Point newest, uint64_t least_bytes) {
 
 }  // namespace
 
-void GrowthWatch::Scale::follow_climb(uint64_t least_bytes) {
+void GrowthDetector::Scale::follow_climb(uint64_t least_bytes) {
   const Point newest = points.back();
   if (newest.bytes < climb.undone_below || ++climb.pause > kPointsPerWindow / 2)
     climb = {.longest_before = std::max(climb.longest_before, climb.length)};
@@ -56,7 +56,7 @@ void GrowthWatch::Scale::follow_climb(uint64_t least_bytes) {
   climb.undone_below = (floors.front().bytes + floors.back().bytes) / 2;
 }
 
-std::optional<size_t> GrowthWatch::Scale::add(Point point, uint64_t least_bytes) {
+std::optional<size_t> GrowthDetector::Scale::add(Point point, uint64_t least_bytes) {
   if (points.size() == kPointsPerWindow) {
     // A peak at start-up must not hide every later leak below it.
     if (added - kPointsPerWindow >= kStartUpPoints)
@@ -75,7 +75,7 @@ std::optional<size_t> GrowthWatch::Scale::add(Point point, uint64_t least_bytes)
 
 // Rising: it climbs, and as it has not before. A sawtooth's ramp only regains old heights, and
 // takes no longer about it than the last one did.
-GrowthWatch::Verdict GrowthWatch::Scale::judge(uint64_t least_bytes) const {
+GrowthDetector::Verdict GrowthDetector::Scale::evaluate(uint64_t least_bytes) const {
   Verdict verdict;
   verdict.mark = marked_ns[0] == 0 || (marked_ns[1] != 0 && marked_ns[1] < marked_ns[0]) ? 1 : 0;
   verdict.since_ns = marked_ns[verdict.mark];
@@ -94,7 +94,7 @@ GrowthWatch::Verdict GrowthWatch::Scale::judge(uint64_t least_bytes) const {
   return verdict;
 }
 
-std::vector<size_t> GrowthWatch::add(Point point, uint64_t least_bytes) {
+std::vector<size_t> GrowthDetector::add(Point point, uint64_t least_bytes) {
   std::vector<size_t> marks;
   if (const auto mark = scales_[0].add(point, least_bytes)) marks.push_back(*mark);
   if (scales_[0].added % kPointsPerWindow != 0) return marks;
@@ -103,11 +103,11 @@ std::vector<size_t> GrowthWatch::add(Point point, uint64_t least_bytes) {
   return marks;
 }
 
-GrowthWatch::Verdict GrowthWatch::judge(uint64_t least_bytes) const {
-  Verdict quick = scales_[0].judge(least_bytes);
+GrowthDetector::Verdict GrowthDetector::evaluate(uint64_t least_bytes) const {
+  Verdict quick = scales_[0].evaluate(least_bytes);
   // A ramp is believed only after a whole window: every program grows as it starts.
   quick.rising = quick.rising && scales_[0].points.size() == kPointsPerWindow;
-  Verdict slow = scales_[1].judge(least_bytes);
+  Verdict slow = scales_[1].evaluate(least_bytes);
   slow.mark += 2;
   return slow.rising && !quick.rising ? slow : quick;
 }

@@ -35,13 +35,13 @@ struct Alarm {
 // has fallen well below it.
 class Thresholds {
  public:
-  std::vector<Alarm> check(const MemoryUsageSample& survey, const DumpSettings& settings);
+  std::vector<Alarm> check(const MemoryUsageSample& sample, const DumpSettings& settings);
 
   // Whether the latest check found a figure within a fifth of a threshold that has yet to sound.
   bool is_close() const { return is_close_; }
 
  private:
-  struct Reading {
+  struct Point {
     uint64_t time_ns;
     uint64_t amount;
   };
@@ -50,17 +50,17 @@ class Thresholds {
   // `level` is 1 at the threshold.
   bool passes(Subject subject, double level);
 
-  void check_process(const memory_facts& process, const MemoryUsageSample& survey,
+  void check_process(const memory_facts& process, const MemoryUsageSample& sample,
                      const DumpSettings& settings);
-  void check_growth(const MemoryUsageSample& survey, const DumpSettings& settings);
-  void check_cgroups(const MemoryUsageSample& survey, const DumpSettings& settings);
-  void check_pressure(const MemoryUsageSample& survey, const DumpSettings& settings);
+  void check_growth(const MemoryUsageSample& sample, const DumpSettings& settings);
+  void check_cgroups(const MemoryUsageSample& sample, const DumpSettings& settings);
+  void check_pressure(const MemoryUsageSample& sample, const DumpSettings& settings);
 
   std::vector<Alarm> alarms_;
   bool is_close_ = false;
-  std::set<Subject> sounded_, sounded_before_;
-  std::map<uint32_t, std::vector<Reading>> lows_;  // by image; each is later and larger
-  std::deque<Reading> stalls_;
+  std::set<Subject> fired_, fired_before_;
+  std::map<uint32_t, std::vector<Point>> lows_;  // by image; each is later and larger
+  std::deque<Point> stalls_;
 };
 
 }  // namespace alloctrace::daemon

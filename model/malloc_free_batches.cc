@@ -18,7 +18,7 @@ struct RoutedCall {
   const AddressSpace* space;
   uint64_t stack_hash;
 
-  const Release* release() const { return std::get_if<Release>(&call->what); }
+  const Free* release() const { return std::get_if<Free>(&call->what); }
   const Allocation* allocation() const { return std::get_if<Allocation>(&call->what); }
   PlacedStack stack() const { return {*space, call->stack, stack_hash}; }
 };
@@ -27,7 +27,7 @@ struct RoutedCall {
 void prefetch_blocks(std::span<const RoutedCall> group) {
   for (const RoutedCall& each : group) {
     const BlockKey block = std::visit([](const auto& what) { return what.block; }, each.call->what);
-    for (const Profile::Member* member : each.members) member->ledger.prefetch_block(block);
+    for (const Profile::Member* member : each.members) member->tracker.prefetch_block(block);
   }
 }
 
@@ -46,7 +46,7 @@ void prefetch_rows(std::span<const RoutedCall> group) {
       if (each.release() == nullptr) {
         member->profile->prefetch_row(*member, each.stack());
       } else if (!each.release()->latest_of_thread) {  // or its row is at hand
-        member->ledger.prefetch_row_of(each.release()->block);
+        member->tracker.prefetch_row_of(each.release()->block);
       }
     }
   }
@@ -56,11 +56,11 @@ void apply_group(std::span<const RoutedCall> group) {
   for (const RoutedCall& each : group) {
     const EventContext& caller = each.call->caller;
     for (Profile::Member* member : each.members) {
-      member->ledger.advance(caller.time_ns);
-      if (const Release* release = each.release()) {
-        if (member->takes(release->block)) member->ledger.release(caller.thread, *release);
+      member->tracker.advance(caller.time_ns);
+      if (const Free* release = each.release()) {
+        if (member->takes(release->block)) member->tracker.record_free(caller.thread, *release);
       } else if (member->takes_heap) {
-        member->profile->allocate(*member, caller.thread, *each.allocation(), each.stack());
+        member->profile->record_malloc(*member, caller.thread, *each.allocation(), each.stack());
       }
     }
   }
@@ -68,7 +68,7 @@ void apply_group(std::span<const RoutedCall> group) {
 
 }  // namespace
 
-void Model::call_heap(std::span<const HeapCall> calls) {
+void Model::record_heap_calls(std::span<const HeapCall> calls) {
   std::array<RoutedCall, kCallsInGroup> routed;
   RoutedCall last{};
   while (!calls.empty()) {
@@ -91,15 +91,15 @@ void Model::call_heap(std::span<const HeapCall> calls) {
   }
 }
 
-void Model::allocate(const EventContext& caller, const Allocation& allocation,
-                     const RawStack& stack) {
+void Model::record_malloc(const EventContext& caller, const Allocation& allocation,
+                          const RawStack& stack) {
   const HeapCall call{caller, allocation, stack};
-  call_heap({&call, 1});
+  record_heap_calls({&call, 1});
 }
 
-void Model::release(const EventContext& caller, const Release& release) {
+void Model::record_free(const EventContext& caller, const Free& release) {
   const HeapCall call{caller, release};
-  call_heap({&call, 1});
+  record_heap_calls({&call, 1});
 }
 
 }  // namespace alloctrace::model
