@@ -1,6 +1,7 @@
 // ps, dump, top and completion, as a user at a terminal meets them.
 #include <fmt/core.h>
 #include <gmock/gmock.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 
 #include <csignal>
@@ -161,6 +162,38 @@ TEST(Dump, NamesWhoHoldsTheMemoryInEveryRepresentation) {
               HasSubstr("/no/such/folder"));
 }
 
+TEST(SavedFiles, UnderSudoAreTheCallersAlone) {
+  REQUIRE_ROOT();
+  constexpr uid_t kCaller = 61001;
+  Target target;
+  Daemon daemon(target.pid());
+  daemon.await_watched(target.pid());
+  const std::string pid = std::to_string(target.pid());
+  const auto saves = [&](const std::string& name, Arguments arguments) {
+    SCOPED_TRACE(name);
+    const std::string file = daemon.folder().write(name, "older, and open to all");
+    std::filesystem::permissions(file, std::filesystem::perms(0666));
+    arguments.insert(arguments.begin() + 1, {"-o", file});
+    const Outcome saved = daemon.cli(arguments, {"env", "SUDO_UID=61001", "SUDO_GID=61003"});
+    EXPECT_EQ(saved.status, 0) << saved.err;
+    struct stat info {};
+    EXPECT_EQ(stat(file.c_str(), &info), 0);
+    EXPECT_EQ(std::tuple(info.st_uid, info.st_gid, info.st_mode & 07777),
+              std::tuple(kCaller, 61003U, 0600U));
+    return file;
+  };
+  const std::string dump = saves("dump", {"dump", "--pid", pid});
+  EXPECT_EQ(daemon.cli({"report", dump}, as_user(kCaller)).status, 0);
+  EXPECT_EQ(daemon.cli({"report", dump}, as_user(kCaller + 1)).status, 1);
+  saves("run", {"run", "--", "/bin/true"});
+  saves("capture", {"capture", "--pid", pid, "--duration", "10ms"});
+  saves("symbolize", {"symbolize", dump});
+  saves("report", {"report", dump, "--format", "html"});
+  target.child().signal(SIGKILL);
+  ASSERT_TRUE(eventually([&] { return daemon.curl("/v1/dumps/latest").status == 200; }));
+  saves("dumps", {"dumps", "latest"});
+}
+
 TEST(TopCommand, SortsShowsStacksSavesAndOutlivesItsDaemon) {
   REQUIRE_ROOT();
   Daemon daemon;
@@ -194,6 +227,8 @@ TEST(TopCommand, SortsShowsStacksSavesAndOutlivesItsDaemon) {
   std::string name;
   std::istringstream(screen.substr(screen.find("wrote ") + 6)) >> name;
   EXPECT_EQ(proto::read_recording(top.folder().path(name)).value().processes(0).pid(), large.pid());
+  EXPECT_EQ(std::filesystem::status(top.folder().path(name)).permissions(),
+            std::filesystem::perms(0600));
   top.press({"?"});
   ASSERT_TRUE(top.shows("Save a dump"));
   top.press({"x", "BSpace"});
