@@ -1,2 +1,1 @@
-pkg_check_modules(HTTPLIB REQUIRED IMPORTED_TARGET cpp-httplib)
-alloctrace_library(api alloctrace_os alloctrace_proto absl::strings PkgConfig::HTTPLIB)
+alloctrace_library(api alloctrace_os alloctrace_proto absl::strings)

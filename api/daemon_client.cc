@@ -1,12 +1,10 @@
 #include "api/daemon_client.h"
 
-#include <httplib.h>
-
-#include <csignal>
 #include <cstdlib>
 
 #include "api/encoding.h"
 #include "api/unix_socket.h"
+#include "base/libcurl.h"
 #include "base/text.h"
 #include "proto/dumps.pb.h"
 
@@ -20,29 +18,9 @@ constexpr std::chrono::seconds kSlow{600};
 struct Call {
   const char* method;
   std::string route;
-  std::chrono::seconds patience;
+  std::chrono::seconds timeout;
+  const char* answer_type = kProtobufType;
   std::string body;
-  bool wants_file = false;
-};
-
-// httplib sends without MSG_NOSIGNAL, and the daemon may die at any moment.
-class SigpipeShield {
- public:
-  SigpipeShield() {
-    sigemptyset(&sigpipe_);
-    sigaddset(&sigpipe_, SIGPIPE);
-    pthread_sigmask(SIG_BLOCK, &sigpipe_, &before_);
-  }
-  SigpipeShield(const SigpipeShield&) = delete;
-  ~SigpipeShield() {
-    const timespec no_wait{};
-    sigtimedwait(&sigpipe_, nullptr, &no_wait);
-    pthread_sigmask(SIG_SETMASK, &before_, nullptr);
-  }
-
- private:
-  sigset_t sigpipe_{};
-  sigset_t before_{};
 };
 
 Failure not_understood(const std::string& socket, const std::string& what) {
@@ -50,40 +28,48 @@ Failure not_understood(const std::string& socket, const std::string& what) {
               printable(socket), what);
 }
 
+size_t append_to_string(char* bytes, size_t /*one*/, size_t count, void* text) {
+  static_cast<std::string*>(text)->append(bytes, count);
+  return count;
+}
+
 // The body of a successful response.
 Result<std::string> send(const std::string& socket, const Call& call) {
-  httplib::Request request;
-  request.method = call.method;
-  request.path = call.route;
-  request.body = call.body;
-  request.set_header("Host", "localhost");
-  request.set_header("Content-Type", kProtobufType);
-  request.set_header("Accept", call.wants_file
-                                   ? fmt::format("{}, {};q=0.5", kFileType, kProtobufType)
-                                   : kProtobufType);
-  const SigpipeShield shield;
-  httplib::ClientImpl client(socket, 80);
-  client.set_address_family(AF_UNIX);
-  client.set_connection_timeout(kQuick);
-  client.set_write_timeout(kQuick);
-  client.set_read_timeout(call.patience);
-  httplib::Result response = client.send(request);
-  if (!response) {
+  auto curl = CurlHandle::create();
+  if (!curl) return fail(curl.error());
+  std::string body;
+  curl->set(CURLOPT_UNIX_SOCKET_PATH, socket.c_str());
+  curl->set(CURLOPT_PROXY, "");
+  curl->set(CURLOPT_URL, ("http://localhost" + call.route).c_str());
+  curl->set(CURLOPT_PATH_AS_IS, 1L);
+  curl->set(CURLOPT_CUSTOMREQUEST, call.method);
+  if (!call.body.empty()) {
+    curl->set(CURLOPT_POSTFIELDSIZE, static_cast<long>(call.body.size()));
+    curl->set(CURLOPT_POSTFIELDS, call.body.data());
+  }
+  curl->set_headers({fmt::format("Content-Type: {}", kProtobufType).c_str(),
+                     fmt::format("Accept: {}, {};q=0.5", call.answer_type, kProtobufType).c_str()});
+  curl->set(CURLOPT_LOW_SPEED_LIMIT, 1L);
+  curl->set(CURLOPT_LOW_SPEED_TIME, long{call.timeout.count()});
+  curl->set(CURLOPT_WRITEFUNCTION, &append_to_string);
+  curl->set(CURLOPT_WRITEDATA, &body);
+  if (curl->perform() != CURLE_OK) {
     const bool alive = is_listened_on(socket).value_or(false);
     return fail(ErrorKind::kSystem, "the daemon on {} {}", printable(socket),
                 alive ? "did not answer; see its log" : "has gone away");
   }
-  if (response->status / 100 == 2) return std::move(response->body);
+  const auto status = curl->get<long>(CURLINFO_RESPONSE_CODE);
+  if (status / 100 == 2) return body;
+  const auto* type = curl->get<const char*>(CURLINFO_CONTENT_TYPE);
   proto::ApiError error;
-  if (response->get_header_value("Content-Type") == kProtobufType &&
-      error.ParseFromString(response->body)) {
+  if (type != nullptr && std::string_view(type) == kProtobufType && error.ParseFromString(body)) {
     return fail(from_message(error));
   }
-  return not_understood(socket, fmt::format("HTTP status {}", response->status));
+  return not_understood(socket, fmt::format("HTTP status {}", status));
 }
 
 template <class Message>
-Result<Message> ask(const std::string& socket, const Call& call) {
+Result<Message> call_for(const std::string& socket, const Call& call) {
   const auto body = send(socket, call);
   if (!body) return fail(body.error());
   Message message;
@@ -95,8 +81,8 @@ Result<Message> ask(const std::string& socket, const Call& call) {
   return message;
 }
 
-Result<RemoteCapture> ask_about_capture(const std::string& socket, const Call& call) {
-  const auto capture = ask<proto::Capture>(socket, call);
+Result<RemoteCapture> call_for_capture(const std::string& socket, const Call& call) {
+  const auto capture = call_for<proto::Capture>(socket, call);
   if (!capture) return fail(capture.error());
   const proto::Capture::Progress& progress = capture->progress();
   return RemoteCapture{.id = printable(capture->id()),
@@ -139,7 +125,7 @@ Result<std::optional<DaemonClient>> DaemonClient::connect(const DaemonSocket& so
 }
 
 Result<proto::DaemonStatus> DaemonClient::status() const {
-  return ask<proto::DaemonStatus>(path_, {"GET", "/v1/status", kQuick});
+  return call_for<proto::DaemonStatus>(path_, {"GET", "/v1/status", kQuick});
 }
 
 Result<DaemonClient> DaemonClient::require(const std::optional<std::string>& flag) {
@@ -151,12 +137,12 @@ Result<DaemonClient> DaemonClient::require(const std::optional<std::string>& fla
 }
 
 Result<proto::ProcessList> DaemonClient::processes() const {
-  return ask<proto::ProcessList>(path_, {"GET", "/v1/processes", kQuick});
+  return call_for<proto::ProcessList>(path_, {"GET", "/v1/processes", kQuick});
 }
 
 Result<std::string> DaemonClient::dump(std::optional<pid_t> pid) const {
   return send(path_,
-              {"GET", pid ? fmt::format("/v1/dump?pid={}", *pid) : "/v1/dump", kSlow, "", true});
+              {"GET", pid ? fmt::format("/v1/dump?pid={}", *pid) : "/v1/dump", kSlow, kFileType});
 }
 
 Result<RemoteCapture> DaemonClient::start(const RemoteCaptureOptions& options) const {
@@ -165,27 +151,28 @@ Result<RemoteCapture> DaemonClient::start(const RemoteCaptureOptions& options) c
   request.set_sample_bytes(options.sample_bytes);
   if (options.duration) *request.mutable_duration() = to_message(*options.duration);
   if (options.lease) *request.mutable_lease() = to_message(*options.lease);
-  return ask_about_capture(path_, {"POST", "/v1/captures", kSlow, request.SerializeAsString()});
+  return call_for_capture(
+      path_, {"POST", "/v1/captures", kSlow, kProtobufType, request.SerializeAsString()});
 }
 
 Result<RemoteCapture> DaemonClient::get(const std::string& id) const {
-  return ask_about_capture(path_, {"GET", route_of(id), kQuick});
+  return call_for_capture(path_, {"GET", route_of(id), kQuick});
 }
 
 Result<RemoteCapture> DaemonClient::stop(const std::string& id) const {
-  return ask_about_capture(path_, {"POST", route_of(id) + "/stop", kSlow});
+  return call_for_capture(path_, {"POST", route_of(id) + "/stop", kSlow});
 }
 
 Result<std::string> DaemonClient::fetch_recording(const std::string& id) const {
-  return send(path_, {"GET", route_of(id) + "/recording", kSlow, "", true});
+  return send(path_, {"GET", route_of(id) + "/recording", kSlow, kFileType});
 }
 
 Result<proto::DumpList> DaemonClient::list_dumps() const {
-  return ask<proto::DumpList>(path_, {"GET", "/v1/dumps", kSlow});
+  return call_for<proto::DumpList>(path_, {"GET", "/v1/dumps", kSlow});
 }
 
 Result<std::string> DaemonClient::fetch_stored_dump(const std::string& id) const {
-  return send(path_, {"GET", "/v1/dumps/" + id, kSlow, "", true});
+  return send(path_, {"GET", "/v1/dumps/" + id, kSlow, kFileType});
 }
 
 Status DaemonClient::remove(const std::string& id) const {

@@ -4,7 +4,6 @@
 set(embedded
   abseil=libabsl-dev
   cli11=libcli11-dev
-  cpp-httplib=libcpp-httplib-dev
   fmt=libfmt-dev
   libbpf=libbpf-dev
   llvm-demangle=llvm-14-dev

@@ -9,15 +9,13 @@ if(ALLOCTRACE_SANITIZERS)
   target_compile_definitions(alloctrace_symbolizer PRIVATE ALLOCTRACE_SANITIZED)
 endif()
 
-# Names. The demangler is a small static library that needs nothing else of LLVM. libcurl is
-# loaded when debuginfod is first used, so only its header is needed here.
+# Names. The demangler is a small static library that needs nothing else of LLVM.
 file(GLOB llvm_prefixes /usr/lib/llvm-*)
 find_library(LLVM_DEMANGLE_LIBRARY libLLVMDemangle.a HINTS ${llvm_prefixes} PATH_SUFFIXES lib
   REQUIRED)
 cmake_path(GET LLVM_DEMANGLE_LIBRARY PARENT_PATH llvm_library_dir)
 find_path(LLVM_DEMANGLE_INCLUDE_DIR llvm/Demangle/Demangle.h HINTS ${llvm_library_dir}/../include
   REQUIRED)
-find_path(CURL_HEADER_DIR curl/curl.h REQUIRED)
 # The parser's inline functions are shared with the library, which was built without assertions.
 set_source_files_properties(names/demangle.cc names/demangled_size.cc PROPERTIES
   COMPILE_OPTIONS "-DNDEBUG;-isystem;${LLVM_DEMANGLE_INCLUDE_DIR}")

@@ -1,7 +1,5 @@
 #include "symbolizer/names/debuginfod.h"
 
-#include <curl/curl.h>
-#include <dlfcn.h>
 #include <fcntl.h>
 #include <pwd.h>
 #include <sys/stat.h>
@@ -12,6 +10,7 @@
 #include <optional>
 
 #include "base/files.h"
+#include "base/libcurl.h"
 #include "base/units.h"
 #include "symbolizer/names/build_id.h"
 
@@ -20,34 +19,6 @@ namespace {
 
 namespace fs = std::filesystem;
 using Clock = std::chrono::steady_clock;
-
-struct Curl {
-  decltype(&curl_easy_init) init;
-  decltype(&curl_easy_setopt) set;
-  decltype(&curl_easy_perform) perform;
-  decltype(&curl_easy_getinfo) info;
-  decltype(&curl_easy_strerror) describe;
-  decltype(&curl_easy_cleanup) cleanup;
-};
-
-std::optional<Curl> load_curl() {
-  void* library = dlopen("libcurl.so.4", RTLD_NOW);
-  if (library == nullptr) library = dlopen("libcurl-gnutls.so.4", RTLD_NOW);
-  if (library == nullptr) return std::nullopt;
-  const auto bind = [&]<class Function>(Function& function, const char* name) {
-    function = reinterpret_cast<Function>(dlsym(library, name));
-    return function != nullptr;
-  };
-  Curl curl{};
-  decltype(&curl_global_init) start = nullptr;
-  if (bind(start, "curl_global_init") && bind(curl.init, "curl_easy_init") &&
-      bind(curl.set, "curl_easy_setopt") && bind(curl.perform, "curl_easy_perform") &&
-      bind(curl.info, "curl_easy_getinfo") && bind(curl.describe, "curl_easy_strerror") &&
-      bind(curl.cleanup, "curl_easy_cleanup") && start(CURL_GLOBAL_DEFAULT) == CURLE_OK) {
-    return curl;
-  }
-  return std::nullopt;
-}
 
 // Empty when the user has no home.
 std::string default_cache_dir() {
@@ -84,37 +55,32 @@ class Debuginfod::Http {
   };
 
   static Result<std::unique_ptr<Http>> create() {
-    static const std::optional<Curl> curl = load_curl();
-    CURL* handle = curl ? curl->init() : nullptr;
-    if (!curl || handle == nullptr) {
-      return fail(ErrorKind::kUnsupported, "libcurl cannot be loaded; install libcurl4");
-    }
-    return std::make_unique<Http>(*curl, handle);
+    return CurlHandle::create().map(
+        [](CurlHandle&& curl) { return std::make_unique<Http>(std::move(curl)); });
   }
 
-  Http(const Curl& curl, CURL* handle) : curl_(curl), handle_(handle, curl.cleanup) {
-    set(CURLOPT_PROTOCOLS_STR, "http,https");
-    set(CURLOPT_FOLLOWLOCATION, 1L);
-    set(CURLOPT_MAXREDIRS, 5L);
-    set(CURLOPT_FAILONERROR, 1L);
-    set(CURLOPT_NOSIGNAL, 1L);
-    set(CURLOPT_QUICK_EXIT, 1L);  // do not wait past the deadline for a name lookup
-    set(CURLOPT_ACCEPT_ENCODING, "");
-    set(CURLOPT_USERAGENT, "alloctrace/" ALLOCTRACE_VERSION);
-    set(CURLOPT_WRITEFUNCTION, &store);
-    set(CURLOPT_XFERINFOFUNCTION, &check_progress);
-    set(CURLOPT_NOPROGRESS, 0L);
+  explicit Http(CurlHandle curl) : curl_(std::move(curl)) {
+    curl_.set(CURLOPT_PROTOCOLS_STR, "http,https");
+    curl_.set(CURLOPT_FOLLOWLOCATION, 1L);
+    curl_.set(CURLOPT_MAXREDIRS, 5L);
+    curl_.set(CURLOPT_FAILONERROR, 1L);
+    curl_.set(CURLOPT_QUICK_EXIT, 1L);  // do not wait past the deadline for a name lookup
+    curl_.set(CURLOPT_ACCEPT_ENCODING, "");
+    curl_.set(CURLOPT_USERAGENT, "alloctrace/" ALLOCTRACE_VERSION);
+    curl_.set(CURLOPT_WRITEFUNCTION, &store);
+    curl_.set(CURLOPT_XFERINFOFUNCTION, &check_progress);
+    curl_.set(CURLOPT_NOPROGRESS, 0L);
   }
 
   // kNotFound and kLimit are about this file. Any other failure is the server's.
   Status get(const std::string& url, std::chrono::nanoseconds time_left, Transfer transfer) {
-    set(CURLOPT_URL, url.c_str());
-    set(CURLOPT_TIMEOUT_MS, long{std::chrono::ceil<std::chrono::milliseconds>(time_left).count()});
-    set(CURLOPT_WRITEDATA, &transfer);
-    set(CURLOPT_XFERINFODATA, &transfer);
-    const CURLcode code = curl_.perform(handle_.get());
-    long status = 0;
-    curl_.info(handle_.get(), CURLINFO_RESPONSE_CODE, &status);
+    curl_.set(CURLOPT_URL, url.c_str());
+    curl_.set(CURLOPT_TIMEOUT_MS,
+              long{std::chrono::ceil<std::chrono::milliseconds>(time_left).count()});
+    curl_.set(CURLOPT_WRITEDATA, &transfer);
+    curl_.set(CURLOPT_XFERINFODATA, &transfer);
+    const CURLcode code = curl_.perform();
+    const auto status = curl_.get<long>(CURLINFO_RESPONSE_CODE);
     if (code == CURLE_OK || !transfer.stored) return transfer.stored;
     if (code == CURLE_HTTP_RETURNED_ERROR) {
       return fail(status == 404 ? ErrorKind::kNotFound : ErrorKind::kSystem, "HTTP status {}",
@@ -127,11 +93,6 @@ class Debuginfod::Http {
   }
 
  private:
-  template <class Value>
-  void set(CURLoption option, Value value) {
-    curl_.set(handle_.get(), option, value);
-  }
-
   static size_t store(char* bytes, size_t /*one*/, size_t count, void* context) {
     auto& transfer = *static_cast<Transfer*>(context);
     transfer.bytes += count;
@@ -147,8 +108,7 @@ class Debuginfod::Http {
     return transfer.bytes == 0 && Clock::now() > transfer.first_byte_by ? 1 : 0;
   }
 
-  Curl curl_;
-  std::unique_ptr<CURL, decltype(Curl::cleanup)> handle_;
+  CurlHandle curl_;
 };
 
 Debuginfod::Debuginfod(const DebugSearch& search)

@@ -14,7 +14,7 @@ namespace alloctrace::symbolizer::names {
 //
 // libdebuginfod takes its servers and its cache from the environment alone, which a threaded
 // daemon cannot change, and bounds its cache only by age. The protocol is one GET, so this uses
-// libcurl, loaded on first use: it and its many dependencies would slow down every start.
+// libcurl.
 class Debuginfod {
  public:
   explicit Debuginfod(const DebugSearch& search);
