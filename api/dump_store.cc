@@ -47,8 +47,9 @@ Result<std::vector<std::string>> names_in_folder(const std::string& folder) {
 Result<std::vector<StoredDump>> list_dumps(const std::string& state_dir) {
   const std::string folder = dumps_folder(state_dir);
   const auto names = names_in_folder(folder);
-  if (!names) return fail(names.error());
   std::vector<StoredDump> dumps;
+  if (!names && names.error().kind == ErrorKind::kNotFound) return dumps;
+  if (!names) return fail(names.error());
   for (const std::string& name : *names) {
     const std::string path = fmt::format("{}/{}", folder, name);
     struct stat info {};

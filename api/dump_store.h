@@ -20,7 +20,7 @@ struct StoredDump {
   uint64_t written_unix_ns = 0;
 };
 
-// Oldest first.
+// Oldest first. A folder that has been removed holds none.
 Result<std::vector<StoredDump>> list_dumps(const std::string& state_dir);
 
 // The newest one with this ID, or with any for "latest", that `is_visible`.

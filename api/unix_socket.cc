@@ -1,6 +1,7 @@
 #include "api/unix_socket.h"
 
 #include <fcntl.h>
+#include <poll.h>
 #include <sys/file.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
@@ -51,6 +52,20 @@ Result<UniqueFd> claim_folder_of(const std::string& path) {
   return fd;
 }
 
+// A killed daemon's socket goes on listening while the kernel takes out its BPF links and probes,
+// each of which waits for an RCU grace period. A live daemon hangs up on a client that sends
+// nothing, and the kernel does when it closes a dead one's socket. So after the hang-up, a socket
+// that still listens is a live daemon's.
+void await_hang_up(const sockaddr_un& address) {
+  constexpr int kTimeoutMs = 30'000;
+  const UniqueFd client(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+  if (connect(client.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) != 0)
+    return;
+  shutdown(client.get(), SHUT_WR);
+  pollfd hang_up{.fd = client.get(), .events = POLLRDHUP};
+  poll(&hang_up, 1, kTimeoutMs);
+}
+
 Status remove_if_stale(const std::string& path) {
   struct stat file {};
   if (lstat(path.c_str(), &file) != 0) return {};
@@ -87,6 +102,7 @@ Result<bool> is_listened_on(const std::string& path) {
 Result<SocketFile> SocketFile::listen(const std::string& path) {
   const auto address = address_of(path);
   if (!address) return fail(address.error());
+  await_hang_up(*address);
   const auto folder = claim_folder_of(path);
   if (!folder) return fail(folder.error());
   if (const Status removed = remove_if_stale(path); !removed) return fail(removed.error());

@@ -17,8 +17,8 @@ Result<bool> is_listened_on(const std::string& path);
 // A listening socket's file, which is removed with this object.
 class SocketFile {
  public:
-  // Creates the folder if need be, and the socket with mode 0666. A socket that a dead daemon
-  // left is replaced; anything else at `path` is an error.
+  // Creates the folder if need be, and the socket with mode 0666. A socket that a dead or dying
+  // daemon left is replaced; anything else at `path` is an error.
   static Result<SocketFile> listen(const std::string& path);
 
   SocketFile(SocketFile&&) = default;

@@ -103,6 +103,9 @@ Result<std::string> stored_dump(const DumpsArguments& arguments, std::string_vie
 }  // namespace
 
 int dumps_command(const DumpsArguments& arguments) {
+  if (arguments.state_dir && access(arguments.state_dir->c_str(), F_OK) != 0) {
+    return print(fail_errno("cannot read {}", printable(*arguments.state_dir)));
+  }
   if (!arguments.id) return print(dump_listing(arguments));
   const auto bytes = stored_dump(arguments, *arguments.id);
   if (!bytes) return failure(bytes.error());

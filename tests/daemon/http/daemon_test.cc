@@ -16,6 +16,7 @@
 #include "daemon/access/scope_boundary.h"
 #include "daemon/access/work_gate.h"
 #include "daemon/http/start_request.h"
+#include "proto/dumps.pb.h"
 #include "tests/daemon/http/harness.h"
 #include "tests/support/requirements.h"
 
@@ -91,6 +92,67 @@ TEST(Daemon, LeavesNoProbeHoweverItEndsAndStartsAgain) {
   EXPECT_EQ(daemon.child().finish().status, 0);
   EXPECT_FALSE(target.is_probed());
   EXPECT_FALSE(fs::exists(daemon.socket()));
+}
+
+// The kernel takes a killed daemon's probes out before it closes its sockets.
+TEST(Daemon, StartsStraightAfterItsPredecessorIsKilled) {
+  REQUIRE_ROOT();
+  Target target;
+  Daemon daemon(target.pid(), kPagesOnly + "[listen]\naddress = '127.0.0.1:0'\n");
+  const std::string log = daemon.child().err();
+  const size_t start = log.find("127.0.0.1:");
+  const std::string address = log.substr(start, log.find('/', start) - start);
+  const auto command = daemon.command() + std::vector<std::string>{"--listen", address};
+  daemon.start(target.pid());
+
+  daemon.child().signal(SIGKILL);
+  Child second(command);
+  ASSERT_TRUE(second.await("is listening on")) << second.err();
+  EXPECT_EQ(daemon.status().pid(), second.pid());
+
+  // A stopped daemon holds its sockets for as long as the test needs.
+  ASSERT_TRUE(second.pause());
+  Child third(command);
+  ASSERT_TRUE(eventually([&] {
+    const std::string call = read_file(fmt::format("/proc/{}/syscall", third.pid()), 4096).value();
+    return call.starts_with(fmt::format("{} ", SYS_poll)) || !third.running();
+  }));
+  second.signal(SIGKILL);
+  ASSERT_TRUE(third.await("is listening on")) << third.err();
+  EXPECT_THAT(third.err(), ::testing::Not(HasSubstr("another daemon")));
+
+  Child fourth({kDaemonProgram, "--scope-pid", std::to_string(target.pid()), "--config",
+                "/dev/null", "--socket", daemon.folder().path("other.sock"), "--state-dir",
+                daemon.folder().path("other"), "--listen", address});
+  ASSERT_TRUE(fourth.await("is in use")) << fourth.err();
+  third.signal(SIGKILL);
+  ASSERT_TRUE(fourth.await("is listening on")) << fourth.err();
+  EXPECT_EQ(fetch("http://" + address + "/metrics").status, 200);
+}
+
+TEST(Daemon, ListsNoDumpsOnceTheirFolderIsRemoved) {
+  REQUIRE_ROOT();
+  Target target;
+  Daemon daemon(target.pid());
+  const std::string state = daemon.folder().path("state");
+  const auto count = [&](const std::vector<std::string>& flags) {
+    const Outcome listed =
+        daemon.cli(std::vector<std::string>{"dumps", "--format", "json"} + flags);
+    EXPECT_EQ(listed.status, 0) << listed.err;
+    return from_json<proto::DumpList>({.body = listed.out}).dumps_size();
+  };
+  daemon.await_watched(target.pid());
+  fs::remove_all(state + "/dumps");
+  EXPECT_EQ(count({}), 0);
+  EXPECT_EQ(count({"--state-dir", state}), 0);
+  fs::remove_all(state);
+  EXPECT_EQ(count({}), 0);
+  EXPECT_THAT(refusal(daemon.curl("/v1/dumps/latest")),
+              StartsWith("404 not_found: there is no dump"));
+  EXPECT_EQ(daemon.cli({"dumps", "--state-dir", state + "-mistyped"}).status, 1);
+
+  target.child().signal(SIGKILL);
+  EXPECT_TRUE(eventually([&] { return count({}) == 1; }));
 }
 
 TEST(Daemon, RefusesToStartOnBadFlags) {
