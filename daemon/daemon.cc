@@ -57,6 +57,13 @@ Result<ApiSocket> open_api_socket(const std::string& path) {
               needs_root ? "; run alloctraced as root" : "");
 }
 
+std::optional<Client> identify_unix_client(int connection, const AccessRules& access) {
+  const std::optional<Peer> peer = unix_peer(connection);
+  if (!peer) return {};
+  if (access.is_privileged(*peer)) return Client{Client::Kind::kPrivileged, 0, *peer};
+  return Client{Client::Kind::kUser, peer->user, *peer};
+}
+
 Result<std::unique_ptr<engine::Engine>> create_engine(const Config& config) {
   engine::EngineOptions engine = config.engine;
   if (!engine.debug_search.debuginfod_urls.empty()) {
@@ -137,16 +144,16 @@ Status serve(const Config& config, const ConfigSource& source) {
   const auto server = HttpServer::start(
       std::move(socket->listener),
       [&](const HttpRequest& request) {
-        return ReadOnlyRoutes::serves(request.path) ? read_only.handle_local(request)
-                                                    : api.handle(request);
+        const Caller caller{request.client.peer, access.is_privileged(request.client.peer)};
+        return ReadOnlyRoutes::serves(request.path) ? read_only.handle(request, caller)
+                                                    : api.handle(request, caller);
       },
-      {.is_privileged = [&access](const Peer& peer) { return access.is_privileged(peer); }});
+      {.identify = [&](int connection) { return identify_unix_client(connection, access); }});
   if (!server) return fail(server.error());
   // From here on it is destroyed before what its requests use.
   const std::unique_ptr<Listener> network = *std::move(listener);
   if (network) {
-    Status serving = network->serve(
-        [&](const HttpRequest& request) { return read_only.handle_remote(request); });
+    Status serving = network->serve(access, std::bind_front(&ReadOnlyRoutes::handle, &read_only));
     if (!serving) return serving;
   }
   spdlog::info("alloctraced {} is listening on {}; its scope is {}", ALLOCTRACE_VERSION,

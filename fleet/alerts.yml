@@ -63,3 +63,12 @@ groups:
           severity: warning
         annotations:
           summary: "alloctraced on {{ $labels.instance }} cannot be scraped"
+
+      - alert: AlloctraceRestricted
+        expr: alloctrace_restricted == 1
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "alloctraced on {{ $labels.instance }} shows Prometheus only its own processes"
+          description: Give Prometheus the daemon's token, or put it in the daemon's access group.

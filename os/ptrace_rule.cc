@@ -63,6 +63,10 @@ std::optional<Credentials> read_credentials(pid_t pid) {
   }
   found.permitted_capabilities = fields.number("CapPrm", 16);
   found.ambient_capabilities = fields.number("CapAmb", 16);
+  for (std::string_view rest = fields.find("Groups").value_or(""); !rest.empty();) {
+    const std::string_view group = take_until(rest, ' ');
+    if (!group.empty()) found.supplementary_groups.push_back(static_cast<gid_t>(to_number(group)));
+  }
   // The files of a process that is not dumpable are root's, so root's own processes cannot be told.
   found.dumpable = owner.st_uid == found.users[1] && owner.st_uid != 0;
   return found;

@@ -7,6 +7,7 @@
 #include <array>
 #include <cstdint>
 #include <optional>
+#include <vector>
 
 #include "base/result.h"
 
@@ -15,6 +16,7 @@ namespace alloctrace::os {
 struct Credentials {
   std::array<uid_t, 3> users{};  // real, effective and saved
   std::array<gid_t, 3> groups{};
+  std::vector<gid_t> supplementary_groups;
   uint64_t permitted_capabilities = 0;
   uint64_t ambient_capabilities = 0;
   bool dumpable = false;

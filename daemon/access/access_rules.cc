@@ -40,12 +40,8 @@ Grant::ContinuousProfile Grant::standing() const {
 
 bool AccessRules::is_privileged(const Peer& peer) const {
   const gid_t group = group_;
-  return peer.user == 0 || peer.group == group || std::ranges::count(peer.other_groups, group) > 0;
-}
-
-Result<Caller> AccessRules::identify(const std::optional<Peer>& peer) const {
-  if (!peer) return fail(ErrorKind::kDenied, "the API is served only on the Unix socket");
-  return Caller{*peer, is_privileged(*peer)};
+  return peer.user == 0 || peer.group == group ||
+         std::ranges::count(peer.supplementary_groups, group) > 0;
 }
 
 Status AccessRules::check_namespaces(const Caller& caller) {
@@ -76,8 +72,10 @@ Result<Admission> AccessRules::admit(const Caller& caller, pid_t pid) const {
 
   const Status allowed = os::check_ptrace(*tracer, *target).and_then([&] {
     const int scope = os::read_yama_scope();
-    return os::check_yama(scope, *target,
-                          scope == 1 && (*process)->descends_from(*caller.peer.process));
+    // A TCP socket may have been passed to an ancestor, so its holder's descendants do not count.
+    return os::check_yama(
+        scope, *target,
+        scope == 1 && !caller.over_tcp && (*process)->descends_from(*caller.peer.process));
   });
   if (!allowed) {
     return fail(ErrorKind::kDenied, "process {} {}, so you could not ptrace it; {}", pid,

@@ -15,7 +15,7 @@ namespace alloctrace::daemon {
 struct Caller {
   Peer peer;
   bool privileged = false;  // root, or in the access group: sees everything, and has no budget
-  bool remote = false;      // came through --listen, has no peer, and gets no runtime address
+  bool over_tcp = false;    // came through --listen, and gets no runtime address or command line
 };
 
 // Numbers each program that a traced process runs; 0 for a process that is not traced.
@@ -62,8 +62,6 @@ class AccessRules {
 
   void set_group(std::optional<gid_t> group) { group_ = group.value_or(kNoGroup); }
   bool is_privileged(const Peer& peer) const;
-
-  Result<Caller> identify(const std::optional<Peer>& peer) const;
 
   // Whether the caller's PIDs mean what the daemon's do, and its rights can be worked out.
   static Status check_namespaces(const Caller& caller);

@@ -50,12 +50,12 @@ class WorkGate {
 // Each class of caller has its own, so that none can keep another waiting.
 struct WorkGates {
   WorkGate& of(const Caller& caller) {
-    return caller.remote ? remote : caller.privileged ? privileged : ordinary;
+    return !caller.privileged ? ordinary : caller.over_tcp ? over_tcp : privileged;
   }
 
   WorkGate privileged{4, 64};
   WorkGate ordinary{1, 64};
-  WorkGate remote{1, 16};
+  WorkGate over_tcp{1, 16};
 };
 
 }  // namespace alloctrace::daemon

@@ -23,7 +23,7 @@ inline void add_listen_flags(CLI::App& app, ListenSettings& given) {
                                       "Ask clients for the token in this file")
                            ->type_name("FILE")
                            ->group(kGroup);
-  app.add_flag("--listen-no-auth", given.no_auth, "Listen beyond loopback without a token")
+  app.add_flag("--listen-no-auth", given.no_auth, "Show every process to whoever can connect")
       ->excludes(token)
       ->group(kGroup);
   app.add_option("--listen-tls-cert", given.tls_cert_file, "Serve HTTPS with this PEM certificate")

@@ -107,6 +107,12 @@ Result<ListenSecrets> read_listen_secrets(const ListenSettings& settings) {
   return ListenSecrets{*token, *cert, *key};
 }
 
+SocketAddress SocketAddress::of_peer(int connection) {
+  SocketAddress peer{.size = sizeof(sockaddr_storage)};
+  getpeername(connection, reinterpret_cast<sockaddr*>(&peer.storage), &peer.size);
+  return peer;
+}
+
 bool SocketAddress::is_loopback() const {
   constexpr uint8_t kLoopbackNet = 127;
   if (storage.ss_family == AF_INET) {

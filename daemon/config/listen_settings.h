@@ -43,6 +43,8 @@ struct SocketAddress {
   sockaddr_storage storage{};
   socklen_t size = 0;
 
+  static SocketAddress of_peer(int connection);
+
   const sockaddr* get() const { return reinterpret_cast<const sockaddr*>(&storage); }
   bool is_loopback() const;
   std::string text() const;  // "127.0.0.1:9747"

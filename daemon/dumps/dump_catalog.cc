@@ -54,7 +54,7 @@ Result<proto::DumpList> DumpCatalog::list(const Caller& caller) {
     Entry entry = entry_of(file);
     if (!may_see(caller, entry)) continue;
     if (!caller.privileged) entry.listed.set_summary(entry.owners_summary);
-    if (caller.remote) entry.listed.set_top_stack(entry.remote_top_stack);
+    if (caller.over_tcp) entry.listed.set_top_stack(entry.remote_top_stack);
     *list.add_dumps() = std::move(entry.listed);
   }
   const std::lock_guard lock(mutex_);

@@ -68,12 +68,12 @@ Api::Api(const ApiParts& parts) : parts_(parts) {
   public_status_.mutable_agent()->set_mapping_hook(parts_.agent.status().mapping_hook());
 }
 
-HttpResponse Api::handle(const HttpRequest& request) {
-  auto response = dispatch(request);
+HttpResponse Api::handle(const HttpRequest& request, const Caller& caller) {
+  auto response = dispatch(request, caller);
   return response ? *std::move(response) : error_response(request, response.error());
 }
 
-Result<HttpResponse> Api::dispatch(const HttpRequest& request) {
+Result<HttpResponse> Api::dispatch(const HttpRequest& request, const Caller& caller) {
   static constexpr std::array kRoutes{
       Route{"GET", "/v1/status", &Api::get_status},
       Route{"GET", "/v1/processes", &Api::list_processes},
@@ -88,8 +88,6 @@ Result<HttpResponse> Api::dispatch(const HttpRequest& request) {
       Route{"POST", "/v1/captures/*/stop", &Api::stop_capture},
   };
 
-  const auto caller = parts_.access.identify(request.peer);
-  if (!caller) return fail(caller.error());
   if (request.body_too_large) return body_too_large(request);
 
   std::string allowed;
@@ -105,10 +103,10 @@ Result<HttpResponse> Api::dispatch(const HttpRequest& request) {
                   request.path);
     }
     const auto capture = route.pattern.starts_with("/v1/captures/")
-                             ? parts_.captures.find(*caller, *id)
+                             ? parts_.captures.find(caller, *id)
                              : CaptureTable::Session();
     if (!capture) return fail(capture.error());
-    return (this->*route.handler)({request, *caller, *id, *capture});
+    return (this->*route.handler)({request, caller, *id, *capture});
   }
   if (!allowed.empty()) return wrong_method(request, allowed);
   return fail(ErrorKind::kNotFound,

@@ -30,13 +30,13 @@ class Api {
  public:
   explicit Api(const ApiParts& parts);
 
-  HttpResponse handle(const HttpRequest& request);
+  HttpResponse handle(const HttpRequest& request, const Caller& caller);
 
  private:
   struct Call;
   struct Route;
 
-  Result<HttpResponse> dispatch(const HttpRequest& request);
+  Result<HttpResponse> dispatch(const HttpRequest& request, const Caller& caller);
   WorkGate& gate_for(const Call& call) const;
   Result<Admission> admit_in_scope(const Caller& caller, pid_t pid) const;
 

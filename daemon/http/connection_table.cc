@@ -9,46 +9,44 @@
 
 namespace alloctrace::daemon {
 
-bool ConnectionTable::add(int fd, std::optional<Peer> peer, bool privileged, uint32_t origin) {
-  const uid_t user = privileged ? 0 : peer ? peer->user : origin;
-  Connection newcomer{std::move(peer), privileged, user, Phase::kReceiving, monotonic_ns()};
+bool ConnectionTable::add(int fd, Client client) {
   const std::lock_guard lock(mutex_);
   connections_.erase(fd);
-  if (!make_room(newcomer)) return false;
-  connections_.emplace(fd, std::move(newcomer));
+  if (!make_room(client)) return false;
+  connections_.emplace(fd, Connection{std::move(client), Phase::kReceiving, monotonic_ns()});
   return true;
 }
 
-bool ConnectionTable::make_room(const Connection& newcomer) {
+bool ConnectionTable::make_room(const Client& newcomer) {
   std::map<uid_t, size_t> open_by_user;
   size_t open = 0;
   size_t held = 0;
   size_t held_by_user = 0;
   for (const auto& [fd, connection] : connections_) {
-    if (connection.privileged != newcomer.privileged) continue;
+    if (connection.client.kind != newcomer.kind) continue;
     ++held;
-    held_by_user += connection.user == newcomer.user ? 1 : 0;
+    held_by_user += connection.client.id == newcomer.id ? 1 : 0;
     if (connection.phase == Phase::kClosing) continue;
     ++open;
-    ++open_by_user[connection.user];
+    ++open_by_user[connection.client.id];
   }
   // One that is closing still has its thread, so a flood must not be able to pile them up.
-  const size_t share = newcomer.privileged ? kMaxPerClass
-                       : newcomer.peer     ? kMaxPerUser
-                                           : kMaxPerOrigin;
+  const size_t share = newcomer.kind == Client::Kind::kPrivileged ? kMaxPerClass
+                       : newcomer.kind == Client::Kind::kUser     ? kMaxPerUser
+                                                                  : kMaxPerHost;
   if (held >= 2 * kMaxPerClass || held_by_user >= 2 * share) return false;
-  const bool past_share = open_by_user[newcomer.user] >= share;
+  const bool past_share = open_by_user[newcomer.id] >= share;
   if (!past_share && open < kMaxPerClass) return true;
 
   const auto worth = [&](const Connection& connection) {
-    return std::tuple(kMaxHeld - open_by_user[connection.user], connection.phase,
+    return std::tuple(kMaxHeld - open_by_user[connection.client.id], connection.phase,
                       connection.since_ns);
   };
   auto victim = connections_.end();
   for (auto it = connections_.begin(); it != connections_.end(); ++it) {
     const Connection& other = it->second;
-    if (other.privileged != newcomer.privileged || other.phase >= Phase::kBeingServed) continue;
-    if (past_share && other.user != newcomer.user) continue;
+    if (other.client.kind != newcomer.kind || other.phase >= Phase::kBeingServed) continue;
+    if (past_share && other.client.id != newcomer.id) continue;
     if (victim == connections_.end() || worth(other) < worth(victim->second)) victim = it;
   }
   if (victim == connections_.end()) return false;
@@ -58,10 +56,10 @@ bool ConnectionTable::make_room(const Connection& newcomer) {
   return true;
 }
 
-std::optional<Peer> ConnectionTable::peer(int fd) {
+std::optional<Client> ConnectionTable::client(int fd) {
   const std::lock_guard lock(mutex_);
   const auto found = connections_.find(fd);
-  return found != connections_.end() ? found->second.peer : std::nullopt;
+  return found != connections_.end() ? std::optional(found->second.client) : std::nullopt;
 }
 
 void ConnectionTable::enter(int fd, Phase phase) {

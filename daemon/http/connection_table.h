@@ -6,7 +6,7 @@
 #include <mutex>
 #include <optional>
 
-#include "daemon/access/peer.h"
+#include "daemon/http/http.h"
 
 namespace alloctrace::daemon {
 
@@ -21,26 +21,23 @@ class ConnectionTable {
 
   static constexpr size_t kMaxPerClass = 128;
   static constexpr size_t kMaxPerUser = 16;             // of an ordinary user
-  static constexpr size_t kMaxPerOrigin = 64;           // of one machine on the network
+  static constexpr size_t kMaxPerHost = 64;             // of one machine on the network
   static constexpr size_t kMaxHeld = 4 * kMaxPerClass;  // with those that are closing
 
-  // False if there is no room for it. Without a peer, its `origin` stands for the user.
-  bool add(int fd, std::optional<Peer> peer, bool privileged, uint32_t origin);
-  std::optional<Peer> peer(int fd);
+  bool add(int fd, Client client);  // false if there is no room for it
+  std::optional<Client> client(int fd);
   void enter(int fd, Phase phase);
   bool any_is_answered();  // is being served, or being sent its response
   void remove(int fd);     // before `fd` is closed
 
  private:
   struct Connection {
-    std::optional<Peer> peer;
-    bool privileged = false;
-    uid_t user = 0;  // the same for all privileged clients
+    Client client;
     Phase phase = Phase::kReceiving;
     uint64_t since_ns = 0;
   };
 
-  bool make_room(const Connection& newcomer);
+  bool make_room(const Client& newcomer);
 
   std::mutex mutex_;
   std::map<int, Connection> connections_;

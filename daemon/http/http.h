@@ -17,6 +17,15 @@ inline constexpr size_t kMaxBodyBytes = size_t{64} << 10;
 
 using NamedValues = std::vector<std::pair<std::string, std::string>>;
 
+// Who has connected, as far as can be told at once.
+struct Client {
+  enum class Kind { kPrivileged, kUser, kHost };
+
+  Kind kind = Kind::kHost;
+  uint32_t id = 0;  // of the user or the host; the same for all privileged clients
+  Peer peer;        // on the Unix socket
+};
+
 struct HttpRequest {
   std::string method;  // HEAD arrives as GET
   std::string path;
@@ -28,7 +37,7 @@ struct HttpRequest {
   std::string host;
   std::string body;
   bool body_too_large = false;  // past kMaxBodyBytes; `body` is then incomplete
-  std::optional<Peer> peer;     // who connected, as the kernel says; only a Unix socket has one
+  Client client;
   int connection = -1;
 
   // For a handler that would wait long.

@@ -1,8 +1,6 @@
 #include "daemon/http/http_server.h"
 
-#include <absl/hash/hash.h>
 #include <microhttpd.h>
-#include <netinet/in.h>
 #include <poll.h>
 #include <spdlog/spdlog.h>
 #include <sys/eventfd.h>
@@ -90,17 +88,6 @@ MHD_Result send_response(MHD_Connection* connection, const HttpResponse& respons
   return MHD_queue_response(connection, response.status, reply.get());
 }
 
-// The same for all of one machine's connections: an IPv6 host has a whole /64 to choose from.
-uint32_t origin_of(const sockaddr_storage& address) {
-  if (address.ss_family == AF_INET) {
-    return reinterpret_cast<const sockaddr_in&>(address).sin_addr.s_addr;
-  }
-  if (address.ss_family != AF_INET6) return 0;
-  const in6_addr& host = reinterpret_cast<const sockaddr_in6&>(address).sin6_addr;
-  if (IN6_IS_ADDR_V4MAPPED(&host)) return host.s6_addr32[3];
-  return static_cast<uint32_t>(absl::HashOf(host.s6_addr32[0], host.s6_addr32[1]));
-}
-
 // Its messages are about clients that misbehave, which must not be able to fill the log.
 void log_library_message(void*, const char* format, va_list arguments) {
   std::array<char, 512> line{};
@@ -169,9 +156,8 @@ class MicrohttpdServer final : public HttpServer {
         if (errno != EAGAIN && errno != ECONNABORTED) poll(watched.data(), 1, 100);
         continue;
       }
-      const std::optional<Peer> peer = peer_of(client.get());
-      const bool privileged = peer && options_.is_privileged && options_.is_privileged(*peer);
-      if (!connections_.add(client.get(), peer, privileged, origin_of(storage))) continue;
+      const std::optional<Client> who = options_.identify(client.get());
+      if (!who || !connections_.add(client.get(), *who)) continue;
       const int fd = client.release();
       if (MHD_add_connection(daemon_.get(), fd, address, size) != MHD_YES) connections_.remove(fd);
     }
@@ -223,7 +209,9 @@ class MicrohttpdServer final : public HttpServer {
   }
 
   MHD_Result answer(MHD_Connection* connection, HttpRequest& request) {
-    request.peer = connections_.peer(fd_of(connection));
+    const std::optional<Client> client = connections_.client(fd_of(connection));
+    if (!client) return MHD_NO;
+    request.client = *client;
     // The handler's time is not the client's idleness.
     connections_.enter(fd_of(connection), Phase::kBeingServed);
     MHD_set_connection_option(connection, MHD_CONNECTION_OPTION_TIMEOUT, 0U);

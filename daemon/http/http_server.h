@@ -11,8 +11,8 @@
 namespace alloctrace::daemon {
 
 struct HttpOptions {
-  // For a Unix socket. Such peers have room of their own: see ConnectionTable.
-  std::function<bool(const Peer&)> is_privileged;
+  // Called for each new connection, so it must be quick. With no answer, the connection is closed.
+  std::function<std::optional<Client>(int connection)> identify;
   bool takes_bodies = true;  // otherwise any body is too large, and none of it is read
   std::string tls_cert;      // in PEM form; empty for plain HTTP
   std::string tls_key;

@@ -1,5 +1,6 @@
 #include "daemon/http/listener.h"
 
+#include <absl/hash/hash.h>
 #include <absl/strings/ascii.h>
 #include <absl/strings/escaping.h>
 #include <absl/strings/str_split.h>
@@ -49,6 +50,35 @@ bool is_same_secret(std::string_view given, std::string_view secret) {
   return difference == 0;
 }
 
+// The same for all of one machine's connections: an IPv6 host has a whole /64 to choose from.
+uint32_t host_id(const SocketAddress& address) {
+  if (address.storage.ss_family == AF_INET) {
+    return reinterpret_cast<const sockaddr_in&>(address.storage).sin_addr.s_addr;
+  }
+  const in6_addr& host = reinterpret_cast<const sockaddr_in6&>(address.storage).sin6_addr;
+  if (IN6_IS_ADDR_V4MAPPED(&host)) return host.s6_addr32[3];
+  return static_cast<uint32_t>(absl::HashOf(host.s6_addr32[0], host.s6_addr32[1]));
+}
+
+// A killed daemon keeps its port until the kernel has taken its probes out.
+Result<UniqueFd> listen_on(const SocketAddress& address) {
+  constexpr std::chrono::milliseconds kRetryPeriod{20};
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(10);
+  for (bool first = true;; first = false) {
+    UniqueFd fd(socket(address.storage.ss_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+    const int on = 1;
+    if (fd && setsockopt(fd.get(), SOL_SOCKET, SO_REUSEADDR, &on, sizeof on) == 0 &&
+        bind(fd.get(), address.get(), address.size) == 0 && listen(fd.get(), SOMAXCONN) == 0) {
+      return fd;
+    }
+    if (errno != EADDRINUSE || std::chrono::steady_clock::now() > deadline) {
+      return fail_errno("cannot listen on {}", address.text());
+    }
+    if (first) spdlog::info("{} is in use; waiting for it to be released", address.text());
+    std::this_thread::sleep_for(kRetryPeriod);
+  }
+}
+
 void warn_if_public(const std::string& path) {
   if (struct stat info{}; stat(path.c_str(), &info) == 0 && (info.st_mode & S_IROTH) != 0) {
     spdlog::warn("every user may read {}; chmod o-r it", printable(path));
@@ -62,30 +92,25 @@ Result<std::unique_ptr<Listener>> Listener::open(const ListenSettings& settings)
   if (!address) return fail(address.error());
   auto secrets = read_listen_secrets(settings);
   if (!secrets) return fail(secrets.error());
-  UniqueFd fd(socket(address->storage.ss_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
-  const int on = 1;
-  if (!fd || setsockopt(fd.get(), SOL_SOCKET, SO_REUSEADDR, &on, sizeof on) != 0 ||
-      bind(fd.get(), address->get(), address->size) != 0 || listen(fd.get(), SOMAXCONN) != 0) {
-    return fail_errno("cannot listen on {}", address->text());
-  }
+  auto fd = listen_on(*address);
+  if (!fd) return fail(fd.error());
   warn_if_public(settings.token_file);
   warn_if_public(settings.tls_key_file);
   if (!address->is_loopback() && !secrets->token.empty() && secrets->tls_cert.empty()) {
     spdlog::warn("without TLS, the token crosses the network in the clear");
   }
-  return std::unique_ptr<Listener>(new Listener(settings, *std::move(secrets), std::move(fd)));
+  return std::unique_ptr<Listener>(new Listener(settings, *std::move(secrets), *std::move(fd)));
 }
 
 Result<std::unique_ptr<HttpServer>> Listener::start_server(const ListenSecrets& secrets) {
   UniqueFd copy(fcntl(socket_.get(), F_DUPFD_CLOEXEC, 0));
   if (!copy) return fail_errno("cannot start the HTTP server");
-  const auto guarded = [this](const HttpRequest& request) {
-    auto refusal = refusal_of(request);
-    return refusal ? *std::move(refusal) : handler_(request);
-  };
-  auto server = HttpServer::start(
-      std::move(copy), guarded,
-      {.takes_bodies = false, .tls_cert = secrets.tls_cert, .tls_key = secrets.tls_key});
+  auto server =
+      HttpServer::start(std::move(copy), handler_,
+                        {.identify = [this](int connection) { return identify(connection); },
+                         .takes_bodies = false,
+                         .tls_cert = secrets.tls_cert,
+                         .tls_key = secrets.tls_key});
   if (server || secrets.tls_cert.empty()) return server;
   return fail(ErrorKind::kInvalid,
               "cannot serve TLS with {} and {}: the key must be the certificate's own, and have no "
@@ -93,8 +118,21 @@ Result<std::unique_ptr<HttpServer>> Listener::start_server(const ListenSecrets& 
               printable(settings_.tls_cert_file), printable(settings_.tls_key_file));
 }
 
-Status Listener::serve(HttpServer::Handler handler) {
-  handler_ = std::move(handler);
+Client Listener::identify(int connection) const {
+  constexpr uint32_t kUnknownUser = -1;
+  if (!checks_users()) return {Client::Kind::kHost, host_id(SocketAddress::of_peer(connection))};
+  const uint32_t user = find_client_socket(connection).value_or(ClientSocket{kUnknownUser}).user;
+  return {user == 0 ? Client::Kind::kPrivileged : Client::Kind::kUser, user};
+}
+
+Status Listener::serve(const AccessRules& access, Handler handler) {
+  handler_ = [this, &access, answer = std::move(handler)](const HttpRequest& request) {
+    if (auto rejection = check_host_and_token(request)) return *std::move(rejection);
+    if (!checks_users()) return answer(request, {.privileged = true, .over_tcp = true});
+    const auto peer = find_client_socket(request.connection).and_then(loopback_peer);
+    if (!peer) return plain_error_response(peer.error());
+    return answer(request, {*peer, access.is_privileged(*peer), /*over_tcp=*/true});
+  };
   auto server = start_server(secrets_);
   if (!server) return fail(server.error());
   server_ = *std::move(server);
@@ -102,7 +140,9 @@ Status Listener::serve(HttpServer::Handler handler) {
   getsockname(socket_.get(), reinterpret_cast<sockaddr*>(&bound.storage), &bound.size);
   spdlog::info("serving metrics, profiles and reports on {}://{}/, {}",
                secrets_.tls_cert.empty() ? "http" : "https", bound.text(),
-               secrets_.token.empty() ? "to anyone who can connect" : "to those with the token");
+               checks_users()      ? "to local users, by the socket's access rules"
+               : settings_.no_auth ? "to anyone who can connect"
+                                   : "to those with the token");
   return {};
 }
 
@@ -150,7 +190,7 @@ bool Listener::accepts_host(const std::string& name) const {
          });
 }
 
-std::optional<HttpResponse> Listener::refusal_of(const HttpRequest& request) {
+std::optional<HttpResponse> Listener::check_host_and_token(const HttpRequest& request) {
   const std::string name = name_in_host_header(request.host);
   if (name.empty()) return plain_error_response({ErrorKind::kInvalid, "the request has no Host"});
   if (!accepts_host(name)) {
@@ -165,13 +205,13 @@ std::optional<HttpResponse> Listener::refusal_of(const HttpRequest& request) {
   if (secrets_.token.empty() || is_same_secret(token_in(request.authorization), secrets_.token)) {
     return {};
   }
-  HttpResponse refusal = plain_error_response(
+  HttpResponse rejection = plain_error_response(
       {ErrorKind::kDenied,
        "this needs the daemon's token, as 'Authorization: Bearer TOKEN' or as any user's password"},
       401);
-  refusal.headers.emplace_back("WWW-Authenticate", R"(Bearer realm="alloctrace")");
-  refusal.headers.emplace_back("WWW-Authenticate", R"(Basic realm="alloctrace")");
-  return refusal;
+  rejection.headers.emplace_back("WWW-Authenticate", R"(Bearer realm="alloctrace")");
+  rejection.headers.emplace_back("WWW-Authenticate", R"(Basic realm="alloctrace")");
+  return rejection;
 }
 
 }  // namespace alloctrace::daemon

@@ -10,6 +10,7 @@
 
 #include "base/result.h"
 #include "base/unique_fd.h"
+#include "daemon/access/access_rules.h"
 #include "daemon/config/listen_settings.h"
 #include "daemon/http/http_server.h"
 
@@ -23,8 +24,9 @@ class Listener {
 
   ~Listener() { closing_ = true; }
 
-  // `handler` gets the requests that have the right Host and token.
-  Status serve(HttpServer::Handler handler);
+  // `handler` gets the requests that have the right Host and token, or come from a known user.
+  using Handler = std::function<HttpResponse(const HttpRequest&, const Caller&)>;
+  Status serve(const AccessRules& access, Handler handler);
 
   // Reads the token and the certificate again. After an error the old ones stay in force.
   Status reload();
@@ -36,7 +38,9 @@ class Listener {
   Result<std::unique_ptr<HttpServer>> start_server(const ListenSecrets& secrets);
   void retire(std::unique_ptr<HttpServer> server) const;
   bool accepts_host(const std::string& name) const;
-  std::optional<HttpResponse> refusal_of(const HttpRequest& request);
+  bool checks_users() const { return settings_.token_file.empty() && !settings_.no_auth; }
+  Client identify(int connection) const;
+  std::optional<HttpResponse> check_host_and_token(const HttpRequest& request);
 
   const ListenSettings settings_;
   std::mutex mutex_;  // for the token, which the server's threads read

@@ -1,7 +1,5 @@
 #include "daemon/http/read_only_routes.h"
 
-#include <sys/socket.h>
-
 #include <algorithm>
 #include <array>
 
@@ -32,19 +30,15 @@ constexpr std::chrono::seconds kPatienceForSites{2};
 constexpr std::chrono::milliseconds kHangUpCheckPeriod{500};
 
 Result<HttpResponse> html_report(proto::Recording recording, const Caller& caller) {
-  if (caller.remote) redact(recording);
+  if (caller.over_tcp) redact(recording);
   return report::render(recording, {.format = report::Format::kHtml}).map([](std::string&& page) {
     return bytes_response(api::kHtmlType, std::make_shared<std::string>(std::move(page)));
   });
 }
 
 // Compressing is a sixth of a scrape's cost, and saves nothing within a host.
-proto::Effort effort_for(const HttpRequest& request) {
-  SocketAddress client{.size = sizeof(sockaddr_storage)};
-  const bool nearby =
-      request.peer || (getpeername(request.connection, reinterpret_cast<sockaddr*>(&client.storage),
-                                   &client.size) == 0 &&
-                       client.is_loopback());
+proto::Effort effort_for(const HttpRequest& request, const Caller& caller) {
+  const bool nearby = !caller.over_tcp || SocketAddress::of_peer(request.connection).is_loopback();
   return nearby ? proto::Effort::kNone : proto::Effort::kLeast;
 }
 
@@ -55,16 +49,7 @@ bool ReadOnlyRoutes::serves(std::string_view path) {
          path.starts_with(kProfilesPath) || path.starts_with(kDumpsPath);
 }
 
-HttpResponse ReadOnlyRoutes::handle_local(const HttpRequest& request) {
-  return handle(request, parts_.access.identify(request.peer));
-}
-
-HttpResponse ReadOnlyRoutes::handle_remote(const HttpRequest& request) {
-  return handle(request, Caller{.privileged = true, .remote = true});
-}
-
-HttpResponse ReadOnlyRoutes::handle(const HttpRequest& request, const Result<Caller>& caller) {
-  if (!caller) return plain_error_response(caller.error());
+HttpResponse ReadOnlyRoutes::handle(const HttpRequest& request, const Caller& caller) {
   if (request.method != "GET") {
     HttpResponse refusal = plain_error_response(
         {ErrorKind::kInvalid,
@@ -76,7 +61,7 @@ HttpResponse ReadOnlyRoutes::handle(const HttpRequest& request, const Result<Cal
   if (request.body_too_large) {
     return plain_error_response({ErrorKind::kLimit, "this takes no request body"}, 413);
   }
-  auto response = dispatch(request, *caller);
+  auto response = dispatch(request, caller);
   return response ? *std::move(response) : plain_error_response(response.error());
 }
 
@@ -112,7 +97,7 @@ void ReadOnlyRoutes::close() {
 // The reading came first, so the right must be to the very program that it is of.
 Result<Selection> ReadOnlyRoutes::narrow(Selection selection, const Caller& caller,
                                          const Scrape& scrape) const {
-  if (!caller.remote && (selection.pid || !caller.privileged)) {
+  if (!caller.privileged || (selection.pid && !caller.over_tcp)) {
     if (const Status alike = AccessRules::check_namespaces(caller); !alike) {
       return fail(alike.error());
     }
@@ -207,7 +192,7 @@ Result<HttpResponse> ReadOnlyRoutes::get_profile(const HttpRequest& request, con
   }
   if (!scrape) return fail(scrape.error());
   const StackFigureSet& now = (*scrape)->stacks.get();
-  const proto::Effort effort = effort_for(request);
+  const proto::Effort effort = effort_for(request, caller);
   const auto make = [&](const Selection& visible) {
     return write_live_profile(kind, visible, now, before ? &before->stacks.get() : nullptr, effort);
   };

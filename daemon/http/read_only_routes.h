@@ -32,15 +32,12 @@ class ReadOnlyRoutes {
 
   static bool serves(std::string_view path);
 
-  // For a client of the Unix socket, and for one that --listen has let in.
-  HttpResponse handle_local(const HttpRequest& request);
-  HttpResponse handle_remote(const HttpRequest& request);
+  HttpResponse handle(const HttpRequest& request, const Caller& caller);
 
   // Ends the requests that are waiting for a delta.
   void close();
 
  private:
-  HttpResponse handle(const HttpRequest& request, const Result<Caller>& caller);
   Result<HttpResponse> dispatch(const HttpRequest& request, const Caller& caller);
   Result<Selection> narrow(Selection selection, const Caller& caller, const Scrape& scrape) const;
   Status await_delta(const HttpRequest& request, const Caller& caller, uint64_t until_ns);

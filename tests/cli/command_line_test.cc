@@ -114,9 +114,10 @@ TEST(CaptureRefuses, AThreadAndNamesItsProcess) {
   expect_error(capture_of(thread), 1, fmt::format("a thread of process {}", target.pid()));
 }
 
-// Inside a PID namespace no kernel thread can be named, so there is nothing to refuse.
 TEST(CaptureRefuses, AKernelThread) {
-  if (read_file("/proc/2/comm", 64).value_or("") != "kthreadd\n") return;
+  if (read_file("/proc/2/comm", 64).value_or("") != "kthreadd\n") {
+    GTEST_SKIP() << "needs the host's PID namespace, where kernel threads have PIDs";
+  }
   expect_error(capture_of(2), 1, "kernel thread");
 }
 

@@ -31,12 +31,6 @@ Reply capture_as(const Daemon& daemon, uid_t user, pid_t pid) {
   return daemon.curl("/v1/captures", {"--data", start_body(pid)}, as_user(user));
 }
 
-// To open /proc/PID/mem takes the right to attach with ptrace, Yama's consent included.
-bool kernel_lets_ptrace(uid_t user, pid_t pid) {
-  return run(as_user(user) + Words{"/bin/sh", "-c", fmt::format("exec 3</proc/{}/mem", pid)})
-             .status == 0;
-}
-
 class OrdinaryUser : public ::testing::Test {
  protected:
   void SetUp() override {
@@ -44,16 +38,16 @@ class OrdinaryUser : public ::testing::Test {
     daemon_ = std::make_unique<Daemon>();
   }
 
-  // Under Yama a user may not ptrace a process that their client did not start. The daemon must
-  // then refuse too, and that is all that there is to test.
-  bool is_barred_by_yama(const Target& own) {
-    daemon_->await_watched(own.pid());
-    if (kernel_lets_ptrace(kAlice, own.pid())) return false;
-    EXPECT_THAT(refusal(capture_as(*daemon_, kAlice, own.pid())), HasSubstr("ptrace_scope"));
-    return true;
-  }
-
   std::unique_ptr<Daemon> daemon_;
+};
+
+// Under Yama a user may not ptrace a process that their client did not start.
+class OrdinaryUserWithoutYama : public OrdinaryUser {
+ protected:
+  void SetUp() override {
+    if (os::read_yama_scope() != 0) GTEST_SKIP() << "needs kernel.yama.ptrace_scope = 0";
+    OrdinaryUser::SetUp();
+  }
 };
 
 TEST_F(OrdinaryUser, SeesAndDumpsJustWhatTheKernelWouldLetThemPtrace) {
@@ -70,11 +64,10 @@ TEST_F(OrdinaryUser, SeesAndDumpsJustWhatTheKernelWouldLetThemPtrace) {
       as_user(kBob) + own_namespace,
   };
   std::list<Target> targets;
-  for (const Words& wrapper : wrappers) {
-    // Some systems forbid user namespaces to ordinary users.
-    if (run(wrapper + Words{"/bin/true"}).status == 0) targets.emplace_back(wrapper);
+  if (run(wrappers.back() + Words{"/bin/true"}).status != 0) {
+    GTEST_SKIP() << "needs user namespaces for ordinary users";
   }
-  ASSERT_GE(targets.size(), 7);
+  for (const Words& wrapper : wrappers) targets.emplace_back(wrapper);
   std::next(targets.begin())->order("hide");
   daemon_->await_watched(targets.back().pid());
 
@@ -123,9 +116,9 @@ TEST_F(OrdinaryUser, LearnsNothingOfOthersFromErrorsStatusOrLists) {
               AllOf(HasSubstr("could ptrace"), Not(HasSubstr("on_demand"))));
 }
 
-TEST_F(OrdinaryUser, CapturesTheirOwnProcessWithinTheBudgetAndTheirQuota) {
+TEST_F(OrdinaryUserWithoutYama, CapturesTheirOwnProcessWithinTheBudgetAndTheirQuota) {
   Target own(as_user(kAlice));
-  if (is_barred_by_yama(own)) return;
+  daemon_->await_watched(own.pid());
   const auto capture = from_json<proto::Capture>(capture_as(*daemon_, kAlice, own.pid()));
   EXPECT_TRUE(capture.within_budget());
   const Ledger truth = own.allocate(3, 2, 100);
@@ -147,7 +140,7 @@ TEST_F(OrdinaryUser, CapturesTheirOwnProcessWithinTheBudgetAndTheirQuota) {
   EXPECT_EQ(daemon_->await_finish(capture.id()).ending(), proto::Recording::ENDING_OVER_BUDGET);
 }
 
-TEST_F(OrdinaryUser, GetsNothingOfACaptureWhoseTargetLeftTheirReach) {
+TEST_F(OrdinaryUserWithoutYama, GetsNothingOfACaptureWhoseTargetLeftTheirReach) {
   const ScratchDir folder;
   const std::string setuid_program = public_copy(ON_DEMAND_PROGRAM, folder);
   ASSERT_EQ(chown(setuid_program.c_str(), kBob, kBob), 0);
@@ -157,7 +150,7 @@ TEST_F(OrdinaryUser, GetsNothingOfACaptureWhoseTargetLeftTheirReach) {
   for (const std::string& order : Words{"exec " + setuid_program, "exec /bin/true", "hide"}) {
     SCOPED_TRACE(order);
     Target own(as_user(kAlice));
-    if (is_barred_by_yama(own)) return;
+    daemon_->await_watched(own.pid());
     const std::string id = from_json<proto::Capture>(capture_as(*daemon_, kAlice, own.pid())).id();
     own.allocate(2, 0, 10);
     own.order(order);

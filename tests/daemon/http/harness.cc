@@ -24,6 +24,13 @@ std::vector<std::string> as_user(uid_t user, const std::vector<std::string>& mor
          more_flags;
 }
 
+// To open /proc/PID/mem takes the right to attach with ptrace, Yama's consent included.
+bool kernel_lets_ptrace(uid_t user, pid_t pid) {
+  return run(as_user(user) +
+             std::vector<std::string>{"/bin/sh", "-c", fmt::format("exec 3</proc/{}/mem", pid)})
+             .status == 0;
+}
+
 std::string public_copy(const std::string& program, const ScratchDir& folder) {
   namespace fs = std::filesystem;
   const fs::path copy = folder.path(fs::path(program).filename().string());
@@ -31,6 +38,17 @@ std::string public_copy(const std::string& program, const ScratchDir& folder) {
   fs::copy_file(program, copy, fs::copy_options::skip_existing);
   fs::permissions(copy, fs::perms(0755));
   return copy;
+}
+
+Reply fetch(const std::string& url, const std::vector<std::string>& flags,
+            const std::vector<std::string>& wrapper) {
+  const std::vector<std::string> curl{
+      "/usr/bin/curl", "--disable", "--silent", "--include", "--globoff", "--max-time", "60",
+      "--noproxy",     "*",         "--header", "Expect:",   url};
+  const std::string out = run(wrapper + curl + flags).out;
+  const size_t gap = out.find("\r\n\r\n");
+  if (gap == std::string::npos) return {};
+  return {std::stoi(out.substr(out.find(' '), 4)), out.substr(0, gap + 2), out.substr(gap + 4)};
 }
 
 bool was_closed(const UniqueFd& connection) {
@@ -137,15 +155,8 @@ Outcome Daemon::cli(const std::vector<std::string>& arguments,
 
 Reply Daemon::curl(const std::string& route, const std::vector<std::string>& flags,
                    const std::vector<std::string>& wrapper) const {
-  std::vector<std::string> words = wrapper;
-  words.insert(words.end(), {"/usr/bin/curl", "--disable", "--silent", "--include", "--max-time",
-                             "60", "--noproxy", "*", "--header", "Expect:", "--unix-socket",
-                             socket(), "http://localhost" + route});
-  words.insert(words.end(), flags.begin(), flags.end());
-  const std::string out = run(words).out;
-  const size_t gap = out.find("\r\n\r\n");
-  if (gap == std::string::npos) return {};
-  return {std::stoi(out.substr(out.find(' '), 4)), out.substr(0, gap + 2), out.substr(gap + 4)};
+  return fetch("http://localhost" + route,
+               std::vector<std::string>{"--unix-socket", socket()} + flags, wrapper);
 }
 
 Reply Daemon::post(const std::string& route, const std::string& body,

@@ -22,6 +22,8 @@ namespace alloctrace::testing {
 std::vector<std::string> as_user(uid_t user,
                                  const std::vector<std::string>& more_flags = {"--clear-groups"});
 
+bool kernel_lets_ptrace(uid_t user, pid_t pid);
+
 // Without allocator probes, so that any breakpoint is a capture's.
 inline const std::string kPagesOnly = "[agent]\ntreatment = 'pages'\n";
 
@@ -70,6 +72,10 @@ struct Reply {
   std::string head;
   std::string body;
 };
+
+// `wrapper` is a command that runs curl.
+Reply fetch(const std::string& url, const std::vector<std::string>& flags = {},
+            const std::vector<std::string>& wrapper = {});
 
 // A running alloctraced in a scratch folder. At the end of the test it must stop cleanly.
 class Daemon {

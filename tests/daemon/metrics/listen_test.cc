@@ -1,5 +1,9 @@
+#include <netinet/in.h>
+
 #include <csignal>
 
+#include "daemon/access/peer.h"
+#include "daemon/config/listen_settings.h"
 #include "tests/daemon/metrics/scraped.h"
 
 namespace alloctrace::testing {
@@ -8,6 +12,9 @@ namespace {
 using ::testing::AllOf;
 using ::testing::HasSubstr;
 using ::testing::Not;
+
+constexpr uid_t kOwner = 61011;
+constexpr uid_t kNeighbour = 61012;
 
 Words bearer(const std::string& token) { return {"--header", "Authorization: Bearer " + token}; }
 
@@ -115,6 +122,122 @@ TEST(Listen, IsReadOnlyAndChecksTheHostAndTheToken) {
   EXPECT_EQ(fetch(url + "/metrics", bearer(kToken + "2")).status, 200);
 }
 
+struct Addresses {
+  const char* name;
+  const char* bound;
+  const char* asked;
+
+  friend std::ostream& operator<<(std::ostream& out, const Addresses& addresses) {
+    return out << addresses.name;
+  }
+};
+
+class WithoutAToken : public ::testing::TestWithParam<Addresses> {};
+
+TEST_P(WithoutAToken, EachLocalUserSeesOnlyTheirOwnOnEveryRoute) {
+  REQUIRE_ROOT();
+  const std::string config =
+      kPagesOnly + fmt::format("[listen]\naddress = '{}:0'\n", GetParam().bound);
+  Daemon daemon(getpid(), config);
+  Service own("owned", as_user(kOwner));
+  Service secret("secret", as_user(kNeighbour));
+  Service dead("departed", as_user(kNeighbour));
+  for (Service* service : {&own, &secret, &dead}) {
+    daemon.await_watched(service->pid());
+    service->order("keep 100 100000");
+  }
+  dead.child().signal(SIGKILL);
+  ASSERT_TRUE(eventually([&] { return daemon.curl("/dumps/latest").status == 200; }));
+  const std::string listed = url_of(daemon);
+  const std::string url =
+      fmt::format("http://{}{}", GetParam().asked, listed.substr(listed.rfind(':')));
+  // Under Yama the kernel keeps even a user's own processes from curl.
+  const bool sees_own = kernel_lets_ptrace(kOwner, own.pid());
+
+  const auto body_for = [&](const Words& user, const std::string& route) {
+    const Reply reply = fetch(url + route, {}, user);
+    return proto::gunzip(reply.body, SIZE_MAX).value_or(reply.body);
+  };
+  const auto names = [](const std::string& body, const Service& service) {
+    const std::string name = std::filesystem::path(service.path()).filename();
+    return body.find(service.path()) != body.npos || body.find("=\"" + name + '"') != body.npos ||
+           body.find(">" + name + "<") != body.npos;
+  };
+  for (const char* route : {"/", "/metrics", "/debug/pprof/resident", "/report"}) {
+    SCOPED_TRACE(route);
+    EXPECT_TRUE(eventually([&] { return names(body_for({}, route), secret); }));
+    const std::string body = body_for(as_user(kOwner), route);
+    EXPECT_EQ(names(body, own), sees_own);
+    EXPECT_FALSE(names(body, secret));
+    EXPECT_THAT(body, Not(HasSubstr("departed")));
+  }
+  const std::string pid = fmt::format("?pid={}", secret.pid());
+  for (const std::string& route : Words{"/report" + pid, "/debug/pprof/heap" + pid,
+                                        "/debug/pprof/allocs?service=secret", "/dumps/latest"}) {
+    EXPECT_EQ(fetch(url + route).status, 200) << route;
+    EXPECT_EQ(fetch(url + route, {}, as_user(kOwner)).status, 404) << route;
+  }
+
+  const Words member = as_user(kOwner, {"--groups=7,61013"});
+  EXPECT_EQ(series_in(body_for(member, "/metrics")).at("restricted"), 1);
+  daemon.reload(config + "[access]\ngroup = 61013\n");
+  EXPECT_TRUE(names(body_for(member, "/metrics"), secret));
+  EXPECT_FALSE(names(body_for(as_user(kOwner), "/metrics"), secret));
+  const Words setgid{"/usr/bin/setpriv", "--reuid=61011", "--rgid=61011", "--egid=61013",
+                     "--clear-groups"};
+  EXPECT_EQ(fetch(url + "/metrics", {}, setgid).status, 403);
+}
+
+INSTANTIATE_TEST_SUITE_P(
+    Over, WithoutAToken,
+    ::testing::Values(Addresses{"Ipv4", "127.0.0.1", "127.0.0.1"},
+                      Addresses{"Ipv6", "[::1]", "[::1]"},
+                      Addresses{"MappedClient", "127.0.0.1", "[::ffff:127.0.0.1]"},
+                      Addresses{"MappedServer", "[::ffff:127.0.0.1]", "127.0.0.1"}),
+    ::testing::PrintToStringParamName());
+
+TEST(Listen, ShowsAnyUserTheWholeHostWithATokenOrNoAuth) {
+  REQUIRE_ROOT();
+  const ScratchDir folder;
+  Service service("shop");
+  for (const std::string& key :
+       Words{"no_auth = true", fmt::format("token_file = '{}'", folder.write("token", kToken))}) {
+    Daemon daemon(service.pid(), fmt::format("{}{}{}", kPagesOnly, kListening, key));
+    const Reply reply = fetch(url_of(daemon) + "/metrics", bearer(kToken), as_user(kOwner));
+    EXPECT_TRUE(series_in(reply.body).contains(of_service("resident_bytes", "shop"))) << key;
+  }
+}
+
+// The kernel reports user 0 for a closed socket, and the listener on its port for one that is gone.
+TEST(ClientSocket, ThatIsClosedIsNotTakenForRoots) {
+  REQUIRE_ROOT();
+  const auto listen_at = [](const daemon::SocketAddress& address) {
+    UniqueFd fd(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
+    EXPECT_EQ(bind(fd.get(), address.get(), address.size), 0);
+    EXPECT_EQ(listen(fd.get(), 1), 0);
+    return fd;
+  };
+  auto address = daemon::choose_listen_address({.address = {{"127.0.0.1", 0}}}).value();
+  const UniqueFd server = listen_at(address);
+  getsockname(server.get(), reinterpret_cast<sockaddr*>(&address.storage), &address.size);
+
+  for (const bool reset : {false, true}) {
+    UniqueFd client(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
+    ASSERT_EQ(fchown(client.get(), kOwner, kOwner), 0);
+    ASSERT_EQ(connect(client.get(), address.get(), address.size), 0);
+    const UniqueFd accepted(accept(server.get(), nullptr, nullptr));
+    const auto clients_address = daemon::SocketAddress::of_peer(accepted.get());
+    shutdown(client.get(), SHUT_WR);
+    EXPECT_EQ(daemon::find_client_socket(accepted.get()).value().user, kOwner);
+
+    const linger abort{.l_onoff = reset ? 1 : 0};
+    setsockopt(client.get(), SOL_SOCKET, SO_LINGER, &abort, sizeof abort);
+    client.reset();
+    const UniqueFd successor = reset ? listen_at(clients_address) : UniqueFd();
+    EXPECT_FALSE(daemon::find_client_socket(accepted.get())) << reset;
+  }
+}
+
 TEST(Listen, ServesTlsAndTakesANewCertificateOnReload) {
   REQUIRE_ROOT();
   const ScratchDir folder;
@@ -153,7 +276,9 @@ TEST(Listen, ServesTlsAndTakesANewCertificateOnReload) {
   Child slow({"/usr/bin/openssl", "s_client", "-quiet", "-connect", address});
   ASSERT_TRUE(slow.await("verify return")) << slow.err();
   daemon.reload(config);
-  usleep(600'000);  // past the daemon's first looks at the old server
+  // A delta of one second lasts past the daemon's first looks at the old server.
+  EXPECT_EQ(fetch(url_of(daemon) + "/debug/pprof/resident?seconds=1", {"--cacert", first}).status,
+            200);
   slow.send("GET /metrics HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n");
   EXPECT_TRUE(slow.await("200 OK")) << "a client that had only connected was cut off";
 }

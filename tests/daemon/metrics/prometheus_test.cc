@@ -26,9 +26,10 @@ std::string adapted(std::string text, const std::map<std::string, std::string>& 
 
 class Prometheus {
  public:
-  Prometheus(const ScratchDir& folder, const std::string& config)
-      : child_({"/usr/bin/prometheus", "--config.file", config, "--storage.tsdb.path",
-                folder.path("data"), "--web.listen-address", "127.0.0.1:0"}) {
+  Prometheus(const ScratchDir& folder, const std::string& config, const Words& wrapper = {})
+      : child_(wrapper + Words{"/usr/bin/prometheus", "--config.file", config,
+                               "--storage.tsdb.path", folder.path("data"), "--web.listen-address",
+                               "127.0.0.1:0"}) {
     EXPECT_TRUE(child_.await("Server is ready")) << child_.err();
     constexpr std::string_view kBefore = "msg=\"Listening on\" address=";
     EXPECT_TRUE(child_.await(kBefore));
@@ -61,6 +62,33 @@ TEST(Promtool, PassesTheRulesAndTheirCases) {
   const Outcome cases = run({"/usr/bin/promtool", "test", "rules",
                              ALLOCTRACE_SOURCE_DIR "/tests/daemon/metrics/alert_cases.yml"});
   EXPECT_EQ(cases.status, 0) << cases.out << cases.err;
+}
+
+TEST(Prometheus, AsALocalUserGetsTheWholeHostThroughTheAccessGroup) {
+  REQUIRE_ROOT();
+  constexpr uid_t kPrometheus = 61021;
+  Service service("shop");
+  const std::string config = kPagesOnly + kListening;
+  Daemon daemon(service.pid(), config);
+  const ScratchDir folder;
+  const std::string settings = folder.write(
+      "prometheus.yml",
+      fmt::format("global:\n  evaluation_interval: 500ms\nrule_files: [alerts.yml]\n"
+"scrape_configs:\n  - job_name: alloctrace\n    scrape_interval: 2s\n"
+                  "    static_configs:\n      - targets: ['{}']\n",
+                  url_of(daemon).substr(std::string_view("http://").size())));
+  folder.write("alerts.yml", shipped("alerts.yml"));
+  ASSERT_EQ(run({"chown", "-R", std::to_string(kPrometheus), folder.path()}).status, 0);
+  const Prometheus prometheus(folder, settings, as_user(kPrometheus, {"--groups=61022"}));
+  const auto holds = [&](const std::string& query) {
+    return !prometheus.ask(query, "job").empty();
+  };
+  const std::string shop = R"(alloctrace_service_resident_bytes{service="shop"})";
+
+  ASSERT_TRUE(eventually([&] { return holds(R"(ALERTS{alertname="AlloctraceRestricted"})"); }));
+  EXPECT_FALSE(holds(shop));
+  daemon.reload(config + "[access]\ngroup = 61022\n");
+  EXPECT_TRUE(eventually([&] { return holds("alloctrace_restricted == 0") && holds(shop); }));
 }
 
 TEST(Prometheus, AlertsOnTheLeakingAgentAloneAndFeedsEveryPanel) {

@@ -74,16 +74,6 @@ inline std::string url_of(Daemon& daemon) {
   return log.substr(start, log.find("/,", start) - start);
 }
 
-inline Reply fetch(const std::string& url, const Words& flags = {}) {
-  const std::string out = run(Words{"/usr/bin/curl", "--disable", "--silent", "--include",
-                                    "--globoff", "--max-time", "60", "--noproxy", "*", url} +
-                              flags)
-                              .out;
-  const size_t gap = out.find("\r\n\r\n");
-  if (gap == std::string::npos) return {};
-  return {std::stoi(out.substr(out.find(' '), 4)), out.substr(0, gap + 2), out.substr(gap + 4)};
-}
-
 // By all that stands before the value, less "alloctrace_".
 using Series = std::map<std::string, double>;
 
