@@ -6,7 +6,6 @@
 #include "api/unix_socket.h"
 #include "base/libcurl.h"
 #include "base/text.h"
-#include "proto/dumps.pb.h"
 
 namespace alloctrace::api {
 namespace {
@@ -81,19 +80,12 @@ Result<Message> call_for(const std::string& socket, const Call& call) {
   return message;
 }
 
-Result<RemoteCapture> call_for_capture(const std::string& socket, const Call& call) {
-  const auto capture = call_for<proto::Capture>(socket, call);
-  if (!capture) return fail(capture.error());
-  const proto::Capture::Progress& progress = capture->progress();
-  return RemoteCapture{.id = printable(capture->id()),
-                       .process_name = printable(capture->process_name()),
-                       .running = capture->state() == proto::Capture::STATE_RUNNING,
-                       .lease_expired = capture->lease_expired(),
-                       .elapsed_ns = progress.elapsed_ns(),
-                       .allocations = progress.allocations(),
-                       .live_bytes = progress.live_bytes(),
-                       .mapped_bytes = progress.mapped_bytes(),
-                       .lost_events = progress.lost_events()};
+Result<proto::Capture> call_for_capture(const std::string& socket, const Call& call) {
+  return call_for<proto::Capture>(socket, call).map([](proto::Capture capture) {
+    capture.set_id(printable(capture.id()));
+    capture.set_process_name(printable(capture.process_name()));
+    return capture;
+  });
 }
 
 std::string route_of(const std::string& id) { return "/v1/captures/" + id; }
@@ -145,7 +137,7 @@ Result<std::string> DaemonClient::dump(std::optional<pid_t> pid) const {
               {"GET", pid ? fmt::format("/v1/dump?pid={}", *pid) : "/v1/dump", kSlow, kFileType});
 }
 
-Result<RemoteCapture> DaemonClient::start(const RemoteCaptureOptions& options) const {
+Result<proto::Capture> DaemonClient::start(const RemoteCaptureOptions& options) const {
   proto::StartCaptureRequest request;
   request.set_pid(static_cast<uint32_t>(options.pid));
   request.set_sample_bytes(options.sample_bytes);
@@ -155,11 +147,11 @@ Result<RemoteCapture> DaemonClient::start(const RemoteCaptureOptions& options) c
       path_, {"POST", "/v1/captures", kSlow, kProtobufType, request.SerializeAsString()});
 }
 
-Result<RemoteCapture> DaemonClient::get(const std::string& id) const {
+Result<proto::Capture> DaemonClient::get(const std::string& id) const {
   return call_for_capture(path_, {"GET", route_of(id), kQuick});
 }
 
-Result<RemoteCapture> DaemonClient::stop(const std::string& id) const {
+Result<proto::Capture> DaemonClient::stop(const std::string& id) const {
   return call_for_capture(path_, {"POST", route_of(id) + "/stop", kSlow});
 }
 
@@ -176,9 +168,7 @@ Result<std::string> DaemonClient::fetch_stored_dump(const std::string& id) const
 }
 
 Status DaemonClient::remove(const std::string& id) const {
-  const auto body = send(path_, {"DELETE", route_of(id), kSlow});
-  if (!body) return fail(body.error());
-  return {};
+  return send(path_, {"DELETE", route_of(id), kSlow}).map([](const std::string&) {});
 }
 
 }  // namespace alloctrace::api

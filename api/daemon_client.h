@@ -8,12 +8,8 @@
 #include <string>
 
 #include "base/result.h"
-
-namespace alloctrace::proto {
-class DaemonStatus;
-class DumpList;
-class ProcessList;
-}  // namespace alloctrace::proto
+#include "proto/api.pb.h"
+#include "proto/dumps.pb.h"
 
 namespace alloctrace::api {
 
@@ -36,20 +32,7 @@ struct RemoteCaptureOptions {
   std::optional<std::chrono::nanoseconds> lease = std::chrono::seconds(10);
 };
 
-struct RemoteCapture {
-  std::string id;
-  std::string process_name;
-  bool running = false;
-  bool lease_expired = false;
-
-  uint64_t elapsed_ns = 0;
-  uint64_t allocations = 0;
-  uint64_t live_bytes = 0;
-  uint64_t mapped_bytes = 0;
-  uint64_t lost_events = 0;
-};
-
-// Calls alloctraced's API. A refusal comes back with the daemon's own kind and message.
+// Calls alloctraced's API. An error comes back with the daemon's own kind and message.
 class DaemonClient {
  public:
   // Empty when no daemon is there: there is no socket, or nothing listens on it. A socket that
@@ -67,12 +50,12 @@ class DaemonClient {
 
   // Returns when the probes are in. kDenied: the process is out of scope, or not this user's.
   // kUnsupported: this process and the daemon are in different PID namespaces.
-  Result<RemoteCapture> start(const RemoteCaptureOptions& options) const;
+  Result<proto::Capture> start(const RemoteCaptureOptions& options) const;
 
-  Result<RemoteCapture> get(const std::string& id) const;
+  Result<proto::Capture> get(const std::string& id) const;
 
   // Returns when the recording is ready. A capture that has ended stays as it is.
-  Result<RemoteCapture> stop(const std::string& id) const;
+  Result<proto::Capture> stop(const std::string& id) const;
 
   // The bytes of a *.alloctrace file: of everything so far, if the capture is still running.
   Result<std::string> fetch_recording(const std::string& id) const;

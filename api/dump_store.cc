@@ -2,13 +2,12 @@
 
 #include <dirent.h>
 #include <fcntl.h>
+#include <fmt/chrono.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 
 #include <algorithm>
-#include <array>
 #include <cctype>
-#include <ctime>
 #include <filesystem>
 
 #include "base/c_handle.h"
@@ -91,10 +90,8 @@ std::string dump_id(uint64_t time_unix_ns, std::string_view label) {
   std::ranges::replace_if(
       safe, [](unsigned char c) { return std::isalnum(c) == 0 && c != '-'; }, '_');
   const auto seconds = static_cast<time_t>(time_unix_ns / 1'000'000'000);
-  tm utc{};
-  std::array<char, 32> stamp{};
-  strftime(stamp.data(), stamp.size(), "%Y%m%d-%H%M%S", gmtime_r(&seconds, &utc));
-  return fmt::format("{}.{:03}-{}", stamp.data(), time_unix_ns / 1'000'000 % 1000, safe);
+  return fmt::format("{:%Y%m%d-%H%M%S}.{:03}-{}", fmt::gmtime(seconds),
+                     time_unix_ns / 1'000'000 % 1000, safe);
 }
 
 Result<DumpStore> DumpStore::open(const std::string& state_dir) {
@@ -126,12 +123,9 @@ std::string DumpStore::path_of(std::string_view id) const {
 
 // People remove or move the folder to free the disk.
 Status DumpStore::reopen_if_gone() {
-  struct stat held {};
-  struct stat named {};
-  if (fstat(folder_.get(), &held) == 0 && stat(dumps_folder(state_dir_).c_str(), &named) == 0 &&
-      held.st_dev == named.st_dev && held.st_ino == named.st_ino) {
+  std::error_code gone;
+  if (std::filesystem::equivalent(path_of_fd(folder_.get()), dumps_folder(state_dir_), gone))
     return {};
-  }
   return open(state_dir_).map([this](DumpStore fresh) {
     drop_checkpoint();
     *this = std::move(fresh);
@@ -168,8 +162,8 @@ void DumpStore::prune(uint64_t max_bytes, uint64_t oldest_unix_ns) {
   uint64_t total = 0;
   for (const StoredDump& dump : *dumps) total += dump.bytes;
   for (const StoredDump& dump : *dumps) {
-    const bool in_the_way = total > max_bytes && &dump != &dumps->back();
-    if (!in_the_way && dump.written_unix_ns >= oldest_unix_ns) break;
+    const bool over_limit = total > max_bytes && &dump != &dumps->back();
+    if (!over_limit && dump.written_unix_ns >= oldest_unix_ns) break;
     remove(dump.id);
     total -= dump.bytes;
   }

@@ -30,13 +30,10 @@ bool covers_an_allocator(const proto::Recording& recording) {
 
 int deliver(const proto::Recording& recording, const Result<std::string>& bytes, OutputFile& output,
             const CaptureWatch& watch) {
-  const Status saved = bytes.and_then([&](const std::string& file) { return output.commit(file); });
   watch.show("");
-  // The recording itself may be going to standard output.
-  const bool recording_on_stdout = output.path() == "/dev/stdout";
-  static_cast<void>(print_summary(recording, recording_on_stdout ? STDERR_FILENO : STDOUT_FILENO));
-  if (!saved) return failure(saved.error());
-  tell(fmt::format("wrote {}; see more with `alloctrace report`", output.path()));
+  if (const Status saved = save_with_summary(recording, bytes, output); !saved) {
+    return failure(saved.error());
+  }
   if (covers_an_allocator(recording)) return kExitOk;
   tell(
       "no supported allocator was found in the process, so the recording holds only its mappings;"
@@ -74,26 +71,28 @@ int capture_here(const CaptureArguments& arguments, OutputFile& output, const Ca
   return deliver(recording, proto::encode_recording(recording), output, watch);
 }
 
-Result<std::string> await_recording(const api::DaemonClient& daemon, api::RemoteCapture capture,
+Result<std::string> await_recording(const api::DaemonClient& daemon, proto::Capture capture,
                                     const CaptureWatch& watch) {
-  while (capture.running && watch.wait(kProgressPeriod) == Woke::kTime) {
-    auto now = daemon.get(capture.id);
+  while (capture.state() == proto::Capture::STATE_RUNNING &&
+         watch.wait(kProgressPeriod) == Woke::kTime) {
+    auto now = daemon.get(capture.id());
     if (!now) return fail(now.error());
     capture = *now;
-    watch.show(engine::CaptureProgress{capture.elapsed_ns, capture.allocations, capture.live_bytes,
-                                       capture.mapped_bytes, capture.lost_events});
+    const proto::Capture::Progress& seen = capture.progress();
+    watch.show(engine::CaptureProgress{seen.elapsed_ns(), seen.allocations(), seen.live_bytes(),
+                                       seen.mapped_bytes(), seen.lost_events()});
   }
-  if (capture.lease_expired) {
+  if (capture.lease_expired()) {
     watch.show("");
     tell("the daemon ended the capture early, because this command was not running");
   }
   watch.show(kNamingLine);
-  return daemon.stop(capture.id).and_then([&](const auto&) {
-    return daemon.fetch_recording(capture.id);
+  return daemon.stop(capture.id()).and_then([&](const auto&) {
+    return daemon.fetch_recording(capture.id());
   });
 }
 
-int capture_by_daemon(const api::DaemonClient& daemon, const api::RemoteCapture& capture,
+int capture_by_daemon(const api::DaemonClient& daemon, const proto::Capture& capture,
                       OutputFile& output, const CaptureWatch& watch) {
   const auto bytes = await_recording(daemon, capture, watch);
   const auto recording = bytes.and_then(
@@ -105,9 +104,9 @@ int capture_by_daemon(const api::DaemonClient& daemon, const api::RemoteCapture&
   const int status = deliver(*recording, bytes, output, watch);
   if (status == kExitFailure) {
     tell(fmt::format("the daemon still has the recording, at /v1/captures/{}/recording",
-                     capture.id));
+                     capture.id()));
   } else {
-    static_cast<void>(daemon.remove(capture.id));
+    static_cast<void>(daemon.remove(capture.id()));
   }
   return status;
 }
@@ -136,7 +135,7 @@ int capture_command(const CaptureArguments& arguments) {
   const auto capture =
       (*daemon)->start({arguments.pid, arguments.sample_bytes, arguments.duration});
   if (!capture) return failure(capture.error());
-  watch.announce(capture->process_name, arguments.pid, arguments.duration, true);
+  watch.announce(capture->process_name(), arguments.pid, arguments.duration, true);
   return capture_by_daemon(**daemon, *capture, *output, watch);
 }
 

@@ -51,6 +51,36 @@ struct SymbolizeArguments {
 };
 int symbolize_command(const SymbolizeArguments& arguments);
 
+struct QueryArguments {
+  std::optional<std::string> socket;
+  bool json = false;
+};
+// It succeeds only when a daemon answers, and a daemon answers only once it can trace.
+int status_command(const QueryArguments& arguments);
+int ps_command(const QueryArguments& arguments);
+
+struct DumpArguments {
+  std::optional<std::string> socket;
+  std::optional<pid_t> pid;
+  std::optional<std::string> output;
+};
+int dump_command(const DumpArguments& arguments);
+
+struct TopArguments {
+  std::optional<std::string> socket;
+  std::chrono::nanoseconds interval = std::chrono::seconds(2);
+};
+int top_command(const TopArguments& arguments);
+
+struct DumpsArguments {
+  std::optional<std::string> id;  // absent: list them
+  std::optional<std::string> output;
+  std::optional<std::string> socket;
+  std::optional<std::string> state_dir;  // read this, and ask no daemon
+  bool json = false;
+};
+int dumps_command(const DumpsArguments& arguments);
+
 int doctor_command();
 
 }  // namespace alloctrace::cli

@@ -1,9 +1,8 @@
 #include "cli/default_output.h"
 
-#include <fmt/core.h>
+#include <fmt/chrono.h>
 
 #include <algorithm>
-#include <array>
 #include <ctime>
 
 namespace alloctrace::cli {
@@ -15,11 +14,7 @@ std::string default_output(std::string name, pid_t pid) {
       '_');
   if (name.starts_with('-')) name[0] = '_';
   if (pid != 0) name += fmt::format(".{}", pid);
-  const time_t now = time(nullptr);
-  tm local{};
-  std::array<char, 32> stamp{};
-  strftime(stamp.data(), stamp.size(), "%Y%m%d-%H%M%S", localtime_r(&now, &local));
-  return fmt::format("{}.{}.alloctrace", name, stamp.data());
+  return fmt::format("{}.{:%Y%m%d-%H%M%S}.alloctrace", name, fmt::localtime(time(nullptr)));
 }
 
 }  // namespace alloctrace::cli

@@ -1,9 +1,6 @@
-#include <unistd.h>
-
 #include "api/daemon_client.h"
 #include "base/files.h"
-#include "base/text.h"
-#include "cli/agent_commands.h"
+#include "cli/commands.h"
 #include "cli/default_output.h"
 #include "cli/terminal.h"
 #include "os/process.h"
@@ -30,12 +27,8 @@ int dump_command(const DumpArguments& arguments) {
   const auto recording = proto::decode_recording(*file, "the daemon's answer");
   if (!recording) return failure(recording.error());
 
-  const Status saved = output->commit(*file);
-  const bool recording_on_stdout = output->path() == "/dev/stdout";
-  static_cast<void>(print_summary(*recording, recording_on_stdout ? STDERR_FILENO : STDOUT_FILENO));
-  if (!saved) return failure(saved.error());
-  tell(fmt::format("wrote {}; see more with `alloctrace report`", printable(output->path())));
-  return kExitOk;
+  const Status saved = save_with_summary(*recording, file, *output);
+  return saved ? kExitOk : failure(saved.error());
 }
 
 }  // namespace alloctrace::cli

@@ -1,9 +1,7 @@
-#include "cli/dumps_command.h"
+#include <fmt/chrono.h>
 
 #include <algorithm>
-#include <array>
 #include <cctype>
-#include <ctime>
 #include <filesystem>
 
 #include "api/daemon_client.h"
@@ -12,6 +10,7 @@
 #include "base/files.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "cli/commands.h"
 #include "cli/terminal.h"
 #include "proto/recording_file.h"
 #include "report/postmortem/dump_summary.h"
@@ -48,10 +47,7 @@ Result<proto::DumpList> list_folder(const std::string& folder) {
 
 std::string local_time_of(uint64_t time_unix_ns) {
   const auto seconds = static_cast<time_t>(time_unix_ns / 1'000'000'000);
-  tm local{};
-  std::array<char, 64> stamp{};
-  strftime(stamp.data(), stamp.size(), "%Y-%m-%d %H:%M:%S %Z", localtime_r(&seconds, &local));
-  return stamp.data();
+  return fmt::format("{:%Y-%m-%d %H:%M:%S %Z}", fmt::localtime(seconds));
 }
 
 std::string dumps_as_text(const proto::DumpList& list) {

@@ -3,7 +3,6 @@
 #include "base/manual_page.h"
 #include "cli/flags/completion_flags.h"
 #include "cli/flags/daemon_flags.h"
-#include "cli/flags/dumps_flags.h"
 #include "cli/flags/process_flags.h"
 #include "cli/flags/report_flags.h"
 #include "cli/flags/run_flags.h"
@@ -23,9 +22,12 @@ int parse_and_run(int argc, char** argv) {
   add_report(app, status);
   add_symbolize(app, status);
   add_maps(app, status);
-  add_daemon_commands(app, status);
+  add_status(app, status);
+  add_ps(app, status);
+  add_top(app, status);
+  add_dump(app, status);
   add_dumps(app, status);
-  app.add_subcommand("doctor", "Check that this machine can trace, and say how to mend it")
+  app.add_subcommand("doctor", "Check that this machine can trace, and say how to fix it")
       ->footer("Examples:\n  sudo alloctrace doctor")
       ->callback([&status] { status = doctor_command(); });
   add_completion(app, status);

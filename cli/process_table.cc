@@ -26,18 +26,14 @@ constexpr std::array<ProcessColumn, 8> kProcessColumns{{{"PID", true},
                                                         {"GROWTH/MIN ", true},
                                                         {"OVERHEAD", true},
                                                         {"SOURCE", false}}};
-// These give way when the table is too wide, in this order, down to their titles' widths.
-constexpr std::array<size_t, 2> kYieldingColumns{2, 1};
-constexpr size_t kContainerIdLength = 64;
-constexpr size_t kShortContainerIdLength = 12;
+// These shrink when the table is too wide, in this order, down to their titles' widths.
+constexpr std::array<size_t, 2> kShrinkableColumns{2, 1};
 
 using ProcessCells = std::array<std::string, kProcessColumns.size()>;
 
-std::string home_cell(const WatchedProcess& process) {
-  const std::string& container = process.container();
-  if (container.empty()) return process.unit().empty() ? "-" : printable(process.unit());
-  const bool is_id = container.size() == kContainerIdLength;
-  return printable(is_id ? container.substr(0, kShortContainerIdLength) : container);
+std::string unit_cell(const WatchedProcess& process) {
+  if (!process.container().empty()) return printable(process.container());
+  return process.unit().empty() ? "-" : printable(process.unit());
 }
 
 std::string short_age(uint64_t age_ns) {
@@ -76,7 +72,7 @@ ProcessCells cells_of(const WatchedProcess& process) {
                       process.source() == WatchedProcess::SOURCE_SAMPLER;
   return {std::to_string(process.pid()),
           printable(process.name()),
-          home_cell(process),
+          unit_cell(process),
           format_bytes(process.resident_bytes()),
           heap_cell(process),
           growth_cell(process),
@@ -95,7 +91,7 @@ std::vector<std::string> align_cells(const std::vector<ProcessCells>& rows, size
     const size_t total = std::accumulate(widths.begin(), widths.end(), gap * (widths.size() - 1));
     return total - std::min(total, columns);
   };
-  for (const size_t i : kYieldingColumns) {
+  for (const size_t i : kShrinkableColumns) {
     widths[i] -= std::min(excess(), widths[i] - report::width(kProcessColumns[i].title));
     if (excess() > 0) gap = 1;
   }

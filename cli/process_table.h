@@ -14,7 +14,7 @@ enum class ProcessOrder { kRss, kHeap, kGrowth, kOverhead, kName, kPid };
 inline constexpr std::array<std::string_view, 6> kProcessOrderNames{
     "RSS", "live heap", "growth", "overhead", "name", "PID"};
 
-// Figures descend, and names and PIDs ascend. A dated heap counts as none.
+// Figures descend, and names and PIDs ascend. A stale heap figure counts as none.
 void sort_processes(proto::ProcessList& list, ProcessOrder order);
 
 struct ProcessTable {

@@ -6,7 +6,7 @@
 #include "api/encoding.h"
 #include "base/text.h"
 #include "base/units.h"
-#include "cli/agent_commands.h"
+#include "cli/commands.h"
 #include "cli/preload.h"
 #include "cli/process_table.h"
 #include "cli/terminal.h"
@@ -71,7 +71,7 @@ std::string process_list_text(const proto::ProcessList& list) {
 
 }  // namespace
 
-int ps_command(const PsArguments& arguments) {
+int ps_command(const QueryArguments& arguments) {
   auto list = api::DaemonClient::require(arguments.socket).and_then(&api::DaemonClient::processes);
   if (!list) return failure(list.error());
   sort_processes(*list, ProcessOrder::kRss);

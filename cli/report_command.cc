@@ -1,4 +1,3 @@
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include <new>
@@ -10,13 +9,6 @@
 
 namespace alloctrace::cli {
 namespace {
-
-bool is_same_file(const std::string& one, const std::string& other) {
-  struct stat a {};
-  struct stat b {};
-  return stat(one.c_str(), &a) == 0 && stat(other.c_str(), &b) == 0 && S_ISREG(a.st_mode) &&
-         a.st_dev == b.st_dev && a.st_ino == b.st_ino;
-}
 
 Status write_report(const ReportArguments& arguments) {
   report::Options options = arguments.options;

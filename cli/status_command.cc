@@ -1,9 +1,9 @@
-#include "cli/status_command.h"
-
 #include "api/daemon_client.h"
 #include "api/encoding.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "cli/commands.h"
+#include "cli/terminal.h"
 
 namespace alloctrace::cli {
 namespace {
@@ -25,13 +25,14 @@ std::string activity_rows(const proto::DaemonStatus& status) {
   std::string probes = fmt::format("{:.2f}% of a core in all", agent.probe_overhead() * 100);
   if (agent.probe_hit_ns() != 0)
     probes += fmt::format(", at {} ns a hit", format_count(agent.probe_hit_ns()));
-  std::string sheds = format_count(agent.sheds()) + " for passing a budget";
-  if (agent.sheds() != 0) sheds += "; the slowest took " + format_duration(agent.slowest_shed_ns());
+  std::string detached = format_count(agent.sheds()) + " for passing a budget";
+  if (agent.sheds() != 0)
+    detached += "; the slowest took " + format_duration(agent.slowest_shed_ns());
   return status_row("Scope", scope_text(status)) +
          status_row("Processes", fmt::format("{} watched, {} of them with allocator probes",
                                              format_count(agent.watched_processes()),
                                              format_count(agent.probed_processes()))) +
-         status_row("Probes", probes) + status_row("Sheds", sheds) +
+         status_row("Probes", probes) + status_row("Detached", detached) +
          status_row("Events", fmt::format("{}, of which {} were unwound by the daemon",
                                           format_count(status.events()),
                                           format_count(status.deferred_stacks()))) +
@@ -39,7 +40,7 @@ std::string activity_rows(const proto::DaemonStatus& status) {
 }
 
 std::string loss_rows(const proto::DaemonStatus& status) {
-  return status_row("Lost", fmt::format("{} events, {} processes, {} side-band records, {} deaths",
+  return status_row("Lost", fmt::format("{} events, {} processes, {} perf records, {} deaths",
                                         format_count(status.lost_events()),
                                         format_count(status.lost_processes()),
                                         format_count(status.lost_side_band_records()),
@@ -78,11 +79,13 @@ std::string status_text(const proto::DaemonStatus& status, const std::string& so
 
 }  // namespace
 
-Result<std::string> describe_status(const std::optional<std::string>& socket, bool json) {
-  const auto status = api::DaemonClient::require(socket).and_then(&api::DaemonClient::status);
-  if (!status) return fail(status.error());
-  if (json) return api::to_json(*status, api::JsonLayout::kIndented);
-  return status_text(*status, api::find_daemon_socket(socket).path);
+int status_command(const QueryArguments& arguments) {
+  const auto status =
+      api::DaemonClient::require(arguments.socket).and_then(&api::DaemonClient::status);
+  if (!status) return failure(status.error());
+  return print(arguments.json
+                   ? api::to_json(*status, api::JsonLayout::kIndented)
+                   : status_text(*status, api::find_daemon_socket(arguments.socket).path));
 }
 
 }  // namespace alloctrace::cli

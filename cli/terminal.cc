@@ -1,11 +1,12 @@
 #include "cli/terminal.h"
 
 #include <sys/ioctl.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
 
-#include "base/files.h"
+#include "base/text.h"
 #include "report/report.h"
 
 namespace alloctrace::cli {
@@ -29,6 +30,23 @@ size_t columns_of(int fd) {
   winsize size{};
   if (ioctl(fd, TIOCGWINSZ, &size) != 0 || size.ws_col == 0) return report::Options().columns;
   return std::max<size_t>(size.ws_col, 60);
+}
+
+bool is_same_file(const std::string& one, const std::string& other) {
+  struct stat a {};
+  struct stat b {};
+  return stat(one.c_str(), &a) == 0 && stat(other.c_str(), &b) == 0 && !S_ISCHR(a.st_mode) &&
+         a.st_dev == b.st_dev && a.st_ino == b.st_ino;
+}
+
+Status save_with_summary(const proto::Recording& recording, const Result<std::string>& bytes,
+                         OutputFile& output) {
+  const bool takes_stdout = is_same_file(output.path(), path_of_fd(STDOUT_FILENO));
+  Status saved = bytes.and_then([&](const std::string& file) { return output.commit(file); });
+  static_cast<void>(print_summary(recording, takes_stdout ? STDERR_FILENO : STDOUT_FILENO));
+  if (saved)
+    tell(fmt::format("wrote {}; see more with `alloctrace report`", printable(output.path())));
+  return saved;
 }
 
 Status print_summary(const proto::Recording& recording, int fd) {

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <string_view>
 
+#include "base/files.h"
 #include "base/result.h"
 #include "proto/recording.pb.h"
 
@@ -29,5 +30,13 @@ size_t columns_of(int fd);
 
 // The default text report.
 Status print_summary(const proto::Recording& recording, int fd);
+
+// The summary is printed even if `bytes` cannot be saved, and goes to standard error if they go to
+// standard output.
+Status save_with_summary(const proto::Recording& recording, const Result<std::string>& bytes,
+                         OutputFile& output);
+
+// Never true of a terminal or another character device, which keeps nothing to be overwritten.
+bool is_same_file(const std::string& one, const std::string& other);
 
 }  // namespace alloctrace::cli

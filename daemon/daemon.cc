@@ -78,7 +78,7 @@ Result<std::unique_ptr<engine::Engine>> create_engine(const Config& config) {
   return engine::Engine::create(engine);
 }
 
-// `started` is the config that the daemon began with, whose fixed keys are still in force.
+// `started` is the config that the daemon began with, whose restart keys are still in force.
 void reload_config(const ConfigSource& source, const Config& started,
                    const std::function<void(const Config&)>& apply) {
   notify_systemd("RELOADING=1");
@@ -136,11 +136,11 @@ Status serve(const Config& config, const ConfigSource& source) {
   AccessRules access([&engine](pid_t pid) { return (*engine)->image_of(pid); });
   access.set_group(config.access_group);
   CaptureTable captures(**engine, CaptureLimits());
-  WorkGates gates;
-  Api api({**engine, **agent, captures, access, *scope, dumps, gates});
+  WorkLimiters limiters;
+  Api api({**engine, **agent, captures, access, *scope, dumps, limiters});
   Scraper scraper(**engine, **agent, *meter, dump_counts);
   scraper.configure(config.metrics, config.policy.growth_bytes);
-  ReadOnlyRoutes read_only({**agent, scraper, access, dumps, gates});
+  ReadOnlyRoutes read_only({**agent, scraper, access, dumps, limiters});
   const auto server = HttpServer::start(
       std::move(socket->listener),
       [&](const HttpRequest& request) {

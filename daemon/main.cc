@@ -5,7 +5,6 @@
 #include "base/manual_page.h"
 #include "daemon/agent/agent.h"
 #include "daemon/config/config_values.h"
-#include "daemon/config/listen_flags.h"
 #include "daemon/daemon.h"
 #include "engine/engine_flags.h"
 #include "symbolizer/worker.h"
@@ -18,39 +17,71 @@ constexpr int kUsageStatus = 2;
 struct Flags {
   std::optional<std::string> config_path;
   bool check_config = false;
-  Config given;
+  Config config;
 };
 
-template <class Place, class Parse>
-CLI::Option* add_value(CLI::App& app, const std::string& flag, const char* type, Place& place,
-                       Parse parse, const std::string& help) {
-  const auto set = [flag, &place, parse](const std::string& text) {
-    place = static_cast<Place>(engine::value_of_flag(flag, parse(text)));
+void add_listen_flags(CLI::App& app, ListenSettings& listen) {
+  constexpr const char* kGroup = "Network";
+  add_parsed(app, "--listen", "HOST:PORT", listen.address, parse_listen_address,
+             "Serve metrics, profiles and reports here, read-only (default off)")
+      ->group(kGroup);
+  // Either of these two flags overrides both of the file's keys.
+  const auto set_auth = [&listen](const std::string& token_file, bool no_auth) {
+    listen.token_file = token_file;
+    listen.no_auth = no_auth;
   };
-  return app.add_option_function<std::string>(flag, set, help)->type_name(type);
+  CLI::Option* token = app.add_option_function<std::string>(
+      "--listen-token-file",
+      [set_auth](const std::string& file) {
+        set_auth(value_of_flag("--listen-token-file", parse_text(file)), false);
+      },
+      "Ask clients for the token in this file");
+  token->type_name("FILE")->group(kGroup);
+  app.add_flag_callback(
+         "--listen-no-auth", [set_auth] { set_auth("", true); },
+         "Show every process to whoever can connect")
+      ->excludes(token)
+      ->group(kGroup);
+  add_parsed(app, "--listen-tls-cert", "FILE", listen.tls_cert_file, parse_text,
+             "Serve HTTPS with this PEM certificate")
+      ->group(kGroup);
+  add_parsed(app, "--listen-tls-key", "FILE", listen.tls_key_file, parse_text,
+             "The certificate's PEM key")
+      ->group(kGroup);
+  const auto set_hosts = [&listen](const std::vector<std::string>& names) {
+    listen.hosts.clear();
+    for (const std::string& name : names) {
+      listen.hosts.push_back(value_of_flag("--listen-host", parse_host_pattern(name)));
+    }
+  };
+  app.add_option_function<std::vector<std::string>>(
+         "--listen-host", set_hosts, "Accept this name of the host too, or a pattern with *")
+      ->type_name("NAME")
+      ->allow_extra_args(false)
+      ->group(kGroup);
 }
 
 void add_flags(CLI::App& app, Flags& flags) {
-  Config& given = flags.given;
+  Config& config = flags.config;
   app.set_version_flag("--version", "alloctraced " ALLOCTRACE_VERSION);
   app.add_option("--config", flags.config_path,
                  fmt::format("Flags win over it (default {}, if present)", kDefaultConfigPath))
       ->type_name("FILE");
   app.add_flag("--check-config", flags.check_config, "Check the config file and exit");
-  add_value(app, "--socket", "PATH", given.socket_path, parse_text,
-            "Serve the API here (default " + given.socket_path + ")");
-  add_value(app, "--state-dir", "DIR", given.state_dir, parse_text,
-            "Keep dumps and the debuginfod cache here (default " + given.state_dir + ")");
-  CLI::Option* scope_pid = add_value(app, "--scope-pid", "PID", given.scope.pid,
-                                     number_between(1, std::numeric_limits<pid_t>::max()),
-                                     "Watch nothing but this process and its descendants");
-  add_value(app, "--scope-cgroup", "PATH", given.scope.cgroup, parse_text,
-            "Watch nothing but this cgroup and those below it")
+  add_parsed(app, "--socket", "PATH", config.socket_path, parse_text,
+             "Serve the API here (default " + config.socket_path + ")");
+  add_parsed(app, "--state-dir", "DIR", config.state_dir, parse_text,
+             "Keep dumps and the debuginfod cache here (default " + config.state_dir + ")");
+  CLI::Option* scope_pid = add_parsed(app, "--scope-pid", "PID", config.scope.pid,
+                                      number_between(1, std::numeric_limits<pid_t>::max()),
+                                      "Watch nothing but this process and its descendants");
+  add_parsed(app, "--scope-cgroup", "PATH", config.scope.cgroup, parse_text,
+             "Watch nothing but this cgroup and those below it")
       ->excludes(scope_pid);
-  add_value(app, "--log-level", "LEVEL", given.log_level, parse_log_level,
-            "debug, info (default), warning or error");
-  add_listen_flags(app, given.listen);
-  engine::add_engine_flags(app, given.engine);
+  add_parsed(app, "--log-level", "LEVEL", config.log_level, parse_log_level,
+             "debug, info (default), warning or error");
+  add_listen_flags(app, config.listen);
+  engine::add_engine_flags(app, config.engine);
   app.footer(
       "Examples:\n"
       "  alloctraced --scope-cgroup /system.slice/nginx.service\n"
@@ -58,25 +89,15 @@ void add_flags(CLI::App& app, Flags& flags) {
       "  alloctraced --config ./new.toml --check-config");
 }
 
-Config with_flags(Config config, const Config& given, const CLI::App& app) {
-  const auto take = [&app](const char* flag, auto& place, const auto& value) {
-    if (app.count(flag) > 0) place = value;
-  };
-  take("--socket", config.socket_path, given.socket_path);
-  take("--state-dir", config.state_dir, given.state_dir);
-  take("--scope-pid", config.scope, given.scope);
-  take("--scope-cgroup", config.scope, given.scope);
-  take("--log-level", config.log_level, given.log_level);
-  config.listen = with_listen_flags(config.listen, given.listen);
-  engine::EngineOptions& engine = config.engine;
-  take("--buffer-bytes", engine.buffer_bytes, given.engine.buffer_bytes);
-  take("--mapping-source", engine.mapping_source, given.engine.mapping_source);
-  take("--no-return-probes", engine.return_probes, given.engine.return_probes);
-  take("--pool", engine.pools, given.engine.pools);
-  symbolizer::DebugSearch& search = engine.debug_search;
-  take("--debug-dir", search.debug_dirs, given.engine.debug_search.debug_dirs);
-  take("--debuginfod", search.debuginfod_urls, given.engine.debug_search.debuginfod_urls);
-  return config;
+// Flags win over the file, so their callbacks run again on what was read from it.
+Result<Config> read_config(CLI::App& app, Flags& flags) {
+  auto from_file = load_config(flags.config_path);
+  if (!from_file) return from_file;
+  flags.config = *std::move(from_file);
+  for (CLI::Option* flag : app.get_options()) {
+    if (flag->count() > 0) flag->run_callback();
+  }
+  return check_listen_settings(flags.config.listen).map([&] { return flags.config; });
 }
 
 int parse_and_run(int argc, char** argv) {
@@ -90,12 +111,7 @@ int parse_and_run(int argc, char** argv) {
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : kUsageStatus;
   }
-  const ConfigSource source = [&] {
-    return load_config(flags.config_path).and_then([&](const Config& from_file) {
-      Config config = with_flags(from_file, flags.given, app);
-      return check_listen_settings(config.listen).map([&] { return std::move(config); });
-    });
-  };
+  const ConfigSource source = [&] { return read_config(app, flags); };
   const auto config = source();
   if (!config) {
     fmt::print(stderr, "{}\n", config.error().message);

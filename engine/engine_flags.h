@@ -4,19 +4,12 @@
 #include <string>
 #include <vector>
 
-#include "base/result.h"
+#include "base/parsed_flag.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "engine/options.h"
 
 namespace alloctrace::engine {
-
-// For a flag's callback: an exception is the only way to tell CLI11 that a value is wrong.
-template <class T>
-T value_of_flag(const std::string& flag, Result<T> parsed) {
-  if (!parsed) throw CLI::ValidationError(flag, parsed.error().message);
-  return *std::move(parsed);
-}
 
 inline Result<uint64_t> parse_buffer_bytes(const std::string& text) {
   auto bytes = parse_bytes(text);
@@ -44,30 +37,22 @@ inline void add_debug_flags(CLI::App& app, symbolizer::DebugSearch& search, cons
 // The flags that `alloctraced`, `alloctrace run` and `alloctrace capture` share, in the option
 // group "Engine". `options` must outlive the parse.
 inline void add_engine_flags(CLI::App& app, EngineOptions& options) {
-  const auto set_buffer = [&options](const std::string& text) {
-    options.buffer_bytes = value_of_flag("--buffer-bytes", parse_buffer_bytes(text));
-  };
-  const auto set_source = [&options](const std::string& text) {
-    options.mapping_source = value_of_flag("--mapping-source", parse_mapping_source(text));
-  };
   const auto set_pools = [&options](const std::vector<std::string>& specs) {
     if (specs.size() > kMaxPools) {
       throw CLI::ValidationError("--pool", fmt::format("give at most {} pools", kMaxPools));
     }
+    options.pools.clear();
     for (const std::string& spec : specs) {
       options.pools.push_back(value_of_flag("--pool", parse_pool(spec)));
     }
   };
 
-  app.add_option_function<std::string>("--buffer-bytes", set_buffer,
-                                       fmt::format("Size of the kernel's event buffer (default {})",
-                                                   format_bytes(options.buffer_bytes)))
-      ->type_name("N")
+  add_parsed(app, "--buffer-bytes", "N", options.buffer_bytes, parse_buffer_bytes,
+             fmt::format("Size of the kernel's event buffer (default {})",
+                         format_bytes(options.buffer_bytes)))
       ->group("Engine");
-  app.add_option_function<std::string>(
-         "--mapping-source", set_source,
-         "See mmap and brk as system calls (default), or through libc's wrappers alone")
-      ->type_name("syscalls|libc")
+  add_parsed(app, "--mapping-source", "syscalls|libc", options.mapping_source, parse_mapping_source,
+             "See mmap and brk as system calls (default), or through libc's wrappers alone")
       ->group("Engine");
   // Each repeatable flag takes one value, so that it cannot swallow a command that follows it.
   app.add_option_function<std::vector<std::string>>(

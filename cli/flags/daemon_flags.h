@@ -1,29 +1,23 @@
 // The commands that ask the daemon.
 #pragma once
 
-#include "cli/agent_commands.h"
+#include "cli/commands.h"
 #include "cli/flags/flag_types.h"
-#include "cli/status_command.h"
-#include "cli/terminal.h"
 
 namespace alloctrace::cli {
 
 inline void add_status(CLI::App& app, int& status) {
-  struct Query {
-    std::optional<std::string> socket;
-    bool json = false;
-  };
-  auto [command, query] = add_command<Query>(
+  auto [command, arguments] = add_command<QueryArguments>(
       app, status, "status", "Show what the daemon is doing; succeeds once it is tracing",
       "  alloctrace status\n"
       "  alloctrace status --format json | jq .lost_events",
-      [](const Query& given) { return print(describe_status(given.socket, given.json)); });
-  add_socket(command, query.socket);
-  add_text_or_json(command, query.json);
+      status_command);
+  add_socket(command, arguments.socket);
+  add_text_or_json(command, arguments.json);
 }
 
 inline void add_ps(CLI::App& app, int& status) {
-  auto [command, arguments] = add_command<PsArguments>(
+  auto [command, arguments] = add_command<QueryArguments>(
       app, status, "ps", "List the processes that the daemon watches, largest first",
       "  alloctrace ps\n"
       "  alloctrace ps --format json | jq '.processes[] | select(.rising)'",
@@ -56,18 +50,29 @@ inline void add_dump(CLI::App& app, int& status) {
       dump_command);
   add_parsed(command, "-p,--pid", "PID", arguments.pid, parse_positive,
              "The process (default: all that you may see)");
-  command
-      .add_option("-o,--output", arguments.output,
-                  "Where to save the recording (default: NAME.PID.TIME.alloctrace)")
-      ->type_name("FILE");
+  add_recording_output(command, arguments.output);
   add_socket(command, arguments.socket);
 }
 
-inline void add_daemon_commands(CLI::App& app, int& status) {
-  add_status(app, status);
-  add_ps(app, status);
-  add_top(app, status);
-  add_dump(app, status);
+inline void add_dumps(CLI::App& app, int& status) {
+  auto [command, arguments] = add_command<DumpsArguments>(
+      app, status, "dumps", "List the dumps of processes that died of memory, or show or save one",
+      "  alloctrace dumps\n"
+      "  alloctrace dumps latest\n"
+      "  alloctrace dumps latest -o oom.alloctrace",
+      dumps_command);
+  CLI::Option* id =
+      command.add_option("ID", arguments.id, "A dump to show, or `latest`")->type_name("");
+  command.add_option("-o,--output", arguments.output, "Save the dump here instead")
+      ->type_name("FILE")
+      ->needs(id);
+  add_socket(command, arguments.socket);
+  command
+      .add_option("--state-dir", arguments.state_dir, "Read this state folder, without a daemon")
+      ->type_name("DIR")
+      ->excludes("--socket");
+  add_text_or_json(command, arguments.json);
+  command.get_option("--format")->excludes(id);
 }
 
 }  // namespace alloctrace::cli

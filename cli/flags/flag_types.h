@@ -11,16 +11,6 @@
 
 namespace alloctrace::cli {
 
-// A flag whose text `parse` turns into the value of `place`.
-template <class Place, class Parse>
-CLI::Option* add_parsed(CLI::App& command, const std::string& flag, const char* type, Place& place,
-                        Parse parse, const std::string& help) {
-  const auto set = [flag, &place, parse](const std::string& text) {
-    place = engine::value_of_flag(flag, parse(text));
-  };
-  return command.add_option_function<std::string>(flag, set, help)->type_name(type);
-}
-
 // CLI11 would read 010 as octal.
 inline Result<int> parse_positive(const std::string& text) {
   int number = 0;
@@ -65,6 +55,13 @@ inline void add_socket(CLI::App& command, std::optional<std::string>& place) {
       ->type_name("PATH");
 }
 
+inline void add_recording_output(CLI::App& command, std::optional<std::string>& place) {
+  command
+      .add_option("-o,--output", place,
+                  "Where to save the recording (default: NAME.PID.TIME.alloctrace)")
+      ->type_name("FILE");
+}
+
 inline void add_text_or_json(CLI::App& command, bool& json) {
   add_parsed(command, "--format", "text|json", json, parse_is_json, "Default: text");
 }
@@ -76,7 +73,7 @@ std::pair<CLI::App&, Arguments&> add_command(CLI::App& app, int& status, const c
                                              Run run) {
   CLI::App* command = app.add_subcommand(name, summary);
   const auto arguments = std::make_shared<Arguments>();
-  command->footer(examples.empty() ? "" : "Examples:\n" + examples);
+  command->footer("Examples:\n" + examples);
   command->callback([&status, arguments, run] { status = run(*arguments); });
   return {*command, *arguments};
 }

@@ -23,10 +23,7 @@ inline void add_capture(CLI::App& app, int& status) {
   add_parsed(command, "-d,--duration", "TIME", arguments.duration, parse_window,
              "Such as 10s or 2m (default: until Ctrl-C or the process's end)");
   add_sample_bytes(command, arguments.sample_bytes);
-  command
-      .add_option("-o,--output", arguments.output,
-                  "Where to save the recording (default: NAME.PID.TIME.alloctrace)")
-      ->type_name("FILE");
+  add_recording_output(command, arguments.output);
   add_socket(command, arguments.socket);
   command.add_flag("--no-daemon", arguments.without_daemon,
                    "Trace from this process even if a daemon is there; any Engine flag implies it");

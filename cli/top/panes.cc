@@ -1,7 +1,8 @@
 #include "cli/top/panes.h"
 
+#include <fmt/chrono.h>
+
 #include <algorithm>
-#include <ctime>
 #include <sstream>
 
 #include "base/text.h"
@@ -29,7 +30,7 @@ size_t moved_by(Key key, size_t position, size_t page, size_t last) {
   }
 }
 
-size_t less_or_zero(size_t from, size_t amount) { return from - std::min(from, amount); }
+size_t saturating_sub(size_t from, size_t amount) { return from - std::min(from, amount); }
 
 // On a small terminal it would fill the first screen. The warnings above it stay on top.
 void move_overview_to_end(std::vector<std::string>& report) {
@@ -40,7 +41,7 @@ void move_overview_to_end(std::vector<std::string>& report) {
   if (blank != report.end()) std::rotate(first, blank + 1, report.end());
 }
 
-std::string source_sentence(const proto::WatchedProcess& process) {
+std::string process_details(const proto::WatchedProcess& process) {
   std::string text = printable(process.executable());
   if (process.lost_events() != 0) {
     text = fmt::format("lost {} events; {}", format_count(process.lost_events()), text);
@@ -61,7 +62,7 @@ void ProcessPane::sort() {
   const auto& processes = list_.processes();
   const auto chosen = std::ranges::find(processes, chosen_pid_, &proto::WatchedProcess::pid);
   if (chosen != processes.end()) selected_ = static_cast<size_t>(chosen - processes.begin());
-  selected_ = std::min(selected_, less_or_zero(processes.size(), 1));
+  selected_ = std::min(selected_, saturating_sub(processes.size(), 1));
 }
 
 const proto::WatchedProcess* ProcessPane::selected() const {
@@ -75,7 +76,7 @@ void ProcessPane::press(Key key) {
     order_ = static_cast<ProcessOrder>((static_cast<size_t>(order_) + step) % count);
     sort();
   } else if (key >= Key::kUp && selected() != nullptr) {
-    selected_ = moved_by(key, selected_, page_, less_or_zero(list_.processes().size(), 1));
+    selected_ = moved_by(key, selected_, page_, saturating_sub(list_.processes().size(), 1));
     chosen_pid_ = selected()->pid();
   }
 }
@@ -94,9 +95,9 @@ std::vector<ScreenLine> ProcessPane::lines(size_t rows, size_t columns) {
     table_columns_ = columns;
   }
   const ProcessTable& table = *table_;
-  page_ = std::max<size_t>(less_or_zero(rows, 2), 1);
-  first_ = std::min(first_, less_or_zero(table.rows.size(), page_));
-  first_ = std::clamp(first_, less_or_zero(selected_ + 1, page_), selected_);
+  page_ = std::max<size_t>(saturating_sub(rows, 2), 1);
+  first_ = std::min(first_, saturating_sub(table.rows.size(), page_));
+  first_ = std::clamp(first_, saturating_sub(selected_ + 1, page_), selected_);
 
   std::vector<ScreenLine> lines{{table.heading, Style::kBold}};
   for (size_t i = first_; i < std::min(first_ + page_, table.rows.size()); ++i) {
@@ -106,7 +107,7 @@ std::vector<ScreenLine> ProcessPane::lines(size_t rows, size_t columns) {
   }
   lines.resize(page_ + 1);
   if (const proto::WatchedProcess* process = selected()) {
-    lines.push_back({fmt::format("PID {}: {}", process->pid(), source_sentence(*process))});
+    lines.push_back({fmt::format("PID {}: {}", process->pid(), process_details(*process))});
   }
   return lines;
 }
@@ -130,19 +131,17 @@ void StackPane::press(Key key) {
     view_ = views_[(now + (key == Key{'v'} ? 1 : views_.size() - 1)) % views_.size()];
     text_columns_ = first_ = 0;
   } else {
-    first_ = moved_by(key, first_, page_, less_or_zero(text_.size(), page_));
+    first_ = moved_by(key, first_, page_, saturating_sub(text_.size(), page_));
   }
 }
 
 std::string StackPane::title() const {
   const auto taken =
       static_cast<time_t>((recording_.start_unix_ns() + recording_.duration_ns()) / 1'000'000'000);
-  tm local{};
-  localtime_r(&taken, &local);
   return fmt::format(
-      "{}, {} view, as of {:02}:{:02}:{:02}",
+      "{}, {} view, as of {:%H:%M:%S}",
       recording_.processes().empty() ? "no process" : report::describe(recording_.processes(0)),
-      report::info(view_).name, local.tm_hour, local.tm_min, local.tm_sec);
+      report::info(view_).name, fmt::localtime(taken));
 }
 
 std::vector<ScreenLine> StackPane::lines(size_t rows, size_t columns) {
@@ -157,7 +156,7 @@ std::vector<ScreenLine> StackPane::lines(size_t rows, size_t columns) {
     text_columns_ = columns;
   }
   page_ = std::max<size_t>(rows, 1);
-  first_ = std::min(first_, less_or_zero(text_.size(), page_));
+  first_ = std::min(first_, saturating_sub(text_.size(), page_));
   std::vector<ScreenLine> lines;
   for (size_t i = first_; i < std::min(first_ + page_, text_.size()); ++i)
     lines.push_back({text_[i]});

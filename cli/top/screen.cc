@@ -96,8 +96,8 @@ void Screen::draw(const std::vector<ScreenLine>& lines) {
   wrefresh(stdscr);
 }
 
-Key Screen::read_key(std::chrono::milliseconds patience) {
-  wtimeout(stdscr, static_cast<int>(patience.count()));
+Key Screen::read_key(std::chrono::milliseconds timeout) {
+  wtimeout(stdscr, static_cast<int>(timeout.count()));
   const int code = wgetch(stdscr);
   rows_ = LINES;
   columns_ = COLS;

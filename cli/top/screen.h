@@ -46,8 +46,8 @@ class Screen {
   // What does not fit is cut off. No text can act on the terminal.
   void draw(const std::vector<ScreenLine>& lines);
 
-  // kNone after `patience`, and when the terminal is resized.
-  Key read_key(std::chrono::milliseconds patience);
+  // kNone after `timeout`, and when the terminal is resized.
+  Key read_key(std::chrono::milliseconds timeout);
 
  private:
   explicit Screen(::screen* terminal);

@@ -5,7 +5,7 @@
 #include "base/files.h"
 #include "base/task_thread.h"
 #include "base/text.h"
-#include "cli/agent_commands.h"
+#include "cli/commands.h"
 #include "cli/default_output.h"
 #include "cli/terminal.h"
 #include "cli/top/panes.h"
@@ -65,8 +65,8 @@ class Top {
   void run(Screen& screen) {
     using namespace std::chrono_literals;
     while (true) {
-      tend_list();
-      tend_dump();
+      poll_list();
+      poll_dump();
       screen.draw(compose(screen.rows(), screen.columns()));
       const Key key = screen.read_key(is_waiting() ? 30ms : 200ms);
       if (key == Key{'q'} || key == Key::kHangUp) return;
@@ -78,14 +78,14 @@ class Top {
   using Clock = std::chrono::steady_clock;
   enum class Purpose { kShow, kSave, kNone };
 
-  struct Subject {
+  struct DumpTarget {
     pid_t pid = 0;
     std::string name;
   };
 
-  void tend_list() {
+  void poll_list() {
     if (auto list = listing_.take()) {
-      trouble_ = *list ? "" : list->error().message;
+      list_error_ = *list ? "" : list->error().message;
       if (*list) {
         processes_.set(**std::move(list));
         listed_ = Clock::now();
@@ -97,7 +97,7 @@ class Top {
     listing_.start([daemon = daemon_] { return daemon.processes(); });
   }
 
-  void tend_dump() {
+  void poll_dump() {
     const auto file = dumping_.take();
     if (!file || purpose_ == Purpose::kNone) return;
     const auto recording = file->and_then(
@@ -114,7 +114,7 @@ class Top {
     }
   }
 
-  void ask_for_dump(Purpose purpose) {
+  void request_dump(Purpose purpose) {
     if (dumping_.pending()) {
       message_ = "still waiting for the daemon's last dump";
       return;
@@ -122,15 +122,15 @@ class Top {
     if (!stacks_) {
       const proto::WatchedProcess* process = processes_.selected();
       if (process == nullptr) return;
-      subject_ = {static_cast<pid_t>(process->pid()), process->name()};
+      target_ = {static_cast<pid_t>(process->pid()), process->name()};
     }
     purpose_ = purpose;
-    message_ = fmt::format("naming the stacks of process {}...", subject_.pid);
-    dumping_.start([daemon = daemon_, pid = subject_.pid] { return daemon.dump(pid); });
+    message_ = fmt::format("naming the stacks of process {}...", target_.pid);
+    dumping_.start([daemon = daemon_, pid = target_.pid] { return daemon.dump(pid); });
   }
 
   void save(const std::string& file) {
-    const std::string path = default_output(subject_.name, subject_.pid);
+    const std::string path = default_output(target_.name, target_.pid);
     const Status saved =
         OutputFile::create(path).and_then([&](OutputFile&& output) { return output.commit(file); });
     message_ = saved ? "wrote " + path : saved.error().message;
@@ -138,15 +138,15 @@ class Top {
 
   void press(Key key) {
     message_.clear();
-    if (helping_ || key == Key{'?'} || key == Key{'h'}) {
-      helping_ = !helping_;
+    if (showing_help_ || key == Key{'?'} || key == Key{'h'}) {
+      showing_help_ = !showing_help_;
     } else if (key == Key::kBack) {
       stacks_.reset();
       if (purpose_ == Purpose::kShow) purpose_ = Purpose::kNone;
     } else if (key == Key{'d'}) {
-      stacks_ ? save(shown_file_) : ask_for_dump(Purpose::kSave);
+      stacks_ ? save(shown_file_) : request_dump(Purpose::kSave);
     } else if (key == (stacks_ ? Key{'r'} : Key::kEnter)) {
-      ask_for_dump(Purpose::kShow);
+      request_dump(Purpose::kShow);
     } else if (stacks_) {
       stacks_->press(key);
     } else if (key == Key{'r'}) {
@@ -159,10 +159,10 @@ class Top {
   // Empty while the list is fresh.
   std::string staleness() const {
     const bool overdue = listing_.pending() && Clock::now() > next_listing_ + kOverdue;
-    if (trouble_.empty() && !overdue) return "";
+    if (list_error_.empty() && !overdue) return "";
     const auto age = std::chrono::floor<std::chrono::seconds>(Clock::now() - listed_);
     return fmt::format("NOT UPDATED for {} s: {}", age.count(),
-                       trouble_.empty() ? "the daemon is not answering" : trouble_);
+                       list_error_.empty() ? "the daemon is not answering" : list_error_);
   }
 
   std::vector<ScreenLine> compose(size_t rows, size_t columns) {
@@ -170,7 +170,7 @@ class Top {
     std::string title = "help";
     std::string keys = "any key: back";
     std::vector<ScreenLine> lines;
-    if (helping_) {
+    if (showing_help_) {
       for (const char* line : kTopHelp) lines.push_back({line});
     } else if (stacks_) {
       lines = stacks_->lines(room, columns);
@@ -198,15 +198,15 @@ class Top {
   BackgroundCall<proto::ProcessList> listing_;
   Clock::time_point listed_ = Clock::now();
   Clock::time_point next_listing_ = listed_ + interval_;  // or when the pending one began
-  std::string trouble_;                                   // why the last listing failed
+  std::string list_error_;                                // why the last listing failed
 
   std::optional<StackPane> stacks_;
   std::string shown_file_;
   BackgroundCall<std::string> dumping_;
-  Subject subject_;
+  DumpTarget target_;
   Purpose purpose_ = Purpose::kNone;
 
-  bool helping_ = false;
+  bool showing_help_ = false;
   std::string message_;
 };
 

@@ -6,7 +6,7 @@
 namespace alloctrace::daemon {
 namespace {
 
-constexpr std::string_view kWayRound = "use sudo, or join the daemon's access group";
+constexpr std::string_view kRemedy = "use sudo, or join the daemon's access group";
 
 bool shares_pid_namespace(const os::PinnedProcess& process) {
   std::error_code ignored;
@@ -29,13 +29,12 @@ Result<os::Tracer> tracer_of(const Peer& peer) {
 
 }  // namespace
 
-Grant::ContinuousProfile Grant::standing() const {
+Grant::State Grant::state() const {
   const auto now = os::read_credentials(process_->pid());
   const uint32_t image = image_of_(process_->pid());
   // A process stops being traced, and gives up its memory, a moment before it has ended.
-  if (!now || (image == 0 && image_ != 0) || process_->ended()) return ContinuousProfile::kEnded;
-  return image == image_ && os::check_ptrace(tracer_, *now) ? ContinuousProfile::kHolds
-                                                            : ContinuousProfile::kLapsed;
+  if (!now || (image == 0 && image_ != 0) || process_->ended()) return State::kEnded;
+  return image == image_ && os::check_ptrace(tracer_, *now) ? State::kValid : State::kRevoked;
 }
 
 bool AccessRules::is_privileged(const Peer& peer) const {
@@ -53,18 +52,20 @@ Status AccessRules::check_namespaces(const Caller& caller) {
   return caller.privileged ? Status() : tracer_of(caller.peer).map([](const os::Tracer&) {});
 }
 
-Result<Admission> AccessRules::admit(const Caller& caller, pid_t pid) const {
-  if (const Status alike = check_namespaces(caller); !alike) return fail(alike.error());
+Result<Authorization> AccessRules::authorize(const Caller& caller, pid_t pid) const {
+  if (const Status comparable = check_namespaces(caller); !comparable)
+    return fail(comparable.error());
   const auto process = os::PinnedProcess::open(pid).map([](os::PinnedProcess&& pinned) {
     return std::make_shared<const os::PinnedProcess>(std::move(pinned));
   });
-  if (caller.privileged) return process.map([](const auto& pinned) { return Admission{pinned}; });
+  if (caller.privileged)
+    return process.map([](const auto& pinned) { return Authorization{pinned}; });
 
   const auto tracer = tracer_of(caller.peer);
   if (!tracer) return fail(tracer.error());
   const Error not_yours{
       ErrorKind::kDenied,
-      fmt::format("you have no process {}; for another user's, {}", pid, kWayRound)};
+      fmt::format("you have no process {}; for another user's, {}", pid, kRemedy)};
   if (!process) return fail(not_yours);
   Grant grant(*process, *tracer, image_of_);  // before the credentials: an exec then voids it
   const auto target = os::read_credentials(pid);
@@ -79,9 +80,9 @@ Result<Admission> AccessRules::admit(const Caller& caller, pid_t pid) const {
   });
   if (!allowed) {
     return fail(ErrorKind::kDenied, "process {} {}, so you could not ptrace it; {}", pid,
-                allowed.error().message, kWayRound);
+                allowed.error().message, kRemedy);
   }
-  return Admission{*process, std::move(grant)};
+  return Authorization{*process, std::move(grant)};
 }
 
 }  // namespace alloctrace::daemon

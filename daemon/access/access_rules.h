@@ -22,10 +22,10 @@ struct Caller {
 using ImageLookup = std::function<uint32_t(pid_t)>;
 
 // An ordinary user's right to one program in one process. What is read from a PID between the
-// grant and a later kHolds is that program's.
+// grant and a later kValid is that program's.
 class Grant {
  public:
-  enum class ContinuousProfile { kHolds, kEnded, kLapsed };
+  enum class State { kValid, kEnded, kRevoked };
 
   Grant(std::shared_ptr<const os::PinnedProcess> process, const os::Tracer& tracer,
         ImageLookup image_of)
@@ -34,8 +34,8 @@ class Grant {
         image_of_(std::move(image_of)),
         image_(image_of_(process_->pid())) {}
 
-  // It lapses at any exec, and when the user could no longer ptrace the process.
-  ContinuousProfile standing() const;
+  // It is revoked by any exec, and when the user could no longer ptrace the process.
+  State state() const;
   uint32_t image() const { return image_; }
 
  private:
@@ -46,13 +46,11 @@ class Grant {
 };
 
 // A process that a caller may look into.
-struct Admission {
+struct Authorization {
   std::shared_ptr<const os::PinnedProcess> process;
   std::optional<Grant> grant;  // absent for a privileged caller
 
-  bool still_holds() const {
-    return !grant || grant->standing() == Grant::ContinuousProfile::kHolds;
-  }
+  bool is_still_valid() const { return !grant || grant->state() == Grant::State::kValid; }
 };
 
 // Who may see which processes; docs/security.md has the reasons. Any thread may call it.
@@ -68,7 +66,7 @@ class AccessRules {
 
   // The process that `caller` means by `pid`. An ordinary user gets one and the same error for a
   // PID that is free and for one that is somebody else's.
-  Result<Admission> admit(const Caller& caller, pid_t pid) const;
+  Result<Authorization> authorize(const Caller& caller, pid_t pid) const;
 
  private:
   static constexpr gid_t kNoGroup = -1;

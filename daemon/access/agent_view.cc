@@ -8,17 +8,19 @@ namespace {
 
 constexpr int kDumpAttempts = 3;
 
-using Admissions = std::map<pid_t, Admission>;
+using Authorizations = std::map<pid_t, Authorization>;
 
-Result<Admissions> admit_all(Agent& agent, const AccessRules& access, const Caller& caller) {
-  if (const Status alike = AccessRules::check_namespaces(caller); !alike)
-    return fail(alike.error());
-  Admissions admissions;
+Result<Authorizations> authorize_all(Agent& agent, const AccessRules& access,
+                                     const Caller& caller) {
+  if (const Status comparable = AccessRules::check_namespaces(caller); !comparable)
+    return fail(comparable.error());
+  Authorizations authorizations;
   for (const proto::WatchedProcess& process : agent.processes()) {
     const auto pid = static_cast<pid_t>(process.pid());
-    if (auto admitted = access.admit(caller, pid)) admissions.emplace(pid, *std::move(admitted));
+    if (auto authorized = access.authorize(caller, pid))
+      authorizations.emplace(pid, *std::move(authorized));
   }
-  return admissions;
+  return authorizations;
 }
 
 Result<proto::Recording> dump_these(Agent& agent, const std::vector<pid_t>& pids) {
@@ -36,14 +38,16 @@ bool holds_replaced_image(const proto::Recording& recording) {
 
 Result<proto::ProcessList> list_visible(Agent& agent, const AccessRules& access,
                                         const Caller& caller) {
-  const auto admissions = caller.privileged ? Admissions() : admit_all(agent, access, caller);
-  if (!admissions) return fail(admissions.error());
+  const auto authorizations =
+      caller.privileged ? Authorizations() : authorize_all(agent, access, caller);
+  if (!authorizations) return fail(authorizations.error());
   proto::ProcessList list;
   list.set_restricted(!caller.privileged);
   // Asked anew, so that each row is read while its grant holds.
   for (proto::WatchedProcess& process : agent.processes()) {
-    const auto admitted = admissions->find(static_cast<pid_t>(process.pid()));
-    if (caller.privileged || (admitted != admissions->end() && admitted->second.still_holds())) {
+    const auto authorized = authorizations->find(static_cast<pid_t>(process.pid()));
+    if (caller.privileged ||
+        (authorized != authorizations->end() && authorized->second.is_still_valid())) {
       *list.add_processes() = std::move(process);
     }
   }
@@ -58,25 +62,25 @@ Result<proto::Recording> dump_visible(Agent& agent, const AccessRules& access, c
     for (const auto& process : agent.processes()) pids.push_back(static_cast<pid_t>(process.pid()));
     return dump_these(agent, pids);
   }
-  auto admissions = admit_all(agent, access, caller);
-  if (!admissions) return fail(admissions.error());
-  std::erase_if(*admissions,
+  auto authorizations = authorize_all(agent, access, caller);
+  if (!authorizations) return fail(authorizations.error());
+  std::erase_if(*authorizations,
                 [&](const auto& entry) { return only && !only->contains(entry.first); });
   // Processes share a recording's stacks and frames, so one cannot be cut out of it afterwards.
   for (int attempt = 0; attempt < kDumpAttempts; ++attempt) {
     pids.clear();
-    for (const auto& [pid, admission] : *admissions) pids.push_back(pid);
+    for (const auto& [pid, authorization] : *authorizations) pids.push_back(pid);
     auto recording = dump_these(agent, pids);
-    const size_t lapsed =
-        std::erase_if(*admissions, [](const auto& entry) { return !entry.second.still_holds(); });
-    if (!recording || (lapsed == 0 && !holds_replaced_image(*recording))) return recording;
+    const size_t revoked = std::erase_if(
+        *authorizations, [](const auto& entry) { return !entry.second.is_still_valid(); });
+    if (!recording || (revoked == 0 && !holds_replaced_image(*recording))) return recording;
   }
   return fail(ErrorKind::kLimit,
               "your processes kept ending or changing during the dump; try again, or name one");
 }
 
-Result<proto::Recording> dump_admitted(Agent& agent, const Admission& admission) {
-  const pid_t pid = admission.process->pid();
+Result<proto::Recording> dump_authorized(Agent& agent, const Authorization& authorization) {
+  const pid_t pid = authorization.process->pid();
   if (!agent.watches(pid)) {
     return fail(ErrorKind::kNotFound,
                 "the daemon does not watch process {}; `alloctrace ps` says why, and `alloctrace "
@@ -84,8 +88,9 @@ Result<proto::Recording> dump_admitted(Agent& agent, const Admission& admission)
                 pid);
   }
   auto recording = dump_these(agent, {pid});
-  if (!admission.grant) return recording;
-  if (admission.still_holds() && !(recording && holds_replaced_image(*recording))) return recording;
+  if (!authorization.grant) return recording;
+  if (authorization.is_still_valid() && !(recording && holds_replaced_image(*recording)))
+    return recording;
   return fail(ErrorKind::kDenied,
               "process {} ended, ran another program or changed its privileges during the dump, so "
               "that is withheld",

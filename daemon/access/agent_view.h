@@ -18,6 +18,6 @@ Result<proto::ProcessList> list_visible(Agent& agent, const AccessRules& access,
 Result<proto::Recording> dump_visible(Agent& agent, const AccessRules& access, const Caller& caller,
                                       const std::optional<std::set<pid_t>>& only = {});
 
-Result<proto::Recording> dump_admitted(Agent& agent, const Admission& admission);
+Result<proto::Recording> dump_authorized(Agent& agent, const Authorization& authorization);
 
 }  // namespace alloctrace::daemon

@@ -6,7 +6,7 @@
 namespace alloctrace::daemon {
 
 // For an ordinary user: the victim's neighbours, and who sent the signal.
-inline void forget_other_processes(proto::Recording& recording) {
+inline void redact_other_processes(proto::Recording& recording) {
   if (!recording.has_postmortem()) return;
   proto::Postmortem& postmortem = *recording.mutable_postmortem();
   postmortem.clear_neighbours();

@@ -11,11 +11,12 @@
 #include "base/text.h"
 #include "daemon/config/config_file.h"
 #include "daemon/config/config_values.h"
-#include "daemon/config/dump_config.h"
 #include "daemon/config/rule_patterns.h"
 
 namespace alloctrace::daemon {
 namespace {
+
+using namespace std::chrono_literals;
 
 constexpr size_t kMaxRules = 1000;
 constexpr size_t kMaxProblemsShown = 20;
@@ -60,7 +61,6 @@ void read_effects(ConfigSection& section, PolicyOrRule& place) {
 }
 
 void read_agent(ConfigSection& section, Config& config) {
-  using namespace std::chrono_literals;
   constexpr std::chrono::days kLongest{30};
   Policy& policy = config.policy;
   read_effects(section, policy);
@@ -82,12 +82,57 @@ void read_rule(ConfigSection& section, Config& config) {
   section.read("user", rule.user, parse_user);
   if (rule.executable) rule.linked_executable = program_behind_link(*rule.executable);
   read_effects(section, rule);
-  if (!section.is_sound()) return;
+  if (!section.is_valid()) return;
   if (!rule.executable && !rule.unit && !rule.cgroup && !rule.container && !rule.user) {
-    section.complain("a rule needs one of executable, unit, cgroup, container and user");
+    section.add_problem("a rule needs one of executable, unit, cgroup, container and user");
   } else if (!rule.treatment && !rule.budget && !rule.sample_bytes) {
-    section.complain("a rule needs one of treatment, budget and sample_bytes");
+    section.add_problem("a rule needs one of treatment, budget and sample_bytes");
   }
+}
+
+// "off", "false" and the like stand for zero.
+template <class T>
+ValueParser<T> or_off(ValueParser<T> parse) {
+  return [parse = std::move(parse)](const std::string& text) -> Result<T> {
+    if (parse_switch(text) == false) return T{};
+    return parse(text);
+  };
+}
+
+Result<double> parse_part_of_whole(const std::string& text) {
+  auto share = parse_share(text);
+  if (!share || *share <= 1) return share;
+  return fail(ErrorKind::kInvalid, "'{}' is more than 100%", printable(text));
+}
+
+void read_dumps(ConfigSection& section, Config& config) {
+  const auto duration = or_off(duration_between(0ms, std::chrono::days(3650)));
+  const auto bytes = or_off(bytes_between(0, uint64_t{1} << 50));
+  const auto share = or_off<double>(parse_part_of_whole);
+  DumpSettings& dumps = config.dumps;
+
+  section.read("enabled", dumps.enabled, parse_switch);
+  section.read("command_lines", dumps.command_lines, parse_switch);
+  section.read("on_oom_kill", dumps.on_oom_kill, parse_switch);
+  section.read("on_sigkill", dumps.on_sigkill, parse_switch);
+  section.read("on_sigabrt", dumps.on_sigabrt, parse_switch);
+  section.read("on_sigsegv", dumps.on_sigsegv, parse_switch);
+  section.read("on_sigbus", dumps.on_sigbus, parse_switch);
+  section.read("exit_after_refusal", dumps.exit_after_refusal, duration);
+  section.read("near_process_limit", dumps.near_process_limit, share);
+  section.read("near_cgroup_limit", dumps.near_cgroup_limit, share);
+  section.read("pressure", dumps.pressure, share);
+  section.read("pressure_for", dumps.pressure_for, duration_between(100ms, 1h));
+  section.read("size", dumps.size, bytes);
+  section.read("growth", dumps.growth, bytes);
+  section.read("growth_within", dumps.growth_within,
+               duration_between(100ms, std::chrono::days(30)));
+  section.read("check_interval", dumps.check_interval, duration_between(10ms, 1h));
+  section.read("burst", dumps.burst, number_between(1, 10'000));
+  section.read("rate_interval", dumps.rate_interval, or_off(duration_between(0ms, 24h)));
+  section.read("keep_size", dumps.keep_size, bytes);
+  section.read("keep_for", dumps.keep_for, duration);
+  section.read("checkpoint_interval", dumps.checkpoint_interval, duration);
 }
 
 void read_engine(ConfigSection& section, Config& config) {
@@ -106,16 +151,15 @@ void read_pool(ConfigSection& section, Config& config) {
   section.read("count", pool.count_argument, argument);
   section.read("free", pool.free_function, parse_text);
   section.read("pointer", pool.pointer_argument, argument);
-  if (!section.is_sound()) return;
+  if (!section.is_valid()) return;
   if (pool.alloc_function.empty()) {
-    section.complain("a pool needs alloc, the name of the function that allocates");
+    section.add_problem("a pool needs alloc, the name of the function that allocates");
   } else if (pool.alloc_function == pool.free_function) {
-    section.complain("alloc and free name the same function");
+    section.add_problem("alloc and free name the same function");
   }
 }
 
 void read_names(ConfigSection& section, Config& config) {
-  using namespace std::chrono_literals;
   symbolizer::DebugSearch& search = config.engine.debug_search;
   section.read_list("debug_dirs", search.debug_dirs, parse_absolute_path);
   section.read_list("debuginfod", search.debuginfod_urls, parse_url);
@@ -189,17 +233,17 @@ void apply_section(ConfigSection& section, size_t earlier, Config& config) {
   if (!section.name.empty()) {
     const auto* kind = std::ranges::find(kSections, section.name, &SectionKind::name);
     if (kind == kSections.end()) {
-      return section.complain(
+      return section.add_problem(
           fmt::format("unknown section [{}]; {}", section.name, advice_for_section(section.name)));
     }
     if (earlier == kind->most) {
-      section.complain(fmt::format("there may be at most {} {}", kind->most, heading_of(*kind)));
+      section.add_problem(fmt::format("there may be at most {} {}", kind->most, heading_of(*kind)));
     }
     if (earlier >= kind->most) return;
     kind->read(section, config);
     for (const ConfigSection::Entry& entry : section.entries) {
       if (kind->effect == TakesEffect::kOnReload) break;
-      config.fixed_keys[section.name + "." + entry.key] +=
+      config.restart_keys[section.name + "." + entry.key] +=
           fmt::format("{}={}\n", earlier, absl::StrJoin(entry.values, "\n"));
     }
   }
@@ -246,7 +290,7 @@ Result<Config> load_config(const std::optional<std::string>& path) {
 
 std::vector<std::string> keys_needing_restart(const Config& running, const Config& wanted) {
   std::vector<std::pair<std::string, std::string>> differing;
-  std::ranges::set_symmetric_difference(running.fixed_keys, wanted.fixed_keys,
+  std::ranges::set_symmetric_difference(running.restart_keys, wanted.restart_keys,
                                         std::back_inserter(differing));
   std::set<std::string> keys;
   for (const auto& [key, value] : differing) keys.insert(key);

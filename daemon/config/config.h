@@ -34,7 +34,7 @@ struct Config {
   engine::EngineOptions engine{.buffer_bytes = uint64_t{16} << 20, .always_on = true};
 
   // What the file gave for each key that is read at the start alone, by "section.key".
-  std::map<std::string, std::string> fixed_keys;
+  std::map<std::string, std::string> restart_keys;
 };
 
 // An error lists every problem, each on a line that begins "`name`:LINE: ".

@@ -48,11 +48,11 @@ void add_entry(ConfigSection& section, const toml::key& key, const toml::node& n
   } else {
     add(node);
   }
-  const auto twin = std::ranges::find(section.entries, entry.key, &ConfigSection::Entry::key);
-  if (twin != section.entries.end()) {
-    section.problems.push_back(
-        {std::max(entry.line, twin->line),
-         fmt::format("{} is set on line {} already", entry.key, std::min(entry.line, twin->line))});
+  const auto duplicate = std::ranges::find(section.entries, entry.key, &ConfigSection::Entry::key);
+  if (duplicate != section.entries.end()) {
+    section.problems.push_back({std::max(entry.line, duplicate->line),
+                                fmt::format("{} is set on line {} already", entry.key,
+                                            std::min(entry.line, duplicate->line))});
   } else if (!plain) {
     section.problems.push_back(
         {entry.line, fmt::format("{}: give a string, a number, true or false; sections do not nest",
@@ -68,14 +68,14 @@ constexpr size_t kMaxSectionKeys = 200;
 ConfigSection section_of(const toml::key& name, const toml::table& table) {
   ConfigSection section{plain_name(name.str()), table.source().begin.line};
   if (table.size() > kMaxSectionKeys) {
-    section.complain(fmt::format("a section is limited to {} keys", kMaxSectionKeys));
+    section.add_problem(fmt::format("a section is limited to {} keys", kMaxSectionKeys));
     return section;
   }
   for (const auto& [key, node] : table) add_entry(section, key, node);
   return section;
 }
 
-// The usual slip is a value like 64M or 1% without its quotes.
+// The usual mistake is a value like 64M or 1% without its quotes.
 std::string hint_for(absl::string_view line) {
   const size_t equals = line.find('=');
   if (equals == absl::string_view::npos) return "";
@@ -116,7 +116,7 @@ void ConfigSection::visit(std::string_view key, bool takes_list,
   }
 }
 
-bool ConfigSection::is_sound() const {
+bool ConfigSection::is_valid() const {
   return problems.empty() && std::ranges::all_of(entries, [this](const Entry& entry) {
            return std::ranges::count(known_keys, entry.key) > 0;
          });

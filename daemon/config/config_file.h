@@ -51,10 +51,10 @@ struct ConfigSection {
   }
 
   // Whether every key has been read, and without a problem.
-  bool is_sound() const;
+  bool is_valid() const;
 
   // For what is wrong with the section as a whole.
-  void complain(std::string message) { problems.push_back({line, std::move(message)}); }
+  void add_problem(std::string message) { problems.push_back({line, std::move(message)}); }
 
  private:
   void visit(std::string_view key, bool takes_list,
@@ -68,7 +68,7 @@ struct ConfigFile {
 
 ConfigFile split_config(std::string_view text);
 
-// The one of `candidates` that `word` may be a slip for; empty if there is none.
+// The one of `candidates` that `word` may be a typo for; empty if there is none.
 std::string nearest_word(std::string_view word, const std::vector<std::string>& candidates);
 
 }  // namespace alloctrace::daemon

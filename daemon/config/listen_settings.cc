@@ -72,10 +72,10 @@ Result<ListenAddress> parse_listen_address(const std::string& text) {
   const bool bracketed = host.starts_with('[') && host.ends_with(']');
   if (bracketed) host = host.substr(1, host.size() - 2);
   const auto port = number_between(0, UINT16_MAX)(text.substr(colon + 1));
-  const auto is_sound = [&](char byte) {
+  const auto is_valid = [&](char byte) {
     return absl::ascii_isgraph(byte) && byte != '/' && byte != '[' && (bracketed || byte != ':');
   };
-  if (colon == std::string::npos || !port || !std::ranges::all_of(host, is_sound)) {
+  if (colon == std::string::npos || !port || !std::ranges::all_of(host, is_valid)) {
     return fail(ErrorKind::kInvalid,
                 "'{}' is not HOST:PORT; write it like 127.0.0.1:9747, [::1]:9747 or :9747",
                 printable(text));

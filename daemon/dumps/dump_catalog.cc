@@ -30,7 +30,7 @@ DumpCatalog::Entry DumpCatalog::entry_of(const api::StoredDump& file) {
   entry.remote_top_stack = report::top_stack_line(*recording);
   if (postmortem.has_owner()) {
     entry.owner = postmortem.owner();
-    forget_other_processes(*recording);
+    redact_other_processes(*recording);
     entry.owners_summary = report::cause_sentence(*recording);
   }
   lock.lock();
@@ -71,7 +71,7 @@ Result<std::shared_ptr<const std::string>> DumpCatalog::fetch(const Caller& call
   Result<std::string> bytes = read_file(file->path, proto::kMaxFileBytes);
   if (bytes && !caller.privileged) {
     bytes = proto::decode_recording(*bytes, file->id).and_then([](proto::Recording&& recording) {
-      forget_other_processes(recording);
+      redact_other_processes(recording);
       return proto::encode_recording(recording);
     });
   }

@@ -16,8 +16,7 @@ namespace alloctrace::daemon {
 struct Api::Call {
   const HttpRequest& request;
   const Caller& caller;
-  std::string_view id;            // what the route's * stood for
-  CaptureTable::Session capture;  // the one that the path names, if it names one
+  std::string_view id;  // what the route's * stood for
 };
 
 struct Api::Route {
@@ -102,11 +101,7 @@ Result<HttpResponse> Api::dispatch(const HttpRequest& request, const Caller& cal
       return fail(ErrorKind::kInvalid, "{} {} takes no query parameters", request.method,
                   request.path);
     }
-    const auto capture = route.pattern.starts_with("/v1/captures/")
-                             ? parts_.captures.find(caller, *id)
-                             : CaptureTable::Session();
-    if (!capture) return fail(capture.error());
-    return (this->*route.handler)({request, caller, *id, *capture});
+    return (this->*route.handler)({request, caller, *id});
   }
   if (!allowed.empty()) return wrong_method(request, allowed);
   return fail(ErrorKind::kNotFound,
@@ -114,13 +109,13 @@ Result<HttpResponse> Api::dispatch(const HttpRequest& request, const Caller& cal
               printable(request.path));
 }
 
-WorkGate& Api::gate_for(const Call& call) const { return parts_.gates.of(call.caller); }
+WorkLimiter& Api::limiter_for(const Call& call) const { return parts_.limiters.of(call.caller); }
 
-Result<Admission> Api::admit_in_scope(const Caller& caller, pid_t pid) const {
-  auto admission = parts_.access.admit(caller, pid);
+Result<Authorization> Api::authorize_in_scope(const Caller& caller, pid_t pid) const {
+  auto authorization = parts_.access.authorize(caller, pid);
   // The agent also knows the descendants whose parents have died.
-  if (!admission || parts_.scope.holds(*admission->process) || parts_.agent.watches(pid)) {
-    return admission;
+  if (!authorization || parts_.scope.holds(*authorization->process) || parts_.agent.watches(pid)) {
+    return authorization;
   }
   return fail(ErrorKind::kDenied, "process {} is outside the daemon's scope{}", pid,
               caller.privileged ? ", which is " + parts_.scope.describe() : "");
@@ -156,32 +151,32 @@ Result<HttpResponse> Api::get_status(const Call& call) {
 
 Result<HttpResponse> Api::list_processes(const Call& call) {
   const auto list = [&] { return list_visible(parts_.agent, parts_.access, call.caller); };
-  return (call.caller.privileged ? list() : gate_for(call).pass(list)).map([&](const auto& found) {
-    return message_response(call.request, found);
-  });
+  return (call.caller.privileged ? list() : limiter_for(call).run(list))
+      .map([&](const auto& found) { return message_response(call.request, found); });
 }
 
 Result<HttpResponse> Api::get_dump(const Call& call) {
   const auto query = RecordingQuery::parse(call.request, RecordingQuery::Pid::kChoosesProcess);
   if (!query) return fail(query.error());
-  return gate_for(call).pass([&] {
-    const auto dump = [&](const Admission& one) { return dump_admitted(parts_.agent, one); };
-    const auto recording = query->pid() ? admit_in_scope(call.caller, *query->pid()).and_then(dump)
-                                        : dump_visible(parts_.agent, parts_.access, call.caller);
+  return limiter_for(call).run([&] {
+    const auto dump = [&](const Authorization& one) { return dump_authorized(parts_.agent, one); };
+    const auto recording = query->pid()
+                               ? authorize_in_scope(call.caller, *query->pid()).and_then(dump)
+                               : dump_visible(parts_.agent, parts_.access, call.caller);
     return recording.and_then([&](const proto::Recording& made) { return query->answer(made); });
   });
 }
 
 Result<HttpResponse> Api::list_stored_dumps(const Call& call) {
-  return gate_for(call)
-      .pass([&] { return parts_.dumps.list(call.caller); })
+  return limiter_for(call)
+      .run([&] { return parts_.dumps.list(call.caller); })
       .map([&](const proto::DumpList& list) { return message_response(call.request, list); });
 }
 
 Result<HttpResponse> Api::get_stored_dump(const Call& call) {
   const auto query = RecordingQuery::parse(call.request);
   if (!query) return fail(query.error());
-  return gate_for(call).pass([&] {
+  return limiter_for(call).run([&] {
     return parts_.dumps.fetch(call.caller, call.id).and_then([&](const auto& file) {
       return query->answer(file, "dump " + printable(call.id));
     });
@@ -204,8 +199,8 @@ Result<HttpResponse> Api::start_capture(const Call& call) {
   const auto request = protobuf ? start_request_from_protobuf(call.request.body)
                                 : start_request_from_json(call.request.body);
   if (!request) return fail(request.error());
-  const auto admit = [&] { return admit_in_scope(call.caller, request->pid); };
-  const auto capture = parts_.captures.start(call.caller, *request, admit);
+  const auto authorize = [&] { return authorize_in_scope(call.caller, request->pid); };
+  const auto capture = parts_.captures.start(call.caller, *request, authorize);
   if (!capture) return fail(capture.error());
 
   HttpResponse response = message_response(call.request, (*capture)->describe());
@@ -215,30 +210,39 @@ Result<HttpResponse> Api::start_capture(const Call& call) {
 }
 
 Result<HttpResponse> Api::get_capture(const Call& call) {
-  return message_response(call.request, call.capture->describe());
+  return parts_.captures.find(call.caller, call.id).map([&](const auto& capture) {
+    return message_response(call.request, capture->describe());
+  });
 }
 
 Result<HttpResponse> Api::get_recording(const Call& call) {
+  const auto found = parts_.captures.find(call.caller, call.id);
+  if (!found) return fail(found.error());
+  CaptureSession& capture = **found;
   const auto query = RecordingQuery::parse(call.request);
   if (!query) return fail(query.error());
-  const CaptureSession::LeaseHold hold(*call.capture);
+  const CaptureSession::LeaseHold hold(capture);
   const auto answer = [&]() -> Result<HttpResponse> {
-    const auto file = call.capture->recording();
+    const auto file = capture.recording();
     if (!file) return fail(file.error());
-    return query->answer(*file, "capture " + call.capture->id());
+    return query->answer(*file, "capture " + capture.id());
   };
-  const bool ready_made = query->wants_file() && call.capture->finished();
-  return ready_made ? answer() : gate_for(call).pass(answer);
+  const bool already_encoded = query->wants_file() && capture.finished();
+  return already_encoded ? answer() : limiter_for(call).run(answer);
 }
 
 Result<HttpResponse> Api::stop_capture(const Call& call) {
-  call.capture->stop();
-  return get_capture(call);
+  return parts_.captures.find(call.caller, call.id).map([&](const auto& capture) {
+    capture->stop();
+    return message_response(call.request, capture->describe());
+  });
 }
 
 Result<HttpResponse> Api::delete_capture(const Call& call) {
-  parts_.captures.remove(call.capture);
-  return HttpResponse{.status = 204};
+  return parts_.captures.find(call.caller, call.id).map([&](const auto& capture) {
+    parts_.captures.remove(capture);
+    return HttpResponse{.status = 204};
+  });
 }
 
 }  // namespace alloctrace::daemon

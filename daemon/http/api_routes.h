@@ -6,7 +6,7 @@
 #include "base/result.h"
 #include "daemon/access/access_rules.h"
 #include "daemon/access/scope_boundary.h"
-#include "daemon/access/work_gate.h"
+#include "daemon/access/work_limiter.h"
 #include "daemon/agent/agent.h"
 #include "daemon/dumps/dump_catalog.h"
 #include "daemon/http/capture_table.h"
@@ -22,7 +22,7 @@ struct ApiParts {
   const AccessRules& access;
   const ScopeBoundary& scope;
   DumpCatalog& dumps;
-  WorkGates& gates;
+  WorkLimiters& limiters;
 };
 
 // The routes under /v1. Any thread may call it.
@@ -37,8 +37,8 @@ class Api {
   struct Route;
 
   Result<HttpResponse> dispatch(const HttpRequest& request, const Caller& caller);
-  WorkGate& gate_for(const Call& call) const;
-  Result<Admission> admit_in_scope(const Caller& caller, pid_t pid) const;
+  WorkLimiter& limiter_for(const Call& call) const;
+  Result<Authorization> authorize_in_scope(const Caller& caller, pid_t pid) const;
 
   Result<HttpResponse> get_status(const Call& call);
   Result<HttpResponse> list_processes(const Call& call);

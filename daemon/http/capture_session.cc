@@ -119,26 +119,25 @@ proto::Capture CaptureSession::describe() {
     const engine::CaptureProgress progress = capture->progress();
     capture.reset();
     lock.lock();
-    const bool vouched =
-        !grant_ || (!lapsed_ && grant_->standing() == Grant::ContinuousProfile::kHolds);
-    if (capture_ && vouched) set_progress(description_, progress);
+    const bool authorized = !grant_ || (!revoked_ && grant_->state() == Grant::State::kValid);
+    if (capture_ && authorized) set_progress(description_, progress);
   }
   return description_;
 }
 
-bool CaptureSession::has_lapsed() {
-  lapsed_ = lapsed_ || (grant_ && grant_->standing() == Grant::ContinuousProfile::kLapsed);
-  return lapsed_;
+bool CaptureSession::is_revoked() {
+  revoked_ = revoked_ || (grant_ && grant_->state() == Grant::State::kRevoked);
+  return revoked_;
 }
 
-Result<RecordingFile> CaptureSession::vouched_file(Recording recording) {
+Result<RecordingFile> CaptureSession::encode_if_authorized(Recording recording) {
   if (!privileged_) {
     // The target may have ended, and then only the recording can tell whether it ran an exec.
     const bool one_program = recording.processes_size() == 1 &&
                              recording.processes(0).fate() != proto::Process::FATE_REPLACED;
-    forget_other_processes(recording);
+    redact_other_processes(recording);
     const std::lock_guard lock(mutex_);
-    if (!one_program || has_lapsed()) return withheld(request_.pid);
+    if (!one_program || is_revoked()) return withheld(request_.pid);
   }
   return file_of(recording);
 }
@@ -168,7 +167,7 @@ Result<RecordingFile> CaptureSession::recording() {
   std::unique_lock lock(mutex_);
   if (std::shared_ptr<engine::Capture> capture = capture_) {
     lock.unlock();
-    auto so_far = vouched_file(capture->read());
+    auto so_far = encode_if_authorized(capture->read());
     capture.reset();
     lock.lock();
     if (capture_) return so_far;
@@ -178,16 +177,16 @@ Result<RecordingFile> CaptureSession::recording() {
 }
 
 void CaptureSession::stop() {
-  give(Order::kStop);
+  request_end(EndRequest::kStop);
   std::unique_lock lock(mutex_);
   await_finish(lock);
 }
 
-void CaptureSession::discard() { give(Order::kDiscard); }
+void CaptureSession::discard() { request_end(EndRequest::kDiscard); }
 
-void CaptureSession::give(Order order) {
+void CaptureSession::request_end(EndRequest how) {
   const std::lock_guard lock(mutex_);
-  order_ = std::max(order_, order);
+  end_request_ = std::max(end_request_, how);
   eventfd_write(wake_.get(), 1);
 }
 
@@ -199,7 +198,7 @@ Recording::Ending CaptureSession::await_ending(std::unique_lock<std::mutex>& loc
   std::array<pollfd, 2> watched{
       {{.fd = capture_->target_fd(), .events = POLLIN}, {.fd = wake_.get(), .events = POLLIN}}};
   while (true) {
-    if (has_lapsed()) return Recording::ENDING_STOPPED;
+    if (is_revoked()) return Recording::ENDING_STOPPED;
     if (watched[0].revents != 0) {
       return capture_->over_budget() ? Recording::ENDING_OVER_BUDGET
                                      : Recording::ENDING_TARGET_EXITED;
@@ -210,7 +209,7 @@ Recording::Ending CaptureSession::await_ending(std::unique_lock<std::mutex>& loc
       if (now >= started_ + *request_.duration) return Recording::ENDING_DURATION_ELAPSED;
       wake_at = std::min(wake_at, started_ + *request_.duration);
     }
-    if (order_ != Order::kNone) return Recording::ENDING_STOPPED;
+    if (end_request_ != EndRequest::kNone) return Recording::ENDING_STOPPED;
     if (request_.lease && lease_holds_ == 0) {
       if (now >= renewed_ + *request_.lease) {
         description_.set_lease_expired(true);
@@ -232,18 +231,19 @@ void CaptureSession::run() {
   description_.set_ending(ending);
   const char* const reason = reason_for_end(description_);
   // A reader keeps the capture from being destroyed, so only finish() takes its probes out now.
-  const bool lapsed = lapsed_;
-  const bool needs_finish = (order_ != Order::kDiscard && !lapsed) || capture_.use_count() > 1;
+  const bool revoked = revoked_;
+  const bool needs_finish =
+      (end_request_ != EndRequest::kDiscard && !revoked) || capture_.use_count() > 1;
   std::shared_ptr<engine::Capture> capture = std::move(capture_);
   lock.unlock();
 
   Result<RecordingFile> file = fail(ErrorKind::kNotFound, "capture {} was discarded", id_);
-  if (lapsed) file = withheld(request_.pid);
+  if (revoked) file = withheld(request_.pid);
   engine::CaptureProgress totals;
   if (needs_finish) {
     Recording recording = capture->finish(ending);
     totals = totals_of(recording);
-    file = vouched_file(std::move(recording));
+    file = encode_if_authorized(std::move(recording));
     spdlog::info("capture {} ended after {} because {}: {} allocations, {} events lost", id_,
                  format_duration(totals.elapsed_ns), reason, format_count(totals.allocations),
                  format_count(totals.lost_events));

@@ -45,7 +45,7 @@ class CaptureSession {
 
   struct Owner {
     uid_t user = 0;
-    // An ordinary user's. When it lapses the capture fails, and all that it saw is withheld.
+    // An ordinary user's. When it is revoked the capture fails, and all that it saw is withheld.
     std::optional<Grant> grant;
   };
 
@@ -78,16 +78,16 @@ class CaptureSession {
   void discard();
 
  private:
-  enum class Order { kNone, kStop, kDiscard };
+  enum class EndRequest { kNone, kStop, kDiscard };
 
   CaptureSession(std::string id, const StartRequest& request, Owner owner,
                  std::unique_ptr<engine::Capture> capture, UniqueFd wake);
 
   void run();
   proto::Recording::Ending await_ending(std::unique_lock<std::mutex>& lock);
-  bool has_lapsed();  // with the lock held
-  Result<RecordingFile> vouched_file(proto::Recording recording);
-  void give(Order order);
+  bool is_revoked();  // with the lock held
+  Result<RecordingFile> encode_if_authorized(proto::Recording recording);
+  void request_end(EndRequest how);
   void await_finish(std::unique_lock<std::mutex>& lock);
 
   const std::string id_;
@@ -95,15 +95,15 @@ class CaptureSession {
   const uid_t user_;
   const bool privileged_;
   const Clock::time_point started_ = Clock::now();
-  const UniqueFd wake_;  // an eventfd, written when there is an order
+  const UniqueFd wake_;  // an eventfd, written when the end is requested
 
   std::mutex mutex_;
   std::condition_variable finished_changed_;
   std::shared_ptr<engine::Capture> capture_;  // null once the window closes; readers share it
   std::optional<Grant> grant_;
-  bool lapsed_ = false;
+  bool revoked_ = false;
   proto::Capture description_;
-  Order order_ = Order::kNone;
+  EndRequest end_request_ = EndRequest::kNone;
   Clock::time_point renewed_ = started_;
   int lease_holds_ = 0;
   std::optional<Finished> finished_;

@@ -75,35 +75,35 @@ CaptureTable::CaptureTable(engine::Engine& engine, const CaptureLimits& limits)
 CaptureTable::~CaptureTable() { close(); }
 
 Status CaptureTable::check_room(const Caller& caller) const {
-  size_t alike = 0;
+  size_t same_class = 0;
   size_t own = 0;
   const auto count = [&](bool privileged, uid_t user) {
     if (privileged != caller.privileged) return;
-    ++alike;
+    ++same_class;
     own += user == caller.peer.user ? 1 : 0;
   };
   for (const Caller* other : starting_) count(other->privileged, other->peer.user);
   for (const Session& session : sessions_) {
     if (!session->finished()) count(session->is_privileged(), session->user());
   }
-  const size_t running = caller.privileged ? alike : own;
+  const size_t running = caller.privileged ? same_class : own;
   if (running >= (caller.privileged ? limits_.privileged : limits_.each_user).running) {
     return fail(ErrorKind::kLimit, "{} captures are running, which is the limit; stop one first",
                 running);
   }
-  if (!caller.privileged && alike >= limits_.all_users.running) {
+  if (!caller.privileged && same_class >= limits_.all_users.running) {
     return fail(ErrorKind::kLimit, "the daemon has no room for another capture; try again later");
   }
   return {};
 }
 
 Result<Session> CaptureTable::start(const Caller& caller, const StartRequest& request,
-                                    const Admit& admit) {
+                                    const Authorize& authorize) {
   std::unique_lock lock(mutex_);
   if (const Status room = check_room(caller); !room) return fail(room.error());
   starting_.push_back(&caller);
   lock.unlock();
-  auto session = attach(caller, request, admit);
+  auto session = attach(caller, request, authorize);
   lock.lock();
   starting_.erase(std::ranges::find(starting_, &caller));
   const bool closed = closed_;
@@ -116,16 +116,16 @@ Result<Session> CaptureTable::start(const Caller& caller, const StartRequest& re
 }
 
 Result<Session> CaptureTable::attach(const Caller& caller, const StartRequest& request,
-                                     const Admit& admit) {
+                                     const Authorize& authorize) {
   auto id = new_id();
   if (!id) return fail(id.error());
-  const auto before = admit();
+  const auto before = authorize();
   if (!before) return fail(before.error());
   auto capture = engine_.start({.pid = request.pid,
                                 .sample_bytes = request.sample_bytes,
                                 .within_budget = !caller.privileged});
   // A process that was not traced until now has only just got an image to hold a grant to.
-  const auto after = admit();
+  const auto after = authorize();
   if (before->process->ended()) {  // the engine may have found a successor to its PID
     return fail(ErrorKind::kNotFound, "process {} ended before its capture began", request.pid);
   }

@@ -39,9 +39,10 @@ class CaptureTable {
   CaptureTable(engine::Engine& engine, const CaptureLimits& limits);
   ~CaptureTable();
 
-  // `admit` is asked for the target before the probes go in, and again after.
-  using Admit = std::function<Result<Admission>()>;
-  Result<Session> start(const Caller& caller, const StartRequest& request, const Admit& admit);
+  // `authorize` is asked for the target before the probes go in, and again after.
+  using Authorize = std::function<Result<Authorization>()>;
+  Result<Session> start(const Caller& caller, const StartRequest& request,
+                        const Authorize& authorize);
 
   // Renews the capture's lease. One that `caller` may not see is not found.
   Result<Session> find(const Caller& caller, std::string_view id);
@@ -55,7 +56,8 @@ class CaptureTable {
 
  private:
   Status check_room(const Caller& caller) const;  // with the lock held
-  Result<Session> attach(const Caller& caller, const StartRequest& request, const Admit& admit);
+  Result<Session> attach(const Caller& caller, const StartRequest& request,
+                         const Authorize& authorize);
   void expire_until_closed();
 
   engine::Engine& engine_;

@@ -23,7 +23,7 @@ constexpr unsigned kMaxConnections =
 constexpr unsigned kIdleSeconds = 30;
 constexpr size_t kMaxHeaderBytes = size_t{32} << 10;
 // libmicrohttpd cannot answer in the middle of a body. So much of one is read and dropped for the
-// sake of a proper refusal; after that the connection is closed.
+// sake of a proper error response; after that the connection is closed.
 constexpr size_t kMaxDroppedBytes = size_t{1} << 20;
 constexpr unsigned kDroppingIdleSeconds = 2;
 constexpr const char* kTlsPriorities = "NORMAL:-VERS-TLS1.1:-VERS-TLS1.0";

@@ -24,15 +24,15 @@ using Takes = ScrapeQuery::Takes;
 
 constexpr std::string_view kProfilesPath = "/debug/pprof/";
 constexpr std::string_view kDumpsPath = "/dumps/";
-constexpr size_t kMaxDeltasWaiting = 8;  // each holds a reading
+constexpr size_t kMaxDeltasWaiting = 8;  // each holds a snapshot
 // Well inside Prometheus's usual timeout of 10 s.
-constexpr std::chrono::seconds kPatienceForSites{2};
+constexpr std::chrono::seconds kSiteNamingTimeout{2};
 constexpr std::chrono::milliseconds kHangUpCheckPeriod{500};
 
 Result<HttpResponse> html_report(proto::Recording recording, const Caller& caller) {
   if (caller.over_tcp) redact(recording);
   return report::render(recording, {.format = report::Format::kHtml}).map([](std::string&& page) {
-    return bytes_response(api::kHtmlType, std::make_shared<std::string>(std::move(page)));
+    return bytes_response(api::kHtmlType, std::move(page));
   });
 }
 
@@ -94,20 +94,20 @@ void ReadOnlyRoutes::close() {
   closing_.notify_all();
 }
 
-// The reading came first, so the right must be to the very program that it is of.
+// The snapshot was taken before the check, so the grant must be for the image that it shows.
 Result<Selection> ReadOnlyRoutes::narrow(Selection selection, const Caller& caller,
                                          const Scrape& scrape) const {
   if (!caller.privileged || (selection.pid && !caller.over_tcp)) {
-    if (const Status alike = AccessRules::check_namespaces(caller); !alike) {
-      return fail(alike.error());
+    if (const Status comparable = AccessRules::check_namespaces(caller); !comparable) {
+      return fail(comparable.error());
     }
   }
   if (caller.privileged) return selection;
   std::set<uint32_t> images;
   for (const ProcessMetrics& process : scrape.snapshot.processes) {
     if (!selection.has(process)) continue;
-    const auto admitted = parts_.access.admit(caller, static_cast<pid_t>(process.row.pid()));
-    if (admitted && admitted->grant->image() == process.image && admitted->still_holds()) {
+    const auto authorized = parts_.access.authorize(caller, static_cast<pid_t>(process.row.pid()));
+    if (authorized && authorized->grant->image() == process.image && authorized->is_still_valid()) {
       images.insert(process.image);
     }
   }
@@ -122,7 +122,7 @@ Scrape::Body ReadOnlyRoutes::make_body(
     return std::make_shared<const std::string>(std::move(body));
   };
   if (!caller.privileged) {
-    return parts_.gates.ordinary.pass(
+    return parts_.limiters.ordinary.run(
         [&] { return narrow(selection, caller, scrape).and_then(make).map(shared); });
   }
   return narrow(selection, caller, scrape).and_then([&](const Selection& all) {
@@ -135,7 +135,7 @@ Result<HttpResponse> ReadOnlyRoutes::get_metrics(const HttpRequest& request, con
   if (!taken) return fail(taken.error());
   const Scrape& scrape = **taken;
   const bool named = scrape.stacks.valid() &&
-                     scrape.stacks.wait_for(kPatienceForSites) == std::future_status::ready;
+                     scrape.stacks.wait_for(kSiteNamingTimeout) == std::future_status::ready;
   const StackFigureSet* stacks = named ? &scrape.stacks.get() : nullptr;
   const bool compressed =
       negotiate(request.accept_encoding, std::array{"identity", "gzip"}) == "gzip";
@@ -155,7 +155,7 @@ Result<HttpResponse> ReadOnlyRoutes::get_metrics(const HttpRequest& request, con
 Status ReadOnlyRoutes::await_delta(const HttpRequest& request, const Caller& caller,
                                    uint64_t until_ns) {
   std::unique_lock lock(mutex_);
-  size_t& waiting = waiting_[&parts_.gates.of(caller)];
+  size_t& waiting = waiting_[&parts_.limiters.of(caller)];
   if (waiting == kMaxDeltasWaiting) {
     return fail(ErrorKind::kLimit, "{} requests with seconds are waiting already; try again",
                 waiting);
@@ -177,7 +177,7 @@ Result<HttpResponse> ReadOnlyRoutes::get_profile(const HttpRequest& request, con
   if (!query) return fail(query.error());
   const Selection& selection = query->selection;
   // A delta's ends are as good as exact, and those that are asked for together still share them.
-  // An ordinary user's may begin earlier, or a loop of theirs would force 20 readings a second.
+  // An ordinary user's may begin earlier, or a loop of theirs would force 20 snapshots a second.
   constexpr uint64_t kDeltaSlackNs = 50'000'000;
   const bool exact = query->delta && caller.privileged;
   auto scrape = parts_.scraper.take(Stacks::kYes, exact ? kDeltaSlackNs : Scraper::kFreshNs);
@@ -209,13 +209,12 @@ Result<HttpResponse> ReadOnlyRoutes::get_profile(const HttpRequest& request, con
 }
 
 Result<HttpResponse> ReadOnlyRoutes::get_front_page(const Caller& caller) {
-  return parts_.gates.of(caller).pass([&]() -> Result<HttpResponse> {
+  return parts_.limiters.of(caller).run([&]() -> Result<HttpResponse> {
     const auto scrape = parts_.scraper.take(Stacks::kNo);
     if (!scrape) return fail(scrape.error());
     return narrow({}, caller, **scrape).map([&](const Selection& visible) {
-      return bytes_response(api::kHtmlType,
-                            std::make_shared<std::string>(write_front_page(
-                                (*scrape)->snapshot, visible, parts_.dumps.list(caller))));
+      return bytes_response(api::kHtmlType, write_front_page((*scrape)->snapshot, visible,
+                                                             parts_.dumps.list(caller)));
     });
   });
 }
@@ -223,7 +222,7 @@ Result<HttpResponse> ReadOnlyRoutes::get_front_page(const Caller& caller) {
 Result<HttpResponse> ReadOnlyRoutes::get_report(const HttpRequest& request, const Caller& caller) {
   const auto query = ScrapeQuery::parse(request, Takes::kFilters);
   if (!query) return fail(query.error());
-  return parts_.gates.of(caller).pass([&]() -> Result<HttpResponse> {
+  return parts_.limiters.of(caller).run([&]() -> Result<HttpResponse> {
     const auto scrape = parts_.scraper.take(Stacks::kNo, 0);
     if (!scrape) return fail(scrape.error());
     const auto visible = narrow(query->selection, caller, **scrape);
@@ -239,7 +238,7 @@ Result<HttpResponse> ReadOnlyRoutes::get_report(const HttpRequest& request, cons
 }
 
 Result<HttpResponse> ReadOnlyRoutes::get_dump(const Caller& caller, std::string_view id) {
-  return parts_.gates.of(caller).pass([&] {
+  return parts_.limiters.of(caller).run([&] {
     return parts_.dumps.fetch(caller, id)
         .and_then([&](const auto& file) {
           return proto::decode_recording(*file, "dump " + printable(id));

@@ -7,7 +7,7 @@
 
 #include "base/result.h"
 #include "daemon/access/access_rules.h"
-#include "daemon/access/work_gate.h"
+#include "daemon/access/work_limiter.h"
 #include "daemon/dumps/dump_catalog.h"
 #include "daemon/http/http.h"
 #include "daemon/metrics/live_profile.h"
@@ -25,7 +25,7 @@ class ReadOnlyRoutes {
     Scraper& scraper;
     const AccessRules& access;
     DumpCatalog& dumps;
-    WorkGates& gates;
+    WorkLimiters& limiters;
   };
 
   explicit ReadOnlyRoutes(const Parts& parts) : parts_(parts) {}
@@ -58,7 +58,7 @@ class ReadOnlyRoutes {
   std::mutex mutex_;
   std::condition_variable closing_;
   bool closed_ = false;
-  std::map<const WorkGate*, size_t> waiting_;  // for deltas, by class of caller
+  std::map<const WorkLimiter*, size_t> waiting_;  // for deltas, by class of caller
 };
 
 }  // namespace alloctrace::daemon

@@ -1,7 +1,6 @@
 #include "daemon/http/recording_query.h"
 
 #include <absl/strings/ascii.h>
-#include <absl/strings/numbers.h>
 
 #include <array>
 
@@ -19,12 +18,6 @@ Result<bool> parse_parameter_switch(const std::string& text) {
   return text.empty() ? true : parse_switch(text);
 }
 
-Result<uint32_t> parse_positive(const std::string& text) {
-  int32_t number = 0;
-  if (absl::SimpleAtoi(text, &number) && number > 0) return static_cast<uint32_t>(number);
-  return fail(ErrorKind::kInvalid, "'{}' is not a whole number above zero", printable(text));
-}
-
 template <class Field, class Value>
 Status assign(Field& field, const Result<Value>& value) {
   if (!value) return fail(value.error());
@@ -39,8 +32,8 @@ Status set_option(report::Options& options, const std::string& name, const std::
   if (name == "lines") return assign(options.lines, parse_parameter_switch(text));
   if (name == "allocator_frames")
     return assign(options.allocator_frames, parse_parameter_switch(text));
-  if (name == "pid") return assign(options.pid, parse_positive(text));
-  if (name == "top") return assign(options.top, parse_positive(text));
+  if (name == "pid") return assign(options.pid, number_between(1, INT32_MAX)(text));
+  if (name == "top") return assign(options.top, number_between(1, INT32_MAX)(text));
   return fail(ErrorKind::kInvalid,
               "no such parameter; the parameters are format, view, unit, lines, allocator_frames, "
               "pid and top");
@@ -90,15 +83,13 @@ Result<HttpResponse> RecordingQuery::answer(std::shared_ptr<const std::string> f
 
 Result<HttpResponse> RecordingQuery::answer(const proto::Recording& recording) const {
   if (wants_file()) {
-    return proto::encode_recording(recording).map([](std::string&& file) {
-      return bytes_response(api::kFileType, std::make_shared<std::string>(std::move(file)));
-    });
+    return proto::encode_recording(recording).map(
+        [](std::string&& file) { return bytes_response(api::kFileType, std::move(file)); });
   }
   if (!report_) return message_response(*request_, recording);
   auto rendered = report::render(recording, *report_);
   if (!rendered) return fail(rendered.error());
-  return bytes_response(content_type_of(report_->format),
-                        std::make_shared<std::string>(*std::move(rendered)));
+  return bytes_response(content_type_of(report_->format), *std::move(rendered));
 }
 
 }  // namespace alloctrace::daemon

@@ -27,17 +27,20 @@ HttpResponse bytes_response(std::string_view content_type,
   return {.headers = {{"Content-Type", std::string(content_type)}}, .body = std::move(body)};
 }
 
+HttpResponse bytes_response(std::string_view content_type, std::string body) {
+  return bytes_response(content_type, std::make_shared<const std::string>(std::move(body)));
+}
+
 HttpResponse message_response(const HttpRequest& request,
                               const google::protobuf::Message& message) {
   if (negotiate(request.accept, std::array{api::kJsonType, api::kProtobufType}) ==
       api::kProtobufType) {
-    return bytes_response(api::kProtobufType,
-                          std::make_shared<std::string>(message.SerializeAsString()));
+    return bytes_response(api::kProtobufType, message.SerializeAsString());
   }
   const bool large = message.GetDescriptor() == proto::Recording::descriptor();
   auto json = api::to_json(message, large ? api::JsonLayout::kCompact : api::JsonLayout::kIndented);
   if (!json) return error_response(request, json.error());
-  return bytes_response(api::kJsonType, std::make_shared<std::string>(*std::move(json)));
+  return bytes_response(api::kJsonType, *std::move(json));
 }
 
 HttpResponse error_response(const HttpRequest& request, const Error& error, unsigned status) {
@@ -47,8 +50,7 @@ HttpResponse error_response(const HttpRequest& request, const Error& error, unsi
 }
 
 HttpResponse plain_error_response(const Error& error, unsigned status) {
-  HttpResponse response = bytes_response(
-      api::kTextType, std::make_shared<std::string>(printable(error.message) + "\n"));
+  HttpResponse response = bytes_response(api::kTextType, printable(error.message) + "\n");
   response.status = status != 0 ? status : status_for(error.kind);
   response.headers.emplace_back("X-Go-Pprof", "1");  // or pprof shows the status alone
   return response;

@@ -14,6 +14,7 @@ class Message;
 namespace alloctrace::daemon {
 
 HttpResponse bytes_response(std::string_view content_type, std::shared_ptr<const std::string> body);
+HttpResponse bytes_response(std::string_view content_type, std::string body);
 
 // In JSON, or in protobuf if the request accepts that.
 HttpResponse message_response(const HttpRequest& request, const google::protobuf::Message& message);

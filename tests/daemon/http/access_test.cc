@@ -91,8 +91,8 @@ TEST_F(OrdinaryUser, LearnsNothingOfOthersFromErrorsStatusOrLists) {
   const std::string id = daemon_->start(roots.pid());
   const auto refused = [&](pid_t pid) {
     // With the word before it, since a PID can be 403.
-    return absl::StrReplaceAll(refusal(capture_as(*daemon_, kAlice, pid)) +
-                                   refusal(daemon_->curl(dump_route(pid), {}, as_user(kAlice))),
+    return absl::StrReplaceAll(error_of(capture_as(*daemon_, kAlice, pid)) +
+                                   error_of(daemon_->curl(dump_route(pid), {}, as_user(kAlice))),
                                {{fmt::format("process {}", pid), "process PID"}});
   };
   EXPECT_THAT(refused(roots.pid()), StartsWith("403 denied: you have no process PID"));
@@ -121,17 +121,17 @@ TEST_F(OrdinaryUserWithoutYama, CapturesTheirOwnProcessWithinTheBudgetAndTheirQu
   daemon_->await_watched(own.pid());
   const auto capture = from_json<proto::Capture>(capture_as(*daemon_, kAlice, own.pid()));
   EXPECT_TRUE(capture.within_budget());
-  const Ledger truth = own.allocate(3, 2, 100);
+  const HeapTotals truth = own.allocate(3, 2, 100);
   const std::string route = "/v1/captures/" + capture.id() + "/recording";
   const auto recording =
       proto::decode_recording(daemon_->curl(route, {}, as_user(kAlice)).body, "");
   ASSERT_TRUE(recording);
-  EXPECT_EQ(ledger_of(*recording), truth);
+  EXPECT_EQ(totals_of(*recording), truth);
   EXPECT_EQ(daemon_->curl(route, {}, as_user(kBob)).status, 404);
 
   for (int more = 0; more < 3; ++more)
     EXPECT_EQ(capture_as(*daemon_, kAlice, own.pid()).status, 201);
-  EXPECT_THAT(refusal(capture_as(*daemon_, kAlice, own.pid())),
+  EXPECT_THAT(error_of(capture_as(*daemon_, kAlice, own.pid())),
               StartsWith("429 limit: 4 captures"));
   Target bobs(as_user(kBob));
   EXPECT_EQ(capture_as(*daemon_, kBob, bobs.pid()).status, 201);
@@ -159,8 +159,8 @@ TEST_F(OrdinaryUserWithoutYama, GetsNothingOfACaptureWhoseTargetLeftTheirReach) 
       capture = from_json<proto::Capture>(daemon_->curl("/v1/captures/" + id, {}, as_user(kAlice)));
       return capture.state() >= proto::Capture::STATE_FINISHED || HasFailure();
     }));
-    EXPECT_EQ(ledger_of(capture), Ledger());
-    EXPECT_THAT(refusal(daemon_->curl("/v1/captures/" + id + "/recording", {}, as_user(kAlice))),
+    EXPECT_EQ(totals_of(capture), HeapTotals());
+    EXPECT_THAT(error_of(daemon_->curl("/v1/captures/" + id + "/recording", {}, as_user(kAlice))),
                 AllOf(StartsWith("403 denied"), HasSubstr("withheld")));
   }
 }
@@ -203,10 +203,11 @@ TEST(Namespaces, OfTheClientMustBeTheDaemons) {
   const Words contained{"/usr/bin/unshare", "--pid", "--fork"};
   EXPECT_EQ(daemon.curl("/v1/status", {}, contained).status, 200);
   const auto unsupported = AllOf(StartsWith("422 unsupported"), HasSubstr("PID namespace"));
-  EXPECT_THAT(refusal(daemon.curl("/v1/captures", {"--data", start_body(target.pid())}, contained)),
-              unsupported);
-  EXPECT_THAT(refusal(daemon.curl(dump_route(target.pid()), {}, contained)), unsupported);
-  EXPECT_THAT(refusal(daemon.curl("/v1/processes", {}, contained + as_user(kAlice))), unsupported);
+  EXPECT_THAT(
+      error_of(daemon.curl("/v1/captures", {"--data", start_body(target.pid())}, contained)),
+      unsupported);
+  EXPECT_THAT(error_of(daemon.curl(dump_route(target.pid()), {}, contained)), unsupported);
+  EXPECT_THAT(error_of(daemon.curl("/v1/processes", {}, contained + as_user(kAlice))), unsupported);
   EXPECT_FALSE(target.is_probed());
 }
 

@@ -1,4 +1,4 @@
-// Captures through the real daemon, against the target's own ledger.
+// Captures through the real daemon, against the target's own totals.
 #include <fmt/core.h>
 #include <gmock/gmock.h>
 
@@ -65,7 +65,7 @@ TEST(Capture, OneAfterAnotherEachSeeAThreadThatOnlyLeaks) {
   for (int round = 0; round < 3; ++round) {
     const std::string id = daemon.start(target.pid());
     target.allocate(10, 0, 100);
-    EXPECT_EQ(ledger_of(daemon.stop(id)), (Ledger{10, 1000})) << round;
+    EXPECT_EQ(totals_of(daemon.stop(id)), (HeapTotals{10, 1000})) << round;
     ASSERT_TRUE(target.loses_its_probes());
   }
 }
@@ -83,29 +83,29 @@ TEST(Capture, IsStartedReadStoppedAndDeleted) {
   EXPECT_EQ(started.process_name(), "on_demand");
   EXPECT_TRUE(target.is_probed());
 
-  const Ledger first = target.allocate(100, 50, 1000);
+  const HeapTotals first = target.allocate(100, 50, 1000);
   const Recording so_far = daemon.recording(id);
-  EXPECT_EQ(ledger_of(so_far), first);
+  EXPECT_EQ(totals_of(so_far), first);
   EXPECT_EQ(so_far.ending(), Recording::ENDING_STILL_RUNNING);
-  EXPECT_TRUE(eventually([&] { return ledger_of(daemon.get(id)) == first; }));
+  EXPECT_TRUE(eventually([&] { return totals_of(daemon.get(id)) == first; }));
   EXPECT_EQ(daemon.status().running_captures(), 1);
   EXPECT_EQ(daemon.status().traced_processes(), 1);
 
-  const Ledger second = target.allocate(7, 3, 24);
+  const HeapTotals second = target.allocate(7, 3, 24);
   const Capture stopped = daemon.stop(id);
   EXPECT_EQ(stopped.state(), Capture::STATE_FINISHED);
   EXPECT_EQ(stopped.ending(), Recording::ENDING_STOPPED);
-  EXPECT_EQ(ledger_of(stopped), second);
+  EXPECT_EQ(totals_of(stopped), second);
   EXPECT_TRUE(target.loses_its_probes());
 
   target.allocate(5, 5, 64);
   EXPECT_EQ(daemon.stop(id).DebugString(), stopped.DebugString());
-  EXPECT_EQ(ledger_of(daemon.recording(id)), second);
+  EXPECT_EQ(totals_of(daemon.recording(id)), second);
   EXPECT_EQ(daemon.status().kept_bytes(),
             daemon.curl("/v1/captures/" + id + "/recording").body.size());
 
   EXPECT_EQ(daemon.curl("/v1/captures/" + id, {"--request", "DELETE"}).status, 204);
-  EXPECT_THAT(refusal(daemon.curl("/v1/captures/" + id)), StartsWith("404 not_found"));
+  EXPECT_THAT(error_of(daemon.curl("/v1/captures/" + id)), StartsWith("404 not_found"));
   EXPECT_EQ(daemon.status().finished_captures(), 0);
 
   const std::string unwanted = daemon.start(target.pid());
@@ -125,18 +125,18 @@ TEST(Capture, IsServedInEveryForm) {
                                                 {"-H", "Content-Type: application/x-protobuf", "-H",
                                                  "Accept: application/protobuf"})
                                           .body));
-  const Ledger truth = target.allocate(30, 12, 500);
+  const HeapTotals truth = target.allocate(30, 12, 500);
   daemon.stop(started.id());
   const std::string route = "/v1/captures/" + started.id() + "/recording";
 
   const Reply json =
       daemon.curl(route, {"-H", "Accept: application/x-protobuf;q=0.2, Application/JSON"});
   EXPECT_THAT(json.head, HasSubstr("Content-Type: application/json"));
-  EXPECT_EQ(ledger_of(from_json<Recording>(json)), truth);
+  EXPECT_EQ(totals_of(from_json<Recording>(json)), truth);
   Recording message;
   ASSERT_TRUE(
       message.ParseFromString(daemon.curl(route, {"-H", "Accept: application/x-protobuf"}).body));
-  EXPECT_EQ(ledger_of(message), truth);
+  EXPECT_EQ(totals_of(message), truth);
 
   EXPECT_THAT(daemon.curl(route + "?format=folded").body,
               HasSubstr(fmt::format("main;keep_block {}\n", truth.live_bytes)));
@@ -146,9 +146,9 @@ TEST(Capture, IsServedInEveryForm) {
   EXPECT_THAT(daemon.curl(route + "?format=json").body,
               AllOf(StartsWith("{"), HasSubstr("keep_block")));
   EXPECT_THAT(daemon.curl(route + "?format=pprof").body, StartsWith("\x1f\x8b"));
-  EXPECT_THAT(refusal(daemon.curl(route + "?format=gif")),
+  EXPECT_THAT(error_of(daemon.curl(route + "?format=gif")),
               AllOf(StartsWith("400 invalid: format"), HasSubstr("folded")));
-  EXPECT_THAT(refusal(daemon.curl(route + "?veiw=peak")), StartsWith("400 invalid: veiw"));
+  EXPECT_THAT(error_of(daemon.curl(route + "?veiw=peak")), StartsWith("400 invalid: veiw"));
 }
 
 TEST(Capture, RunsBesideOthersOfTheSameAndOfAnotherProcess) {
@@ -163,20 +163,20 @@ TEST(Capture, RunsBesideOthersOfTheSameAndOfAnotherProcess) {
   ASSERT_EQ(list.captures_size(), 3);
   EXPECT_EQ(list.captures(1).id(), sampled);
 
-  const Ledger first = one.allocate(500, 20, 2000);
-  const Ledger others = other.allocate(11, 22, 33);
-  EXPECT_EQ(ledger_of(daemon.stop(exact)), first);
+  const HeapTotals first = one.allocate(500, 20, 2000);
+  const HeapTotals others = other.allocate(11, 22, 33);
+  EXPECT_EQ(totals_of(daemon.stop(exact)), first);
   EXPECT_TRUE(one.is_probed());
 
-  const Ledger second = one.allocate(10'000, 0, 2000);
+  const HeapTotals second = one.allocate(10'000, 0, 2000);
   daemon.stop(sampled);
   const Recording estimate = daemon.recording(sampled);
   EXPECT_EQ(estimate.sample_bytes(), 16384);
   // About 1,150 samples: a fifth is seven standard deviations.
-  EXPECT_NEAR(ledger_of(estimate).live_bytes, second.live_bytes, second.live_bytes / 5.0);
+  EXPECT_NEAR(totals_of(estimate).live_bytes, second.live_bytes, second.live_bytes / 5.0);
   EXPECT_TRUE(one.loses_its_probes());
   EXPECT_TRUE(other.is_probed());
-  EXPECT_EQ(ledger_of(daemon.stop(separate)), others);
+  EXPECT_EQ(totals_of(daemon.stop(separate)), others);
 }
 
 TEST(Capture, EndsAtItsDurationWhileItIsBeingRead) {
@@ -193,7 +193,7 @@ TEST(Capture, EndsAtItsDurationWhileItIsBeingRead) {
   }));
   EXPECT_EQ(recording.ending(), Recording::ENDING_DURATION_ELAPSED);
   EXPECT_GE(recording.duration_ns(), std::chrono::nanoseconds(timed.duration).count());
-  EXPECT_EQ(ledger_of(recording), (Ledger{7, 15}));
+  EXPECT_EQ(totals_of(recording), (HeapTotals{7, 15}));
   EXPECT_TRUE(target.loses_its_probes());
   EXPECT_EQ(daemon.stop(id).ending(), Recording::ENDING_DURATION_ELAPSED);
 }
@@ -208,20 +208,20 @@ TEST(Capture, EndsAtItsDurationWhileAnotherIsStuckInNaming) {
   // Only the worker that names frames is stopped: ingest waits for the one that makes tables.
   const std::set<pid_t> earlier = children_of(daemon.child().pid());
   daemon.recording(stuck);
-  std::set<pid_t> namers = children_of(daemon.child().pid());
-  for (const pid_t child : earlier) namers.erase(child);
-  ASSERT_FALSE(namers.empty());
+  std::set<pid_t> symbolizers = children_of(daemon.child().pid());
+  for (const pid_t child : earlier) symbolizers.erase(child);
+  ASSERT_FALSE(symbolizers.empty());
   const TimedCapture timed =
       start_around(daemon, other.pid(), 1s, [&] { other.allocate(2, 2, 16); });
 
-  for (const pid_t namer : namers) kill(namer, SIGSTOP);
+  for (const pid_t symbolizer : symbolizers) kill(symbolizer, SIGSTOP);
   one.allocate(0, 1, 8);
   one.child().finish();
   EXPECT_TRUE(other.loses_its_probes());
   EXPECT_TRUE(eventually([&] { return daemon.get(stuck).state() == Capture::STATE_FINISHING; }));
   other.allocate(3, 3, 16);
-  for (const pid_t namer : namers) kill(namer, SIGCONT);
-  EXPECT_EQ(ledger_of(daemon.recording(timed.id)), (Ledger{4, 32}));
+  for (const pid_t symbolizer : symbolizers) kill(symbolizer, SIGCONT);
+  EXPECT_EQ(totals_of(daemon.recording(timed.id)), (HeapTotals{4, 32}));
 }
 
 TEST(Capture, EndsWithItsTarget) {
@@ -229,11 +229,11 @@ TEST(Capture, EndsWithItsTarget) {
   Target target;
   Daemon daemon;
   const std::string id = daemon.start(target.pid(), R"("duration": 3600)");
-  const Ledger truth = target.allocate(40, 2, 128);
+  const HeapTotals truth = target.allocate(40, 2, 128);
   target.child().signal(SIGKILL);
   EXPECT_EQ(daemon.await_finish(id).ending(), Recording::ENDING_TARGET_EXITED);
   const Recording recording = daemon.recording(id);
-  EXPECT_EQ(ledger_of(recording), truth);
+  EXPECT_EQ(totals_of(recording), truth);
   ASSERT_EQ(recording.processes_size(), 1);
   EXPECT_EQ(recording.processes(0).signal(), SIGKILL);
 }
@@ -288,13 +288,13 @@ TEST(CliCapture, GoesThroughTheDaemonAndLeavesNothingThere) {
   ASSERT_EQ(list.captures_size(), 1);
   EXPECT_GT(list.captures(0).lease().seconds(), 0);  // for the case that it is killed
 
-  const Ledger truth = target.allocate(20, 30, 400);
+  const HeapTotals truth = target.allocate(20, 30, 400);
   cli.signal(SIGINT);
   const Outcome outcome = cli.finish();
   EXPECT_EQ(outcome.status, 0) << outcome.err;
   const auto recording = proto::read_recording(daemon.folder().path("out.alloctrace"));
   ASSERT_TRUE(recording) << recording.error().message;
-  EXPECT_EQ(ledger_of(*recording), truth);
+  EXPECT_EQ(totals_of(*recording), truth);
   EXPECT_EQ(from_json<proto::CaptureList>(daemon.curl("/v1/captures")).captures_size(), 0);
 }
 
@@ -330,7 +330,8 @@ class CaptureLimits : public ::testing::Test {
   Result<daemon::CaptureTable::Session> start(daemon::CaptureTable& table) {
     const auto pinned =
         std::make_shared<os::PinnedProcess>(os::PinnedProcess::open(target_.pid()).value());
-    return table.start(root_, {.pid = target_.pid()}, [&] { return daemon::Admission{pinned}; });
+    return table.start(root_, {.pid = target_.pid()},
+                       [&] { return daemon::Authorization{pinned}; });
   }
 
   daemon::CaptureTable::Session record(daemon::CaptureTable& table) {

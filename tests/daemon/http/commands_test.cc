@@ -103,7 +103,7 @@ TEST(Ps, ListsTheScopeByRssAndKeepsNamesText) {
                     HasSubstr("pages [1]"), HasSubstr("\n[1] "), Not(HasSubstr("\x1b"))));
 }
 
-TEST(Ps, FitsItsWidestFiguresAndNeverShowsADatedHeapAsCurrent) {
+TEST(Ps, FitsItsWidestFiguresAndNeverShowsAStaleHeapAsCurrent) {
   proto::ProcessList list;
   for (int i = 0; i < 12; ++i) {
     WatchedProcess& process = *list.add_processes();
@@ -171,7 +171,7 @@ TEST(SavedFiles, UnderSudoAreTheCallersAlone) {
   const std::string pid = std::to_string(target.pid());
   const auto saves = [&](const std::string& name, Arguments arguments) {
     SCOPED_TRACE(name);
-    const std::string file = daemon.folder().write(name, "older, and open to all");
+    const std::string file = daemon.folder().write(name + ".out", "older, and open to all");
     std::filesystem::permissions(file, std::filesystem::perms(0666));
     arguments.insert(arguments.begin() + 1, {"-o", file});
     const Outcome saved = daemon.cli(arguments, {"env", "SUDO_UID=61001", "SUDO_GID=61003"});

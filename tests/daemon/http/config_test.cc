@@ -53,7 +53,7 @@ TEST(ConfigFile, AsShippedShowsTheDefaultsAndExamplesThatWork) {
   const std::string shipped = shipped_config();
   EXPECT_EQ(plain_settings(config_of(shipped)), plain_settings(Config()));
   const Config defaults = config_of(std::regex_replace(shipped, std::regex("\n#([a-z])"), "\n$1"));
-  EXPECT_TRUE(defaults.fixed_keys.contains("engine.buffer_bytes"));
+  EXPECT_TRUE(defaults.restart_keys.contains("engine.buffer_bytes"));
   EXPECT_EQ(plain_settings(defaults), plain_settings(Config()));
   const Config examples = config_of(std::regex_replace(shipped, std::regex("\n#   "), "\n"));
   EXPECT_EQ(examples.policy.rules.size(), 2);

@@ -14,7 +14,7 @@
 
 #include "base/files.h"
 #include "daemon/access/scope_boundary.h"
-#include "daemon/access/work_gate.h"
+#include "daemon/access/work_limiter.h"
 #include "daemon/http/start_request.h"
 #include "proto/dumps.pb.h"
 #include "tests/daemon/http/harness.h"
@@ -84,8 +84,8 @@ TEST(Daemon, LeavesNoProbeHoweverItEndsAndStartsAgain) {
   daemon.launch();
   const std::string id = daemon.start(target.pid());
   EXPECT_EQ(daemon.curl("/v1/captures/" + forgotten).status, 404);
-  const Ledger truth = target.allocate(9, 8, 70);
-  EXPECT_EQ(ledger_of(daemon.recording(id)), truth);
+  const HeapTotals truth = target.allocate(9, 8, 70);
+  EXPECT_EQ(totals_of(daemon.recording(id)), truth);
 
   const UniqueFd idle = daemon.connect();
   daemon.child().signal(SIGINT);
@@ -147,7 +147,7 @@ TEST(Daemon, ListsNoDumpsOnceTheirFolderIsRemoved) {
   EXPECT_EQ(count({"--state-dir", state}), 0);
   fs::remove_all(state);
   EXPECT_EQ(count({}), 0);
-  EXPECT_THAT(refusal(daemon.curl("/v1/dumps/latest")),
+  EXPECT_THAT(error_of(daemon.curl("/v1/dumps/latest")),
               StartsWith("404 not_found: there is no dump"));
   EXPECT_EQ(daemon.cli({"dumps", "--state-dir", state + "-mistyped"}).status, 1);
 
@@ -231,7 +231,7 @@ TEST(Scope, ReachesTheScopesDescendantsAndNothingElse) {
   EXPECT_EQ(daemon.post("/v1/captures", start_body(family.pid())).status, 201);
   EXPECT_EQ(daemon.post("/v1/captures", start_body(grandchild)).status, 201);
   for (const pid_t outside : {stranger.pid(), getpid()}) {
-    EXPECT_THAT(refusal(daemon.post("/v1/captures", start_body(outside))),
+    EXPECT_THAT(error_of(daemon.post("/v1/captures", start_body(outside))),
                 AllOf(StartsWith("403 denied"), HasSubstr("outside the daemon's scope")));
   }
   EXPECT_FALSE(stranger.is_probed());
@@ -264,7 +264,7 @@ TEST(Requests, ThatAreWrongGetAStatusAKindAndACause) {
   Target target;
   Daemon daemon;
   const auto start = [&](const std::string& body, const std::vector<std::string>& flags = {}) {
-    return refusal(daemon.post("/v1/captures", body, flags));
+    return error_of(daemon.post("/v1/captures", body, flags));
   };
   EXPECT_THAT(start(start_body(2147483647)), StartsWith("404 not_found: no such process"));
   EXPECT_THAT(start(start_body(daemon.child().pid())), StartsWith("400 invalid"));
@@ -283,36 +283,36 @@ TEST(Requests, ThatAreWrongGetAStatusAKindAndACause) {
   // For that reason this is little enough for the kernel to send in one piece.
   EXPECT_EQ(daemon.curl("/v1/status", {"-H", "Long: " + std::string(34'000, 'x')}).status, 431);
 
-  EXPECT_THAT(refusal(daemon.curl("/v2/%ff")), StartsWith("404 not_found: no such route"));
-  EXPECT_THAT(refusal(daemon.curl("/v1/captures/abc/recording")),
+  EXPECT_THAT(error_of(daemon.curl("/v2/%ff")), StartsWith("404 not_found: no such route"));
+  EXPECT_THAT(error_of(daemon.curl("/v1/captures/abc/recording")),
               StartsWith("404 not_found: no capture"));
-  EXPECT_THAT(refusal(daemon.curl("/v1/captures?pid=1")), StartsWith("400 invalid"));
+  EXPECT_THAT(error_of(daemon.curl("/v1/captures?pid=1")), StartsWith("400 invalid"));
   const Reply put = daemon.curl("/v1/captures", {"--request", "PUT"});
-  EXPECT_THAT(refusal(put), StartsWith("405 invalid"));
+  EXPECT_THAT(error_of(put), StartsWith("405 invalid"));
   EXPECT_THAT(put.head, HasSubstr("Allow: GET, POST\r\n"));
   EXPECT_EQ(daemon.status().running_captures(), 0);
 }
 
-TEST(Requests, AreAnsweredWhileManyClientsDawdle) {
+TEST(Requests, AreAnsweredWhileManyClientsAreSlow) {
   REQUIRE_ROOT();
   Target target;
   Daemon daemon;
   constexpr std::array<std::string_view, 3> kBeginnings{
       "", "GET /v1/sta", "POST /v1/captures HTTP/1.1\r\nHost: a\r\nContent-Length: 99\r\n\r\n{"};
-  std::vector<UniqueFd> dawdlers;
+  std::vector<UniqueFd> slow_clients;
   for (size_t i = 0; i < 600; ++i) {  // more than the daemon holds
     const std::string_view beginning = kBeginnings.at(i % kBeginnings.size());
-    dawdlers.push_back(daemon.connect());
-    send(dawdlers.back().get(), beginning.data(), beginning.size(), MSG_NOSIGNAL);
+    slow_clients.push_back(daemon.connect());
+    send(slow_clients.back().get(), beginning.data(), beginning.size(), MSG_NOSIGNAL);
     if (i % 100 == 99) {
       EXPECT_TRUE(eventually([&] { return daemon.curl("/v1/status").status == 200; }));
     }
   }
   const std::string id = daemon.start(target.pid());
-  const Ledger truth = target.allocate(6, 6, 6);
-  EXPECT_EQ(ledger_of(daemon.stop(id)), truth);
-  EXPECT_TRUE(was_closed(dawdlers.front()));
-  EXPECT_LE(std::ranges::count_if(dawdlers, std::not_fn(was_closed)), 128);
+  const HeapTotals truth = target.allocate(6, 6, 6);
+  EXPECT_EQ(totals_of(daemon.stop(id)), truth);
+  EXPECT_TRUE(was_closed(slow_clients.front()));
+  EXPECT_LE(std::ranges::count_if(slow_clients, std::not_fn(was_closed)), 128);
 }
 
 TEST(StartRequest, IsReadAsPeopleWriteIt) {
@@ -356,11 +356,11 @@ TEST(StartRequest, IsRefusedWithTheFieldThatIsWrong) {
   EXPECT_FALSE(daemon::start_request_from_protobuf("\x08\x01\x78\x01"));  // and a field 15
 }
 
-TEST(WorkGate, LetsOneWaitAndRefusesTheNext) {
-  daemon::WorkGate gate(1, 1);
-  const auto enter = [&] { return gate.pass([] { return Status(); }); };
+TEST(WorkLimiter, LetsOneWaitAndRefusesTheNext) {
+  daemon::WorkLimiter limiter(1, 1);
+  const auto enter = [&] { return limiter.run([] { return Status(); }); };
   std::array<std::future<Status>, 2> others;
-  const Status worked = gate.pass([&] {
+  const Status worked = limiter.run([&] {
     for (auto& other : others) other = std::async(std::launch::async, enter);
     EXPECT_TRUE(eventually([&] {
       return std::ranges::any_of(

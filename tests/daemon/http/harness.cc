@@ -56,18 +56,18 @@ bool was_closed(const UniqueFd& connection) {
   return poll(&request, 1, 0) == 1;
 }
 
-Ledger ledger_of(const proto::Recording& recording) {
-  Ledger ledger;
+HeapTotals totals_of(const proto::Recording& recording) {
+  HeapTotals totals;
   for (const proto::Process& process : recording.processes()) {
     for (const proto::Usage& usage : process.usage()) {
-      ledger.allocations += usage.allocated().count();
-      ledger.live_bytes += usage.live().bytes();
+      totals.allocations += usage.allocated().count();
+      totals.live_bytes += usage.live().bytes();
     }
   }
-  return ledger;
+  return totals;
 }
 
-Ledger ledger_of(const proto::Capture& capture) {
+HeapTotals totals_of(const proto::Capture& capture) {
   return {capture.progress().allocations(), capture.progress().live_bytes()};
 }
 
@@ -78,15 +78,15 @@ Target::Target(const std::vector<std::string>& wrapper)
   malloc_address_ = std::stoull(out.substr(out.find("0x")), nullptr, 16);
 }
 
-Ledger Target::allocate(size_t kept, size_t churned, size_t bytes) {
+HeapTotals Target::allocate(size_t kept, size_t churned, size_t bytes) {
   child_.send(fmt::format("{} {} {}\n", kept, churned, bytes));
   const std::string label = fmt::format("step {}:", ++steps_);
   EXPECT_TRUE(child_.await(label));
   const std::string out = child_.out();
-  Ledger ledger;
-  std::istringstream(out.substr(out.find(label) + label.size())) >> ledger.allocations >>
-      ledger.live_bytes;
-  return ledger;
+  HeapTotals totals;
+  std::istringstream(out.substr(out.find(label) + label.size())) >> totals.allocations >>
+      totals.live_bytes;
+  return totals;
 }
 
 void Target::order(const std::string& line) {
@@ -237,7 +237,7 @@ void parse_json(const std::string& json, google::protobuf::Message& message) {
       << "not a " << message.GetTypeName() << ": " << json;
 }
 
-std::string refusal(const Reply& reply) {
+std::string error_of(const Reply& reply) {
   const auto error = from_json<proto::ApiError>(reply);
   return fmt::format("{} {}: {}", reply.status, error.kind(), error.message());
 }

@@ -27,18 +27,18 @@ bool kernel_lets_ptrace(uid_t user, pid_t pid);
 // Without allocator probes, so that any breakpoint is a capture's.
 inline const std::string kPagesOnly = "[agent]\ntreatment = 'pages'\n";
 
-struct Ledger {
+struct HeapTotals {
   uint64_t allocations = 0;
   uint64_t live_bytes = 0;
 
-  friend bool operator==(const Ledger&, const Ledger&) = default;
-  friend std::ostream& operator<<(std::ostream& out, const Ledger& ledger) {
-    return out << ledger.allocations << " allocations, " << ledger.live_bytes << " bytes live";
+  friend bool operator==(const HeapTotals&, const HeapTotals&) = default;
+  friend std::ostream& operator<<(std::ostream& out, const HeapTotals& totals) {
+    return out << totals.allocations << " allocations, " << totals.live_bytes << " bytes live";
   }
 };
 
-Ledger ledger_of(const proto::Recording& recording);
-Ledger ledger_of(const proto::Capture& capture);
+HeapTotals totals_of(const proto::Recording& recording);
+HeapTotals totals_of(const proto::Capture& capture);
 
 // A running on_demand.c.
 class Target {
@@ -50,7 +50,7 @@ class Target {
   Child& child() { return child_; }
 
   // Returns the program's own totals since its start.
-  Ledger allocate(size_t kept, size_t churned, size_t bytes);
+  HeapTotals allocate(size_t kept, size_t churned, size_t bytes);
 
   // Has it take a name, stop being dumpable, or exec: see on_demand.c. The last is not waited for.
   void order(const std::string& line);
@@ -140,6 +140,6 @@ Message from_json(const Reply& reply) {
 }
 
 // "404 not_found: MESSAGE"
-std::string refusal(const Reply& reply);
+std::string error_of(const Reply& reply);
 
 }  // namespace alloctrace::testing

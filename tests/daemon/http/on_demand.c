@@ -1,4 +1,4 @@
-// Allocates only when it is told to, and keeps its own ledger.
+// Allocates only when it is told to, and keeps its own totals.
 //
 // Each line of input, "KEPT CHURNED BYTES", has it keep KEPT blocks of BYTES and allocate and
 // free CHURNED more. It answers "step N: ALLOCATIONS LIVE_BYTES;" with its totals so far.

@@ -35,9 +35,9 @@ class AfterASetgidExec : public ::testing::Test {
       allocator_ = recording.processes(1).allocators(0);
       return true;
     }));
-    const uint64_t before = ledger_of(capture->read()).allocations;
+    const uint64_t before = totals_of(capture->read()).allocations;
     target_.allocate(3, 0, 100);
-    return ledger_of(capture->read()).allocations - before;
+    return totals_of(capture->read()).allocations - before;
   }
 
   ScratchDir folder_;

@@ -74,7 +74,7 @@ TEST(Prometheus, AsALocalUserGetsTheWholeHostThroughTheAccessGroup) {
   const std::string settings = folder.write(
       "prometheus.yml",
       fmt::format("global:\n  evaluation_interval: 500ms\nrule_files: [alerts.yml]\n"
-"scrape_configs:\n  - job_name: alloctrace\n    scrape_interval: 2s\n"
+                  "scrape_configs:\n  - job_name: alloctrace\n    scrape_interval: 2s\n"
                   "    static_configs:\n      - targets: ['{}']\n",
                   url_of(daemon).substr(std::string_view("http://").size())));
   folder.write("alerts.yml", shipped("alerts.yml"));

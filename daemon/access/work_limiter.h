@@ -12,14 +12,14 @@
 namespace alloctrace::daemon {
 
 // Bounds the CPU and memory that costly requests take: a few work, some wait, the rest are refused.
-class WorkGate {
+class WorkLimiter {
  public:
-  WorkGate(size_t max_working, size_t max_waiting)
+  WorkLimiter(size_t max_working, size_t max_waiting)
       : max_working_(max_working), max_waiting_(max_waiting) {}
 
   // Returns what `work` does, which is a Result.
   template <class Work>
-  auto pass(const Work& work) -> decltype(work()) {
+  auto run(const Work& work) -> decltype(work()) {
     std::unique_lock lock(mutex_);
     if (waiting_ >= max_waiting_) {
       return fail(ErrorKind::kLimit, "{} requests for recordings are waiting already; try again",
@@ -48,14 +48,14 @@ class WorkGate {
 };
 
 // Each class of caller has its own, so that none can keep another waiting.
-struct WorkGates {
-  WorkGate& of(const Caller& caller) {
+struct WorkLimiters {
+  WorkLimiter& of(const Caller& caller) {
     return !caller.privileged ? ordinary : caller.over_tcp ? over_tcp : privileged;
   }
 
-  WorkGate privileged{4, 64};
-  WorkGate ordinary{1, 64};
-  WorkGate over_tcp{1, 16};
+  WorkLimiter privileged{4, 64};
+  WorkLimiter ordinary{1, 64};
+  WorkLimiter over_tcp{1, 16};
 };
 
 }  // namespace alloctrace::daemon
