@@ -3,8 +3,8 @@
 #include <sys/types.h>
 
 #include <chrono>
-#include <memory>
-#include <span>
+#include <functional>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -13,12 +13,18 @@
 #include "base/result.h"
 #include "symbolizer/elf_summary.h"
 #include "symbolizer/layout/elf_layout.h"
-#include "symbolizer/worker/file_requester.h"
+#include "symbolizer/worker/channel.h"
+#include "symbolizer/worker/worker_process.h"
 
 namespace alloctrace::symbolizer {
 
 // Call first in main(). A worker is this same program started again: in one, this never returns.
 void serve_if_worker(int argc, char** argv);
+
+// The worker cannot open anything, so in mid-request it asks its parent for further files. The
+// parent does not trust `query`, and gives an empty descriptor when it has no such file.
+using FileProvider = std::function<UniqueFd(std::string_view query)>;
+inline UniqueFd provide_no_file(std::string_view /*query*/) { return {}; }
 
 struct WorkerLimits {
   std::chrono::milliseconds deadline{20'000};  // for each request but name()
@@ -30,13 +36,12 @@ struct WorkerLimits {
 // that met that fails. One thread at a time may use it.
 class Worker {
  public:
-  Worker();
-  explicit Worker(const WorkerLimits& limits);
-  ~Worker();
+  Worker() = default;
+  explicit Worker(const WorkerLimits& limits) : limits_(limits) {}
 
   // Optional: starts the process without waiting for it, so that the first request is quick.
   Status start();
-  pid_t pid() const;  // 0 while there is no process
+  pid_t pid() const { return process_.pid(); }  // 0 while there is no process
 
   Result<ElfSummary> inspect(int fd, const InspectRequest& request);
 
@@ -46,13 +51,21 @@ class Worker {
   Result<ElfLayout> layout(int fd);
 
   // Has serve_naming() answer `request` in the worker. Time spent in `provide` does not count
-  // against `deadline`. The descriptors stay the caller's.
-  Result<std::string> name(std::string_view request, std::span<const int> fds,
-                           std::chrono::milliseconds deadline, const FileProvider& provide);
+  // against `deadline`. `fd` stays the caller's, and is -1 for none.
+  Result<std::string> name(std::string_view request, int fd, std::chrono::milliseconds deadline,
+                           const FileProvider& provide = provide_no_file);
 
  private:
-  class Connection;
-  std::unique_ptr<Connection> connection_;
+  struct Request;
+
+  static Result<Message> exchange(Channel& channel, const Request& request);
+  Result<std::string> call(const Request& request);
+  Result<std::string> call_about(int fd, MessageKind kind, std::string_view body,
+                                 size_t max_answer_bytes);
+
+  WorkerLimits limits_;
+  WorkerProcess process_;
+  std::optional<Channel> channel_;
 };
 
 }  // namespace alloctrace::symbolizer

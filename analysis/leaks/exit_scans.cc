@@ -15,9 +15,9 @@ namespace {
 
 constexpr std::chrono::seconds kTimeToStop(30);
 
-// The kernel has already told the thread to die. It passes its last stop by if it was exiting
+// The kernel has already told the thread to die. It skips its exit stop if it was exiting
 // anyway, and a main thread that does so is not reported, so waitpid could wait for ever.
-Status await_last_stop(pid_t thread, std::chrono::steady_clock::time_point deadline,
+Status await_exit_stop(pid_t thread, std::chrono::steady_clock::time_point deadline,
                        std::map<pid_t, ThreadState>& states) {
   while (!os::is_dead_thread(thread)) {
     if (auto state = read_thread_state(thread)) {
@@ -35,7 +35,7 @@ Status await_last_stop(pid_t thread, std::chrono::steady_clock::time_point deadl
 
 }  // namespace
 
-// A child's ledger starts empty, but its blocks may hang from those of its parent.
+// A child's blocks may be reachable only through those that it inherited.
 void ExitScans::on_new_task(pid_t task) {
   const auto status = os::read_status(task);
   if (!status || status->pid != task) return;
@@ -62,28 +62,28 @@ void ExitScans::on_exiting(pid_t thread, int status) {
   if (!owner || !state) return;
   Process& process = processes_[owner->pid];
   if (process.scanned) return;
-  process.leaving.insert(thread);
-  process_of_leaving_[thread] = owner->pid;
+  process.exiting.insert(thread);
+  process_of_exiting_[thread] = owner->pid;
 
-  bool ends_process = WIFSIGNALED(status) || state->leaving == ThreadState::Leaving::kProcess;
-  if (!ends_process && state->leaving == ThreadState::Leaving::kThread) {
+  bool ends_process = WIFSIGNALED(status) || state->exit_kind == ThreadState::ExitKind::kProcess;
+  if (!ends_process && state->exit_kind == ThreadState::ExitKind::kThread) {
     ends_process = std::ranges::all_of(
-        os::list_threads(owner->pid), [&](pid_t other) { return process.leaving.contains(other); });
+        os::list_threads(owner->pid), [&](pid_t other) { return process.exiting.contains(other); });
     if (!ends_process) {
       process.finished_threads[state->thread_pointer] = std::move(*state);
       return;
     }
   }
-  process.taken_threads[thread] = std::move(*state);
+  process.stopped_threads[thread] = std::move(*state);
   if (!ends_process) return;
   scans_[owner->pid].push_back(scan(owner->pid, thread, process));
   process = {.scanned = true};
 }
 
 void ExitScans::on_gone(pid_t task) {
-  if (const auto leaving = process_of_leaving_.extract(task)) {
-    const auto process = processes_.find(leaving.mapped());
-    if (process != processes_.end()) process->second.leaving.erase(task);
+  if (const auto exiting = process_of_exiting_.extract(task)) {
+    const auto process = processes_.find(exiting.mapped());
+    if (process != processes_.end()) process->second.exiting.erase(task);
   }
   processes_.erase(task);
 }
@@ -91,14 +91,14 @@ void ExitScans::on_gone(pid_t task) {
 Result<Scan> ExitScans::scan(pid_t pid, pid_t held_thread, Process& process) {
   const auto deadline = std::chrono::steady_clock::now() + kTimeToStop;
   for (const pid_t thread : os::list_threads(pid)) {
-    if (process.leaving.contains(thread)) continue;
-    const Status stopped = await_last_stop(thread, deadline, process.taken_threads);
+    if (process.exiting.contains(thread)) continue;
+    const Status stopped = await_exit_stop(thread, deadline, process.stopped_threads);
     if (!stopped) return fail(stopped.error());
   }
   EndedProcess ended{.held_thread = held_thread,
                      .blocks = live_blocks_(pid),
                      .inherited_blocks = std::move(process.inherited_blocks)};
-  for (auto& [thread, state] : process.taken_threads) ended.threads.push_back(std::move(state));
+  for (auto& [thread, state] : process.stopped_threads) ended.threads.push_back(std::move(state));
   for (auto& [pointer, state] : process.finished_threads) {
     ended.finished_threads.push_back(std::move(state));
   }

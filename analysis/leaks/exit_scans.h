@@ -16,7 +16,7 @@ namespace alloctrace::leaks {
 // By PID, oldest first: a PID can be used again.
 using Scans = std::map<pid_t, std::deque<Result<Scan>>>;
 
-// Follows the escort's processes, and scans each as it exits. It runs on the escort's thread.
+// Scans each supervised process as it exits. It runs on the PtraceSupervisor's thread.
 class ExitScans : public os::PtraceSupervisor::Observer {
  public:
   using LiveBlocks = std::function<std::vector<HeapBlock>(pid_t)>;
@@ -32,9 +32,9 @@ class ExitScans : public os::PtraceSupervisor::Observer {
  private:
   struct Process {
     std::vector<HeapBlock> inherited_blocks;
-    std::map<pid_t, ThreadState> taken_threads;        // ended by another's exit, exec or signal
+    std::map<pid_t, ThreadState> stopped_threads;      // ended by another's exit, exec or signal
     std::map<uint64_t, ThreadState> finished_threads;  // by thread pointer
-    std::set<pid_t> leaving;                           // past their last stop, and not yet gone
+    std::set<pid_t> exiting;                           // past their exit stop, and not yet gone
     bool scanned = false;
   };
 
@@ -43,7 +43,7 @@ class ExitScans : public os::PtraceSupervisor::Observer {
   LiveBlocks live_blocks_;
   Scans& scans_;
   std::map<pid_t, Process> processes_;
-  std::map<pid_t, pid_t> process_of_leaving_;
+  std::map<pid_t, pid_t> process_of_exiting_;
 };
 
 }  // namespace alloctrace::leaks

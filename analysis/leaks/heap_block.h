@@ -8,8 +8,8 @@
 namespace alloctrace::leaks {
 
 struct HeapBlock {
-  // The stack of a block from before a fork. Pointers are followed through it, but it is the
-  // parent's to answer for.
+  // The stack of a block from before a fork. Pointers are followed through it, but only the
+  // parent reports it.
   static constexpr uint32_t kInherited = UINT32_MAX;
 
   uint64_t address = 0;

@@ -7,7 +7,7 @@
 namespace alloctrace::leaks {
 
 PointerGraph::PointerGraph(ProcessMemory& memory, std::span<const HeapBlock> blocks)
-    : blocks_(blocks), entrances_(find_entrances(memory, blocks)) {
+    : blocks_(blocks), interior_pointers_(find_owning_interior_pointers(memory, blocks)) {
   const ProcessMemory::Visit add = [this](uint64_t, std::span<const uint64_t> words) {
     add_edges(words, edges_);
   };
@@ -26,7 +26,8 @@ void PointerGraph::add_edges(std::span<const uint64_t> words, std::vector<Edge>&
     if (!heap.contains(word)) continue;
     const auto block = std::ranges::upper_bound(blocks_, word, {}, &HeapBlock::address) - 1;
     if (!block->extent().contains(word)) continue;
-    const bool interior = word != block->address && !std::ranges::binary_search(entrances_, word);
+    const bool interior =
+        word != block->address && !std::ranges::binary_search(interior_pointers_, word);
     edges.push_back({static_cast<uint32_t>(block - blocks_.begin()), interior});
   }
 }
@@ -36,14 +37,14 @@ std::span<const PointerGraph::Edge> PointerGraph::edges_of(uint32_t block) const
 }
 
 // A block is visited at most twice: as possibly lost, and again if it proves to be reachable.
-void PointerGraph::mark_from_roots(std::vector<Verdict>& verdicts) const {
+void PointerGraph::mark_from_roots(std::vector<Classification>& classes) const {
   std::vector<uint32_t> pending;
   const auto follow = [&](std::span<const Edge> edges, bool from_reachable) {
     for (const Edge edge : edges) {
       const LeakClass found =
           from_reachable && edge.interior == 0 ? LeakClass::kReachable : LeakClass::kPossible;
-      if (found <= verdicts[edge.block].kind) continue;
-      verdicts[edge.block].kind = found;
+      if (found <= classes[edge.block].kind) continue;
+      classes[edge.block].kind = found;
       pending.push_back(edge.block);
     }
   };
@@ -51,45 +52,45 @@ void PointerGraph::mark_from_roots(std::vector<Verdict>& verdicts) const {
   while (!pending.empty()) {
     const uint32_t block = pending.back();
     pending.pop_back();
-    follow(edges_of(block), verdicts[block].kind == LeakClass::kReachable);
+    follow(edges_of(block), classes[block].kind == LeakClass::kReachable);
   }
 }
 
-// Each block that is still unclaimed claims all that it leads to, earlier claimants too. So of a
-// cycle that nothing points to, the lowest block is the one that is definitely lost.
-void PointerGraph::mark_indirect_losses(std::vector<Verdict>& verdicts) const {
-  std::vector<uint32_t> claimants;
+// As in memcheck, each block that is still definitely lost leads a clique of all that it points to,
+// earlier leaders too. So of a cycle that nothing points to, the lowest block is definitely lost.
+void PointerGraph::mark_indirect_losses(std::vector<Classification>& classes) const {
+  std::vector<uint32_t> leaders;
   std::vector<uint32_t> pending;
-  for (uint32_t claimant = 0; claimant < verdicts.size(); ++claimant) {
-    if (verdicts[claimant].kind != LeakClass::kDefinite) continue;
-    verdicts[claimant].owner = claimant;
-    claimants.push_back(claimant);
-    pending.push_back(claimant);
+  for (uint32_t leader = 0; leader < classes.size(); ++leader) {
+    if (classes[leader].kind != LeakClass::kDefinite) continue;
+    classes[leader].owner = leader;
+    leaders.push_back(leader);
+    pending.push_back(leader);
     while (!pending.empty()) {
       const uint32_t block = pending.back();
       pending.pop_back();
       for (const Edge edge : edges_of(block)) {
-        if (edge.block == claimant || verdicts[edge.block].kind != LeakClass::kDefinite) continue;
-        verdicts[edge.block] = {LeakClass::kIndirect, claimant};
-        if (edge.block > claimant) pending.push_back(edge.block);
+        if (edge.block == leader || classes[edge.block].kind != LeakClass::kDefinite) continue;
+        classes[edge.block] = {LeakClass::kIndirect, leader};
+        if (edge.block > leader) pending.push_back(edge.block);
       }
     }
   }
 
-  // A claimant can be claimed only by a later one.
-  const auto adopt_owners_owner = [&](Verdict& verdict) {
-    if (verdict.kind == LeakClass::kIndirect) verdict.owner = verdicts[verdict.owner].owner;
+  // A leader can join only the clique of a later one.
+  const auto resolve_owner = [&](Classification& block) {
+    if (block.kind == LeakClass::kIndirect) block.owner = classes[block.owner].owner;
   };
-  std::for_each(claimants.rbegin(), claimants.rend(),
-                [&](uint32_t claimant) { adopt_owners_owner(verdicts[claimant]); });
-  std::ranges::for_each(verdicts, adopt_owners_owner);
+  std::for_each(leaders.rbegin(), leaders.rend(),
+                [&](uint32_t leader) { resolve_owner(classes[leader]); });
+  std::ranges::for_each(classes, resolve_owner);
 }
 
-std::vector<PointerGraph::Verdict> PointerGraph::classify() const {
-  std::vector<Verdict> verdicts(blocks_.size());
-  mark_from_roots(verdicts);
-  mark_indirect_losses(verdicts);
-  return verdicts;
+std::vector<PointerGraph::Classification> PointerGraph::classify() const {
+  std::vector<Classification> classes(blocks_.size());
+  mark_from_roots(classes);
+  mark_indirect_losses(classes);
+  return classes;
 }
 
 }  // namespace alloctrace::leaks

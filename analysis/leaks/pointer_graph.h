@@ -20,12 +20,12 @@ class PointerGraph {
 
   void add_roots(std::span<const uint64_t> words) { add_edges(words, roots_); }
 
-  struct Verdict {
+  struct Classification {
     LeakClass kind = LeakClass::kDefinite;
     uint32_t owner = 0;  // of an indirectly lost block: the definitely lost one that leads to it
   };
   // One for each block.
-  std::vector<Verdict> classify() const;
+  std::vector<Classification> classify() const;
 
  private:
   struct Edge {
@@ -35,11 +35,11 @@ class PointerGraph {
 
   void add_edges(std::span<const uint64_t> words, std::vector<Edge>& edges) const;
   std::span<const Edge> edges_of(uint32_t block) const;
-  void mark_from_roots(std::vector<Verdict>& verdicts) const;
-  void mark_indirect_losses(std::vector<Verdict>& verdicts) const;
+  void mark_from_roots(std::vector<Classification>& classes) const;
+  void mark_indirect_losses(std::vector<Classification>& classes) const;
 
   std::span<const HeapBlock> blocks_;
-  std::vector<uint64_t> entrances_;
+  std::vector<uint64_t> interior_pointers_;
   std::vector<Edge> roots_;
   std::vector<Edge> edges_;
   std::vector<size_t> first_edge_;  // by block, and one more

@@ -19,7 +19,7 @@ proto::Amount* amount_of(proto::Usage& usage, LeakClass kind) {
 }
 
 // A child that shares the process's memory can outlive it, and free blocks after the scan.
-bool fits_ledger(const Scan& scan, const proto::Process& process) {
+bool fits_live_heap(const Scan& scan, const proto::Process& process) {
   std::unordered_map<uint32_t, std::pair<uint64_t, uint64_t>> left;
   for (const proto::Usage& usage : process.usage()) {
     left[usage.stack()] = {usage.live().bytes(), usage.live().count()};
@@ -41,20 +41,20 @@ Result<Scan> take_scan(Scans& scans, const proto::Process& process) {
   if (waiting.empty()) return fail(ErrorKind::kNotFound, "it could not be stopped at its exit");
   Result<Scan> scan = std::move(waiting.front());
   waiting.pop_front();
-  if (scan && !fits_ledger(*scan, process)) {
+  if (scan && !fits_live_heap(*scan, process)) {
     return fail(ErrorKind::kSystem, "its heap changed after it was stopped");
   }
   return scan;
 }
 
-// Returns the number of live blocks that the scan did not class.
+// Returns the number of live blocks that the scan did not classify.
 uint64_t add_findings(const Scan& scan, SuppressedStacks& stacks, proto::Process& process,
                       LeakTotals& totals) {
   std::unordered_map<uint32_t, proto::Usage*> usage_of;
-  uint64_t unclassed = 0;
+  uint64_t unclassified = 0;
   for (proto::Usage& usage : *process.mutable_usage()) {
     usage_of[usage.stack()] = &usage;
-    unclassed += usage.live().count();
+    unclassified += usage.live().count();
   }
   for (const Finding& finding : scan.findings) {
     const bool suppressed = stacks.suppresses(finding.stack, finding.kind) ||
@@ -64,17 +64,17 @@ uint64_t add_findings(const Scan& scan, SuppressedStacks& stacks, proto::Process
                                        : amount_of(*usage_of[finding.stack], finding.kind);
     amount->set_bytes(amount->bytes() + finding.bytes);
     amount->set_count(amount->count() + finding.count);
-    unclassed -= finding.count;
+    unclassified -= finding.count;
     if (!suppressed && finding.kind <= LeakClass::kIndirect) {
       totals.lost_bytes += finding.bytes;
       totals.lost_blocks += finding.count;
     }
   }
-  return unclassed;
+  return unclassified;
 }
 
-// Why the ledger that was scanned is not the process's heap; empty if it is.
-std::string gap_in_ledger(const proto::Recording& recording, const proto::Process& process) {
+// Why the blocks that were scanned are not the process's whole heap; empty if they are.
+std::string gap_in_tracing(const proto::Recording& recording, const proto::Process& process) {
   if (process.lost_events() != 0 || recording.losses().blocks() != 0) {
     return "events were lost, so blocks may be missing or wrongly called lost";
   }
@@ -84,7 +84,7 @@ std::string gap_in_ledger(const proto::Recording& recording, const proto::Proces
   return covered ? "" : "no supported allocator was found, so there were no blocks to check";
 }
 
-void add_doubts(const proto::Process& process, std::vector<std::string>& problems) {
+void add_warnings(const proto::Process& process, std::vector<std::string>& problems) {
   if (process.fate() == proto::Process::FATE_KILLED) {
     problems.push_back(
         fmt::format("signal {} killed it in the middle of its work", process.signal()));
@@ -106,7 +106,7 @@ void add_doubts(const proto::Process& process, std::vector<std::string>& problem
 
 void record_process(const proto::Recording& recording, const Result<Scan>& scan,
                     SuppressedStacks& stacks, proto::Process& process, LeakTotals& totals) {
-  const std::string failure = scan ? gap_in_ledger(recording, process) : scan.error().message;
+  const std::string failure = scan ? gap_in_tracing(recording, process) : scan.error().message;
   std::vector<std::string> problems;
   if (!failure.empty()) {
     problems.push_back(failure);
@@ -114,13 +114,13 @@ void record_process(const proto::Recording& recording, const Result<Scan>& scan,
         fmt::format("{} (PID {}): {}", process.name(), process.pid(), failure));
   }
   if (scan) {
-    if (const uint64_t unclassed = add_findings(*scan, stacks, process, totals)) {
+    if (const uint64_t unclassified = add_findings(*scan, stacks, process, totals)) {
       problems.push_back(
           fmt::format("blocks of a pool or in the middle of realloc have no class: {}",
-                      format_count(unclassed)));
+                      format_count(unclassified)));
     }
-    if (!scan->doubt.empty()) problems.push_back(scan->doubt);
-    add_doubts(process, problems);
+    if (!scan->warning.empty()) problems.push_back(scan->warning);
+    add_warnings(process, problems);
   }
   std::string& text = *process.mutable_leak_scan()->mutable_problem();
   for (const std::string& problem : problems) text += (text.empty() ? "" : "; ") + problem;

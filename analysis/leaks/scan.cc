@@ -5,8 +5,9 @@
 #include <set>
 #include <tuple>
 
-#include "analysis/leaks/libc_memory.h"
+#include "analysis/leaks/glibc_heaps.h"
 #include "analysis/leaks/pointer_graph.h"
+#include "analysis/leaks/unused_stack.h"
 #include "base/units.h"
 
 namespace alloctrace::leaks {
@@ -55,14 +56,14 @@ void add_root_memory(ProcessMemory& memory, std::vector<MemoryRange> excluded,
 }
 
 std::vector<Finding> sum_by_stack(std::span<const HeapBlock> blocks,
-                                  std::span<const PointerGraph::Verdict> verdicts) {
+                                  std::span<const PointerGraph::Classification> classes) {
   std::map<std::tuple<uint32_t, LeakClass, uint32_t>, size_t> places;
   std::vector<Finding> findings;
   for (size_t i = 0; i < blocks.size(); ++i) {
     const uint32_t stack = blocks[i].stack;
     if (stack == HeapBlock::kInherited) continue;
-    LeakClass kind = verdicts[i].kind;
-    uint32_t owner = kind == LeakClass::kIndirect ? blocks[verdicts[i].owner].stack : stack;
+    LeakClass kind = classes[i].kind;
+    uint32_t owner = kind == LeakClass::kIndirect ? blocks[classes[i].owner].stack : stack;
     if (owner == HeapBlock::kInherited) {
       // That block may well have been freed since the fork.
       kind = LeakClass::kDefinite;
@@ -115,7 +116,7 @@ Result<Scan> scan_process(EndedProcess process) {
 
   Scan scan{sum_by_stack(blocks, graph.classify())};
   if (!heaps.complete) {
-    scan.doubt = "glibc's main heap is not all in the brk area, so stale pointers may hide leaks";
+    scan.warning = "glibc's main heap is not all in the brk area, so stale pointers may hide leaks";
   }
   return scan;
 }

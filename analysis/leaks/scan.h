@@ -14,7 +14,7 @@ namespace alloctrace::leaks {
 
 // A process at its end. None of its threads will run again.
 struct EndedProcess {
-  pid_t held_thread = 0;  // it keeps the memory in being
+  pid_t held_thread = 0;  // while it is stopped, the memory stays mapped
   std::vector<ThreadState> threads;
   std::vector<ThreadState> finished_threads;  // libc may have kept their stacks for reuse
   std::vector<HeapBlock> blocks;
@@ -31,7 +31,7 @@ struct Finding {
 
 struct Scan {
   std::vector<Finding> findings;
-  std::string doubt;  // why leaks may have been missed
+  std::string warning;  // why leaks may have been missed
 };
 
 Result<Scan> scan_process(EndedProcess process);

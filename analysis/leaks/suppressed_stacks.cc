@@ -92,22 +92,22 @@ std::vector<Call> calls_of(const proto::Recording& recording, const proto::Stack
 
 // Valgrind has an allocator of its own, so a rule may begin at any of the allocator's frames. In
 // it, realloc(NULL) is a malloc and the aligned functions call memalign.
-std::vector<std::vector<Call>> readings_of(const std::vector<Call>& calls) {
-  std::vector<std::vector<Call>> readings;
+std::vector<std::vector<Call>> variants_of(const std::vector<Call>& calls) {
+  std::vector<std::vector<Call>> variants;
   for (size_t first = 0; first < calls.size() && (first == 0 || calls[first].is_allocator);
        ++first) {
-    std::vector<Call> reading(calls.begin() + first, calls.end());
-    readings.push_back(reading);
-    const std::string_view entry = public_name(reading[0].function);
+    std::vector<Call> variant(calls.begin() + first, calls.end());
+    variants.push_back(variant);
+    const std::string_view entry = public_name(variant[0].function);
     if (entry == "realloc") {
-      reading[0].function = "malloc";
-      readings.push_back(reading);
+      variant[0].function = "malloc";
+      variants.push_back(variant);
     } else if (entry == "posix_memalign" || entry == "aligned_alloc") {
-      reading.insert(reading.begin(), Call{.function = "memalign", .is_allocator = true});
-      readings.push_back(reading);
+      variant.insert(variant.begin(), Call{.function = "memalign", .is_allocator = true});
+      variants.push_back(variant);
     }
   }
-  return readings;
+  return variants;
 }
 
 }  // namespace
@@ -134,7 +134,7 @@ ClassSet SuppressedStacks::match(const proto::Stack& stack) {
   const auto is_run = [](const FramePattern& p) {
     return p.kind == FramePattern::Kind::kAnyFrames;
   };
-  for (const std::vector<Call>& calls : readings_of(calls_of(recording_, stack))) {
+  for (const std::vector<Call>& calls : variants_of(calls_of(recording_, stack))) {
     for (const StackRule& rule : suppressions_.stack_rules) {
       if (covers(rule.frames, calls, is_run, accepts_call)) classes |= rule.classes;
     }

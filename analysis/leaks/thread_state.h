@@ -8,10 +8,14 @@
 
 namespace alloctrace::leaks {
 
-// A thread at its last stop.
+// A thread at its exit stop.
 struct ThreadState {
-  enum class Leaving { kTaken, kThread, kProcess };  // by another's doing, exit or exit_group
-  Leaving leaving = Leaving::kTaken;
+  enum class ExitKind {
+    kKilled,   // by a signal, or by another thread's exit or exec
+    kThread,   // it called exit
+    kProcess,  // it called exit_group
+  };
+  ExitKind exit_kind = ExitKind::kKilled;
   uint64_t stack_pointer = 0;
   uint64_t red_zone_bytes = 0;  // in use below the stack pointer
   uint64_t thread_pointer = 0;

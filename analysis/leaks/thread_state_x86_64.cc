@@ -23,9 +23,9 @@ std::optional<ThreadState> read_thread_state(pid_t thread) {
   const bool is_64_bit = r.cs == kCodeSegmentOf64Bits;
   const auto call = static_cast<int64_t>(r.orig_rax);
   if (call == (is_64_bit ? SYS_exit_group : kExitGroupOf32Bits)) {
-    state.leaving = ThreadState::Leaving::kProcess;
+    state.exit_kind = ThreadState::ExitKind::kProcess;
   } else if (call == (is_64_bit ? SYS_exit : kExitOf32Bits)) {
-    state.leaving = ThreadState::Leaving::kThread;
+    state.exit_kind = ThreadState::ExitKind::kThread;
   } else {
     // In a thread that called exit these hold only left-overs.
     state.registers.insert(state.registers.end(),

@@ -1,80 +1,144 @@
 #include "symbolizer/elf/elf_file.h"
 
+#include <elfutils/libdwelf.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
 
+#include "base/text.h"
+
 namespace alloctrace::symbolizer {
 namespace {
 
-bool has_go_note(std::string_view notes) {
-  const auto padded = [](uint64_t size) { return (size + 3) & ~uint64_t{3}; };
-  for (ByteReader reader(notes); !reader.at_end();) {
-    const auto note = reader.read<Elf32_Nhdr>();
-    if (note.n_namesz == 0 && note.n_descsz == 0) break;  // or a hole would be read to its end
-    if (string_at(reader.take(padded(note.n_namesz)), 0, 3) == "Go") return true;
-    reader.take(padded(note.n_descsz));
+Failure damaged(std::string_view how) {
+  return fail(ErrorKind::kInvalid, "a damaged ELF file: {}", how);
+}
+
+Failure past_limit(const Error& excess) {
+  return fail(excess.kind, "an ELF file that has {}", excess.message);
+}
+
+std::vector<Section> read_sections(Elf* elf) {
+  std::vector<Section> sections;
+  size_t names = 0;
+  if (elf_getshdrstrndx(elf, &names) != 0) return sections;
+  for (Elf_Scn* handle = nullptr; (handle = elf_nextscn(elf, handle)) != nullptr;) {
+    GElf_Shdr header;
+    if (gelf_getshdr(handle, &header) == nullptr) return {};
+    const char* name = elf_strptr(elf, names, header.sh_name);
+    sections.push_back({name == nullptr ? "" : name, header, handle});
   }
-  return false;
+  return sections;
 }
 
 }  // namespace
 
+bool Section::is_still_compressed() const {
+  GElf_Shdr now;
+  return gelf_getshdr(handle, &now) != nullptr && (now.sh_flags & SHF_COMPRESSED) != 0;
+}
+
+std::optional<Note> read_note(ByteReader& notes) {
+  const auto header = notes.read<Elf32_Nhdr>();
+  // A hole in a sparse file would otherwise be read to its end.
+  if (header.n_namesz == 0 && header.n_descsz == 0) return std::nullopt;
+  const auto padded = [&](uint64_t size) { return notes.take((size + 3) / 4 * 4).substr(0, size); };
+  return Note{header.n_type, padded(header.n_namesz), padded(header.n_descsz)};
+}
+
 Result<ElfFile> ElfFile::open(int fd) {
+  auto file = map(fd);
+  if (!file) return file;
+  if (const Status loadable = file->check_loadable(); !loadable) return fail(loadable.error());
+  return file;
+}
+
+Result<ElfFile> ElfFile::open_whole(int fd) {
+  auto file = map(fd);
+  if (!file) return fail(file.error().kind, "is {}", file.error().message);
+  if (!file->is_whole()) return fail(ErrorKind::kInvalid, "is truncated");
+  return file;
+}
+
+Result<ElfFile> ElfFile::share(Elf* elf) {
+  return read_headers(CHandle<Elf, elf_end>(elf_begin(-1, ELF_C_READ_MMAP, elf)));
+}
+
+Result<ElfFile> ElfFile::map(int fd) {
   struct stat status {};
-  if (fstat(fd, &status) != 0) return fail_errno("cannot examine the file");
+  if (fstat(fd, &status) != 0) return fail_errno("unreadable");
   if (!S_ISREG(status.st_mode)) return fail(ErrorKind::kInvalid, "not a regular file");
 
   // Checked here so that a data file is refused without being mapped.
   char magic[SELFMAG] = {};
-  if (pread(fd, magic, sizeof magic, 0) < 0) return fail_errno("cannot read the file");
+  if (pread(fd, magic, sizeof magic, 0) < 0) return fail_errno("unreadable");
   if (std::string_view(magic, SELFMAG) != ELFMAG) {
     return fail(ErrorKind::kInvalid, "not an ELF file");
   }
+  if (const Status counted = check_section_count(fd); !counted) return past_limit(counted.error());
+  elf_version(EV_CURRENT);
+  auto file = read_headers(CHandle<Elf, elf_end>(elf_begin(fd, ELF_C_READ_MMAP, nullptr)));
+  if (file) elf_cntl(file->handle(), ELF_C_FDDONE);
+  return file;
+}
 
-  auto elf = begin_elf(fd);
-  if (!elf) return fail(elf.error().kind, "the ELF file {}", elf.error().message);
+Result<ElfFile> ElfFile::read_headers(CHandle<Elf, elf_end> elf) {
   ElfFile file;
-  file.elf_ = std::move(*elf);
-  if (!file.elf_ || gelf_getehdr(file.handle(), &file.header_) == nullptr) {
-    return fail(ErrorKind::kInvalid, "damaged ELF file: its header is invalid or cut short");
+  if (!elf || gelf_getehdr(elf.get(), &file.header_) == nullptr) {
+    return damaged("its header is invalid or cut short");
   }
   if (file.header_.e_ident[EI_DATA] != ELFDATA2LSB) {
     return fail(ErrorKind::kUnsupported, "a big-endian ELF file");
   }
-  if (file.header_.e_type != ET_EXEC && file.header_.e_type != ET_DYN) {
-    return fail(ErrorKind::kInvalid, "an ELF file, but not an executable or a shared library");
-  }
   size_t size = 0;
-  const char* image = elf_rawfile(file.handle(), &size);
-  if (image == nullptr) return fail(ErrorKind::kSystem, "cannot map the file: {}", elf_errmsg(-1));
+  const char* image = elf_rawfile(elf.get(), &size);
+  if (image == nullptr) return fail(ErrorKind::kSystem, "unreadable: {}", elf_errmsg(-1));
   file.image_ = {image, size};
+  if (const Status sized = check_table_sizes(elf.get(), file.image_); !sized) {
+    return past_limit(sized.error());
+  }
 
-  if (auto read = file.read_program_headers(); !read) return fail(read.error());
-  file.sections_ = sections_of(file.handle());
+  size_t count = 0;
+  if (elf_getphdrnum(elf.get(), &count) != 0) count = 0;
+  for (GElf_Phdr entry; file.program_headers_.size() < count;) {
+    if (gelf_getphdr(elf.get(), static_cast<int>(file.program_headers_.size()), &entry) ==
+        nullptr) {
+      file.has_all_program_headers_ = false;
+      break;
+    }
+    file.program_headers_.push_back(entry);
+    if (entry.p_type != PT_LOAD) continue;
+    file.segments_.push_back(
+        {{entry.p_offset}, {entry.p_vaddr}, entry.p_filesz, entry.p_memsz, entry.p_flags});
+  }
+  file.sections_ = read_sections(elf.get());
+  file.elf_ = std::move(elf);
   return file;
 }
 
-Status ElfFile::read_program_headers() {
-  size_t count = 0;
-  if (elf_getphdrnum(handle(), &count) != 0) count = 0;
-  program_headers_.resize(count);
-  for (size_t i = 0; i < count; ++i) {
-    GElf_Phdr& entry = program_headers_[i];
-    if (gelf_getphdr(handle(), static_cast<int>(i), &entry) == nullptr) {
-      return fail(ErrorKind::kInvalid, "damaged ELF file: its program headers are cut short");
-    }
-    if (entry.p_type != PT_LOAD) continue;
-    const Segment segment{
-        {entry.p_offset}, {entry.p_vaddr}, entry.p_filesz, entry.p_memsz, entry.p_flags};
-    if (!is_plausible(segment)) {
-      return fail(ErrorKind::kInvalid, "damaged ELF file: program header {} is out of range", i);
-    }
-    segments_.push_back(segment);
+Status ElfFile::check_loadable() const {
+  if (header_.e_type != ET_EXEC && header_.e_type != ET_DYN) {
+    return fail(ErrorKind::kInvalid, "an ELF file, but not an executable or a shared library");
   }
-  if (segments_.empty()) return fail(ErrorKind::kInvalid, "damaged ELF file: nothing to load");
+  if (!has_all_program_headers_) return damaged("its program headers are cut short");
+  if (segments_.empty()) return damaged("nothing to load");
+  if (!std::ranges::all_of(segments_, is_plausible)) return damaged("a segment is out of range");
   return {};
+}
+
+// libelf takes a file that has lost its end for one that never had sections.
+bool ElfFile::is_whole() const {
+  const auto fits = [&](uint64_t offset, uint64_t bytes) {
+    return offset <= image_.size() && bytes <= image_.size() - offset;
+  };
+  if (header_.e_shoff != 0) {
+    return fits(header_.e_shoff, std::max<uint64_t>(header_.e_shnum, 1) * header_.e_shentsize);
+  }
+  return program_headers_.size() >= header_.e_phnum &&
+         std::ranges::all_of(segments_, [&](const Segment& segment) {
+           return fits(segment.offset.value, segment.file_bytes);
+         });
 }
 
 const GElf_Phdr* ElfFile::find_program_header(uint32_t type) const {
@@ -87,9 +151,32 @@ const Section* ElfFile::find_section(std::string_view name) const {
   return found == sections_.end() ? nullptr : &*found;
 }
 
+const Section* ElfFile::find_section(uint32_t type) const {
+  const auto found =
+      std::ranges::find(sections_, type, [](const Section& s) { return s.header.sh_type; });
+  return found == sections_.end() ? nullptr : &*found;
+}
+
+const Section* ElfFile::find_debug_section(std::string_view suffix) const {
+  const Section* section = find_section(fmt::format(".debug_{}", suffix));
+  return section != nullptr ? section : find_section(fmt::format(".zdebug_{}", suffix));
+}
+
 std::string_view ElfFile::bytes_of(const Section& section) const {
   if (section.header.sh_type == SHT_NOBITS) return {};
-  return clamped(image_, section.header.sh_offset, section.header.sh_size);
+  // libdw inflates the .zdebug_* sections when it opens the file.
+  if ((section.header.sh_flags & SHF_COMPRESSED) == 0 && !section.name.starts_with(".zdebug_")) {
+    return clamped(image_, section.header.sh_offset, section.header.sh_size);
+  }
+  if (section.is_still_compressed() && elf_compress(section.handle, 0, 0) < 0) return {};
+  const Elf_Data* data = elf_getdata(section.handle, nullptr);
+  if (data == nullptr || data->d_buf == nullptr) return {};
+  return {static_cast<const char*>(data->d_buf), data->d_size};
+}
+
+std::string_view ElfFile::debug_bytes(std::string_view suffix) const {
+  const Section* section = find_debug_section(suffix);
+  return section == nullptr ? std::string_view() : bytes_of(*section);
 }
 
 std::string_view ElfFile::segment_bytes_at(ElfAddress address, uint32_t required_flags) const {
@@ -129,13 +216,30 @@ std::string_view ElfFile::dynamic_strings() const {
   return clamped(bytes_at({*address}), 0, dynamic_value(DT_STRSZ).value_or(UINT64_MAX));
 }
 
+std::string ElfFile::build_id() const {
+  const void* bytes = nullptr;
+  const ssize_t size = dwelf_elf_gnu_build_id(handle(), &bytes);
+  if (size <= 0 || static_cast<size_t>(size) > kMaxBuildIdBytes) return {};
+  return to_hex({static_cast<const char*>(bytes), static_cast<size_t>(size)});
+}
+
+Dwarf* ElfFile::dwarf() {
+  if (!dwarf_) dwarf_.reset(dwarf_begin_elf(handle(), DWARF_C_READ, nullptr));
+  return dwarf_.get();
+}
+
 bool ElfFile::is_go() const {
   for (const char* name : {".go.buildinfo", ".gopclntab", ".note.go.buildid"}) {
     if (find_section(name) != nullptr) return true;
   }
-  return std::ranges::any_of(program_headers_, [&](const GElf_Phdr& entry) {
-    return entry.p_type == PT_NOTE && has_go_note(clamped(image_, entry.p_offset, entry.p_filesz));
-  });
+  for (const GElf_Phdr& entry : program_headers_) {
+    if (entry.p_type != PT_NOTE) continue;
+    for (ByteReader notes(clamped(image_, entry.p_offset, entry.p_filesz));
+         const auto note = read_note(notes);) {
+      if (string_at(note->owner, 0, 3) == "Go") return true;
+    }
+  }
+  return false;
 }
 
 }  // namespace alloctrace::symbolizer

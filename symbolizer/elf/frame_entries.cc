@@ -98,14 +98,6 @@ std::optional<FrameEntry> parse_entry(const Dwarf_FDE& fde, const CommonEntry& c
   return entry;
 }
 
-std::string_view uncompressed_debug_frame(const ElfFile& file) {
-  const auto* section = file.find_section(".debug_frame");
-  if (section == nullptr) return {};
-  if ((section->header.sh_flags & SHF_COMPRESSED) == 0) return file.bytes_of(*section);
-  if (elf_compress(section->handle, 0, 0) < 0) return {};
-  return section->bytes();
-}
-
 }  // namespace
 
 struct FrameEntries::Table : LoadedBytes {
@@ -140,9 +132,10 @@ FrameEntries::FrameEntries(const ElfFile& file) : file_(file) {
 
   // Go's .debug_frame describes neither its saved frame pointers nor its stack switches, which
   // the frame pointers themselves get right.
-  if (file.is_go()) return;
+  const Section* debug_frame = file.find_section(".debug_frame");
+  if (debug_frame == nullptr || file.is_go()) return;
   const size_t before = entries_.size();
-  read({{uncompressed_debug_frame(file), {}, file.word_bytes()}, false});
+  read({{file.bytes_of(*debug_frame), {}, file.word_bytes()}, false});
   if (entries_.size() != before) sort_and_drop_overlaps();
 }
 

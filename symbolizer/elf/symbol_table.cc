@@ -37,13 +37,6 @@ uint64_t count_dynamic_symbols(const ElfFile& file) {
   return count_from_gnu_hash(dynamic_table(file, DT_GNU_HASH), file.word_bytes());
 }
 
-const Section* find_by_type(const ElfFile& file, uint32_t type) {
-  for (const auto& section : file.sections()) {
-    if (section.header.sh_type == type) return &section;
-  }
-  return nullptr;
-}
-
 std::string_view linked_strings(const ElfFile& file, const Section& symbols) {
   const size_t index = size_t{symbols.header.sh_link} - 1;  // sections() omits the null section
   return index < file.sections().size() ? file.bytes_of(file.sections()[index])
@@ -55,7 +48,7 @@ std::string_view linked_strings(const ElfFile& file, const Section& symbols) {
 std::vector<SymbolTable> SymbolTable::all_in(const ElfFile& file) {
   std::vector<SymbolTable> tables;
   const std::string_view versions = dynamic_table(file, DT_VERSYM);
-  if (const auto* section = find_by_type(file, SHT_DYNSYM)) {
+  if (const auto* section = file.find_section(SHT_DYNSYM)) {
     tables.push_back({file, file.bytes_of(*section), linked_strings(file, *section), versions});
   } else {
     SymbolTable table(file, dynamic_table(file, DT_SYMTAB), file.dynamic_strings(), versions);
@@ -64,7 +57,7 @@ std::vector<SymbolTable> SymbolTable::all_in(const ElfFile& file) {
     table.entries_ = clamped(table.entries_, 0, count * table.entry_bytes());
     tables.push_back(table);
   }
-  if (const auto* section = find_by_type(file, SHT_SYMTAB)) {
+  if (const auto* section = file.find_section(SHT_SYMTAB)) {
     tables.push_back({file, file.bytes_of(*section), linked_strings(file, *section), {}});
   }
   return tables;

@@ -7,7 +7,7 @@
 
 namespace alloctrace::symbolizer {
 
-// A view of .symtab or .dynsym in a mapped file.
+// A view of .symtab or .dynsym in a mapped file, for finding probes and for naming addresses alike.
 class SymbolTable {
  public:
   // The dynamic table, found as the loader finds it if no section names it, then the full one.

@@ -123,15 +123,9 @@ std::vector<UsdtProbe> read_usdt_probes(const ElfFile& file,
   const auto* section = file.find_section(".note.stapsdt");
   if (section == nullptr || !can_decode(file.header().e_machine, file.word_bytes())) return probes;
   UsdtReader reader(file, symbols);
-  for (ByteReader notes(file.bytes_of(*section)); !notes.at_end();) {
-    const auto header = notes.read<Elf64_Nhdr>();
-    const auto padded = [&](uint64_t bytes) {
-      return notes.take((bytes + 3) / 4 * 4).substr(0, bytes);
-    };
-    const std::string_view owner = padded(header.n_namesz);
-    const std::string_view note = padded(header.n_descsz);
-    if (header.n_type != kStapsdtNoteType || owner != kStapsdtOwner) continue;
-    auto probe = reader.read(note, providers);
+  for (ByteReader notes(file.bytes_of(*section)); const auto note = read_note(notes);) {
+    if (note->type != kStapsdtNoteType || note->owner != kStapsdtOwner) continue;
+    auto probe = reader.read(note->data, providers);
     if (!probe) continue;
     if (probes.size() == kMaxUsdtProbes) {
       probes.back() = {probe->provider, probe->name};

@@ -15,7 +15,7 @@ struct OperandScope {
   ElfAddress site;
   // A symbol's value. Empty unless the file has exactly one for that name.
   std::function<std::optional<uint64_t>(std::string_view)> symbol;
-  // In a program: how far below the thread pointer its thread-local variables begin.
+  // In a program: the size of its thread-local variables, rounded up to their alignment.
   std::optional<uint64_t> tls_bytes;
 };
 

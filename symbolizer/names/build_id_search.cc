@@ -1,6 +1,5 @@
 #include "symbolizer/names/build_id_search.h"
 
-#include <array>
 #include <filesystem>
 
 #include "base/units.h"
@@ -20,16 +19,14 @@ std::string read_build_id(const std::string& path, Worker& worker) {
   if (!fd) return {};
   proto::NamingRequest request;
   request.set_task(proto::NamingRequest::TASK_READ_BUILD_ID);
-  const auto bytes =
-      worker.name(request.SerializeAsString(), std::array{fd.get()}, std::chrono::seconds(10),
-                  [](std::string_view) { return UniqueFd(); });
+  const auto bytes = worker.name(request.SerializeAsString(), fd.get(), std::chrono::seconds(10));
   proto::NamingReply reply;
   return bytes && reply.ParseFromString(*bytes) ? reply.build_id() : "";
 }
 
 }  // namespace
 
-bool BuildIdSearch::widen(const std::string& build_id) {
+bool BuildIdSearch::search_further(const std::string& build_id) {
   if (!std::exchange(has_indexed_, true)) {
     for (const std::string& directory : search_.debug_dirs) index_directory(directory);
     if (known_.contains(build_id)) return true;

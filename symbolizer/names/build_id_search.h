@@ -18,7 +18,7 @@ class BuildIdSearch {
   BuildIdSearch(const DebugSearch& search, Worker& worker) : search_(search), worker_(worker) {}
 
   // Tries the ways that are left for `build_id`. True if known() has gained a file for it.
-  bool widen(const std::string& build_id);
+  bool search_further(const std::string& build_id);
 
   const FilesByBuildId& known() const { return known_; }
 

@@ -25,9 +25,9 @@ std::string in_build_id_tree(std::string_view directory, std::string_view id) {
 
 }  // namespace
 
-UniqueFd CandidateFiles::next(std::string_view question) {
+UniqueFd CandidateFiles::next(std::string_view serialized) {
   FileQuery query;
-  if (!query.ParseFromArray(question.data(), static_cast<int>(question.size()))) return {};
+  if (!query.ParseFromArray(serialized.data(), static_cast<int>(serialized.size()))) return {};
   if (query.attempt() == 0) list(query);
   while (!pending_.empty()) {
     auto [root_fd, path] = std::move(pending_.front());

@@ -22,7 +22,7 @@ namespace alloctrace::symbolizer::names {
 using FilesByBuildId = std::multimap<std::string, std::string>;
 
 // The parent's side of the search for the debug files of one module, during one request: knows
-// where they may lie, and opens them for the worker to judge.
+// where they may lie, and opens them for the worker to check.
 class CandidateFiles {
  public:
   CandidateFiles(std::string module_path, int root_fd, const std::vector<std::string>& debug_dirs,
@@ -33,7 +33,7 @@ class CandidateFiles {
         known_(known) {}
 
   // Answers a serialized proto::FileQuery. Empty when no candidate is left.
-  UniqueFd next(std::string_view question);
+  UniqueFd next(std::string_view serialized);
 
   // Of a file that was handed over, numbered from 1. Empty for any other number.
   std::string path(uint32_t number) const;

@@ -1,8 +1,11 @@
 #include "symbolizer/names/debug_files.h"
 
+#include <dwarf.h>
+
 #include <climits>
 
 #include "proto/naming.pb.h"
+#include "symbolizer/names/dwarf_attributes.h"
 #include "symbolizer/names/parsed_file.h"
 
 namespace alloctrace::symbolizer::names {
@@ -24,14 +27,14 @@ Failure of_another_build(const std::string& build_id) {
 
 }  // namespace
 
-bool DebugFiles::search(proto::FileQuery query, const std::function<Result<bool>(int fd)>& judge) {
+bool DebugFiles::search(proto::FileQuery query, const std::function<Result<bool>(int fd)>& accept) {
   query.set_referrer(dwarf_holder_);
   const int earlier_problems = reply_.problems_size();
   for (;; query.set_attempt(query.attempt() + 1)) {
-    const UniqueFd fd = parent_.request_file(query.SerializeAsString());
+    const UniqueFd fd = parent_(query.SerializeAsString());
     if (!fd) break;
     ++received_;
-    const Result<bool> done = judge(fd.get());
+    const Result<bool> done = accept(fd.get());
     if (!done) {
       auto& problem = *reply_.add_problems();
       problem.set_refused_file(received_);
@@ -79,15 +82,15 @@ std::vector<DebugFiles::Match> DebugFiles::find_debug_files(const ParsedFile* mo
   return matches;
 }
 
-std::optional<ElfImage> DebugFiles::find_shared_file(std::string_view name,
-                                                     const std::string& build_id) {
-  std::optional<ElfImage> found;
+std::optional<ElfFile> DebugFiles::find_shared_file(std::string_view name,
+                                                    const std::string& build_id) {
+  std::optional<ElfFile> found;
   search(query_for(proto::FileQuery::KIND_SHARED, name, build_id), [&](int fd) -> Result<bool> {
-    auto image = ElfImage::open(fd);
-    if (!image) return fail(image.error());
-    if (image->build_id() != build_id) return of_another_build(image->build_id());
-    if (image->dwarf() == nullptr) return fail(ErrorKind::kInvalid, "has no debug information");
-    found = std::move(*image);
+    auto elf = ElfFile::open_whole(fd);
+    if (!elf) return fail(elf.error());
+    if (elf->build_id() != build_id) return of_another_build(elf->build_id());
+    if (elf->dwarf() == nullptr) return fail(ErrorKind::kInvalid, "has no debug information");
+    found = std::move(*elf);
     return true;
   });
   if (!found) {
@@ -97,14 +100,13 @@ std::optional<ElfImage> DebugFiles::find_shared_file(std::string_view name,
   return found;
 }
 
-std::optional<SplitUnit> DebugFiles::find_split_unit(std::string_view name,
-                                                     std::string_view directory,
-                                                     Dwarf_Die skeleton) {
+std::optional<SplitUnit> DebugFiles::find_split_unit(const ElfFile& linked, Dwarf_Die skeleton) {
+  const std::string_view name = SplitUnit::file_name(skeleton);
   auto query = query_for(proto::FileQuery::KIND_SPLIT, name, "");
-  query.set_directory(std::string(directory.substr(0, PATH_MAX)));
+  query.set_directory(std::string(string_of(skeleton, DW_AT_comp_dir).substr(0, PATH_MAX)));
   std::optional<SplitUnit> found;
   search(std::move(query), [&](int fd) -> Result<bool> {
-    auto split = SplitUnit::open(fd, skeleton);
+    auto split = SplitUnit::open(fd, linked, skeleton);
     if (!split) return fail(split.error());
     found = std::move(*split);
     return true;

@@ -10,9 +10,9 @@
 #include <vector>
 
 #include "base/result.h"
-#include "symbolizer/names/elf_image.h"
+#include "symbolizer/elf/elf_file.h"
 #include "symbolizer/names/split_unit.h"
-#include "symbolizer/worker/file_requester.h"
+#include "symbolizer/worker.h"
 
 namespace alloctrace::proto {
 class FileQuery;
@@ -33,7 +33,8 @@ class DebugFiles {
     uint32_t number = 0;  // as in proto::FileQuery
   };
 
-  DebugFiles(FileRequester& parent, proto::NamingReply& reply) : parent_(parent), reply_(reply) {}
+  DebugFiles(const FileProvider& parent, proto::NamingReply& reply)
+      : parent_(parent), reply_(reply) {}
 
   // Files of the same build as the module, up to the first with usable DWARF. `module` is null
   // when only its build ID is known.
@@ -41,16 +42,15 @@ class DebugFiles {
                                       bool read_dwarf);
 
   // For the DWARF in the last of those files, or else in the module.
-  std::optional<ElfImage> find_shared_file(std::string_view name, const std::string& build_id);
-  std::optional<SplitUnit> find_split_unit(std::string_view name, std::string_view directory,
-                                           Dwarf_Die skeleton);
+  std::optional<ElfFile> find_shared_file(std::string_view name, const std::string& build_id);
+  std::optional<SplitUnit> find_split_unit(const ElfFile& linked, Dwarf_Die skeleton);
 
  private:
-  // Offers candidates to `judge` until it says true. It refuses one with an error.
-  bool search(proto::FileQuery query, const std::function<Result<bool>(int fd)>& judge);
+  // Offers candidates to `accept` until it says true. It refuses one with an error.
+  bool search(proto::FileQuery query, const std::function<Result<bool>(int fd)>& accept);
   void add_problem(const std::string& text);
 
-  FileRequester& parent_;
+  const FileProvider& parent_;
   proto::NamingReply& reply_;
   uint32_t received_ = 0;
   uint32_t dwarf_holder_ = 0;

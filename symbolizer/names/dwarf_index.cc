@@ -4,6 +4,7 @@
 #include <elfutils/libdwelf.h>
 
 #include "base/text.h"
+#include "symbolizer/names/dwarf_attributes.h"
 #include "symbolizer/names/split_unit.h"
 
 namespace alloctrace::symbolizer::names {
@@ -11,18 +12,6 @@ namespace {
 
 constexpr uint32_t kNoScope = UINT32_MAX;
 constexpr int kMaxNesting = 1024;
-
-uint64_t number_of(Dwarf_Die& die, unsigned name, uint64_t otherwise) {
-  Dwarf_Attribute attribute;
-  Dwarf_Word value = 0;
-  return dwarf_formudata(dwarf_attr(&die, name, &attribute), &value) == 0 ? value : otherwise;
-}
-
-std::string_view compile_directory(Dwarf_Die& unit) {
-  Dwarf_Attribute attribute;
-  const char* directory = dwarf_formstring(dwarf_attr(&unit, DW_AT_comp_dir, &attribute));
-  return directory == nullptr ? "" : directory;
-}
 
 std::string_view function_name(Dwarf_Die& die) {
   for (const unsigned name : {DW_AT_linkage_name, DW_AT_MIPS_linkage_name, DW_AT_name}) {
@@ -62,14 +51,14 @@ bool may_hold_functions(int tag) {
 
 class DwarfIndex::Unit {
  public:
-  Unit(Dwarf_Die root, const LineSections& sections, const RangeIndex& code, DebugFiles& files)
-      : lines_(sections, number_of(root, DW_AT_stmt_list, UINT64_MAX), compile_directory(root),
-               code) {
-    if (const char* name = SplitUnit::file_name(root)) {
-      split_ = files.find_split_unit(name, compile_directory(root), root);
+  Unit(Dwarf_Die root, const DwarfIndex& index, DebugFiles& files)
+      : lines_(index.line_sections_, number_of(root, DW_AT_stmt_list, UINT64_MAX),
+               string_of(root, DW_AT_comp_dir), index.code_) {
+    if (!SplitUnit::file_name(root).empty()) {
+      split_ = files.find_split_unit(index.elf_, root);
       lacks_split_ = !split_;
     }
-    add_children(split_ ? split_->root() : root, kNoScope, 0, code);
+    add_children(split_ ? split_->root() : root, kNoScope, 0, index.code_);
     scopes_.shrink_to_fit();
     scope_ranges_.seal();
   }
@@ -83,7 +72,7 @@ class DwarfIndex::Unit {
     }
     // A scope is numbered after all that enclose it.
     uint32_t scope = kNoScope;
-    scope_ranges_.visit(address, [&](uint32_t index, PcRange) {
+    scope_ranges_.visit(address, [&](uint32_t index) {
       if (scope == kNoScope || index > scope) scope = index;
     });
 
@@ -93,7 +82,7 @@ class DwarfIndex::Unit {
       place.function = function_name(call);
       if (!place.function.empty() && chain.size() + 1 < kMaxInlineDepth) chain.push_back(place);
       place = {.file = lines_.path(number_of(call, DW_AT_call_file, UINT64_MAX)),
-               .line = static_cast<uint32_t>(number_of(call, DW_AT_call_line, 0))};
+               .line = static_cast<uint32_t>(number_of(call, DW_AT_call_line))};
     }
     if (scope != kNoScope) place.function = function_name(scopes_[scope].die);
     chain.push_back(place);
@@ -128,7 +117,7 @@ class DwarfIndex::Unit {
   uint32_t add_scope(Dwarf_Die& die, uint32_t caller, const RangeIndex& code) {
     bool has_code = false;
     for (const PcRange range : split_ ? split_->ranges(die) : ranges_of(die)) {
-      if (!code.holds(range.start)) continue;
+      if (!code.contains(range.start)) continue;
       scope_ranges_.add(range, scopes_.size());
       has_code = true;
     }
@@ -144,11 +133,11 @@ class DwarfIndex::Unit {
   RangeIndex scope_ranges_;
 };
 
-DwarfIndex::DwarfIndex(Dwarf* dwarf) : dwarf_(dwarf) {
-  Elf* elf = dwarf_getelf(dwarf);
-  line_sections_ = {debug_section(elf, "line"), debug_section(elf, "line_str"),
-                    debug_section(elf, "str")};
-  for (const Section& section : sections_of(elf)) {
+DwarfIndex::DwarfIndex(const ElfFile& elf, Dwarf* dwarf)
+    : elf_(elf),
+      dwarf_(dwarf),
+      line_sections_{elf.debug_bytes("line"), elf.debug_bytes("line_str"), elf.debug_bytes("str")} {
+  for (const Section& section : elf.sections()) {
     const GElf_Shdr& header = section.header;
     if ((header.sh_flags & SHF_EXECINSTR) == 0) continue;
     code_.add({header.sh_addr, header.sh_addr + header.sh_size}, 0);
@@ -160,7 +149,7 @@ DwarfIndex::DwarfIndex(Dwarf* dwarf) : dwarf_(dwarf) {
        dwarf_get_units(dwarf, unit, &unit, nullptr, nullptr, &root, nullptr) == 0;) {
     if (root.cu == nullptr) continue;  // of a version that libdw does not know
     for (const PcRange range : ranges_of(root)) {
-      if (code_.holds(range.start)) unit_ranges_.add(range, roots_.size());
+      if (code_.contains(range.start)) unit_ranges_.add(range, roots_.size());
     }
     roots_.push_back(root);
   }
@@ -188,11 +177,10 @@ void DwarfIndex::prepare(DebugFiles& files) {
 
 CallChain DwarfIndex::find(uint64_t address, DebugFiles& files) {
   // Every unit with a copy of an inline function may claim the one that was kept: the first's.
-  uint32_t first = UINT32_MAX;
-  unit_ranges_.visit(address, [&](uint32_t index, PcRange) { first = std::min(first, index); });
-  if (first == UINT32_MAX) return {};
-  auto& unit = units_[first];
-  if (!unit) unit = std::make_unique<Unit>(roots_[first], line_sections_, code_, files);
+  const auto first = unit_ranges_.lowest_value(address);
+  if (!first) return {};
+  auto& unit = units_[*first];
+  if (!unit) unit = std::make_unique<Unit>(roots_[*first], *this, files);
   return unit->find(address);
 }
 

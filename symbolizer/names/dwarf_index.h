@@ -17,7 +17,8 @@ namespace alloctrace::symbolizer::names {
 // writes no .debug_aranges, and each is read once, when an address first falls in it.
 class DwarfIndex {
  public:
-  explicit DwarfIndex(Dwarf* dwarf);
+  // `dwarf` is that of `elf`. Both must outlive the index.
+  DwarfIndex(const ElfFile& elf, Dwarf* dwarf);
   ~DwarfIndex();
 
   bool empty() const { return unit_ranges_.empty(); }
@@ -32,8 +33,9 @@ class DwarfIndex {
  private:
   class Unit;
 
+  const ElfFile& elf_;
   Dwarf* dwarf_;
-  std::optional<ElfImage> shared_;  // what dwz moved out of this file
+  std::optional<ElfFile> shared_;  // what dwz moved out of this file
   LineSections line_sections_;
   RangeIndex code_;
   std::vector<Dwarf_Die> roots_;

@@ -1,19 +1,19 @@
 #pragma once
 
-#include <elfutils/libdwfl.h>
-
+#include <span>
 #include <string_view>
 #include <vector>
 
+#include "symbolizer/elf/symbol_table.h"
 #include "symbolizer/names/range_index.h"
 
 namespace alloctrace::symbolizer::names {
 
-// A file's functions from .symtab, or else from .dynsym and MiniDebugInfo, sorted once:
-// dwfl_module_addrsym() would scan them all for each address.
+// The functions of symbol tables, sorted by address once: dwfl_module_addrsym() would scan them all
+// for each address.
 class FunctionIndex {
  public:
-  explicit FunctionIndex(Dwfl_Module* module);
+  explicit FunctionIndex(std::span<const SymbolTable> tables);
 
   // The name of the smallest function that holds `address`, or "". Of several names for it, this
   // is the most public, and among equals that are private to the file, `hint`.
@@ -30,6 +30,9 @@ class FunctionIndex {
     uint64_t bytes;         // the largest value when it is not known
     bool is_private;
   };
+
+  void add(const SymbolTable& table, const GElf_Sym& symbol);
+
   std::vector<Symbol> symbols_;
   RangeIndex index_;
   bool has_private_functions_ = false;

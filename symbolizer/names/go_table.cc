@@ -25,8 +25,9 @@ bool is_go_section(const Section& section) {
 }
 
 // A position-independent file need not hold a pointer's value anywhere else.
-void add_relocations(const Section& section, std::vector<std::pair<uint64_t, uint64_t>>& pointers) {
-  for (ByteReader in(section.bytes()); !in.at_end();) {
+void add_relocations(std::string_view section,
+                     std::vector<std::pair<uint64_t, uint64_t>>& pointers) {
+  for (ByteReader in(section); !in.at_end();) {
     const uint64_t address = in.read<uint64_t>(), info = in.read<uint64_t>(),
                    addend = in.read<uint64_t>();
     if (ELF64_R_SYM(info) == 0) pointers.emplace_back(address, addend);
@@ -47,17 +48,17 @@ struct GoTable::Function {
   uint32_t inline_tree = kAbsent;
 };
 
-std::optional<GoTable> GoTable::read(Elf* elf) {
-  const std::vector<Section> sections = sections_of(elf);
+std::optional<GoTable> GoTable::read(const ElfFile& elf) {
+  const std::vector<Section>& sections = elf.sections();
   if (std::ranges::none_of(sections, is_go_section)) return std::nullopt;
 
   GoTable table;
-  table.pointer_bytes_ = gelf_getclass(elf) == ELFCLASS32 ? 4 : 8;
+  table.pointer_bytes_ = elf.word_bytes();
   for (const Section& section : sections) {
     if ((section.header.sh_flags & SHF_ALLOC) == 0) continue;
-    table.loaded_.emplace_back(section.header.sh_addr, section.bytes());
+    table.loaded_.emplace_back(section.header.sh_addr, elf.bytes_of(section));
     if (section.header.sh_type == SHT_RELA && table.pointer_bytes_ == 8) {
-      add_relocations(section, table.relocated_);
+      add_relocations(elf.bytes_of(section), table.relocated_);
     }
   }
   std::ranges::sort(table.relocated_);
@@ -66,9 +67,9 @@ std::optional<GoTable> GoTable::read(Elf* elf) {
   // of `moduledata`, so search for that: it begins with a pointer to the table.
   for (const Section& section : sections) {
     if (section.name != ".go.module" && section.name != ".noptrdata") continue;
-    const uint64_t size = section.bytes().size();
+    const uint64_t size = elf.bytes_of(section).size();
     for (uint64_t offset = 0; offset < size; offset += table.pointer_bytes_) {
-      if (!table.adopt_module(section.header.sh_addr + offset)) continue;
+      if (!table.read_moduledata(section.header.sh_addr + offset)) continue;
       table.find_inline_trees(section.header.sh_addr + offset);
       table.relocated_ = {};
       return table;
@@ -90,7 +91,7 @@ uint64_t GoTable::pointer_at(uint64_t address) const {
   return ByteReader(bytes_at(address)).word(pointer_bytes_);
 }
 
-bool GoTable::adopt_module(uint64_t module) {
+bool GoTable::read_moduledata(uint64_t module) {
   const uint64_t table = pointer_at(module);
   ByteReader header(bytes_at(table));
   const uint32_t magic = header.read<uint32_t>();

@@ -1,13 +1,11 @@
 #pragma once
 
-#include <libelf.h>
-
 #include <optional>
 #include <string_view>
 #include <utility>
 #include <vector>
 
-#include "symbolizer/names/elf_image.h"
+#include "symbolizer/elf/elf_file.h"
 #include "symbolizer/names/source_location.h"
 
 namespace alloctrace::symbolizer::names {
@@ -17,7 +15,7 @@ namespace alloctrace::symbolizer::names {
 class GoTable {
  public:
   // Nothing when `elf` has no table of a known layout.
-  static std::optional<GoTable> read(Elf* elf);
+  static std::optional<GoTable> read(const ElfFile& elf);
 
   // Empty outside Go code.
   CallChain find(uint64_t address) const;
@@ -31,7 +29,7 @@ class GoTable {
 
   std::string_view bytes_at(uint64_t address) const;
   uint64_t pointer_at(uint64_t address) const;
-  bool adopt_module(uint64_t module);
+  bool read_moduledata(uint64_t module);
   void find_inline_trees(uint64_t module);
 
   uint32_t entry_of(uint64_t index) const;

@@ -166,7 +166,7 @@ void LineTable::run(ByteReader program, const Header& header, const RangeIndex& 
 
 void LineTable::end_sequence(uint64_t end, const RangeIndex& code) {
   const size_t start = sequence_starts_.back();
-  if (start == rows_.size() || !code.holds(rows_[start].address)) {
+  if (start == rows_.size() || !code.contains(rows_[start].address)) {
     rows_.resize(start);
     return;
   }
@@ -176,11 +176,10 @@ void LineTable::end_sequence(uint64_t end, const RangeIndex& code) {
 
 const LineTable::Row* LineTable::find(uint64_t address) const {
   // Functions that the linker folded into one have a sequence each. Take the first.
-  uint32_t sequence = UINT32_MAX;
-  sequences_.visit(address, [&](uint32_t index, PcRange) { sequence = std::min(sequence, index); });
-  if (sequence == UINT32_MAX) return nullptr;
-  const Row* first = rows_.data() + sequence_starts_[sequence];
-  const Row* last = rows_.data() + sequence_starts_[sequence + 1];
+  const auto sequence = sequences_.lowest_value(address);
+  if (!sequence) return nullptr;
+  const Row* first = rows_.data() + sequence_starts_[*sequence];
+  const Row* last = rows_.data() + sequence_starts_[*sequence + 1];
   return std::partition_point(first + 1, last, [&](const Row& r) { return r.address <= address; }) -
          1;
 }

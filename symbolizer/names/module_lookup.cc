@@ -22,7 +22,7 @@ constexpr size_t kPerfMapBatch = 50'000;
 constexpr std::chrono::seconds kRequestDeadline{60};
 
 // The folders' index, then a download of the debug file, then one of its dwz file.
-constexpr int kMaxWidenings = 3;
+constexpr int kMaxFurtherSearches = 3;
 constexpr size_t kShownProblems = 3;
 
 // The worker has parsed hostile files, so its reply is not trusted either.
@@ -70,9 +70,12 @@ struct ModuleLookup::Pass {
 
 ModuleAnswer ModuleLookup::look_up(const Module& module, ModuleSource source,
                                    std::span<const uint64_t> addresses) {
-  const auto widen = [&](const std::string& id) { return by_build_id_.widen(id); };
+  const auto search_further = [&](const std::string& id) {
+    return by_build_id_.search_further(id);
+  };
   Result<Pass> pass = run_pass(module, source, addresses, true);
-  for (int i = 0; i < kMaxWidenings && pass && std::ranges::any_of(pass->missing_build_ids, widen);
+  for (int i = 0; i < kMaxFurtherSearches && pass &&
+                  std::ranges::any_of(pass->missing_build_ids, search_further);
        ++i) {
     pass = run_pass(module, source, addresses, true);
   }
@@ -117,8 +120,7 @@ Result<ModuleLookup::Pass> ModuleLookup::run_pass(const Module& module, ModuleSo
     request.mutable_addresses()->Assign(batch.begin(), batch.end());
     CandidateFiles candidates(module.path(), source.root_fd, search_.debug_dirs,
                               by_build_id_.known());
-    const auto bytes = worker_.name(request.SerializeAsString(),
-                                    {&source.fd, source.fd >= 0 ? 1U : 0U}, kRequestDeadline,
+    const auto bytes = worker_.name(request.SerializeAsString(), source.fd, kRequestDeadline,
                                     [&](std::string_view query) { return candidates.next(query); });
     if (!bytes) return fail(bytes.error());
     NamingReply reply;

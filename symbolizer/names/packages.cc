@@ -25,7 +25,8 @@ struct Wanted {
   std::string line;  // "/lib/x.so\n", which a list may have with "/usr" before it or without
 };
 
-// Sparing the search for the user's own programs spares most searches that would read every list.
+// A search for a file that no package owns reads every list, so the user's own are not searched
+// for.
 bool may_be_packaged(std::string_view path) {
   if (path.starts_with("/usr/local/")) return false;
   return path.starts_with("/usr/") || path.starts_with("/lib") || path.starts_with("/bin/") ||
@@ -65,12 +66,12 @@ std::vector<std::pair<size_t, std::string>> list_names(int root_fd,
     if (entry == nullptr) break;
     const std::string_view name = entry->d_name;
     if (package_of(name).empty()) continue;
-    size_t likeness = 0;
+    size_t common_prefix = 0;
     for (const Wanted& file : wanted) {
       const size_t shared = std::ranges::mismatch(name, base_name(file.line)).in1 - name.begin();
-      likeness = std::max(likeness, shared);
+      common_prefix = std::max(common_prefix, shared);
     }
-    names.emplace_back(likeness, name);
+    names.emplace_back(common_prefix, name);
   }
   std::ranges::sort(names, std::greater());
   return names;

@@ -45,10 +45,9 @@ int find_nothing(Dwfl_Module*, void**, const char*, Dwarf_Addr, const char*, con
 constexpr Dwfl_Callbacks kCallbacks{.find_elf = share_elf, .find_debuginfo = find_nothing};
 
 // The extent at which libdwfl's bias is 0.
-std::optional<PcRange> linked_extent(Elf* elf) {
+std::optional<PcRange> linked_extent(const ElfFile& elf) {
   std::optional<PcRange> extent;
-  GElf_Phdr segment;
-  for (int i = 0; gelf_getphdr(elf, i, &segment) != nullptr; ++i) {
+  for (const GElf_Phdr& segment : elf.program_headers()) {
     if (segment.p_type != PT_LOAD) continue;
     if (!extent) extent = PcRange{segment.p_vaddr & -segment.p_align};
     extent->end = segment.p_vaddr + segment.p_memsz;
@@ -64,16 +63,15 @@ Result<std::shared_ptr<ParsedFile>> ParsedFile::open(int fd) {
 
   struct stat info {};
   if (fstat(fd, &info) != 0) return fail_errno("cannot be read");
-  if (!S_ISREG(info.st_mode)) return fail(ErrorKind::kInvalid, "is not a regular file");
   const Identity identity = identity_of(info);
   if (const auto hit = std::ranges::find(cache, identity, &Entry::first); hit != cache.end()) {
     cache.splice(cache.begin(), cache, hit);
     return hit->second;
   }
 
-  auto image = ElfImage::open(fd);
-  if (!image) return fail(image.error());
-  auto file = std::make_shared<ParsedFile>(std::move(*image));
+  auto elf = ElfFile::open_whole(fd);
+  if (!elf) return fail(elf.error());
+  auto file = std::make_shared<ParsedFile>(std::move(*elf));
   if (auto reported = file->report_to_dwfl(); !reported) return fail(reported.error());
   while (!cache.empty() && (cache.size() >= kMaxCachedFiles || heap_bytes() > kMaxCachedBytes)) {
     cache.pop_back();
@@ -83,9 +81,8 @@ Result<std::shared_ptr<ParsedFile>> ParsedFile::open(int fd) {
 }
 
 Status ParsedFile::report_to_dwfl() {
-  GElf_Ehdr header;
-  const auto extent = linked_extent(image_.elf());
-  if (!extent || gelf_getehdr(image_.elf(), &header) == nullptr || header.e_type == ET_REL) {
+  const auto extent = linked_extent(elf_);
+  if (!extent || elf_.header().e_type == ET_REL) {
     return fail(ErrorKind::kInvalid, "is neither a program nor a library");
   }
   dwfl_.reset(dwfl_begin(&kCallbacks));
@@ -93,7 +90,7 @@ Status ParsedFile::report_to_dwfl() {
   if (module_ != nullptr) {
     void** elf = nullptr;
     dwfl_module_info(module_, &elf, nullptr, nullptr, nullptr, nullptr, nullptr, nullptr);
-    *elf = image_.elf();
+    *elf = elf_.handle();
     dwfl_report_end(dwfl_.get(), nullptr, nullptr);
     GElf_Addr bias = 0;
     if (dwfl_module_getelf(module_, &bias) != nullptr && bias == 0) return {};
@@ -103,35 +100,54 @@ Status ParsedFile::report_to_dwfl() {
 
 ParsedFile::DebugLink ParsedFile::debug_link() const {
   GElf_Word crc = 0;
-  const char* name = dwelf_elf_gnu_debuglink(image_.elf(), &crc);
+  const char* name = dwelf_elf_gnu_debuglink(elf_.handle(), &crc);
   return {name == nullptr ? "" : name, crc};
 }
 
 uint32_t ParsedFile::crc() {
   if (!crc_) {
-    size_t size = 0;
-    const char* bytes = elf_rawfile(image_.elf(), &size);
-    crc_ = static_cast<uint32_t>(crc32_z(0, reinterpret_cast<const Bytef*>(bytes), size));
+    const std::string_view bytes = elf_.image();
+    crc_ = static_cast<uint32_t>(
+        crc32_z(0, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size()));
   }
   return *crc_;
 }
 
 bool ParsedFile::has_dwarf() const {
-  return std::ranges::any_of(sections_of(image_.elf()), [](const Section& section) {
-    return (section.name == ".debug_info" || section.name == ".zdebug_info") &&
-           section.header.sh_type != SHT_NOBITS;
-  });
+  const Section* info = elf_.find_debug_section("info");
+  return info != nullptr && info->header.sh_type != SHT_NOBITS;
 }
 
 bool ParsedFile::has_symbol_table() {
-  const auto is_symtab = [](const Section& s) { return s.header.sh_type == SHT_SYMTAB; };
-  return std::ranges::any_of(sections_of(image_.elf()), is_symtab) ||
-         symbols().has_private_functions();
+  return elf_.find_section(SHT_SYMTAB) != nullptr || symbols().has_private_functions();
+}
+
+// MiniDebugInfo is an xz-compressed ELF file in .gnu_debugdata. libdwfl unpacks it for a file that
+// has no .symtab, and gives it only as the file that one of the symbols comes from.
+Elf* ParsedFile::unpack_mini_debug_info() {
+  if (elf_.find_section(".gnu_debugdata") == nullptr) return nullptr;
+  for (int i = dwfl_module_getsymtab(module_) - 1; i > 0; --i) {
+    GElf_Sym symbol;
+    GElf_Addr address = 0;
+    Elf* source = nullptr;
+    if (dwfl_module_getsym_info(module_, i, &symbol, &address, nullptr, &source, nullptr) !=
+            nullptr &&
+        source != elf_.handle()) {
+      return source;
+    }
+  }
+  return nullptr;
 }
 
 const FunctionIndex& ParsedFile::symbols() {
-  if (!symbols_) symbols_.emplace(module_);
-  return *symbols_;
+  if (symbols_) return *symbols_;
+  std::vector tables{SymbolTable::all_in(elf_).back()};
+  if (Elf* unpacked = unpack_mini_debug_info()) {
+    if (auto mini = ElfFile::share(unpacked)) {
+      tables.push_back(SymbolTable::all_in(mini_debug_info_.emplace(std::move(*mini))).back());
+    }
+  }
+  return symbols_.emplace(tables);
 }
 
 Result<DwarfIndex*> ParsedFile::dwarf() {
@@ -139,10 +155,10 @@ Result<DwarfIndex*> ParsedFile::dwarf() {
   Dwarf_Addr bias = 0;
   Dwarf* dwarf = dwfl_module_getdwarf(module_, &bias);
   // libdw passes over a section that it cannot inflate, and leaves it marked as compressed.
-  for (const Section& section : sections_of(image_.elf())) {
+  for (const Section& section : elf_.sections()) {
     const bool is_needed = section.name == ".debug_info" || section.name == ".debug_abbrev" ||
                            section.name == ".debug_line" || section.name == ".debug_str";
-    if (is_needed && (section.header.sh_flags & SHF_COMPRESSED) != 0) {
+    if (is_needed && section.is_still_compressed()) {
       return fail(ErrorKind::kUnsupported,
                   "{} is damaged, too large, or compressed in a way that this libdw cannot read "
                   "(zstd needs elfutils 0.189)",
@@ -150,14 +166,14 @@ Result<DwarfIndex*> ParsedFile::dwarf() {
     }
   }
   if (dwarf == nullptr) return fail(ErrorKind::kInvalid, "libdw cannot read it");
-  DwarfIndex& index = dwarf_.emplace(dwarf);
+  DwarfIndex& index = dwarf_.emplace(elf_, dwarf);
   if (!index.empty()) return &index;
   dwarf_.reset();
   return fail(ErrorKind::kInvalid, "it describes no code");
 }
 
 const GoTable* ParsedFile::go_table() {
-  if (!std::exchange(has_sought_go_table_, true)) go_table_ = GoTable::read(image_.elf());
+  if (!std::exchange(has_sought_go_table_, true)) go_table_ = GoTable::read(elf_);
   return go_table_ ? &*go_table_ : nullptr;
 }
 

@@ -8,8 +8,8 @@
 
 #include "base/c_handle.h"
 #include "base/result.h"
+#include "symbolizer/elf/elf_file.h"
 #include "symbolizer/names/dwarf_index.h"
-#include "symbolizer/names/elf_image.h"
 #include "symbolizer/names/function_index.h"
 #include "symbolizer/names/go_table.h"
 
@@ -28,25 +28,27 @@ class ParsedFile {
   // message completes "the file ...".
   static Result<std::shared_ptr<ParsedFile>> open(int fd);
 
-  explicit ParsedFile(ElfImage image) : image_(std::move(image)) {}
+  explicit ParsedFile(ElfFile elf) : elf_(std::move(elf)) {}
 
-  std::string build_id() const { return image_.build_id(); }
+  std::string build_id() const { return elf_.build_id(); }
   DebugLink debug_link() const;
   uint32_t crc();
 
   bool has_dwarf() const;
   bool has_symbol_table();  // more than exported symbols
 
-  const FunctionIndex& symbols();
+  const FunctionIndex& symbols();  // from .symtab, or else from .dynsym and MiniDebugInfo
   Result<DwarfIndex*> dwarf();
   const GoTable* go_table();  // null when it has none
 
  private:
   Status report_to_dwfl();
+  Elf* unpack_mini_debug_info();
 
-  ElfImage image_;
+  ElfFile elf_;
   CHandle<Dwfl, dwfl_end> dwfl_;
   Dwfl_Module* module_ = nullptr;
+  std::optional<ElfFile> mini_debug_info_;
   std::optional<uint32_t> crc_;
   std::optional<FunctionIndex> symbols_;
   std::optional<DwarfIndex> dwarf_;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "base/addresses.h"
@@ -35,7 +36,7 @@ class RangeIndex {
     entries_.shrink_to_fit();
   }
 
-  // Calls `visitor(value, range)` for each range that holds `address`, latest beginning first.
+  // Calls `visitor(value)` for each range that holds `address`, latest beginning first.
   template <class Visitor>
   void visit(uint64_t address, Visitor visitor) const {
     const auto after = std::partition_point(
@@ -43,17 +44,19 @@ class RangeIndex {
     if (after == entries_.begin()) return;
     for (auto i = static_cast<uint32_t>(after - entries_.begin() - 1); i != kNone;
          i = entries_[i].enclosing) {
-      if (address < entries_[i].range.end) visitor(entries_[i].value, entries_[i].range);
+      if (address < entries_[i].range.end) visitor(entries_[i].value);
     }
   }
 
   bool empty() const { return entries_.empty(); }
 
-  bool holds(uint64_t address) const {
-    bool found = false;
-    visit(address, [&](uint32_t, PcRange) { found = true; });
-    return found;
+  std::optional<uint32_t> lowest_value(uint64_t address) const {
+    uint32_t lowest = kNone;
+    visit(address, [&](uint32_t value) { lowest = std::min(lowest, value); });
+    return lowest == kNone ? std::nullopt : std::optional(lowest);
   }
+
+  bool contains(uint64_t address) const { return lowest_value(address).has_value(); }
 
  private:
   static constexpr uint32_t kNone = UINT32_MAX;

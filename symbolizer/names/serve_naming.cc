@@ -54,7 +54,7 @@ class ChainWriter {
 // Every source of names for one ELF module, for the length of one request.
 class ModuleNames {
  public:
-  ModuleNames(const NamingRequest& request, int fd, FileRequester& parent, NamingReply& reply)
+  ModuleNames(const NamingRequest& request, int fd, const FileProvider& parent, NamingReply& reply)
       : reply_(reply), debug_files_(parent, reply) {
     const bool read_dwarf = request.task() == NamingRequest::TASK_NAME_ELF;
     if (fd >= 0) open_module(fd, request.build_id());
@@ -138,7 +138,8 @@ class ModuleNames {
   const GoTable* go_table_ = nullptr;
 };
 
-void name_elf(const NamingRequest& request, int fd, FileRequester& parent, NamingReply& reply) {
+void name_elf(const NamingRequest& request, int fd, const FileProvider& parent,
+              NamingReply& reply) {
   ModuleNames module(request, fd, parent, reply);
   ChainWriter writer(reply);
   for (const uint64_t address : request.addresses()) writer.add(module.find(address));
@@ -166,20 +167,18 @@ void name_generated_code(const NamingRequest& request, int fd, NamingReply& repl
 }  // namespace
 }  // namespace names
 
-Result<std::string> serve_naming(std::string_view request, std::span<const int> fds,
-                                 FileRequester& ask) {
+Result<std::string> serve_naming(std::string_view request, int fd, const FileProvider& parent) {
   proto::NamingRequest parsed;
   if (!parsed.ParseFromArray(request.data(), static_cast<int>(request.size()))) {
     return fail(ErrorKind::kInvalid, "the request for names is malformed");
   }
-  const int fd = fds.empty() ? -1 : fds[0];
   proto::NamingReply reply;
   if (parsed.task() == proto::NamingRequest::TASK_READ_BUILD_ID) {
-    if (const auto image = names::ElfImage::open(fd)) reply.set_build_id(image->build_id());
+    if (const auto elf = ElfFile::open_whole(fd)) reply.set_build_id(elf->build_id());
   } else if (parsed.task() == proto::NamingRequest::TASK_NAME_GENERATED_CODE) {
     names::name_generated_code(parsed, fd, reply);
   } else {
-    names::name_elf(parsed, fd, ask, reply);
+    names::name_elf(parsed, fd, parent, reply);
   }
   return reply.SerializeAsString();
 }

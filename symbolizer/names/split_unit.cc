@@ -3,19 +3,14 @@
 #include <dwarf.h>
 
 #include "symbolizer/elf/byte_reader.h"
+#include "symbolizer/names/dwarf_attributes.h"
 
 namespace alloctrace::symbolizer::names {
 namespace {
 
-uint64_t unsigned_attribute(Dwarf_Die& die, unsigned name) {
-  Dwarf_Attribute attribute;
-  Dwarf_Word value = 0;
-  return dwarf_formudata(dwarf_attr(&die, name, &attribute), &value) == 0 ? value : 0;
-}
-
 // DWARF 5 has it in the unit's header, and the GNU extension to DWARF 4 in an attribute.
 uint64_t unit_id(Dwarf_Die& unit) {
-  if (const uint64_t id = unsigned_attribute(unit, DW_AT_GNU_dwo_id); id != 0) return id;
+  if (const uint64_t id = number_of(unit, DW_AT_GNU_dwo_id); id != 0) return id;
   uint64_t id = 0;
   dwarf_cu_info(unit.cu, nullptr, nullptr, nullptr, nullptr, &id, nullptr, nullptr);
   return id;
@@ -23,18 +18,16 @@ uint64_t unit_id(Dwarf_Die& unit) {
 
 }  // namespace
 
-const char* SplitUnit::file_name(Dwarf_Die unit) {
-  Dwarf_Attribute attribute;
-  const char* name = dwarf_formstring(dwarf_attr(&unit, DW_AT_dwo_name, &attribute));
-  return name != nullptr ? name
-                         : dwarf_formstring(dwarf_attr(&unit, DW_AT_GNU_dwo_name, &attribute));
+std::string_view SplitUnit::file_name(Dwarf_Die unit) {
+  const std::string_view name = string_of(unit, DW_AT_dwo_name);
+  return name.empty() ? string_of(unit, DW_AT_GNU_dwo_name) : name;
 }
 
-Result<SplitUnit> SplitUnit::open(int fd, Dwarf_Die skeleton) {
-  auto image = ElfImage::open(fd);
-  if (!image) return fail(image.error());
-  SplitUnit split(std::move(*image));
-  Dwarf* dwarf = split.image_.dwarf();
+Result<SplitUnit> SplitUnit::open(int fd, const ElfFile& linked, Dwarf_Die skeleton) {
+  auto elf = ElfFile::open_whole(fd);
+  if (!elf) return fail(elf.error());
+  SplitUnit split(std::move(*elf));
+  Dwarf* dwarf = split.elf_.dwarf();
   if (dwarf == nullptr) return fail(ErrorKind::kInvalid, "has no debug information");
 
   Dwarf_CU* unit = nullptr;
@@ -46,18 +39,17 @@ Result<SplitUnit> SplitUnit::open(int fd, Dwarf_Die skeleton) {
   dwarf_cu_info(unit, &split.version_, nullptr, nullptr, nullptr, nullptr, &split.address_bytes_,
                 &split.offset_bytes_);
 
-  Elf* linked = dwarf_getelf(dwarf_cu_getdwarf(skeleton.cu));
   const auto linked_part = [&](std::string_view section, unsigned base) {
-    return clamped(debug_section(linked, section), unsigned_attribute(skeleton, base));
+    return clamped(linked.debug_bytes(section), number_of(skeleton, base));
   };
   if (split.version_ >= 5) {
     split.addresses_ = linked_part("addr", DW_AT_addr_base);
-    split.range_lists_ = debug_section(split.image_.elf(), "rnglists.dwo");
+    split.range_lists_ = split.elf_.debug_bytes("rnglists.dwo");
   } else {
     split.addresses_ = linked_part("addr", DW_AT_GNU_addr_base);
     split.range_lists_ = linked_part("ranges", DW_AT_GNU_ranges_base);
   }
-  split.info_ = debug_section(split.image_.elf(), "info.dwo");
+  split.info_ = split.elf_.debug_bytes("info.dwo");
   dwarf_lowpc(&skeleton, &split.base_address_);
   return split;
 }

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "base/result.h"
-#include "symbolizer/names/elf_image.h"
+#include "symbolizer/elf/elf_file.h"
 #include "symbolizer/names/range_index.h"
 
 namespace alloctrace::symbolizer::names {
@@ -17,17 +17,17 @@ namespace alloctrace::symbolizer::names {
 // the .dwo by its path, which the worker cannot do, so they are resolved here.
 class SplitUnit {
  public:
-  // The name of the .dwo file of `unit`, or null when it is not split.
-  static const char* file_name(Dwarf_Die unit);
+  // The name of the .dwo file of `unit`, or "" when it is not split.
+  static std::string_view file_name(Dwarf_Die unit);
 
   // An error's message completes "the file ...".
-  static Result<SplitUnit> open(int fd, Dwarf_Die skeleton);
+  static Result<SplitUnit> open(int fd, const ElfFile& linked, Dwarf_Die skeleton);
 
   Dwarf_Die root() const { return root_; }
   std::vector<PcRange> ranges(Dwarf_Die& die) const;
 
  private:
-  explicit SplitUnit(ElfImage image) : image_(std::move(image)) {}
+  explicit SplitUnit(ElfFile elf) : elf_(std::move(elf)) {}
 
   uint64_t number(const Dwarf_Attribute& attribute) const;
   uint64_t address_at(uint64_t index) const;
@@ -35,7 +35,7 @@ class SplitUnit {
   std::vector<PcRange> read_range_list(const Dwarf_Attribute& attribute) const;
   std::vector<PcRange> read_old_range_list(const Dwarf_Attribute& attribute) const;
 
-  ElfImage image_;
+  ElfFile elf_;
   Dwarf_Die root_{};
   Dwarf_Half version_ = 0;
   uint8_t address_bytes_ = 0;

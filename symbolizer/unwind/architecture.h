@@ -10,9 +10,6 @@
 // a file of its own.
 namespace alloctrace::symbolizer {
 
-inline constexpr uint64_t kPltEntryBytes = 16;
-inline constexpr uint64_t kUsualPltPushEnd = 11;  // what UNWIND_PLT stands for
-
 std::optional<FrameRegisters> frame_registers(uint16_t elf_machine, unsigned word_bytes);
 
 unwind_rule compact_rule(const FrameState& state, bool is_signal_frame,

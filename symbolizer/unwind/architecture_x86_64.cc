@@ -3,6 +3,7 @@
 
 #include <utility>
 
+#include "abi/arch.h"
 #include "symbolizer/elf/byte_reader.h"
 #include "symbolizer/unwind/architecture.h"
 
@@ -10,7 +11,6 @@ namespace alloctrace::symbolizer {
 namespace {
 
 constexpr unwind_rule kUnsupported{.kind = UNWIND_UNSUPPORTED};
-constexpr int64_t kSavedSpInUcontext = 160;  // x86-64
 
 // `base` is the kind of rule that the slot counts from.
 int8_t slot_of(const RegisterRule& rule, RegisterRule::Kind base, int64_t word) {
@@ -58,7 +58,7 @@ unwind_rule compact_rule(const FrameState& state, bool is_signal_frame,
   if (is_signal_frame) {
     // i386 has two kinds of signal frame, which the place of the saved SP tells apart.
     const auto saved_sp = loaded_from(state.cfa_expression, registers.sp);
-    if (saved_sp && (word == 4 || *saved_sp == kSavedSpInUcontext)) {
+    if (saved_sp && (word == 4 || *saved_sp == SIGNAL_CONTEXT_SP)) {
       return {.cfa_offset = *saved_sp, .kind = UNWIND_SIGNAL};
     }
   }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "abi/arch.h"
 #include "symbolizer/elf/frame_entries.h"
 #include "symbolizer/unwind/architecture.h"
 #include "symbolizer/unwind/cfa_program.h"
@@ -37,12 +38,12 @@ class TableBuilder {
  private:
   // Entries that start with endbr64 push their index at another place than UNWIND_PLT assumes.
   void spell_out_unusual_plt(const CfaProgram& program, uint64_t offset) {
-    const uint64_t push_end = plt_push_end(program.state(), registers_).value_or(kUsualPltPushEnd);
-    if (push_end == kUsualPltPushEnd) return;
-    const auto word = static_cast<int32_t>(registers_.word_bytes);
+    const uint64_t push_end = plt_push_end(program.state(), registers_).value_or(PLT_PUSH_END);
+    if (push_end == PLT_PUSH_END) return;
     for (uint64_t i = 0; i < program.end() - program.start() && !is_full(); ++i) {
-      const bool has_pushed = (program.start().value + i) % kPltEntryBytes >= push_end;
-      set_from(offset + i, {.cfa_offset = has_pushed ? 2 * word : word, .kind = UNWIND_SP});
+      const uint64_t distance =
+          plt_cfa_offset(program.start().value + i, push_end, registers_.word_bytes);
+      set_from(offset + i, {.cfa_offset = static_cast<int32_t>(distance), .kind = UNWIND_SP});
     }
   }
 

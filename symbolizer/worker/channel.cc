@@ -16,29 +16,20 @@ struct Header {
 };
 
 struct alignas(cmsghdr) ControlBuffer {
-  char bytes[CMSG_SPACE(kMaxMessageFds * sizeof(int))] = {};
+  char bytes[CMSG_SPACE(sizeof(int))] = {};
 };
 
 Failure closed() { return fail(ErrorKind::kNotFound, "the connection was closed"); }
 
-void attach_fds(msghdr& message, ControlBuffer& buffer, std::span<const int> fds) {
-  message.msg_control = buffer.bytes;
-  message.msg_controllen = CMSG_SPACE(fds.size_bytes());
-  auto* control = reinterpret_cast<cmsghdr*>(buffer.bytes);
-  control->cmsg_level = SOL_SOCKET;
-  control->cmsg_type = SCM_RIGHTS;
-  control->cmsg_len = CMSG_LEN(fds.size_bytes());
-  std::memcpy(CMSG_DATA(control), fds.data(), fds.size_bytes());
+Failure too_long(size_t bytes, size_t limit) {
+  return fail(ErrorKind::kInvalid, "a message of {} bytes; the limit is {}", bytes, limit);
 }
 
-void collect_fds(msghdr& message, std::vector<UniqueFd>& fds) {
-  cmsghdr* control = CMSG_FIRSTHDR(&message);
-  if (control == nullptr || control->cmsg_type != SCM_RIGHTS) return;
-  for (size_t at = 0; CMSG_LEN(at + sizeof(int)) <= control->cmsg_len; at += sizeof(int)) {
-    int fd = -1;
-    std::memcpy(&fd, CMSG_DATA(control) + at, sizeof fd);
-    fds.emplace_back(fd);
-  }
+// Room for exactly one descriptor.
+cmsghdr* add_control(msghdr& message, ControlBuffer& buffer) {
+  message.msg_control = buffer.bytes;
+  message.msg_controllen = CMSG_LEN(sizeof(int));
+  return reinterpret_cast<cmsghdr*>(buffer.bytes);
 }
 
 }  // namespace
@@ -60,18 +51,17 @@ bool Channel::is_quiet() const {
   return poll(&watched, 1, 0) <= 0;
 }
 
-Status Channel::send(MessageKind kind, std::string_view body, std::span<const int> fds,
-                     Deadline deadline) {
-  if (body.size() > kMaxMessageBytes || fds.size() > kMaxMessageFds) {
-    return fail(ErrorKind::kInvalid,
-                "a message of {} bytes and {} descriptors; the limits are {} and {}", body.size(),
-                fds.size(), kMaxMessageBytes, kMaxMessageFds);
-  }
+Status Channel::send(MessageKind kind, std::string_view body, int fd, Deadline deadline) {
+  if (body.size() > kMaxMessageBytes) return too_long(body.size(), kMaxMessageBytes);
   Header header{kind, static_cast<uint32_t>(body.size())};
   iovec parts[] = {{&header, sizeof header}, {const_cast<char*>(body.data()), body.size()}};
   msghdr message{.msg_iov = parts, .msg_iovlen = std::size(parts)};
   ControlBuffer buffer;
-  if (!fds.empty()) attach_fds(message, buffer, fds);
+  if (fd >= 0) {
+    cmsghdr* control = add_control(message, buffer);
+    *control = {.cmsg_len = CMSG_LEN(sizeof fd), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
+    std::memcpy(CMSG_DATA(control), &fd, sizeof fd);
+  }
 
   while (parts[0].iov_len + parts[1].iov_len > 0) {
     ssize_t sent = sendmsg(socket_.get(), &message, MSG_NOSIGNAL | MSG_DONTWAIT);
@@ -92,16 +82,13 @@ Status Channel::send(MessageKind kind, std::string_view body, std::span<const in
   return {};
 }
 
-Status Channel::receive_exactly(std::span<char> bytes, size_t max_fds, std::vector<UniqueFd>& fds,
+Status Channel::receive_exactly(std::span<char> bytes, Descriptor descriptor, UniqueFd& fd,
                                 Deadline deadline) {
   while (!bytes.empty()) {
     iovec part{bytes.data(), bytes.size()};
     msghdr message{.msg_iov = &part, .msg_iovlen = 1};
     ControlBuffer buffer;
-    if (fds.size() < max_fds) {
-      message.msg_control = buffer.bytes;
-      message.msg_controllen = CMSG_LEN((max_fds - fds.size()) * sizeof(int));
-    }
+    if (descriptor == Descriptor::kAccepted && !fd) add_control(message, buffer);
     const ssize_t received = recvmsg(socket_.get(), &message, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
     if (received == 0 || (received < 0 && errno == ECONNRESET)) return closed();
     if (received < 0) {
@@ -109,7 +96,11 @@ Status Channel::receive_exactly(std::span<char> bytes, size_t max_fds, std::vect
       if (auto ready = await(POLLIN, deadline); !ready) return ready;
       continue;
     }
-    collect_fds(message, fds);
+    if (cmsghdr* control = CMSG_FIRSTHDR(&message); control && control->cmsg_type == SCM_RIGHTS) {
+      int passed = -1;
+      std::memcpy(&passed, CMSG_DATA(control), sizeof passed);
+      fd.reset(passed);
+    }
     if ((message.msg_flags & MSG_CTRUNC) != 0) {
       return fail(ErrorKind::kInvalid, "a message with too many descriptors");
     }
@@ -118,19 +109,17 @@ Status Channel::receive_exactly(std::span<char> bytes, size_t max_fds, std::vect
   return {};
 }
 
-Result<Message> Channel::receive(size_t max_bytes, size_t max_fds, Deadline deadline) {
+Result<Message> Channel::receive(size_t max_bytes, Descriptor descriptor, Deadline deadline) {
   Header header{};
   Message message;
   const Status began = receive_exactly({reinterpret_cast<char*>(&header), sizeof header},
-                                       std::min(max_fds, kMaxMessageFds), message.fds, deadline);
+                                       descriptor, message.fd, deadline);
   if (!began) return fail(began.error());
-  if (header.body_bytes > max_bytes) {
-    return fail(ErrorKind::kInvalid, "a message of {} bytes; the limit is {}", header.body_bytes,
-                max_bytes);
-  }
+  if (header.body_bytes > max_bytes) return too_long(header.body_bytes, max_bytes);
   message.kind = header.kind;
   message.body.resize(header.body_bytes);
-  if (auto ended = receive_exactly(message.body, 0, message.fds, deadline); !ended) {
+  if (auto ended = receive_exactly(message.body, Descriptor::kRefused, message.fd, deadline);
+      !ended) {
     return fail(ended.error());
   }
   return message;

@@ -19,31 +19,18 @@
 namespace alloctrace::symbolizer {
 namespace {
 
-class Parent final : public FileRequester {
- public:
-  Message receive() {
-    auto message = channel_.receive(kMaxMessageBytes, kMaxMessageFds, kNoDeadline);
-    if (!message) _exit(message.error().kind == ErrorKind::kNotFound ? 0 : 1);
-    return std::move(*message);
-  }
+Message receive_from(Channel& parent) {
+  auto message = parent.receive(kMaxMessageBytes, Channel::Descriptor::kAccepted, kNoDeadline);
+  if (!message) _exit(message.error().kind == ErrorKind::kNotFound ? 0 : 1);
+  return std::move(*message);
+}
 
-  void send(MessageKind kind, std::string_view body) {
-    if (!channel_.send(kind, body, {}, kNoDeadline)) _exit(1);
-  }
-
-  UniqueFd request_file(std::string_view question) override {
-    send(MessageKind::kQuestion, question);
-    Message reply = receive();
-    return reply.fds.empty() ? UniqueFd() : std::move(reply.fds.front());
-  }
-
- private:
-  Channel channel_{UniqueFd(kWorkerSocket)};
-};
+void send_to(Channel& parent, MessageKind kind, std::string_view body) {
+  if (!parent.send(kind, body, -1, kNoDeadline)) _exit(1);
+}
 
 Result<std::string> answer_about_file(const Message& request) {
-  if (request.fds.size() != 1) return fail(ErrorKind::kInvalid, "a request without a file");
-  const int fd = request.fds.front().get();
+  const int fd = request.fd.get();
   const auto file = ElfFile::open(fd);
   if (!file) return fail(file.error());
   const auto encoded = [](const auto& value) { return encode(value); };
@@ -58,12 +45,12 @@ Result<std::string> answer_about_file(const Message& request) {
   }
 }
 
-Result<std::string> answer(const Message& request, Parent& parent) {
+Result<std::string> answer(const Message& request, Channel& parent) {
   if (request.kind != MessageKind::kName) return answer_about_file(request);
-  std::vector<int> fds;
-  fds.reserve(request.fds.size());
-  for (const UniqueFd& fd : request.fds) fds.push_back(fd.get());
-  auto reply = serve_naming(request.body, fds, parent);
+  auto reply = serve_naming(request.body, request.fd.get(), [&](std::string_view query) {
+    send_to(parent, MessageKind::kFileQuery, query);
+    return receive_from(parent).fd;
+  });
   if (reply && reply->size() > kMaxMessageBytes) {
     return fail(ErrorKind::kLimit, "the names take more than {} MiB", kMaxMessageBytes >> 20);
   }
@@ -76,16 +63,16 @@ Result<std::string> answer(const Message& request, Parent& parent) {
   keep_code_resident();  // ingest waits for its tables
   const Status confined = enter_sandbox(memory_bytes);
 
-  for (Parent parent;;) {
-    const Message request = parent.receive();
+  for (Channel parent{UniqueFd(kWorkerSocket)};;) {
+    const Message request = receive_from(parent);
     const Result<std::string> reply =
         confined ? answer(request, parent)
                  : fail(confined.error().kind, "the ELF worker will not run unconfined: {}",
                         confined.error().message);
     if (reply) {
-      parent.send(MessageKind::kAnswer, *reply);
+      send_to(parent, MessageKind::kAnswer, *reply);
     } else {
-      parent.send(MessageKind::kFailure, encode(reply.error()));
+      send_to(parent, MessageKind::kFailure, encode(reply.error()));
     }
   }
 }

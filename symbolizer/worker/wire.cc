@@ -6,7 +6,7 @@
 
 #include "base/text.h"
 #include "proto/worker.pb.h"
-#include "symbolizer/elf/elf_file.h"
+#include "symbolizer/elf/elf_limits.h"
 
 namespace alloctrace::symbolizer {
 namespace {

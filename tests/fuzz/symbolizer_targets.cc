@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <array>
 #include <bit>
 #include <string>
 #include <vector>
@@ -53,30 +52,19 @@ void fuzz_usdt_operand(std::string_view input) {
   require(std::has_single_bit(argument->bytes) && argument->bytes <= 8, "a size is a register's");
 }
 
-// Answers each search for a debug file with the same one.
-class OneFile final : public symbolizer::FileRequester {
- public:
-  explicit OneFile(std::string_view bytes) : bytes_(bytes) {}
-
-  UniqueFd request_file(std::string_view question) override {
-    proto::FileQuery query;
-    query.ParseFromString(std::string(question));
-    return query.attempt() == 0 && !bytes_.empty() ? memory_file(bytes_) : UniqueFd();
-  }
-
- private:
-  std::string_view bytes_;
-};
-
 void name_addresses(proto::NamingRequest::Task task, std::string_view module,
                     std::string_view debug_file) {
   proto::NamingRequest request;
   request.set_task(task);
   for (const uint64_t address : code_addresses()) request.add_addresses(address);
   const UniqueFd file = memory_file(module);
-  OneFile parent(debug_file);
-  const auto bytes =
-      symbolizer::serve_naming(request.SerializeAsString(), std::array{file.get()}, parent);
+  // Each search for a debug file finds the same one.
+  const auto parent = [&](std::string_view serialized) {
+    proto::FileQuery query;
+    query.ParseFromString(std::string(serialized));
+    return query.attempt() == 0 && !debug_file.empty() ? memory_file(debug_file) : UniqueFd();
+  };
+  const auto bytes = symbolizer::serve_naming(request.SerializeAsString(), file.get(), parent);
   proto::NamingReply reply;
   require(bytes && reply.ParseFromString(*bytes), "there is a reply");
   require(reply.depths_size() == request.addresses_size(), "each address is answered");

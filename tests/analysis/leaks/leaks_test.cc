@@ -8,6 +8,7 @@
 
 #include "base/files.h"
 #include "tests/e2e/tracing/traced.h"
+#include "tests/support/eventually.h"
 
 namespace alloctrace::testing {
 namespace {
@@ -194,9 +195,9 @@ TEST(Processes, OutliveAKilledTracer) {
                            scratch.path("a.alloctrace"), {"--leaks"}));
   ASSERT_TRUE(tracer.await("ready")) << tracer.err();
   tracer.signal(SIGKILL);
-  while (tracer.running()) usleep(1000);
+  ASSERT_TRUE(eventually([&] { return !tracer.running(); }));
   tracer.send("alive\n");
-  for (int waited_ms = 0; tracer.out() == "ready\n" && waited_ms < 60000; ++waited_ms) usleep(1000);
+  ASSERT_TRUE(eventually([&] { return tracer.out() != "ready\n"; }));
   EXPECT_EQ(tracer.out(), "ready\nalive\n");
 }
 

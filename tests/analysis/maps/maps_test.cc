@@ -63,6 +63,9 @@ TEST(Explainer, SolvesTheClassicPuzzle) {
   EXPECT_THAT(load.differences.at(1).sections, ElementsAre(".data"));
   EXPECT_THAT(load.differences.at(3).sections, ElementsAre(".text"));
 
+  EXPECT_EQ(load.mmap, (AddressRange{{0x7fd0ae16a000}, {0x7fd0ae521000}}));
+  EXPECT_EQ(load.dwfl, (AddressRange{{0x7fd0ae16a000}, {0x7fd0ae5208f0}}));
+
   const std::string text = maps::maps_text({.modules = {{"libc", false, "", libc.segments, load}}});
   EXPECT_THAT(text, HasSubstr("mmap  7fd0ae16a000-7fd0ae521000"));
   EXPECT_THAT(text, HasSubstr("dwfl  7fd0ae16a000-7fd0ae5208f0"));
@@ -135,9 +138,7 @@ std::vector<Json> where(const Json& array, const std::string& key, const Json& v
   return found;
 }
 
-// The mappings are those of /proc, the dwfl extent ends with readelf's last segment, and every
-// byte of it is either a segment's contents or in exactly one difference.
-void expect_consistent(const Json& module, pid_t pid) {
+void expect_mappings_of_proc(const Json& module, pid_t pid) {
   const std::string path = module["path"];
   SCOPED_TRACE(path);
   std::string ours;
@@ -152,8 +153,13 @@ void expect_consistent(const Json& module, pid_t pid) {
     if (line.ends_with(" " + path)) kernels += line.substr(0, line.find(' ') + 14) + "\n";
   }
   EXPECT_EQ(ours, kernels);
-  if (path == "[vdso]") return;
+}
 
+// The dwfl extent ends with readelf's last segment, and every byte of it is either a segment's
+// contents or in exactly one difference.
+void expect_extent_of_readelf(const Json& module) {
+  const std::string path = module["path"];
+  SCOPED_TRACE(path);
   uint64_t end = 0;
   uint64_t accounted = 0;
   std::istringstream headers(testing::run({"/usr/bin/readelf", "-lW", path}).out);
@@ -185,7 +191,10 @@ TEST(Maps, AccountsForEveryByteOfRealProcesses) {
     EXPECT_EQ(report["unknown_bytes"], 0);
     EXPECT_EQ(report["other_files"], Json::array());
     EXPECT_EQ(report["modules"].size(), 5U);  // with libc, ld.so and the vDSO
-    for (const Json& module : report["modules"]) expect_consistent(module, host.pid());
+    for (const Json& module : report["modules"]) {
+      expect_mappings_of_proc(module, host.pid());
+      if (module["path"] != "[vdso]") expect_extent_of_readelf(module);  // it has no file
+    }
 
     const Json module = where(report["modules"], "path", fixture(library)).at(0);
     EXPECT_THAT(host.said("bias"), ElementsAre(hex(module["bias"])));
@@ -222,6 +231,7 @@ TEST(Maps, FindsThePageThatWasTamperedWith) {
       EXPECT_THAT(host.said("page"), ElementsAre(hex(found[0]["start"])));
       EXPECT_EQ(found[0]["bytes"], 4096);
       EXPECT_EQ(found[0]["sections"], Json({".rodata"}));
+      EXPECT_EQ(host.report()["unknown_bytes"], cause == std::string("unknown") ? 4096 : 0);
       EXPECT_THAT(maps::explain_maps({host.pid()}).value(),
                   HasSubstr(cause == std::string("unknown") ? "UNKNOWN for 4,096 bytes"
                                                             : "has a known cause"));

@@ -44,7 +44,7 @@ class AbsurdFile : public ::testing::Test {
     Worker worker({.memory_bytes = 64 << 20});
     const auto error = [](const auto& result) { return result ? "" : result.error().message; };
     proto::NamingReply named;
-    named.ParseFromString(worker.name({}, {&fd, 1}, std::chrono::seconds(20), {}).value_or(""));
+    named.ParseFromString(worker.name({}, fd, std::chrono::seconds(20)).value_or(""));
     return {error(worker.inspect(fd, {{"main"}, {}})), error(worker.unwind_table(fd)),
             error(worker.layout(fd)), named.problems().empty() ? "" : named.problems(0).text()};
   }

@@ -116,7 +116,7 @@ TEST(Worker, FailsOneRequestAtTheDeadline) {
   ASSERT_TRUE(works(worker));
   kill(worker.pid(), SIGSTOP);
   await_state(worker.pid(), WSTOPPED);
-  const auto late = worker.name({}, {}, 50ms, {});
+  const auto late = worker.name({}, -1, 50ms);
   EXPECT_THAT(error_of(late), HasSubstr("took more than 50 ms"));
   EXPECT_EQ(worker.pid(), 0);
   EXPECT_TRUE(works(worker));
@@ -127,9 +127,8 @@ Result<std::string> name_file(Worker& worker, const std::string& path,
                               std::chrono::milliseconds deadline,
                               const std::function<void()>& meanwhile) {
   const UniqueFd file = open_file(path);
-  const int fd = file.get();
   bool is_first = true;
-  auto reply = worker.name({}, {&fd, 1}, deadline, [&](std::string_view) {
+  auto reply = worker.name({}, file.get(), deadline, [&](std::string_view) {
     if (std::exchange(is_first, false)) meanwhile();
     return UniqueFd();
   });
@@ -140,6 +139,7 @@ Result<std::string> name_file(Worker& worker, const std::string& path,
 TEST(Worker, DoesNotCountTheParentsTimeAgainstTheDeadline) {
   Worker worker;
   ASSERT_TRUE(works(worker));
+  // The delay is what is tested: the parent takes longer than the whole deadline.
   EXPECT_TRUE(
       name_file(worker, fixture("frames_bfd"), 2s, [] { std::this_thread::sleep_for(2100ms); }));
 }
@@ -202,7 +202,7 @@ TEST(Worker, HasNoPrivilegesAndNothingOfItsParent) {
   Worker worker;
   ASSERT_TRUE(worker.start());
   pthread_sigmask(SIG_UNBLOCK, &blocked, nullptr);
-  ASSERT_TRUE(worker.name({}, {}, 60s, {}));
+  ASSERT_TRUE(worker.name({}, -1, 60s));
 
   const std::string folder = fmt::format("/proc/{}/", worker.pid());
   const std::string status = contents(folder + "status");
@@ -259,17 +259,16 @@ TEST(Replies, AreCheckedBeforeUse) {
 }
 
 TEST(Replies, AreBoundedAndCarryNoDescriptors) {
-  const auto deliver = [](std::string_view body, std::span<const int> fds) {
+  const auto deliver = [](std::string_view body, int fd) {
     int ends[2];
     EXPECT_EQ(socketpair(AF_UNIX, SOCK_STREAM, 0, ends), 0);
-    EXPECT_TRUE(Channel(UniqueFd(ends[0])).send(MessageKind::kAnswer, body, fds, kNoDeadline));
-    return Channel(UniqueFd(ends[1])).receive(4, 0, kNoDeadline);
+    EXPECT_TRUE(Channel(UniqueFd(ends[0])).send(MessageKind::kAnswer, body, fd, kNoDeadline));
+    return Channel(UniqueFd(ends[1])).receive(4, Channel::Descriptor::kRefused, kNoDeadline);
   };
   const UniqueFd file = open_file(kLibc);
-  const int fd = file.get();
-  EXPECT_EQ(deliver("four", {}).value().body, "four");
-  EXPECT_THAT(error_of(deliver("fives", {})), HasSubstr("the limit is 4"));
-  EXPECT_THAT(error_of(deliver("", {&fd, 1})), HasSubstr("too many descriptors"));
+  EXPECT_EQ(deliver("four", -1).value().body, "four");
+  EXPECT_THAT(error_of(deliver("fives", -1)), HasSubstr("the limit is 4"));
+  EXPECT_THAT(error_of(deliver("", file.get())), HasSubstr("too many descriptors"));
 }
 
 }  // namespace

@@ -157,6 +157,17 @@ TEST_F(Stripped, MiniDebugInfoNamesPrivateFunctions) {
   }
 }
 
+TEST_F(Stripped, ExportedFunctionsAreNamedWithoutSectionHeaders) {
+  prepare("-rdynamic");
+  const std::vector<Calls> with_headers = name_program().all_calls();
+  EXPECT_THAT(with_headers, ::testing::Contains(Calls{"main"}));
+  // e_shoff, then e_shnum and e_shstrndx.
+  shell(
+      "dd if=/dev/zero of=program bs=1 seek=40 count=8 conv=notrunc\n"
+      "dd if=/dev/zero of=program bs=1 seek=60 count=4 conv=notrunc");
+  EXPECT_EQ(name_program().all_calls(), with_headers);
+}
+
 TEST_F(Stripped, ATargetsOwnRootIsSearchedAndNeverLeft) {
   const std::string link = in_tree("root/usr/lib/debug");
   shell("mkdir -p $(dirname " + link + "); ln -s $PWD/program.debug " + link);

@@ -6,6 +6,7 @@
 
 #include "base/files.h"
 #include "proto/validation.h"
+#include "tests/support/eventually.h"
 #include "tests/symbolizer/names/naming.h"
 
 namespace alloctrace::testing {
@@ -115,9 +116,9 @@ class Damage : public Naming {
     const pid_t worker = std::stoi(read_file(thread + "children", kMaxBytes).value());
     kill(worker, SIGSTOP);
     const std::jthread killer([&] {
-      while (read_file(thread + "stat", kMaxBytes)->find(") S ") == std::string::npos) {
-        std::this_thread::yield();
-      }
+      EXPECT_TRUE(eventually([&] {
+        return read_file(thread + "stat", kMaxBytes)->find(") S ") != std::string::npos;
+      }));
       kill(worker, SIGKILL);
     });
     name(subject);
@@ -131,7 +132,7 @@ TEST_F(Damage, ToACachedFileGivesTheReasonAndSparesOtherModules) {
   const std::vector<std::pair<std::string, std::string>> cases{
       {"truncate -s 5000 victim", "truncated"},
       {": >victim", "ELF"},
-      {"seq 5000 >victim", "not ELF"},
+      {"seq 5000 >victim", "is not an ELF file"},
       {"cat other >victim", "changed since it was mapped"}};
   for (const auto& [damage, problem] : cases) {
     SCOPED_TRACE(damage);

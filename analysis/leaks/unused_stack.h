@@ -1,5 +1,5 @@
-// Memory that the C library keeps for itself, where pointers say nothing about the program. It is
-// known by its shape, so a stripped or static libc is no obstacle.
+// Parts of a thread's stack that hold only stale values. Finding them takes knowledge of libc's
+// frames and thread descriptors, so each architecture implements this in a file of its own.
 #pragma once
 
 #include <vector>
@@ -8,13 +8,6 @@
 #include "analysis/leaks/thread_state.h"
 
 namespace alloctrace::leaks {
-
-struct GlibcHeaps {
-  std::vector<MemoryRange>
-      ranges;            // the main arena's state, its part of the brk heap, the other arenas
-  bool complete = true;  // false if brk failed, and the main arena went on in plain mappings
-};
-GlibcHeaps find_glibc_heaps(ProcessMemory& memory);
 
 // The part of a thread's stack that returned calls have left behind. Empty if it runs on a stack
 // whose extent is unknown, such as a coroutine's.
