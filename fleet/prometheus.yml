@@ -5,6 +5,7 @@ rule_files:
 scrape_configs:
   - job_name: alloctrace
     scrape_interval: 30s
+    # A daemon on this host needs no token if Prometheus's user is in its access group.
     authorization:
       credentials_file: /etc/prometheus/alloctrace.token
     # If the daemons serve TLS:
