@@ -1,3 +1,5 @@
+#include "base/output_file.h"
+
 #include <fcntl.h>
 #include <linux/magic.h>
 #include <sys/random.h>
@@ -111,19 +113,19 @@ Result<UniqueFd> open_in_place(const PathEnd& end, const std::string& shown) {
   return fail(ErrorKind::kInvalid, "cannot write {}: it is open only for reading", shown);
 }
 
-struct Draft {
+struct TempFile {
   UniqueFd fd;
   std::string name;
 };
 
 // A new file beside the destination, so that it can be renamed over it.
-Result<Draft> create_draft(int folder, const std::string& shown) {
+Result<TempFile> create_temp_file(int folder, const std::string& shown) {
   uint64_t unique = 0;
   if (getrandom(&unique, sizeof unique, 0) < 0) return fail_errno("cannot write {}", shown);
   const std::string name = fmt::format(".draft-{:x}", unique);
   UniqueFd fd(openat(folder, name.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, kPrivateMode));
   if (!fd) return fail_errno("cannot write {}", shown);
-  return Draft{std::move(fd), name};
+  return TempFile{std::move(fd), name};
 }
 
 // Some file systems refuse both calls (FAT, NFS with root_squash), which must not cost a recording.
@@ -151,7 +153,7 @@ Result<OutputFile> OutputFile::create(const std::string& path) {
   if (end->entry && faccessat(folder, end->path.filename().c_str(), W_OK, AT_EACCESS) != 0) {
     return fail_errno("cannot write {}", path);
   }
-  const auto trial = create_draft(folder, path);
+  const auto trial = create_temp_file(folder, path);
   if (!trial) return fail(trial.error());
   unlinkat(folder, trial->name.c_str(), 0);
   return OutputFile(path, end->path, UniqueFd());
@@ -165,15 +167,15 @@ Status OutputFile::commit(std::string_view bytes) {
   const auto parent = resolve_output_path(destination.parent_path() / ".", path_);
   if (!parent) return fail(parent.error());
   const int folder = parent->entry.get();
-  const auto draft = create_draft(folder, path_);
-  if (!draft) return fail(draft.error());
-  make_private_to_caller(draft->fd.get());
-  Status written = write_all(draft->fd.get(), bytes, path_);
-  if (written && (fsync(draft->fd.get()) != 0 || renameat(folder, draft->name.c_str(), folder,
-                                                          destination.filename().c_str()) != 0)) {
+  const auto temp = create_temp_file(folder, path_);
+  if (!temp) return fail(temp.error());
+  make_private_to_caller(temp->fd.get());
+  Status written = write_all(temp->fd.get(), bytes, path_);
+  if (written && (fsync(temp->fd.get()) != 0 || renameat(folder, temp->name.c_str(), folder,
+                                                         destination.filename().c_str()) != 0)) {
     written = fail_errno("cannot write {}", path_);
   }
-  if (!written) unlinkat(folder, draft->name.c_str(), 0);
+  if (!written) unlinkat(folder, temp->name.c_str(), 0);
   return written;
 }
 

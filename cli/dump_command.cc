@@ -1,5 +1,5 @@
 #include "api/daemon_client.h"
-#include "base/files.h"
+#include "base/output_file.h"
 #include "cli/commands.h"
 #include "cli/default_output.h"
 #include "cli/terminal.h"

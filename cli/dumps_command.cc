@@ -8,6 +8,7 @@
 #include "api/dump_store.h"
 #include "api/encoding.h"
 #include "base/files.h"
+#include "base/output_file.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "cli/commands.h"

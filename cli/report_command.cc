@@ -3,6 +3,7 @@
 #include <new>
 
 #include "base/files.h"
+#include "base/output_file.h"
 #include "cli/commands.h"
 #include "cli/terminal.h"
 #include "proto/recording_file.h"

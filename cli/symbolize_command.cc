@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "base/files.h"
+#include "base/output_file.h"
 #include "base/units.h"
 #include "cli/commands.h"
 #include "cli/terminal.h"

@@ -4,7 +4,7 @@
 #include <cstddef>
 #include <string_view>
 
-#include "base/files.h"
+#include "base/output_file.h"
 #include "base/result.h"
 #include "proto/recording.pb.h"
 

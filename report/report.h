@@ -42,7 +42,8 @@ struct Options {
   std::optional<uint32_t> pid;
   // Text and JSON: how many stacks, each whole. Absent: what fits a screen in text, all in JSON.
   std::optional<size_t> top;
-  size_t columns = 100;  // text
+  size_t columns = 100;        // text
+  bool overview_last = false;  // text: the stacks come straight after the warnings
 
   const proto::Recording* base = nullptr;  // an earlier recording to compare with
   std::optional<uint32_t> base_pid;

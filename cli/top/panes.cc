@@ -32,15 +32,6 @@ size_t moved_by(Key key, size_t position, size_t page, size_t last) {
 
 size_t saturating_sub(size_t from, size_t amount) { return from - std::min(from, amount); }
 
-// On a small terminal it would fill the first screen. The warnings above it stay on top.
-void move_overview_to_end(std::vector<std::string>& report) {
-  report.emplace_back();
-  const auto first = std::ranges::find_if(
-      report, [](const std::string& line) { return line.starts_with("Process "); });
-  const auto blank = std::find(first, report.end(), "");
-  if (blank != report.end()) std::rotate(first, blank + 1, report.end());
-}
-
 std::string process_details(const proto::WatchedProcess& process) {
   std::string text = printable(process.executable());
   if (process.lost_events() != 0) {
@@ -146,13 +137,15 @@ std::string StackPane::title() const {
 
 std::vector<ScreenLine> StackPane::lines(size_t rows, size_t columns) {
   if (text_columns_ != columns) {
-    const auto rendered = report::render(
-        recording_,
-        {.view = view_, .top = kStacksShown, .columns = std::max(columns, kNarrowestReport)});
+    // On a small terminal the overview would fill the first screen.
+    const auto rendered =
+        report::render(recording_, {.view = view_,
+                                    .top = kStacksShown,
+                                    .columns = std::max(columns, kNarrowestReport),
+                                    .overview_last = true});
     std::istringstream text(rendered ? *rendered : rendered.error().message);
     text_.clear();
     for (std::string line; std::getline(text, line);) text_.push_back(line);
-    move_overview_to_end(text_);
     text_columns_ = columns;
   }
   page_ = std::max<size_t>(rows, 1);

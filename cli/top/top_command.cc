@@ -2,7 +2,7 @@
 #include <future>
 
 #include "api/daemon_client.h"
-#include "base/files.h"
+#include "base/output_file.h"
 #include "base/task_thread.h"
 #include "base/text.h"
 #include "cli/commands.h"

@@ -238,8 +238,9 @@ Result<std::string> write_text(const Table& table, const Options& options) {
   if (table.view == View::kFailed) write_refusals(table, whole, closing);
   write_unnamed_modules(coverage, whole, closing);
 
-  write_overview(table, coverage, whole, page);
-  page.line();
+  if (options.overview_last) closing.line();
+  write_overview(table, coverage, whole, options.overview_last ? closing : page);
+  if (!options.overview_last) page.line();
   if (!options.view) write_view_advice(table, page);
   if (!table.rows.empty()) {
     write_rows(table, options, closing.line_count(), page);

@@ -1,3 +1,5 @@
+#include "base/output_file.h"
+
 #include <fcntl.h>
 #include <gmock/gmock.h>
 #include <sys/stat.h>

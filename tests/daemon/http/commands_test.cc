@@ -146,6 +146,10 @@ TEST(Dump, NamesWhoHoldsTheMemoryInEveryRepresentation) {
     return pids;
   };
   EXPECT_THAT(pids_in(proto::read_recording(file)), ElementsAre(target.pid()));
+  for (const char* output : {"/dev/stdout", "/dev/fd/1"}) {
+    const Outcome piped = daemon.cli({"dump", "--pid", pid, "-o", output});
+    EXPECT_THAT(pids_in(proto::decode_recording(piped.out, output)), ElementsAre(target.pid()));
+  }
   EXPECT_EQ(daemon.cli({"dump", "-o", file}).status, 0);
   EXPECT_THAT(pids_in(proto::read_recording(file)),
               AllOf(Contains(target.pid()), Contains(other.pid())));

@@ -65,7 +65,7 @@ TEST(ConfigFile, SetsEveryField) {
     daemon = {socket = "/s", state_dir = "/d", scope_cgroup = "/a.slice"}
     log.level = "debug"
     access.group = "root"
-    engine = {buffer_bytes = 1048576, mapping_source = "libc", return_probes = false}
+    engine = {buffer_bytes = 1048576, mapping_source = "libc", return_probes = true}
     pool = [{alloc = "get", size = 2, count = 3, free = "put", pointer = 4}]
     [agent]
     treatment = "pages"
@@ -97,7 +97,7 @@ TEST(ConfigFile, SetsEveryField) {
   EXPECT_EQ(plain_settings(config),
             decltype(plain_settings(config))(
                 "/s", "/d", "debug", Treatment::kPages, 0.005, 2.0, 1024, 0ms, 2min, 1 << 30, 500,
-                1500ms, 2 << 20, 1 << 20, engine::MappingSource::kLibc, false, 3s, 5 << 20));
+                1500ms, 2 << 20, 1 << 20, engine::MappingSource::kLibc, true, 3s, 5 << 20));
   EXPECT_EQ(config.scope.cgroup, "/a.slice");
   EXPECT_EQ(config.access_group, 0);
   EXPECT_THAT(config.engine.debug_search.debug_dirs, ElementsAre("/one", "/two"));
