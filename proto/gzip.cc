@@ -1,69 +1,49 @@
 #include "proto/gzip.h"
 
-#define ZLIB_CONST
+#include <google/protobuf/io/coded_stream.h>
+#include <google/protobuf/io/gzip_stream.h>
+#include <google/protobuf/io/zero_copy_stream_impl_lite.h>
 #include <zlib.h>
 
 #include <algorithm>
-#include <array>
-
-#include "base/c_handle.h"
+#include <cstring>
 
 namespace alloctrace::proto {
-namespace {
 
-constexpr int kGzipWindowBits = MAX_WBITS + 16;
-constexpr int kMemoryLevel = 8;
-constexpr size_t kMaxInputBytes = size_t{1} << 31;  // zlib counts its input in 32 bits
+namespace io = google::protobuf::io;
 
-z_stream reading(std::string_view bytes) {
-  z_stream stream{};
-  stream.next_in = reinterpret_cast<const Bytef*>(bytes.data());
-  stream.avail_in = static_cast<uInt>(bytes.size());
-  return stream;
-}
-
-// Runs `step` to the end of the stream. A stated size is not trusted with memory.
-std::optional<std::string> drain(z_stream& stream, int (*step)(z_streamp, int), int flush,
-                                 size_t max_bytes) {
-  constexpr size_t kUsualRatio = 8;
+Result<std::string> gzip(std::string_view bytes, Effort effort) {
+  if (bytes.size() > INT32_MAX) return fail(ErrorKind::kLimit, "cannot compress more than 2 GiB");
   std::string output;
-  if (step == inflate) output.reserve(std::min(max_bytes, kUsualRatio * stream.avail_in));
-  std::array<char, 65536> buffer;
-  for (;;) {
-    stream.next_out = reinterpret_cast<Bytef*>(buffer.data());
-    stream.avail_out = buffer.size();
-    const int code = step(&stream, flush);
-    const size_t count = buffer.size() - stream.avail_out;
-    if ((code != Z_OK && code != Z_STREAM_END) || count > max_bytes - output.size()) return {};
-    output.append(buffer.data(), count);
-    if (code == Z_STREAM_END) break;
-  }
-  if (stream.avail_in != 0) return {};
+  io::StringOutputStream sink(&output);
+  io::GzipOutputStream::Options options;
+  options.compression_level = static_cast<int>(effort);
+  io::GzipOutputStream stream(&sink, options);
+  io::CodedOutputStream(&stream).WriteRaw(bytes.data(), static_cast<int>(bytes.size()));
+  if (!stream.Close()) return fail(ErrorKind::kSystem, "cannot compress: zlib failed");
   return output;
 }
 
-}  // namespace
-
-Result<std::string> gzip(std::string_view bytes, Effort effort) {
-  if (bytes.size() > kMaxInputBytes) {
-    return fail(ErrorKind::kLimit, "cannot compress more than 2 GiB");
-  }
-  z_stream stream = reading(bytes);
-  if (deflateInit2(&stream, static_cast<int>(effort), Z_DEFLATED, kGzipWindowBits, kMemoryLevel,
-                   Z_DEFAULT_STRATEGY) != Z_OK) {
-    return fail(ErrorKind::kSystem, "cannot compress: out of memory");
-  }
-  const CHandle<z_stream, deflateEnd> owner(&stream);
-  auto output = drain(stream, deflate, Z_FINISH, SIZE_MAX);
-  if (!output) return fail(ErrorKind::kSystem, "cannot compress: zlib failed");
-  return std::move(*output);
-}
-
 std::optional<std::string> gunzip(std::string_view stream, size_t max_bytes) {
-  z_stream state = reading(stream);
-  if (stream.size() > kMaxInputBytes || inflateInit2(&state, kGzipWindowBits) != Z_OK) return {};
-  const CHandle<z_stream, inflateEnd> owner(&state);
-  return drain(state, inflate, Z_NO_FLUSH, max_bytes);
+  constexpr size_t kEmptyMemberBytes = 20;
+  if (stream.size() < kEmptyMemberBytes || stream.size() > INT32_MAX) return {};
+  uint32_t stated_bytes = 0;  // a member ends with its inflated size
+  std::memcpy(&stated_bytes, stream.end() - sizeof stated_bytes, sizeof stated_bytes);
+
+  io::ArrayInputStream source(stream.data(), static_cast<int>(stream.size()));
+  io::GzipInputStream inflater(&source, io::GzipInputStream::GZIP);
+  constexpr size_t kUsualRatio = 8;  // the stated size is not trusted with memory
+  std::string output;
+  output.reserve(std::min(max_bytes, kUsualRatio * stream.size()));
+  const void* data = nullptr;
+  for (int count = 0; inflater.Next(&data, &count);) {
+    if (static_cast<size_t>(count) > max_bytes - output.size()) return {};
+    output.append(static_cast<const char*>(data), count);
+  }
+  // The inflater reports no error for a truncated member, or for several. The size shows both.
+  if (inflater.ZlibErrorCode() < 0 || static_cast<uint32_t>(output.size()) != stated_bytes)
+    return {};
+  return output;
 }
 
 uint32_t checksum(std::string_view bytes) {

@@ -54,7 +54,7 @@ Failure too_large(std::string_view name, std::string_view verb, size_t limit) {
 
 // What a file may cost its reader grows with its size, so that a small one is always cheap. A real
 // recording inflates about fivefold, and takes ten times that once it is parsed.
-struct Allowance {
+struct SizeLimit {
   std::string_view verb;
   size_t least_bytes;
   size_t per_body_byte;
@@ -71,8 +71,8 @@ struct Allowance {
                 too_large(name, verb, bytes(body_bytes)).value().message);
   }
 };
-constexpr Allowance kInflated{"inflates to", size_t{32} << 20, 200, kMaxMessageBytes};
-constexpr Allowance kParsed{"would need memory of", size_t{128} << 20, 2000, kMaxParsedBytes};
+constexpr SizeLimit kInflated{"inflates to", size_t{32} << 20, 200, kMaxMessageBytes};
+constexpr SizeLimit kParsed{"would need memory of", size_t{128} << 20, 2000, kMaxParsedBytes};
 
 Result<Header> decode_header(std::string_view bytes, std::string_view name) {
   if (bytes.empty()) return fail(ErrorKind::kInvalid, "{} is empty, not a recording", name);
@@ -202,10 +202,10 @@ Result<std::string> encode_recording(const Recording& recording) {
     return too_large(kName, "inflates to", kMaxMessageBytes);
   }
   if (recording.format_version() != kFormatVersion || !is_printable(recording)) {
-    Recording mended = recording;
-    mended.set_format_version(kFormatVersion);
-    make_printable(mended);
-    return encode_recording(mended);
+    Recording sanitized = recording;
+    sanitized.set_format_version(kFormatVersion);
+    make_printable(sanitized);
+    return encode_recording(sanitized);
   }
   const std::string message = recording.SerializeAsString();
   const auto body = encode_body(message, kName);

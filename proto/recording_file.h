@@ -26,7 +26,7 @@ Result<std::string> encode_recording(const Recording& recording);
 Result<Recording> decode_recording(std::string_view bytes, std::string_view name);
 Result<Recording> read_recording(const std::string& path);
 
-// For a reader in a hurry: a large recording is a million small messages, which an arena makes and
+// A large recording is a million small messages, which an arena makes and
 // frees several times faster than malloc.
 google::protobuf::ArenaOptions recording_arena_options();
 Result<const Recording*> read_recording(const std::string& path, google::protobuf::Arena& arena);

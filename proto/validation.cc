@@ -1,7 +1,7 @@
 #include "proto/validation.h"
 
 #include <algorithm>
-#include <cmath>
+#include <utility>
 #include <vector>
 
 #include "base/text.h"
@@ -14,54 +14,13 @@ using google::protobuf::Descriptor;
 using google::protobuf::FieldDescriptor;
 using google::protobuf::Message;
 
-bool in_range(uint32_t index, int size) { return index < static_cast<uint32_t>(size); }
-
-Failure dangling(std::string_view owner, int position, std::string_view target, uint32_t index,
-                 int size) {
-  return fail(ErrorKind::kInvalid, "{} {} refers to {} {} of {}", owner, position, target, index,
-              size);
-}
-
-Status validate_module(const Module& module, int position) {
-  // Build IDs become parts of paths and URLs.
-  if (module.build_id().find_first_not_of("0123456789abcdef") != std::string::npos) {
-    return fail(ErrorKind::kInvalid, "the build ID of module {} is not hexadecimal", position);
-  }
-  return {};
-}
-
-Status validate_frame(const Recording& recording, const Frame& frame, int position) {
-  if (!in_range(frame.module(), recording.modules_size())) {
-    return dangling("frame", position, "module", frame.module(), recording.modules_size());
-  }
-  for (const Location& location : frame.locations()) {
-    const uint32_t last = std::max(location.function(), location.file());
-    if (!in_range(last, recording.strings_size())) {
-      return dangling("frame", position, "string", last, recording.strings_size());
-    }
-  }
-  return {};
-}
-
-// `depths` has the number of inlined calls of each frame, and one for itself.
-Status validate_stack(const std::vector<int>& depths, const Stack& stack, int position) {
-  if (stack.allocator_frames() > static_cast<uint32_t>(stack.frames_size())) {
-    return fail(ErrorKind::kInvalid, "stack {} has more allocator frames than frames", position);
-  }
-  const auto frames = static_cast<int>(depths.size());
-  size_t depth = 0;
-  for (const uint32_t frame : stack.frames()) {
-    if (!in_range(frame, frames)) return dangling("stack", position, "frame", frame, frames);
-    depth += depths[frame];
-  }
-  if (depth > kMaxStackFrames) {
-    return fail(ErrorKind::kInvalid, "stack {} has more than {} frames", position, kMaxStackFrames);
-  }
-  return {};
-}
-
 // Far above anything real, and low enough that the sums can be scaled and rounded.
 constexpr __uint128_t kMaxSpacetime = __uint128_t{1} << 120;
+constexpr double kMaxVariance = 0x1p200;
+
+bool add_spacetime(const Uint128& area, __uint128_t& sum) {
+  return load(area) <= kMaxSpacetime && (sum += load(area)) <= kMaxSpacetime;
+}
 
 bool classes_fit_live(const Usage& usage) {
   __uint128_t bytes = 0;
@@ -74,93 +33,119 @@ bool classes_fit_live(const Usage& usage) {
   return bytes <= usage.live().bytes() && count <= usage.live().count();
 }
 
-Status validate_bands(const Recording& recording, const Process& process, int position) {
-  __uint128_t spans = 0;
-  __uint128_t bands = 0;
-  const auto adds_up = [](const Uint128& area, __uint128_t& sum) {
-    return load(area) <= kMaxSpacetime && (sum += load(area)) <= kMaxSpacetime;
-  };
-  for (const TimelineSpan& span : process.timeline()) {
-    bool possible = adds_up(span.byte_nanoseconds(), spans);
-    for (const TimelineSpan::Band& band : span.bands()) {
-      if (!in_range(band.stack(), recording.stacks_size())) {
-        return dangling("process", position, "stack", band.stack(), recording.stacks_size());
-      }
-      possible = possible && adds_up(band.byte_nanoseconds(), bands);
-    }
-    if (!possible) {
-      return fail(ErrorKind::kInvalid, "process {} has an impossible spacetime", position);
-    }
-  }
-  return {};
-}
+// Keeps the first fault that it finds.
+class Validator {
+ public:
+  explicit Validator(const Recording& recording) : recording_(recording) {}
 
-Status validate_regions(const Recording& recording, const Process& process, int position) {
-  uint64_t last_end = 0;
-  for (const Region& region : process.regions()) {
-    if (region.start() < last_end || region.end() < region.start()) {
-      return fail(ErrorKind::kInvalid, "the regions of process {} overlap or are out of order",
-                  position);
-    }
-    if (region.has_stack() && !in_range(region.stack(), recording.stacks_size())) {
-      return dangling("process", position, "stack", region.stack(), recording.stacks_size());
-    }
-    last_end = region.end();
+  Status run() && {
+    require(recording_.strings().empty() || recording_.strings(0).empty(),
+            "its first string is not empty");
+    check_each("module", recording_.modules());
+    check_each("frame", recording_.frames());
+    check_each("stack", recording_.stacks());
+    check_each("process", recording_.processes());
+    return std::move(status_);
   }
-  return {};
-}
 
-Status validate_windows(const Process& process, int position) {
-  const HeapWindow& heap = process.heap_window();
-  if (heap.state() == HeapWindow::STATE_DATED && heap.end_ns() < heap.start_ns()) {
-    return fail(ErrorKind::kInvalid, "the heap window of process {} runs backwards", position);
+ private:
+  void check_each(std::string_view noun, const auto& items) {
+    noun_ = noun;
+    for (position_ = 0; status_ && position_ < items.size(); ++position_) check(items[position_]);
   }
-  const auto& points = process.growth().recent();
-  if (!std::is_sorted(points.begin(), points.end(),
-                      [](const auto& a, const auto& b) { return a.time_ns() < b.time_ns(); })) {
-    return fail(ErrorKind::kInvalid, "the growth of process {} runs backwards", position);
-  }
-  return {};
-}
 
-// `spacetime` is the running sum over all processes.
-Status validate_process(const Recording& recording, const Process& process, int position,
-                        __uint128_t& spacetime) {
-  constexpr double kMaxVariance = 0x1p200;
-  for (const Usage& usage : process.usage()) {
-    if (!in_range(usage.stack(), recording.stacks_size())) {
-      return dangling("process", position, "stack", usage.stack(), recording.stacks_size());
+  // The item that is being checked, such as "stack 3", fills the first field of `fault`.
+  template <class... Args>
+  bool require(bool holds, fmt::format_string<std::string, Args...> fault, Args&&... args) {
+    if (!holds && status_) {
+      status_ = fail(ErrorKind::kInvalid, fault, fmt::format("{} {}", noun_, position_),
+                     std::forward<Args>(args)...);
     }
-    for (const __uint128_t area :
-         {load(usage.byte_nanoseconds()), load(usage.block_nanoseconds())}) {
-      if (area > kMaxSpacetime - spacetime) {
-        return fail(ErrorKind::kInvalid, "process {} has an impossible spacetime", position);
-      }
-      spacetime += area;
+    return holds;
+  }
+
+  bool require_index(std::string_view target, uint32_t index, int size) {
+    return require(std::cmp_less(index, size), "{} refers to {} {} of {}", target, index, size);
+  }
+  void require_stack(uint32_t index) { require_index("stack", index, recording_.stacks_size()); }
+
+  void check(const Module& module) {
+    // Build IDs become parts of paths and URLs.
+    require(module.build_id().find_first_not_of("0123456789abcdef") == std::string::npos,
+            "the build ID of {} is not hexadecimal");
+  }
+
+  void check(const Frame& frame) {
+    depths_.push_back(std::max(frame.locations_size(), 1));
+    require_index("module", frame.module(), recording_.modules_size());
+    for (const Location& location : frame.locations()) {
+      require_index("string", std::max(location.function(), location.file()),
+                    recording_.strings_size());
     }
-    if (!classes_fit_live(usage)) {
-      return fail(ErrorKind::kInvalid, "the leak classes of process {} exceed its live heap",
-                  position);
+  }
+
+  void check(const Stack& stack) {
+    require(std::cmp_less_equal(stack.allocator_frames(), stack.frames_size()),
+            "{} has more allocator frames than frames");
+    const int frames = recording_.frames_size();
+    size_t depth = 0;
+    for (const uint32_t frame : stack.frames()) {
+      if (require_index("frame", frame, frames)) depth += depths_[frame];
     }
+    require(depth <= kMaxStackFrames, "{} has more than {} frames", kMaxStackFrames);
+  }
+
+  void check(const Usage& usage) {
+    require_stack(usage.stack());
+    require(add_spacetime(usage.byte_nanoseconds(), spacetime_) &&
+                add_spacetime(usage.block_nanoseconds(), spacetime_),
+            "{} has an impossible spacetime");
+    require(classes_fit_live(usage), "the leak classes of {} exceed its live heap");
     for (const double variance : {usage.live_variance(), usage.allocated_variance()}) {
-      if (std::isnan(variance) || variance < 0 || variance > kMaxVariance) {
-        return fail(ErrorKind::kInvalid, "process {} has an impossible variance", position);
+      require(variance >= 0 && variance <= kMaxVariance,
+              "{} has an impossible variance");  // or NaN
+    }
+  }
+
+  void check_timeline(const Process& process) {
+    require(std::ranges::is_sorted(process.timeline(), {}, &TimelineSpan::end_ns),
+            "the timeline of {} runs backwards");
+    __uint128_t spans = 0;
+    __uint128_t bands = 0;
+    for (const TimelineSpan& span : process.timeline()) {
+      require(add_spacetime(span.byte_nanoseconds(), spans), "{} has an impossible spacetime");
+      for (const TimelineSpan::Band& band : span.bands()) {
+        require_stack(band.stack());
+        require(add_spacetime(band.byte_nanoseconds(), bands), "{} has an impossible spacetime");
       }
     }
   }
-  for (const Refusal& refusal : process.refusals()) {
-    if (!in_range(refusal.stack(), recording.stacks_size())) {
-      return dangling("process", position, "stack", refusal.stack(), recording.stacks_size());
+
+  void check(const Process& process) {
+    for (const Usage& usage : process.usage()) check(usage);
+    for (const Refusal& refusal : process.refusals()) require_stack(refusal.stack());
+    check_timeline(process);
+    uint64_t last_end = 0;
+    for (const Region& region : process.regions()) {
+      require(last_end <= region.start() && region.start() <= region.end(),
+              "the regions of {} overlap or are out of order");
+      if (region.has_stack()) require_stack(region.stack());
+      last_end = region.end();
     }
+    const HeapWindow& heap = process.heap_window();
+    require(heap.state() != HeapWindow::STATE_DATED || heap.start_ns() <= heap.end_ns(),
+            "the heap window of {} runs backwards");
+    require(std::ranges::is_sorted(process.growth().recent(), {}, &Growth::Point::time_ns),
+            "the growth of {} runs backwards");
   }
-  if (!std::is_sorted(process.timeline().begin(), process.timeline().end(),
-                      [](const auto& a, const auto& b) { return a.end_ns() < b.end_ns(); })) {
-    return fail(ErrorKind::kInvalid, "the timeline of process {} runs backwards", position);
-  }
-  return validate_bands(recording, process, position)
-      .and_then([&] { return validate_regions(recording, process, position); })
-      .and_then([&] { return validate_windows(process, position); });
-}
+
+  const Recording& recording_;
+  Status status_;
+  std::string_view noun_;
+  int position_ = 0;
+  std::vector<int> depths_;    // by frame, counting its inlined calls
+  __uint128_t spacetime_ = 0;  // of all processes so far
+};
 
 bool holds_text(const FieldDescriptor& field) {
   if (const Descriptor* type = field.message_type()) {
@@ -196,28 +181,7 @@ std::string text_of(const Message& message, const FieldDescriptor* field, int in
 
 }  // namespace
 
-Status validate(const Recording& recording) {
-  if (recording.strings_size() > 0 && !recording.strings(0).empty()) {
-    return fail(ErrorKind::kInvalid, "its first string is not empty");
-  }
-  Status status;
-  for (int i = 0; status && i < recording.modules_size(); ++i) {
-    status = validate_module(recording.modules(i), i);
-  }
-  std::vector<int> depths;
-  for (int i = 0; status && i < recording.frames_size(); ++i) {
-    depths.push_back(std::max(recording.frames(i).locations_size(), 1));
-    status = validate_frame(recording, recording.frames(i), i);
-  }
-  for (int i = 0; status && i < recording.stacks_size(); ++i) {
-    status = validate_stack(depths, recording.stacks(i), i);
-  }
-  __uint128_t spacetime = 0;
-  for (int i = 0; status && i < recording.processes_size(); ++i) {
-    status = validate_process(recording, recording.processes(i), i, spacetime);
-  }
-  return status;
-}
+Status validate(const Recording& recording) { return Validator(recording).run(); }
 
 bool is_printable(const Message& message) {
   const auto& access = *message.GetReflection();

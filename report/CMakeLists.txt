@@ -2,5 +2,4 @@ alloctrace_library(report alloctrace_base alloctrace_proto absl::flat_hash_map a
 target_link_libraries(alloctrace_report PRIVATE PkgConfig::RE2)
 
 add_subdirectory(html)
-find_package(nlohmann_json REQUIRED)
-target_link_libraries(alloctrace_report PRIVATE alloctrace_page nlohmann_json::nlohmann_json)
+target_link_libraries(alloctrace_report PRIVATE alloctrace_page)

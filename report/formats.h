@@ -19,7 +19,7 @@ Result<std::string> write_html(const Table& table);
 // The most rows that write_text() shows.
 size_t text_rows(const Options& options);
 
-// The outermost frame of every stack whose heap figures are dated, in formats that have no other
+// The outermost frame of every stack whose heap figures are stale, in formats that have no other
 // place to say so. Empty when they are current.
 std::string stale_root(const Table& table);
 

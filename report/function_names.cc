@@ -141,7 +141,7 @@ bool is_standard_library(std::string_view name) {
                                            "<alloc::", "<core::", "<T as ", "runtime."});
 }
 
-bool is_part_of_dying(std::string_view name) {
+bool is_abort_routine(std::string_view name) {
   return is_one_of(public_name(name),
                    {"abort", "backtrace", "_Unwind_Backtrace", "__cxa_allocate_exception",
                     "std::terminate()", "alloc::alloc::handle_alloc_error"});

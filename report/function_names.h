@@ -19,7 +19,7 @@ bool is_allocator_entry_point(std::string_view name);
 bool is_memory_routine(std::string_view name);
 
 // Whether the function throws, prints a backtrace or aborts, as programs do after a refusal.
-bool is_part_of_dying(std::string_view name);
+bool is_abort_routine(std::string_view name);
 
 // "std::vector::push_back", without return type, template arguments, parameters, ABI tags or
 // anonymous namespaces.

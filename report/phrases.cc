@@ -1,6 +1,6 @@
 #include "report/phrases.h"
 
-#include <fmt/format.h>
+#include <fmt/chrono.h>
 
 #include <algorithm>
 #include <cmath>
@@ -57,6 +57,15 @@ std::string_view mapping_call_word(proto::Refusal::Call call) {
     case proto::Refusal::CALL_MPROTECT: return "mprotect";
     default: return {};
   }
+}
+
+std::string_view errno_name(uint32_t error) {
+  const char* name = error != 0 ? strerrorname_np(static_cast<int>(error)) : nullptr;
+  return name != nullptr ? name : "";
+}
+
+std::string format_utc(uint64_t unix_ns) {
+  return fmt::format("{:%F %T} UTC", fmt::gmtime(static_cast<time_t>(unix_ns / 1'000'000'000)));
 }
 
 std::string signal_word(uint32_t signal) {

@@ -24,6 +24,12 @@ std::string counted(Sum count, std::string_view noun);
 // "mmap" and so on; empty for a call of the allocator.
 std::string_view mapping_call_word(proto::Refusal::Call call);
 
+// "ENOMEM". Empty for 0, and for a number that has no name.
+std::string_view errno_name(uint32_t error);
+
+// "2023-11-14 22:13:20 UTC"
+std::string format_utc(uint64_t unix_ns);
+
 // "SIGKILL", or "signal 40".
 std::string signal_word(uint32_t signal);
 

@@ -80,16 +80,16 @@ Status check_view(const proto::Recording& recording, const Processes& processes,
               what);
 }
 
-// A recording that never was a file has not been checked yet. The result may point to `mended`.
+// A recording that never was a file has not been checked yet. The result may point to `sanitized`.
 Result<const proto::Recording*> check_recording(const proto::Recording& recording,
                                                 std::string_view what,
-                                                std::optional<proto::Recording>& mended) {
+                                                std::optional<proto::Recording>& sanitized) {
   if (const Status valid = proto::validate(recording); !valid) {
     return fail(ErrorKind::kInvalid, "the {} is damaged: {}", what, valid.error().message);
   }
   if (proto::is_printable(recording)) return &recording;
-  proto::make_printable(mended.emplace(recording));
-  return &*mended;
+  proto::make_printable(sanitized.emplace(recording));
+  return &*sanitized;
 }
 
 // With --pid alone: the same process, or after a restart the only one of that name.
@@ -147,9 +147,7 @@ Result<Report> render_checked(const proto::Recording& recording, const Base* bas
   if (!content) return fail(content.error());
   Report report{.content = std::move(*content)};
   if (options.format == Format::kText || options.format == Format::kJson) return report;
-  for (Warning& warning : find_warnings(*table)) {
-    report.warnings.push_back(std::move(warning.message));
-  }
+  for (const Warning& warning : find_warnings(*table)) report.warnings.push_back(warning.message);
   return report;
 }
 
@@ -185,13 +183,13 @@ Result<Report> render_with_warnings(const proto::Recording& recording, const Opt
 }
 
 Result<std::string> render(const proto::Recording& recording, const Options& options) {
-  std::optional<proto::Recording> mended;
-  const auto checked = check_recording(recording, "recording", mended);
+  std::optional<proto::Recording> sanitized;
+  const auto checked = check_recording(recording, "recording", sanitized);
   if (!checked) return fail(checked.error());
   Options checked_options = options;
-  std::optional<proto::Recording> mended_base;
+  std::optional<proto::Recording> sanitized_base;
   if (options.base != nullptr) {
-    const auto base = check_recording(*options.base, "base", mended_base);
+    const auto base = check_recording(*options.base, "base", sanitized_base);
     if (!base) return fail(base.error());
     checked_options.base = *base;
   }

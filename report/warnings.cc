@@ -1,5 +1,7 @@
 #include "report/warnings.h"
 
+#include <absl/container/flat_hash_map.h>
+
 #include <algorithm>
 #include <map>
 
@@ -13,84 +15,83 @@ namespace {
 using proto::Allocator;
 using proto::Process;
 
-std::string describe_allocator(const Allocator& allocator) {
-  if (allocator.path().empty()) return allocator.name();
-  return fmt::format("{} ({})", allocator.name(), base_name(allocator.path()));
-}
+struct Warnings {
+  template <class... Args>
+  void add(std::string_view kind, fmt::format_string<Args...> sentence, Args&&... args) {
+    all.push_back({kind, prefix + fmt::format(sentence, std::forward<Args>(args)...)});
+  }
 
-// A recording of a build has thousands of processes, so those with the same trouble share a
-// sentence.
-struct Trouble {
-  const Allocator* allocator = nullptr;
+  // The sentence is about `processes`, which fill its first field. With none, there is no warning.
+  template <class... Args>
+  void add_about(const Processes& processes, std::string_view kind,
+                 fmt::format_string<std::string, Args...> sentence, Args&&... args) {
+    if (!processes.empty())
+      add(kind, sentence, describe_all(processes), std::forward<Args>(args)...);
+  }
+
+  std::string prefix;
+  std::vector<Warning> all;
+};
+
+// A recording of a build has thousands of processes, so those with one problem share a sentence.
+struct AllocatorProblem {
+  Allocator::Kind kind;
+  std::string allocator;  // "glibc (libc.so.6)"
+  std::string reason;     // from because()
   Processes processes;
   uint64_t late_ns = 0;
 };
 
-template <class Matches>
-std::vector<Trouble> find_troubles(const Processes& processes, Matches matches) {
-  std::vector<Trouble> troubles;
+std::vector<AllocatorProblem> find_problems(const Processes& processes, const auto& matches) {
+  std::vector<AllocatorProblem> problems;
   std::map<std::pair<Allocator::Kind, std::string_view>, size_t> known;
   for (const Process* process : processes) {
     for (const Allocator& allocator : process->allocators()) {
       if (!matches(allocator)) continue;
       const auto [entry, added] =
-          known.try_emplace({allocator.kind(), allocator.problem()}, troubles.size());
-      if (added) troubles.push_back({.allocator = &allocator});
-      Trouble& trouble = troubles[entry->second];
-      if (trouble.processes.empty() || trouble.processes.back() != process) {
-        trouble.processes.push_back(process);
+          known.try_emplace({allocator.kind(), allocator.problem()}, problems.size());
+      if (added) {
+        const std::string file =
+            allocator.path().empty() ? "" : fmt::format(" ({})", base_name(allocator.path()));
+        problems.push_back(
+            {allocator.kind(), allocator.name() + file, because(allocator.problem())});
       }
-      trouble.late_ns = std::max(trouble.late_ns, allocator.late_ns());
+      AllocatorProblem& problem = problems[entry->second];
+      if (added || problem.processes.back() != process) problem.processes.push_back(process);
+      problem.late_ns = std::max(problem.late_ns, allocator.late_ns());
     }
   }
-  return troubles;
+  return problems;
 }
 
-void add_allocator_warnings(const Processes& processes, std::vector<Warning>& warnings) {
-  for (const Trouble& trouble : find_troubles(processes, [](auto& a) { return !a.covered(); })) {
-    const std::string who = describe_all(trouble.processes);
-    if (trouble.allocator->kind() == proto::Allocator::KIND_GO) {
-      warnings.push_back(
-          {"go_heap",
-           fmt::format("The Go heap of {} is seen only as mappings and pages (--view mapped "
-                       "or resident), not object by object.",
-                       who)});
-      continue;
+void warn_of_allocators(const Processes& processes, Warnings& warnings) {
+  for (const auto& problem : find_problems(processes, [](auto& a) { return !a.covered(); })) {
+    if (problem.kind == Allocator::KIND_GO) {
+      warnings.add_about(problem.processes, "go_heap",
+                         "The Go heap of {} is seen only as mappings and pages (--view mapped or "
+                         "resident), not object by object.");
+    } else {
+      warnings.add_about(problem.processes, "allocator_not_covered",
+                         "{1} is not covered in {0}{2}. Its blocks are missing from the heap "
+                         "views; --view mapped shows what it took from the kernel.",
+                         problem.allocator, problem.reason);
     }
-    warnings.push_back(
-        {"allocator_not_covered",
-         fmt::format("{} is not covered in {}{}. Its blocks are missing from the heap views; "
-                     "--view mapped shows what it took from the kernel.",
-                     describe_allocator(*trouble.allocator), who,
-                     because(trouble.allocator->problem()))});
   }
-
-  Processes without;
-  for (const Process* process : processes) {
-    if (process->allocators().empty()) without.push_back(process);
+  warnings.add_about(those_that(processes, [](auto& one) { return one.allocators().empty(); }),
+                     "no_allocator",
+                     "No supported allocator was found in {}, so only mappings are seen there "
+                     "(--view mapped). A stripped static program looks like this.");
+  const auto is_partial = [](const Allocator& a) { return a.covered() && !a.problem().empty(); };
+  for (const auto& problem : find_problems(processes, is_partial)) {
+    warnings.add_about(problem.processes, "allocator_partly_covered",
+                       "{1} is only partly covered in {0}{2}.", problem.allocator, problem.reason);
   }
-  if (!without.empty()) {
-    warnings.push_back(
-        {"no_allocator",
-         fmt::format("No supported allocator was found in {}, so only mappings are seen there "
-                     "(--view mapped). A stripped static program looks like this.",
-                     describe_all(without))});
-  }
-
-  for (const Trouble& trouble :
-       find_troubles(processes, [](auto& a) { return a.covered() && !a.problem().empty(); })) {
-    warnings.push_back(
-        {"allocator_partly_covered",
-         fmt::format("{} is only partly covered in {}{}.", describe_allocator(*trouble.allocator),
-                     describe_all(trouble.processes), because(trouble.allocator->problem()))});
-  }
-  for (const Trouble& trouble :
-       find_troubles(processes, [](auto& a) { return a.covered() && a.late_ns() > 0; })) {
-    warnings.push_back(
-        {"probes_late",
-         fmt::format("The probes on {} went in up to {} late in {}; earlier calls are missing.",
-                     describe_allocator(*trouble.allocator), format_duration(trouble.late_ns),
-                     describe_all(trouble.processes))});
+  const auto is_late = [](const Allocator& a) { return a.covered() && a.late_ns() > 0; };
+  for (const auto& problem : find_problems(processes, is_late)) {
+    warnings.add_about(
+        problem.processes, "probes_late",
+        "The probes on {1} were attached up to {2} late in {0}; earlier calls are missing.",
+        problem.allocator, format_duration(problem.late_ns));
   }
 }
 
@@ -104,53 +105,181 @@ bool has_stack_past_limit(const proto::Recording& recording, const Processes& pr
   });
 }
 
-void add_loss_warnings(const proto::Recording& recording, const Processes& processes,
-                       std::vector<Warning>& warnings) {
-  const auto add = [&](std::string_view kind, uint64_t count, std::string_view noun,
-                       fmt::format_string<std::string> sentence, const char* advice = "") {
-    if (count > 0) warnings.push_back({kind, fmt::format(sentence, counted(count, noun)) + advice});
-  };
+void warn_of_losses(const proto::Recording& recording, const Processes& processes,
+                    Warnings& warnings) {
+  if (recording.ending() == proto::Recording::ENDING_OVER_BUDGET) {
+    warnings.add("over_budget",
+                 "The capture was ended early because it slowed its target by more than the "
+                 "daemon's budget allows. Root's captures have no budget.");
+  }
   const bool by_agent = recording.origin() == proto::Recording::ORIGIN_AGENT;
   const proto::Losses& losses = recording.losses();
-  add("events_lost", lost_events(recording, processes), "event",
-      "The tracer lost {}, so any figure may be wrong. A block shown as live may have been freed: "
-      "do not take it for a leak.",
-      by_agent ? " Raise buffer_bytes in the daemon's config."
-               : " --sample-bytes lowers the load.");
-  add("processes_lost", losses.processes(), "process",
-      "The tracer could not follow {}, whose memory is missing.");
-  add("blocks_lost", losses.blocks(), "allocation",
-      "The ledger was full and left out {}, so the figures are too low.",
-      by_agent ? " Raise memory_cap or sample_bytes in the daemon's config."
-               : " --sample-bytes keeps fewer blocks.");
-  add("side_band_lost", losses.side_band_records(), "record",
-      "The tracer lost {} of code being mapped. The totals hold, but some frames may be unnamed "
-      "or misnamed.");
+  if (const uint64_t events = lost_events(recording, processes); events > 0) {
+    warnings.add("events_lost",
+                 "The tracer lost {}, so any figure may be wrong. A block shown as live may have "
+                 "been freed: do not take it for a leak. {}",
+                 counted(events, "event"),
+                 by_agent ? "Raise buffer_bytes in the daemon's config."
+                          : "--sample-bytes lowers the load.");
+  }
+  if (losses.processes() > 0) {
+    warnings.add("processes_lost", "The tracer could not follow {}, whose memory is missing.",
+                 counted(losses.processes(), "process"));
+  }
+  if (losses.blocks() > 0) {
+    warnings.add("blocks_lost",
+                 "The heap tracker was full and left out {}, so the figures are too low. {}",
+                 counted(losses.blocks(), "allocation"),
+                 by_agent ? "Raise memory_cap or sample_bytes in the daemon's config."
+                          : "--sample-bytes keeps fewer blocks.");
+  }
+  if (losses.side_band_records() > 0) {
+    warnings.add("side_band_lost",
+                 "The tracer lost {} of code being mapped. The totals hold, but some frames may be "
+                 "unnamed or misnamed.",
+                 counted(losses.side_band_records(), "record"));
+  }
   if (has_stack_past_limit(recording, processes)) {
-    warnings.push_back(
-        {"stack_limit",
-         by_agent ? "The agent keeps only so many stacks, by max_stacks and memory_cap. "
-                    "The totals hold, but some stacks are counted together as [truncated]."
-                  : "The limit on distinct stacks was reached. The totals hold, but later "
-                    "stacks are counted together as [truncated]."});
+    warnings.add("stack_limit",
+                 "{}. The totals hold, but {} stacks are counted together as [truncated].",
+                 by_agent ? "The agent keeps only so many stacks, by max_stacks and memory_cap"
+                          : "The limit on distinct stacks was reached",
+                 by_agent ? "some" : "later");
   }
 }
+
+void warn_of_heap_windows(const Processes& processes, View view, Warnings& warnings) {
+  const Processes stale = those_that(processes, heap_age_ns);
+  warnings.add_about(stale, "heap_dated", "The heap figures of {} are {}{} old{}. {}",
+                     stale.size() > 1 ? "up to " : "",
+                     format_duration(age_ns(stale, View::kLive).value_or(0)),
+                     stale.size() == 1 ? because(stale.front()->heap_window().reason()) : "",
+                     age_ns(processes, View::kLive)
+                         ? "Blocks shown as live may have been freed since."
+                         : "They are left out of the heap views; --pid PID shows them.");
+  if (!info(view).of_heap) return;
+  if (const Processes without = those_that(processes, lacks_heap); !without.empty()) {
+    warnings.add(
+        "no_heap_figures",
+        "There are no heap figures for {}{}{}. --view resident shows who holds the memory.",
+        describe(*without.front()), because(without.front()->heap_window().reason()),
+        without.size() == 1 ? "" : "; nor for " + counted(without.size() - 1, "other process"));
+  }
+  warnings.add_about(those_that(processes, heap_began_late), "heap_began_late",
+                     "The heap of {} was not watched from its start, so older blocks are missing.");
+}
+
+void warn_of_leak_scans(const Processes& processes, View view, Warnings& warnings) {
+  std::map<std::pair<bool, std::string_view>, Processes> by_problem;
+  for (const Process* process : processes) {
+    const std::string& problem = process->leak_scan().problem();
+    if (!problem.empty()) by_problem[{was_scanned(*process), problem}].push_back(process);
+  }
+  for (const auto& [problem, group] : by_problem) {
+    warnings.add_about(group, "leak_scan", "The leak scan of {} {}{}.",
+                       problem.first ? "may be wrong" : "was not made", because(problem.second));
+  }
+  if (view != View::kLost) return;
+  const auto was_skipped = [](const Process& process) {
+    return !process.has_leak_scan() && !is_empty({&process}, View::kLive);
+  };
+  warnings.add_about(those_that(processes, was_skipped), "leak_scan",
+                     "No leak scan was made of {}; --view live shows what was not freed there.");
+}
+
+void warn_of_samplers(const Processes& processes, View view, Warnings& warnings) {
+  const Processes sampled = those_that(processes, &Process::has_sampler);
+  // A silent sampler among others that gave samples is most likely in a small helper process.
+  // Every view warns, because a report without heap figures chooses another view by itself.
+  if (is_empty(sampled, View::kAllocated)) {
+    warnings.add_about(sampled, "sampler_silent",
+                       "The sampler of {} gave no sample: little was allocated while it was "
+                       "watched, or it is switched off, or loaded after the allocator.");
+  }
+  if (view == View::kFailed) {
+    warnings.add_about(sampled, "sampler_blind",
+                       "The sampler of {} does not tell of refused allocations, so only refused "
+                       "mappings are seen there.");
+  } else if (view == View::kTemporary) {
+    warnings.add_about(
+        those_that(sampled, [](auto& one) { return one.sampler().foreign(); }), "sampler_blind",
+        "The sampler of {} does not tell which blocks were temporary, so they are missing.");
+  }
+}
+
+void warn_of_recording(const proto::Recording& recording, const Processes& processes, View view,
+                       Warnings& warnings) {
+  // Where the agent's probes are detached, the heap window says why.
+  const auto is_probed = [](const Process& one) { return !lacks_heap(one) && !heap_age_ns(one); };
+  warn_of_allocators(those_that(processes, is_probed), warnings);
+  warn_of_losses(recording, processes, warnings);
+  warn_of_heap_windows(processes, view, warnings);
+  warn_of_leak_scans(processes, view, warnings);
+  warn_of_samplers(processes, view, warnings);
+  if (view != View::kResident && view != View::kGrowth) return;
+  const auto is_unconfirmed = [](const Process& process) {
+    return process.resident_unconfirmed() && process.fate() != Process::FATE_REPLACED;
+  };
+  warnings.add_about(those_that(processes, is_unconfirmed), "resident_unconfirmed",
+                     "The resident figures of {} could not be checked against page tables, which "
+                     "were gone. Pages that were swapped out, or only read, still count.");
+}
+
+// After its own restart, an eviction or a time without probes, the agent counts from zero.
+Processes restarted_since_base(const Table& table) {
+  const auto start_unix_ns = [&](const proto::Recording& recording, const Process& process) {
+    return recording.start_unix_ns() +
+           (info(table.view).of_heap ? process.heap_window().start_ns() : process.start_ns());
+  };
+  const proto::Recording& base = table.base->recording;
+  if (table.recording.origin() != proto::Recording::ORIGIN_AGENT ||
+      base.origin() != proto::Recording::ORIGIN_AGENT ||
+      base.host_name() != table.recording.host_name()) {
+    return {};
+  }
+  absl::flat_hash_map<uint32_t, const Process*> before;
+  for (const Process* process : table.base->processes) before[process->pid()] = process;
+  return those_that(table.processes, [&](const Process& process) {
+    const auto found = before.find(process.pid());
+    return found != before.end() && found->second->executable() == process.executable() &&
+           start_unix_ns(base, *found->second) != start_unix_ns(table.recording, process);
+  });
+}
+
+std::string left_out_text(const Table& table) {
+  const auto figures = [&](const Figures& part) {
+    return format_figures(part, table.view, table.unit);
+  };
+  if (table.view == View::kGrowth) {
+    return "a change of " +
+           format_change(static_cast<Change>(table.left_out.bytes - table.base_left_out.bytes),
+                         table.view, Unit::kBytes);
+  }
+  const Sum part = table.left_out.in(table.unit);
+  return fmt::format("{} ({} of {}){}", figures(table.left_out),
+                     format_share(part, part + table.figures.in(table.unit)), info(table.view).name,
+                     table.base ? ", and of the base " + figures(table.base_left_out) : "");
+}
+
 }  // namespace
 
-std::vector<Warning> find_warnings(const proto::Recording& recording, const Processes& processes) {
-  std::vector<Warning> warnings;
-  // Where the agent's probes are out, the heap window says why.
-  Processes probed = processes;
-  std::erase_if(probed, [](const Process* p) { return lacks_heap(*p) || heap_age_ns(*p); });
-  add_allocator_warnings(probed, warnings);
-  if (recording.ending() == proto::Recording::ENDING_OVER_BUDGET) {
-    warnings.push_back({"over_budget",
-                        "The capture was ended early because it slowed its target by more than the "
-                        "daemon's budget allows. Root's captures have no budget."});
+std::vector<Warning> find_warnings(const Table& table) {
+  Warnings warnings;
+  warn_of_recording(table.recording, table.processes, table.view, warnings);
+  if (table.base != nullptr) {
+    warnings.prefix = "In the base: ";
+    warn_of_recording(table.base->recording, table.base->processes, table.view, warnings);
+    warnings.prefix.clear();
+    warnings.add_about(restarted_since_base(table), "began_again",
+                       "The agent's figures of {} began again between the two dumps, so what seems "
+                       "to have shrunk may still be held.");
   }
-  add_loss_warnings(recording, processes, warnings);
-  for (Warning& warning : warnings) warning.message = printable(warning.message);
-  return warnings;
+  for (const std::string& name : table.stacks.unknown_functions()) {
+    warnings.add("unknown_function", "--alloc-fn {} has no effect: no frame has that name.", name);
+  }
+  if (table.stacks.has_filters())
+    warnings.add("filtered", "The filters left out {}.", left_out_text(table));
+  return std::move(warnings.all);
 }
 
 uint64_t lost_events(const proto::Recording& recording, const Processes& processes) {

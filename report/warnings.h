@@ -7,7 +7,7 @@
 
 #include "report/table/table.h"
 
-// What a report cannot vouch for.
+// What makes a report's figures doubtful.
 namespace alloctrace::report {
 
 struct Warning {
@@ -15,13 +15,10 @@ struct Warning {
   std::string message;
 };
 
-// The gravest first.
-std::vector<Warning> find_warnings(const proto::Recording& recording, const Processes& processes);
-
-// Those, then what concerns the table's view, its base and its filters.
+// The gravest first. If the table has filters, the last one says what they left out.
 std::vector<Warning> find_warnings(const Table& table);
 
-// The calls of `processes` that never reached the ledger.
+// The calls of `processes` that never reached the heap tracker.
 uint64_t lost_events(const proto::Recording& recording, const Processes& processes);
 
 }  // namespace alloctrace::report

@@ -1,6 +1,7 @@
 #include "daemon/metrics/front_page.h"
 
 #include <absl/strings/ascii.h>
+#include <absl/strings/str_replace.h>
 #include <fmt/chrono.h>
 #include <sys/utsname.h>
 
@@ -40,15 +41,9 @@ a:hover { text-decoration: underline; }
 )";
 
 std::string as_html(std::string_view text) {
-  std::string html;
-  for (const char byte : text) {
-    if (std::string_view("&<>\"'").find(byte) == std::string_view::npos) {
-      html += byte;
-    } else {
-      html += fmt::format("&#{};", static_cast<int>(byte));
-    }
-  }
-  return html;
+  return absl::StrReplaceAll(
+      std::string(text),
+      {{"&", "&#38;"}, {"<", "&#60;"}, {">", "&#62;"}, {"\"", "&#34;"}, {"'", "&#39;"}});
 }
 
 std::string as_url_part(std::string_view text) {

@@ -51,10 +51,10 @@ Amount HeapHistory::add_process(const ProcessMetrics& process, const SymbolizedS
 
   Totals* by_stack = process.allocated.count != 0 ? &cumulative_[process.labels] : nullptr;
   StackFigures not_kept{not_kept_};
-  Amount placed;
+  Amount attributed;
   uint64_t explained_bytes = 0;
   out.reserve(process.stacks.size() + 2);
-  // So that their cache misses overlap.
+  // Prefetches in passes, so that the cache misses of all stacks overlap.
   for (const StackMetrics& stack : process.stacks) {
     known.totals.prefetch(stack.key);
     cache.prefetch(stack.key);
@@ -69,7 +69,7 @@ Amount HeapHistory::add_process(const ProcessMetrics& process, const SymbolizedS
   for (const StackMetrics& stack : process.stacks) {
     explained_bytes += stack.resident_bytes;
     if (stack.key == StackMetrics::kNotKept) {
-      // Its `allocated` also takes in recycled stacks' history, which has been counted.
+      // Its `allocated` also includes recycled stacks' history, which has been counted.
       not_kept.live += stack.live;
       not_kept.resident_bytes += stack.resident_bytes;
       continue;
@@ -85,7 +85,7 @@ Amount HeapHistory::add_process(const ProcessMetrics& process, const SymbolizedS
     total.read = stack.allocated;
     total.seen_ns = now_ns;
     figures.allocated = total.allocated += added;
-    placed += added;
+    attributed += added;
     add_cumulative(process.labels, *by_stack, figures.stack, added, now_ns);
   }
 
@@ -98,12 +98,12 @@ Amount HeapHistory::add_process(const ProcessMetrics& process, const SymbolizedS
     out.push_back({total.stack, total.allocated});
     return false;
   });
-  not_kept.allocated = known.not_kept += excess(counted, placed);
+  not_kept.allocated = known.not_kept += excess(counted, attributed);
   out.push_back(std::move(not_kept));
   const uint64_t anonymous_bytes = process.row.anonymous_bytes();
   out.push_back(
       {unexplained_, {}, {}, anonymous_bytes - std::min(anonymous_bytes, explained_bytes)});
-  return placed;
+  return attributed;
 }
 
 void HeapHistory::drop_idle(uint64_t now_ns, uint64_t shown_idle_ns) {
@@ -130,18 +130,18 @@ StackFigureSet HeapHistory::add(MetricsSnapshot snapshot, const SymbolizedStackC
   const uint64_t shown_idle_ns = idle.at(now_ns);
   StackFigureSet set{now_ns, snapshot.unix_ns};
   auto before = std::exchange(processes_, {});
-  std::map<Labels, Amount> placed;
+  std::map<Labels, Amount> attributed;
   set.processes.reserve(snapshot.processes.size());
   for (ProcessMetrics& process : snapshot.processes) {
     ProcessTotals& known = processes_[process.image] = std::move(before[process.image]);
     std::vector<StackFigures> stacks;
-    placed[process.labels] += add_process(process, cache, now_ns, shown_idle_ns, known, stacks);
+    attributed[process.labels] += add_process(process, cache, now_ns, shown_idle_ns, known, stacks);
     process.stacks = std::vector<StackMetrics>();
     set.processes.push_back({std::move(process), std::move(stacks)});
   }
   // What was allocated between the last snapshot and a process's end has no stack here.
   for (const auto& [labels, counts] : snapshot.counted) {
-    const Amount rest = excess(counts.allocated, placed[labels]);
+    const Amount rest = excess(counts.allocated, attributed[labels]);
     if (rest.count != 0) add_cumulative(labels, cumulative_[labels], not_kept_, rest, now_ns);
   }
   drop_idle(now_ns, shown_idle_ns);

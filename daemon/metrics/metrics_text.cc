@@ -128,7 +128,7 @@ void write_sites(const ServiceSet& services, const StackFigureSet& stacks,
     const std::string& name = process.facts.labels.service;
     auto& sites =
         by_service[services.by_name.contains(name) ? std::string_view(name) : kOtherServices];
-    // So that their cache misses overlap.
+    // Prefetches in passes, so that the cache misses of all stacks overlap.
     for (const StackFigures& figures : process.stacks) __builtin_prefetch(&figures.stack->site);
     for (const StackFigures& figures : process.stacks)
       __builtin_prefetch(figures.stack->site.data());
@@ -165,8 +165,8 @@ void write_all_sites(const ServiceSet& services, const StackFigureSet* stacks,
       out);
 }
 
-void write_own_figures(const Scrape& scrape, MetricsWriter& out) {
-  const OwnFigures& own = scrape.own;
+void write_daemon_figures(const Scrape& scrape, MetricsWriter& out) {
+  const DaemonFigures& own = scrape.own;
   const proto::AgentStatus& agent = own.agent;
   out.family("ignored_processes", "Processes that the config leaves alone; no service has them.")
       .add(scrape.snapshot.ignored_processes);
@@ -217,7 +217,7 @@ std::string write_metrics(const Scrape& scrape, const StackFigureSet* stacks) {
   write_service_gauges(scrape.services, out);
   write_service_counters(scrape.services, out);
   write_all_sites(scrape.services, stacks, {}, scrape.settings.sites_per_service, out);
-  write_own_figures(scrape, out);
+  write_daemon_figures(scrape, out);
   return out.take();
 }
 

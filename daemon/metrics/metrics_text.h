@@ -13,7 +13,7 @@ inline constexpr const char* kMetricsType = "text/plain; version=0.0.4; charset=
 // Without `stacks`, there are no call sites.
 std::string write_metrics(const Scrape& scrape, const StackFigureSet* stacks);
 
-// Only the gauges of the selected processes: counters and cgroups take in other users' too.
+// Only the gauges of the selected processes: counters and cgroups include other users' too.
 std::string write_restricted_metrics(const Scrape& scrape, const StackFigureSet* stacks,
                                      const Selection& selection);
 

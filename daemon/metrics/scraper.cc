@@ -64,9 +64,9 @@ void Scraper::expect_delta(uint64_t length_ns) {
   idle_.cover_delta(monotonic_ns(), length_ns);
 }
 
-OwnFigures Scraper::read_own_figures() {
-  OwnFigures own{agent_.status(), engine_.status(), dumps_.written,
-                 dumps_.skipped,  dumps_.errors,    own_.snapshots + 1};
+DaemonFigures Scraper::read_daemon_figures() {
+  DaemonFigures own{agent_.status(), engine_.status(), dumps_.written,
+                    dumps_.skipped,  dumps_.errors,    own_.snapshots + 1};
   // Both sum running and ended processes, and can miss one that is just ending.
   own.engine.lost_events = std::max(own.engine.lost_events, own_.engine.lost_events);
   own.agent.set_cpu_ns(std::max(own.agent.cpu_ns(), own_.agent.cpu_ns()));
@@ -75,7 +75,7 @@ OwnFigures Scraper::read_own_figures() {
 
 Result<ScrapeRef> Scraper::read(bool with_stacks) {
   const auto scrape = std::make_shared<Scrape>();
-  scrape->own = read_own_figures();  // first, because it charges lost events to their processes
+  scrape->own = read_daemon_figures();  // first, because it charges lost events to their processes
   const uint64_t asked_ns = monotonic_ns();
   const auto wants_frames = [&](uint64_t key) { return cache_.wants(key, asked_ns); };
   auto snapshot = with_stacks ? collector_.read_with_stacks(least_growth_bytes_, wants_frames)

@@ -22,7 +22,7 @@
 namespace alloctrace::daemon {
 
 // The daemon's figures about itself.
-struct OwnFigures {
+struct DaemonFigures {
   proto::AgentStatus agent;
   engine::EngineStatus engine;
   uint64_t dumps_written = 0;
@@ -42,7 +42,7 @@ struct Scrape {
   MetricsSettings settings;
   MetricsSnapshot snapshot;  // of processes alone
   ServiceSet services;
-  OwnFigures own;
+  DaemonFigures own;
   std::shared_future<StackFigureSet> stacks;  // ready once they are named; not valid if not read
 
  private:
@@ -77,7 +77,7 @@ class Scraper {
 
  private:
   Result<ScrapeRef> read(bool with_stacks);
-  OwnFigures read_own_figures();
+  DaemonFigures read_daemon_figures();
   StackFigureSet name_and_add(MetricsSnapshot snapshot, uint64_t asked_ns, const IdlePeriod& idle);
 
   engine::Engine& engine_;
@@ -89,7 +89,7 @@ class Scraper {
   MetricsSettings settings_;
   uint64_t least_growth_bytes_ = 0;
   ScrapeRef latest_;
-  OwnFigures own_;
+  DaemonFigures own_;
   ServiceTable services_;
   IdlePeriod idle_;
   CountsByLabels counted_for_history_;

@@ -25,7 +25,7 @@ struct Selection {
            (!images || images->contains(process.image));
   }
 
-  // Whether it takes in the processes that have ended.
+  // Whether it includes the processes that have ended.
   bool has_history() const { return !pid && !images; }
 
   // The answer when it has no process. It is the same for a PID that is free and for one that is

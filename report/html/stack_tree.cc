@@ -9,8 +9,7 @@ constexpr uint32_t kOtherFrame = 1;
 }  // namespace
 
 StackTree::StackTree(const proto::Recording& recording, const DisplayStacks& stacks)
-    : recording_(recording),
-      stacks_(stacks),
+    : stacks_(stacks),
       nodes_(1),
       frames_{{.name = kTruncated, .label = 0},
               {.name = "[other stacks]", .label = static_cast<uint32_t>(stacks.frame_count() + 1)}},
@@ -36,7 +35,7 @@ uint32_t StackTree::add_recorded(uint32_t stack) {
 
 std::string_view StackTree::module_of(size_t frame) const {
   if (frame <= kOtherFrame) return {};
-  return recording_.modules(recording_.frames(frames_[frame].frame).module()).path();
+  return stacks_.module(frames_[frame]).path();
 }
 
 uint32_t StackTree::child(uint32_t parent, uint32_t frame) {

@@ -35,7 +35,6 @@ class StackTree {
  private:
   uint32_t child(uint32_t parent, uint32_t frame);
 
-  const proto::Recording& recording_;
   const DisplayStacks& stacks_;
   std::vector<Node> nodes_;
   std::vector<DisplayFrame> frames_;

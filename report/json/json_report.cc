@@ -1,28 +1,23 @@
 #include <algorithm>
 
 #include "report/formats.h"
-#include "report/json/parts.h"
-#include "report/json/process.h"
-#include "report/postmortem/postmortem.h"
+#include "report/json/objects.h"
 #include "report/table/coverage.h"
 #include "report/warnings.h"
 
 namespace alloctrace::report {
-namespace json {
 namespace {
 
 constexpr uint32_t kSchemaVersion = 1;
 
-std::string window_json(const proto::Recording& recording) {
-  return Object()
-      .text("origin", key_of(recording.origin(), "ORIGIN_"))
-      .number("start_unix_ns", recording.start_unix_ns())
-      .number("duration_ns", recording.duration_ns())
-      .text("ending", key_of(recording.ending(), "ENDING_"))
-      .close();
+Json window_json(const proto::Recording& recording) {
+  return Json::object({{"origin", enum_json(recording.origin(), "ORIGIN_")},
+                       {"start_unix_ns", recording.start_unix_ns()},
+                       {"duration_ns", recording.duration_ns()},
+                       {"ending", enum_json(recording.ending(), "ENDING_")}});
 }
 
-std::string source_json(const proto::Recording& recording, const Processes& processes) {
+Json source_json(const proto::Recording& recording, const Processes& processes) {
   const uint64_t sample_bytes = heap_sample_bytes(recording, processes);
   const std::string_view heap = sample_bytes == 0 ? "exact" : "sampled";
   const bool has_heap = has_view(recording, processes, View::kLive);
@@ -30,108 +25,98 @@ std::string source_json(const proto::Recording& recording, const Processes& proc
   const std::string_view from = samplers == 0                       ? "probes"
                                 : samplers == std::ssize(processes) ? "sampler"
                                                                     : "mixed";
-  return Object()
-      .text("heap", has_heap ? heap : "none")
-      .text("heap_from", has_heap ? from : "none")
-      .number("sample_bytes", sample_bytes)
-      .number("resident_sample_pages", recording.resident_sample_pages())
-      .text("mappings", key_of(recording.mapping_source(), "MAPPING_SOURCE_"))
-      .text("producer", recording.producer())
-      .text("host_name", recording.host_name())
-      .text("kernel_release", recording.kernel_release())
-      .close();
+  return Json::object({{"heap", has_heap ? heap : "none"},
+                       {"heap_from", has_heap ? from : "none"},
+                       {"sample_bytes", sample_bytes},
+                       {"resident_sample_pages", recording.resident_sample_pages()},
+                       {"mappings", enum_json(recording.mapping_source(), "MAPPING_SOURCE_")},
+                       {"producer", recording.producer()},
+                       {"host_name", recording.host_name()},
+                       {"kernel_release", recording.kernel_release()}});
 }
 
-std::string losses_json(const Table& table) {
+Json losses_json(const Table& table) {
   const proto::Losses& losses = table.recording.losses();
-  return Object()
-      .number("events", lost_events(table.recording, table.processes))
-      .number("processes", losses.processes())
-      .number("blocks", losses.blocks())
-      .number("side_band_records", losses.side_band_records())
-      .close();
+  return Json::object({{"events", lost_events(table.recording, table.processes)},
+                       {"processes", losses.processes()},
+                       {"blocks", losses.blocks()},
+                       {"side_band_records", losses.side_band_records()}});
 }
 
-std::string warning_json(const Warning& warning) {
-  return Object().text("kind", warning.kind).text("message", warning.message).close();
+Json warning_json(const Warning& warning) {
+  return Json::object({{"kind", warning.kind}, {"message", warning.message}});
 }
 
-std::string unnamed_module_json(const UnnamedModule& unnamed) {
-  return Object()
-      .text("module", unnamed.module->path())
-      .text_or_null("build_id", unnamed.module->build_id())
-      .text_or_null("package", unnamed.module->package())
-      .number("frames", unnamed.frames)
-      .text("reason", key_of(unnamed.reason, "UNNAMED_"))
-      .text("explanation", explain(unnamed))
-      .text_or_null("advice", advise(unnamed))
-      .close();
+Json unnamed_module_json(const UnnamedModule& unnamed) {
+  return Json::object({{"module", unnamed.module->path()},
+                       {"build_id", text_or_null(unnamed.module->build_id())},
+                       {"package", text_or_null(unnamed.module->package())},
+                       {"frames", unnamed.frames},
+                       {"reason", enum_json(unnamed.reason, "UNNAMED_")},
+                       {"explanation", explain(unnamed)},
+                       {"advice", text_or_null(advise(unnamed))}});
 }
 
-std::string coverage_json(const Table& table) {
+Json coverage_json(const Table& table) {
   const Coverage coverage = coverage_of(table);
-  const auto share = [&](const Figures& part) -> std::string {
+  const auto share = [&](const Figures& part) -> Json {
     const Sum whole = table.figures.in(table.unit);
-    if (whole == 0) return "null";
-    return fmt::format("{}", static_cast<double>(part.in(table.unit)) / static_cast<double>(whole));
+    if (whole == 0) return {};
+    return static_cast<double>(part.in(table.unit)) / static_cast<double>(whole);
   };
-  return Object()
-      .json("complete_share", share(coverage.complete))
-      .json("named_share", share(coverage.named))
-      .number("frames", coverage.frames)
-      .number("named_frames", coverage.named_frames)
-      .number("unmatched_frees", coverage.unmatched_frees)
-      .number("earlier_anonymous_bytes", coverage.earlier_anonymous_bytes)
-      .json("unnamed_modules", array_of(coverage.unnamed_modules, unnamed_module_json))
-      .close();
+  return Json::object(
+      {{"complete_share", share(coverage.complete)},
+       {"named_share", share(coverage.named)},
+       {"frames", coverage.frames},
+       {"named_frames", coverage.named_frames},
+       {"unmatched_frees", coverage.unmatched_frees},
+       {"earlier_anonymous_bytes", coverage.earlier_anonymous_bytes},
+       {"unnamed_modules", Json::array(coverage.unnamed_modules, unnamed_module_json)}});
 }
 
-std::string_view unit_name(const Table& table) {
+std::string_view unit_key(const Table& table) {
   const bool bytes = table.unit == Unit::kBytes;
   if (table.view == View::kSpacetime) return bytes ? "byte_seconds" : "block_seconds";
   return bytes ? "bytes" : "count";
 }
 
-std::string base_json(const Table& table) {
-  if (table.base == nullptr) return "null";
+Json base_json(const Table& table) {
+  if (table.base == nullptr) return {};
   const proto::Recording& recording = table.base->recording;
   const Processes& processes = table.base->processes;
-  return Object()
-      .json("window", window_json(recording))
-      .json("source", source_json(recording, processes))
-      .json("pids", array_of(processes, [](auto* process) { return decimal(process->pid()); }))
-      .json("totals", totals_json(recording, processes))
-      .close();
+  return Json::object({{"window", window_json(recording)},
+                       {"source", source_json(recording, processes)},
+                       {"pids", Json::array(processes, &proto::Process::pid)},
+                       {"totals", totals_json(recording, processes)}});
 }
 
-Object report_object(const Table& table) {
-  Object report;
-  report.number("schema_version", kSchemaVersion)
-      .text("view", info(table.view).name)
-      .text("unit", unit_name(table))
-      .json("total", signed_decimal(table.change(), table.scale.exponent))
-      .number_or_null("age_ns", table.age_ns)
-      .text("group_by", kGroupingNames.at(static_cast<size_t>(table.stacks.grouping())))
-      .number("stack_count", table.rows.size())
-      .json("warnings", array_of(find_warnings(table), warning_json))
-      .json("postmortem", postmortem_json(table.recording, table.stacks))
-      .json("window", window_json(table.recording))
-      .json("source", source_json(table.recording, table.processes))
-      .json("losses", losses_json(table))
-      .json("coverage", coverage_json(table))
-      .json("totals", totals_json(table.recording, table.processes))
-      .json("left_out", table.stacks.has_filters()
-                            ? sides_object(table, table.left_out, table.base_left_out).close()
-                            : "null")
-      .json("leaks", leaks_json(table, table.processes))
-      .json("base", base_json(table))
-      .json("processes", array_of(table.processes, [&](const proto::Process* process) {
-              return process_json(table, *process);
-            }));
-  return report;
+Json report_json(const Table& table) {
+  return Json::object(
+      {{"schema_version", kSchemaVersion},
+       {"view", info(table.view).name},
+       {"unit", unit_key(table)},
+       {"total", Json::raw(signed_decimal(table.change(), table.scale.exponent))},
+       {"age_ns", table.age_ns},
+       {"group_by", kGroupingNames.at(static_cast<size_t>(table.stacks.grouping()))},
+       {"stack_count", table.rows.size()},
+       {"warnings", Json::array(find_warnings(table), warning_json)},
+       {"postmortem", postmortem_json(table.recording, table.stacks)},
+       {"window", window_json(table.recording)},
+       {"source", source_json(table.recording, table.processes)},
+       {"losses", losses_json(table)},
+       {"coverage", coverage_json(table)},
+       {"totals", totals_json(table.recording, table.processes)},
+       {"left_out",
+        value_if(table.stacks.has_filters(),
+                 with_figures(Json::object(), table, table.left_out, table.base_left_out))},
+       {"leaks", leaks_json(table, table.processes)},
+       {"base", base_json(table)},
+       {"processes", Json::array(table.processes, [&](const proto::Process* process) {
+          return process_json(table, *process);
+        })}});
 }
 
-Object row_object(const Table& table, const Row& row, const Variety& variety) {
+Json row_json(const Table& table, const Row& row, const MergedDifferences& differences) {
   std::vector<uint32_t> pids;
   pids.reserve(row.parts.size());
   for (const Part& part : row.parts) pids.push_back(part.process->pid());
@@ -142,36 +127,50 @@ Object row_object(const Table& table, const Row& row, const Variety& variety) {
   pids.erase(std::unique(pids.begin(), pids.end()), pids.end());
 
   const proto::Stack& recorded = table.recording.stacks(row.largest_part().stack);
-  Object object;
-  object.json("value", signed_decimal(row.change(), table.scale.exponent))
-      .append(sides_object(table, row.figures, row.base_figures))
-      .json("pids", array_of(pids, [](uint32_t pid) { return decimal(pid); }))
-      .json("via", array_of(variety.entry_points, json_string))
-      .flag("truncated", row.stack.truncated)
-      .text("end", key_of(recorded.end(), "END_"));
-  if (const auto leaks = leaks_of(table, row)) object.json("leaks", leak_account_json(*leaks));
+  const Json value = Json::raw(signed_decimal(row.change(), table.scale.exponent));
+  Json object =
+      with_figures(Json::object({{"value", value}}), table, row.figures, row.base_figures);
+  object.add({{"pids", Json::array(pids, std::identity())},
+              {"via", Json::array(differences.entry_points, std::identity())},
+              {"truncated", row.stack.truncated},
+              {"end", enum_json(recorded.end(), "END_")}});
+  if (const auto leaks = leaks_of(table, row)) object.add({{"leaks", leak_classes_json(*leaks)}});
   return object;
 }
 
 }  // namespace
-}  // namespace json
+
+Json frame_json(const Table& table, uint32_t index) {
+  const DisplayFrame& shown = table.stacks.frame(index);
+  const proto::Frame& frame = table.stacks.recorded(shown);
+  const proto::Module& module = table.stacks.module(shown);
+  Json object = Json::object({{"name", shown.name}, {"module", module.path()}});
+  if (!shown.file.empty()) object.add({{"file", shown.file}, {"line", shown.line}});
+  if (shown.inlined) object.add({{"inlined", true}});
+  if (shown.named) return object;
+  return object.add(
+      {{"unnamed", enum_json(frame.unnamed(), "UNNAMED_")},
+       {"build_id", text_or_null(module.build_id())},
+       {"elf_address", value_if(frame.has_elf_address(), hex_json(frame.elf_address()))},
+       {"file_offset", hex_json(frame.file_offset())}});
+}
 
 Result<std::string> write_json(const Table& table, const Options& options) {
   const size_t count = std::min(table.rows.size(), options.top.value_or(SIZE_MAX));
   if (!names_fit(table, count)) return report_too_large();
-  std::string out = json::report_object(table).open() + ",\"stacks\":[";
+  std::string out = std::string(report_json(table).unclosed()) + ",\"stacks\":[";
   if (out.size() > kMaxReportBytes) return report_too_large();
   std::vector<std::string> frames(table.stacks.frame_count());
   for (size_t rank = 0; rank < count; ++rank) {
     const Row& row = table.rows[rank];
-    const Variety variety = variety_of(table, row);
-    out.append(rank == 0 ? "\n" : ",\n").append(json::row_object(table, row, variety).open());
+    const MergedDifferences differences = differences_of(table, row);
+    out.append(rank == 0 ? "\n" : ",\n").append(row_json(table, row, differences).unclosed());
     out += ",\"frames\":[";
     for (size_t i = 0; i < row.stack.frames.size(); ++i) {
       std::string& frame = frames[row.stack.frames[i]];
-      if (frame.empty()) frame = json::frame_object(table, row.stack.frames[i]).open();
+      if (frame.empty()) frame = frame_json(table, row.stack.frames[i]).unclosed();
       out.append(i == 0 ? "" : ",").append(frame);
-      out += variety.other_places[i] ? ",\"other_places\":true}" : "}";
+      out += differences.other_places[i] ? ",\"other_places\":true}" : "}";
       if (out.size() > kMaxReportBytes) return report_too_large();
     }
     out += "]}";

@@ -1,171 +1,152 @@
-#include "report/json/process.h"
-
 #include <algorithm>
-#include <cstring>
 
 #include "proto/uint128.h"
-#include "report/json/parts.h"
+#include "report/json/objects.h"
+#include "report/phrases.h"
 
-namespace alloctrace::report::json {
+namespace alloctrace::report {
 namespace {
 
-std::string allocator_json(const proto::Allocator& allocator) {
-  return Object()
-      .text("name", allocator.name())
-      .text("path", allocator.path())
-      .flag("covered", allocator.covered())
-      .text_or_null("problem", allocator.problem())
-      .number("late_ns", allocator.late_ns())
-      .text_or_null("function", allocator.function())
-      .close();
+Json allocator_json(const proto::Allocator& allocator) {
+  return Json::object({{"name", allocator.name()},
+                       {"path", allocator.path()},
+                       {"covered", allocator.covered()},
+                       {"problem", text_or_null(allocator.problem())},
+                       {"late_ns", allocator.late_ns()},
+                       {"function", text_or_null(allocator.function())}});
 }
 
-std::string span_json(const proto::TimelineSpan& span) {
-  return Object()
-      .number("end_ns", span.end_ns())
-      .number("live_bytes", span.live_bytes())
-      .number("max_live_bytes", span.max_live_bytes())
-      .number("max_live_ns", span.max_live_ns())
-      .number("mapped_bytes", span.mapped_bytes())
-      .number("resident_bytes", span.resident_bytes())
-      .number("byte_nanoseconds", load(span.byte_nanoseconds()))
-      .close();
+Json span_json(const proto::TimelineSpan& span) {
+  return Json::object({{"end_ns", span.end_ns()},
+                       {"live_bytes", span.live_bytes()},
+                       {"max_live_bytes", span.max_live_bytes()},
+                       {"max_live_ns", span.max_live_ns()},
+                       {"mapped_bytes", span.mapped_bytes()},
+                       {"resident_bytes", span.resident_bytes()},
+                       {"byte_nanoseconds", load(span.byte_nanoseconds())}});
 }
 
-std::string refusal_json(const Table& table, const proto::Refusal& refusal) {
+Json refusal_json(const Table& table, const proto::Refusal& refusal) {
   const DisplayStack stack = table.stacks.ungrouped_stack(refusal.stack());
-  const char* error = refusal.error_number() == 0
-                          ? nullptr
-                          : strerrorname_np(static_cast<int>(refusal.error_number()));
-  return Object()
-      .number("time_ns", refusal.time_ns())
-      .text("call", key_of(refusal.call(), "CALL_"))
-      .number("bytes", refusal.bytes())
-      .number_if(refusal.error_number() != 0, "errno", refusal.error_number())
-      .text_or_null("error", error ? error : "")
-      .json("caller", stack.frames.empty() ? "null" : frame_object(table, stack.frames[0]).close())
-      .close();
+  return Json::object(
+      {{"time_ns", refusal.time_ns()},
+       {"call", enum_json(refusal.call(), "CALL_")},
+       {"bytes", refusal.bytes()},
+       {"errno", value_if(refusal.error_number() != 0, refusal.error_number())},
+       {"error", text_or_null(errno_name(refusal.error_number()))},
+       {"caller", stack.frames.empty() ? Json() : frame_json(table, stack.frames[0])}});
 }
 
-std::string memory_json(const Table& table, const proto::Process& process) {
-  if (!has_view(table.recording, {&process}, View::kResident)) return "null";
-  const MemoryAccount account = account_of(table.recording, process);
-  const MemoryAccount::Rss rss = account.rss.value_or(MemoryAccount::Rss{});
-  return Object()
-      .number_if(account.rss.has_value(), "rss_bytes", rss.total)
-      .number("explained_bytes", account.explained.bytes)
-      .json("explained_standard_error_bytes", standard_error(account.explained))
-      .number_if(account.rss.has_value(), "file_bytes", rss.file)
-      .number_if(account.rss.has_value(), "unexplained_bytes", rss.unexplained)
-      .number_if(process.has_end_swap_bytes(), "swap_bytes", process.end_swap_bytes())
-      .number_if(account.gap.has_value(), "live_bytes", account.live.value_or(0))
-      .number_or_null("gap_bytes", account.gap)
-      .number("reserved_bytes", account.reserved)
-      .flag("confirmed", !process.resident_unconfirmed())
-      .close();
+Json memory_json(const Table& table, const proto::Process& process) {
+  if (!has_view(table.recording, {&process}, View::kResident)) return {};
+  const MemoryBreakdown breakdown = breakdown_of(table.recording, process);
+  const MemoryBreakdown::Rss rss = breakdown.rss.value_or(MemoryBreakdown::Rss{});
+  return Json::object(
+      {{"rss_bytes", value_if(breakdown.rss.has_value(), rss.total)},
+       {"explained_bytes", breakdown.explained.bytes},
+       {"explained_standard_error_bytes", standard_error_json(breakdown.explained)},
+       {"file_bytes", value_if(breakdown.rss.has_value(), rss.file)},
+       {"unexplained_bytes", value_if(breakdown.rss.has_value(), rss.unexplained)},
+       {"swap_bytes", value_if(process.has_end_swap_bytes(), process.end_swap_bytes())},
+       {"live_bytes", value_if(breakdown.gap.has_value(), breakdown.live.value_or(0))},
+       {"gap_bytes", breakdown.gap},
+       {"reserved_bytes", breakdown.reserved},
+       {"confirmed", !process.resident_unconfirmed()}});
 }
 
-std::string heap_window_json(const proto::Process& process) {
-  if (!process.has_heap_window()) return "null";
+Json heap_window_json(const proto::Process& process) {
+  if (!process.has_heap_window()) return {};
   const proto::HeapWindow& window = process.heap_window();
   const bool probed = !lacks_heap(process);
   const auto age = heap_age_ns(process);
-  return Object()
-      .text("state", key_of(window.state(), "STATE_"))
-      .number_if(probed, "start_ns", window.start_ns())
-      .number_if(probed, "end_ns", age ? window.end_ns() : process.end_ns())
-      .number_or_null("age_ns", age)
-      .flag("began_late", heap_began_late(process))
-      .text_or_null("reason", window.reason())
-      .number_if(probed && !process.has_sampler(), "sample_bytes", window.sample_bytes())
-      .close();
+  return Json::object(
+      {{"state", enum_json(window.state(), "STATE_")},
+       {"start_ns", value_if(probed, window.start_ns())},
+       {"end_ns", value_if(probed, age ? window.end_ns() : process.end_ns())},
+       {"age_ns", age},
+       {"began_late", heap_began_late(process)},
+       {"reason", text_or_null(window.reason())},
+       {"sample_bytes", value_if(probed && !process.has_sampler(), window.sample_bytes())}});
 }
 
-std::string sampler_json(const proto::Process& process) {
-  if (!process.has_sampler()) return "null";
+Json sampler_json(const proto::Process& process) {
+  if (!process.has_sampler()) return {};
   const proto::Sampler& sampler = process.sampler();
-  return Object()
-      .flag("foreign", sampler.foreign())
-      .number_if(sampler.sample_bytes() != 0, "sample_bytes", sampler.sample_bytes())
-      .close();
+  return Json::object(
+      {{"foreign", sampler.foreign()},
+       {"sample_bytes", value_if(sampler.sample_bytes() != 0, sampler.sample_bytes())}});
 }
 
-// Of a rising process, those that grew most.
-std::string grown_stacks_json(const Table& table, const proto::Process& process) {
+// The stacks of a rising process that grew most.
+Json grown_stacks_json(const Table& table, const proto::Process& process) {
   constexpr size_t kStacks = 5;
-  if (!process.growth().rising()) return "[]";
+  if (!process.growth().rising()) return Json::array();
   auto grown = build_table(table.recording, table.stacks, {&process}, View::kGrowth, Unit::kBytes);
-  if (!grown) return "null";  // too large a table, as --view growth will say
+  if (!grown) return {};  // too large a table, as --view growth will say
   std::erase_if(grown->rows, [](const Row& row) { return row.change() <= 0; });
   grown->rows.resize(std::min(grown->rows.size(), kStacks));
-  return array_of(grown->rows, [&](const Row& row) {
-    const auto frame_json = [&](uint32_t index) { return frame_object(table, index).close(); };
-    return Object()
-        .change("bytes", row.change())
-        .flag("truncated", row.stack.truncated)
-        .json("frames", array_of(row.stack.frames, frame_json))
-        .close();
+  return Json::array(grown->rows, [&](const Row& row) {
+    const auto frame = [&](uint32_t index) { return frame_json(table, index); };
+    return Json::object({{"bytes", row.change()},
+                         {"truncated", row.stack.truncated},
+                         {"frames", Json::array(row.stack.frames, frame)}});
   });
 }
 
-std::string growth_json(const Table& table, const proto::Process& process) {
-  if (!process.has_growth()) return "null";
+Json growth_json(const Table& table, const proto::Process& process) {
+  if (!process.has_growth()) return {};
   const proto::Growth& growth = process.growth();
   const auto point_json = [](const proto::Growth::Point& point) {
-    return Object()
-        .number("time_ns", point.time_ns())
-        .number("anonymous_bytes", point.anonymous_bytes())
-        .close();
+    return Json::object(
+        {{"time_ns", point.time_ns()}, {"anonymous_bytes", point.anonymous_bytes()}});
   };
-  return Object()
-      .flag("rising", growth.rising())
-      .change("bytes_per_second", growth.bytes_per_second())
-      .number("since_ns", growth.since_ns())
-      .json("recent", array_of(growth.recent(), point_json))
-      .json("stacks", grown_stacks_json(table, process))
-      .close();
+  return Json::object({{"rising", growth.rising()},
+                       {"bytes_per_second", growth.bytes_per_second()},
+                       {"since_ns", growth.since_ns()},
+                       {"recent", Json::array(growth.recent(), point_json)},
+                       {"stacks", grown_stacks_json(table, process)}});
 }
 
 }  // namespace
 
-std::string process_json(const Table& table, const proto::Process& process) {
+Json process_json(const Table& table, const proto::Process& process) {
   using proto::Process;
-  return Object()
-      .number("pid", process.pid())
-      .number("namespace_pid", process.namespace_pid())
-      .number("parent_pid", process.parent_pid())
-      .text("name", process.name())
-      .text("executable", process.executable())
-      .json("arguments", array_of(process.arguments(), json_string))
-      .number("start_ns", process.start_ns())
-      .number("end_ns", process.end_ns())
-      .flag("predates_window", process.predates_window())
-      .text("fate", key_of(process.fate(), "FATE_"))
-      .number_if(process.fate() == Process::FATE_EXITED, "exit_code", process.exit_code())
-      .number_if(process.fate() == Process::FATE_KILLED, "signal", process.signal())
-      .json("allocators", array_of(process.allocators(), allocator_json))
-      .text_or_null("unit", process.unit())
-      .text_or_null("container", process.container())
-      .text_or_null("cgroup", process.cgroup())
-      .number_if(process.has_user(), "user", process.user())
-      .json("totals", totals_json(table.recording, {&process}))
-      .json("memory", memory_json(table, process))
-      .json("heap_window", heap_window_json(process))
-      .json("sampler", sampler_json(process))
-      .json("growth", growth_json(table, process))
-      .json("leaks", leaks_json(table, {&process}))
-      .number("peak_ns", process.peak_ns())
-      .number("lost_events", process.lost_events())
-      .number("unmatched_frees", process.unmatched_frees())
-      .number("abandoned_calls", process.abandoned_calls())
-      .number_if(process.has_start_anonymous_bytes(), "start_anonymous_bytes",
-                 process.start_anonymous_bytes())
-      .number_if(process.has_end_anonymous_bytes(), "end_anonymous_bytes",
-                 process.end_anonymous_bytes())
-      .json("timeline", array_of(process.timeline(), span_json))
-      .json("refusals", array_of(process.refusals(),
-                                 [&](const auto& refusal) { return refusal_json(table, refusal); }))
-      .close();
+  return Json::object(
+      {{"pid", process.pid()},
+       {"namespace_pid", process.namespace_pid()},
+       {"parent_pid", process.parent_pid()},
+       {"name", process.name()},
+       {"executable", process.executable()},
+       {"arguments", Json::array(process.arguments(), std::identity())},
+       {"start_ns", process.start_ns()},
+       {"end_ns", process.end_ns()},
+       {"predates_window", process.predates_window()},
+       {"fate", enum_json(process.fate(), "FATE_")},
+       {"exit_code", value_if(process.fate() == Process::FATE_EXITED, process.exit_code())},
+       {"signal", value_if(process.fate() == Process::FATE_KILLED, process.signal())},
+       {"allocators", Json::array(process.allocators(), allocator_json)},
+       {"unit", text_or_null(process.unit())},
+       {"container", text_or_null(process.container())},
+       {"cgroup", text_or_null(process.cgroup())},
+       {"user", value_if(process.has_user(), process.user())},
+       {"totals", totals_json(table.recording, {&process})},
+       {"memory", memory_json(table, process)},
+       {"heap_window", heap_window_json(process)},
+       {"sampler", sampler_json(process)},
+       {"growth", growth_json(table, process)},
+       {"leaks", leaks_json(table, {&process})},
+       {"peak_ns", process.peak_ns()},
+       {"lost_events", process.lost_events()},
+       {"unmatched_frees", process.unmatched_frees()},
+       {"abandoned_calls", process.abandoned_calls()},
+       {"start_anonymous_bytes",
+        value_if(process.has_start_anonymous_bytes(), process.start_anonymous_bytes())},
+       {"end_anonymous_bytes",
+        value_if(process.has_end_anonymous_bytes(), process.end_anonymous_bytes())},
+       {"timeline", Json::array(process.timeline(), span_json)},
+       {"refusals", Json::array(process.refusals(), [&](const auto& refusal) {
+          return refusal_json(table, refusal);
+        })}});
 }
 
-}  // namespace alloctrace::report::json
+}  // namespace alloctrace::report

@@ -34,9 +34,9 @@ class HeapTree {
     if (bytes == 0) return;
     size_t node = 0;
     for (const uint32_t frame : row.stack.frames) {
-      node = descend(node, &table_.stacks.frame(frame), bytes);
+      node = descend(node, table_.stacks.frame(frame), bytes);
     }
-    if (row.stack.truncated) descend(node, nullptr, bytes);
+    if (row.stack.truncated) descend(node, kTruncatedFrame, bytes);
   }
 
   // What was not added is put below the threshold, as so many places.
@@ -58,7 +58,7 @@ class HeapTree {
       pending.pop_back();
       Node& node = nodes_[index];
       out.append(depth, ' ') +=
-          fmt::format("n{}: {} {}\n", node.children.size(), node.bytes, label_of(node.frame));
+          fmt::format("n{}: {} {}\n", node.children.size(), node.bytes, label_of(*node.frame));
       queue_children(node, depth + 1);
     }
     if (other == 0) return;
@@ -67,33 +67,34 @@ class HeapTree {
   }
 
  private:
+  static constexpr DisplayFrame kTruncatedFrame{.name = kTruncated, .label = 0};
+
   struct Node {
-    const DisplayFrame* frame = nullptr;  // null where a stack is truncated
+    const DisplayFrame* frame = nullptr;  // the root has none
     Sum bytes = 0;
     std::vector<size_t> children;
   };
 
-  size_t descend(size_t parent, const DisplayFrame* frame, Sum bytes) {
-    const auto [entry, added] =
-        children_.try_emplace({parent, frame ? frame->label : 0}, nodes_.size());
+  size_t descend(size_t parent, const DisplayFrame& frame, Sum bytes) {
+    const auto [entry, added] = children_.try_emplace({parent, frame.label}, nodes_.size());
     if (added) {
       nodes_[parent].children.push_back(nodes_.size());
-      nodes_.push_back({.frame = frame});
+      nodes_.push_back({.frame = &frame});
     }
     nodes_[entry->second].bytes += bytes;
     return entry->second;
   }
 
-  std::string label_of(const DisplayFrame* frame) const {
-    if (frame == nullptr) return fmt::format("0x0: {}", kTruncated);
-    const proto::Frame& recorded = table_.recording.frames(frame->frame);
-    const std::string place = frame->file.empty()
-                                  ? "in " + table_.recording.modules(recorded.module()).path()
-                                  : fmt::format("{}:{}", base_name(frame->file), frame->line);
+  std::string label_of(const DisplayFrame& frame) const {
+    if (frame.label == kTruncatedFrame.label) return fmt::format("0x0: {}", kTruncated);
+    const proto::Frame& recorded = table_.stacks.recorded(frame);
+    const std::string place = frame.file.empty()
+                                  ? "in " + table_.stacks.module(frame).path()
+                                  : fmt::format("{}:{}", base_name(frame.file), frame.line);
     return without_hashes(
         fmt::format("0x{:X}: {} ({})",
                     recorded.has_elf_address() ? recorded.elf_address() : recorded.file_offset(),
-                    frame->name, place));
+                    frame.name, place));
   }
 
   const Table& table_;

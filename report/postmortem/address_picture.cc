@@ -17,22 +17,22 @@ constexpr char kOtherMark = '#';
 constexpr char kFreeMark = '.';
 constexpr size_t kLetteredHolders = 4;
 
-struct Stretch {
+struct Segment {
   uint64_t bytes;
   char mark;
 };
 
 // Each cell shows what fills most of it.
-std::string bar_of(const std::vector<Stretch>& stretches, size_t cells) {
+std::string bar_of(const std::vector<Segment>& segments, size_t cells) {
   Sum total = 0;
-  for (const Stretch& stretch : stretches) total += stretch.bytes;
+  for (const Segment& segment : segments) total += segment.bytes;
   std::vector<std::map<char, Sum>> shares(cells);
   Sum position = 0;  // in bytes times cells, so that a cell is `total` long
-  for (const Stretch& stretch : stretches) {
-    for (const Sum end = position + Sum{stretch.bytes} * cells; position < end;) {
+  for (const Segment& segment : segments) {
+    for (const Sum end = position + Sum{segment.bytes} * cells; position < end;) {
       const auto cell = static_cast<size_t>(position / total);
       const Sum next = std::min(end, total * (cell + 1));
-      shares[cell][stretch.mark] += next - position;
+      shares[cell][segment.mark] += next - position;
       position = next;
     }
   }
@@ -89,31 +89,31 @@ void draw_address_space(const proto::Recording& recording, const proto::Process&
     return static_cast<char>('A' + (holder - holders.begin()));
   };
 
-  std::vector<Stretch> stretches;
+  std::vector<Segment> segments;
   uint64_t position = 0;
   uint64_t other_bytes = 0;
   for (const proto::Region& region : process.regions()) {
     if (region.start() >= highest) continue;
     if (to_scale && region.start() > position) {
-      stretches.push_back({region.start() - position, kFreeMark});
+      segments.push_back({region.start() - position, kFreeMark});
     }
     const auto holder = region.has_stack()
                             ? std::ranges::find(holders, region.stack(), &Holder::stack)
                             : holders.end();
     const uint64_t bytes = region.end() - region.start();
-    stretches.push_back({bytes, holder == holders.end() ? kOtherMark : letter(holder)});
+    segments.push_back({bytes, holder == holders.end() ? kOtherMark : letter(holder)});
     if (holder == holders.end()) other_bytes += bytes;
     position = region.end();
   }
-  if (to_scale) stretches.push_back({highest - std::min(highest, position), kFreeMark});
-  if (!to_scale && limit != UINT64_MAX) stretches.push_back({allowed, kFreeMark});
+  if (to_scale) segments.push_back({highest - std::min(highest, position), kFreeMark});
+  if (!to_scale && limit != UINT64_MAX) segments.push_back({allowed, kFreeMark});
 
   page.line();
   page.paragraph(
       "", fmt::format("Address space at the end: {} mapped, {}", format_bytes(space.mapped_bytes),
                       to_scale ? fmt::format("drawn to scale from 0 to {:#x}", highest)
                                : "drawn in order without the gaps"));
-  page.line(fmt::format("  [{}]", bar_of(stretches, std::min<size_t>(page.columns(), 100) - 4)));
+  page.line(fmt::format("  [{}]", bar_of(segments, std::min<size_t>(page.columns(), 100) - 4)));
   const auto legend = [&](char mark, uint64_t bytes, const std::string& text) {
     page.paragraph(fmt::format("  {} {:>10}  ", mark, format_bytes(bytes)), text);
   };

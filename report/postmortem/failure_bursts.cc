@@ -3,7 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cstring>
+#include <csignal>
 
 #include "base/units.h"
 #include "proto/time_to_die.h"
@@ -15,9 +15,8 @@ namespace {
 
 using proto::Refusal;
 
-constexpr uint64_t kBytesToDie = uint64_t{8} << 20;
-constexpr uint64_t kMallocRounding = uint64_t{1}
-                                     << 20;  // glibc's, between its tries of one request
+constexpr uint64_t kAbortBytes = uint64_t{8} << 20;
+constexpr uint64_t kMallocRounding = 1 << 20;  // glibc's, between its tries of one request
 
 uint64_t bytes_in(const proto::Region& region) { return region.end() - region.start(); }
 
@@ -86,28 +85,28 @@ uint64_t gained_after(const Refusal& refusal, const proto::Process& process) {
 
 // Empty if nothing shows that the process outlived the refusal. Dying takes a little memory, for a
 // message or a backtrace, and some time.
-std::string signs_of_life(const Refusal& refusal, const proto::Process& process) {
+std::string evidence_of_survival(const Refusal& refusal, const proto::Process& process) {
   const uint64_t lived_ns = process.end_ns() - std::min(process.end_ns(), refusal.time_ns());
-  if (const uint64_t gained = gained_after(refusal, process); gained > kBytesToDie) {
-    return fmt::format("The process went on, took {} more, and ended {} later.", close_size(gained),
-                       format_duration(lived_ns));
+  if (const uint64_t gained = gained_after(refusal, process); gained > kAbortBytes) {
+    return fmt::format("The process went on, took {} more, and ended {} later.",
+                       precise_size(gained), format_duration(lived_ns));
   }
   if (lived_ns <= proto::ns_to_die(process.end_anonymous_bytes())) return {};
   return fmt::format("The process ended {} later, perhaps for another reason.",
                      format_duration(lived_ns));
 }
 
-// What a process is refused while it reports a refusal is not what it dies of.
-FailureBurst* last_shortage(std::vector<FailureBurst>& episodes, const DisplayStacks& stacks) {
-  FailureBurst* in_dying = nullptr;
-  for (auto episode = episodes.rbegin(); episode != episodes.rend(); ++episode) {
-    if (episode->verdict.reason == "not_memory") continue;
-    const DisplayStack stack = stacks.ungrouped_stack(episode->refusals.back()->stack());
+// Skips requests that failed while the process was reporting an earlier failure.
+FailureBurst* last_memory_failure(std::vector<FailureBurst>& bursts, const DisplayStacks& stacks) {
+  FailureBurst* while_aborting = nullptr;
+  for (auto burst = bursts.rbegin(); burst != bursts.rend(); ++burst) {
+    if (burst->verdict.reason == FailureReason::kNotMemory) continue;
+    const DisplayStack stack = stacks.ungrouped_stack(burst->refusals.back()->stack());
     const auto name = [&](uint32_t frame) { return stacks.frame(frame).name; };
-    if (std::ranges::none_of(stack.frames, is_part_of_dying, name)) return &*episode;
-    in_dying = &*episode;
+    if (std::ranges::none_of(stack.frames, is_abort_routine, name)) return &*burst;
+    while_aborting = &*burst;
   }
-  return in_dying;
+  return while_aborting;
 }
 
 std::string_view call_word(Refusal::Call call) {
@@ -116,7 +115,7 @@ std::string_view call_word(Refusal::Call call) {
 }
 
 std::string requested_size(const Refusal& refusal) {
-  return refusal.bytes() == UINT64_MAX ? "an impossible size" : close_size(refusal.bytes());
+  return refusal.bytes() == UINT64_MAX ? "an impossible size" : precise_size(refusal.bytes());
 }
 
 }  // namespace
@@ -129,8 +128,8 @@ const proto::Process* subject_of(const proto::Recording& recording) {
   return subject;
 }
 
-std::vector<FailureBurst> episodes_of(const proto::Recording& recording,
-                                      const proto::Process& process, const DisplayStacks& stacks) {
+std::vector<FailureBurst> bursts_of(const proto::Recording& recording,
+                                    const proto::Process& process, const DisplayStacks& stacks) {
   std::vector<FailureBurst> runs;
   for (const Refusal& refusal : process.refusals()) {
     if (runs.empty() || !continues(*runs.back().refusals.back(), refusal, stacks)) {
@@ -139,77 +138,76 @@ std::vector<FailureBurst> episodes_of(const proto::Recording& recording,
     runs.back().refusals.push_back(&refusal);
   }
 
-  std::vector<FailureBurst> episodes;
+  std::vector<FailureBurst> bursts;
   for (size_t i = 0; i < runs.size(); ++i) {
     const Refusal* next = i + 1 < runs.size() ? runs[i + 1].refusals[0] : nullptr;
     const proto::Region* grant = find_grant(process, *runs[i].refusals.back(), next, stacks);
     for (const Refusal* refusal : runs[i].refusals) {
       Verdict verdict = judge(*refusal, process, recording.postmortem().host(), grant);
-      if (refusal == runs[i].refusals[0] || verdict.reason != episodes.back().verdict.reason) {
-        episodes.emplace_back();
+      if (refusal == runs[i].refusals[0] || verdict.reason != bursts.back().verdict.reason) {
+        bursts.emplace_back();
       }
-      episodes.back().refusals.push_back(refusal);
-      episodes.back().verdict = std::move(verdict);
+      bursts.back().refusals.push_back(refusal);
+      bursts.back().verdict = std::move(verdict);
     }
-    episodes.back().grant = grant;
+    bursts.back().grant = grant;
   }
 
-  // A death from outside owes nothing to a refusal.
-  const bool gave_up = process.exit_code() != 0 || (process.signal() != 0 && process.signal() != 9);
-  FailureBurst* last = last_shortage(episodes, stacks);
+  // SIGKILL comes from outside, so a failed request did not cause it.
+  const bool gave_up =
+      process.exit_code() != 0 || (process.signal() != 0 && process.signal() != SIGKILL);
+  FailureBurst* last = last_memory_failure(bursts, stacks);
   if (gave_up && last != nullptr && last->grant == nullptr) {
-    last->aftermath = signs_of_life(*last->refusals.back(), process);
+    last->aftermath = evidence_of_survival(*last->refusals.back(), process);
     last->fatal = last->aftermath.empty();
-    if (const uint64_t bytes = given_back_after(*last->refusals.back(), process)) {
+    if (const uint64_t bytes = unmapped_after(*last->refusals.back(), process)) {
       last->aftermath += fmt::format(
           "{}It gave back {} before it ended. Of the views, only peak can still show that memory.",
-          last->fatal ? "" : " ", close_size(bytes));
+          last->fatal ? "" : " ", precise_size(bytes));
     }
   }
-  return episodes;
+  return bursts;
 }
 
-uint64_t given_back_after(const Refusal& refusal, const proto::Process& process) {
+uint64_t unmapped_after(const Refusal& refusal, const proto::Process& process) {
   const uint64_t before = refusal.circumstances().address_space_bytes();
   const uint64_t bytes = before - std::min(before, mapped_at_end(process));
-  return !process.regions().empty() && bytes > std::max(kBytesToDie, before / 4) ? bytes : 0;
+  return !process.regions().empty() && bytes > std::max(kAbortBytes, before / 4) ? bytes : 0;
 }
 
-std::string describe_request(const FailureBurst& episode) {
-  const Refusal& first = *episode.refusals.front();
-  const Refusal& last = *episode.refusals.back();
-  const char* error =
-      last.error_number() != 0 ? strerrorname_np(static_cast<int>(last.error_number())) : nullptr;
-  const std::string suffix = error != nullptr ? fmt::format(" ({})", error) : "";
+std::string describe_request(const FailureBurst& burst) {
+  const Refusal& first = *burst.refusals.front();
+  const Refusal& last = *burst.refusals.back();
+  const std::string_view error = errno_name(last.error_number());
+  const std::string suffix = error.empty() ? "" : fmt::format(" ({})", error);
   if (first.bytes() == last.bytes()) {
     return fmt::format("{} of {} was refused{}{}", call_word(last.call()), requested_size(last),
-                       &first == &last ? "" : fmt::format(" {} times", episode.refusals.size()),
+                       &first == &last ? "" : fmt::format(" {} times", burst.refusals.size()),
                        suffix);
   }
   if (first.bytes() - last.bytes() <= kMallocRounding) {
     return fmt::format("{} of {} to {} was refused {} times{}", call_word(last.call()),
-                       requested_size(last), requested_size(first), episode.refusals.size(),
-                       suffix);
+                       requested_size(last), requested_size(first), burst.refusals.size(), suffix);
   }
   std::vector<uint64_t> steps;
-  for (size_t i = 1; i < episode.refusals.size(); ++i) {
-    const uint64_t step = episode.refusals[i - 1]->bytes() - episode.refusals[i]->bytes();
+  for (size_t i = 1; i < burst.refusals.size(); ++i) {
+    const uint64_t step = burst.refusals[i - 1]->bytes() - burst.refusals[i]->bytes();
     if (step != 0) steps.push_back(step);
   }
   const auto [least, most] = std::ranges::minmax(steps);
   return fmt::format(
       "{} backed off from {} to {}{}: {} refusals{}", call_word(last.call()), requested_size(first),
       requested_size(last),
-      steps.size() > 1 && most - least <= most / 64 ? ", " + close_size(most) + " at a time" : "",
-      episode.refusals.size(), suffix);
+      steps.size() > 1 && most - least <= most / 64 ? ", " + precise_size(most) + " at a time" : "",
+      burst.refusals.size(), suffix);
 }
 
-std::string describe_grant(const FailureBurst& episode) {
-  return fmt::format("{} was granted", close_size(bytes_in(*episode.grant)));
+std::string describe_grant(const FailureBurst& burst) {
+  return fmt::format("{} was granted", precise_size(bytes_in(*burst.grant)));
 }
 
 size_t first_frame_of(const DisplayStacks& stacks, const DisplayStack& stack, size_t frames) {
-  for (size_t depth = 0, end = stacks.telling_depth(stack); depth < end; ++depth) {
+  for (size_t depth = 0, end = stacks.significant_depth(stack); depth < end; ++depth) {
     if (!is_standard_library(stacks.frame(stack.frames[depth]).name))
       return depth == 0 || depth + 1 < frames ? 0 : depth - 1;
   }
@@ -219,7 +217,7 @@ size_t first_frame_of(const DisplayStacks& stacks, const DisplayStack& stack, si
 std::string stack_in_a_line(const DisplayStacks& stacks, const DisplayStack& stack, size_t frames) {
   constexpr size_t kNameColumns = 40;
   const size_t first = first_frame_of(stacks, stack, frames);
-  const size_t end = std::min(first + frames, stacks.telling_depth(stack));
+  const size_t end = std::min(first + frames, stacks.significant_depth(stack));
   std::vector<std::string> names;
   for (size_t depth = first; depth < end; ++depth)
     names.push_back(shorten_function(stacks.frame(stack.frames[depth]).name, kNameColumns));

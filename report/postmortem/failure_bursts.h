@@ -1,4 +1,5 @@
-// A process's refusals as a story: a back-off is one episode, and may end in a grant.
+// Groups a process's failed requests. A retry loop that asks for less each time is one burst, and
+// may end in a request that is granted.
 #pragma once
 
 #include <string>
@@ -22,15 +23,15 @@ struct FailureBurst {
 const proto::Process* subject_of(const proto::Recording& recording);
 
 // Oldest first. They refer to the recording.
-std::vector<FailureBurst> episodes_of(const proto::Recording& recording,
-                                      const proto::Process& process, const DisplayStacks& stacks);
+std::vector<FailureBurst> bursts_of(const proto::Recording& recording,
+                                    const proto::Process& process, const DisplayStacks& stacks);
 
 // How much of its address space it had unmapped by its end, if that is a good part; else 0.
-uint64_t given_back_after(const proto::Refusal& refusal, const proto::Process& process);
+uint64_t unmapped_after(const proto::Refusal& refusal, const proto::Process& process);
 
 // "mmap of 22.0 MiB was refused (ENOMEM)", or a whole back-off in such a phrase.
-std::string describe_request(const FailureBurst& episode);
-std::string describe_grant(const FailureBurst& episode);
+std::string describe_request(const FailureBurst& burst);
+std::string describe_grant(const FailureBurst& burst);
 
 // Where to begin when only so many frames are shown. Of a long run of the standard library's, that
 // leaves the one that the program called.

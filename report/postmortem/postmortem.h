@@ -29,7 +29,4 @@ bool ran_out_of_addresses(const proto::Recording& recording);
 void write_postmortem(const proto::Recording& recording, const DisplayStacks& stacks, bool whole,
                       Page& page);
 
-// A JSON object, or null.
-std::string postmortem_json(const proto::Recording& recording, const DisplayStacks& stacks);
-
 }  // namespace alloctrace::report

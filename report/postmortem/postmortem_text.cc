@@ -56,7 +56,7 @@ std::string growth_phrase(const proto::Process& process, const DisplayStacks& st
                      format_duration(process.end_ns() - std::max(since_ns, process.start_ns())));
 }
 
-void write_circumstances(const Postmortem& postmortem, const std::string& growth, Page& page) {
+void write_limits(const Postmortem& postmortem, const std::string& growth, Page& page) {
   const auto row = [&page](std::string_view label, const std::string& text) {
     if (!text.empty()) page.paragraph(fmt::format("  {:<9}", label), text);
   };
@@ -79,8 +79,8 @@ void write_circumstances(const Postmortem& postmortem, const std::string& growth
 void write_request_stack(const DisplayStacks& stacks, uint32_t index, bool whole, Page& page) {
   const DisplayStack stack = stacks.ungrouped_stack(index);
   const size_t first = whole ? 0 : first_frame_of(stacks, stack, kScreenFrames);
-  const size_t end =
-      whole ? stack.frames.size() : std::min(stacks.telling_depth(stack), first + kScreenFrames);
+  const size_t end = whole ? stack.frames.size()
+                           : std::min(stacks.significant_depth(stack), first + kScreenFrames);
   if (first != 0) page.line("      ...");
   for (size_t i = first; i < end; ++i) {
     const DisplayFrame& frame = stacks.frame(stack.frames[i]);
@@ -94,35 +94,32 @@ void write_request_stack(const DisplayStacks& stacks, uint32_t index, bool whole
   }
 }
 
-void write_episodes(const std::vector<FailureBurst>& episodes, const proto::Process& process,
-                    const DisplayStacks& stacks, bool whole, Page& page) {
-  if (episodes.empty()) return;
+void write_bursts(const std::vector<FailureBurst>& bursts, const proto::Process& process,
+                  const DisplayStacks& stacks, bool whole, Page& page) {
+  if (bursts.empty()) return;
   // The grant that used up the space matters however many refusals came after it.
-  const size_t first_shown = whole ? 0 : episodes.size() - std::min(episodes.size(), kScreenBursts);
+  const size_t first_shown = whole ? 0 : bursts.size() - std::min(bursts.size(), kScreenBursts);
   Sum shown = 0;
   Page body(page.columns());
-  for (size_t i = 0; i < episodes.size(); ++i) {
-    const FailureBurst& episode = episodes[i];
-    if (i < first_shown && episode.grant == nullptr && !episode.fatal) continue;
-    shown += episode.refusals.size();
+  for (size_t i = 0; i < bursts.size(); ++i) {
+    const FailureBurst& burst = bursts[i];
+    if (i < first_shown && burst.grant == nullptr && !burst.fatal) continue;
+    shown += burst.refusals.size();
     body.paragraph("  ",
-                   fmt::format("{}{}", episode.fatal ? "Fatal: " : "", describe_request(episode)));
-    body.paragraph("    ", episode.verdict.sentence);
-    write_request_stack(stacks, episode.refusals.back()->stack(), whole, body);
-    if (!episode.aftermath.empty()) body.paragraph("  ", episode.aftermath);
-    if (episode.grant == nullptr) continue;
-    body.paragraph("  ", "Then " + describe_grant(episode));
-    write_request_stack(stacks, episode.grant->stack(), whole, body);
+                   fmt::format("{}{}", burst.fatal ? "Fatal: " : "", describe_request(burst)));
+    body.paragraph("    ", burst.verdict.sentence);
+    write_request_stack(stacks, burst.refusals.back()->stack(), whole, body);
+    if (!burst.aftermath.empty()) body.paragraph("  ", burst.aftermath);
+    if (burst.grant == nullptr) continue;
+    body.paragraph("  ", "Then " + describe_grant(burst));
+    write_request_stack(stacks, burst.grant->stack(), whole, body);
   }
   const Sum all = total_of(process, View::kFailed).count;
   page.line();
   page.line(shown >= all ? "Refused requests, oldest first"
                          : fmt::format("Refused requests, oldest first: {} of {}", decimal(shown),
                                        decimal(all)));
-  for (std::string_view rest = body.text(); !rest.empty();) {
-    page.line(rest.substr(0, rest.find('\n')));
-    rest.remove_prefix(rest.find('\n') + 1);
-  }
+  page.append(body);
 }
 
 }  // namespace
@@ -133,9 +130,9 @@ void write_postmortem(const proto::Recording& recording, const DisplayStacks& st
   const Postmortem& postmortem = recording.postmortem();
   const proto::Process* subject = subject_of(recording);
   page.paragraph("", cause_sentence(recording));
-  write_circumstances(postmortem, subject ? growth_phrase(*subject, stacks) : "", page);
+  write_limits(postmortem, subject ? growth_phrase(*subject, stacks) : "", page);
   if (subject != nullptr) {
-    write_episodes(episodes_of(recording, *subject, stacks), *subject, stacks, whole, page);
+    write_bursts(bursts_of(recording, *subject, stacks), *subject, stacks, whole, page);
     if (whole || !subject->refusals().empty() ||
         postmortem.cause() == Postmortem::CAUSE_NEAR_PROCESS_LIMIT) {
       draw_address_space(recording, *subject, stacks, page);

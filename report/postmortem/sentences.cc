@@ -13,7 +13,7 @@ namespace {
 
 using proto::Postmortem;
 
-std::string what_befell(const Postmortem& postmortem, const proto::Process& process) {
+std::string cause_phrase(const Postmortem& postmortem, const proto::Process& process) {
   const Postmortem::Cgroup& cgroup = postmortem.cgroup();
   std::string ending = process.signal() != 0
                            ? "was killed by " + signal_word(process.signal())
@@ -41,12 +41,11 @@ std::string what_befell(const Postmortem& postmortem, const proto::Process& proc
   }
 }
 
-std::optional<FailureBurst> fatal_episode(const proto::Recording& recording,
-                                          const proto::Process& process) {
+std::optional<FailureBurst> fatal_burst(const proto::Recording& recording,
+                                        const proto::Process& process) {
   if (process.refusals().empty()) return {};
-  for (FailureBurst& episode :
-       episodes_of(recording, process, DisplayStacks(recording, Options()))) {
-    if (episode.fatal) return std::move(episode);
+  for (FailureBurst& burst : bursts_of(recording, process, DisplayStacks(recording, Options()))) {
+    if (burst.fatal) return std::move(burst);
   }
   return {};
 }
@@ -63,8 +62,8 @@ std::string cause_sentence(const proto::Recording& recording) {
   const proto::Process* subject = subject_of(recording);
   if (subject == nullptr) return fmt::format("Process {} is not in the dump.", postmortem.pid());
   const bool after_refusal =
-      postmortem.cause() == Postmortem::CAUSE_SIGNAL && fatal_episode(recording, *subject);
-  return fmt::format("{} {}{}{}.{}", describe(*subject), what_befell(postmortem, *subject),
+      postmortem.cause() == Postmortem::CAUSE_SIGNAL && fatal_burst(recording, *subject);
+  return fmt::format("{} {}{}{}.{}", describe(*subject), cause_phrase(postmortem, *subject),
                      postmortem.detail().empty() ? "" : ": ", postmortem.detail(),
                      after_refusal ? " It had just been refused memory." : "");
 }
@@ -76,14 +75,14 @@ std::vector<std::string> postmortem_sentences(const proto::Recording& recording)
   const proto::Process* subject = subject_of(recording);
   if (subject == nullptr || subject->refusals().empty()) return sentences;
   const DisplayStacks stacks(recording, Options());
-  const std::vector<FailureBurst> episodes = episodes_of(recording, *subject, stacks);
-  for (size_t i = episodes.size() - std::min(episodes.size(), kLatest); i < episodes.size(); ++i) {
-    const FailureBurst& episode = episodes[i];
+  const std::vector<FailureBurst> bursts = bursts_of(recording, *subject, stacks);
+  for (size_t i = bursts.size() - std::min(bursts.size(), kLatest); i < bursts.size(); ++i) {
+    const FailureBurst& burst = bursts[i];
     sentences.push_back(fmt::format(
-        "{}{}, in {}. {}{}{}", episode.fatal ? "Fatal: " : "", describe_request(episode),
-        stack_in_a_line(stacks, stacks.stack(episode.refusals.back()->stack()), 3),
-        episode.verdict.sentence, episode.grant ? " Then " + describe_grant(episode) + "." : "",
-        episode.aftermath.empty() ? "" : " " + episode.aftermath));
+        "{}{}, in {}. {}{}{}", burst.fatal ? "Fatal: " : "", describe_request(burst),
+        stack_in_a_line(stacks, stacks.stack(burst.refusals.back()->stack()), 3),
+        burst.verdict.sentence, burst.grant ? " Then " + describe_grant(burst) + "." : "",
+        burst.aftermath.empty() ? "" : " " + burst.aftermath));
   }
   return sentences;
 }
@@ -98,7 +97,7 @@ std::string top_stack_line(const proto::Recording& recording) {
   if (ran_out_of_addresses(recording)) views.insert(views.begin(), View::kMapped);
   if (subject != nullptr && subject->fate() == proto::Process::FATE_EXITED &&
       !subject->refusals().empty() &&
-      given_back_after(*subject->refusals().rbegin(), *subject) != 0) {
+      unmapped_after(*subject->refusals().rbegin(), *subject) != 0) {
     views = {View::kFailed};  // what it still held is beside the point
   }
   const DisplayStacks stacks(recording, Options());
@@ -122,10 +121,11 @@ bool ran_out_of_addresses(const proto::Recording& recording) {
     const Sum mapped = total_of(*subject, View::kMapped).bytes;
     return mapped >= limits.address_space_bytes() / 2 || limits.data_bytes() >= mapped / 2;
   }
-  const auto fatal = fatal_episode(recording, *subject);
+  const auto fatal = fatal_burst(recording, *subject);
   if (!fatal) return false;
   const auto& then = fatal->refusals.back()->circumstances();
-  return (fatal->verdict.reason != "rlimit_data" && fatal->verdict.reason != "overcommit") ||
+  return (fatal->verdict.reason != FailureReason::kRlimitData &&
+          fatal->verdict.reason != FailureReason::kOvercommit) ||
          then.data_bytes() >= then.address_space_bytes() / 2;
 }
 

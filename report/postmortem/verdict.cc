@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 #include <cstring>
 #include <optional>
 
@@ -24,10 +25,11 @@ class Evidence {
   Evidence(const Refusal& refusal, const proto::Process& process,
            const proto::Postmortem::Host& host, const proto::Region* later)
       : refusal_(refusal),
-        then_(refusal.circumstances()),
+        at_failure_(refusal.circumstances()),
         host_(host),
         has_ended_(process.fate() != proto::Process::FATE_RUNNING),
-        space_(free_space_of(process, host.lowest_address(), then_.highest_address(), later)) {}
+        space_(
+            free_space_of(process, host.lowest_address(), at_failure_.highest_address(), later)) {}
 
   // In the order in which the kernel makes its checks, where that matters.
   std::optional<Verdict> first_limit(uint64_t needed) const {
@@ -42,11 +44,12 @@ class Evidence {
     // mremap wants room to split a mapping in three, and mprotect for one more.
     uint64_t spare = refusal_.call() == Refusal::CALL_MREMAP ? 4 : 0;
     if (!takes_addresses()) spare = 1;
-    if (host_.max_map_count() == 0 || then_.mappings() + spare <= host_.max_map_count()) return {};
+    if (host_.max_map_count() == 0 || at_failure_.mappings() + spare <= host_.max_map_count())
+      return {};
     return Verdict{
-        "max_map_count",
+        FailureReason::kMaxMapCount,
         fmt::format("vm.max_map_count is {}, and the process had {} mappings.",
-                    format_count(host_.max_map_count()), format_count(then_.mappings()))};
+                    format_count(host_.max_map_count()), format_count(at_failure_.mappings()))};
   }
 
   std::string doubts() const {
@@ -55,13 +58,13 @@ class Evidence {
       text += ", but brk also fails when another mapping follows the heap";
     } else if (!takes_addresses()) {
       text += ", but mprotect also fails when a part of its range is not mapped";
-    } else if (!map_is_of_that_moment()) {
+    } else if (!map_is_current()) {
       text += fmt::format(
           ", and the map of the address space ({}) is not of that moment ({}), so its gaps are "
           "unknown",
-          close_size(space_.mapped_bytes), close_size(then_.address_space_bytes()));
+          precise_size(space_.mapped_bytes), precise_size(at_failure_.address_space_bytes()));
     } else {
-      text += fmt::format(", and a gap of {} was free", close_size(space_.largest_gap_bytes));
+      text += fmt::format(", and a gap of {} was free", precise_size(space_.largest_gap_bytes));
     }
     if (host_.overcommit_mode() == 2) {
       text += "; overcommit is strict (mode 2), and other processes may have held more then";
@@ -70,58 +73,59 @@ class Evidence {
   }
 
  private:
-  std::string size() const { return close_size(refusal_.bytes()); }
+  std::string size() const { return precise_size(refusal_.bytes()); }
   bool takes_addresses() const { return refusal_.call() != Refusal::CALL_MPROTECT; }
 
   std::optional<Verdict> address_space(uint64_t needed) const {
-    const uint64_t left = left_of(then_.address_space_limit(), then_.address_space_bytes());
-    if (!takes_addresses() || then_.address_space_limit() == UINT64_MAX || needed <= left)
+    const uint64_t left =
+        left_of(at_failure_.address_space_limit(), at_failure_.address_space_bytes());
+    if (!takes_addresses() || at_failure_.address_space_limit() == UINT64_MAX || needed <= left)
       return {};
     return Verdict{
-        "rlimit_as",
+        FailureReason::kRlimitAs,
         fmt::format("RLIMIT_AS is {} and {} was mapped, which left {} for a request of {}.",
-                    close_size(then_.address_space_limit()),
-                    close_size(then_.address_space_bytes()), close_size(left), size())};
+                    precise_size(at_failure_.address_space_limit()),
+                    precise_size(at_failure_.address_space_bytes()), precise_size(left), size())};
   }
 
   std::optional<Verdict> data(uint64_t needed) const {
-    const uint64_t left = left_of(then_.data_limit(), then_.data_bytes());
-    if (then_.data_limit() == UINT64_MAX || needed <= left) return {};
+    const uint64_t left = left_of(at_failure_.data_limit(), at_failure_.data_bytes());
+    if (at_failure_.data_limit() == UINT64_MAX || needed <= left) return {};
     return Verdict{
-        "rlimit_data",
+        FailureReason::kRlimitData,
         fmt::format("RLIMIT_DATA is {} and {} was private and writable, which left {} for "
                     "a request of {}.",
-                    close_size(then_.data_limit()), close_size(then_.data_bytes()),
-                    close_size(left), size())};
+                    precise_size(at_failure_.data_limit()), precise_size(at_failure_.data_bytes()),
+                    precise_size(left), size())};
   }
 
-  // The stack grows without a call, and a dying process maps a little to say why it dies.
+  // The stack grows without a call, and a dying process maps a little to report its failure.
   uint64_t map_error() const {
-    const auto [less, more] = std::minmax({space_.mapped_bytes, then_.address_space_bytes()});
+    const auto [less, more] = std::minmax({space_.mapped_bytes, at_failure_.address_space_bytes()});
     return more - less;
   }
-  bool map_is_of_that_moment() const {
+  bool map_is_current() const {
     return space_.mapped_bytes != 0 && map_error() <= std::max(kMebibyte, refusal_.bytes() / 16);
   }
 
   std::optional<Verdict> gap(uint64_t needed) const {
-    if (!takes_addresses() || then_.highest_address() == 0) return {};
-    const uint64_t free = left_of(left_of(then_.highest_address(), host_.lowest_address()),
-                                  then_.address_space_bytes());
+    if (!takes_addresses() || at_failure_.highest_address() == 0) return {};
+    const uint64_t free = left_of(left_of(at_failure_.highest_address(), host_.lowest_address()),
+                                  at_failure_.address_space_bytes());
     // What was mapped since may have been cut from the gap.
     const uint64_t gap_then =
-        space_.largest_gap_bytes + left_of(space_.mapped_bytes, then_.address_space_bytes());
-    if (map_is_of_that_moment() && gap_then < needed) {
+        space_.largest_gap_bytes + left_of(space_.mapped_bytes, at_failure_.address_space_bytes());
+    if (map_is_current() && gap_then < needed) {
       return Verdict{
-          "no_gap",
+          FailureReason::kNoGap,
           fmt::format("No free gap was large enough for {}: the largest was {}, of {} free "
                       "in all.",
-                      size(), close_size(space_.largest_gap_bytes), close_size(free))};
+                      size(), precise_size(space_.largest_gap_bytes), precise_size(free))};
     }
     if (needed <= free) return {};
-    return Verdict{"no_gap",
+    return Verdict{FailureReason::kNoGap,
                    fmt::format("No free gap was large enough for {}: only {} was free in all.",
-                               size(), close_size(free))};
+                               size(), precise_size(free))};
   }
 
   std::optional<Verdict> overcommit(uint64_t needed) const {
@@ -129,34 +133,35 @@ class Evidence {
     const uint64_t backing = host_.memory_bytes() + host_.swap_bytes();
     if (host_.overcommit_mode() == 0 && needed > backing) {
       return Verdict{
-          "overcommit",
+          FailureReason::kOvercommit,
           fmt::format("Overcommit (mode 0) refuses a request of {}, which is more than the "
                       "{} of RAM and swap.",
-                      size(), close_size(backing))};
+                      size(), precise_size(backing))};
     }
     if (host_.overcommit_mode() != 2) return {};
     // The host's figure is from after the process's end. The kernel holds back 8 MiB for root, and
     // 3% of the process's size, up to 128 MiB.
-    const uint64_t committed = host_.committed_bytes() + (has_ended_ ? then_.data_bytes() : 0);
+    const uint64_t committed =
+        host_.committed_bytes() + (has_ended_ ? at_failure_.data_bytes() : 0);
     const uint64_t reserve =
-        8 * kMebibyte + std::min(then_.address_space_bytes() / 32, 128 * kMebibyte);
+        8 * kMebibyte + std::min(at_failure_.address_space_bytes() / 32, 128 * kMebibyte);
     if (needed <= left_of(host_.commit_limit_bytes(), committed + reserve)) return {};
     return Verdict{
-        "overcommit",
+        FailureReason::kOvercommit,
         fmt::format("Strict overcommit (mode 2) allows {}, and about {} was committed, "
                     "which left no room for {}.",
-                    close_size(host_.commit_limit_bytes()), close_size(committed), size())};
+                    precise_size(host_.commit_limit_bytes()), precise_size(committed), size())};
   }
 
   const Refusal& refusal_;
-  const Refusal::Circumstances& then_;
+  const Refusal::Circumstances& at_failure_;
   const proto::Postmortem::Host& host_;
   bool has_ended_;
   FreeSpace space_;
 };
 
 Verdict undecided_because(std::string_view doubts) {
-  return {"undecided", fmt::format("The evidence does not decide: {}.", doubts)};
+  return {FailureReason::kUndecided, fmt::format("The evidence does not decide: {}.", doubts)};
 }
 
 Verdict judge_other_error(uint32_t error) {
@@ -164,13 +169,19 @@ Verdict judge_other_error(uint32_t error) {
     return undecided_because("EAGAIN usually means that locked memory would pass RLIMIT_MEMLOCK");
   }
   const char* meaning = strerrordesc_np(static_cast<int>(error));
-  return {"not_memory", fmt::format("It was not refused for want of memory: {}.",
-                                    meaning != nullptr ? meaning : "unknown error")};
+  return {FailureReason::kNotMemory, fmt::format("It was not refused for want of memory: {}.",
+                                                 meaning != nullptr ? meaning : "unknown error")};
 }
 
 }  // namespace
 
-std::string close_size(uint64_t bytes) {
+std::string_view reason_key(FailureReason reason) {
+  constexpr std::array kKeys{"rlimit_as", "rlimit_data", "overcommit", "max_map_count",
+                             "no_gap",    "not_memory",  "undecided"};
+  return kKeys.at(static_cast<size_t>(reason));
+}
+
+std::string precise_size(uint64_t bytes) {
   const double gibibytes = static_cast<double>(bytes) / 0x1p30;
   return gibibytes >= 1 && gibibytes < 100 ? fmt::format("{:.2f} GiB", gibibytes)
                                            : format_bytes(bytes);
@@ -201,7 +212,7 @@ Verdict judge(const Refusal& refusal, const proto::Process& process,
     return judge_other_error(refusal.error_number());
   }
   if (refusal.bytes() > uint64_t{1} << 62) {
-    return {"no_gap",
+    return {FailureReason::kNoGap,
             "No address space is that large: the size was probably negative, or overflowed."};
   }
   if (!refusal.has_circumstances()) {

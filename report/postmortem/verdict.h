@@ -9,15 +9,26 @@
 
 namespace alloctrace::report {
 
+enum class FailureReason {
+  kRlimitAs,
+  kRlimitData,
+  kOvercommit,
+  kMaxMapCount,
+  kNoGap,
+  kNotMemory,
+  kUndecided
+};
+
+// For the JSON report.
+std::string_view reason_key(FailureReason reason);
+
 struct Verdict {
-  // "rlimit_as", "rlimit_data", "overcommit", "max_map_count", "no_gap", "not_memory" or
-  // "undecided".
-  std::string_view reason;
+  FailureReason reason = FailureReason::kUndecided;
   std::string sentence;
 };
 
 // With one more digit from a gibibyte up, where a request and the room for it are often close.
-std::string close_size(uint64_t bytes);
+std::string precise_size(uint64_t bytes);
 
 struct FreeSpace {
   uint64_t mapped_bytes = 0;

@@ -10,7 +10,7 @@
 namespace alloctrace::report {
 
 // Where one process's memory was at its end.
-struct MemoryAccount {
+struct MemoryBreakdown {
   Figures explained;  // the resident view
   Sum reserved = 0;   // the mapped view
 
@@ -22,9 +22,9 @@ struct MemoryAccount {
   std::optional<Rss> rss;  // absent when /proc could not be read
 
   std::optional<Sum> live;    // absent without heap figures
-  std::optional<Change> gap;  // explained less live; absent also when they are dated
+  std::optional<Change> gap;  // explained less live; absent also when they are stale
 };
-MemoryAccount account_of(const proto::Recording& recording, const proto::Process& process);
+MemoryBreakdown breakdown_of(const proto::Recording& recording, const proto::Process& process);
 
 struct LeakClass {
   std::string_view key;
@@ -43,10 +43,10 @@ enum LeakIndex : size_t {
   kSuppressed
 };
 
-using LeakAccount = std::array<Figures, kLeakClasses.size()>;
-LeakAccount leaks_of(const Processes& processes);
+using LeakBreakdown = std::array<Figures, kLeakClasses.size()>;
+LeakBreakdown leaks_of(const Processes& processes);
 
 // The parts of a row of the live or the lost view. Nothing without a scan, or in other views.
-std::optional<LeakAccount> leaks_of(const Table& table, const Row& row);
+std::optional<LeakBreakdown> leaks_of(const Table& table, const Row& row);
 
 }  // namespace alloctrace::report

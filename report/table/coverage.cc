@@ -79,7 +79,7 @@ class CoverageCounter {
     const bool is_entry_code = !stack.truncated && depth > 0 && depth + 1 == stack.frames.size() &&
                                module.module->kind() == proto::Module::KIND_FILE;
     module.matters =
-        module.matters || (!is_entry_code && depth < table_.stacks.telling_depth(stack));
+        module.matters || (!is_entry_code && depth < table_.stacks.significant_depth(stack));
   }
 
   const Table& table_;

@@ -146,8 +146,7 @@ void DisplayStacks::add_group_frames() {
     DisplayFrame group = frames_[i];
     group.inlined = false;
     if (grouping_ == Grouping::kModule) {
-      const std::string_view name =
-          base_name(recording_.modules(recording_.frames(group.frame).module()).path());
+      const std::string_view name = base_name(module(group).path());
       group = {.name = name.empty() ? "[unknown]" : name, .frame = group.frame, .named = true};
     }
     frames_.push_back(group);
@@ -182,8 +181,7 @@ void DisplayStacks::mark_names(const Options& options) {
                        .ignored = has_ignore_ && RE2::PartialMatch(text, ignore)};
     }
     marks_.push_back(entry->second);
-    const proto::Module& module = recording_.modules(recording_.frames(frame.frame).module());
-    marks_.back().wrapper |= base_name(module.path()) == "liballoctrace.so";
+    marks_.back().wrapper |= base_name(module(frame).path()) == "liballoctrace.so";
   }
   for (const std::string& function : functions) {
     if (!std::exchange(is_found[function], true)) unknown_functions_.push_back(printable(function));
@@ -199,8 +197,7 @@ size_t DisplayStacks::count_allocator_frames(const DisplayStack& stack) const {
   size_t depth = 0;
   // A 32-bit libc enters the kernel through the vDSO, by way of a helper that has no symbol.
   for (size_t i = 1; i < std::min<size_t>(stack.frames.size(), 3); ++i) {
-    const uint32_t module = recording_.frames(frames_[stack.frames[0]].frame).module();
-    if (recording_.modules(module).kind() != proto::Module::KIND_VDSO) break;
+    if (module(frames_[stack.frames[0]]).kind() != proto::Module::KIND_VDSO) break;
     if (marks_[stack.frames[i]].leaf) depth = i;
   }
   while (depth < stack.frames.size() && marks_[stack.frames[depth]].leaf) ++depth;
@@ -267,7 +264,7 @@ size_t DisplayStacks::recorded_depth(uint32_t index) const {
   return depth;
 }
 
-size_t DisplayStacks::telling_depth(const DisplayStack& stack) const {
+size_t DisplayStacks::significant_depth(const DisplayStack& stack) const {
   size_t end = stack.frames.size();
   for (size_t depth = end; depth-- > 0;) {
     const std::string_view name = frames_[stack.frames[depth]].name;

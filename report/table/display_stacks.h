@@ -46,8 +46,8 @@ class DisplayStacks {
   bool passes_filters(uint32_t index) const;
   size_t recorded_depth(uint32_t index) const;  // with the allocator's frames
 
-  // How many innermost frames say something. What calls `main` is the same in every program.
-  size_t telling_depth(const DisplayStack& stack) const;
+  // How many innermost frames are worth showing. What calls `main` is the same in every program.
+  size_t significant_depth(const DisplayStack& stack) const;
 
   Grouping grouping() const { return grouping_; }
   bool has_filters() const { return has_focus_ || has_ignore_; }

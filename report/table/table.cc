@@ -117,7 +117,8 @@ class TableBuilder {
                 format_count(kMaxDisplayFrames));
   }
 
-  // Counted without spelling out a stack, so that a refusal takes neither time nor memory.
+  // Counted without spelling out a stack, so that rejecting the report takes neither time nor
+  // memory.
   size_t least_display_frames() const {
     size_t usages = 0;
     for_each_usage([&](auto&&...) { ++usages; });
@@ -315,29 +316,27 @@ Result<Table> build_table(const proto::Recording& recording, const DisplayStacks
   return table;
 }
 
-Variety variety_of(const Table& table, const Row& row) {
+MergedDifferences differences_of(const Table& table, const Row& row) {
   const auto place = [&](uint32_t index) {
     const DisplayFrame& frame = table.stacks.frame(index);
-    const proto::Module& module =
-        table.recording.modules(table.recording.frames(frame.frame).module());
-    return std::tuple(frame.line, frame.file, std::string_view(module.path()));
+    return std::tuple(frame.line, frame.file, std::string_view(table.stacks.module(frame).path()));
   };
-  Variety variety{.other_places = std::vector<bool>(row.stack.frames.size())};
-  if (!row.stack.entry_point.empty()) variety.entry_points.push_back(row.stack.entry_point);
+  MergedDifferences differences{.other_places = std::vector<bool>(row.stack.frames.size())};
+  if (!row.stack.entry_point.empty()) differences.entry_points.push_back(row.stack.entry_point);
   for (size_t part = 1; part < row.parts.size(); ++part) {
     const DisplayStack other = table.stacks.stack(row.parts[part].stack);
     for (size_t i = 0; i < other.frames.size(); ++i) {
       if (other.frames[i] != row.stack.frames[i] &&
           place(other.frames[i]) != place(row.stack.frames[i])) {
-        variety.other_places[i] = true;
+        differences.other_places[i] = true;
       }
     }
     if (!other.entry_point.empty() &&
-        std::ranges::count(variety.entry_points, other.entry_point) == 0) {
-      variety.entry_points.push_back(other.entry_point);
+        std::ranges::count(differences.entry_points, other.entry_point) == 0) {
+      differences.entry_points.push_back(other.entry_point);
     }
   }
-  return variety;
+  return differences;
 }
 
 }  // namespace alloctrace::report

@@ -76,7 +76,7 @@ struct Table {
   Omitted omitted;       // in a comparison, those that grew
   Omitted omitted_shrunk;
 
-  std::optional<uint64_t> age_ns;  // of dated heap figures
+  std::optional<uint64_t> age_ns;  // of stale heap figures
 
   const Base* base = nullptr;
   Figures base_figures;
@@ -100,10 +100,10 @@ Result<Table> build_table(const proto::Recording& recording, const DisplayStacks
 Scale choose_scale(const Table& table, Unit unit);
 
 // Where the parts of a row differ although they read the same.
-struct Variety {
+struct MergedDifferences {
   std::vector<bool> other_places;  // for each frame: some part has another line or module
   std::vector<std::string_view> entry_points;
 };
-Variety variety_of(const Table& table, const Row& row);
+MergedDifferences differences_of(const Table& table, const Row& row);
 
 }  // namespace alloctrace::report

@@ -50,13 +50,13 @@ class SpanSplitter {
         chart_(chart),
         other_(chart.band_count),
         left_out_(other_ + 1),
-        owed_(left_out_ + 1),
+        unplaced_(left_out_ + 1),
         stacks_(left_out_ + 1) {
     for (const proto::Usage& usage : process.usage()) {
       const Sum area = load(usage.byte_nanoseconds());
       if (area == 0) continue;
       const size_t column = column_of(row_of(usage.stack()));
-      owed_[column] += area;
+      unplaced_[column] += area;
       ++stacks_[column];
     }
     uint64_t start_ns = process.start_ns();
@@ -70,9 +70,9 @@ class SpanSplitter {
   bool leaves_out_stacks() const { return stacks_[left_out_] > 0; }
 
   std::vector<SpanAreas> split() && {
-    for (size_t column = 0; column < owed_.size(); ++column) {
+    for (size_t column = 0; column < unplaced_.size(); ++column) {
       if (column == other_) continue;
-      if (column < other_) chart_.placed_area += owed_[column];
+      if (column < other_) chart_.placed_area += unplaced_[column];
       // First no more in a span than would have been listed there, then wherever there is room.
       place(column, [&](const SpanAreas& span) {
         const size_t stacks = stacks_[column];
@@ -80,7 +80,7 @@ class SpanSplitter {
                                                          : span.smallest_listed * stacks;
       });
       place(column, [](const SpanAreas& span) { return span.rest; });
-      if (owed_[column] > 0) chart_.balanced = false;
+      if (unplaced_[column] > 0) chart_.balanced = false;
     }
     Sum rest = 0;
     for (SpanAreas& span : spans_) {
@@ -88,7 +88,7 @@ class SpanSplitter {
       span.columns.pop_back();
       rest += span.rest;
     }
-    if (rest != owed_[other_]) chart_.balanced = false;
+    if (rest != unplaced_[other_]) chart_.balanced = false;
     return std::move(spans_);
   }
 
@@ -106,7 +106,7 @@ class SpanSplitter {
   void add_span(const proto::TimelineSpan& recorded, uint64_t start_ns) {
     SpanAreas& span = spans_.emplace_back(SpanAreas{.start_ns = start_ns,
                                                     .end_ns = recorded.end_ns(),
-                                                    .columns = std::vector<Sum>(owed_.size())});
+                                                    .columns = std::vector<Sum>(unplaced_.size())});
     // No heap is larger than an address space, and within that no sum of areas overflows.
     span.rest =
         std::min(load(recorded.byte_nanoseconds()), Sum{INT64_MAX} * (span.end_ns - span.start_ns));
@@ -114,12 +114,12 @@ class SpanSplitter {
     for (const proto::TimelineSpan::Band& band : recorded.bands()) {
       const std::optional<size_t> row = row_of(band.stack());
       const size_t column = column_of(row);
-      const Sum area = std::min({load(band.byte_nanoseconds()), span.rest, owed_[column]});
+      const Sum area = std::min({load(band.byte_nanoseconds()), span.rest, unplaced_[column]});
       if (area != load(band.byte_nanoseconds())) chart_.balanced = false;
       if (area == 0) continue;
       span.columns[column] += area;
       span.rest -= area;
-      owed_[column] -= area;
+      unplaced_[column] -= area;
       span.smallest_listed = std::min(span.smallest_listed, area);
       if (row && column == other_) span.others.push_back({*row, area});
     }
@@ -127,11 +127,11 @@ class SpanSplitter {
 
   template <class Room>
   void place(size_t column, Room room_in) {
-    if (owed_[column] == 0) return;
+    if (unplaced_[column] == 0) return;
     Sum room = 0;
     for (const SpanAreas& span : spans_) room += room_in(span);
-    Sum amount = std::min(owed_[column], room);
-    owed_[column] -= amount;
+    Sum amount = std::min(unplaced_[column], room);
+    unplaced_[column] -= amount;
     for (SpanAreas& span : spans_) {
       const Sum share = take_share(amount, room_in(span), room);
       span.columns[column] += share;
@@ -143,7 +143,7 @@ class SpanSplitter {
   Chart& chart_;
   size_t other_;
   size_t left_out_;
-  std::vector<Sum> owed_;       // by column: its area that is in no span yet
+  std::vector<Sum> unplaced_;   // by column: its area that is in no span yet
   std::vector<size_t> stacks_;  // by column
   std::vector<SpanAreas> spans_;
 };

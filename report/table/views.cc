@@ -123,11 +123,11 @@ std::optional<uint64_t> heap_age_ns(const proto::Process& process) {
 Processes summed_in(const Processes& processes, View view) {
   if (!info(view).of_heap) return processes;
   Processes current;
-  Processes dated;
+  Processes stale;
   for (const proto::Process* process : processes) {
-    if (!lacks_heap(*process)) (heap_age_ns(*process) ? dated : current).push_back(process);
+    if (!lacks_heap(*process)) (heap_age_ns(*process) ? stale : current).push_back(process);
   }
-  return current.empty() ? dated : current;
+  return current.empty() ? stale : current;
 }
 
 std::optional<uint64_t> age_ns(const Processes& processes, View view) {
@@ -140,19 +140,19 @@ std::optional<uint64_t> age_ns(const Processes& processes, View view) {
 }
 
 Figures figures_of(const proto::Process& process, const proto::Usage& usage, View view) {
-  const bool retired = process.fate() == proto::Process::FATE_REPLACED;
+  const bool replaced = process.fate() == proto::Process::FATE_REPLACED;
   switch (view) {
-    case View::kLive: return retired ? Figures{} : from(usage.live(), usage.live_variance());
+    case View::kLive: return replaced ? Figures{} : from(usage.live(), usage.live_variance());
     case View::kPeak: return from(usage.peak());
     case View::kAllocated: return from(usage.allocated(), usage.allocated_variance());
     case View::kTemporary: return from(usage.temporary());
     case View::kSpacetime: return {load(usage.byte_nanoseconds()), load(usage.block_nanoseconds())};
-    case View::kMapped: return retired ? Figures{} : from(usage.mapped());
+    case View::kMapped: return replaced ? Figures{} : from(usage.mapped());
     case View::kFailed: return from(usage.failed());
-    case View::kResident: return retired ? Figures{} : from(usage.resident());
+    case View::kResident: return replaced ? Figures{} : from(usage.resident());
     case View::kGrowth:
-      return retired || !process.has_growth() ? Figures{}
-                                              : resident_at(resident_after_growth(usage));
+      return replaced || !process.has_growth() ? Figures{}
+                                               : resident_at(resident_after_growth(usage));
     case View::kLost: return from(usage.definitely_lost()) += from(usage.indirectly_lost());
   }
   return {};
@@ -186,10 +186,10 @@ bool is_empty(const Processes& processes, View view) {
 }
 
 Totals totals_of(const Processes& processes) {
-  const bool sums_dated = age_ns(processes, View::kLive).has_value();
+  const bool sums_stale = age_ns(processes, View::kLive).has_value();
   Totals totals;
   for (const proto::Process* process : processes) {
-    const bool sums_heap = !lacks_heap(*process) && heap_age_ns(*process).has_value() == sums_dated;
+    const bool sums_heap = !lacks_heap(*process) && heap_age_ns(*process).has_value() == sums_stale;
     for (const proto::Usage& usage : process->usage()) {
       for (size_t i = 0; i < kViews.size(); ++i) {
         if (sums_heap || !kViews[i].of_heap)

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <functional>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -60,6 +61,16 @@ using Processes = std::vector<const proto::Process*>;
 // Every image of `pid`, or every process. An unknown PID is an error that lists those present.
 Result<Processes> select_processes(const proto::Recording& recording, std::optional<uint32_t> pid);
 
+Processes those_that(Processes processes, const auto& matches) {
+  std::erase_if(processes, [&](const proto::Process* one) { return !std::invoke(matches, *one); });
+  return processes;
+}
+
+inline bool has_several_pids(const Processes& processes) {
+  return std::ranges::any_of(processes,
+                             [&](auto* one) { return one->pid() != processes[0]->pid(); });
+}
+
 // The last program that `pid` ran, or null if it is not among these.
 const proto::Process* last_image(const Processes& processes, uint32_t pid);
 
@@ -68,7 +79,7 @@ bool has_view(const proto::Recording& recording, const Processes& processes, Vie
 
 bool was_scanned(const proto::Process& process);  // for leaks
 
-// Whether the agent's probes went in when the process had been running for a while.
+// Whether the agent's probes were attached after the process had started.
 bool heap_began_late(const proto::Process& process);
 
 // The coarsest sampling of the heap, or 0 when every call was recorded.
@@ -80,7 +91,7 @@ bool lacks_heap(const proto::Process& process);
 // How long before the process's end its heap figures stopped. Nothing when they are current.
 std::optional<uint64_t> heap_age_ns(const proto::Process& process);
 
-// Those whose figures are summed. Dated heap figures are never added to current ones.
+// Those whose figures are summed. Stale heap figures are never added to current ones.
 Processes summed_in(const Processes& processes, View view);
 
 // The greatest age among the figures that are summed. Nothing when they are current.

@@ -12,23 +12,24 @@ namespace {
 class FrameChooser {
  public:
   FrameChooser(const Table& table, const Row& row, size_t count)
-      : table_(table), row_(row), end_(table.stacks.telling_depth(row.stack)), count_(count) {}
+      : table_(table), row_(row), end_(table.stacks.significant_depth(row.stack)), count_(count) {}
 
-  std::vector<size_t> choose(size_t parting) {
+  std::vector<size_t> choose(size_t divergence) {
     add_first(1, [&](size_t depth) { return !in_runtime(depth); });
     const bool only_runtime = chosen_.empty();
-    if (parting > 0 && parting < end_) add(parting);
+    if (divergence > 0 && divergence < end_) add(divergence);
     if (std::ranges::none_of(chosen_, [&](size_t depth) { return in_program(depth); })) {
       add_first(1, [&](size_t depth) { return in_program(depth); });
     }
-    // Of a run of the runtime's frames, the one that the program called. Of a recursion, the first.
-    const auto tells = [&](size_t depth) {
+    // In a run of the runtime's frames, only the one that the program called is informative. In a
+    // recursion, only the first is.
+    const auto informs = [&](size_t depth) {
       const bool repeated = depth > 0 && frame(depth).label == frame(depth - 1).label;
       const bool inside = in_runtime(depth) && depth + 1 < end_ && in_runtime(depth + 1);
       return !repeated && (only_runtime || !inside);
     };
-    add_first(count_, [&](size_t depth) { return frame(depth).named && tells(depth); });
-    add_first(count_, tells);
+    add_first(count_, [&](size_t depth) { return frame(depth).named && informs(depth); });
+    add_first(count_, informs);
     if (end_ <= count_ || chosen_.size() < 2) add_first(count_, [](size_t) { return true; });
     return {chosen_.begin(), chosen_.end()};
   }
@@ -38,9 +39,7 @@ class FrameChooser {
     return table_.stacks.frame(row_.stack.frames[depth]);
   }
 
-  const std::string& path(size_t depth) const {
-    return table_.recording.modules(table_.recording.frames(frame(depth).frame).module()).path();
-  }
+  const std::string& path(size_t depth) const { return table_.stacks.module(frame(depth)).path(); }
 
   bool in_runtime(size_t depth) const {
     return is_runtime_module(base_name(path(depth))) || is_standard_library(frame(depth).name);
@@ -73,8 +72,8 @@ class FrameChooser {
 }  // namespace
 
 std::vector<size_t> choose_frames(const Table& table, const Row& row, size_t count,
-                                  size_t parting) {
-  return FrameChooser(table, row, count).choose(parting);
+                                  size_t divergence) {
+  return FrameChooser(table, row, count).choose(divergence);
 }
 
 std::string one_line_stack(const Table& table, const Row& row, size_t columns) {

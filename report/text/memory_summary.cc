@@ -13,81 +13,82 @@ namespace {
 
 using proto::Process;
 
-constexpr size_t kScreenAccounts = 5;
+constexpr size_t kScreenBreakdowns = 5;
 constexpr size_t kScreenRising = 3;
 
 std::string size_text(Sum bytes) { return format_size(bytes, View::kResident); }
 
-std::string rss_text(const Process& process, const MemoryAccount& account) {
+std::string rss_text(const Process& process, const MemoryBreakdown& breakdown) {
   std::string explained =
-      size_text(account.explained.bytes) + " explained" + format_error(account.explained);
-  if (!account.rss) return "unknown; " + explained;
+      size_text(breakdown.explained.bytes) + " explained" + format_error(breakdown.explained);
+  if (!breakdown.rss) return "unknown; " + explained;
   std::string text =
-      fmt::format("{}: {}, {} file-backed, {} unexplained", size_text(account.rss->total),
-                  explained, size_text(account.rss->file), size_text(account.rss->unexplained));
+      fmt::format("{}: {}, {} file-backed, {} unexplained", size_text(breakdown.rss->total),
+                  explained, size_text(breakdown.rss->file), size_text(breakdown.rss->unexplained));
   if (process.end_swap_bytes() > 0) {
     text += fmt::format("; {} more is in swap", size_text(process.end_swap_bytes()));
   }
   return text;
 }
 
-std::string heap_text(const Process& process, const MemoryAccount& account) {
-  if (!account.live) return "no figures" + because(process.heap_window().reason());
-  const std::string live = size_text(*account.live);
-  if (!account.gap) {
+std::string heap_text(const Process& process, const MemoryBreakdown& breakdown) {
+  if (!breakdown.live) return "no figures" + because(process.heap_window().reason());
+  const std::string live = size_text(*breakdown.live);
+  if (!breakdown.gap) {
     return fmt::format("{} was live {} before the end; nothing is known since", live,
                        format_duration(heap_age_ns(process).value_or(0)));
   }
   const std::string both =
-      fmt::format("{} live, {} resident", live, size_text(account.explained.bytes));
-  if (*account.gap <= 0) return both + ": no gap";
+      fmt::format("{} live, {} resident", live, size_text(breakdown.explained.bytes));
+  if (*breakdown.gap <= 0) return both + ": no gap";
   return fmt::format("{}: a gap of {} (free chunks{} or other memory)", both,
-                     size_text(magnitude(*account.gap)),
+                     size_text(magnitude(*breakdown.gap)),
                      heap_began_late(process) ? ", older blocks" : "");
 }
 
-void write_account(const Table& table, const Process& process, Page& page) {
-  const MemoryAccount account = account_of(table.recording, process);
-  page.field("RSS", rss_text(process, account));
-  if (account.live || process.has_heap_window()) page.field("Heap", heap_text(process, account));
+void write_breakdown(const Table& table, const Process& process, Page& page) {
+  const MemoryBreakdown breakdown = breakdown_of(table.recording, process);
+  page.field("RSS", rss_text(process, breakdown));
+  if (breakdown.live || process.has_heap_window())
+    page.field("Heap", heap_text(process, breakdown));
   page.field("Reserved", fmt::format("{} of address space, mapped in the window, resident or not",
-                                     size_text(account.reserved)));
+                                     size_text(breakdown.reserved)));
 }
 
-std::vector<std::string> account_cells(const Process& process, const MemoryAccount& account) {
+std::vector<std::string> breakdown_cells(const Process& process, const MemoryBreakdown& breakdown) {
   constexpr size_t kNameColumns = 15;
-  const auto of_rss = [&](Sum MemoryAccount::Rss::*part) {
-    return account.rss ? size_text((*account.rss).*part) : "-";
+  const auto of_rss = [&](Sum MemoryBreakdown::Rss::*part) {
+    return breakdown.rss ? size_text((*breakdown.rss).*part) : "-";
   };
-  std::string live = account.live ? size_text(*account.live) : "-";
+  std::string live = breakdown.live ? size_text(*breakdown.live) : "-";
   if (const auto age = heap_age_ns(process)) live += format_age(age);
   return {shorten(process.name(), kNameColumns),
           std::to_string(process.pid()),
-          of_rss(&MemoryAccount::Rss::total),
-          size_text(account.explained.bytes),
-          of_rss(&MemoryAccount::Rss::file),
-          of_rss(&MemoryAccount::Rss::unexplained),
+          of_rss(&MemoryBreakdown::Rss::total),
+          size_text(breakdown.explained.bytes),
+          of_rss(&MemoryBreakdown::Rss::file),
+          of_rss(&MemoryBreakdown::Rss::unexplained),
           live,
-          size_text(account.reserved)};
+          size_text(breakdown.reserved)};
 }
 
-void write_account_table(const Table& table, const Processes& processes, bool whole, Page& page) {
-  std::vector<std::pair<const Process*, MemoryAccount>> accounts;
-  accounts.reserve(processes.size());
+void write_breakdown_table(const Table& table, const Processes& processes, bool whole, Page& page) {
+  std::vector<std::pair<const Process*, MemoryBreakdown>> breakdowns;
+  breakdowns.reserve(processes.size());
   for (const Process* process : processes) {
-    accounts.emplace_back(process, account_of(table.recording, *process));
+    breakdowns.emplace_back(process, breakdown_of(table.recording, *process));
   }
-  const auto size = [](const MemoryAccount& account) {
-    return account.rss ? account.rss->total : account.explained.bytes;
+  const auto size = [](const MemoryBreakdown& breakdown) {
+    return breakdown.rss ? breakdown.rss->total : breakdown.explained.bytes;
   };
-  std::stable_sort(accounts.begin(), accounts.end(),
+  std::stable_sort(breakdowns.begin(), breakdowns.end(),
                    [&](const auto& a, const auto& b) { return size(a.second) > size(b.second); });
-  const size_t count = whole ? accounts.size() : std::min(accounts.size(), kScreenAccounts);
+  const size_t count = whole ? breakdowns.size() : std::min(breakdowns.size(), kScreenBreakdowns);
 
   std::vector<std::vector<std::string>> lines{{"PROCESS", "PID", "RSS", "EXPLAINED", "FILE-BACKED",
                                                "UNEXPLAINED", "LIVE HEAP", "RESERVED"}};
   for (size_t i = 0; i < count; ++i) {
-    lines.push_back(account_cells(*accounts[i].first, accounts[i].second));
+    lines.push_back(breakdown_cells(*breakdowns[i].first, breakdowns[i].second));
   }
   std::vector<size_t> widths(lines.front().size());
   for (const auto& cells : lines) {
@@ -99,9 +100,9 @@ void write_account_table(const Table& table, const Processes& processes, bool wh
     for (size_t i = 1; i < cells.size(); ++i) text += fmt::format("  {:>{}}", cells[i], widths[i]);
     page.line(text);
   }
-  if (count < accounts.size()) {
+  if (count < breakdowns.size()) {
     page.line(fmt::format("... {}; --top N lists all",
-                          counted(accounts.size() - count, "smaller process")));
+                          counted(breakdowns.size() - count, "smaller process")));
   }
 }
 
@@ -129,15 +130,15 @@ void write_rising_process(const Table& table, const Process& process, size_t sta
 
 }  // namespace
 
-void write_memory_accounts(const Table& table, bool whole, Page& page) {
+void write_memory_breakdowns(const Table& table, bool whole, Page& page) {
   if (!has_view(table.recording, table.processes, View::kResident)) return;
   Processes holders = table.processes;
   std::erase_if(holders, [](const Process* p) { return p->fate() == Process::FATE_REPLACED; });
-  if (holders.size() == 1) return write_account(table, *holders.front(), page);
+  if (holders.size() == 1) return write_breakdown(table, *holders.front(), page);
   // The many short-lived processes of a build would only push its stacks off the screen.
   const bool wanted = whole || table.view == View::kResident ||
                       table.recording.origin() == proto::Recording::ORIGIN_AGENT;
-  if (wanted && !holders.empty()) write_account_table(table, holders, whole, page);
+  if (wanted && !holders.empty()) write_breakdown_table(table, holders, whole, page);
 }
 
 void write_rising(const Table& table, bool whole, Page& page) {
@@ -157,11 +158,11 @@ void write_rising(const Table& table, bool whole, Page& page) {
 
 void write_leak_summary(const Table& table, Page& page) {
   if (!has_view(table.recording, table.processes, View::kLost)) return;
-  const LeakAccount account = leaks_of(table.processes);
-  for (size_t i = 0; i < account.size(); ++i) {
+  const LeakBreakdown breakdown = leaks_of(table.processes);
+  for (size_t i = 0; i < breakdown.size(); ++i) {
     page.field(i == 0 ? "Leaks" : "", fmt::format("{:>15}: {} in {}", kLeakClasses.at(i).name,
-                                                  counted(account.at(i).bytes, "byte"),
-                                                  counted(account.at(i).count, "block")));
+                                                  counted(breakdown.at(i).bytes, "byte"),
+                                                  counted(breakdown.at(i).count, "block")));
   }
 }
 

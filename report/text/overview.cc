@@ -1,7 +1,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <ctime>
 #include <set>
 
 #include "base/text.h"
@@ -23,7 +22,7 @@ void write_warnings(const std::vector<Warning>& warnings, bool whole, Page& page
   std::set<std::string_view> kinds;
   size_t shown = 0;
   for (const Warning& warning : warnings) {
-    // No kind of trouble is ever left out, only more of the same.
+    // Every kind of warning is shown at least once.
     if (!kinds.insert(warning.kind).second && !whole && shown >= kScreenWarnings) continue;
     page.paragraph("Warning: ", warning.message);
     ++shown;
@@ -58,8 +57,7 @@ const Process& target_of(const Processes& processes) {
 
 // Such a recording has no one target.
 bool is_dump_of_many(const Recording& recording, const Processes& processes) {
-  return recording.origin() == Recording::ORIGIN_AGENT &&
-         std::ranges::any_of(processes, [&](auto* p) { return p->pid() != processes[0]->pid(); });
+  return recording.origin() == Recording::ORIGIN_AGENT && has_several_pids(processes);
 }
 
 void write_target(const Table& table, bool whole, Page& page) {
@@ -84,9 +82,7 @@ void write_processes(const Table& table, bool whole, Page& page) {
   if (table.processes.size() < 2 || is_dump_of_many(table.recording, table.processes)) return;
   std::vector<std::pair<Sum, const Process*>> ranked;
   std::set<uint32_t> pids;
-  for (const Process* process : table.processes) {
-    pids.insert(process->pid());
-  }
+  for (const Process* process : table.processes) pids.insert(process->pid());
   Sum total = 0;
   for (const Process* process : summed_in(table.processes, table.view)) {
     const Sum figure = total_of(*process, table.view).in(table.unit);
@@ -123,7 +119,7 @@ void write_source(const Table& table, Page& page) {
       recording.origin() == Recording::ORIGIN_AGENT ? "no probes on the heap" : "no heap allocator";
   if (covered.empty() && recording.origin() == Recording::ORIGIN_AGENT &&
       has_view(recording, table.processes, View::kLive)) {
-    covered.insert("malloc");  // the probes were in earlier
+    covered.insert("malloc");  // the probes were attached earlier
   }
   if (!covered.empty() && sample_bytes == 0) {
     text = fmt::format("exact: every call to {}", fmt::join(covered, ", "));
@@ -146,14 +142,6 @@ void write_source(const Table& table, Page& page) {
   page.field("Source", text);
 }
 
-std::string utc_time(uint64_t unix_ns) {
-  const auto seconds = static_cast<time_t>(unix_ns / 1'000'000'000);
-  tm parts{};
-  gmtime_r(&seconds, &parts);
-  std::array<char, 32> text{};
-  return {text.data(), strftime(text.data(), text.size(), "%F %T UTC", &parts)};
-}
-
 std::string_view ending_of(const Recording& recording) {
   switch (recording.ending()) {
     case Recording::ENDING_STILL_RUNNING: return " and still open";
@@ -169,12 +157,12 @@ std::string window_text(const Recording& recording, const Processes& processes) 
   if (recording.origin() != Recording::ORIGIN_AGENT) {
     return fmt::format("{}, from {}{}{}", format_duration(recording.duration_ns()),
                        recording.origin() == Recording::ORIGIN_RUN ? "the command's start at " : "",
-                       utc_time(recording.start_unix_ns()), ending_of(recording));
+                       format_utc(recording.start_unix_ns()), ending_of(recording));
   }
   if (processes.empty() || is_dump_of_many(recording, processes)) {
     return fmt::format("each process's own, of up to {}, until {}",
                        format_duration(recording.duration_ns()),
-                       utc_time(recording.start_unix_ns() + recording.duration_ns()));
+                       format_utc(recording.start_unix_ns() + recording.duration_ns()));
   }
   const Process& process = target_of(processes);
   const auto since = [&](uint64_t time) {
@@ -183,7 +171,7 @@ std::string window_text(const Recording& recording, const Processes& processes) 
   std::string text = fmt::format(
       "{}, from {} until {}", since(process.start_ns()),
       process.predates_window() ? "when the agent found the process" : "the process's start",
-      utc_time(recording.start_unix_ns() + process.end_ns()));
+      format_utc(recording.start_unix_ns() + process.end_ns()));
   if (heap_began_late(process)) {
     text += fmt::format("; no heap block older than {} is seen",
                         since(process.heap_window().start_ns()));
@@ -282,7 +270,7 @@ void write_totals(const Table& table, Page& page) {
 void write_overview(const Table& table, const Coverage& coverage, bool whole, Page& page) {
   std::vector<Warning> warnings = find_warnings(table);
   std::string filtered;
-  if (!warnings.empty() && warnings.back().kind == "filtered") {
+  if (table.stacks.has_filters()) {
     filtered = warnings.back().message;
     warnings.pop_back();
   }
@@ -297,7 +285,7 @@ void write_overview(const Table& table, const Coverage& coverage, bool whole, Pa
   if (!filtered.empty()) page.field("Filters", filtered);
   write_leak_summary(table, page);
   write_rising(table, whole, page);
-  write_memory_accounts(table, whole, page);
+  write_memory_breakdowns(table, whole, page);
 }
 
 }  // namespace alloctrace::report

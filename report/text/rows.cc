@@ -73,11 +73,11 @@ std::string sides_text(const Table& table, const Row& row) {
 }
 
 std::string classes_text(const Table& table, const Row& row) {
-  const auto account = leaks_of(table, row);
-  if (!account) return "";
+  const auto breakdown = leaks_of(table, row);
+  if (!breakdown) return "";
   std::vector<std::string> parts;
-  for (size_t i = 0; i < account->size(); ++i) {
-    const Figures& part = account->at(i);
+  for (size_t i = 0; i < breakdown->size(); ++i) {
+    const Figures& part = breakdown->at(i);
     if (part.empty()) continue;
     if (part.count == row.figures.count) return fmt::format(", {}", kLeakClasses.at(i).name);
     parts.push_back(
@@ -94,16 +94,17 @@ std::string processes_text(const Row& row) {
   return pids.size() == 1 ? describe(*row.largest_part().process) : counted(pids.size(), "process");
 }
 
-void write_heading(const Section& section, size_t rank, const Variety& variety, Page& page) {
+void write_heading(const Section& section, size_t rank, const MergedDifferences& differences,
+                   Page& page) {
   const Table& table = section.table;
   const Row& row = *section.rows[rank];
   std::string text = amount_text(table, row.figures, row.change());
   text += table.compares() ? sides_text(table, row) : classes_text(table, row);
   if (!row.parts.empty()) text += format_age(table.age_ns);
-  if (!variety.entry_points.empty()) {
+  if (!differences.entry_points.empty()) {
     std::vector<std::string> names;
-    names.reserve(variety.entry_points.size());
-    for (const std::string_view name : variety.entry_points) {
+    names.reserve(differences.entry_points.size());
+    for (const std::string_view name : differences.entry_points) {
       names.push_back(shorten_function(name, page.columns() / 3));
     }
     text += fmt::format(", via {}", fmt::join(names, " and "));
@@ -123,7 +124,7 @@ std::string place_of(const Table& table, const DisplayFrame& frame, bool elsewhe
     text = path(frame.file);
     if (frame.line != 0) text += fmt::format(":{}", frame.line);
   } else if (frame.named) {
-    text = path(table.recording.modules(table.recording.frames(frame.frame).module()).path());
+    text = path(table.stacks.module(frame).path());
   }
   if (elsewhere) text += " and elsewhere";
   if (frame.inlined) text += " (inlined)";
@@ -150,35 +151,35 @@ std::string truncation_of(const Table& table, const Row& row) {
   return std::string(kTruncated).append(why());
 }
 
-// Where a row parts from its closest neighbour among the first `rows`.
-size_t parting_depth(const Section& section, size_t rank, size_t rows) {
+// The depth at which a row diverges from its closest neighbour among the first `rows`.
+size_t divergence_depth(const Section& section, size_t rank, size_t rows) {
   const auto label = [&](uint32_t frame) { return section.table.stacks.frame(frame).label; };
   const std::vector<uint32_t>& frames = section.rows[rank]->stack.frames;
-  size_t parting = 0;
+  size_t divergence = 0;
   for (size_t other = 0; other < rows; ++other) {
     if (other == rank) continue;
     const auto differs =
         std::ranges::mismatch(frames, section.rows[other]->stack.frames, {}, label, label);
-    parting = std::max(parting, static_cast<size_t>(differs.in1 - frames.begin()));
+    divergence = std::max(divergence, static_cast<size_t>(differs.in1 - frames.begin()));
   }
-  return parting;
+  return divergence;
 }
 
 void write_abridged_row(const Section& section, size_t rank, const std::vector<size_t>& depths,
                         Page& page) {
   const Table& table = section.table;
   const Row& row = *section.rows[rank];
-  const Variety variety = variety_of(table, row);
-  write_heading(section, rank, variety, page);
+  const MergedDifferences differences = differences_of(table, row);
+  write_heading(section, rank, differences, page);
   const size_t room = page.columns() - kDepthColumns;
   for (const size_t depth : depths) {
     const DisplayFrame& frame = table.stacks.frame(row.stack.frames[depth]);
     const std::string place =
-        shorten(place_of(table, frame, variety.other_places[depth], false), room / 2);
+        shorten(place_of(table, frame, differences.other_places[depth], false), room / 2);
     write_frame(depth, shorten_function(frame.name, room - width(place) - 2), place, page);
   }
   std::vector<std::string> notes;
-  if (const size_t end = table.stacks.telling_depth(row.stack); depths.size() < end) {
+  if (const size_t end = table.stacks.significant_depth(row.stack); depths.size() < end) {
     notes.push_back("... " + counted(end - depths.size(), "more frame"));
   }
   if (row.stack.truncated) notes.push_back(truncation_of(table, row));
@@ -207,7 +208,7 @@ size_t lines_needed(const Section& section, size_t rows, size_t frames) {
   size_t lines = (rows < section.size() ? 1 : 0) + (section.title.empty() ? 0 : 1);
   for (size_t rank = 0; rank < rows; ++rank) {
     const Row& row = *section.rows[rank];
-    const size_t depth = section.table.stacks.telling_depth(row.stack);
+    const size_t depth = section.table.stacks.significant_depth(row.stack);
     const bool whole = depth <= frames && !row.stack.truncated;
     lines += std::min(depth, frames) + kLinesBesideFrames - (whole ? 1 : 0);
   }
@@ -222,9 +223,9 @@ void write_abridged_section(const Section& section, size_t lines, Page& page) {
   while (frames < kMostFrames && lines_needed(section, rows, frames + 1) <= lines) ++frames;
   write_title(section, page);
   for (size_t rank = 0; rank < rows; ++rank) {
-    const size_t parting = parting_depth(section, rank, rows);
+    const size_t divergence = divergence_depth(section, rank, rows);
     write_abridged_row(section, rank,
-                       choose_frames(section.table, *section.rows[rank], frames, parting), page);
+                       choose_frames(section.table, *section.rows[rank], frames, divergence), page);
   }
   write_rest(section, rows, page);
 }
@@ -235,12 +236,12 @@ void write_whole_section(const Section& section, size_t count, Page& page) {
   write_title(section, page);
   for (size_t rank = 0; rank < count; ++rank) {
     const Row& row = *section.rows[rank];
-    const Variety variety = variety_of(table, row);
-    write_heading(section, rank, variety, page);
+    const MergedDifferences differences = differences_of(table, row);
+    write_heading(section, rank, differences, page);
     for (size_t depth = 0; depth < row.stack.frames.size(); ++depth) {
       if (page.text().size() > kMaxReportBytes) return;
       const DisplayFrame& frame = table.stacks.frame(row.stack.frames[depth]);
-      write_frame(depth, frame.name, place_of(table, frame, variety.other_places[depth], true),
+      write_frame(depth, frame.name, place_of(table, frame, differences.other_places[depth], true),
                   page);
     }
     if (row.stack.truncated) page.line(std::string(kDepthColumns, ' ') + truncation_of(table, row));

@@ -10,15 +10,16 @@ namespace alloctrace::report {
 // What a row is: "stack", or what stacks are grouped by.
 std::string_view row_noun(const Table& table);
 
-// The depths of the `count` frames that say the most about a row, in order. At `parting` it differs
-// from a similar row, or that is 0.
-std::vector<size_t> choose_frames(const Table& table, const Row& row, size_t count, size_t parting);
+// The depths of the `count` frames that say the most about a row, in order. At `divergence` it
+// differs from a similar row, or that is 0.
+std::vector<size_t> choose_frames(const Table& table, const Row& row, size_t count,
+                                  size_t divergence);
 
 // "grow < load < ... < main", in at most `columns` characters.
 std::string one_line_stack(const Table& table, const Row& row, size_t columns);
 
 // Parts of the overview.
-void write_memory_accounts(const Table& table, bool whole, Page& page);
+void write_memory_breakdowns(const Table& table, bool whole, Page& page);
 void write_rising(const Table& table, bool whole, Page& page);
 void write_leak_summary(const Table& table, Page& page);
 

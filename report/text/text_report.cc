@@ -1,7 +1,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cstring>
 
 #include "base/text.h"
 #include "base/units.h"
@@ -10,6 +9,7 @@
 #include "report/postmortem/postmortem.h"
 #include "report/table/breakdowns.h"
 #include "report/text/sections.h"
+#include "report/warnings.h"
 
 namespace alloctrace::report {
 namespace {
@@ -104,8 +104,9 @@ std::string refusal_text(const Table& table, const Process& process, const Refus
       call.empty() ? "allocation" : call,
       refusal.bytes() == UINT64_MAX ? "an impossible size" : format_bytes(refusal.bytes()));
   if (refusal.error_number() != 0) {
-    const char* name = strerrorname_np(static_cast<int>(refusal.error_number()));
-    text += name ? fmt::format(", {}", name) : fmt::format(", errno {}", refusal.error_number());
+    const std::string_view name = errno_name(refusal.error_number());
+    text += name.empty() ? fmt::format(", errno {}", refusal.error_number())
+                         : fmt::format(", {}", name);
   }
   if (!stack.frames.empty()) {
     text += ", from " + shorten_function(table.stacks.frame(stack.frames[0]).name, columns / 3);
@@ -211,16 +212,16 @@ void write_rows(const Table& table, const Options& options, size_t closing_lines
 }
 
 std::string nothing_lost_text(const Table& table) {
-  const LeakAccount account = leaks_of(table.processes);
+  const LeakBreakdown breakdown = leaks_of(table.processes);
   const auto figures = [&](size_t index) {
-    return format_figures(account.at(index), View::kLive, Unit::kBytes);
+    return format_figures(breakdown.at(index), View::kLive, Unit::kBytes);
   };
-  if (!account[kPossiblyLost].empty()) {
+  if (!breakdown[kPossiblyLost].empty()) {
     return fmt::format("Nothing is definitely lost, but only interior pointers lead to {}.",
                        figures(kPossiblyLost));
   }
-  if (!account[kSuppressed].empty()) return "Nothing is lost, apart from what was suppressed.";
-  if (account[kReachable].empty()) return "Nothing is lost: every block was freed.";
+  if (!breakdown[kSuppressed].empty()) return "Nothing is lost, apart from what was suppressed.";
+  if (breakdown[kReachable].empty()) return "Nothing is lost: every block was freed.";
   return fmt::format("Nothing is lost: the heap, {}, is all still reachable. Its owners follow.",
                      figures(kReachable));
 }

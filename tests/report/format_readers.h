@@ -30,7 +30,7 @@ inline const std::string& text_at(const Profile& profile, int64_t index) {
 // Folded stack and value, in order. Spacetime is in nanoseconds.
 using Value = __uint128_t;
 using Ranking = std::vector<std::pair<std::string, Value>>;
-using Ledger = std::map<std::string, Value>;
+using SumsByStack = std::map<std::string, Value>;
 
 std::string printed(const auto& rows) {
   std::string text;
@@ -108,8 +108,8 @@ inline Value pprof_step(const Profile& profile) {
   return 1;
 }
 
-inline Ledger read_pprof(const Profile& profile) {
-  Ledger ledger;
+inline SumsByStack read_pprof(const Profile& profile) {
+  SumsByStack sums;
   for (const auto& sample : profile.sample()) {
     std::vector<std::string> names;
     for (const uint64_t id : sample.location_id()) {
@@ -119,11 +119,11 @@ inline Ledger read_pprof(const Profile& profile) {
       }
     }
     if (const int64_t value = sample.value(default_column(profile)); value != 0) {
-      ledger[fmt::format("{}", fmt::join(names.rbegin(), names.rend(), ";"))] +=
+      sums[fmt::format("{}", fmt::join(names.rbegin(), names.rend(), ";"))] +=
           value * pprof_step(profile);
     }
   }
-  return ledger;
+  return sums;
 }
 
 inline void expect_text_agrees(const std::string& text, const Ranking& ranking,
@@ -162,18 +162,18 @@ inline void expect_text_agrees(const std::string& text, const Ranking& ranking,
   EXPECT_THAT(total.substr(0, total.find('\n')), HasSubstr(figure(sum_of(ranking))));
 }
 
-inline void expect_ledger_agrees(const Ledger& ledger, const Ranking& ranking, bool seconds) {
-  const Ledger reported(ranking.begin(), ranking.end());
-  ASSERT_EQ(ranking.size(), ledger.size());
+inline void expect_sums_agree(const SumsByStack& sums, const Ranking& ranking, bool seconds) {
+  const SumsByStack reported(ranking.begin(), ranking.end());
+  ASSERT_EQ(ranking.size(), sums.size());
   for (size_t rank = 1; rank < ranking.size(); ++rank) {
-    EXPECT_TRUE(ledger.at(ranking[rank - 1].first) >= ledger.at(ranking[rank].first)) << rank;
+    EXPECT_TRUE(sums.at(ranking[rank - 1].first) >= sums.at(ranking[rank].first)) << rank;
   }
   if (!seconds) {
-    EXPECT_EQ(printed(reported), printed(ledger));
+    EXPECT_EQ(printed(reported), printed(sums));
     return;
   }
-  for (const auto& [stack, exact] : ledger) EXPECT_TRUE(reported.at(stack) >= exact) << stack;
-  EXPECT_TRUE(sum_of(ranking) - sum_of(ledger) <= sum_of(ledger) / 1000);
+  for (const auto& [stack, exact] : sums) EXPECT_TRUE(reported.at(stack) >= exact) << stack;
+  EXPECT_TRUE(sum_of(ranking) - sum_of(sums) <= sum_of(sums) / 1000);
 }
 
 }  // namespace alloctrace::testing

@@ -1,4 +1,4 @@
-// JSON and pprof, and that every format agrees with a ledger kept by the test.
+// JSON and pprof, and that every format agrees with sums kept by the test.
 #include <fmt/format.h>
 #include <gmock/gmock.h>
 
@@ -10,7 +10,9 @@
 #include "proto/gzip.h"
 #include "proto/pprof.pb.h"
 #include "proto/uint128.h"
+#include "report/json/writer.h"
 #include "tests/report/format_readers.h"
+#include "tests/report/json_report.h"
 #include "tests/support/child.h"
 #include "tests/support/scratch_dir.h"
 
@@ -61,8 +63,7 @@ TEST(Json, KeepsItsSchema) {
   refusal.set_call(proto::Refusal::CALL_MMAP);
   refusal.set_error_number(ENOMEM);
 
-  const json report = json::parse(b.render(Format::kJson, {.view = View::kAllocated}));
-  const json expected = json::parse(R"({
+  expect_json(b, {.view = View::kAllocated}, R"({
     "/schema_version": 1, "/view": "allocated", "/unit": "bytes", "/total": 970, "/stack_count": 2,
     "/window": {"origin": "run", "start_unix_ns": 1700000000000000000, "duration_ns": 4200000000,
                 "ending": "target_exited"},
@@ -85,13 +86,22 @@ TEST(Json, KeepsItsSchema) {
        "truncated": false, "end": "root", "frames": [
         {"name": "grow", "module": "/usr/bin/app", "file": "v.h", "line": 3, "inlined": true},
         {"name": "load \"x\\y\"", "module": "/usr/bin/app", "file": "l.c", "line": 9}]}]})");
-  for (const auto& [pointer, value] : expected.items()) {
-    EXPECT_EQ(report.at(json::json_pointer(pointer)), value) << pointer;
-  }
 
-  const json top = json::parse(b.render(Format::kJson, {.view = View::kAllocated, .top = 1}));
+  const json top = json_of(b, {.view = View::kAllocated, .top = 1});
   EXPECT_EQ(top["stacks"].size(), 1);
   EXPECT_EQ(top["total"], 970);
+}
+
+TEST(Json, IsExactIn128BitsAndEscapesText) {
+  using report::Json;
+  const Json written =
+      Json::object({{"most", ~__uint128_t{0}},
+                    {"least", -(__int128_t{1} << 100)},
+                    {"text", "a\"\\\n\x01é"},
+                    {"list", Json::array({true, std::optional<int>(), 0.5, Json::object()})}});
+  EXPECT_EQ(written.text(), R"({"most":340282366920938463463374607431768211455,)"
+                            R"("least":-1267650600228229401496703205376,)"
+                            R"("text":"a\"\\\u000a\u0001é","list":[true,null,0.5,{}]})");
 }
 
 TEST(Pprof, FollowsTheScrapersConventions) {
@@ -145,7 +155,7 @@ TEST(Pprof, NeverOverflowsSilently) {
 // A recording of few names, so that many stacks merge and tie, with what it should report.
 struct RandomProgram {
   RecordingBuilder b;
-  std::array<std::array<Ledger, 2>, kViewNames.size()> ledgers;  // by view and unit
+  std::array<std::array<SumsByStack, 2>, kViewNames.size()> sums;  // by view and unit
 
   explicit RandomProgram(uint32_t seed) : random_(seed) {
     const std::vector<std::pair<std::string, std::string>> names{
@@ -213,8 +223,8 @@ struct RandomProgram {
       }
       const bool held = View(view) == View::kLive || View(view) == View::kMapped;
       if (held && process == 2) continue;
-      ledgers[view][0][shown] += bytes;
-      ledgers[view][1][shown] += count;
+      sums[view][0][shown] += bytes;
+      sums[view][1][shown] += count;
     }
   }
 
@@ -230,11 +240,11 @@ TEST(Formats, AgreeOnTotalsAndRanking) {
         const Options options{.view = View(view), .unit = Unit(unit), .top = 1000};
         const bool seconds = options.view == View::kSpacetime;
         const Ranking ranking = read_folded(program.b.render(Format::kFolded, options), seconds);
-        expect_ledger_agrees(program.ledgers[view][unit], ranking, seconds);
+        expect_sums_agree(program.sums[view][unit], ranking, seconds);
         EXPECT_EQ(printed(read_json(program.b.render(Format::kJson, options), seconds)),
                   printed(ranking));
         EXPECT_EQ(printed(read_pprof(profile_of(program.b, options))),
-                  printed(Ledger(ranking.begin(), ranking.end())));
+                  printed(SumsByStack(ranking.begin(), ranking.end())));
         expect_text_agrees(program.b.render(options), ranking, options);
       }
     }
@@ -257,9 +267,9 @@ TEST(Formats, AgreeWithGoToolPprof) {
       ASSERT_EQ(top.status, 0) << top.err;
 
       const Ranking ranking = read_folded(program.b.render(Format::kFolded, options), seconds);
-      Ledger expected;  // by innermost function
+      SumsByStack expected;  // by innermost function
       for (const auto& [stack, value] : ranking) expected[split(stack, ';').back()] += value;
-      Ledger flat;
+      SumsByStack flat;
       for (std::string line : split(top.out.substr(top.out.find("cum%\n") + 5))) {
         if (line.ends_with("inline)")) line.erase(line.rfind(" ("));
         const Value value = parse_value(line.substr(line.find_first_not_of(' ')), false);

@@ -14,7 +14,7 @@ namespace {
 using report::Format;
 using ::testing::HasSubstr;
 
-std::string refusal_under_cap(const RecordingBuilder& b, const report::Options& options) {
+std::string rejection_under_cap(const RecordingBuilder& b, const report::Options& options) {
   const MemoryCap cap(64 << 20);
   const auto rendered = report::render(b.recording, options);
   return rendered ? "rendered" : rendered.error().message;
@@ -25,7 +25,7 @@ TEST(Multiplying, ALongNameInADeepStackIsRefusedBeforeItIsSpelledOut) {
   b.leak(b.stack(std::vector(16'000, b.frame(std::string(200'000, 'f'), "", 0))), 1);
   EXPECT_LT(proto::encode_recording(b.recording)->size(), 2000);
   for (const Format format : {Format::kText, Format::kJson, Format::kFolded, Format::kMassif}) {
-    EXPECT_THAT(refusal_under_cap(b, {.format = format, .top = 1}), HasSubstr("limit of 2 GiB"));
+    EXPECT_THAT(rejection_under_cap(b, {.format = format, .top = 1}), HasSubstr("limit of 2 GiB"));
   }
 }
 
@@ -34,7 +34,7 @@ TEST(Multiplying, StacksOfInlinedCallsAreRefusedBeforeTheyAreSpelledOut) {
   const uint32_t deep = b.frame(std::vector<Call>(16'000, {"inlined"}));
   for (int i = 0; i < 13'000; ++i) b.leak(b.stack({deep, b.unnamed_frame(0, i, {})}), 1);
   for (const Format format : {Format::kText, Format::kPprof, Format::kHtml}) {
-    EXPECT_THAT(refusal_under_cap(b, {.format = format}), HasSubstr("200,000,000 frames"));
+    EXPECT_THAT(rejection_under_cap(b, {.format = format}), HasSubstr("200,000,000 frames"));
   }
 }
 

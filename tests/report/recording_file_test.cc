@@ -52,9 +52,22 @@ std::string file_of(const std::string& message, uint32_t version = 1) {
   return file_of_body(*proto::gzip(message), message.size(), version);
 }
 
-std::string refusal_of(std::string_view bytes) {
+std::string rejection_of(std::string_view bytes) {
   const auto decoded = proto::decode_recording(bytes, "x.alloctrace");
   return decoded ? "accepted" : decoded.error().message;
+}
+
+TEST(Gzip, ReadsOneWholeMemberWithinItsLimit) {
+  const std::string text(100'000, 'x');
+  const std::string packed = run({"gzip", "-c"}, text).out;
+  EXPECT_EQ(proto::gunzip(packed, text.size()), text);
+  EXPECT_FALSE(proto::gunzip(packed, text.size() - 1));
+  EXPECT_FALSE(proto::gunzip(packed + packed, SIZE_MAX));
+  EXPECT_FALSE(proto::gunzip(packed + "trailing bytes", SIZE_MAX));
+  for (size_t size = 0; size < packed.size(); ++size) {
+    EXPECT_FALSE(proto::gunzip(packed.substr(0, size), SIZE_MAX)) << size;
+  }
+  EXPECT_EQ(proto::gunzip(*proto::gzip(""), 0), "");
 }
 
 TEST(RecordingFile, KeepsEverything) {
@@ -73,8 +86,8 @@ TEST(RecordingFile, IsLaidOutAsDocumented) {
 }
 
 TEST(RecordingFile, SaysWhatAFileIsInstead) {
-  EXPECT_THAT(refusal_of(""), HasSubstr("x.alloctrace is empty"));
-  EXPECT_THAT(refusal_of("main;f 12\n"), HasSubstr("not an alloctrace recording"));
+  EXPECT_THAT(rejection_of(""), HasSubstr("x.alloctrace is empty"));
+  EXPECT_THAT(rejection_of("main;f 12\n"), HasSubstr("not an alloctrace recording"));
   EXPECT_THAT(proto::read_recording("/dev/zero").error().message,
               HasSubstr("not an alloctrace recording"));
   const ScratchDir dir;
@@ -86,12 +99,12 @@ TEST(RecordingFile, CallsEveryTruncationTruncated) {
   const std::string file = *proto::encode_recording(sample());
   const ScratchDir dir;
   for (size_t size = 1; size < file.size(); ++size) {
-    EXPECT_THAT(refusal_of(file.substr(0, size)), HasSubstr("is truncated")) << size;
+    EXPECT_THAT(rejection_of(file.substr(0, size)), HasSubstr("is truncated")) << size;
     const auto read = proto::read_recording(dir.write("cut", file.substr(0, size)));
     ASSERT_FALSE(read);
     EXPECT_THAT(read.error().message, HasSubstr("is truncated")) << size;
   }
-  EXPECT_THAT(refusal_of(file + "x"), HasSubstr("is damaged"));
+  EXPECT_THAT(rejection_of(file + "x"), HasSubstr("is damaged"));
   EXPECT_FALSE(proto::read_recording(dir.write("long", file + "x")));
 }
 
@@ -102,7 +115,7 @@ TEST(RecordingFile, NoticesAChangeToAnyByte) {
     for (int round = 0; round < 8; ++round) {
       std::string changed = file;
       changed[at] = static_cast<char>(changed[at] ^ (1 + random() % 255));
-      EXPECT_THAT(refusal_of(changed), HasSubstr(at < 12 ? "not an alloctrace" : "is damaged"));
+      EXPECT_THAT(rejection_of(changed), HasSubstr(at < 12 ? "not an alloctrace" : "is damaged"));
     }
   }
 }
@@ -171,14 +184,14 @@ TEST(RecordingFile, DerivesAllocatorKindsInAFileThatHasOnlyTheirNames) {
 
 TEST(RecordingFile, RefusesToInflatePastItsLimitOrItsWord) {
   const std::string body = *proto::gzip(std::string(1 << 20, '\0'));
-  EXPECT_THAT(refusal_of(file_of_body(body, proto::kMaxMessageBytes + 1)),
+  EXPECT_THAT(rejection_of(file_of_body(body, proto::kMaxMessageBytes + 1)),
               AllOf(HasSubstr("too large"), HasSubstr("512.0 MiB")));
-  EXPECT_THAT(refusal_of(file_of_body(body, 100)), HasSubstr("does not inflate to the size"));
-  EXPECT_THAT(refusal_of(file_of_body(body, 2 << 20)), HasSubstr("does not inflate to the size"));
+  EXPECT_THAT(rejection_of(file_of_body(body, 100)), HasSubstr("does not inflate to the size"));
+  EXPECT_THAT(rejection_of(file_of_body(body, 2 << 20)), HasSubstr("does not inflate to the size"));
 
   std::string header = file_of("").substr(0, 28);
   header.replace(16, 4, little_endian(proto::kMaxFileBytes));
-  EXPECT_THAT(refusal_of(header + little_endian(proto::checksum(header))),
+  EXPECT_THAT(rejection_of(header + little_endian(proto::checksum(header))),
               AllOf(HasSubstr("too large"), HasSubstr("256.0 MiB")));
 }
 
@@ -194,16 +207,16 @@ TEST(RecordingFile, RefusesASmallFileThatInflatesAThousandfoldWithoutInflatingIt
   const std::string file = file_of(recording.SerializeAsString());
   EXPECT_LT(file.size(), 60'000);
   const MemoryCap cap(8 << 20);
-  EXPECT_THAT(refusal_of(file), AllOf(HasSubstr("too large: it inflates to more than the limit"),
-                                      HasSubstr("for a file of its size")));
+  EXPECT_THAT(rejection_of(file), AllOf(HasSubstr("too large: it inflates to more than the limit"),
+                                        HasSubstr("for a file of its size")));
 }
 
 TEST(RecordingFile, RefusesASmallFileThatWouldParseToAGigabyte) {
   const std::string file = file_of(empty_processes((1 << 30) / sizeof(proto::Process)));
   EXPECT_LT(file.size(), 10'000);
   const MemoryCap cap(64 << 20);
-  EXPECT_THAT(refusal_of(file), AllOf(HasSubstr("too large: it would need memory of"),
-                                      HasSubstr("for a file of its size")));
+  EXPECT_THAT(rejection_of(file), AllOf(HasSubstr("too large: it would need memory of"),
+                                        HasSubstr("for a file of its size")));
 }
 
 TEST(RecordingFile, RefusesALargerFileThatWouldParseToMoreThanItsLimit) {
@@ -211,15 +224,15 @@ TEST(RecordingFile, RefusesALargerFileThatWouldParseToMoreThanItsLimit) {
   const std::string file =
       file_of_body(*proto::gzip(message, proto::Effort::kNone), message.size());
   const MemoryCap cap(64 << 20);
-  EXPECT_THAT(refusal_of(file), AllOf(HasSubstr("too large"), HasSubstr("2.0 GiB")));
+  EXPECT_THAT(rejection_of(file), AllOf(HasSubstr("too large"), HasSubstr("2.0 GiB")));
 }
 
 TEST(RecordingFile, WritesARecordingThatIsVeryRegularSoThatItOpens) {
   Recording recording = sample();
   recording.mutable_strings()->Reserve(3'000'000);
   while (recording.strings_size() < 3'000'000) recording.add_strings();
-  ASSERT_THAT(refusal_of(file_of(recording.SerializeAsString())), HasSubstr("too large"));
-  EXPECT_EQ(refusal_of(proto::encode_recording(recording).value()), "accepted");
+  ASSERT_THAT(rejection_of(file_of(recording.SerializeAsString())), HasSubstr("too large"));
+  EXPECT_EQ(rejection_of(proto::encode_recording(recording).value()), "accepted");
 }
 
 TEST(RecordingFile, RefusesWhatWouldMisleadAReader) {
@@ -261,7 +274,7 @@ TEST(RecordingFile, RefusesWhatWouldMisleadAReader) {
   for (const auto& [cause, spoil] : cases) {
     Recording spoiled = sample();
     spoil(spoiled);
-    EXPECT_THAT(refusal_of(file_of(spoiled.SerializeAsString())),
+    EXPECT_THAT(rejection_of(file_of(spoiled.SerializeAsString())),
                 AllOf(HasSubstr("is damaged"), HasSubstr(cause)));
     EXPECT_FALSE(proto::encode_recording(spoiled)) << cause;
     EXPECT_FALSE(report::render(spoiled, {})) << cause;

@@ -4,8 +4,7 @@
 
 #include "proto/uint128.h"
 #include "report/function_names.h"
-#include "report/warnings.h"
-#include "tests/report/recording_builder.h"
+#include "tests/report/json_report.h"
 
 namespace alloctrace::testing {
 namespace {
@@ -59,8 +58,10 @@ TEST(Rows, MergeWhenTheyReadTheSame) {
   b.leak(b.stack({b.frame("__libc_calloc", "", 0), b.frame("f", "f.c", 2)}, 1), 20);
   EXPECT_EQ(b.render(kFolded), "f 30\n");
   EXPECT_EQ(b.render(kFolded, {.lines = true}), "f (f.c:2) 20\nf (f.c:1) 10\n");
-  EXPECT_THAT(b.render(), AllOf(HasSubstr("30 B in 2 blocks, via calloc and malloc"),
-                                HasSubstr("f  f.c:2 and elsewhere")));
+  expect_json(b, {}, R"({"/stacks/0/bytes": 30, "/stacks/0/count": 2,
+    "/stacks/0/via": ["calloc", "malloc"], "/stacks/0/frames/0/line": 2,
+    "/stacks/0/frames/0/other_places": true})");
+  EXPECT_THAT(b.render(), HasSubstr("via calloc and malloc\n     0  f  f.c:2 and elsewhere"));
   EXPECT_THAT(b.render({.lines = true}), Not(HasSubstr("elsewhere")));
 }
 
@@ -104,8 +105,9 @@ TEST(AllocatorFrames, IncludeLibcMappingWrappers) {
   set(b.usage(b.stack_of({"__brk", "__GI___sbrk", "grow"})).mutable_mapped(), 8192, 1);
   set(b.usage(b.stack_of({"mmap64", "sysmalloc", "malloc", "big"}, 3)).mutable_mapped(), 4096, 1);
   EXPECT_EQ(b.render(kFolded, {.view = View::kMapped}), "grow 8192\nbig 4096\n");
-  EXPECT_THAT(b.render({.view = View::kMapped}),
-              AllOf(HasSubstr("8.0 KiB in 1 range, via sbrk"), HasSubstr("1 range, via malloc")));
+  expect_json(b, {.view = View::kMapped}, R"({
+    "/stacks/0/bytes": 8192, "/stacks/0/count": 1, "/stacks/0/via": ["sbrk"],
+    "/stacks/1/bytes": 4096, "/stacks/1/count": 1, "/stacks/1/via": ["malloc"]})");
 }
 
 TEST(Processes, AreSummedOrSelectedAndAnExecRetiresWhatWasHeld) {
@@ -122,6 +124,9 @@ TEST(Processes, AreSummedOrSelectedAndAnExecRetiresWhatWasHeld) {
   EXPECT_EQ(b.render(kFolded, {.view = View::kPeak}), "f 321\n");
   EXPECT_EQ(b.render(kFolded, {.pid = 100}), "f 20\n");
   EXPECT_EQ(b.render(kFolded, {.view = View::kAllocated, .pid = 100}), "f 21\n");
+  expect_json(b, {}, R"({"/totals/live/bytes": 320, "/processes/0/totals/live/bytes": 0,
+    "/processes/1/name": "next", "/processes/1/exit_code": 0,
+    "/processes/2/namespace_pid": 7, "/processes/2/totals/live/bytes": 300})");
   EXPECT_THAT(prose(b.render()),
               AllOf(HasSubstr("Process next (PID 100) exited with status 0"),
                     HasSubstr("2 processes running 3 programs"), HasSubstr("(sum of peaks)"),
@@ -223,20 +228,10 @@ TEST(Text, ShortensNamesAtTheirBrackets) {
   EXPECT_EQ(report::shorten_function("αβγδεζηθικλμνξοπ", 9), "αβ...νξοπ");
 }
 
-std::vector<std::string> warnings_about(const proto::Recording& recording,
-                                        std::optional<uint32_t> pid = {}) {
-  const report::Processes processes = report::select_processes(recording, pid).value();
-  std::vector<std::string> messages;
-  for (const report::Warning& warning : report::find_warnings(recording, processes)) {
-    messages.push_back(warning.message);
-  }
-  return messages;
-}
-
 TEST(Text, SaysFirstWhatMakesTheFiguresDoubtful) {
   RecordingBuilder b;
   b.leak(b.stack_of({"f"}), 10);
-  EXPECT_THAT(warnings_about(b.recording), ElementsAre());
+  EXPECT_THAT(warnings_of(b, "kind"), ElementsAre());
 
   proto::Allocator& jemalloc = *b.process().add_allocators();
   jemalloc = proto::make_allocator(proto::Allocator::KIND_JEMALLOC);
@@ -248,7 +243,12 @@ TEST(Text, SaysFirstWhatMakesTheFiguresDoubtful) {
   b.process().set_lost_events(1200);
   b.recording.mutable_losses()->set_events(1200);
   b.recording.mutable_losses()->set_side_band_records(1);
-  const std::vector<std::string> warnings = warnings_about(b.recording);
+  EXPECT_THAT(warnings_of(b, "kind"),
+              ElementsAre("allocator_not_covered", "go_heap", "no_allocator", "probes_late",
+                          "events_lost", "side_band_lost"));
+  expect_json(b, {}, R"({"/losses/events": 1200, "/losses/side_band_records": 1,
+    "/processes/0/allocators/0/late_ns": 30000000})");
+  const std::vector<std::string> warnings = warnings_of(b, "message");
   EXPECT_THAT(
       warnings,
       ElementsAre(StartsWith("jemalloc is not covered in app (PID 100): it has no symbols."),
@@ -260,11 +260,10 @@ TEST(Text, SaysFirstWhatMakesTheFiguresDoubtful) {
   for (const std::string& warning : warnings) opening += "Warning: " + warning + " ";
   EXPECT_THAT(prose(b.render()), AllOf(StartsWith(opening), Not(HasSubstr("not freed")),
                                        HasSubstr("not seen to be freed")));
-  EXPECT_THAT(warnings_about(b.recording, 101),
-              ElementsAre(HasSubstr("Go heap"), HasSubstr("record of code")));
+  EXPECT_THAT(warnings_of(b, "kind", {.pid = 101}), ElementsAre("go_heap", "side_band_lost"));
 
   b.recording.mutable_losses()->set_events(1205);
-  EXPECT_THAT(prose(b.render({.pid = 101})), HasSubstr("lost 5 events"));
+  expect_json(b, {.pid = 101}, R"({"/losses/events": 5, "/warnings/1/kind": "events_lost"})");
 }
 
 TEST(Text, StatesWhatASampledCaptureCannotKnow) {
@@ -279,6 +278,10 @@ TEST(Text, StatesWhatASampledCaptureCannotKnow) {
   b.leak(b.stack_of({"f"}), 3000).set_live_variance(300 * 300);
   b.leak(b.stack({b.unnamed_frame(0, 1, 1)}, 0, proto::Stack::END_DEPTH_LIMIT), 1000)
       .set_live_variance(400 * 400);
+  expect_json(b, {}, R"({"/processes/0/signal": 9, "/source/sample_bytes": 524288,
+    "/totals/live/standard_error_bytes": 500, "/coverage/earlier_anonymous_bytes": 1073741824,
+    "/coverage/unmatched_frees": 42, "/coverage/complete_share": 0.75,
+    "/coverage/named_share": 0.75, "/stacks/1/end": "depth_limit"})");
   EXPECT_THAT(prose(b.render()),
               AllOf(HasSubstr("killed by SIGKILL"), HasSubstr("sampled once per 512.0 KiB"),
                     HasSubstr("(+/- 980 B)"), HasSubstr("1.0 GiB of anonymous memory"),
@@ -312,6 +315,9 @@ TEST(Text, ListsTheLatestRefusals) {
     refusal.set_call(proto::Refusal::CALL_HEAP);
     refusal.set_error_number(ENOMEM);
   }
+  expect_json(b, {.view = View::kFailed}, R"({"/totals/failed/count": 10,
+    "/processes/0/refusals/7/time_ns": 8000000000, "/processes/0/refusals/7/bytes": 8589934592,
+    "/processes/0/refusals/7/error": "ENOMEM", "/processes/0/refusals/7/caller/name": "reserve"})");
   EXPECT_THAT(b.render({.view = View::kFailed}),
               AllOf(HasSubstr("32.0 EiB in 10 requests"), Not(HasSubstr("at 1.0 s")),
                     HasSubstr("at 8.0 s: calloc of 8.0 GiB, ENOMEM, from reserve"),

@@ -3,10 +3,9 @@
 #include <gmock/gmock.h>
 
 #include <map>
-#include <nlohmann/json.hpp>
 #include <random>
 
-#include "tests/report/recording_builder.h"
+#include "tests/report/json_report.h"
 #include "tests/support/child.h"
 #include "tests/support/scratch_dir.h"
 
@@ -21,22 +20,19 @@ using report::Options;
 using report::View;
 using ::testing::AllOf;
 using ::testing::Contains;
+using ::testing::ElementsAre;
 using ::testing::HasSubstr;
 using ::testing::Not;
 
 constexpr uint64_t kMib = 1 << 20;
 constexpr uint64_t kSecondNs = 1'000'000'000;
 
-json json_of(const RecordingBuilder& b, const Options& options = {}) {
-  return json::parse(b.render(Format::kJson, options));
-}
-
 std::string error_of(const RecordingBuilder& b, const Options& options) {
   const auto rendered = report::render(b.recording, options);
   return rendered ? "no error" : rendered.error().message;
 }
 
-std::vector<std::string> warnings_of(const RecordingBuilder& b, Options options) {
+std::vector<std::string> stderr_warnings(const RecordingBuilder& b, Options options) {
   options.format = Format::kFolded;
   return report::render_with_warnings(b.recording, options).value().warnings;
 }
@@ -95,11 +91,13 @@ TEST(Resident, SplitsRssAndShowsTheGap) {
   b.process().set_resident_unconfirmed(true);
   b.process().mutable_heap_window()->set_start_ns(70 * kSecondNs);
   b.recording.set_ending(proto::Recording::ENDING_OVER_BUDGET);
-  EXPECT_THAT(prose(b.render()),
-              AllOf(HasSubstr(" 0 B unexplained"), HasSubstr("checked against page tables"),
-                    HasSubstr("no heap block older than 30.0 s"), HasSubstr("ended early")));
-  EXPECT_THAT(warnings_of(b, {.view = View::kLive}),
-              Contains(HasSubstr("older blocks are missing")));
+  expect_json(b, {}, R"({"/processes/0/memory/unexplained_bytes": 0,
+    "/processes/0/memory/confirmed": false, "/processes/0/heap_window/began_late": true})");
+  EXPECT_THAT(warnings_of(b, "kind", {.view = View::kResident}),
+              ElementsAre("over_budget", "resident_unconfirmed"));
+  EXPECT_THAT(warnings_of(b, "kind", {.view = View::kLive}),
+              ElementsAre("over_budget", "heap_began_late"));
+  EXPECT_THAT(prose(b.render()), HasSubstr("no heap block older than 30.0 s"));
 }
 
 TEST(Resident, ListsTheLargestOfManyProcessesOnOneScreen) {
@@ -137,15 +135,15 @@ TEST(HeapWindows, ThatNeverOpenedGiveNoFiguresAndSayWhy) {
   watch(b, 0, b.stack_of({"fill"}), HeapWindow::STATE_NEVER);
   EXPECT_THAT(prose(b.render()), AllOf(HasSubstr("Heap no figures: it calls malloc too often"),
                                        Not(HasSubstr("No supported")), Not(HasSubstr("live"))));
-  EXPECT_THAT(warnings_of(b, {}),
-              ::testing::ElementsAre(AllOf(HasSubstr("too often"), HasSubstr("--view resident"))));
+  EXPECT_THAT(stderr_warnings(b, {}),
+              ElementsAre(AllOf(HasSubstr("too often"), HasSubstr("--view resident"))));
   const json report = json_of(b);
   EXPECT_EQ(report["totals"]["live"], nullptr);
   EXPECT_EQ(report["source"]["heap"], "none");
   EXPECT_EQ(report["processes"][0]["memory"]["gap_bytes"], nullptr);
 }
 
-TEST(HeapWindows, ThatAreDatedCarryTheirAgeAndAreNotAddedToCurrentOnes) {
+TEST(HeapWindows, ThatAreStaleCarryTheirAgeAndAreNotAddedToCurrentOnes) {
   RecordingBuilder b;
   watch(b, 0, b.stack_of({"old"}), HeapWindow::STATE_DATED);
   b.add_process(101, "calm");
@@ -153,7 +151,8 @@ TEST(HeapWindows, ThatAreDatedCarryTheirAgeAndAreNotAddedToCurrentOnes) {
   EXPECT_EQ(b.render(Format::kFolded), "fresh 5242880\n");
   EXPECT_EQ(json_of(b)["totals"]["live"]["bytes"], 5 * kMib);
   EXPECT_EQ(json_of(b)["totals"]["resident"]["bytes"], 160 * kMib);
-  EXPECT_THAT(warnings_of(b, {}), Contains(AllOf(HasSubstr("42.0 s old"), HasSubstr("left out"))));
+  EXPECT_THAT(stderr_warnings(b, {}),
+              Contains(AllOf(HasSubstr("42.0 s old"), HasSubstr("left out"))));
 
   const Options alone{.view = View::kLive, .pid = 100};
   EXPECT_EQ(b.render(Format::kFolded, alone), "[dated: 42.0 s old];old 5242880\n");
@@ -184,6 +183,9 @@ TEST(Growth, IsSignedInEveryFormatAndFlagsARisingProcess) {
               HasSubstr("Rising app (PID 100): +100.0 KiB/s, +4.0 MiB in the last "
                         "40.0 s; see --view growth +6.0 MiB leak < main"));
   const Options options{.view = View::kGrowth};
+  expect_json(b, options, R"({"/stack_count": 2, "/stacks/0/frames/0/name": "leak",
+    "/stacks/0/bytes": 6291456, "/stacks/0/before/bytes": 2097152, "/stacks/0/after/bytes": 8388608,
+    "/processes/0/growth/bytes_per_second": 102400, "/processes/0/growth/rising": true})");
   EXPECT_THAT(
       prose(b.render(options)),
       AllOf(HasSubstr("Grew: +6.0 MiB in 1 stack #1 100% +6.0 MiB (2.0 MiB to 8.0 MiB) 0 leak"),
@@ -224,8 +226,8 @@ TEST(PageStacks, AreCutWhereTheProgramCalledTheAllocator) {
   uint64_t bytes = 4;
   for (const uint32_t stack : stacks) set(b.usage(stack).mutable_resident(), bytes--, 1);
   EXPECT_EQ(b.render(Format::kFolded, {.view = View::kResident}), "a 4\nb 3\nc 2\nstrdup 1\n");
-  EXPECT_THAT(b.render({.view = View::kResident}),
-              AllOf(HasSubstr("via runtime.makeslice"), HasSubstr("via memset")));
+  expect_json(b, {.view = View::kResident},
+              R"({"/stacks/2/via": ["runtime.makeslice"], "/stacks/3/via": ["memset"]})");
 }
 
 TEST(PageStacks, AreCutThereWhenAProbeMarkedOnlyLibcsMappingCall) {
@@ -245,15 +247,18 @@ TEST(Lost, IsTheFirstTwoClassesAndNamesThemAll) {
   set(b.leak(b.stack_of({"inner"}), 64).mutable_possibly_lost(), 64, 1);
   b.leak(b.stack_of({"known"}), 7);
   EXPECT_EQ(b.render(Format::kFolded, {.view = View::kLost}), "list 48\n");
+  expect_json(b, {.view = View::kLost}, R"({"/leaks": {
+      "definitely_lost": {"bytes": 16, "count": 1}, "indirectly_lost": {"bytes": 32, "count": 2},
+      "possibly_lost": {"bytes": 64, "count": 1}, "still_reachable": {"bytes": 1000, "count": 1},
+      "suppressed": {"bytes": 7, "count": 1}},
+    "/stacks/0/bytes": 48, "/stacks/0/count": 3, "/stacks/0/leaks/definitely_lost/bytes": 16,
+    "/stacks/0/leaks/indirectly_lost/bytes": 32, "/stacks/0/leaks/still_reachable/bytes": 0})");
+  expect_json(b, {.view = View::kLive}, R"({"/stacks/0/leaks/still_reachable/bytes": 1000,
+    "/stacks/1/leaks/possibly_lost": {"bytes": 64, "count": 1}})");
   EXPECT_THAT(prose(b.render()),
-              AllOf(HasSubstr("definitely lost: 16 bytes in 1 block indirectly lost: 32 bytes in 2 "
-                              "blocks possibly lost: 64 bytes in 1 block still reachable: 1,000 "
-                              "bytes in 1 block suppressed: 7 bytes in 1 block"),
-                    HasSubstr("48 B in 3 blocks (16 B definitely lost, 32 B indirectly lost)")));
-  EXPECT_THAT(b.render({.view = View::kLive}), HasSubstr("64 B in 1 block, possibly lost"));
-  const json report = json_of(b);
-  EXPECT_EQ(report["leaks"]["suppressed"]["bytes"], 7);
-  EXPECT_EQ(report["stacks"][0]["leaks"]["still_reachable"]["bytes"], 1000);
+              AllOf(HasSubstr("still reachable: 1,000 bytes in 1 block suppressed: 7 bytes"),
+                    HasSubstr("(16 B definitely lost, 32 B indirectly lost)")));
+  EXPECT_THAT(b.render({.view = View::kLive}), HasSubstr("block, possibly lost"));
 }
 
 TEST(Lost, SaysPlainlyWhenAllIsReachable) {
@@ -280,11 +285,15 @@ TEST(Base, MatchesByNameAcrossRebuilds) {
   const Options options{.pid = 100, .base = &before.recording};
   EXPECT_EQ(b.render(Format::kFolded, options),
             "grows 100 500\nadded 0 20\napp+0x50 7 7\ngone 30 0\n");
-  EXPECT_THAT(prose(b.render(options)),
-              AllOf(HasSubstr("In the base: The ledger was full"), HasSubstr("Base app (PID 55"),
-                    HasSubstr("+390 B against the base, from 137 B to 527 B"),
-                    HasSubstr("+400 B (100 B to 500 B) 0 grows b.c:9"), HasSubstr("+20 B (new)"),
-                    HasSubstr("-30 B (gone) 0 gone")));
+  expect_json(b, options, R"({"/total": 390, "/totals/live/bytes": 527, "/base/pids": [55],
+    "/base/totals/live/bytes": 137, "/warnings/0/kind": "blocks_lost",
+    "/stacks/0/before/bytes": 100, "/stacks/0/after/bytes": 500, "/stacks/0/frames/0/file": "b.c",
+    "/stacks/0/frames/0/line": 9, "/stacks/1/bytes": 20, "/stacks/3/bytes": -30})");
+  EXPECT_THAT(
+      prose(b.render(options)),
+      AllOf(HasSubstr("In the base: The heap tracker was full"), HasSubstr("Base app (PID 55"),
+            HasSubstr("+390 B against the base, from 137 B to 527 B"), HasSubstr("+20 B (new)"),
+            HasSubstr("-30 B (gone) 0 gone")));
   EXPECT_THAT(pprof_traces(b, options),
               AllOf(HasSubstr(" 500B grows"), HasSubstr("-100B grows"), HasSubstr("-30B gone")));
 
@@ -301,8 +310,8 @@ TEST(Base, WarnsWhenTheAgentBeganAgainInBetween) {
   watch(before, 0, before.stack_of({"fill", "main"}), HeapWindow::STATE_CURRENT);
   RecordingBuilder b = before;
   const auto warns = [&](View view) {
-    return json_of(b, {.view = view, .base = &before.recording})["warnings"].dump().find(
-               "began_again") != std::string::npos;
+    return std::ranges::count(warnings_of(b, "kind", {.view = view, .base = &before.recording}),
+                              "began_again") == 1;
   };
   EXPECT_FALSE(warns(View::kLive) || warns(View::kResident));
   b.process().mutable_heap_window()->set_start_ns(kSecondNs);
@@ -327,13 +336,13 @@ TEST(Base, ListsAModuleWithUnnamedFramesOnce) {
   EXPECT_EQ(listed(), 2);
 }
 
-TEST(Base, AgreesWithALedgerUnderAnyFilter) {
+TEST(Base, AgreesWithTheTestsOwnSumsUnderAnyFilter) {
   for (uint32_t seed = 0; seed < 20; ++seed) {
     std::mt19937 random(seed);
     const bool filtered = seed % 2 == 0;
     const bool grouped = seed % 4 < 2;
     std::array<RecordingBuilder, 2> sides;
-    std::map<std::string, std::array<int64_t, 2>> ledger;
+    std::map<std::string, std::array<int64_t, 2>> sums;
     int64_t left_out = 0;
     for (size_t turn = 0; turn < 60; ++turn) {
       const std::string inner(1, static_cast<char>('a' + random() % 5));
@@ -346,7 +355,7 @@ TEST(Base, AgreesWithALedgerUnderAnyFilter) {
           (stack.find_first_of("ab") == std::string::npos || inner == "e" || outer == "e")) {
         left_out += turn % 2 == 1 ? bytes : -bytes;
       } else {
-        ledger[grouped ? inner : stack].at(turn % 2) += bytes;
+        sums[grouped ? inner : stack].at(turn % 2) += bytes;
       }
     }
     Options options{.base = &sides[0].recording,
@@ -357,12 +366,12 @@ TEST(Base, AgreesWithALedgerUnderAnyFilter) {
     }
     const json report = json_of(sides[1], options);
     const auto lines = split(sides[1].render(Format::kFolded, options));
-    ASSERT_EQ(lines.size(), ledger.size()) << seed;
+    ASSERT_EQ(lines.size(), sums.size()) << seed;
     int64_t total = 0;
     int64_t last = INT64_MAX;
     for (size_t rank = 0; rank < lines.size(); ++rank) {
       const std::string stack = split(lines[rank], ' ')[0];
-      const auto [was, is] = ledger.at(stack);
+      const auto [was, is] = sums.at(stack);
       EXPECT_EQ(lines[rank], fmt::format("{} {} {}", stack, was, is));
       EXPECT_EQ(report["stacks"][rank]["value"], is - was);
       EXPECT_EQ(report["stacks"][rank]["before"]["bytes"], was);
@@ -389,17 +398,18 @@ TEST(Filters, SeeThroughWrappersGroupAndSayWhatTheyLeftOut) {
                   .grouping = Grouping::kFunction};
   EXPECT_EQ(folded(options), "parse 900\ndraw 100\n");
   EXPECT_THAT(pprof_traces(b, options), AllOf(HasSubstr("600B parse"), Not(HasSubstr("load"))));
-  EXPECT_THAT(
-      prose(b.render(options)),
-      AllOf(HasSubstr("--alloc-fn absent has no effect"), HasSubstr("2 functions"),
-            HasSubstr("via util::xmalloc"), HasSubstr("90.0% of bytes on complete stacks")));
+  expect_json(b, options, R"json({"/group_by": "function", "/stack_count": 2,
+    "/stacks/0/via": ["util::xmalloc(unsigned long)"], "/coverage/complete_share": 0.9})json");
+  EXPECT_THAT(warnings_of(b, "message", options),
+              ElementsAre(HasSubstr("--alloc-fn absent has no effect")));
   options.grouping = Grouping::kLine;
   EXPECT_EQ(folded(options), "parse (p.c:7) 600\nparse (p.c:9) 300\ndraw (d.c:3) 100\n");
   EXPECT_EQ(folded({.grouping = Grouping::kModule}), "libx.so 900\napp 100\n");
 
   EXPECT_EQ(folded({.ignore = "alloc"}), "[truncated];main;draw 100\n");
-  EXPECT_THAT(prose(b.render({.focus = "^load$"})),
-              HasSubstr("left out 400 B in 2 blocks (40.0% of live)"));
+  expect_json(b, {.focus = "^load$"},
+              R"({"/left_out": {"bytes": 400, "count": 2}, "/total": 600})");
+  EXPECT_THAT(prose(b.render({.focus = "^load$"})), HasSubstr("(40.0% of live)"));
   EXPECT_THAT(b.render({.focus = "nothing"}), HasSubstr("No stack passes the filters"));
   EXPECT_THAT(error_of(b, {.focus = "f("}), AllOf(HasSubstr("--focus"), HasSubstr("missing )")));
   EXPECT_THAT(error_of(b, {.ignore = "(.{999}x|.{998}y)"}), HasSubstr("--ignore is too complex"));

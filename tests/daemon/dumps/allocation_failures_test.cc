@@ -67,15 +67,15 @@ TEST_F(Refusals, ALimitDecidesOnlyWhenTheRequestPassesIt) {
   then.set_data_bytes(50 * kM);
   then.set_data_limit(80 * kM);
   then.set_mappings(500);
-  EXPECT_EQ(verdict().reason, "undecided");
+  EXPECT_EQ(verdict().reason, report::FailureReason::kUndecided);
   then.set_data_limit(79 * kM);
-  EXPECT_EQ(verdict().reason, "rlimit_data");
+  EXPECT_EQ(verdict().reason, report::FailureReason::kRlimitData);
   then.set_address_space_limit(129 * kM);
   EXPECT_EQ(verdict().sentence,
             "RLIMIT_AS is 129.0 MiB and 100.0 MiB was mapped, which left 29.0 MiB for a request of "
             "30.0 MiB.");
   then.set_mappings(501);
-  EXPECT_EQ(verdict().reason, "max_map_count");
+  EXPECT_EQ(verdict().reason, report::FailureReason::kMaxMapCount);
 }
 
 TEST_F(Refusals, GapsDecideOnlyWhenTheMapIsOfThatMoment) {
@@ -86,7 +86,7 @@ TEST_F(Refusals, GapsDecideOnlyWhenTheMapIsOfThatMoment) {
             "No free gap was large enough for 30.0 MiB: the largest was 25.0 MiB, of 55.0 MiB free "
             "in all.");
   refuse(25, 945);
-  EXPECT_EQ(verdict().reason, "undecided");
+  EXPECT_EQ(verdict().reason, report::FailureReason::kUndecided);
   refuse(30, 900);
   EXPECT_THAT(verdict().sentence, HasSubstr("does not decide"));
   EXPECT_THAT(verdict().sentence, HasSubstr("is not of that moment"));
@@ -96,32 +96,32 @@ TEST_F(Refusals, GapsDecideOnlyWhenTheMapIsOfThatMoment) {
 
 TEST_F(Refusals, OvercommitDependsOnItsMode) {
   refuse(2001, 100).set_highest_address(uint64_t{1} << 47);
-  EXPECT_EQ(verdict().reason, "overcommit");
+  EXPECT_EQ(verdict().reason, report::FailureReason::kOvercommit);
   host().set_swap_bytes(kM);
-  EXPECT_EQ(verdict().reason, "undecided");
+  EXPECT_EQ(verdict().reason, report::FailureReason::kUndecided);
 
   host().set_overcommit_mode(2);
   host().set_commit_limit_bytes(1000 * kM);
   host().set_committed_bytes(400 * kM);
   Refusal::Circumstances& then = refuse(200, 500);
-  EXPECT_EQ(verdict().reason, "undecided");
+  EXPECT_EQ(verdict().reason, report::FailureReason::kUndecided);
   then.set_data_bytes(450 * kM);  // which its end has taken out of the host's figure
-  EXPECT_EQ(verdict().reason, "overcommit");
+  EXPECT_EQ(verdict().reason, report::FailureReason::kOvercommit);
 }
 
 TEST_F(Refusals, WhatTheFiguresCannotShowIsNotClaimed) {
   refuse(1, 100).set_address_space_limit(101 * kM);
-  EXPECT_EQ(verdict().reason, "undecided");
+  EXPECT_EQ(verdict().reason, report::FailureReason::kUndecided);
   last->set_call(Refusal::CALL_HEAP);
   EXPECT_THAT(verdict().sentence, HasSubstr("asks the kernel for more"));
   last->set_bytes(50 * kM);
   last->set_call(Refusal::CALL_MREMAP);
-  EXPECT_EQ(verdict().reason, "undecided");
+  EXPECT_EQ(verdict().reason, report::FailureReason::kUndecided);
   last->set_error_number(EINVAL);
-  EXPECT_EQ(verdict().reason, "not_memory");
+  EXPECT_EQ(verdict().reason, report::FailureReason::kNotMemory);
   last->set_error_number(ENOMEM);
   last->clear_circumstances();
-  EXPECT_EQ(verdict().reason, "undecided");
+  EXPECT_EQ(verdict().reason, report::FailureReason::kUndecided);
 }
 
 TEST_F(Refusals, MprotectNeedsAMappingToSpareAndNoAddresses) {
@@ -131,7 +131,7 @@ TEST_F(Refusals, MprotectNeedsAMappingToSpareAndNoAddresses) {
   then.set_mappings(499);
   EXPECT_THAT(verdict().sentence, HasSubstr("a part of its range is not mapped"));
   then.set_mappings(500);
-  EXPECT_EQ(verdict().reason, "max_map_count");
+  EXPECT_EQ(verdict().reason, report::FailureReason::kMaxMapCount);
 }
 
 TEST_F(Refusals, MallocsOwnTriesAreNoBackOffAndTheProgramsFramesAreShown) {
@@ -179,16 +179,15 @@ TEST_F(Refusals, UnrelatedRefusalsStayApartAndAnOlderMappingIsNoGrant) {
   refuse(950, 400, heap);
   refuse(900, 400, table);
   const report::DisplayStacks stacks(made.recording, {});
-  const auto episodes = report::episodes_of(made.recording, made.process(), stacks);
-  ASSERT_EQ(episodes.size(), 3);
-  for (const report::FailureBurst& episode : episodes) EXPECT_EQ(episode.grant, nullptr);
+  const auto bursts = report::bursts_of(made.recording, made.process(), stacks);
+  ASSERT_EQ(bursts.size(), 3);
+  for (const report::FailureBurst& burst : bursts) EXPECT_EQ(burst.grant, nullptr);
 }
 
 TEST_F(Refusals, TheLastShortageIsFatalUnlessTheProcessIsSeenToGoOn) {
   const auto outcome = [&] {
     const report::DisplayStacks stacks(made.recording, {});
-    const report::FailureBurst first =
-        report::episodes_of(made.recording, made.process(), stacks)[0];
+    const report::FailureBurst first = report::bursts_of(made.recording, made.process(), stacks)[0];
     return first.fatal ? "fatal" : first.aftermath;
   };
   map(0, 400);

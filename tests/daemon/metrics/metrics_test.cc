@@ -267,11 +267,6 @@ TEST(Scrapes, ShowAnOrdinaryUserOnlyTheirOwnProcesses) {
             (Pprof::Values{blocks, blocks * 100'000, blocks, blocks * 100'000}));
   EXPECT_THAT(Pprof(ask("/debug/pprof/resident")).message.DebugString(), Not(HasSubstr("secret")));
   EXPECT_THAT(ask("/").body, AllOf(HasSubstr("Only your own"), Not(HasSubstr("secret"))));
-  if (yama_allows) {
-    EXPECT_THAT(ask("/report?service=mine").body,
-                AllOf(HasSubstr(fmt::format("PID {}", mine.pid())),
-                      Not(HasSubstr(fmt::format("PID {}", namesake.pid())))));
-  }
   for (const std::string route : {"/report", "/debug/pprof/heap"}) {
     EXPECT_EQ(ask(route + "?service=secret").status, 404);
     EXPECT_EQ(ask(fmt::format("{}?pid={}", route, secret.pid())).body,
@@ -280,6 +275,11 @@ TEST(Scrapes, ShowAnOrdinaryUserOnlyTheirOwnProcesses) {
   secret.child().signal(SIGKILL);
   EXPECT_TRUE(eventually([&] { return daemon.curl("/dumps/latest").status == 200; }));
   EXPECT_EQ(ask("/dumps/latest").status, 404);
+
+  if (!yama_allows) GTEST_SKIP() << "Yama hides even the user's own processes";
+  EXPECT_THAT(ask("/report?service=mine").body,
+              AllOf(HasSubstr(fmt::format("PID {}", mine.pid())),
+                    Not(HasSubstr(fmt::format("PID {}", namesake.pid())))));
 }
 
 }  // namespace

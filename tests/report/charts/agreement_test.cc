@@ -1,4 +1,4 @@
-// Every format, and every chart, against the ledger of a run that was played through the model.
+// Every format, and every chart, against the exact sums of a run that was played through the model.
 #include "proto/gzip.h"
 #include "proto/uint128.h"
 #include "tests/report/charts/chart_readers.h"
@@ -18,7 +18,7 @@ constexpr Workload kMonthLongRun{.seed = 1,
                                  .calls = 20'000,
                                  .stacks = 200};
 
-// The area under the ledger's blocks within one range of time.
+// The area under the run's blocks within one range of time.
 Value area_between(const std::vector<ReplayedRun::Block>& blocks, uint64_t from, uint64_t to) {
   Value area = 0;
   for (const ReplayedRun::Block& block : blocks) {
@@ -39,9 +39,9 @@ void expect_tables_agree(const ReplayedRun& run, std::optional<uint32_t> pid) {
     const auto in = [&](Format format) { return rendered(run.recording, format, options); };
     const bool seconds = view == View::kSpacetime;
     const Ranking ranking = read_folded(in(Format::kFolded), seconds);
-    const std::string by_stack = printed(Ledger(ranking.begin(), ranking.end()));
+    const std::string by_stack = printed(SumsByStack(ranking.begin(), ranking.end()));
 
-    expect_ledger_agrees(run.ledger(view, pid), ranking, seconds);
+    expect_sums_agree(run.exact_sums(view, pid), ranking, seconds);
     expect_text_agrees(in(Format::kText), ranking, options);
     EXPECT_EQ(printed(read_json(in(Format::kJson), seconds)), printed(ranking));
     EXPECT_EQ(printed(page.ranking(name, pid)), printed(ranking));
@@ -59,8 +59,8 @@ void expect_tables_agree(const ReplayedRun& run, std::optional<uint32_t> pid) {
   }
 }
 
-// `exact` is the ledger's spacetime, and `table` the ranking that is reported for it.
-void expect_bands_agree(const PageData& page, const json& chart, const Ledger& exact,
+// `exact` is the run's true spacetime, and `table` the ranking that is reported for it.
+void expect_bands_agree(const PageData& page, const json& chart, const SumsByStack& exact,
                         const Ranking& table) {
   const size_t bands = chart["bands"].size();
   ASSERT_EQ(bands, std::min<size_t>(10, table.size()));
@@ -91,8 +91,8 @@ void expect_bands_agree(const PageData& page, const json& chart, const Ledger& e
 }
 
 // A snapshot is the mean of its point, at its middle, in whole bytes.
-void expect_massif_areas_agree(const std::string& massif, uint64_t start_ns, const Ledger& exact,
-                               const Ranking& table) {
+void expect_massif_areas_agree(const std::string& massif, uint64_t start_ns,
+                               const SumsByStack& exact, const Ranking& table) {
   std::vector<MassifSnapshot> snapshots = read_massif(massif);
   EXPECT_TRUE(std::ranges::is_sorted(snapshots, {}, &MassifSnapshot::time_ns));
   EXPECT_LE(snapshots.size(), 100);
@@ -114,7 +114,7 @@ void expect_massif_areas_agree(const std::string& massif, uint64_t start_ns, con
   }
 }
 
-void expect_charts_agree(const ReplayedRun& run, const Options& options, const Ledger& exact) {
+void expect_charts_agree(const ReplayedRun& run, const Options& options, const SumsByStack& exact) {
   Options spacetime = options;
   spacetime.view = View::kSpacetime;
   const Ranking table = read_folded(rendered(run.recording, Format::kFolded, spacetime), true);
@@ -134,15 +134,15 @@ TEST_P(Agreement, HoldsAcrossFormatsAndCharts) {
   for (const std::optional<uint32_t> pid : choices) {
     SCOPED_TRACE(pid.value_or(0));
     expect_tables_agree(run, pid);
-    expect_charts_agree(run, {.pid = pid}, run.ledger(View::kSpacetime, pid));
+    expect_charts_agree(run, {.pid = pid}, run.exact_sums(View::kSpacetime, pid));
   }
 
-  const Ledger whole = run.ledger(View::kSpacetime, {});
-  Ledger focused = whole;
+  const SumsByStack whole = run.exact_sums(View::kSpacetime, {});
+  SumsByStack focused = whole;
   std::erase_if(focused, [](const auto& row) { return row.first.find("step1") == row.first.npos; });
   expect_charts_agree(run, {.focus = "step1"}, focused);
 
-  Ledger by_function;
+  SumsByStack by_function;
   for (const auto& [stack, area] : whole) by_function[split(stack, ';').back()] += area;
   expect_charts_agree(run, {.grouping = report::Grouping::kFunction}, by_function);
 
@@ -162,13 +162,13 @@ INSTANTIATE_TEST_SUITE_P(Runs, Agreement,
 
 TEST(MonthLongRun, IsDrawnWhereAndWhenItHappened) {
   const ReplayedRun run = replay(kMonthLongRun);
-  ASSERT_TRUE(sum_of(run.ledger(View::kAllocated, {})) > Value{10} << 40);
-  ASSERT_TRUE(sum_of(run.ledger(View::kSpacetime, {})) > UINT64_MAX);
+  ASSERT_TRUE(sum_of(run.exact_sums(View::kAllocated, {})) > Value{10} << 40);
+  ASSERT_TRUE(sum_of(run.exact_sums(View::kSpacetime, {})) > UINT64_MAX);
   const PageData page(rendered(run.recording, Format::kHtml));
   const json& chart = page.scope()["chart"];
   ASSERT_GE(chart["points"].size(), 64);
   EXPECT_EQ(chart["points"].back()["end_ns"], kMonthNs);
-  EXPECT_TRUE(uint64_t{chart["peak"]["bytes"]} == sum_of(run.ledger(View::kPeak, {})));
+  EXPECT_TRUE(uint64_t{chart["peak"]["bytes"]} == sum_of(run.exact_sums(View::kPeak, {})));
 
   const std::string largest = page.folded(chart["bands"][0]);
   std::vector<ReplayedRun::Block> of_largest = run.blocks;
@@ -197,7 +197,8 @@ TEST(Massif, IsReadByMsPrint) {
   const Outcome printout = testing::run({"/usr/bin/ms_print", file}, {}, {"TMPDIR=" + dir.path()});
   ASSERT_EQ(printout.status, 0) << printout.err;
   EXPECT_EQ(printout.err, "");
-  const std::string peak = format_count(static_cast<uint64_t>(sum_of(run.ledger(View::kPeak, {}))));
+  const std::string peak =
+      format_count(static_cast<uint64_t>(sum_of(run.exact_sums(View::kPeak, {}))));
   EXPECT_THAT(printout.out, HasSubstr(" (peak)"));
   EXPECT_THAT(printout.out, HasSubstr(fmt::format("100.00% ({}B) (heap allocation", peak)));
   EXPECT_THAT(printout.out, HasSubstr("(int)::{lambda()_1} (app.c:"));

@@ -64,7 +64,7 @@ struct MassifSnapshot {
   double time_ns = 0;
   Value bytes = 0;
   bool peak = false;
-  Ledger stacks;  // what ends at each node of the tree; "" is what lies below the threshold
+  SumsByStack stacks;  // what ends at each node of the tree; "" is what lies below the threshold
 };
 
 inline std::vector<MassifSnapshot> read_massif(const std::string& text) {

@@ -169,8 +169,8 @@ __uint128_t figure_of(const ReplayedRun::Block& block, report::View view) {
 
 }  // namespace
 
-std::map<std::string, __uint128_t> ReplayedRun::ledger(report::View view,
-                                                       std::optional<uint32_t> pid) const {
+std::map<std::string, __uint128_t> ReplayedRun::exact_sums(report::View view,
+                                                           std::optional<uint32_t> pid) const {
   std::map<std::string, __uint128_t> sums;
   for (const Block& block : blocks) {
     const __uint128_t figure = figure_of(block, view);

@@ -19,7 +19,7 @@ struct Workload {
   uint32_t processes = 1;  // all but the first start late and end early
 };
 
-// A random program, played through the daemon's model, beside a ledger that shares no code with it.
+// A random program, played through the daemon's model, beside sums that share no code with it.
 struct ReplayedRun {
   struct Block {
     std::string stack;  // folded
@@ -38,7 +38,8 @@ struct ReplayedRun {
   std::vector<Block> blocks;
 
   // By folded stack, for a view of the heap. Spacetime is in byte-nanoseconds.
-  std::map<std::string, __uint128_t> ledger(report::View view, std::optional<uint32_t> pid) const;
+  std::map<std::string, __uint128_t> exact_sums(report::View view,
+                                                std::optional<uint32_t> pid) const;
 };
 
 ReplayedRun replay(const Workload& workload);

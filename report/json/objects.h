@@ -1,0 +1,22 @@
+// The objects of the JSON report. docs/json.md has the schema.
+#pragma once
+
+#include "report/json/writer.h"
+#include "report/table/breakdowns.h"
+
+namespace alloctrace::report {
+
+Json standard_error_json(const Figures& figures);
+
+// Adds a row's figures to `object`. In a comparison, those are the difference and both sides.
+Json with_figures(Json object, const Table& table, const Figures& figures,
+                  const Figures& base_figures);
+Json totals_json(const proto::Recording& recording, const Processes& processes);
+Json leak_classes_json(const LeakBreakdown& breakdown);
+Json leaks_json(const Table& table, const Processes& processes);
+
+Json frame_json(const Table& table, uint32_t index);
+Json process_json(const Table& table, const proto::Process& process);
+Json postmortem_json(const proto::Recording& recording, const DisplayStacks& stacks);
+
+}  // namespace alloctrace::report
