@@ -1,10 +1,27 @@
+// Which code each traced process has at which address, as that changes over time.
+//
+// A stack arrives as runtime addresses, which mean something only in one process at one moment.
+// Ingest applies the kernel's mmap, fork and exec records here in order of time, interleaved with
+// the allocation events. So when a stack is looked up, this is the address space that it was taken
+// in, and each frame can be fixed for good as a file and an offset (stack_table.h):
+//
+//   time  event                                  code at 0x7000..0x9000   0x7010 resolves to
+//    1    dlopen maps a.so from offset 0x1000    a.so
+//    2    malloc from 0x7010                     a.so                     a.so + 0x1010
+//    3    dlclose (the kernel sends no record)   a.so
+//    4    dlopen maps b.so from offset 0x2000    b.so
+//    5    malloc from 0x7010                     b.so                     b.so + 0x2010
+//
+// No old state is kept: the block from time 2 still names a.so, because its stack holds that file.
+// Unmapping needs no record, since unmapped code cannot be on a stack and the next mapping at its
+// address replaces it. A fork copies the parent's address space, an exec empties it, and the exit
+// of the last thread removes it.
 #pragma once
 
 #include <absl/container/flat_hash_map.h>
 #include <absl/container/flat_hash_set.h>
 
 #include <optional>
-#include <span>
 #include <vector>
 
 #include "model/events.h"
@@ -43,20 +60,17 @@ class AddressSpace {
   absl::flat_hash_set<uint32_t> threads_;
 };
 
-// Every traced process's address space, kept current by side-band records in order of time. The
-// kernel reports no unmapping: the newest mapping wins.
 class AddressSpaces {
  public:
   void map(uint32_t pid, const CodeMapping& mapping);
   void add_thread(uint32_t pid, uint32_t thread);
   void fork(uint32_t parent_pid, uint32_t child_pid);
   void exec(uint32_t pid);
-  void exit_thread(uint32_t pid, uint32_t thread);  // the last one takes the address space along
+  void exit_thread(uint32_t pid, uint32_t thread);  // the last one removes the address space
   void forget(uint32_t pid);
 
   // An empty one for an unknown process.
   const AddressSpace& of(uint32_t pid) const;
-  size_t size() const { return spaces_.size(); }
 
  private:
   absl::flat_hash_map<uint32_t, AddressSpace> spaces_;

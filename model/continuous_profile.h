@@ -22,10 +22,12 @@ class ContinuousProfile {
   Profile& profile() { return profile_; }
   Profile::Member& member() { return member_; }
 
-  // Allocator probes are about to go in; are all in, unless they have come out again; have come
-  // out. The first takes the best source among the allocators in the member's facts.
+  // Before allocator probes go in: resets the heap, and chooses its source among the allocators in
+  // the member's facts.
   void prepare_heap(uint64_t time_ns, uint32_t sample_bytes);
+  // All probes are in, so the heap's figures are current. Does nothing after close_heap().
   void open_heap(uint64_t time_ns);
+  // The probes are out, so the heap's figures are stale from now on.
   void close_heap(uint64_t time_ns, const std::string& reason);
 
   void sample_growth(uint64_t time_ns, uint64_t least_bytes);
@@ -33,11 +35,11 @@ class ContinuousProfile {
     return growth_.evaluate(least_bytes);
   }
 
-  // It was refused something for want of memory; it is about to unmap `bytes`.
+  // These decide when to take a FailureSnapshot. The second comes before the unmapping is applied.
   void record_out_of_memory(uint64_t time_ns);
   void record_unmap(uint64_t time_ns, uint64_t bytes, const proto::Losses& shared_losses);
 
-  // One that has exited needs a snapshot of its own, and may be written as it was at the brink.
+  // An image that has exited needs a snapshot of its own, which its FailureSnapshot may replace.
   void write(uint64_t time_ns, const proto::Losses& shared_losses, uint64_t least_growth_bytes,
              bool with_regions, Snapshot& snapshot);
   size_t memory_bytes() const;

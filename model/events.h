@@ -1,4 +1,4 @@
-// What the model is told. Times are on one monotonic clock.
+// The model's input. Times are on one monotonic clock.
 #pragma once
 
 #include <cerrno>
@@ -55,7 +55,7 @@ struct EventContext {
   uint32_t thread = 0;
 };
 
-// A block's address, with the number of its pool in the top byte.
+// A block's address, with the ID of its heap from bit HEAP_ID_SHIFT up.
 using BlockKey = uint64_t;
 
 struct Allocation {
@@ -68,10 +68,10 @@ struct Allocation {
 struct Free {
   BlockKey block = 0;
   bool latest_of_thread = false;  // the thread has allocated nothing since this address
-  bool nested = false;            // the allocator's own call: the block need not be known
+  bool nested = false;            // made inside the allocator, so the block may be unknown
 };
 
-// A release, or an allocation with its stack.
+// A free, or an allocation with its stack.
 struct HeapCall {
   EventContext caller;
   std::variant<Free, Allocation> what;
@@ -110,7 +110,8 @@ struct AllocationFailure {
   std::optional<proto::Refusal::Circumstances> circumstances;
 };
 
-// A mapping is also refused for a bad argument or a missing permission. The heap gives no number.
+// A mapping call can also fail for a bad argument or a missing permission. A heap call has no
+// errno.
 constexpr bool is_out_of_memory(uint32_t error_number) {
   return error_number == 0 || error_number == ENOMEM || error_number == EAGAIN;
 }
@@ -133,7 +134,7 @@ struct CallCounters {
   uint64_t abandoned_calls = 0;
 };
 
-// A process that was already running when it was met.
+// A process that was already running when tracing began.
 struct InitialProcessState {
   proto::Process facts;
   CallCounters counters;

@@ -10,7 +10,7 @@
 namespace alloctrace::model {
 namespace {
 
-constexpr uint64_t kBetweenFailureSnapshotsNs = 1'000'000'000;  // a snapshot walks the whole ledger
+constexpr uint64_t kBetweenFailureSnapshotsNs = 1'000'000'000;  // each walks every row
 constexpr unsigned kMaxRepeatedFailures = 3;
 
 uint64_t mapped_in(Snapshot& state) {
@@ -50,7 +50,8 @@ void FailureSnapshot::expire(uint64_t time_ns) {
 }
 
 void FailureSnapshot::restore(uint64_t time_ns, Snapshot& last) const {
-  // Its end tells more after a later shortage that is not in the kept state, or if it worked on.
+  // The final state is the better one if a later failure is not in the kept state, or if the
+  // process went on working.
   if (!kept_ || failure_bytes_ != 0 || repeated_failures_ > kMaxRepeatedFailures) return;
   const uint64_t before = mapped_in(*kept_);
   if (time_ns > kept_ns_ + proto::ns_to_die(before)) return;

@@ -7,8 +7,8 @@
 
 namespace alloctrace::model {
 
-// A process as it was at the brink: after it was refused memory, and before it let its memory go.
-// One that unwinds or finalizes on its way out holds nothing at its end that explains the failure.
+// A process as it was after an allocation failed, and before it freed its memory. One that unwinds
+// or finalizes on its way out holds nothing at its end that explains the failure.
 class FailureSnapshot {
  public:
   void record_out_of_memory(uint64_t time_ns, uint64_t mapped_bytes);
@@ -17,7 +17,7 @@ class FailureSnapshot {
   bool should_keep(uint64_t time_ns, uint64_t mapped_bytes) const;
   void keep(uint64_t time_ns, Snapshot state);
 
-  // The process has lived on.
+  // Drops a kept state that the process has outlived.
   void expire(uint64_t time_ns);
 
   // `last` holds the process alone, as it exited at `time_ns`. If it had given back most of its

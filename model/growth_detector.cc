@@ -32,7 +32,7 @@ Floors floors_of(std::span<const Point> points) {
   return floors;
 }
 
-// The floor of each quarter is well above that of the one before.
+// A floor is the lowest point of a quarter. Each must be well above the one before.
 bool is_climbing(const Floors& floors, Point newest, uint64_t least_bytes) {
   if (floors.back().bytes <= floors.front().bytes) return false;
   const uint64_t rise = floors.back().bytes - floors.front().bytes;
@@ -73,8 +73,9 @@ std::optional<size_t> GrowthDetector::Scale::add(Point point, uint64_t least_byt
   return mark;
 }
 
-// Rising: it climbs, and as it has not before. A sawtooth's ramp only regains old heights, and
-// takes no longer about it than the last one did.
+// A process is rising when its minimum usage goes up in each quarter of the window and either
+// reaches a new high or has climbed for far longer than ever before. A sawtooth's ramp does
+// neither.
 GrowthDetector::Verdict GrowthDetector::Scale::evaluate(uint64_t least_bytes) const {
   Verdict verdict;
   verdict.mark = marked_ns[0] == 0 || (marked_ns[1] != 0 && marked_ns[1] < marked_ns[0]) ? 1 : 0;

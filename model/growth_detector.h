@@ -25,6 +25,7 @@ class GrowthDetector {
     uint64_t since_ns = 0;  // which was set at this time, or never (0)
   };
 
+  // A mark saves each stack's resident size, to measure its growth from (StackRows::mark_growth).
   // Points should come at uneven times, or a sawtooth can beat against them and look like a ramp.
   // Returns the marks that are to be set now. Rising takes a rise of at least `least_bytes`.
   std::vector<size_t> add(Point point, uint64_t least_bytes);

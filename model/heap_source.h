@@ -1,4 +1,5 @@
-// Allocator probes and samplers see the same blocks, so a ledger takes one source and no other.
+// Allocator probes and samplers see the same blocks, so a HeapTracker takes one source and no
+// other.
 #pragma once
 
 #include <cstdint>
@@ -21,7 +22,7 @@ inline HeapSource source_of(BlockKey block) {
 // that was too sure to be chosen to tell.
 uint32_t implied_interval(const Allocation& sample);
 
-// The most preferred of those that cover the process.
+// The most preferred source that covers the process.
 HeapSource best_source(const proto::Process& process);
 
 // The first allocator whose blocks are missing from the figures of `source`, with its problem.

@@ -1,12 +1,12 @@
 #include "model/heap_tracker.h"
 
 #include <algorithm>
-#include <limits>
 #include <utility>
 
 namespace alloctrace::model {
 namespace {
 
+constexpr size_t kFailuresKept = 128;
 constexpr uint64_t kHugePageBytes = uint64_t{2} << 20;
 
 }  // namespace
@@ -67,29 +67,29 @@ void HeapTracker::subtract_block(const Block& block, bool temporary) {
   timeline_.record(now_ns_, levels_);
 }
 
-void HeapTracker::record_free(uint32_t thread, const Free& release) {
-  if (const auto block = blocks_.take(release.block)) {
-    subtract_block(*block, release.latest_of_thread && block->may_belong_to(thread));
-  } else if (!release.nested) {
+void HeapTracker::record_free(uint32_t thread, const Free& freed) {
+  if (const auto block = blocks_.take(freed.block)) {
+    subtract_block(*block, freed.latest_of_thread && block->may_belong_to(thread));
+  } else if (!freed.nested) {
     ++unmatched_frees_;
   }
 }
 
-void HeapTracker::record_realloc_begin(uint32_t thread, const Free& release) {
+void HeapTracker::record_realloc_begin(uint32_t thread, const Free& freed) {
   record_realloc_end(thread, false);  // one whose outcome never came
-  reallocs_[thread] = {release, blocks_.take(release.block)};
+  reallocs_[thread] = {freed, blocks_.take(freed.block)};
 }
 
 void HeapTracker::record_realloc_end(uint32_t thread, bool released) {
   const auto found = reallocs_.find(thread);
   if (found == reallocs_.end()) return;
-  const auto [release, block] = found->second;
+  const auto [freed, block] = found->second;
   reallocs_.erase(found);
   if (!block) {
     if (released) ++unmatched_frees_;
   } else if (released) {
-    subtract_block(*block, release.latest_of_thread && block->may_belong_to(thread));
-  } else if (!blocks_.try_emplace(release.block, *block).second) {
+    subtract_block(*block, freed.latest_of_thread && block->may_belong_to(thread));
+  } else if (!blocks_.try_emplace(freed.block, *block).second) {
     subtract_block(*block, false);
   }
 }
@@ -137,13 +137,13 @@ void HeapTracker::record_rss(const Rss& rss) {
 
 void HeapTracker::apply_pagemap_scan(PagemapScan scan) {
   scan.began_ns = in_window(scan.began_ns);
-  pages_.apply_pagemap_scan(scan, scan.began_ns, rows_);
+  pages_.apply_pagemap_scan(scan, rows_);
   record_rss(scan.rss);
 }
 
 void HeapTracker::record_failure(const AllocationFailure& failure, StackId stack) {
   Amount& failed = rows_[rows_.find_or_add(stack)].failed;
-  failed += {std::min(failure.bytes, std::numeric_limits<uint64_t>::max() - failed.bytes), 1};
+  failed += {std::min(failure.bytes, UINT64_MAX - failed.bytes), 1};
   ++totals_.failures;
   if (failures_.size() == kFailuresKept) failures_.erase(failures_.begin());
   proto::Refusal& kept = failures_.emplace_back();
@@ -171,22 +171,22 @@ void HeapTracker::close(bool keep_regions) {
   if (!keep_regions) pages_ = PageTracker(0);
 }
 
-void HeapTracker::write(const Writing& writing, proto::Process& process) const {
+void HeapTracker::write(const WriteOptions& options, proto::Process& process) const {
   process.set_start_ns(start_ns_);
   process.set_end_ns(now_ns_);
   process.set_peak_ns(peak_ns_);
   process.set_unmatched_frees(unmatched_frees_);
   for (const proto::Refusal& failure : failures_) {
-    (*process.add_refusals() = failure).set_stack(writing.first_stack + failure.stack());
+    (*process.add_refusals() = failure).set_stack(options.first_stack + failure.stack());
   }
   if (rss_) {
     process.set_end_anonymous_bytes(rss_->anonymous_bytes);
     process.set_end_file_bytes(rss_->file_bytes);
     process.set_end_swap_bytes(rss_->swap_bytes);
   }
-  timeline_.write(now_ns_, rows_.open_bands(now_ns_), writing.first_stack, process);
-  rows_.write(now_ns_, writing.first_stack, writing.growth_mark, process);
-  if (writing.with_regions) pages_.write_regions(writing.first_stack, rows_, process);
+  timeline_.write(now_ns_, rows_.open_bands(now_ns_), options.first_stack, process);
+  rows_.write(now_ns_, options.first_stack, options.growth_mark, process);
+  if (options.with_regions) pages_.write_regions(options.first_stack, rows_, process);
 }
 
 size_t HeapTracker::memory_bytes() const {

@@ -1,3 +1,28 @@
+// The memory of one process image, summed by allocation stack. This is where a malloc, a free, an
+// mmap or a page fault changes the figures; every view of a report is read from here.
+//
+//   blocks_ (BlockTable)           rows_ (StackRows)                     pages_ (PageTracker)
+//   address -> size, row  ---->  one Row for each stack: live,  <----  mapping      -> row
+//                                allocated, peak, mapped, ...          sampled page -> row
+//
+// A free names only an address. Its block gives the size, and the row of the stack that allocated
+// it, so memory is always charged to its allocation site. With stacks A and B:
+//
+//   time  event                 blocks_                  A.live  B.live  heap
+//    0    A: malloc(100) = p    p:(100,A)                  100       0    100
+//    2    B: malloc(50)  = q    p:(100,A) q:(50,B)         100      50    150  <- the peak
+//    5    free(p)               q:(50,B)                     0      50     50
+//    6    A: malloc(30)  = p    p:(30,A) q:(50,B)           30      50     80
+//
+// Written at time 10, A has live 30, allocated 130, peak 100, and an area (its "spacetime") of
+// 100*5 + 30*4 = 620 byte-nanoseconds. B has live 50, allocated 50, peak 50 and an area of 400.
+//
+// An event changes only its own row, so its cost does not grow with the number of stacks. A new
+// peak merely increments a counter. A row saves its share of that peak, and extends its area, just
+// before it next changes: A does both at time 5, and B when it is written.
+//
+// A sampled block counts as 1/p blocks, where p was its chance of being sampled (block.h). A free
+// of an unknown address, such as one from before the capture, is counted as unmatched.
 #pragma once
 
 #include <absl/container/flat_hash_map.h>
@@ -12,16 +37,19 @@
 #include "model/page_tracker.h"
 #include "model/stack_rows.h"
 #include "model/timeline.h"
-#include "model/totals.h"
 
 namespace alloctrace::model {
 
-// The memory of one image, by stack: every view is kept here and nowhere else.
+// Counters that never go down, even when the heap's views are reset.
+struct Totals {
+  Amount allocated;
+  uint64_t failures = 0;
+  uint64_t lost_blocks = 0;
+};
+
 class HeapTracker {
  public:
-  static constexpr size_t kFailuresKept = 128;
-
-  struct Writing {
+  struct WriteOptions {
     StackId first_stack = 0;  // added to every stack's number
     std::optional<size_t> growth_mark;
     bool with_regions = false;
@@ -48,16 +76,16 @@ class HeapTracker {
 
   RowId row_of(StackId stack) { return rows_.find_or_add(stack); }
   void record_malloc(uint32_t thread, const Allocation& allocation, RowId row_id);
-  void record_free(uint32_t thread, const Free& release);
+  void record_free(uint32_t thread, const Free& freed);
 
   // Between these two the old block still counts, but its address is free for another thread.
-  void record_realloc_begin(uint32_t thread, const Free& release);
+  void record_realloc_begin(uint32_t thread, const Free& freed);
   void record_realloc_end(uint32_t thread, bool released);
 
-  // Frees will go unseen. The `live` view stays as it stands, but no longer counts in the timeline
-  // or the areas.
+  // For when the probes come out and frees go unseen. The `live` view keeps its last figures, but
+  // no longer counts in the timeline or the areas.
   void freeze_heap();
-  // Begins the heap's views anew.
+  // Resets the heap's views to zero.
   void forget_heap();
 
   void assume_mapped(std::span<const AddressRange> extents) { pages_.assume(extents); }
@@ -78,8 +106,8 @@ class HeapTracker {
   // The image has ended: its figures stay and its blocks are forgotten.
   void close(bool keep_regions);
 
-  // As it stands at the last advance().
-  void write(const Writing& writing, proto::Process& process) const;
+  // Writes the figures as of the last advance().
+  void write(const WriteOptions& options, proto::Process& process) const;
 
   template <class Visit>
   void for_each_block(Visit visit) const {
@@ -103,7 +131,7 @@ class HeapTracker {
 
  private:
   struct Realloc {
-    Free release;
+    Free freed;
     std::optional<Block> block;
   };
 

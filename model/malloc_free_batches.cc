@@ -1,6 +1,7 @@
-// The model's busiest path. A heap call needs its block's slot, its stack's note and a row, each of
-// which is likely to be out of the cache, and the row is known only from one of the others. So a
-// group of calls takes each step together, and their waits overlap.
+// The model's hot path: routes mallocs and frees to HeapTracker::record_malloc and record_free.
+// Each call needs a block slot, a cached stack and a row. All three are likely cache misses, and
+// the row is known only from one of the others. So a group of calls prefetches each of them in
+// turn, and the misses overlap.
 #include <algorithm>
 #include <array>
 
@@ -18,7 +19,7 @@ struct RoutedCall {
   const AddressSpace* space;
   uint64_t stack_hash;
 
-  const Free* release() const { return std::get_if<Free>(&call->what); }
+  const Free* freed() const { return std::get_if<Free>(&call->what); }
   const Allocation* allocation() const { return std::get_if<Allocation>(&call->what); }
   PlacedStack stack() const { return {*space, call->stack, stack_hash}; }
 };
@@ -33,7 +34,7 @@ void prefetch_blocks(std::span<const RoutedCall> group) {
 
 void prefetch_stacks(std::span<RoutedCall> group) {
   for (RoutedCall& each : group) {
-    if (each.release() != nullptr || each.members.empty()) continue;
+    if (each.freed() != nullptr || each.members.empty()) continue;
     each.stack_hash = PlacedStack::hash_of(*each.space, each.call->stack);
     for (const Profile::Member* member : each.members)
       member->profile->prefetch_stack(each.stack());
@@ -43,10 +44,10 @@ void prefetch_stacks(std::span<RoutedCall> group) {
 void prefetch_rows(std::span<const RoutedCall> group) {
   for (const RoutedCall& each : group) {
     for (const Profile::Member* member : each.members) {
-      if (each.release() == nullptr) {
+      if (each.freed() == nullptr) {
         member->profile->prefetch_row(*member, each.stack());
-      } else if (!each.release()->latest_of_thread) {  // or its row is at hand
-        member->tracker.prefetch_row_of(each.release()->block);
+      } else if (!each.freed()->latest_of_thread) {  // or its row is at hand
+        member->tracker.prefetch_row_of(each.freed()->block);
       }
     }
   }
@@ -57,8 +58,8 @@ void apply_group(std::span<const RoutedCall> group) {
     const EventContext& caller = each.call->caller;
     for (Profile::Member* member : each.members) {
       member->tracker.advance(caller.time_ns);
-      if (const Free* release = each.release()) {
-        if (member->takes(release->block)) member->tracker.record_free(caller.thread, *release);
+      if (const Free* freed = each.freed()) {
+        if (member->takes(freed->block)) member->tracker.record_free(caller.thread, *freed);
       } else if (member->takes_heap) {
         member->profile->record_malloc(*member, caller.thread, *each.allocation(), each.stack());
       }
@@ -94,11 +95,6 @@ void Model::record_heap_calls(std::span<const HeapCall> calls) {
 void Model::record_malloc(const EventContext& caller, const Allocation& allocation,
                           const RawStack& stack) {
   const HeapCall call{caller, allocation, stack};
-  record_heap_calls({&call, 1});
-}
-
-void Model::record_free(const EventContext& caller, const Free& release) {
-  const HeapCall call{caller, release};
   record_heap_calls({&call, 1});
 }
 

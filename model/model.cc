@@ -1,7 +1,6 @@
 #include "model/model.h"
 
 #include <algorithm>
-#include <cerrno>
 
 namespace alloctrace::model {
 namespace {
@@ -141,7 +140,7 @@ void Model::record_image_start(const ImageStart& start) {
   }
   for (Profile::Member* member : image.members) member->tracker.assume_mapped(extents);
 
-  // An image that an exec ended was kept for this.
+  // An image that ended in an exec was kept only to pass its profiles on.
   if (origin->ended) origin->in_scope = false;
   forget_if_unwatched(start.origin);
   enter(start.image, start.pid) = std::move(image);
@@ -166,70 +165,70 @@ std::unique_ptr<ContinuousProfile> Model::record_image_end(const ImageEnd& end) 
   return continuous;
 }
 
-template <class Apply>
-void Model::for_each_member(const EventContext& caller, Apply apply) {
+std::span<Profile::Member* const> Model::route(const EventContext& caller) {
   const Image* image = find(caller.image);
-  if (image == nullptr || image->ended) return;
-  for (Profile::Member* member : image->members) {
-    member->tracker.advance(caller.time_ns);
-    apply(*member, image->pid);
+  if (image == nullptr || image->ended) return {};
+  for (Profile::Member* member : image->members) member->tracker.advance(caller.time_ns);
+  return image->members;
+}
+
+void Model::record_realloc_begin(const EventContext& caller, const Free& freed) {
+  for (Profile::Member* member : route(caller)) {
+    if (member->takes(freed.block)) member->tracker.record_realloc_begin(caller.thread, freed);
   }
 }
 
-void Model::record_realloc_begin(const EventContext& caller, const Free& release) {
-  for_each_member(caller, [&](Profile::Member& member, uint32_t) {
-    if (member.takes(release.block)) member.tracker.record_realloc_begin(caller.thread, release);
-  });
-}
-
 void Model::record_realloc_end(const EventContext& caller, bool released) {
-  for_each_member(caller, [&](Profile::Member& member, uint32_t) {
-    if (member.takes_heap) member.tracker.record_realloc_end(caller.thread, released);
-  });
+  for (Profile::Member* member : route(caller)) {
+    if (member->takes_heap) member->tracker.record_realloc_end(caller.thread, released);
+  }
 }
 
 void Model::record_mapping(const EventContext& caller, const MappingCall& call,
                            const RawStack& stack) {
-  if (ContinuousProfile* kept =
-          call.old_bytes > call.bytes ? continuous_profile(caller.image) : nullptr) {
-    kept->record_unmap(caller.time_ns, call.old_bytes - call.bytes, shared_losses_);
+  ContinuousProfile* continuous = continuous_profile(caller.image);
+  if (continuous != nullptr && call.old_bytes > call.bytes) {
+    continuous->record_unmap(caller.time_ns, call.old_bytes - call.bytes, shared_losses_);
   }
-  for_each_member(caller, [&](Profile::Member& member, uint32_t pid) {
-    member.profile->record_mapping(member, call, {spaces_.of(pid), stack});
-  });
+  for (Profile::Member* member : route(caller)) {
+    if (call.bytes != 0 && member->profile->has_room(*member)) {
+      member->tracker.record_mapping(call, stack_for(*member, stack));
+    } else {
+      member->tracker.record_mapping({call.began_ns, call.old_start, call.old_bytes, call.start},
+                                     0);
+    }
+  }
 }
 
 void Model::record_discard(const EventContext& caller, AddressRange range, uint64_t began_ns) {
-  for_each_member(caller, [&](Profile::Member& member, uint32_t) {
-    member.tracker.record_discard(range, began_ns);
-  });
+  for (Profile::Member* member : route(caller)) member->tracker.record_discard(range, began_ns);
 }
 
 void Model::record_page_fault(const EventContext& caller, RuntimeAddress address,
                               const RawStack& stack) {
-  for_each_member(caller, [&](Profile::Member& member, uint32_t pid) {
-    member.profile->record_page_fault(member, address, {spaces_.of(pid), stack});
-  });
+  for (Profile::Member* member : route(caller)) {
+    if (!member->profile->has_room(*member)) continue;
+    member->tracker.record_page_fault(address, stack_for(*member, stack));
+  }
 }
 
 void Model::record_rss(const EventContext& caller, const Rss& rss) {
-  for_each_member(caller,
-                  [&](Profile::Member& member, uint32_t) { member.tracker.record_rss(rss); });
+  for (Profile::Member* member : route(caller)) member->tracker.record_rss(rss);
 }
 
 void Model::apply_pagemap_scan(const EventContext& caller, const PagemapScan& scan) {
-  for_each_member(
-      caller, [&](Profile::Member& member, uint32_t) { member.tracker.apply_pagemap_scan(scan); });
+  for (Profile::Member* member : route(caller)) member->tracker.apply_pagemap_scan(scan);
 }
 
 void Model::record_failure(const EventContext& caller, const AllocationFailure& failure,
                            const RawStack& stack) {
-  for_each_member(caller, [&](Profile::Member& member, uint32_t pid) {
-    member.profile->record_failure(member, failure, {spaces_.of(pid), stack});
-  });
-  if (!is_out_of_memory(failure.error_number)) return;
-  if (ContinuousProfile* kept = continuous_profile(caller.image))
-    kept->record_out_of_memory(caller.time_ns);
+  for (Profile::Member* member : route(caller)) {
+    member->tracker.record_failure(failure, stack_for(*member, stack));
+  }
+  ContinuousProfile* continuous = continuous_profile(caller.image);
+  if (continuous != nullptr && is_out_of_memory(failure.error_number)) {
+    continuous->record_out_of_memory(caller.time_ns);
+  }
 }
 
 void Model::set_counters(ImageId id, CallCounters counters) {

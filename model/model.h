@@ -16,8 +16,10 @@
 
 namespace alloctrace::model {
 
-// Routes events, in order of time, to every profile that watches their image. It makes no system
-// calls and reads no clock, so recorded events replay through it. One thread owns it.
+// Routes events, in order of time, to every profile that watches their image: one Profile for each
+// capture, and the agent's ContinuousProfile. Each applies them to a HeapTracker of its own. The
+// model makes no system calls and reads no clock, so recorded events replay through it. One thread
+// owns it.
 class Model {
  public:
   AddressSpaces& spaces() { return spaces_; }
@@ -31,28 +33,25 @@ class Model {
   // Returns the processes that no profile watches any more.
   std::vector<uint32_t> close_profile(Profile& profile);
 
-  // The agent's scope takes in all that start from its images. Each has a ContinuousProfile, made
-  // with these options, unless it is set aside.
+  // An image that is forked or exec'd from one in the agent's scope is in it too. Each has a
+  // ContinuousProfile with these options, unless that has been ended because a rule ignores it.
   void set_continuous_options(const ProfileOptions& options) { continuous_options_ = options; }
-  void add_to_scope(ImageId image, uint64_t time_ns,
-                    const InitialProcessState& process);  // again: afresh
+  // A second call restarts the image's profile from nothing.
+  void add_to_scope(ImageId image, uint64_t time_ns, const InitialProcessState& process);
   void end_continuous_profile(ImageId image);
   void remove_from_scope(ImageId image);
   ContinuousProfile* continuous_profile(ImageId image);
-  // Shown each ContinuousProfile as the model gives it up, for whatever reason.
+  // `callback` sees each ContinuousProfile just before the model drops it, for whatever reason.
   using ProfileEnded = std::function<void(ImageId, ContinuousProfile&)>;
-  void on_continuous_profile_end(ProfileEnded profile_ended) {
-    profile_ended_ = std::move(profile_ended);
-  }
+  void on_continuous_profile_end(ProfileEnded callback) { profile_ended_ = std::move(callback); }
 
   void record_image_start(const ImageStart& start);
   std::unique_ptr<ContinuousProfile> record_image_end(const ImageEnd& end);
-  // The more at once, the less each waits for memory.
+  // Applies mallocs and frees in a batch, so that their cache misses overlap.
   void record_heap_calls(std::span<const HeapCall> calls);
   void record_malloc(const EventContext& caller, const Allocation& allocation,
                      const RawStack& stack);
-  void record_free(const EventContext& caller, const Free& release);
-  void record_realloc_begin(const EventContext& caller, const Free& release);
+  void record_realloc_begin(const EventContext& caller, const Free& freed);
   void record_realloc_end(const EventContext& caller, bool released);
   void record_mapping(const EventContext& caller, const MappingCall& call, const RawStack& stack);
   void record_discard(const EventContext& caller, AddressRange range, uint64_t began_ns);
@@ -63,11 +62,11 @@ class Model {
                       const RawStack& stack);
 
   void set_counters(ImageId image, CallCounters counters);
-  // For losses that do not say whom they concerned: every open profile owns up to them.
+  // Adds losses that have no PID to every open profile.
   void record_losses(const proto::Losses& losses);
   const proto::Losses& shared_losses() const { return shared_losses_; }
 
-  // Changes what each profile says of the image, also after its end. The agent's is apart.
+  // Changes the image's facts in each capture, also after its end, but not in the agent's profile.
   void annotate(ImageId image, const std::function<void(proto::Process&)>& change);
 
   // The image that runs in each watched process.
@@ -83,7 +82,7 @@ class Model {
     bool ended = false;
     bool in_scope = false;
     std::vector<Profile*> profiles;
-    std::vector<Profile::Member*> members;  // the continuous's too
+    std::vector<Profile::Member*> members;  // that of `continuous` too
     std::unique_ptr<ContinuousProfile> continuous;
   };
 
@@ -91,8 +90,11 @@ class Model {
   Image* find(ImageId id);
   void forget_if_unwatched(ImageId id);
   std::unique_ptr<ContinuousProfile> take_continuous_profile(ImageId id, Image& image);
-  template <class Apply>
-  void for_each_member(const EventContext& caller, Apply apply);
+  // The members that the event concerns, with their clocks set to its time.
+  std::span<Profile::Member* const> route(const EventContext& caller);
+  StackId stack_for(Profile::Member& member, const RawStack& stack) const {
+    return member.profile->stack_for(member, {spaces_.of(member.facts.pid()), stack});
+  }
 
   AddressSpaces spaces_;
   std::list<Profile> profiles_;

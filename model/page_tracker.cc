@@ -105,15 +105,15 @@ void PageTracker::populate(AddressRange range, uint64_t now_ns, StackRows& rows)
   }
 }
 
-// What has happened since the scan began is newer knowledge than it, and stays.
-void PageTracker::apply_pagemap_scan(const PagemapScan& scan, uint64_t now_ns, StackRows& rows) {
+// Drops the samples that have left RAM, and adds those that came in unseen. Events since the scan
+// began are newer than it, so it does not override them.
+void PageTracker::apply_pagemap_scan(const PagemapScan& scan, StackRows& rows) {
   for (auto sample = samples_.begin(); sample != samples_.end();) {
     const RuntimeAddress address{sample->first * kPageBytes};
     if (sample->second.made_ns >= scan.began_ns ||
         std::ranges::binary_search(scan.resident_pages, sample->first) ||
-        std::ranges::any_of(scan.skipped, [&](const AddressRange& range) {
-          return range.start <= address && address < range.end;
-        })) {
+        std::ranges::any_of(scan.skipped,
+                            [&](const AddressRange& range) { return range.contains(address); })) {
       ++sample;
       continue;
     }
@@ -123,7 +123,7 @@ void PageTracker::apply_pagemap_scan(const PagemapScan& scan, uint64_t now_ns, S
   for (const uint64_t page : scan.resident_pages) {
     const auto* mapping = mappings_.find({page * kPageBytes});
     if (mapping != nullptr && mapping->value.made_ns < scan.began_ns) {
-      charge_to_mapper(page, now_ns, rows);
+      charge_to_mapper(page, scan.began_ns, rows);
     }
   }
 }

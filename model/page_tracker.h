@@ -12,7 +12,7 @@
 namespace alloctrace::model {
 
 // One process's mappings, and a sample of its resident pages: the `mapped` and `resident` views.
-// Every call names the rows that it keeps up to date. Times count from the window's start.
+// Each call updates the `rows` that it is given. Times count from the window's start.
 class PageTracker {
  public:
   explicit PageTracker(ImageId image) : image_(image) {}
@@ -28,7 +28,7 @@ class PageTracker {
   void record_page_fault(RuntimeAddress address, RowId row, uint64_t now_ns, StackRows& rows);
   // The sampled pages of `range` came in without faults of their own.
   void populate(AddressRange range, uint64_t now_ns, StackRows& rows);
-  void apply_pagemap_scan(const PagemapScan& scan, uint64_t now_ns, StackRows& rows);
+  void apply_pagemap_scan(const PagemapScan& scan, StackRows& rows);
 
   void write_regions(StackId first_stack, const StackRows& rows, proto::Process& process) const;
   void forget_samples() { samples_.clear(); }

@@ -60,7 +60,7 @@ StackId Profile::stack_for(const Member& member, const PlacedStack& stack) {
   return stacks_.overflow();
 }
 
-// Members that were forked from one another share the note of a row, so it is only a guess.
+// Members that were forked from one another share the cached row number, so it must be checked.
 RowId Profile::row_for(Member& member, const PlacedStack& stack) {
   const StackTable::Recent* known = stacks_.find_recent(stack);
   if (known != nullptr && member.tracker.rows().is_row_of(known->row, known->stack))
@@ -121,26 +121,10 @@ void Profile::record_malloc(Member& member, uint32_t thread, Allocation allocati
   member.tracker.record_malloc(thread, allocation, row_for(member, stack));
 }
 
-void Profile::record_mapping(Member& member, MappingCall call, const PlacedStack& stack) {
-  if (call.bytes != 0 && !has_room(member)) call.bytes = 0;
-  member.tracker.record_mapping(call, call.bytes != 0 ? stack_for(member, stack) : 0);
-}
-
-void Profile::record_page_fault(Member& member, RuntimeAddress address, const PlacedStack& stack) {
-  if (has_room(member)) member.tracker.record_page_fault(address, stack_for(member, stack));
-}
-
-void Profile::record_failure(Member& member, const AllocationFailure& failure,
-                             const PlacedStack& stack) {
-  member.tracker.record_failure(failure, stack_for(member, stack));
-}
-
 proto::Losses Profile::losses(const proto::Losses& shared_losses) const {
   proto::Losses losses;
   uint64_t events = shared_losses.events() - shared_losses_before_.events();
-  for (const Member& member : members_) {
-    events += member.counters.lost_events - member.counters_before.lost_events;
-  }
+  for (const Member& member : members_) events += member.lost_events();
   losses.set_events(events);
   losses.set_blocks(lost_blocks_);
   if (options_.follows_children) {
@@ -159,22 +143,22 @@ size_t Profile::memory_bytes() const {
 }
 
 void Profile::write(uint64_t time_ns, const proto::Losses& shared_losses,
-                    HeapTracker::Writing writing, Snapshot& snapshot) {
+                    HeapTracker::WriteOptions how, Snapshot& snapshot) {
   proto::Recording& recording = snapshot.recording();
   recording.set_sample_bytes(std::max<uint64_t>(recording.sample_bytes(), options_.sample_bytes));
-  writing.first_stack = stacks_.write(snapshot);
-  const bool always_with_regions = writing.with_regions;
+  how.first_stack = stacks_.write(snapshot);
+  const bool always_with_regions = how.with_regions;
   uint64_t duration_ns = std::max(time_ns, options_.start_ns) - options_.start_ns;
   for (Member& member : members_) {
     const bool running = member.facts.fate() == proto::Process::FATE_RUNNING;
     if (running) member.tracker.advance(time_ns);
     proto::Process& process = *recording.add_processes() = member.facts;
-    writing.with_regions = always_with_regions || !running || member.tracker.had_failure();
-    member.tracker.write(writing, process);
+    how.with_regions = always_with_regions || !running || member.tracker.had_failure();
+    member.tracker.write(how, process);
     restrict_allocators(member.source, process);
     process.set_resident_unconfirmed(!running);
     if (options_.sample_bytes != 0) process.clear_unmatched_frees();
-    process.set_lost_events(member.counters.lost_events - member.counters_before.lost_events);
+    process.set_lost_events(member.lost_events());
     process.set_abandoned_calls(member.counters.abandoned_calls -
                                 member.counters_before.abandoned_calls);
     duration_ns = std::max(duration_ns, process.end_ns());

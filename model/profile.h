@@ -6,28 +6,37 @@
 
 #include "model/heap_source.h"
 #include "model/heap_tracker.h"
-#include "model/limits.h"
 #include "model/stack_table.h"
 
 namespace alloctrace::model {
+
+// Each bound has a counter or a marked stack in the recording.
+struct Limits {
+  size_t processes = 200'000;
+  size_t stacks = 2'000'000;
+  size_t rows = 8'000'000;       // pairs of process and stack
+  size_t entries = 100'000'000;  // live blocks, mappings and page samples of one process
+  TimelineShape timeline;
+};
 
 struct ProfileOptions {
   uint64_t start_ns = 0;
   uint32_t sample_bytes = 0;
   bool follows_children = false;
-  bool prefers_samplers = false;  // a member turns to one as soon as it is known to have it
+  bool prefers_samplers = false;  // a member switches from probes as soon as it has a sampler
   // For one that runs for months, with a single member: when the stacks run out, those that hold
   // nothing make room, and their history is kept as one sum.
   bool recycles_stacks = false;
   Limits limits;
 };
 
-// All that one capture has seen: a ledger for each image, and the stacks that they share.
+// All that one capture has seen: a HeapTracker for each image, and the stacks that they share.
 class Profile {
  public:
+  // One image's part of the profile.
   struct Member {
     Profile* profile;
-    proto::Process facts;  // all but what the ledger and the counters give
+    proto::Process facts;  // name, arguments, fate: all that is not a figure
     HeapTracker tracker;
     CallCounters counters_before;  // from before the window
     CallCounters counters;
@@ -35,6 +44,7 @@ class Profile {
     HeapSource source = HeapSource::kProbes;
 
     bool takes(BlockKey block) const { return takes_heap && source_of(block) == source; }
+    uint64_t lost_events() const { return counters.lost_events - counters_before.lost_events; }
     void set_source(HeapSource chosen);
   };
 
@@ -47,12 +57,15 @@ class Profile {
   Member* add_member(ImageId image, uint64_t start_ns, proto::Process facts);
 
   void set_sample_bytes(uint32_t sample_bytes) { options_.sample_bytes = sample_bytes; }
+  // Switches the member to `source` if the profile prefers it, and resets its heap if it has one.
   void offer_source(Member& member, HeapSource source) const;
   void record_malloc(Member& member, uint32_t thread, Allocation allocation,
                      const PlacedStack& stack);
-  void record_mapping(Member& member, MappingCall call, const PlacedStack& stack);
-  void record_page_fault(Member& member, RuntimeAddress address, const PlacedStack& stack);
-  void record_failure(Member& member, const AllocationFailure& failure, const PlacedStack& stack);
+
+  // Interns the stack. Past a limit, this is the overflow stack.
+  StackId stack_for(const Member& member, const PlacedStack& stack);
+  // Whether the member may track another block, mapping or page. If not, that is counted as lost.
+  bool has_room(const Member& member);
 
   // The second reads what the first brings into the cache.
   void prefetch_stack(const PlacedStack& stack) const { stacks_.prefetch(stack); }
@@ -70,16 +83,14 @@ class Profile {
   uint64_t lost_blocks() const { return lost_blocks_; }
   size_t memory_bytes() const;
 
-  // Adds its processes, as they stand at `time_ns`.
-  void write(uint64_t time_ns, const proto::Losses& shared_losses, HeapTracker::Writing writing,
+  // Adds its processes, as of `time_ns`.
+  void write(uint64_t time_ns, const proto::Losses& shared_losses, HeapTracker::WriteOptions how,
              Snapshot& snapshot);
 
  private:
-  StackId stack_for(const Member& member, const PlacedStack& stack);
   RowId row_for(Member& member, const PlacedStack& stack);
   size_t fold_idle_stacks(StackId rest, const std::vector<bool>& chosen);
   void release_unloaded_code(const AddressSpace& space);
-  bool has_room(const Member& member);
   bool survives_thinning(const Allocation& allocation);
 
   ProfileOptions options_;

@@ -36,15 +36,14 @@ struct Row {
   StackId stack = 0;
   bool unused = false;
 
-  __uint128_t charted_byte_nanoseconds =
-      0;  // how much of the area is in the timeline's closed spans
+  __uint128_t charted_byte_nanoseconds = 0;  // the area in the timeline's closed spans
   Amount mapped, failed;
   double allocated_variance = 0;
   uint32_t page_samples = 0;
   std::array<uint32_t, kGrowthMarks> marked_samples{};
 };
 
-// A process's rows. Whatever would touch every row at each event is put off until a row changes.
+// A process's rows. Peaks and areas are updated lazily, when a row changes: see heap_tracker.h.
 class StackRows {
  public:
   RowId find_or_add(StackId stack);

@@ -15,8 +15,8 @@
 
 namespace alloctrace::model {
 
-// A stack in the address space that it was taken in. Most events repeat a stack, so 64 bits of hash
-// stand in for translating each frame again.
+// A stack in the address space that it was taken in. Most events repeat a stack, so a 64-bit hash
+// finds it again without translating each frame.
 struct PlacedStack {
   static uint64_t hash_of(const AddressSpace& space, const RawStack& raw);
 
@@ -37,7 +37,7 @@ class StackTable {
   // A stack that was interned lately, or null. It is valid until the table changes.
   struct Recent {
     StackId stack = 0;
-    uint32_t row = 0;  // the caller's to keep
+    uint32_t row = 0;  // a cache for the caller's use
   };
   Recent* find_recent(const PlacedStack& stack) {
     const auto found = recent_.find(stack.hash);

@@ -4,10 +4,15 @@
 #include <vector>
 
 #include "model/events.h"
-#include "model/limits.h"
 #include "proto/recording.pb.h"
 
 namespace alloctrace::model {
+
+struct TimelineShape {
+  size_t spans = 256;  // even
+  size_t bands = 48;   // in each span
+  uint64_t first_width_ns = 500'000;
+};
 
 // One process's memory through time, in spans of equal width. When they run out, neighbours
 // merge; each keeps its highest point and its exact area, so the peak is never lost.
@@ -44,7 +49,7 @@ class Timeline {
 
   void forget_heap();
 
-  // Their areas join the unlisted rest.
+  // The spans keep their total areas, but no longer list these stacks.
   void forget_bands(const std::vector<bool>& by_stack);
 
   void write(uint64_t end_ns, std::vector<Band> open_bands, StackId first_stack,

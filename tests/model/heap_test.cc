@@ -1,4 +1,4 @@
-// The heap's views, against books kept in the plainest way.
+// The heap's views, against a naive implementation.
 #include <gtest/gtest.h>
 
 #include <algorithm>
@@ -70,7 +70,7 @@ void churn_heap(uint64_t seed, uint64_t sites, Replay& replay, NaiveHeap& naive)
     if (naive.blocks.contains(key)) {
       const Free release{key, naive.latest[thread] == key};
       if (random() % 3 != 0) {
-        replay.model.record_free(replay.caller(thread), release);
+        replay.release(release, thread);
         naive.release(key, thread);
         continue;
       }
@@ -87,7 +87,7 @@ void churn_heap(uint64_t seed, uint64_t sites, Replay& replay, NaiveHeap& naive)
   }
 }
 
-TEST(Heap, EveryViewMatchesNaiveBooks) {
+TEST(Heap, EveryViewMatchesANaiveHeap) {
   for (uint64_t seed = 1; seed <= 5; ++seed) {
     Replay replay;
     NaiveHeap naive;
@@ -126,7 +126,7 @@ TEST(Heap, ReallocLeavesTheBlockThatAnotherThreadGotAtItsOldAddress) {
 }
 
 // Forked processes share stacks, and meet them in different orders.
-TEST(Heap, ALongRunOfCallsFromSeveralProcessesKeepsEachOnesBooks) {
+TEST(Heap, ALongRunOfCallsFromSeveralProcessesKeepsTheirHeapsApart) {
   Replay replay({.follows_children = true});
   replay.model.spaces().fork(kPid, kPid + 1);
   replay.model.record_image_start({.image = kImage + 1, .origin = kImage, .pid = kPid + 1});

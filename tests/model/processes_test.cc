@@ -86,7 +86,7 @@ TEST(Images, AReusedPidStartsWithNothing) {
   EXPECT_EQ(replay.model.image_of(kChild), 3U);
 }
 
-TEST(ContinuousProfile, AShedHeapStopsAtItsDateAndTheNextWindowStartsClean) {
+TEST(ContinuousProfile, AHeapIsFrozenWhenItsProbesComeOutAndTheNextWindowStartsClean) {
   Replay replay;
   replay.model.add_to_scope(kImage, 0, replay.process);
   ContinuousProfile& continuous = *replay.model.continuous_profile(kImage);

@@ -42,7 +42,10 @@ struct Replay {
   void allocate(uint64_t site, BlockKey block, uint64_t bytes, uint32_t thread = 1) {
     model.record_malloc(caller(thread), {block, bytes}, stack(site));
   }
-  void release(BlockKey block) { model.record_free(caller(), {block}); }
+  void release(BlockKey block) { release({block}, 1); }
+  void release(const Free& freed, uint32_t thread) {
+    model.record_heap_calls(std::array{HeapCall{caller(thread), freed}});
+  }
   void map(uint64_t site, uint64_t start, uint64_t bytes, bool populated = false) {
     model.record_mapping(caller(), {now_ns, {}, 0, {start}, bytes, populated}, stack(site));
   }

@@ -124,7 +124,8 @@ class Player {
     block.freed = true;
     block.temporary = index == heap.latest;
     heap.bytes -= block.bytes;
-    model_.record_free(caller(heap), {address_of(index), block.temporary});
+    const model::HeapCall call{caller(heap), model::Free{address_of(index), block.temporary}};
+    model_.record_heap_calls({&call, 1});
   }
 
   // No code is mapped, so a frame's offset is its address.
