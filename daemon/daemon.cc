@@ -10,7 +10,7 @@
 #include <filesystem>
 
 #include "base/text.h"
-#include "daemon/dumps/dump_log.h"
+#include "daemon/dumps/dumper.h"
 #include "daemon/http/api_routes.h"
 #include "daemon/http/http_server.h"
 #include "daemon/http/listener.h"
@@ -129,7 +129,8 @@ Status serve(const Config& config, const ConfigSource& source) {
   const auto agent = Agent::start(**engine, scope->scope(), config.policy);
   if (!agent) return fail(agent.error());
   DumpCounts dump_counts;
-  const auto dumper = start_dumps(**engine, **agent, config.state_dir, config.dumps, dump_counts);
+  const auto dumper =
+      Dumper::start(**agent, (*engine)->deaths(), config.state_dir, config.dumps, dump_counts);
   if (!dumper) return fail(dumper.error());
   DumpCatalog dumps(config.state_dir);
 

@@ -1,13 +1,17 @@
 #include "daemon/dumps/dumper.h"
 
+#include <spdlog/spdlog.h>
+
 #include <algorithm>
 
 #include "base/clock.h"
 #include "base/resident_code.h"
 #include "base/task_thread.h"
+#include "base/text.h"
 #include "engine/deaths/death_context.h"
 #include "os/host_memory.h"
 #include "proto/recording_file.h"
+#include "report/postmortem/postmortem.h"
 
 namespace alloctrace::daemon {
 namespace {
@@ -23,7 +27,8 @@ Result<std::string> encode_dump(proto::Recording& recording, const DumpSettings&
   return proto::encode_recording(recording);
 }
 
-// Victims that only follow the chosen one are a kind of their own, so they cannot crowd it out.
+// When a whole cgroup is killed, the other victims are rate-limited apart from the kernel's choice,
+// so that they cannot crowd it out.
 std::string kind_of_victim(const death_note& note) {
   if (note.oom_follower != 0) return fmt::format("cgroup {}", note.oom_cgroup_id);
   return fmt::format("{} {} {}", note.signal, note.facts.user, engine::name_in(note.facts));
@@ -39,12 +44,30 @@ bool is_about_the_same(const std::map<uint32_t, uint64_t>& now,
 
 }  // namespace
 
+Result<std::unique_ptr<Dumper>> Dumper::start(Agent& agent, engine::DeathWatch& watch,
+                                              const std::string& state_dir,
+                                              const DumpSettings& settings, DumpCounts& counts) {
+  auto store = api::DumpStore::open(state_dir);
+  if (!store) return fail(store.error());
+  if (store->is_shared()) {
+    spdlog::warn("another daemon is using {}, so this one keeps no checkpoints",
+                 printable(state_dir));
+  }
+  const auto adopted = store->adopt_checkpoint();
+  if (!adopted) spdlog::error("{}", adopted.error().message);
+  if (const auto id = adopted.value_or(std::nullopt)) {
+    spdlog::warn("the last daemon did not stop cleanly; its last checkpoint is now the dump {}",
+                 printable(store->path_of(*id)));
+  }
+  return std::unique_ptr<Dumper>(new Dumper(agent, watch, *std::move(store), settings, counts));
+}
+
 Dumper::Dumper(Agent& agent, engine::DeathWatch& watch, api::DumpStore store,
-               const DumpSettings& settings, Listener listener)
+               const DumpSettings& settings, DumpCounts& counts)
     : agent_(agent),
       watch_(watch),
       store_(std::move(store)),
-      listener_(std::move(listener)),
+      counts_(counts),
       settings_(settings),
       thread_(start_quiet_thread("dumps", [this] { serve(); })) {
   keep_code_resident();
@@ -172,16 +195,25 @@ void Dumper::write_due(uint64_t now_ns) {
       return store_.add(id, bytes);
     });
     if (!stored) {
-      listener_.failed({stored.error().kind, fmt::format("no dump of PID {}: {}", process.pid(),
-                                                         stored.error().message)});
+      log_failure(fmt::format("no dump of PID {}: {}", process.pid(), stored.error().message));
       continue;
     }
     if (!pending.replaces.empty()) store_.remove(pending.replaces);
     prune();
-    listener_.written(store_.path_of(id), *dump);
+    ++counts_.written;
+    counts_.skipped += pending.skipped;
+    const std::string top = report::top_stack_line(*dump);
+    spdlog::warn("{}",
+                 printable(fmt::format("{} Top stack: {}. Dump: {}", report::cause_sentence(*dump),
+                                       top.empty() ? "none was seen" : top, store_.path_of(id))));
     const std::lock_guard relock(mutex_);
     rate_limit_.written(pending, id);
   }
+}
+
+void Dumper::log_failure(const std::string& message) {
+  ++counts_.errors;
+  spdlog::error("{}", message);
 }
 
 void Dumper::prune() {
@@ -197,7 +229,7 @@ uint64_t Dumper::check_thresholds(const DumpSettings& settings) {
   const uint64_t began_ns = clock_ns(CLOCK_THREAD_CPUTIME_ID);
   auto processes = watch_.list_processes(std::move(processes_));
   if (!processes) {
-    listener_.failed(processes.error());
+    log_failure(processes.error().message);
     return kPrunePeriodNs;
   }
   processes_ = *std::move(processes);
@@ -234,7 +266,7 @@ void Dumper::save_checkpoint(const DumpSettings& settings) {
   const Status saved = encode_dump(*dump, settings).and_then([this](const std::string& bytes) {
     return store_.save_checkpoint(bytes);
   });
-  if (!saved) return listener_.failed(saved.error());
+  if (!saved) return log_failure(saved.error().message);
   checkpointed_bytes_ = std::move(bytes_by_image);
   checkpointed_ns_ = monotonic_ns();
 }

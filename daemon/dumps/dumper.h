@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <condition_variable>
 #include <functional>
 #include <memory>
@@ -7,29 +8,36 @@
 #include <thread>
 
 #include "api/dump_store.h"
+#include "daemon/agent/agent.h"
 #include "daemon/dumps/rate_limit.h"
 #include "daemon/dumps/thresholds.h"
 #include "engine/deaths/death_watch.h"
 
 namespace alloctrace::daemon {
 
-// Writes the agent's dumps and checkpoints, on a thread of its own. Any thread may call it.
-// Destroying it is a clean end: what is held back is written, and no checkpoint is left.
+struct DumpCounts {
+  std::atomic<uint64_t> written = 0;
+  std::atomic<uint64_t> skipped = 0;  // known when the next of their kind is written
+  std::atomic<uint64_t> errors = 0;
+};
+
+// Writes the agent's dumps and checkpoints on a thread of its own, and logs one line for each dump.
+// Any thread may call it. Destroying it writes the pending dumps and removes the checkpoint.
 class Dumper {
  public:
-  // Called on the dumper's thread.
-  struct Listener {
-    std::function<void(const std::string& path, const proto::Recording&)> written;
-    std::function<void(const Error&)> failed;
-  };
-
-  Dumper(Agent& agent, engine::DeathWatch& watch, api::DumpStore store,
-         const DumpSettings& settings, Listener listener);
+  // A checkpoint that an earlier daemon left in `state_dir` becomes a dump. `counts` must outlive
+  // the result.
+  static Result<std::unique_ptr<Dumper>> start(Agent& agent, engine::DeathWatch& watch,
+                                               const std::string& state_dir,
+                                               const DumpSettings& settings, DumpCounts& counts);
   ~Dumper();
 
   void set_settings(const DumpSettings& settings);
 
  private:
+  Dumper(Agent& agent, engine::DeathWatch& watch, api::DumpStore store,
+         const DumpSettings& settings, DumpCounts& counts);
+
   DumpSettings settings();
   void offer(RateLimit::Kind kind, RateLimit::MakeDump make);
   void offer_death(const engine::Death& death, const std::function<proto::Recording()>& recording);
@@ -37,17 +45,18 @@ class Dumper {
 
   void serve();
   void write_due(uint64_t now_ns);
+  void log_failure(const std::string& message);
   void prune();
-  // Returns how long to wait for the next.
+  // Returns how long to wait before the next check.
   uint64_t check_thresholds(const DumpSettings& settings);
   void save_checkpoint(const DumpSettings& settings);
 
   Agent& agent_;
   engine::DeathWatch& watch_;
   api::DumpStore store_;
-  const Listener listener_;
+  DumpCounts& counts_;
 
-  // The thread's own.
+  // Only the dumper's thread uses these.
   Thresholds thresholds_;
   std::vector<memory_facts> processes_;
   std::map<uint32_t, uint64_t> checkpointed_bytes_;  // by image

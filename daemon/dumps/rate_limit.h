@@ -12,8 +12,8 @@
 
 namespace alloctrace::daemon {
 
-// Decides which of a run of like events get a dump. The first few do, and then one in each
-// interval. Of the rest the latest always has one, which stands in until a later one replaces it.
+// A token bucket for each kind of event: the first `burst` get a dump, and then one in each
+// interval. Of those that are skipped, the latest gets a provisional dump, which the next replaces.
 // It reads no clock and takes no lock.
 class RateLimit {
  public:
@@ -23,7 +23,7 @@ class RateLimit {
   static constexpr size_t kMaxWaiting = 512;
 
   using Kind = std::pair<proto::Postmortem::Cause, std::string>;
-  // Nothing if there turns out to be nothing to tell.
+  // Returns nothing if the process has gone.
   using MakeDump = std::function<std::optional<proto::Recording>()>;
 
   struct PendingDump {

@@ -1,4 +1,5 @@
-// What calls for a dump. Nothing here reads a clock or the system.
+// The size, growth, limit and pressure triggers, which dump a living process.
+// Nothing here reads a clock or the system.
 #pragma once
 
 #include <cstdint>
@@ -11,7 +12,6 @@
 #include <vector>
 
 #include "abi/deaths.h"
-#include "daemon/agent/agent.h"
 #include "daemon/dumps/settings.h"
 #include "engine/deaths/cgroup_use.h"
 
@@ -31,13 +31,13 @@ struct Alarm {
   uint64_t cgroup_id = 0;  // whose limit is near
 };
 
-// Watches the living. A threshold sounds once when it is passed, and again only after the figure
-// has fallen well below it.
+// A threshold fires once when it is passed, and again only after the figure has fallen well below
+// it.
 class Thresholds {
  public:
   std::vector<Alarm> check(const MemoryUsageSample& sample, const DumpSettings& settings);
 
-  // Whether the latest check found a figure within a fifth of a threshold that has yet to sound.
+  // Whether the latest check found a figure within a fifth of a threshold that has yet to fire.
   bool is_close() const { return is_close_; }
 
  private:

@@ -12,7 +12,7 @@
 #include "base/result.h"
 #include "base/task_thread.h"
 #include "daemon/agent/agent.h"
-#include "daemon/dumps/dump_log.h"
+#include "daemon/dumps/dumper.h"
 #include "daemon/metrics/heap_history.h"
 #include "daemon/metrics/metrics_collector.h"
 #include "daemon/metrics/service_table.h"

@@ -16,7 +16,7 @@ struct Death {
   uint64_t time_ns = 0;  // CLOCK_MONOTONIC
   uint32_t exit_code = 0;
   uint32_t signal = 0;
-  uint64_t last_failure_ns = 0;  // on the same clock; 0 if nothing was ever refused
+  uint64_t last_failure_ns = 0;  // on the same clock; 0 if no allocation has failed
 };
 
 // Which deaths get a postmortem. A duration of 0 turns its trigger off.

@@ -36,11 +36,16 @@ const cgroup_limit* limit_at_issue(const memory_facts& facts, uint64_t cgroup_id
 }
 
 Death death_in_recording(const proto::Process& process) {
-  return {.pid = process.pid(),
-          .time_ns = process.end_ns(),
-          .exit_code = process.exit_code(),
-          .signal = process.signal(),
-          .last_failure_ns = last_out_of_memory_ns(process)};
+  Death death{.pid = process.pid(),
+              .time_ns = process.end_ns(),
+              .exit_code = process.exit_code(),
+              .signal = process.signal()};
+  for (const proto::Refusal& failure : process.refusals()) {
+    // A recording's times can be 0, which here means never.
+    if (model::is_out_of_memory(failure.error_number()))
+      death.last_failure_ns = failure.time_ns() + 1;
+  }
+  return death;
 }
 
 }  // namespace
@@ -135,14 +140,6 @@ proto::Postmortem describe_death(const Death& death, const std::optional<death_n
         fmt::format("it was sent by {} (PID {})", task_name(note->sender_name), note->sender_pid));
   }
   return postmortem;
-}
-
-uint64_t last_out_of_memory_ns(const proto::Process& process) {
-  uint64_t time_ns = 0;
-  for (const proto::Refusal& refusal : process.refusals()) {
-    if (model::is_out_of_memory(refusal.error_number())) time_ns = refusal.time_ns() + 1;
-  }
-  return time_ns;
 }
 
 void explain_death(const DeathWatch& watch, proto::Recording& recording) {

@@ -1,4 +1,4 @@
-// The circumstances of a death or an alarm, as a recording holds them.
+// Fills in a recording's Postmortem: the cause, the limits, the cgroup and the other processes.
 #pragma once
 
 #include <cstdint>
@@ -17,7 +17,8 @@ std::string name_in(const memory_facts& facts);
 // or 0 for the lowest.
 void add_context(const death_note& note, uint64_t cgroup_id, proto::Postmortem& postmortem);
 
-// Those under the same limit, the newly dead among them; all, when the whole host was short.
+// Adds the largest processes under the same limit, or on the host if that ran short. Those that
+// have just died count too.
 void add_neighbours(DeathWatch& watch, const death_note& note, uint64_t cgroup_id,
                     proto::Postmortem& postmortem);
 
@@ -26,9 +27,6 @@ std::optional<death_note> note_of_death(const DeathWatch& watch, const Death& de
 
 proto::Postmortem describe_death(const Death& death, const std::optional<death_note>& note,
                                  proto::Postmortem::Cause cause);
-
-// When it was last refused something for want of memory, in the recording's time; 0 if never.
-uint64_t last_out_of_memory_ns(const proto::Process& process);
 
 // Adds a postmortem to a capture whose target died in a way that would get a dump. If the target
 // only failed, as a shell does after its command, a descendant's death is taken.

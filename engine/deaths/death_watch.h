@@ -20,7 +20,7 @@ class DeathWatch {
   virtual std::vector<memory_facts> deaths_since(uint64_t time_ns) const = 0;
 
   // Every living process in the agent's scope, in order of PID, at about a microsecond for each
-  // thread on the host. An earlier result, as `room`, lends its memory.
+  // thread on the host. Pass an earlier result as `room` to reuse its memory.
   virtual Result<std::vector<memory_facts>> list_processes(std::vector<memory_facts> room) = 0;
   virtual std::optional<death_note> describe(uint32_t pid) = 0;
 };
