@@ -5,7 +5,6 @@
 
 #include <fstream>
 #include <random>
-#include <thread>
 
 #include "base/files.h"
 #include "base/units.h"
@@ -153,22 +152,25 @@ void check_back_off(const std::string& program, const std::string& verdict) {
 
   const Reported dump = daemon.await_dump(runtime.pid(), kRefused);
   const Json report = dump.json();
-  const Json& episodes = report["postmortem"]["refusals"];
-  ASSERT_EQ(episodes.size(), 2) << dump.text();
-  EXPECT_EQ(episodes[0]["requested_bytes"].size(), refusals);
-  EXPECT_EQ(episodes[0]["verdict"], verdict);
-  EXPECT_EQ(episodes[0]["fatal"], false);
-  EXPECT_EQ(episodes[0]["grant"]["bytes"], granted);
-  EXPECT_EQ(episodes[0]["grant"]["from"], functions_of(episodes[0]["grant"])[0]);
-  EXPECT_THAT(functions_of(episodes[0]["grant"]), IsSupersetOf({"reserve_heap", "main", "_start"}));
-  EXPECT_EQ(episodes[1]["verdict"], verdict);
-  EXPECT_EQ(episodes[1]["fatal"], true);
-  EXPECT_EQ(episodes[1]["errno"], ENOMEM);
-  EXPECT_THAT(functions_of(episodes[1]), IsSupersetOf({"make_side_table", "main", "_start"}));
-  EXPECT_EQ(functions_of(report["stacks"][0]), functions_of(episodes[0]["grant"]));
-  EXPECT_EQ(functions_of(episodes[1])[0], "map");
+  const Json& bursts = report["postmortem"]["refusals"];
+  ASSERT_EQ(bursts.size(), 2) << dump.text();
+  EXPECT_EQ(bursts[0]["requested_bytes"].size(), refusals);
+  const Json& sizes = bursts[0]["requested_bytes"];  // victim.c's kGranted and kStep, in pages
+  EXPECT_EQ(sizes.front(), (698'242 + 5 * 21'972) * uint64_t{4096});
+  EXPECT_EQ(sizes.back(), (698'242 + 21'972) * uint64_t{4096});
+  EXPECT_EQ(bursts[0]["verdict"], verdict);
+  EXPECT_EQ(bursts[0]["fatal"], false);
+  EXPECT_EQ(bursts[0]["grant"]["bytes"], granted);
+  EXPECT_EQ(bursts[0]["grant"]["from"], functions_of(bursts[0]["grant"])[0]);
+  EXPECT_THAT(functions_of(bursts[0]["grant"]), IsSupersetOf({"reserve_heap", "main", "_start"}));
+  EXPECT_EQ(bursts[1]["verdict"], verdict);
+  EXPECT_EQ(bursts[1]["fatal"], true);
+  EXPECT_EQ(bursts[1]["errno"], ENOMEM);
+  EXPECT_THAT(functions_of(bursts[1]), IsSupersetOf({"make_side_table", "main", "_start"}));
+  EXPECT_EQ(functions_of(report["stacks"][0]), functions_of(bursts[0]["grant"]));
+  EXPECT_EQ(functions_of(bursts[1])[0], "map");
   if (verdict == "no_gap") {
-    EXPECT_THAT(episodes[1]["explanation"].get<std::string>(),
+    EXPECT_THAT(bursts[1]["explanation"].get<std::string>(),
                 HasSubstr("the largest was " + format_bytes(gap)));
   }
   const std::string text = dump.text();
@@ -225,9 +227,14 @@ TEST(Deaths, ARefusalThatTheProgramGotOverIsNotFatal) {
   DumpingDaemon daemon;
   const pid_t pid = run_to(1, {VICTIM_64, "limit_as=100", "mmap=200", "hoard=16", "exit=1"});
   const Reported dump = daemon.await_dump(pid, kRefused);
-  EXPECT_EQ(dump.postmortem()["refusals"][0]["fatal"], false);
-  // If a span of the timeline ends just after the refusal, the rise in RSS counts, code included.
-  EXPECT_THAT(dump.text(), ContainsRegex("The process went on, took 16\\.[0-9] MiB more"));
+  const Json failure = dump.postmortem()["refusals"][0];
+  EXPECT_EQ(failure["fatal"], false);
+  const Json top = dump.json("mapped")["stacks"][0];
+  EXPECT_THAT(functions_of(top), Contains("hoard"));
+  EXPECT_EQ(top["bytes"], 16 * kMiB);
+  // If a span of the timeline ends just after the failure, the rise in RSS counts, code included.
+  EXPECT_THAT(failure["aftermath"].get<std::string>(),
+              ContainsRegex("The process went on, took 16\\.[0-9] MiB more"));
 }
 
 TEST(Deaths, AProgramThatFreesItsMemoryOnTheWayOutIsShownAsItWasRefused) {
@@ -239,7 +246,10 @@ TEST(Deaths, AProgramThatFreesItsMemoryOnTheWayOutIsShownAsItWasRefused) {
   EXPECT_NEAR(report["stacks"][0]["bytes"], 64 * kMiB, 3 * kMiB);
   EXPECT_EQ(report["postmortem"]["refusals"][0]["fatal"], true);
 
-  EXPECT_THAT(run(joined({kAlloctrace, "run", "--"}, command)).err, HasSubstr("It gave back 64."));
+  const Reported file{daemon.folder().path("run.alloctrace")};
+  EXPECT_THAT(run(joined({kAlloctrace, "run", "-o", file.path, "--"}, command)).err,
+              HasSubstr("It gave back 64."));
+  EXPECT_EQ(file.postmortem()["refusals"][0]["requested_bytes"][0], 50 * kMiB);
 }
 
 TEST(Deaths, ThresholdsDumpTheLiving) {
@@ -252,8 +262,10 @@ TEST(Deaths, ThresholdsDumpTheLiving) {
   grower.send("\n");
   daemon.await_line(grower.pid(), "passed the growth threshold");
   grower.send("\n");
-  EXPECT_THAT(daemon.await_line(grower.pid(), "is near a memory limit"),
-              HasSubstr("RLIMIT_AS is 512"));
+  const Json near = daemon.await_dump(grower.pid(), "is near a memory limit").postmortem();
+  EXPECT_EQ(near["cause"], "near_process_limit");
+  EXPECT_EQ(near["rlimits"]["address_space_bytes"], 512 * kMiB);
+  EXPECT_THAT(near["summary"].get<std::string>(), HasSubstr("RLIMIT_AS is 512"));
   EXPECT_TRUE(grower.running());
 }
 
@@ -277,15 +289,13 @@ TEST(Deaths, ACheckpointIsOfferedOnlyAfterAnUncleanEnd) {
   const Reported checkpoint{daemon.state_dir() + "/dumps/.checkpoint"};
   // One from the first moments of the hoarding may have another stack on top.
   const auto await_checkpoint = [&](uint64_t least_top_bytes = 0) {
-    for (int tries = 0; tries < 600; ++tries) {
-      if (fs::exists(checkpoint.path)) {
-        const Json saved = checkpoint.json();
-        ASSERT_EQ(saved.at("postmortem").at("cause"), "checkpoint");
-        if (saved.value("/stacks/0/bytes"_json_pointer, uint64_t{0}) >= least_top_bytes) return;
-      }
-      std::this_thread::sleep_for(std::chrono::milliseconds(50));
-    }
-    FAIL() << "no checkpoint came with a stack of " << least_top_bytes << " bytes";
+    ASSERT_TRUE(eventually([&] {
+      if (!fs::exists(checkpoint.path)) return false;
+      const Json saved = checkpoint.json();
+      EXPECT_EQ(saved.at("postmortem").at("cause"), "checkpoint");
+      return saved.value("/stacks/0/bytes"_json_pointer, uint64_t{0}) >= least_top_bytes;
+    })) << "no checkpoint came with a stack of "
+        << least_top_bytes << " bytes";
   };
   await_checkpoint(256 * kMiB);
   daemon.kill();
@@ -298,8 +308,7 @@ TEST(Deaths, ACheckpointIsOfferedOnlyAfterAnUncleanEnd) {
 
   await_checkpoint();
   daemon.reload("checkpoint_interval = \"off\"");
-  for (int tries = 0; tries < 600 && fs::exists(checkpoint.path); ++tries) usleep(50'000);
-  EXPECT_FALSE(fs::exists(checkpoint.path));
+  EXPECT_TRUE(eventually([&] { return !fs::exists(checkpoint.path); }));
   daemon.reload("checkpoint_interval = \"100ms\"");
   await_checkpoint();
   daemon.stop();
@@ -345,6 +354,7 @@ TEST(Deaths, EveryDumpOpensAfterTheDaemonIsKilledInMidWrite) {
     const Child crash({VICTIM_64, "hoard=1", "signal=6"});
     pollfd created{changes.get(), POLLIN};
     ASSERT_EQ(poll(&created, 1, 60'000), 1);
+    // This waits for nothing: it moves the kill to another point of the write.
     if (const auto us = random() % 600; us > 200) usleep(us - 200);
     daemon.kill();
     for (const auto& file : fs::directory_iterator(folder)) {
@@ -384,7 +394,7 @@ TEST(Deaths, AUserSeesOnlyTheirOwnDumpsAndNoOtherProcess) {
   const Json listed = get("/v1/dumps")["dumps"];
   if (read_file("/proc/sys/kernel/yama/ptrace_scope", kMiB).value_or("0\n") != "0\n") {
     EXPECT_TRUE(listed.empty());
-    return;
+    GTEST_SKIP() << "Yama hides every dump from an ordinary user";
   }
   ASSERT_THAT(pids_in(listed), ElementsAre(mine.pid()));
   EXPECT_THAT(listed[0]["summary"].get<std::string>(), EndsWith("SIGKILL."));

@@ -55,7 +55,7 @@ struct Reported {
   Json postmortem() const { return json().at("postmortem"); }
 };
 
-// The functions of a stack, a refusal or a grant in a JSON report, innermost first.
+// The functions of a stack, a failed allocation or a grant in a JSON report, innermost first.
 inline Words functions_of(const Json& holder) {
   Words names;
   for (const Json& frame : holder.at("frames")) {
@@ -95,13 +95,10 @@ class DumpingDaemon {
     child_->signal(SIGHUP);
     EXPECT_TRUE(await_log("reloaded the config", before));
   }
-  // Patient enough for an emulated machine on a busy host.
+  // False at once if the daemon ends without logging it.
   bool await_log(const std::string& text, size_t from = 0) {
-    for (int tries = 0; tries < 12'000 && child_->running(); ++tries) {
-      if (child_->err().find(text, from) != std::string::npos) return true;
-      usleep(20'000);
-    }
-    return false;
+    const auto is_logged = [&] { return child_->err().find(text, from) != std::string::npos; };
+    return eventually([&] { return is_logged() || !child_->running(); }) && is_logged();
   }
   // An answer comes only after all that has happened so far has been taken in.
   void catch_up() const { output_of({kAlloctrace, "ps", "--socket", socket()}); }

@@ -140,7 +140,7 @@ class Alarms : public ::testing::Test {
   uint64_t stalled_ns = 0;
 };
 
-TEST_F(Alarms, AThresholdSoundsAgainOnlyAfterARealFall) {
+TEST_F(Alarms, AThresholdFiresAgainOnlyAfterARealFall) {
   settings.size = 100 * kM;
   EXPECT_THAT(holding(99), IsEmpty());
   EXPECT_THAT(holding(100), ElementsAre(Postmortem::CAUSE_SIZE));
@@ -148,7 +148,7 @@ TEST_F(Alarms, AThresholdSoundsAgainOnlyAfterARealFall) {
   EXPECT_THAT(holding(101), ElementsAre(Postmortem::CAUSE_SIZE));
 }
 
-TEST_F(Alarms, AFigureIsCloseOnlyUntilItsThresholdHasSounded) {
+TEST_F(Alarms, AFigureIsCloseOnlyUntilItsThresholdHasFired) {
   settings.size = 100 * kM;
   for (const auto& [size, close] : {std::pair{70, false}, {85, true}, {101, false}, {85, false}}) {
     holding(size);
@@ -285,7 +285,7 @@ TEST(Store, TwoHundredKillsOfAWriterLeaveOnlyWholeDumps) {
     to_test.reset();
     char byte = 0;
     const bool began = read(from_writer.get(), &byte, 1) == 1;
-    usleep(random() % 3000);
+    usleep(random() % 3000);  // to move the kill to another point of the write
     kill(writer, SIGKILL);
     int status = 0;
     waitpid(writer, &status, 0);

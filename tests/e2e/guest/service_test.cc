@@ -16,6 +16,7 @@
 #include "proto/recording_file.h"
 #include "tests/e2e/guest/units.h"
 #include "tests/support/child.h"
+#include "tests/support/eventually.h"
 
 namespace alloctrace::testing {
 namespace {

@@ -10,7 +10,6 @@
 #include <filesystem>
 #include <fstream>
 #include <stdexcept>
-#include <thread>
 #include <utility>
 
 #include "tests/support/child.h"
@@ -56,15 +55,6 @@ std::string output_of(const std::vector<std::string>& command) {
 std::string unit_property(const std::string& unit, const std::string& name) {
   const std::string line = output_of({"systemctl", "show", "--value", "--property", name, unit});
   return line.substr(0, line.find('\n'));
-}
-
-bool eventually(const std::function<bool()>& condition) {
-  const auto deadline = std::chrono::steady_clock::now() + kPatience;
-  while (!condition()) {
-    if (std::chrono::steady_clock::now() > deadline) return false;
-    std::this_thread::sleep_for(std::chrono::milliseconds(500));
-  }
-  return true;
 }
 
 Hoarder::Hoarder(std::string unit, const std::string& slice,

@@ -4,7 +4,6 @@
 #include <sys/types.h>
 
 #include <cstdint>
-#include <functional>
 #include <string>
 #include <vector>
 
@@ -22,9 +21,6 @@ void install_alloctrace();
 std::string output_of(const std::vector<std::string>& command);
 
 std::string unit_property(const std::string& unit, const std::string& name);
-
-// False if two minutes pass first.
-bool eventually(const std::function<bool()>& condition);
 
 // hoarder.c as a service of an ordinary user. It is running when the constructor returns.
 class Hoarder {

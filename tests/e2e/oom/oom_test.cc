@@ -208,7 +208,7 @@ TEST_F(InGuest, AWholeCgroupIsKilledForItsParentsLimit) {
   // Of the rest, the first and the latest have dumps, which account for all.
   size_t dumps = 0;
   size_t deaths = 0;
-  for (int tries = 0; tries < 60 && deaths != bystanders.size(); ++tries, sleep(1)) {
+  EXPECT_TRUE(eventually([&] {
     dumps = deaths = 0;
     for (const Json& dump : daemon.dumps()) {
       if (std::ranges::count(bystanders, dump["pid"].get<pid_t>(), &Child::pid) == 0) continue;
@@ -216,8 +216,9 @@ TEST_F(InGuest, AWholeCgroupIsKilledForItsParentsLimit) {
       ++dumps;
       deaths += 1 + std::stoul(dump["skipped"].get<std::string>());
     }
-  }
-  EXPECT_EQ(deaths, bystanders.size());
+    return deaths == bystanders.size();
+  })) << deaths
+      << " deaths are accounted for";
   EXPECT_EQ(dumps, 2);
 }
 
@@ -227,7 +228,10 @@ TEST_F(InGuest, NearALimitUnderPressureAndPastStrictOvercommit) {
   {
     const Cgroup tight("tight", 20 * kMiB);
     const Child hoarder(tight.running({VICTIM_64, "hoard=19", "wait"}));
-    daemon.await_line(hoarder.pid(), "is the largest in cgroup /tight");
+    const Json near =
+        daemon.await_dump(hoarder.pid(), "is the largest in cgroup /tight").postmortem();
+    EXPECT_EQ(near["cause"], "near_cgroup_limit");
+    EXPECT_EQ(near["cgroup"]["limit_bytes"], 20 * kMiB);
   }
   {
     const Cgroup throttled("throttled");
@@ -240,7 +244,9 @@ TEST_F(InGuest, NearALimitUnderPressureAndPastStrictOvercommit) {
   const pid_t pid = run_to(1, {VICTIM_64, "mmap=100000", "exit=1"});
   const Reported dump = daemon.await_dump(pid, "exited with status 1");
   set_control("/proc/sys/vm/overcommit_memory", "0");
-  EXPECT_THAT(dump.text(), HasSubstr("Strict overcommit (mode 2)"));
+  const Json postmortem = dump.postmortem();
+  EXPECT_EQ(postmortem["host"]["overcommit_mode"], 2);
+  EXPECT_EQ(postmortem["refusals"].back()["verdict"], "overcommit");
 }
 
 TEST_F(InGuest, MetricsFollowUnitsContainersLimitsAndKills) {
@@ -257,15 +263,16 @@ TEST_F(InGuest, MetricsFollowUnitsContainersLimitsAndKills) {
   std::string text;
   const auto comes_to_be = [&](const std::string& series, double least, double most) {
     const std::string start = "\nalloctrace_service_" + series;
-    for (int tries = 0; tries < 30; ++tries, sleep(1)) {
+    EXPECT_TRUE(eventually([&] {
       text = output_of(
           {"curl", "--silent", "--unix-socket", daemon.socket(), "http://localhost/metrics"});
       const size_t at = text.find(start);
       const double value =
           at == std::string::npos ? -1 : std::stod(text.substr(text.find("} ", at) + 2));
-      if (value >= least && value <= most) return;
-    }
-    ADD_FAILURE() << series << " is not between " << least << " and " << most << " in\n" << text;
+      return value >= least && value <= most;
+    })) << series
+        << " is not between " << least << " and " << most << " in\n"
+        << text;
   };
   comes_to_be(R"(limit_usage_ratio{service="postgresql@15-main.service",limit="cgroup"})", 0.48,
               0.55);
@@ -284,9 +291,15 @@ TEST_F(InGuest, MetricsFollowUnitsContainersLimitsAndKills) {
 
 TEST_F(InGuest, RunRecordsAnOomKill) {
   const Cgroup job("job", 16 * kMiB);
-  const Outcome outcome = run(joined({kAlloctrace, "run", "--"}, job.running(kCxx.command)));
+  const ScratchDir folder;
+  const Reported file{folder.path("job.alloctrace")};
+  const Outcome outcome =
+      run(joined({kAlloctrace, "run", "-o", file.path, "--"}, job.running(kCxx.command)));
   EXPECT_EQ(outcome.status, kKilled);
   EXPECT_THAT(outcome.err, HasSubstr(kByCgroup + ": cgroup /job reached its limit of 16.0 MiB"));
+  const Json postmortem = file.postmortem();
+  EXPECT_EQ(postmortem["cause"], "cgroup_oom_kill");
+  EXPECT_EQ(postmortem["cgroup"]["limit_bytes"], 16 * kMiB);
 }
 
 }  // namespace

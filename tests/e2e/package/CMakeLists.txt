@@ -3,7 +3,8 @@ if(ALLOCTRACE_SANITIZERS)
   return()
 endif()
 
-alloctrace_test(package GTest::gtest_main)
+find_package(nlohmann_json REQUIRED)
+alloctrace_test(package GTest::gtest_main nlohmann_json::nlohmann_json)
 target_compile_definitions(package_tests PRIVATE BUILD_DIR="${PROJECT_BINARY_DIR}"
   CMAKE_PROGRAM="${CMAKE_COMMAND}" CPACK_PROGRAM="${CMAKE_CPACK_COMMAND}")
 add_dependencies(package_tests product)

@@ -4,6 +4,7 @@
 
 #include <csignal>
 #include <filesystem>
+#include <nlohmann/json.hpp>
 #include <set>
 #include <sstream>
 #include <string>
@@ -67,8 +68,9 @@ void expect_to_work_alone(const std::string& root, const std::string& prefix) {
   const std::string cli = prefix + "/bin/alloctrace";
   const std::string daemon = prefix + "/bin/alloctraced";
   const std::string sqlite = "/usr/bin/sqlite3";
-  Words needed{sqlite};
-  for (const std::string& program : {root + cli, root + daemon, sqlite}) {
+  const std::string curl = "/lib/x86_64-linux-gnu/libcurl.so.4";  // dlopened, so ldd omits it
+  Words needed{sqlite, curl};
+  for (const std::string& program : {root + cli, root + daemon, sqlite, curl}) {
     for (const std::string& word : words_of(succeed({"ldd", program}))) {
       if (word.starts_with('/')) needed.push_back(word);
     }
@@ -87,16 +89,21 @@ void expect_to_work_alone(const std::string& root, const std::string& prefix) {
 
   succeed(inside({cli, "run", "-o", "/job.alloctrace", "--", sqlite,
                   ":memory:", "SELECT length(randomblob(7000000))"}));
-  EXPECT_THAT(succeed(inside({cli, "report", "/job.alloctrace", "--view", "peak", "--top", "1"})),
-              ::testing::AllOf(HasSubstr("6.7 MiB"), HasSubstr("sqlite3_step")));
+  const auto peak_of = [&](const std::string& file) {
+    return nlohmann::json::parse(
+        succeed(inside({cli, "report", file, "--view", "peak", "--format", "json"})));
+  };
+  const nlohmann::json blob = peak_of("/job.alloctrace")["stacks"][0];
+  EXPECT_NEAR(blob["bytes"].get<double>(), 7'000'000, 1000);  // sqlite adds a header
+  EXPECT_THAT(blob["frames"].dump(), HasSubstr("sqlite3_step"));
   EXPECT_THAT(succeed(inside({cli, "report", "/job.alloctrace", "--format", "html"})),
               HasSubstr("d3js.org"));
 
   succeed(inside({cli, "run", "--sampler", "-o", "/sampled.alloctrace", "--", sqlite,
                   ":memory:", "SELECT length(randomblob(70000000))"}));
-  EXPECT_THAT(
-      succeed(inside({cli, "report", "/sampled.alloctrace", "--view", "peak", "--top", "1"})),
-      ::testing::AllOf(HasSubstr("sampler"), HasSubstr("sqlite3_step")));
+  const nlohmann::json sampled = peak_of("/sampled.alloctrace");
+  EXPECT_EQ(sampled["source"]["heap_from"], "sampler");
+  EXPECT_THAT(sampled["stacks"][0]["frames"].dump(), HasSubstr("sqlite3_step"));
 
   Child target(inside({sqlite}));
   target.send("SELECT 'ready';\n");

@@ -11,6 +11,7 @@
 
 #include "tests/e2e/guest/units.h"
 #include "tests/support/child.h"
+#include "tests/support/eventually.h"
 
 namespace alloctrace::testing {
 namespace {
