@@ -32,9 +32,6 @@ enum probe_result {
 enum probe_ending {
   ENDS_AT_RET,  // by a probe with ROLE_RETURN
   ENDS_IN_RETURN_PROBE,
-  // It calls no other probed allocator function, so a link may leave an unsampled call at its
-  // entry.
-  ENDS_IN_RETURN_PROBE_IF_SAMPLED,
 };
 
 // Arguments are numbered from 1; 0 means that there is none.
@@ -77,8 +74,9 @@ struct process_settings {
   __u32 sample_bytes;
   __u32 hit_allowance;  // probe hits in a second before the alarm is raised; 0 for any number
   __u8 follow_children;
-  __u8 ignored;  // only its forks, execs and exit are reported
-  __u8 unused[2];
+  __u8 ignored;         // only its forks, execs and exit are reported
+  __u8 holds_new_code;  // see abi/holds.h
+  __u8 unused;
 };
 
 struct traced_process {

@@ -1,4 +1,4 @@
-// Replays raw events from the ring's copy-out to every view of the ledger, on one thread. A heap
+// Replays raw events from the ring's copy-out to every view of the tracker, on one thread. A heap
 // grows to its size and then turns over. Root is needed only to construct the engine.
 #include <benchmark/benchmark.h>
 #include <malloc.h>
@@ -13,6 +13,8 @@
 #include "base/files.h"
 #include "bench/ingest_program.h"
 #include "engine/pipeline.h"
+#include "sources/ebpf/ebpf_source.h"
+#include "sources/ebpf/event_ring.h"
 
 namespace alloctrace::bench {
 namespace {
@@ -20,9 +22,9 @@ namespace {
 constexpr int64_t kMillion = 1'000'000;
 constexpr uint64_t kSteadyEvents = 6 * kMillion;
 
-class EngineLedger {
+class EngineTracker {
  public:
-  explicit EngineLedger(engine::Ingest& ingest)
+  explicit EngineTracker(engine::Ingest& ingest)
       : ingest_(ingest), profile_(ingest.model().open_profile({})) {
     using Program = ReplayedProgram;
     model::InitialProcessState process;
@@ -34,9 +36,9 @@ class EngineLedger {
                         {0},
                         std::make_shared<model::Code>(proto::Module::KIND_FILE, "program")});
   }
-  ~EngineLedger() { ingest_.model().close_profile(profile_); }
+  ~EngineTracker() { ingest_.model().close_profile(profile_); }
 
-  void apply(ebpf::EventBatch events) {
+  void apply(engine::EventRecords events) {
     engine::Batch batch{std::move(events)};
     ingest_.apply(batch);
   }
@@ -48,11 +50,11 @@ class EngineLedger {
 };
 
 // The peer. It keeps live bytes by stack, and no other view.
-class PlainLedger {
+class PlainTracker {
  public:
-  explicit PlainLedger(engine::Ingest&) {}
+  explicit PlainTracker(engine::Ingest&) {}
 
-  void apply(ebpf::EventBatch events) {
+  void apply(engine::EventRecords events) {
     while (const event_header* header = events.next()) {
       if (header->type == EVENT_ALLOCATED) {
         const auto* event = reinterpret_cast<const call_event*>(header);
@@ -91,7 +93,7 @@ double reset_highest_rss() {
 
 // Memory is the highest RSS so far over the blocks then live, after every burst from a million
 // blocks on. So it takes in the moment at which a table grows, and all that is kept by stack.
-template <class HeapTracker>
+template <class Tracker>
 void replay(benchmark::State& state, engine::Ingest* ingest) {
   const auto blocks = static_cast<size_t>(state.range(0));
   ReplayRing ring;
@@ -109,7 +111,7 @@ void replay(benchmark::State& state, engine::Ingest* ingest) {
   for ([[maybe_unused]] const auto once : state) {
     ReplayedProgram program(blocks);
     const double rss_before = reset_highest_rss();
-    HeapTracker ledger(*ingest);
+    Tracker tracker(*ingest);
     double seconds = 0;
     double slowest_burst = 0;
     double most_bytes = 0;
@@ -122,7 +124,7 @@ void replay(benchmark::State& state, engine::Ingest* ingest) {
         for (bool caught_up = false; !caught_up;) {
           auto drained = reader.drain(engine::kBatchBytes);
           caught_up = drained.caught_up;
-          ledger.apply(std::move(drained.events));
+          tracker.apply(std::move(drained.events));
         }
         const double spent =
             static_cast<double>(clock_ns(CLOCK_THREAD_CPUTIME_ID) - began_ns) / 1e9;
@@ -140,15 +142,15 @@ void replay(benchmark::State& state, engine::Ingest* ingest) {
     state.counters["most B/block"] = most_bytes;
     state.counters["slowest ms"] = slowest_burst * 1000;
     state.SetIterationTime(seconds);
-    if (ledger.live_bytes() != program.live_bytes()) state.SkipWithError("the ledger is wrong");
+    if (tracker.live_bytes() != program.live_bytes()) state.SkipWithError("the tracker is wrong");
   }
 }
 
 void run_all(engine::Ingest& ingest) {
   for (const int64_t millions : {1, 3, 10}) {
     for (auto* each :
-         {benchmark::RegisterBenchmark("alloctrace", replay<EngineLedger>, &ingest),
-          benchmark::RegisterBenchmark("unordered_map", replay<PlainLedger>, &ingest)}) {
+         {benchmark::RegisterBenchmark("alloctrace", replay<EngineTracker>, &ingest),
+          benchmark::RegisterBenchmark("unordered_map", replay<PlainTracker>, &ingest)}) {
       each->Arg(millions * kMillion)->Iterations(1)->UseManualTime()->Unit(benchmark::kSecond);
     }
   }
@@ -162,11 +164,11 @@ int main(int argc, char** argv) {
   alloctrace::symbolizer::serve_if_worker(argc, argv);
   benchmark::Initialize(&argc, argv);
   if (benchmark::ReportUnrecognizedArguments(argc, argv)) return 2;
-  const auto pipeline = alloctrace::engine::Pipeline::create({});
-  if (!pipeline) {
-    std::cerr << "ingest_bench: " << pipeline.error().message << '\n';
+  const auto engine = alloctrace::ebpf::create_engine({});
+  if (!engine) {
+    std::cerr << "ingest_bench: " << engine.error().message << '\n';
     return 1;
   }
-  (*pipeline)->ask(alloctrace::bench::run_all);
+  (*engine)->pipeline().call(alloctrace::bench::run_all);
   return 0;
 }

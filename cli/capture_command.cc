@@ -8,6 +8,7 @@
 #include "cli/terminal.h"
 #include "os/process.h"
 #include "proto/recording_file.h"
+#include "sources/ebpf/ebpf_source.h"
 
 namespace alloctrace::cli {
 namespace {
@@ -44,8 +45,7 @@ int deliver(const proto::Recording& recording, const Result<std::string>& bytes,
 int capture_here(const CaptureArguments& arguments, OutputFile& output, const CaptureWatch& watch) {
   engine::EngineOptions options = arguments.engine;
   options.first_target = arguments.pid;
-  options.probes_by_link = arguments.sample_bytes != 0;
-  const auto engine = engine::Engine::create(options);
+  const auto engine = ebpf::create_engine(options);
   if (!engine) return failure(engine.error());
   const auto started = (*engine)->start({arguments.pid, arguments.sample_bytes});
   if (!started) return failure(started.error());

@@ -15,6 +15,7 @@
 #include "os/launch.h"
 #include "os/ptrace_supervisor.h"
 #include "proto/recording_file.h"
+#include "sources/ebpf/ebpf_source.h"
 
 namespace alloctrace::cli {
 namespace {
@@ -59,17 +60,22 @@ Result<Traced> trace_command(engine::Engine& engine, const RunArguments& argumen
   engine::CaptureOptions options{.pid = launch->pid(),
                                  .sample_bytes = arguments.sample_bytes,
                                  .launches_command = true,
-                                 .sampler_alone = arguments.sampler};
+                                 .sampler_alone = arguments.sampler,
+                                 .supervised = arguments.leaks};
   if (arguments.sampler && options.sample_bytes == 0) options.sample_bytes = kSamplerDefaultBytes;
   auto capture = engine.start(options);
   if (!capture) return fail(capture.error());
 
   leaks::Scans scans;
   leaks::ExitScans scanner([&](pid_t pid) { return heap_of(**capture, pid); }, scans);
-  os::PtraceSupervisor escort(
-      launch->pid(), [&](pid_t pid) { (*capture)->catch_up(pid); },
-      arguments.leaks ? &scanner : nullptr);
-  if (const Status attached = escort.attach(); !attached && arguments.leaks) {
+  os::PtraceSupervisor supervisor(
+      launch->pid(),
+      [&](pid_t pid) {
+        (*capture)->catch_up(pid);
+        return !(*capture)->needs_ptrace(pid);
+      },
+      scanner);
+  if (const Status attached = arguments.leaks ? supervisor.attach() : Status(); !attached) {
     return fail(attached.error().kind, "{}; --leaks needs it, so run outside a debugger or strace",
                 attached.error().message);
   }
@@ -79,7 +85,7 @@ Result<Traced> trace_command(engine::Engine& engine, const RunArguments& argumen
   action.sa_flags = SA_SIGINFO | SA_RESTART;
   handle_signals(action, inheritance);
   launch->go();
-  const int status = escort.await_exit();
+  const int status = arguments.leaks ? supervisor.await_exit() : launch->await_exit();
   running_command = 0;
   return Traced{std::move(*capture),
                 WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status),
@@ -130,7 +136,7 @@ int run_command(const RunArguments& arguments) {
     if (!created) return failure(created.error());
     output = std::move(*created);
   }
-  const auto engine = engine::Engine::create(arguments.engine);
+  const auto engine = ebpf::create_engine(arguments.engine);
   if (!engine) return failure(engine.error());
 
   Result<Traced> traced;

@@ -17,6 +17,7 @@
 #include "daemon/http/read_only_routes.h"
 #include "daemon/systemd_link.h"
 #include "engine/engine.h"
+#include "sources/ebpf/ebpf_source.h"
 
 namespace alloctrace::daemon {
 namespace {
@@ -75,7 +76,7 @@ Result<std::unique_ptr<engine::Engine>> create_engine(const Config& config) {
     if (error) return fail(system_error(error.value(), "cannot create " + printable(cache)));
     engine.debug_search.debuginfod_cache_dir = cache;
   }
-  return engine::Engine::create(engine);
+  return ebpf::create_engine(engine);
 }
 
 // `started` is the config that the daemon began with, whose restart keys are still in force.
@@ -125,12 +126,12 @@ Status serve(const Config& config, const ConfigSource& source) {
   if (!listener) return fail(listener.error());
   const auto engine = create_engine(config);
   if (!engine) return fail(engine.error());
-  const auto meter = std::make_unique<MetricsCollector>((*engine)->pipeline());
+  const auto meter = std::make_unique<MetricsCollector>(**engine);
   const auto agent = Agent::start(**engine, scope->scope(), config.policy);
   if (!agent) return fail(agent.error());
   DumpCounts dump_counts;
-  const auto dumper =
-      Dumper::start(**agent, (*engine)->deaths(), config.state_dir, config.dumps, dump_counts);
+  const auto dumper = Dumper::start(**agent, (*engine)->source().deaths(), config.state_dir,
+                                    config.dumps, dump_counts);
   if (!dumper) return fail(dumper.error());
   DumpCatalog dumps(config.state_dir);
 

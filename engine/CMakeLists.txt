@@ -1,2 +1,2 @@
-alloctrace_library(engine alloctrace_os alloctrace_ebpf alloctrace_model alloctrace_symbolizer
+alloctrace_library(engine alloctrace_os alloctrace_model alloctrace_symbolizer
   absl::strings)

@@ -42,7 +42,7 @@ void DeferredWalks::begin(const deferred_event& event, const model::AddressSpace
 
   const auto position = space.locate({unwind_pc(&event.walk)});
   if (!position || event.missing_table.device == 0) return;
-  const ModuleRef code = held(*position->code);
+  const ModuleRef code = module_of(*position->code);
   tables_.request(code);
   // A size that differs means that a lost record has left the wrong file at that address.
   if (!code->file || code->identity.bytes == event.missing_table.bytes) {
@@ -83,7 +83,7 @@ void DeferredWalks::finish(Pending& pending, const model::AddressSpace& space) {
       return;
     }
     unwind_rule rule{};
-    const ModuleRef code = held(*position->code);
+    const ModuleRef code = module_of(*position->code);
     if (code->file) {
       if (!tables_.await(code)) {
         // Rules only lead to the caller. This frame is known, and is often the one that matters.

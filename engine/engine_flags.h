@@ -62,8 +62,13 @@ inline void add_engine_flags(CLI::App& app, EngineOptions& options) {
       ->allow_extra_args(false)
       ->group("Engine");
   app.add_flag_callback(
+         "--return-probes", [&options] { options.return_probes = true; },
+         "Replace return addresses: faster, but it can kill a program whose signal handlers "
+         "allocate")
+      ->group("Engine");
+  app.add_flag_callback(
          "--no-return-probes", [&options] { options.return_probes = false; },
-         "Never replace return addresses: slower, but safe if a signal handler switches stacks")
+         "Never replace return addresses (the default)")
       ->group("Engine");
   add_debug_flags(app, options.debug_search, "Engine");
 }

@@ -19,7 +19,7 @@ const Event& as(const event_header& header) {
   return reinterpret_cast<const Event&>(header);
 }
 
-model::EventContext caller_of(const event_header& event) {
+model::EventContext context_of(const event_header& event) {
   return {event.time_ns, event.image, event.thread};
 }
 
@@ -82,14 +82,14 @@ proto::Refusal::Call call_of(uint8_t role) {
 // False for an event that is more than a plain allocation or release.
 bool Ingest::queue_heap_call(const event_header& event) {
   if (event.type == EVENT_FREED) {
-    heap_calls_.push_back({caller_of(event), release_of(event)});
+    heap_calls_.push_back({context_of(event), release_of(event)});
     return true;
   }
   if (event.type != EVENT_ALLOCATED || ends_resize(event)) return false;
   const auto& call = as<call_event>(event);
   if (call.end == UNWIND_END_DEFERRED) return false;
   heap_calls_.push_back(
-      {caller_of(event), allocation_of(call), walks_.stack_of(call, model_.spaces())});
+      {context_of(event), allocation_of(call), walks_.stack_of(call, model_.spaces())});
   return true;
 }
 
@@ -100,11 +100,11 @@ void Ingest::flush_heap_calls() {
 }
 
 void Ingest::apply(Batch& batch) {
-  auto side = batch.side_events.begin();
+  auto task = batch.task_events.begin();
   while (const event_header* event = batch.events.next()) {
-    for (; side != batch.side_events.end() && side->time_ns <= event->time_ns; ++side) {
+    for (; task != batch.task_events.end() && task->time_ns <= event->time_ns; ++task) {
       flush_heap_calls();
-      apply(*side);
+      apply(*task);
     }
     ++totals_.events;
     const bool queued = queue_heap_call(*event);
@@ -112,22 +112,21 @@ void Ingest::apply(Batch& batch) {
     if (!queued) apply(*event);
   }
   flush_heap_calls();
-  for (; side != batch.side_events.end(); ++side) apply(*side);
+  for (; task != batch.task_events.end(); ++task) apply(*task);
   for (const auto& command : batch.commands) command();
 }
 
-void Ingest::apply(const SideEvent& event) {
+void Ingest::apply(const TaskEvent& event) {
   model::AddressSpaces& spaces = model_.spaces();
   if (const auto* mapping = std::get_if<model::CodeMapping>(&event.what)) {
     map_code(event, *mapping);
-  } else if (const auto* forked = std::get_if<ebpf::Forked>(&event.what)) {
+  } else if (const auto* forked = std::get_if<Forked>(&event.what)) {
     if (forked->parent_pid == event.pid) {
       spaces.add_thread(event.pid, event.thread);
     } else {
       spaces.fork(forked->parent_pid, event.pid);
-      if (listener_ == nullptr) prober_.outgrow_links(forked->parent_pid);
     }
-  } else if (const auto* renamed = std::get_if<ebpf::Renamed>(&event.what)) {
+  } else if (const auto* renamed = std::get_if<Renamed>(&event.what)) {
     if (renamed->by_exec) {
       spaces.exec(event.pid);
       in_exec_[event.pid] = false;
@@ -139,43 +138,42 @@ void Ingest::apply(const SideEvent& event) {
       if (model::ContinuousProfile* continuous = model_.continuous_profile(*image))
         rename(continuous->member().facts);
     }
-  } else if (const auto* lost = std::get_if<ebpf::RecordsLost>(&event.what)) {
+  } else if (const auto* lost = std::get_if<RecordsLost>(&event.what)) {
     proto::Losses losses;
     losses.set_side_band_records(lost->count);
     losses.set_events(lost->page_faults);
     model_.record_losses(losses);
     totals_.lost_events += lost->page_faults;
-    totals_.lost_side_band_records += lost->count;
+    totals_.lost_perf_records += lost->count;
   } else {
     // The kernel reports it as an exit when it takes a privileged program's events away.
     if (const auto exec = in_exec_.find(event.pid); exec != in_exec_.end()) exec->second = true;
     spaces.exit_thread(event.pid, event.thread);
-    if (listener_ == nullptr && event.thread == event.pid) prober_.outgrow_links(event.pid);
     if (listener_ != nullptr) listener_->thread_exited(event.pid, event.thread, event.time_ns);
   }
 }
 
-void Ingest::map_code(const SideEvent& event, const model::CodeMapping& mapping) {
+void Ingest::map_code(const TaskEvent& event, const model::CodeMapping& mapping) {
   model_.spaces().map(event.pid, mapping);
   const auto image = model_.image_of(event.pid);
-  if (!image || in_exec_.contains(event.pid) || !held(mapping.code)->file) return;
-  if (model_.is_captured(*image)) {
-    count_unprobed_unless(
-        prober_.code_mapped(sight(event.pid, *image, event.time_ns, {mapping.code})));
-  }
-  if (listener_ == nullptr || !model_.is_in_scope(*image)) return;
-  listener_->code_changed(event.pid);
-  if (wrapper_prober_ != nullptr) {
-    count_unprobed_unless(
-        wrapper_prober_->code_mapped({event.pid, *image, event.time_ns, {mapping.code}}));
-  }
+  if (!image || in_exec_.contains(event.pid) || !module_of(mapping.code)->file) return;
+  if (auto load = load_event(event.pid, *image, event.time_ns, mapping.code))
+    count_unprobed_unless(probes_.code_mapped(*std::move(load)));
+  if (listener_ != nullptr && model_.is_in_scope(*image)) listener_->code_changed(event.pid);
 }
 
-// A capture loads tables ahead of need. The agent loads only those that a walk turns out to want.
-ProbeManager::ModuleLoadEvent Ingest::sight(uint32_t pid, model::ImageId image, uint64_t time_ns,
-                                            std::vector<model::CodeRef> code) {
-  for (const model::CodeRef& file : code) tables_.request(held(file));
-  return {pid, image, time_ns, std::move(code)};
+// Nothing for an image whose probes do not follow its code. A capture loads unwind tables ahead of
+// need; the agent loads only those that a walk turns out to want.
+std::optional<ModuleLoadEvent> Ingest::load_event(uint32_t pid, model::ImageId image,
+                                                  uint64_t time_ns, const model::CodeRef& only) {
+  const bool captured = model_.is_captured(image);
+  if (!captured && !(probes_wrappers_ && model_.is_in_scope(image))) return std::nullopt;
+  ModuleLoadEvent event{pid, image, time_ns,
+                        only ? std::vector{only} : model_.spaces().of(pid).code()};
+  if (captured) {
+    for (const model::CodeRef& file : event.code) tables_.request(module_of(file));
+  }
+  return event;
 }
 
 void Ingest::count_unprobed_unless(bool accepted) {
@@ -188,26 +186,25 @@ void Ingest::count_unprobed_unless(bool accepted) {
 
 void Ingest::examine_process(uint32_t pid, uint64_t time_ns) {
   in_exec_.erase(pid);
-  if (const auto image = model_.image_of(pid)) {
-    count_unprobed_unless(
-        prober_.code_mapped(sight(pid, *image, time_ns, model_.spaces().of(pid).code())));
-  }
+  const auto image = model_.image_of(pid);
+  if (auto load = image ? load_event(pid, *image, time_ns) : std::nullopt)
+    count_unprobed_unless(probes_.code_mapped(*std::move(load)));
 }
 
 void Ingest::apply(const event_header& event) {
   switch (event.type) {
     case EVENT_REALLOC_BEGUN:
-      model_.record_realloc_begin(caller_of(event), release_of(event));
+      model_.record_realloc_begin(context_of(event), release_of(event));
       break;
     case EVENT_REALLOC_ENDED:
-      model_.record_realloc_end(caller_of(event), (event.flags & EVENT_RELEASES_OLD) != 0);
+      model_.record_realloc_end(context_of(event), (event.flags & EVENT_RELEASES_OLD) != 0);
       break;
     case EVENT_WALK_DEFERRED:
       ++totals_.deferred_stacks;
       walks_.begin(as<deferred_event>(event), model_.spaces().of(event.pid));
       break;
     case EVENT_STACK_CHUNK: walks_.add(as<chunk_event>(event)); break;
-    case EVENT_RSS: model_.record_rss(caller_of(event), rss_of(as<rss_event>(event))); break;
+    case EVENT_RSS: model_.record_rss(context_of(event), rss_of(as<rss_event>(event))); break;
     case EVENT_MEMORY_LIMITS:
       if (circumstances_.size() > kMaxPendingRefusals) circumstances_.clear();
       circumstances_[event.thread] = circumstances_of(as<memory_limits_event>(event));
@@ -220,14 +217,14 @@ void Ingest::apply(const event_header& event) {
 
 void Ingest::apply_call(const call_event& event) {
   const event_header& header = event.header;
-  const model::EventContext caller = caller_of(header);
+  const model::EventContext context = context_of(header);
   const model::RawStack stack = walks_.stack_of(event, model_.spaces());
   if (ends_resize(header))
-    model_.record_realloc_end(caller, (header.flags & EVENT_RELEASES_OLD) != 0);
+    model_.record_realloc_end(context, (header.flags & EVENT_RELEASES_OLD) != 0);
   if (header.type == EVENT_ALLOCATED) {
-    model_.record_malloc(caller, allocation_of(event), stack);
+    model_.record_malloc(context, allocation_of(event), stack);
   } else if (header.type == EVENT_REMAPPED) {
-    model_.record_mapping(caller,
+    model_.record_mapping(context,
                           {event.began_ns,
                            {event.old_address},
                            event.old_bytes,
@@ -236,9 +233,9 @@ void Ingest::apply_call(const call_event& event) {
                            (header.flags & EVENT_POPULATED) != 0},
                           stack);
   } else if (header.type == EVENT_TOUCHED) {
-    model_.record_page_fault(caller, {event.address}, stack);
+    model_.record_page_fault(context, {event.address}, stack);
   } else if (header.type == EVENT_DISCARDED) {
-    model_.record_discard(caller, {{event.old_address}, {event.old_address + event.old_bytes}},
+    model_.record_discard(context, {{event.old_address}, {event.old_address + event.old_bytes}},
                           event.began_ns);
   } else {
     apply_refusal(event, stack);
@@ -253,7 +250,7 @@ void Ingest::apply_refusal(const call_event& event, const model::RawStack& stack
   // An allocator tries several ways to grow. Its own answer is the one request that failed.
   const uint32_t own_frames = (header.flags & EVENT_IN_WRAPPER) != 0 ? 1 : 0;
   if (refusal.call != proto::Refusal::CALL_HEAP && stack.allocator_frames > own_frames) return;
-  model_.record_failure(caller_of(header), refusal, stack);
+  model_.record_failure(context_of(header), refusal, stack);
 }
 
 void Ingest::start_image(const process_event& event) {
@@ -279,22 +276,18 @@ void Ingest::start_image(const process_event& event) {
     model_.spaces().add_thread(start.pid, start.pid);
     count_unprobed_unless(privileged_execs_.watch_again(start.pid));
   }
-  const auto origin = !start.by_exec ? ProbeManager::Start::kFork
-                      : lost_events  ? ProbeManager::Start::kPrivilegedExec
-                                     : ProbeManager::Start::kExec;
-  const auto code = [&] { return model_.spaces().of(start.pid).code(); };
-  if (model_.is_captured(start.image)) {
-    const bool barred = lost_events && !privileged_execs_.may_be_probed_again(start.pid);
-    count_unprobed_unless(
-        prober_.image_started(*origin_pid, barred ? ProbeManager::Start::kBarredExec : origin,
-                              sight(start.pid, start.image, start.time_ns, code())));
+  if (auto load = load_event(start.pid, start.image, start.time_ns)) {
+    using Start = ProbeManager::Start;
+    Start how = start.by_exec ? Start::kExec : Start::kFork;
+    if (lost_events) {
+      const bool barred =
+          model_.is_captured(start.image) && !privileged_execs_.may_be_probed_again(start.pid);
+      how = barred ? Start::kBarredExec : Start::kPrivilegedExec;
+    }
+    count_unprobed_unless(probes_.image_started(*origin_pid, how, *std::move(load)));
   }
-  if (listener_ == nullptr || !model_.is_in_scope(start.image)) return;
-  listener_->image_started(start.pid, start.image, start.time_ns);
-  if (wrapper_prober_ != nullptr) {
-    count_unprobed_unless(wrapper_prober_->image_started(
-        *origin_pid, origin, {start.pid, start.image, start.time_ns, code()}));
-  }
+  if (listener_ != nullptr && model_.is_in_scope(start.image))
+    listener_->image_started(start.pid, start.image, start.time_ns);
 }
 
 void Ingest::end_image(const process_event& event) {
@@ -322,33 +315,31 @@ void Ingest::end_image(const process_event& event) {
   if (end.fate == proto::Process::FATE_REPLACED) return;
   in_exec_.erase(pid);
   model_.spaces().forget(pid);
-  if (captured) prober_.release(pid);
-  if (wrapper_prober_ != nullptr) wrapper_prober_->release(pid);
+  if (captured || probes_wrappers_) probes_.forget(pid);
 }
 
 void Ingest::drop_if_unwatched(uint32_t pid) {
   const auto image = model_.image_of(pid);
-  if (!image || !model_.is_captured(*image)) prober_.release(pid);
+  if (!image || !model_.is_captured(*image)) probes_.detach_heap_probes(pid);
   if (image) return;
-  if (const auto process = programs_.find_process(static_cast<pid_t>(pid))) {
+  if (const auto process = source_.find_process(static_cast<pid_t>(pid))) {
     totals_.lost_events += process->counters.lost_events;
     walks_.forget(process->image);
   }
-  programs_.unwatch(static_cast<pid_t>(pid));
+  source_.unwatch(static_cast<pid_t>(pid));
   in_exec_.erase(pid);
   model_.spaces().forget(pid);
-  if (wrapper_prober_ != nullptr) wrapper_prober_->release(pid);
+  probes_.forget(pid);
 }
 
 void Ingest::collect_losses() {
   running_lost_events_ = 0;
-  for (const traced_process& process : programs_.processes()) {
+  for (const traced_process& process : source_.processes()) {
     model_.set_counters(process.image,
                         {process.counters.lost_events, process.counters.abandoned_calls});
     running_lost_events_ += process.counters.lost_events;
   }
-  const uint64_t processes = programs_.lost_processes();
-  const uint64_t syscalls = programs_.skipped_syscalls();
+  const auto [processes, syscalls] = source_.losses();
   proto::Losses losses;
   losses.set_processes(processes - std::exchange(collected_processes_, processes));
   losses.set_events(syscalls - std::exchange(collected_syscalls_, syscalls));

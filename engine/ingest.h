@@ -25,18 +25,17 @@ class ScopeListener {
   ~ScopeListener() = default;
 };
 
-// Feeds the model from batches, and tells the prober and the table loader of new code. One thread
-// owns it, and does no file I/O.
+// Feeds the model from batches, and tells the probe manager and the unwind table loader of new
+// code. One thread owns it, and does no file I/O.
 class Ingest {
  public:
-  // `prober` serves captures; `wrapper_prober`, if there is one, the agent's scope.
-  Ingest(const ebpf::Programs& programs, UnwindTableLoader& tables, ProbeManager& prober,
-         ProbeManager* wrapper_prober, PrivilegedExecs privileged_execs)
-      : programs_(programs),
+  Ingest(EventSource& source, UnwindTableLoader& tables, ProbeManager& probes,
+         MappingSource mapping_source)
+      : source_(source),
         tables_(tables),
-        prober_(prober),
-        wrapper_prober_(wrapper_prober),
-        privileged_execs_(std::move(privileged_execs)),
+        probes_(probes),
+        probes_wrappers_(mapping_source == MappingSource::kLibc),
+        privileged_execs_(source),
         walks_(tables) {}
 
   void set_listener(ScopeListener* listener) { listener_ = listener; }
@@ -44,7 +43,7 @@ class Ingest {
 
   model::Model& model() { return model_; }
 
-  // Has the prober look at all that a watched process has mapped.
+  // Has the probe manager look at all that a watched process has mapped.
   void examine_process(uint32_t pid, uint64_t time_ns);
 
   // Takes a capture's probes out if no capture watches the process, and stops tracing it if the
@@ -59,21 +58,21 @@ class Ingest {
  private:
   bool queue_heap_call(const event_header& event);
   void flush_heap_calls();
-  void apply(const SideEvent& event);
+  void apply(const TaskEvent& event);
   void apply(const event_header& event);
   void apply_call(const call_event& event);
   void apply_refusal(const call_event& event, const model::RawStack& stack);
-  void map_code(const SideEvent& event, const model::CodeMapping& mapping);
+  void map_code(const TaskEvent& event, const model::CodeMapping& mapping);
   void start_image(const process_event& event);
   void end_image(const process_event& event);
-  ProbeManager::ModuleLoadEvent sight(uint32_t pid, model::ImageId image, uint64_t time_ns,
-                                      std::vector<model::CodeRef> code);
+  std::optional<ModuleLoadEvent> load_event(uint32_t pid, model::ImageId image, uint64_t time_ns,
+                                            const model::CodeRef& only = nullptr);
   void count_unprobed_unless(bool accepted);
 
-  const ebpf::Programs& programs_;
+  EventSource& source_;
   UnwindTableLoader& tables_;
-  ProbeManager& prober_;
-  ProbeManager* wrapper_prober_;
+  ProbeManager& probes_;
+  const bool probes_wrappers_;  // in the agent's scope
   PrivilegedExecs privileged_execs_;
   ScopeListener* listener_ = nullptr;
   model::Model model_;

@@ -36,19 +36,19 @@ bool same_file(const file_key& a, const file_key& b) {
 
 LoadedTable::~LoadedTable() {
   if (!in_kernel_) return;
-  for (const file_key& key : keys_) programs_.unbind_table(key, *in_kernel_);
-  programs_.remove_table(*in_kernel_);
+  for (const file_key& key : keys_) store_.unbind_table(key, *in_kernel_);
+  store_.remove_table(*in_kernel_);
 }
 
 // Where the kernel has no room for a table or a key, BPF goes on handing those walks to the
 // daemon: slower, and as right.
 void LoadedTable::fill(std::vector<unwind_row> rows) {
-  const auto added = programs_.add_table(rows);
+  const auto added = store_.add_table(rows);
   const std::lock_guard lock(mutex_);
   rows_ = std::move(rows);
   if (added) {
     in_kernel_ = *added;
-    for (const file_key& key : keys_) static_cast<void>(programs_.bind_table(key, *added));
+    for (const file_key& key : keys_) static_cast<void>(store_.bind_table(key, *added));
   }
   ready_ = true;
   filled_.notify_all();
@@ -60,10 +60,10 @@ void LoadedTable::bind(const file_key& key) {
     keys_.push_back(key);
   }
   if (keys_.size() > kMaxKeys) {
-    if (in_kernel_) programs_.unbind_table(keys_.front(), *in_kernel_);
+    if (in_kernel_) store_.unbind_table(keys_.front(), *in_kernel_);
     keys_.pop_front();
   }
-  if (in_kernel_) static_cast<void>(programs_.bind_table(key, *in_kernel_));
+  if (in_kernel_) static_cast<void>(store_.bind_table(key, *in_kernel_));
 }
 
 bool LoadedTable::await(std::chrono::milliseconds patience) {
@@ -78,7 +78,7 @@ unwind_rule LoadedTable::find(FileOffset offset) {
   const auto after = std::ranges::upper_bound(chunk_starts_, offset.value);
   if (after == chunk_starts_.begin() || !in_kernel_) return rule_at(rows_, offset);
   const auto index = static_cast<uint32_t>(after - chunk_starts_.begin() - 1);
-  const auto chunk = programs_.read_chunk({in_kernel_->id, index});
+  const auto chunk = store_.read_chunk({in_kernel_->id, index});
   if (!chunk) return {.kind = UNWIND_UNSUPPORTED};
   return rule_at({chunk->rows, std::min<size_t>(UNWIND_CHUNK_ROWS,
                                                 in_kernel_->rows - index * UNWIND_CHUNK_ROWS)},

@@ -9,6 +9,7 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -16,7 +17,6 @@
 #include "base/result.h"
 #include "base/unique_fd.h"
 #include "model/events.h"
-#include "sources/ebpf/programs.h"
 #include "symbolizer/worker.h"
 
 namespace alloctrace::engine {
@@ -25,10 +25,23 @@ namespace alloctrace::engine {
 std::optional<file_key> identify_file(int fd);
 bool same_file(const file_key& a, const file_key& b);
 
+// The kernel's copies of unwind tables. A table is used once a file is bound to it.
+class UnwindTableStore {
+ public:
+  virtual Result<unwind_table> add_table(std::span<const unwind_row> rows) = 0;
+  virtual void remove_table(unwind_table table) = 0;
+  virtual std::optional<unwind_chunk> read_chunk(unwind_chunk_key key) const = 0;
+  virtual Status bind_table(const file_key& file, unwind_table table) const = 0;
+  virtual void unbind_table(const file_key& file, unwind_table table) const = 0;
+
+ protected:
+  ~UnwindTableStore() = default;
+};
+
 // The unwind table of one piece of code, here and in BPF. Any thread may use it.
 class LoadedTable {
  public:
-  explicit LoadedTable(ebpf::Programs& programs) : programs_(programs) {}
+  explicit LoadedTable(UnwindTableStore& store) : store_(store) {}
   ~LoadedTable();
 
   // Each is true for its first caller alone.
@@ -52,7 +65,7 @@ class LoadedTable {
   void shrink();
 
  private:
-  ebpf::Programs& programs_;
+  UnwindTableStore& store_;
   std::atomic<bool> requested_ = false;
   std::atomic<bool> urgent_ = false;
   std::atomic<bool> ready_ = false;
@@ -76,8 +89,8 @@ struct PerfMapPlace {
 // What the agent keeps behind each model::Code. The public fields are set before it is shared.
 class MappedModule : public model::Code {
  public:
-  MappedModule(proto::Module::Kind its_kind, std::string its_path, ebpf::Programs& programs)
-      : Code(its_kind, std::move(its_path)), table(programs) {}
+  MappedModule(proto::Module::Kind its_kind, std::string its_path, UnwindTableStore& store)
+      : Code(its_kind, std::move(its_path)), table(store) {}
 
   // False once the file has been written to or truncated: it is no longer what was mapped.
   bool is_intact() const;
@@ -105,7 +118,7 @@ class MappedModule : public model::Code {
 using ModuleRef = std::shared_ptr<MappedModule>;
 
 // The agent gives the model no other kind.
-inline ModuleRef held(const model::CodeRef& code) {
+inline ModuleRef module_of(const model::CodeRef& code) {
   return std::static_pointer_cast<MappedModule>(code);
 }
 

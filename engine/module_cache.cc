@@ -112,7 +112,7 @@ ModuleRef ModuleCache::file_code(uint32_t pid, const os::MappedCode& mapping, ui
     return code_without_file(proto::Module::KIND_FILE, path, proto::Frame::UNNAMED_FILE_UNAVAILABLE,
                              "it could not be opened");
   }
-  auto code = std::make_shared<MappedModule>(proto::Module::KIND_FILE, path, programs_);
+  auto code = std::make_shared<MappedModule>(proto::Module::KIND_FILE, path, tables_);
   code->release_promptly = !mount_is_free || is_on_removable_storage(file->get());
   code->file = std::move(*file);
   code->identity = *identity;
@@ -131,7 +131,7 @@ ModuleRef ModuleCache::file_code(uint32_t pid, const os::MappedCode& mapping, ui
 
 ModuleRef ModuleCache::generated_code(uint32_t pid) {
   if (ModuleRef code = generated_[pid].lock()) return code;
-  auto code = std::make_shared<MappedModule>(proto::Module::KIND_ANONYMOUS, "[anon]", programs_);
+  auto code = std::make_shared<MappedModule>(proto::Module::KIND_ANONYMOUS, "[anon]", tables_);
   code->key = absl::HashOf(pid, monotonic_ns());  // no other process has this code
   const auto process = static_cast<pid_t>(pid);
   const auto status = os::read_status(process);
@@ -151,7 +151,7 @@ ModuleRef ModuleCache::code_without_file(proto::Module::Kind kind, const std::st
                                          const std::string& problem) {
   auto& known = without_file_[path + '\n' + problem];
   if (ModuleRef code = known.lock()) return code;
-  auto code = std::make_shared<MappedModule>(kind, path, programs_);
+  auto code = std::make_shared<MappedModule>(kind, path, tables_);
   code->key = absl::HashOf(kind, path);
   code->absence = absence;
   code->problem = problem;

@@ -10,7 +10,7 @@
 #include <tuple>
 
 #include "engine/mapped_module.h"
-#include "sources/ebpf/perf_record.h"
+#include "os/process_maps.h"
 
 namespace alloctrace::engine {
 
@@ -19,7 +19,7 @@ namespace alloctrace::engine {
 // never has to wait for the tracer. The reader's thread owns it.
 class ModuleCache {
  public:
-  explicit ModuleCache(ebpf::Programs& programs) : programs_(programs) {}
+  explicit ModuleCache(UnwindTableStore& tables) : tables_(tables) {}
 
   // `time_ns` is when the mapping was made, or found.
   model::CodeMapping resolve(uint32_t pid, const os::MappedCode& mapping, uint64_t time_ns);
@@ -51,7 +51,7 @@ class ModuleCache {
                                           const UniqueFd& mount_namespace);
   void sweep();
 
-  ebpf::Programs& programs_;
+  UnwindTableStore& tables_;
   absl::flat_hash_map<FileKey, std::weak_ptr<MappedModule>> files_;
   // The latest version of each, by device and inode.
   absl::flat_hash_map<std::pair<uint64_t, uint64_t>, std::weak_ptr<MappedModule>> inodes_;

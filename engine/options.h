@@ -37,12 +37,11 @@ Result<Pool> parse_pool(std::string_view text);
 struct EngineOptions {
   uint64_t buffer_bytes = uint64_t{64} << 20;  // the kernel's ring; rounded up to a power of two
   MappingSource mapping_source = MappingSource::kSyscalls;
-  // Without them calls end at probes on `ret` instructions: slower, but the stack is never touched.
-  bool return_probes = true;
-  // It will make one sampled capture of a running process, and nothing else: see probe_links.h.
-  bool probes_by_link = false;
-  pid_t first_target = 0;  // its files are parsed while the BPF programs load
-  bool always_on = false;  // it will run an agent
+  // They are faster than probes on `ret` instructions, but replace return addresses on the stack.
+  bool return_probes = false;
+  bool shadow_stacks = false;  // the machine has them, so no probe may be on a `call`
+  pid_t first_target = 0;      // its files are parsed while the BPF programs load
+  bool always_on = false;      // it will run an agent
   std::vector<Pool> pools;
   symbolizer::DebugSearch debug_search;
 };
@@ -58,6 +57,8 @@ struct CaptureOptions {
   // A sampled capture takes a process's sampler where there is one. With this it never turns to
   // allocator probes where there is none.
   bool sampler_alone = false;
+  // The caller stops the processes itself, with ptrace, and calls Capture::catch_up().
+  bool supervised = false;
 };
 
 }  // namespace alloctrace::engine

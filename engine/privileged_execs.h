@@ -4,29 +4,26 @@
 #include <utility>
 #include <vector>
 
-#include "engine/reader.h"
+#include "engine/event_source.h"
 
 namespace alloctrace::engine {
 
 // An exec that leaves a process undumpable, as that of a setuid or setgid program or of one with
-// file capabilities does, takes its perf events away. This gives it a side band again. The ingest
-// thread owns it.
+// file capabilities does, takes its perf events away. This has the source follow it again. The
+// ingest thread owns it.
 class PrivilegedExecs {
  public:
-  PrivilegedExecs(const ebpf::Programs& programs, ebpf::PerfRings& side_band, Reader& reader)
-      : programs_(programs), side_band_(side_band), reader_(reader) {}
+  explicit PrivilegedExecs(EventSource& source) : source_(source) {}
 
-  // False if it runs on without one.
+  // False if it runs on unfollowed.
   bool watch_again(uint32_t pid);
 
   // Not for an ordinary user, who could slow a privileged program at will.
   bool may_be_probed_again(uint32_t pid) const;
 
  private:
-  const ebpf::Programs& programs_;
-  ebpf::PerfRings& side_band_;
-  Reader& reader_;
-  std::vector<std::pair<pid_t, uint64_t>> tickets_;
+  EventSource& source_;
+  std::vector<std::pair<pid_t, Subscription>> followed_;
 };
 
 }  // namespace alloctrace::engine

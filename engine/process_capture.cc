@@ -12,6 +12,7 @@
 #include "engine/deaths/death_context.h"
 #include "engine/pagemap_scan.h"
 #include "engine/process_facts.h"
+#include "engine/trace_config_merger.h"
 #include "os/process.h"
 #include "proto/allocator_kind.h"
 
@@ -36,7 +37,8 @@ void note_missing_pools(const std::vector<Pool>& pools, proto::Recording& record
 
 }  // namespace
 
-Result<std::unique_ptr<Capture>> ProcessCapture::start(Pipeline& pipeline,
+Result<std::unique_ptr<Capture>> ProcessCapture::start(Engine& engine, UnwindTableLoader& tables,
+                                                       std::mutex& control,
                                                        const CaptureOptions& options) {
   if (options.sample_bytes > kMaxSampleBytes) {
     return fail(ErrorKind::kInvalid, "the sampling interval is limited to {}",
@@ -48,7 +50,8 @@ Result<std::unique_ptr<Capture>> ProcessCapture::start(Pipeline& pipeline,
   }
   auto pidfd = os::open_process(options.pid);
   if (!pidfd) return fail(pidfd.error());
-  std::unique_ptr<ProcessCapture> capture(new ProcessCapture(pipeline, options, std::move(*pidfd)));
+  std::unique_ptr<ProcessCapture> capture(
+      new ProcessCapture(engine, tables, control, options, std::move(*pidfd)));
   if (const Status begun = capture->begin(); !begun) return fail(begun.error());
   return capture;
 }
@@ -56,23 +59,25 @@ Result<std::unique_ptr<Capture>> ProcessCapture::start(Pipeline& pipeline,
 ProcessCapture::~ProcessCapture() { close(); }
 
 Status ProcessCapture::begin() {
-  const std::lock_guard lock(pipeline_.control);
-  Status ready =
-      watch_for_end().and_then([this] { return pipeline_.hold_hooks(Pipeline::Holder::kCapture); });
+  const std::lock_guard lock(control_);
+  Status ready = watch_for_end();
   if (!ready) return ready;
-  holds_hooks_ = true;
+  auto events = pipeline_.request_events(Pace::kForeground);
+  if (!events) return fail(events.error());
+  events_ = std::move(*events);
 
   // If the process is traced already, its coarser events must all be in before the window opens;
   // and the agent must not take the new probes' cost for that of its own.
-  TraceConfigMerger::OfCapture wish{
-      pid(), pidfd_.get(), static_cast<uint32_t>(options_.sample_bytes), options_.launches_command};
+  TraceConfigMerger::CaptureConfig config{
+      pid(), pidfd_.get(), static_cast<uint32_t>(options_.sample_bytes), options_.launches_command,
+      options_.launches_command && !options_.supervised};
   if (options_.within_budget) {
-    wish.on_over_budget = [this] {
+    config.on_over_budget = [this] {
       over_budget_ = true;
       eventfd_write(alarm_.get(), 1);
     };
   }
-  wish_ticket_ = pipeline_.wishes->add(std::move(wish));
+  config_ticket_ = engine_.configs().add(std::move(config));
 
   ready = prepare_target()
               .and_then([this] { return read_initial_state(pid()); })
@@ -99,19 +104,17 @@ Status ProcessCapture::watch_for_end() {
   return {};
 }
 
-// The side band is on before the scan, so that no mapping falls between the two.
 Status ProcessCapture::prepare_target() {
-  const auto heirs = options_.launches_command ? ebpf::InheritMode::kThreadsAndChildren
-                                               : ebpf::InheritMode::kThreads;
-  const bool in_agents_scope = pipeline_.ask([this](Ingest& ingest) {
+  const auto inherit =
+      options_.launches_command ? InheritMode::kThreadsAndChildren : InheritMode::kThreads;
+  const bool in_agents_scope = pipeline_.call([this](Ingest& ingest) {
     const auto image = ingest.model().image_of(pid());
     return image && ingest.model().is_in_scope(*image);
   });
   if (!in_agents_scope) {
-    const auto ticket = pipeline_.side_band->watch(options_.pid, heirs);
-    if (!ticket) return fail(ticket.error());
-    side_band_ticket_ = *ticket;
-    pipeline_.reader->scan(pid());
+    auto following = engine_.source().follow(options_.pid, inherit);
+    if (!following) return fail(following.error());
+    following_ = std::move(*following);
   }
   auto code = pipeline_.code_of(pid());
 
@@ -120,28 +123,32 @@ Status ProcessCapture::prepare_target() {
     std::erase_if(code,
                   [](const auto& file) { return !base_name(file->path).starts_with("libc.so"); });
   }
-  for (const model::CodeRef& file : code) pipeline_.tables->request(held(file));
+  for (const model::CodeRef& file : code) tables_.request(module_of(file));
   if (!options_.launches_command) {
-    for (const model::CodeRef& file : code) pipeline_.tables->await(held(file));
+    for (const model::CodeRef& file : code) tables_.await(module_of(file));
   }
-  const ProbeManager::HeapWish wish{.every_call = options_.sample_bytes == 0,
-                                    .sampler = options_.sample_bytes != 0,
-                                    .calls_without_sampler = !options_.sampler_alone};
-  return pipeline_.prober->prepare(pid(), heirs, code, wish);
+  const EngineOptions& engine = engine_.options();
+  const ProbeRequest request{
+      .every_call = options_.sample_bytes == 0,
+      .sampler = options_.sample_bytes != 0,
+      .calls_without_sampler = !options_.sampler_alone,
+      .wrappers = engine.mapping_source == MappingSource::kLibc && !engine.always_on,
+      .inherit = inherit};
+  return engine_.probes().attach(pid(), request, code);
 }
 
 Status ProcessCapture::open_window(model::InitialProcessState process) {
-  return pipeline_.ask([&](Ingest& ingest) -> Status {
+  return pipeline_.call([&](Ingest& ingest) -> Status {
     ingest.collect_losses();
     model::Model& model = ingest.model();
     const uint64_t start_ns = monotonic_ns();
     start_unix_ns_ = unix_ns();
-    if (const auto traced = pipeline_.programs->find_process(options_.pid);
+    if (const auto traced = engine_.source().find_process(options_.pid);
         traced && traced->pid != pid()) {
       return fail(ErrorKind::kInvalid, "process {} shares the memory of process {}; use that PID",
                   pid(), traced->pid);
     }
-    const auto newest = pipeline_.wishes->start_for_capture(pid());
+    const auto newest = engine_.configs().start_for_capture(pid());
     if (!newest) return fail(newest.error());
     // The kernel may be an exec ahead of the model, which will then follow it.
     const auto known = model.image_of(pid());
@@ -154,7 +161,7 @@ Status ProcessCapture::open_window(model::InitialProcessState process) {
       model.watch_successors(*profile_, image, pid());
       return {};
     }
-    const auto before = pipeline_.programs->find_process(options_.pid);
+    const auto before = engine_.source().find_process(options_.pid);
     if (known && before && before->image == image) {
       process.counters = {before->counters.lost_events, before->counters.abandoned_calls};
     }
@@ -165,7 +172,7 @@ Status ProcessCapture::open_window(model::InitialProcessState process) {
 }
 
 CaptureProgress ProcessCapture::progress() {
-  return pipeline_.ask([this](Ingest& ingest) {
+  return pipeline_.call([this](Ingest& ingest) {
     CaptureProgress progress;
     if (profile_ == nullptr) return progress;
     ingest.collect_losses();
@@ -181,27 +188,22 @@ CaptureProgress ProcessCapture::progress() {
   });
 }
 
-void ProcessCapture::catch_up(pid_t held_pid) {
-  const auto process = static_cast<uint32_t>(held_pid);
-  pipeline_.settle();
-  const auto code = pipeline_.ask([process](Ingest& ingest) {
-    model::Model& model = ingest.model();
-    if (const auto image = model.image_of(process)) {
-      model.annotate(*image, [](proto::Process& facts) {
-        for (proto::Allocator& allocator : *facts.mutable_allocators()) allocator.clear_late_ns();
-      });
-    }
-    return model.spaces().of(process).code();
-  });
-  for (const model::CodeRef& file : code) pipeline_.tables->await(held(file));
+void ProcessCapture::catch_up(pid_t stopped_pid) {
+  engine_.catch_up(
+      static_cast<uint32_t>(stopped_pid), [] { return true; }, std::nullopt);
 }
 
-std::vector<LiveBlock> ProcessCapture::live_blocks(pid_t held_pid) {
-  return pipeline_.ask([&](Ingest&) {
+bool ProcessCapture::needs_ptrace(pid_t stopped_pid) {
+  return std::ranges::any_of(pipeline_.code_of(static_cast<uint32_t>(stopped_pid)),
+                             std::bind_front(&ProbeManager::needs_ptrace, &engine_.probes()));
+}
+
+std::vector<LiveBlock> ProcessCapture::live_blocks(pid_t stopped_pid) {
+  return pipeline_.call([&](Ingest&) {
     std::vector<LiveBlock> blocks;
     if (profile_ == nullptr) return blocks;
     for (const model::Profile::Member& member : profile_->members()) {
-      if (member.facts.pid() != static_cast<uint32_t>(held_pid)) continue;
+      if (member.facts.pid() != static_cast<uint32_t>(stopped_pid)) continue;
       member.tracker.for_each_block([&](model::BlockKey key, uint64_t bytes, model::StackId stack) {
         if (key >> HEAP_ID_SHIFT == 0) blocks.push_back({key, bytes, stack});
       });
@@ -210,8 +212,8 @@ std::vector<LiveBlock> ProcessCapture::live_blocks(pid_t held_pid) {
   });
 }
 
-void ProcessCapture::survey() {
-  const auto running = pipeline_.ask([this](Ingest& ingest) {
+void ProcessCapture::scan_pagemaps() {
+  const auto running = pipeline_.call([this](Ingest& ingest) {
     std::vector<std::pair<uint32_t, model::ImageId>> images;
     if (profile_ == nullptr) return images;
     for (const model::Profile::Member& member : profile_->members()) {
@@ -224,62 +226,61 @@ void ProcessCapture::survey() {
   for (const auto& [process, image] : running) {
     auto found = scan_pagemap(process, image);
     if (!found) continue;
-    pipeline_.tell([caller = model::EventContext{monotonic_ns(), image}, pages = std::move(*found)](
+    pipeline_.post([caller = model::EventContext{monotonic_ns(), image}, pages = std::move(*found)](
                        Ingest& ingest) { ingest.model().apply_pagemap_scan(caller, pages); });
   }
 }
 
 // Ingest may be far behind, and would fall further behind for as long as the probes are in.
-void ProcessCapture::shed_probes() {
-  pipeline_.reader->fence();
-  TraceConfigMerger& wishes = *pipeline_.wishes;
-  wishes.give_up_probes(*wish_ticket_);
-  pipeline_.prober->release(
-      pid(), [&wishes, target = pid()] { return !wishes.any_capture_needs_probes(target); });
+void ProcessCapture::detach_probes_early() {
+  engine_.source().fence();
+  TraceConfigMerger& configs = engine_.configs();
+  configs.give_up_probes(*config_ticket_);
+  engine_.probes().detach_heap_probes(
+      pid(), [&configs, target = pid()] { return !configs.any_capture_needs_probes(target); });
 }
 
 model::Snapshot ProcessCapture::snapshot(proto::Recording::Ending ending) {
-  // The probes of a capture that is over budget must wait neither for a survey nor for ingest.
+  // The probes of a capture that is over budget must wait neither for a scan nor for ingest.
   if (over_budget_) {
-    pipeline_.prober->await_idle();
+    engine_.probes().await_idle();
   } else {
-    survey();
-    pipeline_.settle();
+    scan_pagemaps();
+    engine_.settle();
   }
   const uint64_t end_ns = monotonic_ns();
-  auto ordered = pipeline_.order([&](Ingest& ingest) {
+  auto ordered = pipeline_.call_async([&](Ingest& ingest) {
     ingest.collect_losses();
     return profile_ != nullptr ? ingest.model().snapshot(*profile_, end_ns) : model::Snapshot();
   });
-  if (ending == proto::Recording::ENDING_OVER_BUDGET) shed_probes();
+  if (ending == proto::Recording::ENDING_OVER_BUDGET) detach_probes_early();
   model::Snapshot snapshot = ordered.get();
 
   proto::Recording& recording = snapshot.recording();
-  describe_tracer(pipeline_.options, recording);
   recording.set_origin(options_.launches_command ? proto::Recording::ORIGIN_RUN
                                                  : proto::Recording::ORIGIN_CAPTURE);
   recording.set_start_unix_ns(start_unix_ns_);
   recording.set_ending(ending);
-  note_missing_pools(pipeline_.options.pools, recording);
-  explain_death(*pipeline_.deaths, recording);
+  note_missing_pools(engine_.options().pools, recording);
+  explain_death(engine_.source().deaths(), recording);
   return snapshot;
 }
 
 proto::Recording ProcessCapture::read() {
-  return pipeline_.namer->name(snapshot(proto::Recording::ENDING_STILL_RUNNING));
+  return engine_.symbolize(snapshot(proto::Recording::ENDING_STILL_RUNNING));
 }
 
 proto::Recording ProcessCapture::finish(proto::Recording::Ending ending) {
   model::Snapshot last = snapshot(ending);
   close();
-  return pipeline_.namer->name(std::move(last));
+  return engine_.symbolize(std::move(last));
 }
 
 void ProcessCapture::close() {
-  const std::lock_guard lock(pipeline_.control);
-  if (!std::exchange(holds_hooks_, false)) return;
-  if (side_band_ticket_) pipeline_.side_band->unwatch(*side_band_ticket_);
-  pipeline_.ask([this](Ingest& ingest) {
+  const std::lock_guard lock(control_);
+  if (!events_) return;
+  following_.reset();
+  pipeline_.call([this](Ingest& ingest) {
     if (profile_ != nullptr) {
       for (const uint32_t left : ingest.model().close_profile(*std::exchange(profile_, nullptr))) {
         ingest.drop_if_unwatched(left);
@@ -287,8 +288,9 @@ void ProcessCapture::close() {
     }
     ingest.drop_if_unwatched(pid());
   });
-  if (wish_ticket_) pipeline_.wishes->remove(*wish_ticket_);
-  pipeline_.release_hooks(Pipeline::Holder::kCapture);
+  if (config_ticket_) engine_.configs().remove(*config_ticket_);
+  engine_.probes().await_idle();  // holds need the events for as long as probes are in
+  events_.reset();
 }
 
 }  // namespace alloctrace::engine

@@ -80,7 +80,7 @@ proto::Recording Symbolizer::name(model::Snapshot snapshot) {
   std::vector<symbolizer::ModuleSource> sources;
   for (size_t i = 0; i < readings.size(); ++i) {
     proto::Module& module = *recording.mutable_modules(static_cast<int>(i));
-    const ModuleRef code = held(snapshot.code()[i]);
+    const ModuleRef code = module_of(snapshot.code()[i]);
     if (module.kind() == proto::Module::KIND_FILE) {
       readings[i] = read_file_module(*code, code->summary(*worker_, symbols_), module);
     } else if (module.kind() == proto::Module::KIND_ANONYMOUS) {
@@ -101,7 +101,7 @@ proto::Recording Symbolizer::name(model::Snapshot snapshot) {
   symbolizer::name_frames(recording, sources, options_.debug_search, *worker_);
   // The worker's cache keeps the files mapped.
   if (std::ranges::any_of(snapshot.code(), [](const model::CodeRef& code) {
-        return code && held(code)->release_promptly;
+        return code && module_of(code)->release_promptly;
       })) {
     worker_.reset();
   }

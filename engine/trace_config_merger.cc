@@ -8,26 +8,27 @@
 namespace alloctrace::engine {
 
 Result<uint32_t> TraceConfigMerger::apply(uint32_t pid, bool may_start, bool for_agent) {
-  // A child that the agent follows is traced before the agent has any wish for it.
-  const auto now = programs_.find_process(static_cast<pid_t>(pid));
+  // A child that the agent follows is traced before the agent has any config for it.
+  const auto now = source_.find_process(static_cast<pid_t>(pid));
   process_settings settings{.sample_bytes = kMaxSampleBytes,
                             .follow_children = for_agent || (now && now->settings.follow_children)};
-  if (const auto wish = of_agent_.find(pid); wish != of_agent_.end()) {
-    settings.ignored = wish->second.ignored;
-    settings.hit_allowance = wish->second.hit_allowance;
-    if (settings.hit_allowance != 0) settings.sample_bytes = wish->second.sample_bytes;
+  if (const auto config = of_agent_.find(pid); config != of_agent_.end()) {
+    settings.ignored = config->second.ignored;
+    settings.hit_allowance = config->second.hit_allowance;
+    if (settings.hit_allowance != 0) settings.sample_bytes = config->second.sample_bytes;
   }
   bool exempt = false;
-  for (const auto& [ticket, wish] : of_captures_) {
-    if (wish.pid != pid || os::has_ended(wish.pidfd)) continue;
+  for (const auto& [ticket, config] : of_captures_) {
+    if (config.pid != pid || os::has_ended(config.pidfd)) continue;
     settings.ignored = 0;
-    settings.sample_bytes = std::min(settings.sample_bytes, wish.sample_bytes);
-    settings.follow_children |= wish.follow_children;
+    settings.sample_bytes = std::min(settings.sample_bytes, config.sample_bytes);
+    settings.holds_new_code |= config.holds_new_code;
+    settings.follow_children |= config.follow_children;
     if (settings.hit_allowance == 0) settings.hit_allowance = default_allowance_;
-    exempt = exempt || !wish.on_over_budget;
+    exempt = exempt || !config.on_over_budget;
   }
   if (exempt) settings.hit_allowance = 0;
-  return programs_.watch({pid, may_start, settings});
+  return source_.watch({pid, may_start, settings});
 }
 
 Result<uint32_t> TraceConfigMerger::start_for_agent(uint32_t pid) {
@@ -41,9 +42,9 @@ Result<uint32_t> TraceConfigMerger::start_for_capture(uint32_t pid) {
 }
 
 // Changing a process that has gone does nothing, and cannot fail otherwise.
-void TraceConfigMerger::set(uint32_t pid, const OfAgent& wish) {
+void TraceConfigMerger::set(uint32_t pid, const AgentConfig& config) {
   const std::lock_guard lock(mutex_);
-  of_agent_[pid] = wish;
+  of_agent_[pid] = config;
   static_cast<void>(apply(pid, false, true));
 }
 
@@ -52,10 +53,10 @@ void TraceConfigMerger::forget_agent(uint32_t pid) {
   of_agent_.erase(pid);
 }
 
-uint64_t TraceConfigMerger::add(OfCapture wish) {
+uint64_t TraceConfigMerger::add(CaptureConfig config) {
   const std::lock_guard lock(mutex_);
-  const uint32_t pid = wish.pid;
-  of_captures_[++last_ticket_] = std::move(wish);
+  const uint32_t pid = config.pid;
+  of_captures_[++last_ticket_] = std::move(config);
   static_cast<void>(apply(pid, false, false));
   return last_ticket_;
 }
@@ -72,8 +73,8 @@ void TraceConfigMerger::set_default_allowance(uint32_t hits) {
 
 void TraceConfigMerger::report_over_budget(uint32_t pid) {
   const std::lock_guard lock(mutex_);
-  for (const auto& [ticket, wish] : of_captures_) {
-    if (wish.pid == pid && wish.on_over_budget) wish.on_over_budget();
+  for (const auto& [ticket, config] : of_captures_) {
+    if (config.pid == pid && config.on_over_budget) config.on_over_budget();
   }
 }
 

@@ -6,7 +6,7 @@
 #include <mutex>
 #include <optional>
 
-#include "sources/ebpf/programs.h"
+#include "engine/event_source.h"
 
 namespace alloctrace::engine {
 
@@ -15,31 +15,32 @@ namespace alloctrace::engine {
 // own. Any thread may call it.
 class TraceConfigMerger {
  public:
-  struct OfAgent {
+  struct AgentConfig {
     bool ignored = false;
     uint32_t sample_bytes = 0;
     uint32_t hit_allowance = 0;  // 0 while it has no probes in the process
   };
 
-  struct OfCapture {
+  struct CaptureConfig {
     uint32_t pid = 0;
     int pidfd = -1;
     uint32_t sample_bytes = 0;
     bool follow_children = false;
+    bool holds_new_code = false;
     std::function<void()> on_over_budget;  // empty when no budget holds; it must be quick
     bool needs_probes = true;
   };
 
-  explicit TraceConfigMerger(const ebpf::Programs& programs) : programs_(programs) {}
+  explicit TraceConfigMerger(EventSource& source) : source_(source) {}
 
   // These two start tracing if need be, and return the process's newest image.
   Result<uint32_t> start_for_agent(uint32_t pid);
   Result<uint32_t> start_for_capture(uint32_t pid);
 
-  void set(uint32_t pid, const OfAgent& wish);
+  void set(uint32_t pid, const AgentConfig& config);
   void forget_agent(uint32_t pid);
 
-  uint64_t add(OfCapture wish);
+  uint64_t add(CaptureConfig config);
   void remove(uint64_t ticket);
 
   // For budgeted captures.
@@ -54,10 +55,10 @@ class TraceConfigMerger {
  private:
   Result<uint32_t> apply(uint32_t pid, bool may_start, bool for_agent);
 
-  const ebpf::Programs& programs_;
+  EventSource& source_;
   std::mutex mutex_;
-  std::map<uint32_t, OfAgent> of_agent_;
-  std::map<uint64_t, OfCapture> of_captures_;
+  std::map<uint32_t, AgentConfig> of_agent_;
+  std::map<uint64_t, CaptureConfig> of_captures_;
   uint64_t last_ticket_ = 0;
   uint32_t default_allowance_ = 0;
 };

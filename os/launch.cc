@@ -1,6 +1,9 @@
 #include "os/launch.h"
 
+#include <poll.h>
 #include <sys/socket.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include <array>
@@ -71,6 +74,18 @@ Result<Launch> Launch::prepare(const std::vector<std::string>& command,
 }
 
 void Launch::go() { send(channel_.get(), "", 1, MSG_NOSIGNAL); }
+
+// Only the pidfd is waited on: waitpid would also take the stops of a ThreadPause.
+int Launch::await_exit() const {
+  const UniqueFd process(static_cast<int>(syscall(SYS_pidfd_open, pid_, 0)));
+  pollfd ended{process.get(), POLLIN, 0};
+  while (process && poll(&ended, 1, -1) < 0 && errno == EINTR) {
+  }
+  int status = W_EXITCODE(1, 0);
+  while (waitpid(pid_, &status, 0) < 0 && errno == EINTR) {
+  }
+  return status;
+}
 
 int Launch::exec_error() const {
   int error = 0;

@@ -32,6 +32,9 @@ class Launch {
   pid_t pid() const { return pid_; }
   void go();
 
+  // Returns the wait status.
+  int await_exit() const;
+
   // Once the child has ended: the error number of an exec that failed, or 0.
   int exec_error() const;
 

@@ -155,7 +155,7 @@ Result<ProcessStatus> read_status(pid_t pid) {
                        .parent_pid = last_id("PPid"),
                        .namespace_pid = last_id("NStgid"),
                        .user = static_cast<uid_t>(last_id("Uid")),
-                       .ptraced = last_id("TracerPid") != 0};
+                       .ptracer = last_id("TracerPid")};
   if (const auto stat = read_stat(pid)) {
     const uint64_t tick_ns = 1'000'000'000 / static_cast<uint64_t>(sysconf(_SC_CLK_TCK));
     status.name = printable(stat->name);
@@ -230,6 +230,13 @@ Result<UniqueFd> open_mapped_file(pid_t pid, const MappedCode& mapping) {
 }
 
 UniqueFd open_root(pid_t pid) { return find_path(process_folder(pid) + "/root"); }
+
+std::optional<uint64_t> size_of_mapped_file(pid_t pid, AddressRange mapping) {
+  const UniqueFd file = find_by_range(process_folder(pid), {mapping.start, mapping.end});
+  struct statx info {};
+  if (statx(file.get(), "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, STATX_SIZE, &info) != 0) return {};
+  return info.stx_size;
+}
 
 UniqueFd open_mount_namespace(pid_t pid) {
   return UniqueFd(open((process_folder(pid) + "/ns/mnt").c_str(), O_RDONLY | O_CLOEXEC));

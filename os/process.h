@@ -23,7 +23,7 @@ struct ProcessStatus {
   pid_t namespace_pid = 0;
   uid_t user = 0;
   bool kernel_thread = false;
-  bool ptraced = false;
+  pid_t ptracer = 0;                        // a thread
   uint64_t started_unix_ns = 0;             // rounded down to a clock tick
   std::optional<uint64_t> anonymous_bytes;  // absent when it has no memory
   uint64_t file_bytes = 0;                  // shared memory too
@@ -54,6 +54,8 @@ Status for_each_thread(pid_t pid, const std::function<Status(pid_t)>& visit);
 
 // The very file that `mapping` holds, for reading, even if its path has since gone or changed.
 Result<UniqueFd> open_mapped_file(pid_t pid, const MappedCode& mapping);
+
+std::optional<uint64_t> size_of_mapped_file(pid_t pid, AddressRange mapping);
 
 UniqueFd open_mount_namespace(pid_t pid);
 

@@ -6,20 +6,16 @@
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
-#include <algorithm>
-#include <array>
 #include <csignal>
+#include <future>
 
+#include "base/task_thread.h"
 #include "base/text.h"
+#include "os/continue_timer.h"
 #include "os/process.h"
 
 namespace alloctrace::os {
 namespace {
-
-constexpr std::array<std::string_view, 21> kWrappers{
-    "sh",      "dash",   "bash",    "zsh",    "env",     "nice",    "nohup",
-    "timeout", "stdbuf", "taskset", "chrt",   "numactl", "setsid",  "setpriv",
-    "setarch", "chroot", "unshare", "ionice", "prlimit", "runuser", "sudo"};
 
 void resume(__ptrace_request how, pid_t pid, int signal = 0) { ptrace(how, pid, 0L, long{signal}); }
 
@@ -51,13 +47,12 @@ bool is_stop_signal(int number) {
 
 }  // namespace
 
-PtraceSupervisor::PtraceSupervisor(pid_t command, CatchUp catch_up, Observer* observer)
+PtraceSupervisor::PtraceSupervisor(pid_t command, CatchUp catch_up, Observer& observer)
     : command_(command), catch_up_(std::move(catch_up)), observer_(observer) {}
 
 Status PtraceSupervisor::attach() {
-  long options =
-      PTRACE_O_TRACESYSGOOD | PTRACE_O_TRACEEXEC | PTRACE_O_TRACEFORK | PTRACE_O_TRACEVFORK;
-  if (observer_ != nullptr) options |= PTRACE_O_TRACECLONE | PTRACE_O_TRACEEXIT;
+  const long options = PTRACE_O_TRACESYSGOOD | PTRACE_O_TRACEEXEC | PTRACE_O_TRACEFORK |
+                       PTRACE_O_TRACEVFORK | PTRACE_O_TRACECLONE | PTRACE_O_TRACEEXIT;
   if (ptrace(PTRACE_SEIZE, command_, 0L, options) != 0) {
     return fail_errno("cannot attach to the command with ptrace");
   }
@@ -66,6 +61,20 @@ Status PtraceSupervisor::attach() {
 }
 
 int PtraceSupervisor::await_exit() {
+  std::promise<void> ending;
+  std::thread renewer = start_quiet_thread("renewer", [ended = ending.get_future().share()] {
+    ContinueTimer timer;
+    while (timer.renew() &&
+           ended.wait_for(ContinueTimer::kRenewalPeriod) != std::future_status::ready) {
+    }
+  });
+  const int status = serve_stops();
+  ending.set_value();
+  renewer.join();
+  return status;
+}
+
+int PtraceSupervisor::serve_stops() {
   for (;;) {
     int status = 0;
     // The symbolizer's workers are other threads' children.
@@ -78,7 +87,7 @@ int PtraceSupervisor::await_exit() {
       return status;
     } else {
       tracees_.erase(pid);
-      if (observer_ != nullptr) observer_->on_gone(pid);
+      observer_.on_gone(pid);
     }
   }
 }
@@ -86,7 +95,7 @@ int PtraceSupervisor::await_exit() {
 // A new task's first stop and its maker's may be reported in either order.
 PtraceSupervisor::Tracee& PtraceSupervisor::find_or_add(pid_t task) {
   const auto [entry, added] = tracees_.try_emplace(task);
-  if (added && observer_ != nullptr) observer_->on_new_task(task);
+  if (added) observer_.on_new_task(task);
   return entry->second;
 }
 
@@ -94,9 +103,9 @@ void PtraceSupervisor::on_stop(pid_t pid, int status) {
   Tracee& tracee = find_or_add(pid);
   const int event = status >> 16;
   const int signal = WSTOPSIG(status);
-  if (observer_ != nullptr && event == PTRACE_EVENT_EXIT) {
-    observer_->on_exiting(pid, event_message(pid));
-  } else if (observer_ != nullptr && event == PTRACE_EVENT_FORK) {
+  if (event == PTRACE_EVENT_EXIT) {
+    observer_.on_exiting(pid, event_message(pid));
+  } else if (event == PTRACE_EVENT_FORK) {
     const pid_t child = event_message(pid);
     if (child != 0 && is_unreaped(child)) find_or_add(child);
   }
@@ -113,14 +122,12 @@ void PtraceSupervisor::on_stop(pid_t pid, int status) {
 }
 
 void PtraceSupervisor::on_exec(pid_t pid, Tracee& tracee) {
-  if (observer_ != nullptr) {
-    // A thread that execs takes the main thread's ID, and its own is never heard of again.
-    if (const pid_t former = event_message(pid); former != pid) tracees_.erase(former);
-    observer_->on_exec(pid);
-  }
-  catch_up_(pid);
+  // A thread that execs takes the main thread's ID, and its own is never heard of again.
+  if (const pid_t former = event_message(pid); former != pid) tracees_.erase(former);
+  observer_.on_exec(pid);
+  if (!catch_up_(pid)) return let_go(pid);
   const std::string executable = read_executable(pid);
-  tracee = {.is_wrapper = std::ranges::count(kWrappers, base_name(executable)) != 0};
+  tracee = {};
   const __ptrace_syscall_info info = syscall_info(pid);
   for (const auto& mapping : read_mapped_code(pid).value_or(std::vector<MappedCode>())) {
     const std::string_view name = base_name(mapping.path);
@@ -130,11 +137,13 @@ void PtraceSupervisor::on_exec(pid_t pid, Tracee& tracee) {
       tracee.loading = true;
     }
   }
-  if (tracee.loading) {
-    resume(PTRACE_SYSCALL, pid);
-  } else {
-    finish_loading(pid, tracee);
-  }
+  resume(tracee.loading ? PTRACE_SYSCALL : PTRACE_CONT, pid);
+}
+
+void PtraceSupervisor::let_go(pid_t pid) {
+  observer_.on_let_go(pid);
+  tracees_.erase(pid);
+  resume(PTRACE_DETACH, pid);
 }
 
 void PtraceSupervisor::on_syscall(pid_t pid, Tracee& tracee) {
@@ -144,21 +153,14 @@ void PtraceSupervisor::on_syscall(pid_t pid, Tracee& tracee) {
     const uint64_t protection = info.entry.args[2];
     if (!holds(tracee.loader, info.instruction_pointer) ||
         (info.entry.nr == SYS_mprotect && protection == PROT_READ)) {
-      finish_loading(pid, tracee);
-      return;
+      tracee.loading = false;
+      return resume(PTRACE_CONT, pid);
     }
     tracee.mapping_code = info.entry.nr == SYS_mmap && (protection & PROT_EXEC) != 0;
-  } else if (std::exchange(tracee.mapping_code, false)) {
-    catch_up_(pid);
+  } else if (std::exchange(tracee.mapping_code, false) && !catch_up_(pid)) {
+    return let_go(pid);
   }
   resume(PTRACE_SYSCALL, pid);
-}
-
-void PtraceSupervisor::finish_loading(pid_t pid, Tracee& tracee) {
-  tracee.loading = false;
-  const bool stays = tracee.is_wrapper || observer_ != nullptr;
-  resume(stays ? PTRACE_CONT : PTRACE_DETACH, pid);
-  if (!stays) tracees_.erase(pid);
 }
 
 }  // namespace alloctrace::os

@@ -17,6 +17,8 @@ struct Segment {
   uint64_t file_bytes = 0;
   uint64_t memory_bytes = 0;
   uint32_t flags = 0;  // PF_R, PF_W, PF_X
+
+  bool is_executable() const { return (flags & 1) != 0; }
 };
 
 // A function that the file defines, and where it can be probed.
@@ -29,16 +31,12 @@ struct Function {
   // entry. Otherwise `entry`.
   FileOffset probe;
 
-  // Every `ret` that a call can leave by, following direct jumps into other functions.
+  // Every `ret` that a call can leave by, following jumps into the file's other functions.
   std::vector<FileOffset> returns;
-  bool has_unfollowed_exit = false;  // an indirect jump may leave by a `ret` that is not listed
-
-  // The only indirect jumps go through the PLT to this same file's functions, as in tcmalloc's
-  // `operator new`. Their `ret`s are listed, so none is missing unless another file interposes one.
-  bool is_complete_unless_interposed = false;
-
-  // Tail calls through the PLT to functions whose code is not known here.
-  std::vector<FileOffset> foreign_jumps;
+  // Jumps to memset or memcpy, which return their first argument.
+  std::vector<FileOffset> tail_calls;
+  bool has_unfollowed_exit = false;  // it may also leave in a way that is not listed
+  bool probe_is_on_call = false;
 };
 
 inline constexpr size_t kMaxUsdtProbes = 4096;
@@ -66,6 +64,7 @@ struct ElfSummary {
   bool is_64_bit = true;
   bool is_go = false;
   bool has_interpreter = false;
+  bool needs_ptrace = false;  // a program that calls it, or a sanitizer's runtime
   std::vector<Segment> segments;
   std::vector<Function> functions;   // those requested that are defined, local ones too
   std::vector<std::string> markers;  // those requested that are defined

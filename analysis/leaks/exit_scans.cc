@@ -80,6 +80,13 @@ void ExitScans::on_exiting(pid_t thread, int status) {
   process = {.scanned = true};
 }
 
+void ExitScans::on_let_go(pid_t pid) {
+  processes_.erase(pid);
+  scans_[pid].push_back(fail(ErrorKind::kUnsupported,
+                             "it uses ptrace or a sanitizer, so neither it nor its children can be "
+                             "stopped for a scan"));
+}
+
 void ExitScans::on_gone(pid_t task) {
   if (const auto exiting = process_of_exiting_.extract(task)) {
     const auto process = processes_.find(exiting.mapped());

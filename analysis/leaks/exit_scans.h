@@ -27,6 +27,7 @@ class ExitScans : public os::PtraceSupervisor::Observer {
   void on_new_task(pid_t task) override;
   void on_exec(pid_t pid) override;
   void on_exiting(pid_t thread, int status) override;
+  void on_let_go(pid_t pid) override;
   void on_gone(pid_t task) override;
 
  private:

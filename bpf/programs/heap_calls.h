@@ -1,4 +1,4 @@
-// What an allocator's calls mean for the ledger.
+// What an allocator's calls mean for the heap tracker.
 #pragma once
 
 #include "abi/arch.h"
@@ -49,10 +49,10 @@ static __always_inline int note_free(struct thread_state* thread, const struct p
 
   // operator delete may go on to free. The same thread may also free a new block at that address,
   // so the second event is only marked, not dropped.
-  const int echo = outer || (address == thread->last_freed && pc != thread->last_freed_at);
+  const int nested = outer || (address == thread->last_freed && pc != thread->last_freed_at);
   thread->last_freed = address;
   thread->last_freed_at = pc;
-  return send_block_event(thread, EVENT_FREED, echo ? EVENT_NESTED_FREE : 0, site->heap, address);
+  return send_block_event(thread, EVENT_FREED, nested ? EVENT_NESTED_FREE : 0, site->heap, address);
 }
 
 // call->site is set. Returns 0 if an event was lost.
@@ -60,7 +60,6 @@ static __always_inline int begin_heap_call(struct thread_state* thread, struct p
   call->bytes = requested_bytes(thread, &call->site);
   call->pointer = argument(thread, call->site.pointer_argument);
   call->inner_result = ~0ULL;
-  call->chosen_by = 0;
   if (call->site.role != ROLE_REALLOCATE || !call->pointer) return 1;
   return send_block_event(thread, EVENT_REALLOC_BEGUN, 0, call->site.heap, call->pointer);
 }
@@ -114,8 +113,7 @@ __noinline int end_heap_call(struct thread_state* thread, const struct pending_c
     thread->last_allocated = block_key(block, heap);
     thread->last_freed = 0;
   }
-  if (call->chosen_by) sample_bytes = call->chosen_by;
-  if (!refused && !(block && (call->chosen_by || is_sampled(thread, call->bytes, sample_bytes)))) {
+  if (!refused && !(block && is_sampled(thread, call->bytes, sample_bytes))) {
     return !resizes || send_block_event(thread, EVENT_REALLOC_ENDED, flags, heap, 0);
   }
   event->header.type = refused ? EVENT_REFUSED : EVENT_ALLOCATED;

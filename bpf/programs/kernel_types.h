@@ -40,7 +40,10 @@ enum {
   VM_LOCKED = 0x2000,
   VM_LOCKONFAULT = 0x80000,
   PROT_WRITE = 2,
+  PROT_EXEC = 4,
   MAP_SHARED = 1,
+  MAP_ANONYMOUS = 0x20,
+  MAP_DENYWRITE = 0x800,
   MAP_LOCKED = 0x2000,
   MAP_POPULATE = 0x8000,
   MAP_NONBLOCK = 0x10000,
@@ -91,6 +94,18 @@ struct file {
   struct inode* f_inode;
 } RELOCATED;
 
+struct fdtable {
+  struct file** fd;
+} RELOCATED;
+
+struct files_struct {
+  struct fdtable* fdt;
+} RELOCATED;
+
+struct list_head {
+  struct list_head* next;
+} RELOCATED;
+
 struct vm_area_struct {
   unsigned long vm_start, vm_end, vm_pgoff, vm_flags;
   struct file* vm_file;
@@ -123,9 +138,10 @@ struct mm_struct___before_6_2 {
 } RELOCATED;
 
 struct mm_struct {
-  unsigned long start_code, end_data, start_stack, brk;
+  unsigned long start_code, end_code, end_data, start_stack, brk;
   unsigned long total_vm, locked_vm, data_vm, task_size, def_flags;
   int map_count;
+  struct file* exe_file;
   struct percpu_counter rss_stat[MM_COUNTERS];
   struct uprobes_state uprobes_state;
   struct seqcount mm_lock_seq;
@@ -189,4 +205,6 @@ struct task_struct {
   struct pid* thread_pid;
   struct signal_struct* signal;
   struct uprobe_task* utask;
+  struct files_struct* files;
+  struct list_head ptraced, ptrace_entry;
 } RELOCATED;

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "bpf/arch.h"
+#include "bpf/programs/holds.h"
 #include "bpf/programs/processes.h"
 #include "bpf/programs/ring.h"
 #include "bpf/programs/threads.h"
@@ -81,9 +82,10 @@ int on_fork(__u64* context) {
   struct task_struct* parent = (struct task_struct*)context[0];
   struct task_struct* child = (struct task_struct*)context[1];
   if (child->tgid == parent->tgid) return 0;
+  const __u32 pid = pid_of(child);
+  inherit_marks(pid_of(parent), pid);
   const struct traced_process* origin = current_process();
   if (!origin) return 0;
-  const __u32 pid = pid_of(child);
   if (child->mm == parent->mm) {
     // Until it execs, what it allocates is in its parent's heap.
     if (bpf_map_update_elem(&processes, &pid, origin, BPF_ANY)) {
@@ -117,6 +119,7 @@ int on_exit(__u64* context) {
   forget_current_thread();
   if (task->signal->live.counter != 0) return 0;
   const __u32 pid = pid_of(task);
+  set_marks(pid, 0);
   const struct traced_process* entry = bpf_map_lookup_elem(&processes, &pid);
   if (!entry) return 0;
   const struct traced_process process = *entry;

@@ -1,6 +1,7 @@
 // mmap, munmap, mremap, brk and madvise, whether seen as system calls or in libc's wrappers.
 #pragma once
 
+#include "bpf/programs/holds.h"
 #include "bpf/programs/memory_limits.h"
 #include "bpf/programs/pages.h"
 
@@ -36,6 +37,7 @@ static __always_inline void read_mapping_call(struct pending_call* call, const _
   call->bytes = 0;
   call->old_bytes = 0;
   call->populates = 0;
+  call->may_map_data = call->site.role == ROLE_MMAP && may_map_data(arguments[2], arguments[3]);
   switch (call->site.role) {
     case ROLE_MMAP:
       call->bytes = mmap_bytes(arguments[1], arguments[3]);

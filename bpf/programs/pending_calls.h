@@ -78,8 +78,16 @@ __noinline int end_call(struct thread_state* thread, struct traced_process* proc
   }
   if (!call || call->slot != slot) return 0;
   struct unwind_walk* walk = &thread->deferred.walk;
-  if (!walk->ip) walk->ip = call->return_address;
-  if (!walk->ip) return 0;  // it shares this `ret` with another function; its return probe follows
+  if (!walk->ip) {
+    // It shares this `ret` with another function, and its own return probe follows.
+    if (!call->return_address) return 0;
+    // A longjmp has left the call, and this `ret` ends another.
+    if (!holds_its_slot(call)) {
+      abandon_innermost_call(thread, process);
+      return 0;
+    }
+    walk->ip = call->return_address;
+  }
   thread->pending_count--;
   walk->sp = slot + 8;
 
@@ -91,6 +99,7 @@ __noinline int end_call(struct thread_state* thread, struct traced_process* proc
     sent = end_mapping_call(thread, call, returns_int ? (__s64)(__s32)result : result);
     if (call->populates) process->last_fault = 0;  // that jump is no huge page
     report_rss(process, 0);
+    if (holds_inline && call->may_map_data) hold_if_probed(result, HOLD_DATA_MAPPING);
   }
   if (!sent) count_lost_event(process);
   return 0;

@@ -1,4 +1,4 @@
-// The uprobe programs. The first serves trace events, and the others one process's links.
+// The uprobe program.
 #pragma once
 
 #include "bpf/programs/budget.h"
@@ -13,22 +13,21 @@ struct {
   __type(value, struct probe_site);
 } sites SEC(".maps");
 
-// These stay empty. From Linux 6.13 a program's stack may be a per-CPU area, which a uprobe program
-// that preempts another overwrites; a program with a tail call keeps the thread's own stack. Each
-// kind of attachment needs its own.
+// It stays empty. From Linux 6.13 a program's stack may be a per-CPU area, which a uprobe program
+// that preempts another overwrites; a program with a tail call keeps the thread's own stack.
 struct {
   __uint(type, BPF_MAP_TYPE_PROG_ARRAY);
   __uint(max_entries, 1);
   __type(key, __u32);
   __type(value, __u32);
-} no_programs SEC(".maps"), no_link_programs SEC(".maps"), no_session_programs SEC(".maps");
+} no_programs SEC(".maps");
 
-static __always_inline struct traced_process* hit_process(struct pt_regs* regs, void* programs) {
+static __always_inline struct traced_process* hit_process(struct pt_regs* regs) {
   struct traced_process* process = recorded_process();
   if (process) {
     count_hit(process);
   } else {
-    bpf_tail_call(regs, programs, 0);
+    bpf_tail_call(regs, &no_programs, 0);
   }
   return process;
 }
@@ -63,17 +62,17 @@ static __always_inline void have_returned(struct thread_state* thread,
 
 // Two paths through overlays can lead to one file, whose breakpoints then belong to several events.
 // Each reports a hit once, so an event that is heard again has taken the place of the first.
-static __always_inline int is_echo(struct thread_state* thread,
-                                   const struct traced_process* process, __u64 address,
-                                   __u64 cookie) {
+static __always_inline int is_repeat(struct thread_state* thread,
+                                     const struct traced_process* process, __u64 address,
+                                     __u64 cookie) {
   if (address == thread->last_hit && cookie != thread->last_cookie &&
-      cookie != thread->first_echo && thread->changes == process->changes) {
-    if (!thread->first_echo) thread->first_echo = cookie;
+      cookie != thread->first_repeat && thread->changes == process->changes) {
+    if (!thread->first_repeat) thread->first_repeat = cookie;
     return 1;
   }
   thread->last_hit = address;
   thread->last_cookie = cookie;
-  thread->first_echo = 0;
+  thread->first_repeat = 0;
   thread->changes = process->changes;
   return 0;
 }
@@ -82,7 +81,7 @@ static __always_inline int is_echo(struct thread_state* thread,
 // takes. It returns 0, so that perf records no sample of the hit.
 SEC("uprobe")
 int on_probe(struct pt_regs* regs) {
-  struct traced_process* process = hit_process(regs, &no_programs);
+  struct traced_process* process = hit_process(regs);
   struct thread_state* thread = process ? current_thread(process) : NULL;
   if (!thread) return 0;
   const __u64 cookie = bpf_get_attach_cookie(regs);
@@ -92,7 +91,7 @@ int on_probe(struct pt_regs* regs) {
   }
   const __u64 key = probe_key(cookie, regs->ip);
   const struct probe_site* site = bpf_map_lookup_elem(&sites, &key);
-  if (!site || is_echo(thread, process, regs->ip, cookie)) return 0;
+  if (!site || is_repeat(thread, process, regs->ip, cookie)) return 0;
   take_registers(thread, regs);
   if (site->role < ROLE_SAMPLED_ALLOC) {
     enter_or_leave(thread, process, site, regs);
@@ -100,51 +99,4 @@ int on_probe(struct pt_regs* regs) {
     count_lost_event(process);
   }
   return 0;
-}
-
-// A link's cookie is its probe_site. Returns 0 if on_probe has just served the hit: trace events
-// are taking the links' place, and the kernel runs the newer first.
-static __always_inline int take_linked_hit(struct thread_state* thread, struct pt_regs* regs,
-                                           struct probe_site* site) {
-  const __u64 cookie = bpf_get_attach_cookie(regs);
-  __builtin_memcpy(site, &cookie, sizeof cookie);
-  take_registers(thread, regs);
-  const int is_new = regs->ip != thread->last_hit;
-  thread->last_hit = 0;
-  return is_new;
-}
-
-SEC("uprobe")
-int on_linked_probe(struct pt_regs* regs) {
-  struct traced_process* process = hit_process(regs, &no_link_programs);
-  struct thread_state* thread = process ? current_thread(process) : NULL;
-  struct probe_site site __attribute__((aligned(8)));
-  if (thread && take_linked_hit(thread, regs, &site)) enter_or_leave(thread, process, &site, regs);
-  return 0;
-}
-
-enum { WITH_RETURN_PROBE, WITHOUT_RETURN_PROBE };
-
-// Runs at a call's entry and, if it asks to, at its return.
-SEC("uprobe")
-int on_linked_call(struct pt_regs* regs) {
-  struct traced_process* process = hit_process(regs, &no_session_programs);
-  struct thread_state* thread = process ? current_thread(process) : NULL;
-  if (!thread) return WITHOUT_RETURN_PROBE;
-  if (regs->ip != bpf_get_func_ip(regs)) {
-    have_returned(thread, process, regs);
-    return 0;
-  }
-  struct probe_site site __attribute__((aligned(8)));
-  if (!take_linked_hit(thread, regs, &site)) return WITHOUT_RETURN_PROBE;
-
-  const int decides = site.ending == ENDS_IN_RETURN_PROBE_IF_SAMPLED && thread->pending_count == 0;
-  const __u32 sample_bytes = decides ? process->settings.sample_bytes : 0;
-  if (!is_sampled(thread, requested_bytes(thread, &site), sample_bytes)) {
-    thread->last_allocated = thread->last_freed = 0;
-    return WITHOUT_RETURN_PROBE;
-  }
-  if (!begin_call(thread, process, &site)) count_lost_event(process);
-  if (sample_bytes) thread->pending[0].chosen_by = sample_bytes;
-  return WITH_RETURN_PROBE;
 }

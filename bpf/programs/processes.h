@@ -39,6 +39,12 @@ static __always_inline __u32 pid_of(struct task_struct* task) {
   return pid_namespace ? pid_in_nested_tracer(task->group_leader->thread_pid) : task->tgid;
 }
 
+// The same for one thread. `task` need not be a pointer that the verifier knows.
+static __always_inline __u32 thread_id_of(struct task_struct* task) {
+  return pid_namespace ? pid_in_nested_tracer(BPF_CORE_READ(task, thread_pid))
+                       : BPF_CORE_READ(task, pid);
+}
+
 static __always_inline __u32 own_pid_of(struct task_struct* task) {
   struct pid* pid = task->group_leader->thread_pid;
   struct upid* number = number_at_level(pid, BPF_CORE_READ(pid, level));

@@ -22,6 +22,7 @@ static __always_inline int finished_syscall_role(__u64 number, __u64 result) {
 
 // The arguments are still in their registers.
 static __always_inline int leave_syscall(const struct pt_regs* regs, __u64 result) {
+  if (holds_inline) hold_after_syscall(regs, result);
   const int role = finished_syscall_role(syscall_number(regs), result);
   if (role == NOT_A_MAPPING_CALL) return 0;
   struct traced_process* process = recorded_process();
@@ -82,4 +83,4 @@ int lock_tracepoint_is_cheap(void* context) {
 
 MAPPING_SYSCALL_FUNCTIONS(BEFORE_FUNCTION)
 MAPPING_SYSCALL_FUNCTIONS(AFTER_FUNCTION)
-MPROTECT_FUNCTIONS(AFTER_FUNCTION)
+ENDING_SYSCALL_FUNCTIONS(AFTER_FUNCTION)

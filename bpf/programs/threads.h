@@ -14,7 +14,7 @@ enum {
 // A call that has been entered and has not returned.
 struct pending_call {
   __u64 slot;            // where its return address is
-  __u64 return_address;  // 0 if a return probe made it needless
+  __u64 return_address;  // 0 if a return probe makes it needless
   __u64 pc;
   __u64 pointer;  // the block to resize, where to store the new one, or a range's start
   __u64 bytes;
@@ -23,7 +23,7 @@ struct pending_call {
   __u64 inner_result;  // of the last allocation made inside a transparent call
   struct probe_site site;
   __u32 populates;
-  __u32 chosen_by;  // the sampling interval, if the allocation was sampled on entry
+  __u32 may_map_data;
 };
 
 // An executable mapping.
@@ -46,8 +46,8 @@ struct thread_state {
   struct pending_call syscall;  // began_ns is 0 outside a mapping system call
   __u64 arguments[8];           // of the call being entered; [0] stays 0
 
-  __u64 last_hit, last_cookie, first_echo;  // see is_echo()
-  __u64 changes;                            // the process's, at that hit
+  __u64 last_hit, last_cookie, first_repeat;  // see is_repeat()
+  __u64 changes;                              // the process's, at that hit
   __u64 last_allocated;
   __u64 last_freed, last_freed_at;
   __u64 bytes_to_sample;

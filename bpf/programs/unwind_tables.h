@@ -69,14 +69,15 @@ struct in_thread {
 static __always_inline __u64 modified_ns(struct inode* inode) {
   const __u64 second = 1000000000;
   if (bpf_core_field_exists(inode->i_mtime_sec)) {
-    return inode->i_mtime_sec * second + inode->i_mtime_nsec;
+    return BPF_CORE_READ(inode, i_mtime_sec) * second + BPF_CORE_READ(inode, i_mtime_nsec);
   }
   struct inode___before_6_11* older = (void*)inode;
   if (bpf_core_field_exists(older->__i_mtime)) {
-    return older->__i_mtime.tv_sec * second + older->__i_mtime.tv_nsec;
+    return BPF_CORE_READ(older, __i_mtime.tv_sec) * second +
+           BPF_CORE_READ(older, __i_mtime.tv_nsec);
   }
   struct inode___before_6_7* oldest = (void*)inode;
-  return oldest->i_mtime.tv_sec * second + oldest->i_mtime.tv_nsec;
+  return BPF_CORE_READ(oldest, i_mtime.tv_sec) * second + BPF_CORE_READ(oldest, i_mtime.tv_nsec);
 }
 
 static long describe_region(struct task_struct* task, struct vm_area_struct* vma,

@@ -4,14 +4,11 @@
 
 #include "base/clock.h"
 #include "engine/process_facts.h"
+#include "engine/trace_config_merger.h"
 #include "os/cgroups.h"
 #include "os/process.h"
 
 namespace alloctrace::daemon {
-
-ProcessDiscovery::~ProcessDiscovery() {
-  for (const uint64_t ticket : side_band_tickets_) pipeline_.side_band->unwatch(ticket);
-}
 
 Status ProcessDiscovery::open() {
   if (scope_.pid != 0) {
@@ -20,18 +17,18 @@ Status ProcessDiscovery::open() {
   if (!scope_.cgroup.empty() && access((scope_.cgroup + "/cgroup.procs").c_str(), R_OK) != 0) {
     return fail_errno("{} is not a cgroup", scope_.cgroup);
   }
-  pipeline_.reader->keep_to_scanned_processes();
-  return pipeline_.side_band->watch_host().map(
-      [&](uint64_t ticket) { side_band_tickets_.push_back(ticket); });
+  return engine_.source()
+      .follow(engine::EventSource::kWholeHost, engine::InheritMode::kNone)
+      .map([&](const engine::Subscription& subscription) { following_.push_back(subscription); });
 }
 
-// A family is dear to list, and gains no member but by the forks that BPF follows.
+// A family is expensive to list, and gains no member but by the forks that BPF follows.
 bool ProcessDiscovery::is_due(uint64_t now_ns) const {
   constexpr uint64_t kSecondNs = 1'000'000'000;
-  if (!scope_.cgroup.empty()) return now_ns >= counted_ns_ + kSecondNs * 9 / 10;
+  if (!scope_.cgroup.empty()) return now_ns >= listed_ns_ + kSecondNs * 9 / 10;
   const bool is_whole =
-      scope_.pid != 0 && found_none_ && pipeline_.programs->lost_processes() == lost_processes_;
-  return now_ns >= counted_ns_ + (is_whole ? 600 : 30) * kSecondNs;
+      scope_.pid != 0 && found_none_ && engine_.source().losses().processes == lost_processes_;
+  return now_ns >= listed_ns_ + (is_whole ? 600 : 30) * kSecondNs;
 }
 
 // Parents come before their children.
@@ -56,33 +53,28 @@ bool ProcessDiscovery::adopt(uint32_t pid, const Adopted& adopted) {
   const auto status = os::read_status(process);
   // Tracing the agent's own workers would feed it its own events.
   if (!pidfd || !status || status->parent_pid == getpid()) return false;
-  if (scope_.pid != 0) {
-    const auto ticket = pipeline_.side_band->watch(process, ebpf::InheritMode::kThreadsAndChildren);
-    if (!ticket) return false;
-    side_band_tickets_.push_back(*ticket);
-  }
-  pipeline_.reader->scan(pid);
-  if (pipeline_.wrapper_prober) {
-    static_cast<void>(pipeline_.wrapper_prober->prepare(pid, ebpf::InheritMode::kThreadsAndChildren,
-                                                        pipeline_.code_of(pid)));
-  }
-  const auto acquaintance = engine::read_initial_state(pid);
-  return pipeline_.ask([&](engine::Ingest& ingest) {
+  const auto following = engine_.source().follow(process, engine::InheritMode::kThreadsAndChildren);
+  if (!following) return false;
+  if (*following) following_.push_back(*following);
+  if (engine_.options().mapping_source == engine::MappingSource::kLibc)
+    static_cast<void>(engine_.probes().attach(pid, {.wrappers = true}, pipeline_.code_of(pid)));
+  const auto initial = engine::read_initial_state(pid);
+  return pipeline_.call([&](engine::Ingest& ingest) {
     model::Model& model = ingest.model();
     const auto known = model.image_of(pid);
     if (known && model.is_in_scope(*known)) return false;
     // Between vfork and exec it is a part of its parent.
-    if (const auto traced = pipeline_.programs->find_process(process); traced && traced->pid != pid)
+    if (const auto traced = engine_.source().find_process(process); traced && traced->pid != pid)
       return false;
-    const auto newest = pipeline_.wishes->start_for_agent(pid);
+    const auto newest = engine_.configs().start_for_agent(pid);
     // If it ended first, no exit will come to clear its number for the next process.
-    if (!acquaintance || !newest || (!known && os::has_ended(pidfd->get()))) {
+    if (!initial || !newest || (!known && os::has_ended(pidfd->get()))) {
       ingest.drop_if_unwatched(pid);
       return false;
     }
     const uint64_t now_ns = monotonic_ns();
     const uint64_t age_ns = unix_ns() - std::min(unix_ns(), status->started_unix_ns);
-    model.add_to_scope(known.value_or(*newest), now_ns, *acquaintance);
+    model.add_to_scope(known.value_or(*newest), now_ns, *initial);
     adopted(pid, known.value_or(*newest), now_ns - std::min(now_ns, age_ns));
     return true;
   });
@@ -99,8 +91,7 @@ ProcessDiscovery::Images ProcessDiscovery::release_departed(const std::vector<pi
     return os::read_executable(static_cast<pid_t>(process.first)).empty();
   });
   for (const auto& process : watched) {
-    pipeline_.reader->forget(process.first);
-    pipeline_.ask([&](engine::Ingest& ingest) {
+    pipeline_.call([&](engine::Ingest& ingest) {
       ingest.model().remove_from_scope(process.second);
       ingest.drop_if_unwatched(process.first);
     });
@@ -108,14 +99,14 @@ ProcessDiscovery::Images ProcessDiscovery::release_departed(const std::vector<pi
   return watched;
 }
 
-ProcessDiscovery::Images ProcessDiscovery::count(const Adopted& adopted) {
-  // A process that is being adopted may fork first, so a count that found any is made again.
+ProcessDiscovery::Images ProcessDiscovery::discover(const Adopted& adopted) {
+  // A process that is being adopted may fork first, so a round that found any is repeated.
   constexpr int kMaxRounds = 4;
-  counted_ns_ = monotonic_ns();
-  lost_processes_ = pipeline_.programs->lost_processes();
+  listed_ns_ = monotonic_ns();
+  lost_processes_ = engine_.source().losses().processes;
   for (int round = 1;; ++round) {
     const std::vector<pid_t> listed = list();
-    Images watched = pipeline_.ask([](engine::Ingest& ingest) {
+    Images watched = pipeline_.call([](engine::Ingest& ingest) {
       Images in_scope;
       for (const auto& [pid, image] : ingest.model().running()) {
         if (ingest.model().is_in_scope(image)) in_scope[pid] = image;

@@ -11,7 +11,7 @@
 namespace alloctrace::daemon {
 
 // Brings the scope's processes under watch. BPF follows their children by itself, so after the
-// first count this only finds those that moved in or out, or that the kernel started. One thread
+// first round this only finds those that moved in or out, or that the kernel started. One thread
 // at a time uses it.
 class ProcessDiscovery {
  public:
@@ -19,18 +19,15 @@ class ProcessDiscovery {
   using Adopted = std::function<void(uint32_t pid, model::ImageId image, uint64_t born_ns)>;
   using Images = std::map<uint32_t, model::ImageId>;  // by PID
 
-  ProcessDiscovery(engine::Pipeline& pipeline, Scope scope)
-      : pipeline_(pipeline), scope_(std::move(scope)) {}
-  ProcessDiscovery(const ProcessDiscovery&) = delete;
-  ProcessDiscovery& operator=(const ProcessDiscovery&) = delete;
-  ~ProcessDiscovery();
+  ProcessDiscovery(engine::Engine& engine, Scope scope)
+      : engine_(engine), pipeline_(engine.pipeline()), scope_(std::move(scope)) {}
 
   Status open();
 
   // Returns those that have left the scope.
-  Images count(const Adopted& adopted);
+  Images discover(const Adopted& adopted);
 
-  // Whether it is worth counting again.
+  // Whether it is worth another round.
   bool is_due(uint64_t now_ns) const;
 
  private:
@@ -38,13 +35,14 @@ class ProcessDiscovery {
   bool adopt(uint32_t pid, const Adopted& adopted);
   Images release_departed(const std::vector<pid_t>& listed, Images watched);
 
+  engine::Engine& engine_;
   engine::Pipeline& pipeline_;
   const Scope scope_;
   UniqueFd root_;  // a pidfd, for Scope::pid
-  std::vector<uint64_t> side_band_tickets_;
+  std::vector<engine::Subscription> following_;
 
-  // Of the last count:
-  uint64_t counted_ns_ = 0;
+  // Of the last round:
+  uint64_t listed_ns_ = 0;
   uint64_t lost_processes_ = 0;  // by BPF, until then
   bool found_none_ = false;
 };

@@ -11,7 +11,7 @@ namespace alloctrace::daemon {
 void describe_identity(const proto::Process& facts, proto::WatchedProcess& row);
 
 // On the ingest thread.
-void describe_ledger(model::ContinuousProfile& continuous, uint64_t least_growth_bytes,
-                     proto::WatchedProcess& row);
+void describe_heap(model::ContinuousProfile& continuous, uint64_t least_growth_bytes,
+                   proto::WatchedProcess& row);
 
 }  // namespace alloctrace::daemon

@@ -1,4 +1,4 @@
-// The agent's life and its chores. standing_queries.cc answers questions.
+// The agent's life and its periodic tasks. watching_agent_queries.cc answers questions.
 #include "daemon/agent/watching_agent.h"
 
 #include <malloc.h>
@@ -7,7 +7,9 @@
 #include <random>
 
 #include "base/clock.h"
+#include "daemon/agent/probe_cost_calibrator.h"
 #include "engine/process_facts.h"
+#include "engine/trace_config_merger.h"
 #include "os/process.h"
 
 namespace alloctrace::daemon {
@@ -17,11 +19,11 @@ using std::chrono::nanoseconds;
 using namespace std::chrono_literals;
 
 constexpr size_t kMaxWaitingDeaths = 256;
-constexpr size_t kRulingsAtOnce = 64;  // each delivery wakes two threads
+constexpr size_t kResultsAtOnce = 64;  // each delivery wakes two threads
 
 uint64_t in_ns(nanoseconds duration) { return static_cast<uint64_t>(duration.count()); }
 
-nanoseconds chore_period(const Policy& policy) {
+nanoseconds task_period(const Policy& policy) {
   return std::clamp<nanoseconds>(std::min(policy.probe_after, policy.retry_after) / 2, 50ms, 1s);
 }
 
@@ -37,31 +39,32 @@ model::ProfileOptions continuous_options(const Policy& policy, uint64_t start_ns
 
 }  // namespace
 
-WatchingAgent::WatchingAgent(engine::Pipeline& pipeline, const Scope& scope)
-    : pipeline_(pipeline),
+WatchingAgent::WatchingAgent(engine::Engine& engine, const Scope& scope)
+    : engine_(engine),
+      pipeline_(engine.pipeline()),
       start_ns_(monotonic_ns()),
       start_unix_ns_(unix_ns()),
-      census_(pipeline, scope),
+      discovery_(engine, scope),
       deaths_("deaths", kMaxWaitingDeaths) {}
 
 Result<std::unique_ptr<Agent>> Agent::start(engine::Engine& engine, const Scope& scope,
                                             const Policy& policy) {
-  return WatchingAgent::start(engine.pipeline(), scope, policy);
+  return WatchingAgent::start(engine, scope, policy);
 }
 
-Result<std::unique_ptr<Agent>> WatchingAgent::start(engine::Pipeline& pipeline, const Scope& scope,
+Result<std::unique_ptr<Agent>> WatchingAgent::start(engine::Engine& engine, const Scope& scope,
                                                     const Policy& policy) {
-  std::unique_ptr<WatchingAgent> agent(new WatchingAgent(pipeline, scope));
+  std::unique_ptr<WatchingAgent> agent(new WatchingAgent(engine, scope));
   agent->set_policy(policy);
-  Status ready = pipeline.hold_hooks(engine::Pipeline::Holder::kAgent);
-  agent->holds_hooks_ = ready.has_value();
-  if (ready) ready = agent->census_.open();
-  if (!ready) return fail(ready.error());
-  auto governor = Governor::start(pipeline, policy);
+  auto events = engine.pipeline().request_events(engine::Pace::kBackground);
+  if (!events) return fail(events.error());
+  agent->events_ = std::move(*events);
+  if (const Status opened = agent->discovery_.open(); !opened) return fail(opened.error());
+  auto governor = Governor::start(engine, policy, probe_cost_calibrator(engine));
   if (!governor) return fail(governor.error());
   agent->governor_ = std::move(*governor);
-  pipeline.ask([&](engine::Ingest& ingest) { ingest.set_listener(agent.get()); });
-  agent->take_census();
+  engine.pipeline().call([&](engine::Ingest& ingest) { ingest.set_listener(agent.get()); });
+  agent->discover_processes();
   agent->apply_rules(policy, monotonic_ns());
   agent->thread_ = start_quiet_thread("agent", [self = agent.get()] { self->serve(); });
   return agent;
@@ -74,7 +77,7 @@ WatchingAgent::~WatchingAgent() {
   }
   changed_.notify_all();
   if (thread_.joinable()) thread_.join();
-  pipeline_.ask([](engine::Ingest& ingest) {
+  pipeline_.call([](engine::Ingest& ingest) {
     ingest.set_listener(nullptr);
     for (const auto& [pid, image] : ProcessDiscovery::Images(ingest.model().running().begin(),
                                                              ingest.model().running().end())) {
@@ -83,11 +86,10 @@ WatchingAgent::~WatchingAgent() {
     }
   });
   governor_.reset();
-  if (holds_hooks_) pipeline_.release_hooks(engine::Pipeline::Holder::kAgent);
 }
 
 void WatchingAgent::set_policy(const Policy& policy) {
-  pipeline_.ask([&](engine::Ingest& ingest) {
+  pipeline_.call([&](engine::Ingest& ingest) {
     ingest.model().set_continuous_options(continuous_options(policy, start_ns_));
   });
   const std::lock_guard lock(mutex_);
@@ -117,56 +119,57 @@ void WatchingAgent::forget(uint32_t pid, model::ImageId image) {
   const auto found = watched_.find(pid);
   if (found == watched_.end() || found->second.image != image) return;
   watched_.erase(found);
-  pipeline_.wishes->forget_agent(pid);
+  engine_.configs().forget_agent(pid);
 }
 
-void WatchingAgent::take_census() {
+void WatchingAgent::discover_processes() {
   const ProcessDiscovery::Images departed =
-      census_.count([this](uint32_t pid, model::ImageId image, uint64_t born_ns) {
+      discovery_.discover([this](uint32_t pid, model::ImageId image, uint64_t born_ns) {
         image_started(pid, image, born_ns);
       });
   for (const auto& [pid, image] : departed) forget(pid, image);
 }
 
-void WatchingAgent::start_afresh(uint32_t pid, model::ImageId image) {
-  auto acquaintance = engine::read_initial_state(pid);
-  const auto counted = pipeline_.programs->find_process(static_cast<pid_t>(pid));
-  if (!acquaintance || !counted) return;
-  acquaintance->counters = {counted->counters.lost_events, counted->counters.abandoned_calls};
-  pipeline_.ask([&](engine::Ingest& ingest) {
+void WatchingAgent::restart_profile(uint32_t pid, model::ImageId image) {
+  auto initial = engine::read_initial_state(pid);
+  const auto counted = engine_.source().find_process(static_cast<pid_t>(pid));
+  if (!initial || !counted) return;
+  initial->counters = {counted->counters.lost_events, counted->counters.abandoned_calls};
+  pipeline_.call([&](engine::Ingest& ingest) {
     model::Model& model = ingest.model();
     if (model.image_of(pid) != image || !model.is_in_scope(image)) return;
     model::ContinuousProfile* before = model.continuous_profile(image);
     const std::string reason =
         before != nullptr ? before->member().facts.heap_window().reason() : "";
-    model.add_to_scope(image, monotonic_ns(), *acquaintance);
+    model.add_to_scope(image, monotonic_ns(), *initial);
     model.continuous_profile(image)->close_heap(
         0, reason.empty() ? "its probes are being put in afresh" : reason);
   });
   governor_->restart(pid);
 }
 
-std::optional<WatchingAgent::Ruling> WatchingAgent::apply_rule(const Policy& policy, uint32_t pid,
-                                                               const Watched& process) {
+std::optional<WatchingAgent::RuleResult> WatchingAgent::apply_rule(const Policy& policy,
+                                                                   uint32_t pid,
+                                                                   const Watched& process) {
   auto facts = engine::read_facts(pid);
   if (!facts || facts->executable().empty()) return std::nullopt;
   const Decision decision = decide(policy, *facts);
   const bool ignored = decision.treatment == Treatment::kIgnore;
-  const auto traced = pipeline_.programs->find_process(static_cast<pid_t>(pid));
+  const auto traced = engine_.source().find_process(static_cast<pid_t>(pid));
   if (!traced || traced->image != process.image) return std::nullopt;
   // A child of an ignored process begins ignored.
   const bool was_ignored = process.decision ? process.decision->treatment == Treatment::kIgnore
                                             : traced->settings.ignored != 0;
   if (ignored != was_ignored || (ignored && !process.decision))
-    pipeline_.wishes->set(pid, {.ignored = ignored});
-  if (was_ignored && !ignored) start_afresh(pid, process.image);
+    engine_.configs().set(pid, {.ignored = ignored});
+  if (was_ignored && !ignored) restart_profile(pid, process.image);
 
   const std::lock_guard lock(mutex_);
   const auto found = watched_.find(pid);
   if (found == watched_.end() || found->second.image != process.image) return std::nullopt;
   found->second.decision = decision;
-  governor_->enrol(pid, process.image, process.born_ns, decision);
-  return Ruling{process.image, ignored, *std::move(facts)};
+  governor_->add_process(pid, process.image, process.born_ns, decision);
+  return RuleResult{process.image, ignored, *std::move(facts)};
 }
 
 // A process may change its user or its cgroup, most likely as it starts.
@@ -175,51 +178,51 @@ void WatchingAgent::apply_rules(const Policy& policy, uint64_t now_ns) {
   {
     const std::lock_guard lock(mutex_);
     for (auto& [pid, process] : watched_) {
-      if (process.next_ruling_ns > now_ns) continue;
+      if (process.next_rules_ns > now_ns) continue;
       const uint64_t age_ns = now_ns - std::min(now_ns, process.born_ns);
-      process.next_ruling_ns = now_ns + std::clamp(32 * age_ns, in_ns(2s), in_ns(10min));
+      process.next_rules_ns = now_ns + std::clamp(32 * age_ns, in_ns(2s), in_ns(10min));
       due.emplace_back(pid, process);
     }
   }
-  std::vector<Ruling> rulings;
+  std::vector<RuleResult> results;
   for (const auto& [pid, process] : due) {
-    if (auto ruling = apply_rule(policy, pid, process)) rulings.push_back(*std::move(ruling));
-    if (rulings.empty() || (rulings.size() < kRulingsAtOnce && pid != due.back().first)) continue;
-    pipeline_.tell([made = std::exchange(rulings, {})](engine::Ingest& ingest) {
-      for (const Ruling& ruling : made) {
-        if (ruling.ignored) ingest.model().end_continuous_profile(ruling.image);
-        if (model::ContinuousProfile* continuous = ingest.model().continuous_profile(ruling.image))
-          engine::refresh_facts(ruling.facts, continuous->member().facts);
+    if (auto result = apply_rule(policy, pid, process)) results.push_back(*std::move(result));
+    if (results.empty() || (results.size() < kResultsAtOnce && pid != due.back().first)) continue;
+    pipeline_.post([made = std::exchange(results, {})](engine::Ingest& ingest) {
+      for (const RuleResult& result : made) {
+        if (result.ignored) ingest.model().end_continuous_profile(result.image);
+        if (model::ContinuousProfile* continuous = ingest.model().continuous_profile(result.image))
+          engine::refresh_facts(result.facts, continuous->member().facts);
       }
     });
   }
 }
 
 void WatchingAgent::keep_under_cap(const Policy& policy, uint64_t now_ns) {
-  const uint64_t event_bytes = pipeline_.reader->bytes_passed();
+  const uint64_t event_bytes = engine_.source().activity().event_bytes;
   if (!memory_cap_.may_be_passed(policy.memory_cap_bytes, event_bytes, now_ns)) return;
-  const auto evicted = pipeline_.ask([&](engine::Ingest& ingest) {
+  const auto evicted = pipeline_.call([&](engine::Ingest& ingest) {
     return memory_cap_.enforce(ingest.model(), policy.memory_cap_bytes, event_bytes, now_ns);
   });
-  for (const auto& [pid, image] : evicted) start_afresh(pid, image);
+  for (const auto& [pid, image] : evicted) restart_profile(pid, image);
   evictions_ += evicted.size();
 }
 
 void WatchingAgent::serve() {
   std::minstd_rand random(static_cast<uint32_t>(start_ns_));
-  uint64_t next_chores_ns = 0;
+  uint64_t next_tasks_ns = 0;
   uint64_t next_growth_ns = 0;
   uint64_t next_cap_ns = 0;
   uint64_t next_tidying_ns = 0;
   for (;;) {
     std::unique_lock lock(mutex_);
-    const uint64_t next_ns = std::min(next_chores_ns, next_growth_ns);
+    const uint64_t next_ns = std::min(next_tasks_ns, next_growth_ns);
     changed_.wait_for(lock, nanoseconds(next_ns - std::min(next_ns, monotonic_ns())),
                       [this] { return stopping_ || policy_changed_; });
     if (stopping_) return;
     if (std::exchange(policy_changed_, false)) {
-      next_chores_ns = next_growth_ns = next_cap_ns = 0;
-      for (auto& [pid, process] : watched_) process.next_ruling_ns = 0;
+      next_tasks_ns = next_growth_ns = next_cap_ns = 0;
+      for (auto& [pid, process] : watched_) process.next_rules_ns = 0;
     }
     const Policy policy = policy_;
     lock.unlock();
@@ -234,21 +237,20 @@ void WatchingAgent::serve() {
         in_ns(policy.growth_window) / model::GrowthDetector::kPointsPerWindow;
     if (is_due(next_growth_ns,
                growth_period_ns / 2 + growth_period_ns * (random() % 1024) / 1024)) {
-      pipeline_.ask([&](engine::Ingest& ingest) {
+      pipeline_.call([&](engine::Ingest& ingest) {
         for (const auto& [pid, image] : ingest.model().running()) {
           if (model::ContinuousProfile* continuous = ingest.model().continuous_profile(image))
             continuous->sample_growth(now_ns, policy.growth_bytes);
         }
       });
     }
-    if (!is_due(next_chores_ns, in_ns(chore_period(policy)))) continue;
-    if (census_.is_due(now_ns)) take_census();
+    if (!is_due(next_tasks_ns, in_ns(task_period(policy)))) continue;
+    if (discovery_.is_due(now_ns)) discover_processes();
     apply_rules(policy, now_ns);
     governor_->pass(policy);
-    if (is_due(next_cap_ns, 2 * in_ns(chore_period(policy)))) keep_under_cap(policy, now_ns);
+    if (is_due(next_cap_ns, 2 * in_ns(task_period(policy)))) keep_under_cap(policy, now_ns);
     if (is_due(next_tidying_ns, in_ns(10s))) {
-      pipeline_.namer->rest_if_unused();
-      pipeline_.tables->rest();
+      engine_.release_idle_memory();
       malloc_trim(0);
     }
   }

@@ -16,11 +16,11 @@
 
 namespace alloctrace::daemon {
 
-// The agent. Events reach each process's ledger without it; its own thread does the chores: the
-// census, the rules, the governor's passes, growth and the memory cap.
+// The agent. Events reach each process's profile without it; its own thread does the periodic
+// tasks: discovery, the rules, the governor's passes, growth and the memory cap.
 class WatchingAgent final : public Agent, private engine::ScopeListener {
  public:
-  static Result<std::unique_ptr<Agent>> start(engine::Pipeline& pipeline, const Scope& scope,
+  static Result<std::unique_ptr<Agent>> start(engine::Engine& engine, const Scope& scope,
                                               const Policy& policy);
   ~WatchingAgent() override;
 
@@ -35,18 +35,18 @@ class WatchingAgent final : public Agent, private engine::ScopeListener {
   struct Watched {
     model::ImageId image = 0;
     uint64_t born_ns = 0;
-    uint64_t next_ruling_ns = 0;
+    uint64_t next_rules_ns = 0;
     std::optional<Decision> decision;
   };
 
   // What the model is to learn of it.
-  struct Ruling {
+  struct RuleResult {
     model::ImageId image = 0;
     bool ignored = false;
     proto::Process facts;
   };
 
-  WatchingAgent(engine::Pipeline& pipeline, const Scope& scope);
+  WatchingAgent(engine::Engine& engine, const Scope& scope);
 
   void image_started(uint32_t pid, model::ImageId image, uint64_t time_ns) override;
   void image_ended(uint32_t pid, const model::ImageEnd& end,
@@ -63,17 +63,18 @@ class WatchingAgent final : public Agent, private engine::ScopeListener {
   void label(proto::Recording& recording) const;
 
   void serve();
-  void take_census();
+  void discover_processes();
   void apply_rules(const Policy& policy, uint64_t now_ns);
-  std::optional<Ruling> apply_rule(const Policy& policy, uint32_t pid, const Watched& process);
+  std::optional<RuleResult> apply_rule(const Policy& policy, uint32_t pid, const Watched& process);
   void keep_under_cap(const Policy& policy, uint64_t now_ns);
-  void start_afresh(uint32_t pid, model::ImageId image);
+  void restart_profile(uint32_t pid, model::ImageId image);
 
+  engine::Engine& engine_;
   engine::Pipeline& pipeline_;
   const uint64_t start_ns_;
   const uint64_t start_unix_ns_;
-  bool holds_hooks_ = false;
-  ProcessDiscovery census_;
+  engine::Subscription events_;
+  ProcessDiscovery discovery_;
   std::unique_ptr<Governor> governor_;
   MemoryCap memory_cap_;
   std::atomic<uint64_t> evictions_ = 0;

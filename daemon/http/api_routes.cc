@@ -145,7 +145,7 @@ Result<HttpResponse> Api::get_status(const Call& call) {
   status.set_files_parsed(engine.files_parsed);
   status.set_lost_events(engine.lost_events);
   status.set_lost_processes(engine.lost_processes);
-  status.set_lost_side_band_records(engine.lost_side_band_records);
+  status.set_lost_side_band_records(engine.lost_perf_records);
   return message_response(call.request, status);
 }
 

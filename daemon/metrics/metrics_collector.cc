@@ -116,8 +116,9 @@ void read_stacks(model::ContinuousProfile& continuous,
 
 }  // namespace
 
-MetricsCollector::MetricsCollector(engine::Pipeline& pipeline) : pipeline_(pipeline) {
-  pipeline_.ask([this](engine::Ingest& ingest) {
+MetricsCollector::MetricsCollector(engine::Engine& engine)
+    : engine_(engine), pipeline_(engine.pipeline()) {
+  pipeline_.call([this](engine::Ingest& ingest) {
     model::Model& model = ingest.model();
     model.on_continuous_profile_end(
         [this, &model](model::ImageId image, model::ContinuousProfile& continuous) {
@@ -127,7 +128,7 @@ MetricsCollector::MetricsCollector(engine::Pipeline& pipeline) : pipeline_(pipel
 }
 
 MetricsCollector::~MetricsCollector() {
-  pipeline_.ask([](engine::Ingest& ingest) { ingest.model().on_continuous_profile_end(nullptr); });
+  pipeline_.call([](engine::Ingest& ingest) { ingest.model().on_continuous_profile_end(nullptr); });
 }
 
 void MetricsCollector::count(model::ContinuousProfile& continuous, const Labels& labels,
@@ -146,7 +147,7 @@ void MetricsCollector::retire(model::Model& model, uint32_t image,
   const proto::Process& facts = continuous.member().facts;
   const auto note =
       facts.signal() == SIGKILL
-          ? engine::note_of_death(*pipeline_.deaths,
+          ? engine::note_of_death(engine_.source().deaths(),
                                   {.pid = facts.pid(), .image = image, .signal = SIGKILL})
           : std::nullopt;
   const bool oom_killed = note && note->oom_killed != 0;
@@ -167,7 +168,7 @@ ProcessMetrics MetricsCollector::read_process(model::Model& model,
                          .sample_bytes = member.facts.heap_window().sample_bytes()};
   if (member.facts.has_sampler()) process.sample_bytes = member.facts.sampler().sample_bytes();
   describe_identity(member.facts, process.row);
-  describe_ledger(continuous, least_growth_bytes, process.row);
+  describe_heap(continuous, least_growth_bytes, process.row);
   process.lost_any = process.row.lost_events() + continuous.totals().lost_blocks != 0;
   count(continuous, process.labels, 0);
   return process;
@@ -176,7 +177,7 @@ ProcessMetrics MetricsCollector::read_process(model::Model& model,
 Result<MetricsSnapshot> MetricsCollector::read(uint64_t least_growth_bytes,
                                                const AddStacks& add_stacks) {
   MetricsSnapshot snapshot{monotonic_ns(), unix_ns()};
-  std::vector<model::ImageId> waiting = pipeline_.ask([](engine::Ingest& ingest) {
+  std::vector<model::ImageId> waiting = pipeline_.call([](engine::Ingest& ingest) {
     std::vector<model::ImageId> images;
     for (const auto& [pid, image] : ingest.model().running()) images.push_back(image);
     return images;
@@ -184,7 +185,7 @@ Result<MetricsSnapshot> MetricsCollector::read(uint64_t least_growth_bytes,
   std::ranges::sort(waiting, std::greater());
   snapshot.processes.reserve(waiting.size());
   while (!waiting.empty()) {
-    pipeline_.ask([&](engine::Ingest& ingest) {
+    pipeline_.call([&](engine::Ingest& ingest) {
       model::Model& model = ingest.model();
       for (size_t work = 0; work < kWorkPerTurn && !waiting.empty(); waiting.pop_back()) {
         model::ContinuousProfile* continuous = model.continuous_profile(waiting.back());
@@ -201,10 +202,11 @@ Result<MetricsSnapshot> MetricsCollector::read(uint64_t least_growth_bytes,
     });
   }
 
-  const auto survey = pipeline_.deaths->list_processes({});
+  const auto survey = engine_.source().deaths().list_processes({});
   if (!survey) return fail(survey.error());
   add_kernel_figures(*survey, snapshot.processes);
-  snapshot.counted = pipeline_.ask([this](engine::Ingest&) { return std::exchange(counted_, {}); });
+  snapshot.counted =
+      pipeline_.call([this](engine::Ingest&) { return std::exchange(counted_, {}); });
   return snapshot;
 }
 
@@ -224,7 +226,7 @@ Result<MetricsSnapshot> MetricsCollector::read_with_stacks(uint64_t least_growth
 }
 
 proto::Recording MetricsCollector::symbolize(model::Snapshot frames) {
-  return pipeline_.namer->name(std::move(frames));
+  return engine_.symbolize(std::move(frames));
 }
 
 }  // namespace alloctrace::daemon

@@ -13,8 +13,9 @@ class ContinuousProfile;
 }  // namespace alloctrace::model
 
 namespace alloctrace::engine {
+class Engine;
 class Pipeline;
-}
+}  // namespace alloctrace::engine
 
 namespace alloctrace::daemon {
 
@@ -22,7 +23,7 @@ namespace alloctrace::daemon {
 // between. It must not outlive its engine. One thread at a time may read, and another symbolize.
 class MetricsCollector {
  public:
-  explicit MetricsCollector(engine::Pipeline& pipeline);
+  explicit MetricsCollector(engine::Engine& engine);
   MetricsCollector(const MetricsCollector&) = delete;
   MetricsCollector& operator=(const MetricsCollector&) = delete;
   ~MetricsCollector();
@@ -46,6 +47,7 @@ class MetricsCollector {
   ProcessMetrics read_process(model::Model& model, model::ContinuousProfile& continuous,
                               uint64_t least_growth_bytes);
 
+  engine::Engine& engine_;
   engine::Pipeline& pipeline_;
   CountsByLabels counted_;  // the ingest thread's
 };

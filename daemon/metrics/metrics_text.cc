@@ -173,7 +173,7 @@ void write_daemon_figures(const Scrape& scrape, MetricsWriter& out) {
   out.family("lost_total", "What the agent lost or could not keep.")
       .add(own.engine.lost_events, {{"kind", "events"}})
       .add(own.engine.lost_processes, {{"kind", "processes"}})
-      .add(own.engine.lost_side_band_records, {{"kind", "side_band_records"}})
+      .add(own.engine.lost_perf_records, {{"kind", "side_band_records"}})
       .add(scrape.services.lost_blocks, {{"kind", "blocks"}})
       .add(agent.evictions(), {{"kind", "evictions"}})
       .add(agent.missed_deaths(), {{"kind", "deaths"}})

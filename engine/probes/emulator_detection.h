@@ -1,5 +1,5 @@
-// Programs such as valgrind run a translation of another's code. They would translate a probe's
-// breakpoint too, and the program would then die of SIGTRAP.
+// Some programs copy or translate another's code. They would copy a probe's breakpoint too, and
+// running that copy kills the process with SIGTRAP. They are known by their files' names.
 #pragma once
 
 #include <string>

@@ -1,56 +1,74 @@
 #include "engine/probes/probe_catalog.h"
 
 #include "base/text.h"
-#include "os/process.h"
-#include "sources/ebpf/probe_links.h"
 
 namespace alloctrace::engine {
 
-ProbeCatalog::ProbeCatalog(const ebpf::Programs& programs, ebpf::Tracefs& tracefs,
-                           const EngineOptions& options)
-    : programs_(programs),
-      tracefs_(tracefs),
+ProbeCatalog::ProbeCatalog(EventSource& source, const EngineOptions& options)
+    : source_(source),
       options_(options),
-      symbols_(allocator_symbols(options)) {
+      symbols_(allocator_symbols(options)),
+      remover_("probe-removal", SIZE_MAX) {
   static_cast<void>(worker_.start());
 }
 
-ProbePlan ProbeCatalog::plan(MappedModule& code, ProbeKinds kinds) {
-  if (!code.file) return {};
+ProbeCatalog::~ProbeCatalog() {
+  remover_.run([] {});
+}
+
+const Result<symbolizer::ElfSummary>& ProbeCatalog::summary_of(MappedModule& module) {
   const std::lock_guard lock(worker_mutex_);
-  const auto& summary = code.summary(worker_, symbols_);
-  return summary ? plan_probes(*summary, code.path, options_, kinds) : ProbePlan();
+  return module.summary(worker_, symbols_);
 }
 
-Result<ProbeCatalog::SetRef> ProbeCatalog::set_for(const ModuleRef& code, ProbeKinds kinds) {
+ProbePlan ProbeCatalog::plan(MappedModule& module, ProbeKinds kinds) {
+  if (!module.file) return {};
+  const auto& summary = summary_of(module);
+  return summary ? plan_probes(*summary, module.path, options_, kinds) : ProbePlan();
+}
+
+bool ProbeCatalog::needs_ptrace(MappedModule& module) {
+  const auto& summary = summary_of(module);
+  return summary && summary->needs_ptrace;
+}
+
+Result<FileProbesRef> ProbeCatalog::define(const ModuleRef& module, ProbeKinds kinds,
+                                           const ProbePlan& plan) {
+  if (plan.probes.empty()) return nullptr;
+  const std::lock_guard lock(defined_mutex_);
+  std::erase_if(defined_, [](const auto& entry) { return entry.second.expired(); });
+  auto& known = defined_[{module.get(), kinds}];
   // Offsets from one version of a file would corrupt the instructions of another.
-  if (!code->is_intact()) return fail(Error{ErrorKind::kInvalid, kChangedSinceMapped});
-  const std::lock_guard lock(sets_mutex_);
-  std::erase_if(sets_, [](const auto& entry) { return entry.second.expired(); });
-  auto& known = sets_[{code.get(), kinds}];
-  if (SetRef set = known.lock()) return set;
-  auto created =
-      ebpf::ProbeSet::create(programs_, tracefs_, code->file.get(), plan(*code, kinds).probes);
-  if (!created) return fail(created.error());
-  // The set holds the code, so that its address is no other code's while it is a key here.
-  const auto both = std::make_shared<std::pair<ModuleRef, std::unique_ptr<ebpf::ProbeSet>>>(
-      code, std::move(*created));
-  SetRef set(both, both->second.get());
-  known = set;
-  return set;
+  if (!module->is_intact()) return fail(Error{ErrorKind::kInvalid, kChangedSinceMapped});
+  if (FileProbesRef probes = known.lock()) return probes;
+
+  const auto breakpoints = std::make_shared<Breakpoints>(
+      Breakpoints{portable_file_key(module->identity.inode, module->identity.bytes, 0),
+                  std::string(base_name(module->path)), summary_of(*module)->segments});
+  for (const Probe& probe : plan.probes) {
+    if (pread(module->file.get(), &breakpoints->original_bytes[probe.offset], 1,
+              static_cast<off_t>(probe.offset.value)) != 1) {
+      return fail(Error{ErrorKind::kInvalid, kChangedSinceMapped});
+    }
+  }
+  auto set = source_.define_probes(*module, plan.probes);
+  if (!set) return fail(set.error());
+  FileProbesRef probes(new FileProbes{module, kinds, plan.in_program, breakpoints, std::move(*set)},
+                       [this](FileProbes* unused) { remover_.post([unused] { delete unused; }); });
+  known = probes;
+  const std::lock_guard listing(breakpoints_mutex_);
+  std::erase_if(breakpoints_, [](const auto& other) { return other.expired(); });
+  breakpoints_.push_back(breakpoints);
+  return probes;
 }
 
-Result<std::vector<UniqueFd>> ProbeCatalog::link(MappedModule& code, ProbeKinds kinds, pid_t pid) {
-  if (!options_.probes_by_link || !options_.return_probes || kinds == ProbeKinds::kSampler ||
-      !code.is_intact()) {
-    return fail(ErrorKind::kUnsupported, "these probes need trace events");
+std::vector<std::shared_ptr<const Breakpoints>> ProbeCatalog::breakpoints() {
+  std::vector<std::shared_ptr<const Breakpoints>> all;
+  const std::lock_guard lock(breakpoints_mutex_);
+  for (const auto& listed : breakpoints_) {
+    if (auto alive = listed.lock()) all.push_back(std::move(alive));
   }
-  auto links = ebpf::link_probes(programs_, code.file.get(), pid, plan(code, kinds).probes);
-  // The kernel finds the process's memory through its main thread.
-  if (os::thread_with_memory(pid) != pid) {
-    return fail(ErrorKind::kUnsupported, "the main thread has exited");
-  }
-  return links;
+  return all;
 }
 
 }  // namespace alloctrace::engine

@@ -4,19 +4,19 @@
 
 #include "base/clock.h"
 #include "engine/probes/emulator_detection.h"
+#include "engine/probes/probe_hazards.h"
 #include "os/process.h"
 
 namespace alloctrace::engine {
 namespace {
 
-using ebpf::InheritMode;
-
 constexpr size_t kMaxWaiting = 100'000;
 
-// A child inherits events when its fork begins, and is reported when the fork is done.
-constexpr uint64_t kLongestForkNs = 1'000'000'000;
+bool is_any(const FileProbes&) { return true; }
 
-// An allocator is seen again after a rescan, and the first sighting tells how late it was.
+bool wants_heap(const ProbeRequest& request) { return request.every_call || request.sampler; }
+
+// An allocator is found again after a rescan, and the first finding tells how late it was.
 void add_allocators(const std::vector<proto::Allocator>& found, proto::Process& process) {
   for (const proto::Allocator& allocator : found) {
     const bool known = std::ranges::any_of(process.allocators(), [&](const auto& other) {
@@ -29,150 +29,93 @@ void add_allocators(const std::vector<proto::Allocator>& found, proto::Process& 
 
 }  // namespace
 
-ProbeManager::ProbeManager(const ebpf::Programs& programs, ProbeCatalog& catalog, ProbeKinds kinds,
-                           Annotate annotate)
-    : programs_(programs),
-      catalog_(catalog),
-      kinds_(kinds),
+ProbeManager::ProbeManager(EventSource& source, const EngineOptions& options, Annotate annotate)
+    : source_(source),
       annotate_(std::move(annotate)),
+      catalog_(source, options),
       thread_("probes", kMaxWaiting) {}
 
-Status ProbeManager::open(uint32_t pid, InheritMode heirs,
-                          const std::shared_ptr<const ebpf::ProbeSet>& set,
-                          Attachment& attachment) {
-  return set->open(static_cast<pid_t>(pid), heirs).map([&](std::vector<UniqueFd> events) {
-    attachment.opened.push_back(std::make_shared<Opened>(Opened{set, std::move(events)}));
-    auto& carried = processes_[pid].carried;
-    std::erase_if(carried, [](const auto& opened) { return opened.expired(); });
-    carried.push_back(attachment.opened.back());
+void ProbeManager::post_surely(const TaskThread::Task& task) {
+  if (!thread_.post(task)) thread_.run(task);
+}
+
+void ProbeManager::await_idle() {
+  thread_.run([] {});
+}
+
+void ProbeManager::update_marks(uint32_t pid, uint32_t also) {
+  uint32_t marks = attachments_.marks_of(pid) | also;
+  if (batched_.contains(pid)) marks |= MARK_OWN;
+  if (retired_.contains(pid)) marks |= MARK_INHERITED;
+  const auto is_attached = [&](const auto& probes) {
+    return attachments_.attached_since(pid, probes.lock()).has_value();
+  };
+  if (!common_.empty() && std::ranges::all_of(common_, is_attached)) marks |= MARK_COMMON;
+  source_.mark_process(static_cast<pid_t>(pid), marks);
+}
+
+// The events close after a round through ingest, which reports the forks made until now.
+void ProbeManager::detach_where(uint32_t pid, const AttachmentTable::Filter& filter) {
+  AttachmentTable::Retired retired = attachments_.detach(pid, filter);
+  if (!retired) return;
+  const auto entry = retired_.emplace(pid, std::move(retired));
+  update_marks(pid);
+  source_.post([this, entry, pid] {
+    post_surely([this, entry, pid] {
+      retired_.erase(entry);
+      update_marks(pid);
+    });
   });
 }
 
-Result<ProbeManager::Attachment> ProbeManager::open_anew(
-    uint32_t pid, InheritMode heirs, const std::shared_ptr<const ebpf::ProbeSet>& set) {
-  Attachment attachment;
-  Status opened = open(pid, heirs, set, attachment);
-  if (opened && set->heirs_need_own_events())
-    opened = open(pid, InheritMode::kNone, set, attachment);
-  if (!opened) return fail(opened.error());
-  attachment.since_ns = attachment.own_since_ns = monotonic_ns();
-  return attachment;
+void ProbeManager::detach_all(uint32_t pid, const std::string& hazard) {
+  for (auto [entry, end] = batched_.equal_range(pid); entry != end; entry = batched_.erase(entry))
+    entry->second->remove(hazard);
+  const auto process = processes_.find(pid);
+  if (process == processes_.end() || !process->second.hazard.empty()) return;
+  process->second.hazard = hazard;
+  detach_where(pid, is_any);
+  annotate_(process->second.image, [hazard](proto::Process& facts) {
+    for (proto::Allocator& allocator : *facts.mutable_allocators()) {
+      if (!allocator.covered()) continue;
+      allocator.set_covered(false);
+      allocator.set_problem(
+          hazard + "; the probes came out then, and blocks freed since still count as live");
+    }
+  });
 }
 
-std::optional<ProbeKinds> ProbeManager::call_probes_for(const Process& process) const {
-  const HeapWish& wish = process.wish;
-  if (!wish.sampler || wish.every_call || (wish.calls_without_sampler && !process.has_sampler)) {
-    return kinds_;
+// Returns since when the process has had the probes. It is marked before it is looked at, so a
+// hazard that comes later is held.
+Result<uint64_t> ProbeManager::attach_file(uint32_t pid, const FileProbesRef& probes) {
+  Process& process = processes_[pid];
+  if (process.barred) return fail(ErrorKind::kDenied, "only root may probe a privileged program");
+  if (const auto since_ns = attachments_.attached_since(pid, probes)) return *since_ns;
+  const InheritMode inherit = probes->kinds == ProbeKinds::kWrappers && process.wraps_children
+                                  ? InheritMode::kThreadsAndChildren
+                                  : process.request.inherit;
+  if (process.hazard.empty()) {
+    update_marks(pid, inherit == InheritMode::kThreadsAndChildren ? MARK_INHERITED : MARK_OWN);
+    if (const std::string hazard = find_probe_hazard(pid, {probes}); !hazard.empty())
+      detach_all(pid, hazard);
   }
-  return kinds_ == ProbeKinds::kHeap ? std::nullopt : std::optional(ProbeKinds::kWrappers);
-}
-
-// Returns since when the process has had the probes.
-Result<uint64_t> ProbeManager::attach(uint32_t pid, const Subject& subject) {
-  Process& target = processes_[pid];
-  if (target.barred) return fail(ErrorKind::kDenied, "only root may probe a privileged program");
-  if (!target.emulator_problem.empty())
-    return fail(ErrorKind::kUnsupported, "{}", target.emulator_problem);
-  if (const auto found = target.attachments.find(subject); found != target.attachments.end()) {
-    return found->second.former_since_ns.value_or(found->second.since_ns);
-  }
-  if (target.may_link) {
-    if (auto links = catalog_.link(*subject.first, subject.second, static_cast<pid_t>(pid))) {
-      Attachment& attachment = target.attachments[subject];
-      attachment.links = std::make_shared<std::vector<UniqueFd>>(std::move(*links));
-      return attachment.since_ns = monotonic_ns();
-    }
-  }
-  const auto set = catalog_.set_for(subject.first, subject.second);
-  if (!set) return fail(set.error());
-  const auto attach_to = [&](uint32_t to_pid, Process& process) -> Result<uint64_t> {
-    return open_anew(to_pid, process.heirs, *set).map([&](const Attachment& attachment) {
-      return (process.attachments[subject] = attachment).since_ns;
-    });
-  };
-  auto since_ns = attach_to(pid, processes_[pid]);
-
-  // Its relatives may start the same program again, and their children should not be late too.
-  for (auto& [other_pid, other] : processes_) {
-    const bool wanted = subject.second == ProbeKinds::kSampler
-                            ? other.wish.sampler
-                            : subject.second == call_probes_for(other);
-    if (wanted && other.heirs == InheritMode::kThreadsAndChildren && !other.barred &&
-        other.emulator_problem.empty() && !other.attachments.contains(subject)) {
-      static_cast<void>(attach_to(other_pid, other));
-    }
-  }
+  auto since_ns = process.hazard.empty()
+                      ? attachments_.attach(pid, probes, inherit)
+                      : Result<uint64_t>(fail(ErrorKind::kUnsupported, "{}", process.hazard));
+  update_marks(pid);
   return since_ns;
 }
 
-// Trace events go in before the links come out.
-void ProbeManager::replace_links(uint32_t pid, bool without_gap) {
-  auto& attachments = processes_[pid].attachments;
-  for (const auto& [subject, linked] : std::map(attachments)) {
-    if (!linked.links) continue;
-    attachments.erase(subject);
-    if (!attach(pid, subject)) {
-      attachments[subject] = linked;
-    } else if (without_gap) {
-      attachments[subject].since_ns = linked.since_ns;
-    }
-  }
-}
-
-// An inherited event leaves a process only when it is closed for all, so the relatives that share
-// it are given their own first. Those that do not take the new ones keep the old.
-void ProbeManager::withdraw(uint32_t pid) {
-  processes_[pid].attachments.clear();
-  std::vector<std::shared_ptr<const Opened>> shared;
-  for (const auto& opened : std::exchange(processes_[pid].carried, {})) {
-    if (!opened.expired()) shared.push_back(opened.lock());
-  }
-  std::vector<Attachment> replaced;
-  for (auto& [other_pid, other] : processes_) {
-    for (auto& [subject, theirs] : other.attachments) {
-      if (std::ranges::find_first_of(theirs.opened, shared) == theirs.opened.end()) continue;
-      auto fresh = open_anew(other_pid, other.heirs, theirs.opened.front()->set);
-      if (fresh) fresh->former_since_ns = theirs.former_since_ns.value_or(theirs.since_ns);
-      if (fresh || fresh.error().kind == ErrorKind::kNotFound)
-        replaced.push_back(std::exchange(theirs, fresh.value_or(Attachment())));
-    }
-    std::erase_if(other.attachments, [](const auto& entry) { return entry.second.since_ns == 0; });
-  }
-}
-
-void ProbeManager::inherit(uint32_t parent_pid, uint32_t pid, uint64_t time_ns) {
-  Process& child = processes_[pid] = Process{InheritMode::kThreadsAndChildren};
-  if (const auto parent = processes_.find(parent_pid); parent != processes_.end()) {
-    child.wish = parent->second.wish;
-    child.attachments = parent->second.attachments;
-    child.carried = parent->second.carried;
-  }
-  // A child that has already ended cannot be given events, and needs none.
-  std::erase_if(child.attachments,
-                [&](const auto& entry) { return entry.second.since_ns > time_ns; });
-  for (auto& [subject, attachment] : child.attachments) {
-    const auto set = attachment.opened.front()->set;
-    attachment.former_since_ns.reset();
-    if (attachment.since_ns + kLongestForkNs > time_ns) {
-      static_cast<void>(open(pid, child.heirs, set, attachment));
-    }
-    if (!set->heirs_need_own_events()) continue;
-    static_cast<void>(open(pid, InheritMode::kNone, set, attachment));
-    // Born to a parent that had no events of its own yet, it may have lost its probes for a time.
-    const bool at_risk = time_ns < attachment.own_since_ns;
-    attachment.own_since_ns = monotonic_ns();
-    if (at_risk) attachment.since_ns = attachment.own_since_ns;
-  }
-}
-
 // A file's own faults are told with its allocators. The result is one that would be every file's.
-Status ProbeManager::cover(const ModuleLoadEvent& sighting, ProbeKinds kinds,
+Status ProbeManager::cover(const ModuleLoadEvent& event, ProbeKinds kinds,
                            std::vector<proto::Allocator>& found) {
   Status outcome;
-  for (const model::CodeRef& code : sighting.code) {
-    ProbePlan plan = catalog_.plan(*held(code), kinds);
+  for (const model::CodeRef& code : event.code) {
+    ProbePlan plan = catalog_.plan(*module_of(code), kinds);
     const Result<uint64_t> since_ns =
-        plan.probes.empty() ? Result<uint64_t>(0) : attach(sighting.pid, {held(code), kinds});
+        catalog_.define(module_of(code), kinds, plan).and_then([&](const FileProbesRef& probes) {
+          return probes ? attach_file(event.pid, probes) : Result<uint64_t>(0);
+        });
     if (!since_ns && since_ns.error().kind == ErrorKind::kDenied) outcome = fail(since_ns.error());
     for (proto::Allocator& allocator : plan.allocators) {
       if (allocator.covered() && !since_ns) {
@@ -180,8 +123,8 @@ Status ProbeManager::cover(const ModuleLoadEvent& sighting, ProbeKinds kinds,
         allocator.set_problem(since_ns.error().kind == ErrorKind::kNotFound
                                   ? "the process ended before its probes were in"
                                   : since_ns.error().message);
-      } else if (allocator.covered() && *since_ns > sighting.time_ns) {
-        allocator.set_late_ns(*since_ns - sighting.time_ns);
+      } else if (allocator.covered() && *since_ns > event.time_ns) {
+        allocator.set_late_ns(*since_ns - event.time_ns);
       }
       found.push_back(std::move(allocator));
     }
@@ -189,121 +132,218 @@ Status ProbeManager::cover(const ModuleLoadEvent& sighting, ProbeKinds kinds,
   return outcome;
 }
 
-// Takes out the allocator probes that went in before the sampler was met.
-void ProbeManager::adopt_sampler(uint32_t pid) {
-  Process& process = processes_[pid];
-  process.has_sampler = true;
-  const std::optional<ProbeKinds> wanted = call_probes_for(process);
-  if (wanted == kinds_) return;
-  for (const auto& [subject, attachment] : std::map(process.attachments)) {
-    if (subject.second != kinds_) continue;
-    if (wanted && !catalog_.plan(*subject.first, *wanted).probes.empty()) {
-      static_cast<void>(attach(pid, {subject.first, *wanted}));
-    }
-    process.attachments.erase(subject);
-  }
-}
-
-Status ProbeManager::cover_all(const ModuleLoadEvent& sighting,
-                               std::vector<proto::Allocator>& found) {
-  Process& process = processes_[sighting.pid];
-  if (std::string problem = emulator_problem(sighting.code); !problem.empty()) {
-    process.emulator_problem = std::move(problem);
-    withdraw(sighting.pid);
-  }
+Status ProbeManager::cover_all(const ModuleLoadEvent& event, std::vector<proto::Allocator>& found) {
+  Process& process = processes_[event.pid];
+  const ProbeRequest& request = process.request;
+  if (const std::string problem = emulator_problem(event.code); !problem.empty())
+    detach_all(event.pid, problem);
   Status outcome;
-  if (process.wish.sampler) outcome = cover(sighting, ProbeKinds::kSampler, found);
-  if (std::ranges::any_of(found, &proto::Allocator::covered)) adopt_sampler(sighting.pid);
-  const std::optional<ProbeKinds> kinds = call_probes_for(process);
-  if (kinds == kinds_) return cover(sighting, kinds_, found).and_then([&] { return outcome; });
-
+  const auto cover_with = [&](ProbeKinds kinds, std::vector<proto::Allocator>& allocators) {
+    if (Status covered = cover(event, kinds, allocators); outcome) outcome = std::move(covered);
+  };
   std::vector<proto::Allocator> of_wrappers;
-  if (kinds && outcome) outcome = cover(sighting, *kinds, of_wrappers);
-  // The model leaves out those that a sampler turns out to stand in front of.
-  for (const model::CodeRef& code : sighting.code) {
-    for (proto::Allocator& allocator : catalog_.plan(*held(code), kinds_).allocators) {
-      if (allocator.covered()) allocator.set_problem("the process has not loaded the sampler");
-      allocator.set_covered(false);
-      found.push_back(std::move(allocator));
+  if (request.wrappers || process.wraps_children) cover_with(ProbeKinds::kWrappers, of_wrappers);
+  if (request.sampler) cover_with(ProbeKinds::kSampler, found);
+  if (std::ranges::any_of(found, &proto::Allocator::covered)) {
+    process.has_sampler = true;
+    if (!request.every_call)
+      detach_where(event.pid,
+                   [](const FileProbes& file) { return file.kinds == ProbeKinds::kHeap; });
+  }
+  if (request.every_call || (request.calls_without_sampler && !process.has_sampler)) {
+    cover_with(ProbeKinds::kHeap, found);
+  } else if (request.sampler) {
+    // The model leaves out those that a sampler turns out to stand in front of.
+    for (const model::CodeRef& code : event.code) {
+      for (proto::Allocator& allocator :
+           catalog_.plan(*module_of(code), ProbeKinds::kHeap).allocators) {
+        if (allocator.covered()) allocator.set_problem("the process has not loaded the sampler");
+        allocator.set_covered(false);
+        found.push_back(std::move(allocator));
+      }
     }
   }
   return outcome;
 }
 
-void ProbeManager::examine(const ModuleLoadEvent& sighting) {
+void ProbeManager::examine(const ModuleLoadEvent& event) {
+  const auto process = processes_.find(event.pid);
+  if (process == processes_.end()) return;
+  process->second.image = event.image;
   std::vector<proto::Allocator> found;
-  static_cast<void>(cover_all(sighting, found));
-  if (found.empty() || !annotate_) return;
-  annotate_(sighting.image, [found](proto::Process& process) { add_allocators(found, process); });
+  static_cast<void>(cover_all(event, found));
+  if (!found.empty())
+    annotate_(event.image, [found](proto::Process& facts) { add_allocators(found, facts); });
 }
 
-Status ProbeManager::prepare(uint32_t pid, InheritMode heirs,
-                             const std::vector<model::CodeRef>& code, HeapWish wish) {
+Status ProbeManager::attach(uint32_t pid, const ProbeRequest& request,
+                            const std::vector<model::CodeRef>& code) {
   Status outcome;
   thread_.run([&] {
     Process& process = processes_[pid];
-    process.heirs = heirs;
     process.barred = false;
-    process.wish.every_call |= wish.every_call;
-    process.wish.sampler |= wish.sampler;
-    process.wish.calls_without_sampler |= wish.calls_without_sampler;
+    if (!wants_heap(request)) {
+      process.wraps_children = true;
+    } else {
+      if (!wants_heap(process.request)) process.hazard.clear();
+      process.request = {process.request.every_call || request.every_call,
+                         process.request.sampler || request.sampler,
+                         process.request.calls_without_sampler || request.calls_without_sampler,
+                         request.wrappers, request.inherit};
+    }
     std::vector<proto::Allocator> found;
-    process.may_link = heirs == InheritMode::kThreads;
     outcome = cover_all({.pid = pid, .code = code}, found);
-    process.may_link = false;
+    if (!wants_heap(request) || request.inherit != InheritMode::kThreadsAndChildren) return;
+    for (const FileProbesRef& probes : attachments_.probes_in(pid)) common_.push_back(probes);
+    update_marks(pid);
   });
   return outcome;
 }
 
-bool ProbeManager::image_started(uint32_t origin_pid, Start start, ModuleLoadEvent sighting) {
-  return thread_.post([this, origin_pid, start, seen = std::move(sighting)] {
-    const auto pid = static_cast<pid_t>(seen.pid);
-    const bool privileged = start == Start::kPrivilegedExec || start == Start::kBarredExec;
-    if (start != Start::kFork && annotate_) {
-      const auto arguments = os::read_arguments(pid);
-      const auto executable = privileged ? os::read_executable(pid) : "";
-      // After another exec they would be the next program's.
-      if (const auto now = programs_.find_process(pid); now && now->image == seen.image) {
-        annotate_(seen.image, [arguments, executable](proto::Process& process) {
-          if (process.executable().empty()) process.set_executable(executable);
-          process.mutable_arguments()->Assign(arguments.begin(), arguments.end());
-        });
+void ProbeManager::record_command_line(const ModuleLoadEvent& event, bool privileged) {
+  const auto pid = static_cast<pid_t>(event.pid);
+  const auto arguments = os::read_arguments(pid);
+  const auto executable = privileged ? os::read_executable(pid) : "";
+  // After another exec they would be the next program's.
+  if (const auto now = source_.find_process(pid); !now || now->image != event.image) return;
+  annotate_(event.image, [arguments, executable](proto::Process& facts) {
+    if (facts.executable().empty()) facts.set_executable(executable);
+    facts.mutable_arguments()->Assign(arguments.begin(), arguments.end());
+  });
+}
+
+bool ProbeManager::image_started(uint32_t origin_pid, Start start, ModuleLoadEvent event) {
+  return thread_.post([this, origin_pid, start, event = std::move(event)] {
+    const auto origin = processes_.find(origin_pid);
+    if (origin == processes_.end()) return;
+    Process process{origin->second.request, origin->second.wraps_children};
+    process.barred = start == Start::kBarredExec || origin->second.barred;
+    if (origin_pid != event.pid) {
+      if (process.request.inherit != InheritMode::kThreadsAndChildren) process.request = {};
+      attachments_.record_fork(origin_pid, event.pid, event.time_ns);
+    }
+    processes_[event.pid] = process;
+    if (start != Start::kFork) {
+      if (wants_heap(process.request)) record_command_line(event, start != Start::kExec);
+      if (start != Start::kExec) attachments_.forget(event.pid, is_any);
+      // A library's probes stay, since the new program is likely to load it again.
+      detach_where(event.pid, [&](const FileProbes& file) {
+        return file.in_program && std::ranges::count(event.code, file.module) == 0;
+      });
+      if (start != Start::kExec) update_marks(event.pid);
+    }
+    examine(event);
+  });
+}
+
+bool ProbeManager::code_mapped(ModuleLoadEvent event) {
+  return thread_.post([this, event = std::move(event)] { examine(event); });
+}
+
+void ProbeManager::detach_heap_probes(uint32_t pid, std::function<bool()> condition) {
+  post_surely([this, pid, holds = std::move(condition)] {
+    const auto process = processes_.find(pid);
+    if (process == processes_.end() || (holds && !holds())) return;
+    const bool keeps_wrappers = process->second.wraps_children;
+    process->second.request = {};
+    if (!keeps_wrappers) processes_.erase(process);
+    attachments_.forget(pid, [&](const FileProbes& file) {
+      return !keeps_wrappers || file.kinds != ProbeKinds::kWrappers;
+    });
+    update_marks(pid);
+  });
+}
+
+void ProbeManager::forget(uint32_t pid) {
+  post_surely([this, pid] {
+    if (processes_.erase(pid) == 0) return;
+    attachments_.forget(pid, is_any);
+    update_marks(pid);
+  });
+}
+
+uint64_t ProbeManager::attach_batch(const std::vector<BatchAttachmentRef>& batch) {
+  uint64_t cpu_ns = 0;
+  thread_.run([&] {
+    for (const BatchAttachmentRef& attachment : batch) {
+      if (attachment->is_closed()) continue;
+      batched_.emplace(attachment->pid, attachment);
+      update_marks(attachment->pid);
+      const std::string hazard = find_probe_hazard(attachment->pid, attachment->probes);
+      if (!hazard.empty()) attachment->remove(hazard);
+    }
+    const uint64_t before_ns = clock_ns(CLOCK_THREAD_CPUTIME_ID);
+    BatchAttachment::open_all(batch);
+    cpu_ns = clock_ns(CLOCK_THREAD_CPUTIME_ID) - before_ns;
+  });
+  return cpu_ns;
+}
+
+void ProbeManager::detach(BatchAttachmentRef attachment) {
+  post_surely([this, attachment = std::move(attachment)] {
+    attachment->close();
+    const auto [first, end] = batched_.equal_range(attachment->pid);
+    const auto entry =
+        std::find_if(first, end, [&](auto& other) { return other.second == attachment; });
+    if (entry != end) batched_.erase(entry);
+    update_marks(attachment->pid);
+  });
+}
+
+void ProbeManager::protect(const hold_request& request) {
+  if (request.reason == HOLD_NEW_CODE || request.reason == HOLD_EXEC) return;
+  for (const auto& breakpoints : catalog_.breakpoints()) breakpoints->erase_for(request);
+}
+
+void ProbeManager::step_aside(const hold_request& request) {
+  thread_.run([&] {
+    const uint32_t pid = request.pid;
+    std::vector<FileProbesRef> attached = attachments_.probes_in(pid);
+    for (auto [entry, end] = batched_.equal_range(pid); entry != end; ++entry)
+      attached.insert(attached.end(), entry->second->probes.begin(), entry->second->probes.end());
+    const auto is_concerned = [&](const FileProbes& file) {
+      return same_file(file.breakpoints->file, request.file);
+    };
+    const auto file =
+        std::ranges::find_if(attached, [&](auto& each) { return is_concerned(*each); });
+    if (request.reason == HOLD_DEBUGGER) {
+      detach_all(pid, kHasDebugger);
+    } else if (file != attached.end() && request.reason == HOLD_CODE_CHANGE) {
+      detach_all(pid,
+                 fmt::format("it rewrites or moves the code of {}", (*file)->breakpoints->name));
+    } else if (file != attached.end() && request.reason == HOLD_DATA_MAPPING) {
+      const Breakpoints& breakpoints = *(*file)->breakpoints;
+      if (!batched_.contains(pid) && !breakpoints.is_executed_by(static_cast<pid_t>(pid))) {
+        detach_where(pid, is_concerned);
+      } else if (const std::string exposure = breakpoints.exposure_in(static_cast<pid_t>(pid));
+                 !exposure.empty()) {
+        detach_all(pid, exposure);
       }
     }
-    if (origin_pid != seen.pid) inherit(origin_pid, seen.pid, seen.time_ns);
-    if (privileged) processes_[seen.pid].attachments.clear();
-    if (start == Start::kBarredExec) processes_[seen.pid].barred = true;
-    processes_[seen.pid].emulator_problem.clear();
-    replace_links(seen.pid, false);  // they do not follow an exec by any but the main thread
-    processes_[seen.pid].has_sampler = false;
-    examine(seen);
+    update_marks(pid);
   });
 }
 
-bool ProbeManager::code_mapped(ModuleLoadEvent sighting) {
-  return thread_.post([this, seen = std::move(sighting)] { examine(seen); });
-}
-
-void ProbeManager::outgrow_links(uint32_t pid) {
-  thread_.post([this, pid] {
-    const auto found = processes_.find(pid);
-    const bool linked = found != processes_.end() &&
-                        std::ranges::any_of(found->second.attachments, [](const auto& entry) {
-                          return entry.second.links != nullptr;
-                        });
-    if (linked && !os::read_executable(static_cast<pid_t>(pid)).empty()) replace_links(pid, true);
+void ProbeManager::mark_prepared(uint32_t pid, const file_key& file, const model::CodeRef& code) {
+  thread_.run([&] {
+    const auto process = processes_.find(pid);
+    if (process == processes_.end() || !emulator_problem({code}).empty()) return;
+    const ProbeRequest& request = process->second.request;
+    uint32_t for_whom = PREPARED_FOR_ALL;
+    for (const auto& [kinds, wanted] :
+         {std::pair(ProbeKinds::kHeap, request.every_call || request.calls_without_sampler),
+          {ProbeKinds::kSampler, request.sampler},
+          {ProbeKinds::kWrappers, request.wrappers}}) {
+      if (!wanted || catalog_.plan(*module_of(code), kinds).probes.empty()) continue;
+      const auto is_it = [&code, kind = kinds](const auto& common) {
+        const FileProbesRef probes = common.lock();
+        return probes && probes->module == code && probes->kinds == kind;
+      };
+      if (std::ranges::none_of(common_, is_it)) return;
+      for_whom = PREPARED_IF_COMMON;
+    }
+    source_.mark_prepared(file, for_whom);
   });
-}
-
-void ProbeManager::release(uint32_t pid, std::function<bool()> condition) {
-  const auto forget = [this, pid, holds = std::move(condition)] {
-    if (!holds || holds()) processes_.erase(pid);
-  };
-  if (!thread_.post(forget)) thread_.run(forget);
-}
-
-void ProbeManager::await_idle() {
-  thread_.run([] {});
 }
 
 }  // namespace alloctrace::engine

@@ -3,111 +3,122 @@
 #include <cstdint>
 #include <functional>
 #include <map>
-#include <memory>
 #include <optional>
 #include <string>
-#include <utility>
 #include <vector>
 
 #include "base/task_thread.h"
-#include "engine/probes/probe_catalog.h"
+#include "engine/probes/attachment_table.h"
+#include "engine/probes/batch_attachment.h"
 
 namespace alloctrace::engine {
 
-// Finds the allocators in what traced processes map, and keeps probes on them. The work is done
-// on its own thread, in the order of the calls; any thread may call.
+// Code that an image could run from `time_ns` on.
+struct ModuleLoadEvent {
+  uint32_t pid = 0;
+  model::ImageId image = 0;
+  uint64_t time_ns = 0;
+  std::vector<model::CodeRef> code;
+};
+
+// Which probes a process is to have as it loads code. It gets all that anyone has asked for.
+struct ProbeRequest {
+  bool every_call = false;
+  bool sampler = false;
+  bool calls_without_sampler = false;
+  bool wrappers = false;  // libc's mapping functions
+  InheritMode inherit = InheritMode::kThreads;
+};
+
+// The probes that would serve the agent best in one process.
+struct ProbeSelection {
+  std::vector<FileProbesRef> probes;
+  std::vector<proto::Allocator> allocators;
+  std::string problem;            // why it has no probes
+  bool problem_may_pass = false;  // without any change to its code
+  bool by_sampler = false;
+  bool sampler_would_serve = false;
+};
+
+// Attaches and detaches all probes. It finds the allocators in what processes map, and keeps
+// probes out of a process that could notice them. The work is done on its own thread, in the order
+// of the calls; any thread may call.
 class ProbeManager {
  public:
-  using Annotation = std::function<void(proto::Process&)>;
-  using Annotate = std::function<void(model::ImageId, Annotation)>;
+  // Changes what captures say of an image.
+  using Annotate = std::function<void(model::ImageId, std::function<void(proto::Process&)>)>;
 
-  // Code that an image could run from `time_ns` on.
-  struct ModuleLoadEvent {
-    uint32_t pid = 0;
-    model::ImageId image = 0;
-    uint64_t time_ns = 0;
-    std::vector<model::CodeRef> code;
-  };
+  ProbeManager(EventSource& source, const EngineOptions& options, Annotate annotate);
 
-  // What a capture needs of a process and its heirs. They get all that any capture has asked for.
-  struct HeapWish {
-    bool every_call = false;
-    bool sampler = false;
-    bool calls_without_sampler = false;
-  };
+  // For captures, and for the agent's mapping wrappers: probes that follow the process's code.
 
-  // `annotate` is told of the allocators and the command lines that are found; it may be empty.
-  ProbeManager(const ebpf::Programs& programs, ProbeCatalog& catalog, ProbeKinds kinds,
-               Annotate annotate);
+  // Puts probes into a process that is about to be watched, and waits for that. A request for
+  // wrappers alone is the agent's, and outlasts those of captures.
+  Status attach(uint32_t pid, const ProbeRequest& request, const std::vector<model::CodeRef>& code);
 
-  // Puts probes into a process that is about to be watched, and waits for that.
-  Status prepare(uint32_t pid, ebpf::InheritMode heirs, const std::vector<model::CodeRef>& code,
-                 HeapWish wish = {true, false, false});
-
-  // A privileged exec takes a process's events away. After a barred one it gets no others, until
-  // the next prepare().
+  // A privileged exec takes a process's events away. After a barred one, probes stay detached until
+  // the next attach().
   enum class Start { kFork, kExec, kPrivilegedExec, kBarredExec };
 
-  // These two return false when the prober is too far behind to take more.
-  bool image_started(uint32_t origin_pid, Start start, ModuleLoadEvent sighting);
-  bool code_mapped(ModuleLoadEvent sighting);
+  // These two return false when the manager is too far behind to take more.
+  bool image_started(uint32_t origin_pid, Start start, ModuleLoadEvent event);
+  bool code_mapped(ModuleLoadEvent event);
 
-  // The process has forked, or its main thread has exited: links no longer suit it.
-  void outgrow_links(uint32_t pid);
+  // `condition`, if any, is asked when its turn comes, so no attach() can come between.
+  void detach_heap_probes(uint32_t pid, std::function<bool()> condition = {});
+  void forget(uint32_t pid);
 
-  // `condition`, if any, is asked when its turn comes, so no prepare() can come between.
-  void release(uint32_t pid, std::function<bool()> condition = {});
+  // For the agent's allocator probes, which the governor decides on.
+
+  // It parses files on the caller's thread.
+  ProbeSelection select(uint32_t pid, const std::vector<model::CodeRef>& code);
+  // Returns the CPU time that it took.
+  uint64_t attach_batch(const std::vector<BatchAttachmentRef>& batch);
+  // Detaching may wait for the kernel. Closing the attachment first does it on the caller's thread.
+  void detach(BatchAttachmentRef attachment);
+
+  // For holds (see abi/holds.h).
+
+  // Erases the breakpoints that the held call would reveal. It waits for nothing.
+  void protect(const hold_request& request);
+  // Detaches the probes that it would reveal. They are out once the events so far have been
+  // ingested and the manager is idle.
+  void step_aside(const hold_request& request);
+  // Later loads of this file need no hold, where that is so.
+  void mark_prepared(uint32_t pid, const file_key& file, const model::CodeRef& code);
+
+  bool needs_ptrace(const model::CodeRef& code) { return catalog_.needs_ptrace(*module_of(code)); }
   void await_idle();
 
  private:
-  // Closing an event takes it from its heirs too, so they share it.
-  struct Opened {
-    std::shared_ptr<const ebpf::ProbeSet> set;
-    std::vector<UniqueFd> events;
-  };
-
-  struct Attachment {
-    uint64_t since_ns = 0;
-    uint64_t own_since_ns = 0;                // see ProbeSet::heirs_need_own_events
-    std::optional<uint64_t> former_since_ns;  // of the events that these took over from
-    std::vector<std::shared_ptr<const Opened>> opened;
-    std::shared_ptr<const std::vector<UniqueFd>> links;  // in place of those
-  };
-
-  using Subject = std::pair<ModuleRef, ProbeKinds>;
-
   struct Process {
-    ebpf::InheritMode heirs = ebpf::InheritMode::kThreads;
-    HeapWish wish;
-    bool may_link = false;
+    ProbeRequest request;         // of captures
+    bool wraps_children = false;  // for the agent: it and its descendants have the wrappers probed
+    model::ImageId image = 0;
     bool barred = false;
-    std::string emulator_problem;
     bool has_sampler = false;  // with probes on it, since its last exec
-    std::map<Subject, Attachment> attachments;
-    // All that may be in it. A relative can keep an event open that its attachments have dropped.
-    std::vector<std::weak_ptr<const Opened>> carried;
+    std::string hazard;        // why its image must have no probes
   };
 
-  Status open(uint32_t pid, ebpf::InheritMode heirs,
-              const std::shared_ptr<const ebpf::ProbeSet>& set, Attachment& attachment);
-  Result<Attachment> open_anew(uint32_t pid, ebpf::InheritMode heirs,
-                               const std::shared_ptr<const ebpf::ProbeSet>& set);
-  std::optional<ProbeKinds> call_probes_for(const Process& process) const;
-  Result<uint64_t> attach(uint32_t pid, const Subject& subject);
-  Status cover(const ModuleLoadEvent& sighting, ProbeKinds kinds,
+  Result<uint64_t> attach_file(uint32_t pid, const FileProbesRef& probes);
+  Status cover(const ModuleLoadEvent& event, ProbeKinds kinds,
                std::vector<proto::Allocator>& found);
-  void adopt_sampler(uint32_t pid);
-  Status cover_all(const ModuleLoadEvent& sighting, std::vector<proto::Allocator>& found);
-  void replace_links(uint32_t pid, bool without_gap);
-  void withdraw(uint32_t pid);
-  void inherit(uint32_t parent_pid, uint32_t pid, uint64_t time_ns);
-  void examine(const ModuleLoadEvent& sighting);
+  Status cover_all(const ModuleLoadEvent& event, std::vector<proto::Allocator>& found);
+  void examine(const ModuleLoadEvent& event);
+  void record_command_line(const ModuleLoadEvent& event, bool privileged);
+  void detach_where(uint32_t pid, const AttachmentTable::Filter& filter);
+  void detach_all(uint32_t pid, const std::string& hazard);
+  void update_marks(uint32_t pid, uint32_t also = 0);
+  void post_surely(const TaskThread::Task& task);
 
-  const ebpf::Programs& programs_;
-  ProbeCatalog& catalog_;
-  const ProbeKinds kinds_;
+  EventSource& source_;
   const Annotate annotate_;
+  ProbeCatalog catalog_;
+  AttachmentTable attachments_;
   std::map<uint32_t, Process> processes_;
+  std::multimap<uint32_t, BatchAttachmentRef> batched_;
+  std::multimap<uint32_t, AttachmentTable::Retired> retired_;  // in order, for each process
+  std::vector<std::weak_ptr<const FileProbes>> common_;        // see MARK_COMMON
   TaskThread thread_;
 };
 

@@ -58,38 +58,41 @@ Allocator::Kind owner_of_malloc(const ElfSummary& file) {
 // Gathers probes. Aliases share one, and the cautious reading of an address wins.
 class ProbeList {
  public:
-  explicit ProbeList(bool return_probes) : return_probes_(return_probes) {}
+  explicit ProbeList(const EngineOptions& options) : options_(options) {}
 
-  void add(const Function& function, probe_site site, bool may_unwind) {
-    if (!return_probes_ || may_unwind || site.role == ROLE_FREE) {
-      site.ending = ENDS_AT_RET;
-    } else if (site.ending == ENDS_AT_RET) {
-      site.ending = ENDS_IN_RETURN_PROBE;
+  // Returns why some of the function's calls will not be seen; empty if all will.
+  std::string add(const Function& function, probe_site site, bool may_unwind) {
+    // Before Linux 7.2 a probe on a `call` does not push on the shadow stack, which kills the
+    // process at the next return.
+    if (function.probe_is_on_call && options_.shadow_stacks) {
+      return fmt::format("{} begins with a call, where a probe could break a shadow stack",
+                         printable(function.name));
     }
+    const bool ends_at_ret = !options_.return_probes || may_unwind || site.role == ROLE_FREE;
+    site.ending = ends_at_ret ? ENDS_AT_RET : ENDS_IN_RETURN_PROBE;
     const Entry entry{&function, site};
     const auto [known, added] = entries_.try_emplace(function.probe, entry);
     if (!added && may_unwind) known->second = entry;
+    if (!ends_at_ret || site.role == ROLE_FREE || !function.has_unfollowed_exit) return "";
+    return fmt::format(
+        "{} can leave by a jump that cannot be followed, and blocks that it returns that way are "
+        "not seen",
+        printable(function.name));
   }
 
-  std::vector<ebpf::Probe> probes() const {
-    std::vector<ebpf::Probe> probes;
-    std::set<FileOffset> returns;
-    std::set<FileOffset> returns_by_jump;
+  std::vector<Probe> probes() const {
+    std::map<FileOffset, probe_site> sites;
     for (const auto& [offset, entry] : entries_) {
-      probes.push_back({offset, entry.site});
-      if (entry.site.role != ROLE_FREE && entry.site.ending == ENDS_AT_RET) {
-        returns.insert(entry.function->returns.begin(), entry.function->returns.end());
-        // calloc ends by jumping to memset, which returns its first argument.
-        if (!entry.function->name.ends_with("calloc")) continue;
-        for (const FileOffset jump : entry.function->foreign_jumps) {
-          if (returns_by_jump.insert(jump).second)
-            probes.push_back({jump, {.role = ROLE_RETURN, .pointer_argument = 1}});
-        }
-      }
+      sites[offset] = entry.site;
+      if (entry.site.role == ROLE_FREE || entry.site.ending != ENDS_AT_RET) continue;
+      for (const FileOffset ret : entry.function->returns)
+        sites.insert({ret, {.role = ROLE_RETURN}});
+      for (const FileOffset jump : entry.function->tail_calls)
+        sites.insert({jump, {.role = ROLE_RETURN, .pointer_argument = 1}});
     }
-    for (const FileOffset offset : returns) {
-      if (!entries_.contains(offset)) probes.push_back({offset, {.role = ROLE_RETURN}});
-    }
+    std::vector<Probe> probes;
+    probes.reserve(sites.size());
+    for (const auto& [offset, site] : sites) probes.push_back({offset, site});
     return probes;
   }
 
@@ -99,33 +102,17 @@ class ProbeList {
     probe_site site;
   };
 
-  bool return_probes_;
+  const EngineOptions& options_;
   std::map<FileOffset, Entry> entries_;
 };
 
 proto::Allocator describe(Allocator::Kind kind, const std::string& path,
-                          const std::string& problem = "") {
+                          const std::string& problem) {
   proto::Allocator allocator = proto::make_allocator(kind);
   allocator.set_path(path);
   allocator.set_covered(problem.empty());
   allocator.set_problem(problem);
   return allocator;
-}
-
-// musl's calloc and mimalloc's malloc call other entry points, and an unknown malloc may.
-bool calls_no_entry_point(const std::string& function, Allocator::Kind allocator) {
-  return (function.ends_with("malloc") || function.ends_with("calloc")) &&
-         (allocator == Allocator::KIND_GLIBC || allocator == Allocator::KIND_JEMALLOC ||
-          allocator == Allocator::KIND_TCMALLOC);
-}
-
-// For a function whose calls end at probes on its `ret` instructions. Empty if they all do.
-std::string problem_with_exits(const Function& function) {
-  if (!function.has_unfollowed_exit || function.is_complete_unless_interposed) return "";
-  return fmt::format(
-      "{} can leave by a jump that cannot be followed, and blocks that it returns that way are not "
-      "seen",
-      printable(function.name));
 }
 
 // Returns the kind of each allocator, with what is not covered of it.
@@ -146,18 +133,15 @@ std::map<Allocator::Kind, std::string> add_known_allocators(const ElfSummary& fi
     // The C++ library's own operators go through malloc.
     const bool is_of_heap =
         entry.family != Family::kAny || (has_malloc && !(entry.is_cxx_operator && is_libc));
-    const bool wanted = entry.site.role >= ROLE_MMAP ? kinds != ProbeKinds::kHeap && holds_libc
-                                                     : kinds != ProbeKinds::kWrappers && is_of_heap;
-    if (!wanted) continue;
-    probe_site site = entry.site;
-    if (site.role < ROLE_MMAP) {
-      const auto owner = entry.family == Family::kAny ? malloc_owner : kind_of(entry.family);
-      std::string& problem = problems[owner];
-      if (site.transparent != 0 && problem.empty()) problem = problem_with_exits(function);
-      if (calls_no_entry_point(function.name, owner)) site.ending = ENDS_IN_RETURN_PROBE_IF_SAMPLED;
-    }
+    const bool is_wrapper = entry.site.role >= ROLE_MMAP;
+    if (is_wrapper != (kinds == ProbeKinds::kWrappers) || !(is_wrapper ? holds_libc : is_of_heap))
+      continue;
     // An exception that crosses a return probe terminates the process.
-    list.add(function, site, site.transparent != 0);
+    const std::string problem = list.add(function, entry.site, entry.site.transparent != 0);
+    if (is_wrapper) continue;
+    std::string& first =
+        problems[entry.family == Family::kAny ? malloc_owner : kind_of(entry.family)];
+    if (first.empty()) first = problem;
   }
   return problems;
 }
@@ -170,19 +154,22 @@ void add_pools(const ElfSummary& file, const std::string& path, const EngineOpti
     ++heap;
     const Function* alloc = find_function(file, pool.alloc_function);
     if (alloc == nullptr) continue;
-    list.add(*alloc,
-             {.role = ROLE_ALLOCATE,
-              .size_argument = pool.size_argument,
-              .count_argument = pool.count_argument,
-              .heap = heap},
-             true);
-    allocators.push_back(describe(Allocator::KIND_POOL, path));
+    std::string problem = list.add(*alloc,
+                                   {.role = ROLE_ALLOCATE,
+                                    .size_argument = pool.size_argument,
+                                    .count_argument = pool.count_argument,
+                                    .heap = heap},
+                                   true);
+    const Function* free = find_function(file, pool.free_function);
+    if (free != nullptr) {
+      const probe_site site{
+          .role = ROLE_FREE, .pointer_argument = pool.pointer_argument, .heap = heap};
+      const std::string with_frees = list.add(*free, site, true);
+      if (problem.empty()) problem = with_frees;
+    }
+    allocators.push_back(describe(Allocator::KIND_POOL, path, problem));
     allocators.back().set_function(printable(pool.alloc_function));
-    allocators.back().set_problem(problem_with_exits(*alloc));
-    if (const Function* free = find_function(file, pool.free_function)) {
-      list.add(*free, {.role = ROLE_FREE, .pointer_argument = pool.pointer_argument, .heap = heap},
-               true);
-    } else if (!pool.free_function.empty()) {
+    if (problem.empty() && free == nullptr && !pool.free_function.empty()) {
       allocators.back().set_problem(fmt::format(
           "the file has no function {}, so frees are not seen", printable(pool.free_function)));
     }
@@ -212,12 +199,11 @@ ProbePlan plan_probes(const ElfSummary& file, const std::string& path, const Eng
     plan.allocators.push_back(
         describe(Allocator::KIND_GO, path, "Go's heap is seen only as mappings"));
   }
-  ProbeList list(options.return_probes);
+  ProbeList list(options);
   for (const auto& [kind, problem] : add_known_allocators(file, kinds, list)) {
     plan.in_program = file.soname.empty();
     plan.allocators.push_back(
-        describe(kind, path, file.is_64_bit ? "" : "32-bit programs cannot have heap probes"));
-    if (file.is_64_bit) plan.allocators.back().set_problem(problem);
+        describe(kind, path, file.is_64_bit ? problem : "32-bit programs cannot have heap probes"));
   }
   if (!file.is_64_bit) return plan;
   if (kinds != ProbeKinds::kWrappers) add_pools(file, path, options, list, plan.allocators);

@@ -4,20 +4,19 @@
 #include <vector>
 
 #include "engine/options.h"
+#include "engine/probes/probe_set.h"
 #include "proto/recording.pb.h"
-#include "sources/ebpf/probe_set.h"
 #include "symbolizer/elf_summary.h"
 
 namespace alloctrace::engine {
 
-// libc's mapping wrappers are probed only when they are the mapping source. A sampler's probes
-// are always planned apart from those.
-enum class ProbeKinds { kHeap, kWrappers, kBoth, kSampler };
+// libc's mapping wrappers are probed only when they are the mapping source.
+enum class ProbeKinds { kHeap, kWrappers, kSampler };
 
 // The allocators in one file, and the probes that cover them.
 struct ProbePlan {
   std::vector<proto::Allocator> allocators;
-  std::vector<ebpf::Probe> probes;
+  std::vector<Probe> probes;
   bool in_program = false;  // it has a malloc that no preloaded library can stand in front of
 };
 

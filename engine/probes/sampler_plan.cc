@@ -10,7 +10,7 @@ namespace {
 
 // Returns what is wrong with the first probe that cannot be used.
 std::string add_sampler_probes(const symbolizer::ElfSummary& file, bool is_own,
-                               std::string_view name, std::vector<ebpf::Probe>& probes) {
+                               std::string_view name, std::vector<Probe>& probes) {
   const std::string_view provider = is_own ? kOwnProvider : kOtelProvider;
   const bool allocates = name == "alloc";
   const size_t arguments = (allocates ? 3 : 1) + (is_own ? 1 : 0);

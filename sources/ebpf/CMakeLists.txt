@@ -1,2 +1,2 @@
 pkg_check_modules(LIBBPF REQUIRED IMPORTED_TARGET libbpf>=1.1)
-alloctrace_library(ebpf alloctrace_bpf alloctrace_os PkgConfig::LIBBPF)
+alloctrace_library(ebpf alloctrace_bpf alloctrace_engine PkgConfig::LIBBPF)

@@ -111,11 +111,12 @@ Check check_perf() {
 
 Check check_programs() {
   const auto attached =
-      Programs::load(kPageBytes, MappingHook::kTracepoints).and_then([](const auto& programs) {
-        return PageFaultHook(programs->fault_program_fd()).attach().and_then([&] {
-          return programs->attach_hooks();
-        });
-      });
+      Programs::load(kPageBytes, MappingHook::kTracepoints, false)
+          .and_then([](const auto& programs) {
+            return PageFaultHook(programs->fault_program_fd()).attach().and_then([&] {
+              return programs->attach_hooks();
+            });
+          });
   return judge("BPF", attached, "the programs load and attach",
                "the kernel needs CONFIG_BPF_SYSCALL, CONFIG_BPF_EVENTS and "
                "CONFIG_FTRACE_SYSCALLS; a seccomp policy must allow bpf");
@@ -124,7 +125,7 @@ Check check_programs() {
 Check check_return_probes() {
   if (return_probes_are_safe()) return {"return probes", Verdict::kPassed, "safe under seccomp"};
   return {"return probes", Verdict::kLimited,
-          "this kernel's could kill a process under seccomp, so slower probes are used",
+          "this kernel's could kill a process under seccomp, so they stay off if you ask for them",
           "boot Linux 6.14, or a later update of this kernel"};
 }
 
@@ -145,11 +146,10 @@ Check check_return_probes() {
   _exit(errno == EDOM ? 1 : 0);
 }
 
-[[noreturn]] void look_for_uretprobe_syscall() {
-  std::signal(SIGILL, [](int) { _exit(1); });
-  // Our own filter, a container's say, may be what answers ENOSYS.
-  const bool filtered = prctl(PR_GET_SECCOMP) > 0;
-  _exit(!filtered && syscall(kUretprobeSyscall) < 0 && errno == ENOSYS ? 0 : 1);
+// Making the call would not tell: a filter of our own, such as the systemd unit's, answers first.
+bool has_uretprobe_syscall() {
+  const auto types = read_file("/sys/kernel/btf/vmlinux", size_t{64} << 20);
+  return !types || types->find("sys_uretprobe") != std::string::npos;
 }
 
 bool succeeds_in_child(void (*trial)()) {
@@ -170,7 +170,7 @@ bool succeeds_in_child(void (*trial)()) {
 }  // namespace
 
 bool return_probes_are_safe() {
-  return succeeds_in_child(try_uretprobe_syscall) || succeeds_in_child(look_for_uretprobe_syscall);
+  return !has_uretprobe_syscall() || succeeds_in_child(try_uretprobe_syscall);
 }
 
 std::vector<Check> run_checks() {

@@ -3,38 +3,11 @@
 #include <linux/bpf.h>
 
 #include "base/addresses.h"
-#include "base/prefetch.h"
 
 namespace alloctrace::ebpf {
-namespace {
 
-// A record is one word, with its length and two flags in the low half, and then its event.
-size_t words_in_record(uint32_t head) {
-  return 1 + ((head & ~(BPF_RINGBUF_BUSY_BIT | BPF_RINGBUF_DISCARD_BIT)) + 7) / 8;
-}
-
-bool is_discarded(uint32_t head) { return (head & BPF_RINGBUF_DISCARD_BIT) != 0; }
-
-// Each record's place depends on the one before, so a walk would wait for every cache line.
-void look_ahead(const uint64_t* record) {
-  constexpr uintptr_t kDistance = 2048;
-  prefetch_line(record, kDistance);
-  prefetch_line(record, kDistance + kCacheLineBytes);
-  prefetch_line(record, kDistance + 2 * kCacheLineBytes);
-}
-
-}  // namespace
-
-const event_header* EventBatch::next() {
-  while (position_ < words_.size()) {
-    const uint64_t* record = &words_[position_];
-    look_ahead(record);
-    const auto head = static_cast<uint32_t>(*record);
-    position_ += words_in_record(head);
-    if (!is_discarded(head)) return reinterpret_cast<const event_header*>(record + 1);
-  }
-  return nullptr;
-}
+static_assert(engine::kRecordIsBusy == BPF_RINGBUF_BUSY_BIT &&
+              engine::kRecordIsDiscarded == BPF_RINGBUF_DISCARD_BIT);
 
 Result<EventRing> EventRing::open(int fd, uint64_t ring_bytes) {
   auto consumer = map_shared(fd, 0, kPageBytes, PROT_READ | PROT_WRITE);
@@ -57,14 +30,14 @@ EventRing::Drained EventRing::drain(size_t max_bytes) {
   while (words * 8 < produced - start && words * 8 < max_bytes) {
     const auto head = static_cast<uint32_t>(__atomic_load_n(first + words, __ATOMIC_ACQUIRE));
     if ((head & BPF_RINGBUF_BUSY_BIT) != 0) break;
-    look_ahead(first + words);
-    if (!is_discarded(head)) {
+    engine::prefetch_records_after(first + words);
+    if ((head & BPF_RINGBUF_DISCARD_BIT) == 0) {
       drained.latest_ns = std::max<uint64_t>(
           drained.latest_ns, reinterpret_cast<const event_header*>(first + words + 1)->time_ns);
     }
-    words += words_in_record(head);
+    words += engine::words_in_record(head);
   }
-  drained.events.words_.assign(first, first + words);
+  drained.events.words.assign(first, first + words);
   drained.caught_up = start + words * 8 == produced;
   __atomic_store_n(consumed, start + words * 8, __ATOMIC_RELEASE);
   return drained;

@@ -5,6 +5,7 @@
 #include <sys/types.h>
 
 #include "base/unique_fd.h"
+#include "engine/probes/probe_set.h"
 
 namespace alloctrace::ebpf {
 
@@ -15,12 +16,11 @@ inline UniqueFd open_perf_event(perf_event_attr attributes, pid_t thread, int cp
       syscall(SYS_perf_event_open, &attributes, thread, cpu, -1, PERF_FLAG_FD_CLOEXEC)));
 }
 
-// Which new tasks take over a thread's events.
-enum class InheritMode { kNone, kThreads, kThreadsAndChildren };
+using engine::InheritMode;
 
-inline void bequeath(perf_event_attr& attributes, InheritMode heirs) {
-  attributes.inherit = heirs != InheritMode::kNone;
-  attributes.inherit_thread = heirs == InheritMode::kThreads;
+inline void set_inheritance(perf_event_attr& attributes, InheritMode inherit) {
+  attributes.inherit = inherit != InheritMode::kNone;
+  attributes.inherit_thread = inherit == InheritMode::kThreads;
 }
 
 }  // namespace alloctrace::ebpf

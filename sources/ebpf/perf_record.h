@@ -7,25 +7,15 @@
 #include <string>
 #include <variant>
 
+#include "engine/batch.h"
 #include "os/process_maps.h"
 
 namespace alloctrace::ebpf {
 
-struct Renamed {
-  std::string name;
-  bool by_exec = false;
-};
-
-struct Forked {
-  uint32_t parent_pid = 0;  // the record's own PID for a new thread
-};
-
-struct Exited {};
-
-struct RecordsLost {
-  uint64_t count = 0;
-  uint64_t page_faults = 0;  // missed along with them
-};
+using engine::Exited;
+using engine::Forked;
+using engine::RecordsLost;
+using engine::Renamed;
 
 struct PerfRecord {
   uint64_t time_ns = 0;

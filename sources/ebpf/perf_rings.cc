@@ -72,7 +72,7 @@ Status PerfRings::watch_thread(pid_t thread, std::span<const Ring> rings, Watch&
   perf_event_attr attributes = dummy_event();
   attributes.mmap = attributes.mmap2 = attributes.comm = attributes.comm_exec = attributes.task = 1;
   attributes.read_format = PERF_FORMAT_LOST;
-  bequeath(attributes, watch.heirs);
+  set_inheritance(attributes, watch.inherit);
   for (const Ring& ring : rings) {
     UniqueFd event = open_perf_event(attributes, thread, ring.cpu);
     if (!event && errno == ENODEV) continue;  // offline
@@ -88,10 +88,10 @@ Status PerfRings::watch_process(pid_t pid, std::span<const Ring> rings, Watch& w
   return os::for_each_thread(pid, [&](pid_t thread) { return watch_thread(thread, rings, watch); });
 }
 
-Result<uint64_t> PerfRings::watch(pid_t pid, InheritMode heirs) {
+Result<uint64_t> PerfRings::watch(pid_t pid, InheritMode inherit) {
   auto process = os::PinnedProcess::open(pid);
   if (!process) return fail(process.error());
-  Watch watch{*std::move(process), heirs};
+  Watch watch{*std::move(process), inherit};
   const std::lock_guard lock(mutex_);
   return watch_process(pid, rings_, watch).map([&] {
     watches_.emplace(++last_ticket_, std::move(watch));
@@ -145,7 +145,8 @@ Status PerfRings::extend_watches(const Ring& ring, std::span<const traced_proces
   std::multimap<pid_t, Watch*> wanted;
   Watch* inherited = nullptr;
   for (auto& [ticket, watch] : watches_) {
-    if (inherited == nullptr && watch.heirs == InheritMode::kThreadsAndChildren) inherited = &watch;
+    if (inherited == nullptr && watch.inherit == InheritMode::kThreadsAndChildren)
+      inherited = &watch;
     if (watch.process && !watch.process->ended()) wanted.emplace(watch.process->pid(), &watch);
   }
   for (const traced_process& process : traced) {

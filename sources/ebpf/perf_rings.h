@@ -30,7 +30,7 @@ class PerfRings {
   std::vector<int> fds() const;
 
   // Returns a ticket for unwatch(). A process that is watched twice reports everything twice.
-  Result<uint64_t> watch(pid_t pid, InheritMode heirs);
+  Result<uint64_t> watch(pid_t pid, InheritMode inherit);
   Result<uint64_t> watch_host();
   void unwatch(uint64_t ticket);
   bool watches_host();
@@ -60,7 +60,7 @@ class PerfRings {
 
   struct Watch {
     std::optional<os::PinnedProcess> process;  // none for the whole host
-    InheritMode heirs = InheritMode::kNone;
+    InheritMode inherit = InheritMode::kNone;
     std::vector<Source> sources;
   };
 

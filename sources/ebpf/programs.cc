@@ -47,7 +47,7 @@ uint64_t recursion_misses(const bpf_program* program) {
 }  // namespace
 
 Result<std::unique_ptr<Programs>> Programs::load(uint64_t ring_bytes, MappingHook hook,
-                                                 bool with_links) {
+                                                 bool for_agent) {
   libbpf_set_print(print_libbpf);
   const auto pid_namespace = own_pid_namespace();
   if (!pid_namespace) return fail(pid_namespace.error());
@@ -60,12 +60,8 @@ Result<std::unique_ptr<Programs>> Programs::load(uint64_t ring_bytes, MappingHoo
     }
   }
 
-  for (const LinkKind kind : {LinkKind::kProbes, LinkKind::kCalls}) {
-    bpf_program* program = programs->link_program(kind);
-    bpf_program__set_autoload(program, with_links);
-    bpf_program__set_expected_attach_type(program, static_cast<bpf_attach_type>(kind));
-  }
-
+  bpf_program__set_autoload(skeleton->progs.hold_on_sys_exit, !for_agent);
+  skeleton->rodata->holds_inline = for_agent;
   skeleton->rodata->ring_bytes = ring_bytes;
   skeleton->rodata->pid_namespace = *pid_namespace;
   skeleton->rodata->rss_batch_pages = 2 * sysconf(_SC_NPROCESSORS_ONLN);
@@ -103,7 +99,8 @@ std::vector<bpf_program*> Programs::mapping_programs(MappingHook hook) const {
 Result<std::vector<UniqueFd>> Programs::attach_hooks() const {
   const auto& all = skeleton_->progs;
   std::vector<bpf_program*> wanted = mapping_programs(hook_);
-  wanted.insert(wanted.begin(), {all.on_exit, all.on_exec, all.on_fork});
+  wanted.insert(wanted.begin(), {all.on_exit, all.on_exec, all.hold_on_exec, all.on_fork});
+  if (bpf_program__autoload(all.hold_on_sys_exit)) wanted.push_back(all.hold_on_sys_exit);
   std::vector<UniqueFd> links;
   for (const bpf_program* program : wanted) {
     constexpr std::string_view kByName = "raw_tp/";  // the others were loaded for their place
@@ -116,16 +113,11 @@ Result<std::vector<UniqueFd>> Programs::attach_hooks() const {
   return links;
 }
 
-bpf_program* Programs::link_program(LinkKind kind) const {
-  const auto& all = skeleton_->progs;
-  return kind == LinkKind::kCalls ? all.on_linked_call : all.on_linked_probe;
-}
-
-int Programs::link_program_fd(LinkKind kind) const { return bpf_program__fd(link_program(kind)); }
 int Programs::probe_program_fd() const { return bpf_program__fd(skeleton_->progs.on_probe); }
 int Programs::fault_program_fd() const { return bpf_program__fd(skeleton_->progs.on_fault); }
 int Programs::process_map_fd() const { return bpf_map__fd(skeleton_->maps.processes); }
 int Programs::alarm_ring_fd() const { return bpf_map__fd(skeleton_->maps.alarms); }
+int Programs::hold_ring_fd() const { return bpf_map__fd(skeleton_->maps.holds); }
 int Programs::ring_fd() const { return bpf_map__fd(skeleton_->maps.events); }
 
 Result<uint32_t> Programs::watch(watch_request request) const {
@@ -219,6 +211,39 @@ Status Programs::add_site(uint64_t key, const sampler_site& site) const {
 void Programs::remove_site(uint64_t key) const {
   bpf_map_delete_elem(bpf_map__fd(skeleton_->maps.sampler_sites), &key);
   bpf_map_delete_elem(bpf_map__fd(skeleton_->maps.sites), &key);
+}
+
+// The map has room for as many processes as can be traced.
+void Programs::mark_process(pid_t pid, uint32_t probe_marks) const {
+  if (probe_marks != 0) {
+    update_patiently(skeleton_->maps.probed_processes, &pid, &probe_marks);
+  } else {
+    bpf_map_delete_elem(bpf_map__fd(skeleton_->maps.probed_processes), &pid);
+  }
+}
+
+// A file for which there is no room is only held again.
+void Programs::mark_prepared(const file_key& file, uint32_t for_whom) const {
+  update_patiently(skeleton_->maps.prepared_files, &file, &for_whom);
+}
+
+Status Programs::set_probed_span(const file_key& file, std::optional<probed_span> span) const {
+  if (!span) {
+    bpf_map_delete_elem(bpf_map__fd(skeleton_->maps.probed_files), &file);
+  } else if (const int error = update_patiently(skeleton_->maps.probed_files, &file, &*span)) {
+    return fail(system_error(error, "cannot describe a probe to the kernel"));
+  }
+  return {};
+}
+
+void Programs::set_hold_cpus(int first, int second) const {
+  skeleton_->bss->server_cpus[0] = first;
+  skeleton_->bss->server_cpus[1] = second;
+}
+
+void Programs::release_hold(uint32_t ticket) const {
+  __atomic_store_n(&skeleton_->bss->released[ticket % HOLD_TICKETS], ticket, __ATOMIC_RELEASE);
+  __atomic_store_n(&skeleton_->bss->server_stalled, 0, __ATOMIC_RELEASE);
 }
 
 Result<unwind_table> Programs::add_table(std::span<const unwind_row> rows) {

@@ -9,9 +9,10 @@
 #include <span>
 #include <vector>
 
-#include "abi/control.h"
+#include "abi/holds.h"
 #include "base/result.h"
 #include "base/unique_fd.h"
+#include "engine/mapped_module.h"
 
 struct bpf_program;
 struct tracer_bpf;
@@ -25,16 +26,14 @@ enum class MappingHook {
   kNone,         // only through probes on libc
 };
 
-// The kernel's attach types for links of many uprobes: plain ones, and "sessions".
-enum class LinkKind { kProbes = 48, kCalls = 57 };
-
 // The loaded BPF programs and their maps. Each call is a system call or a few, so any thread may
 // make it.
-class Programs {
+class Programs final : public engine::UnwindTableStore {
  public:
-  // `ring_bytes` is a power of two. The programs for links add to the time that loading takes.
+  // `ring_bytes` is a power of two. An agent's programs look for holds as they record calls; others
+  // have a program of their own for that.
   static Result<std::unique_ptr<Programs>> load(uint64_t ring_bytes, MappingHook hook,
-                                                bool with_links = false);
+                                                bool for_agent);
   Programs(const Programs&) = delete;
   Programs& operator=(const Programs&) = delete;
   ~Programs();
@@ -45,9 +44,9 @@ class Programs {
 
   int probe_program_fd() const;
   int fault_program_fd() const;
-  int link_program_fd(LinkKind kind) const;  // negative unless loaded
   int ring_fd() const;
   int alarm_ring_fd() const;
+  int hold_ring_fd() const;
   int process_map_fd() const;
 
   // Returns the process's image.
@@ -69,18 +68,24 @@ class Programs {
   Status add_site(uint64_t key, const sampler_site& site) const;
   void remove_site(uint64_t key) const;
 
-  // A table is used once a file is bound to it.
-  Result<unwind_table> add_table(std::span<const unwind_row> rows);
-  void remove_table(unwind_table table);
-  std::optional<unwind_chunk> read_chunk(unwind_chunk_key key) const;
-  Status bind_table(const file_key& file, unwind_table table) const;
-  void unbind_table(const file_key& file, unwind_table table) const;
+  void mark_process(pid_t pid, uint32_t probe_marks) const;
+  void mark_prepared(const file_key& file, uint32_t for_whom) const;
+  Status set_probed_span(const file_key& file, std::optional<probed_span> span) const;
+
+  // See bpf/programs/holds.h.
+  void set_hold_cpus(int first, int second) const;
+  void release_hold(uint32_t ticket) const;
+
+  Result<unwind_table> add_table(std::span<const unwind_row> rows) override;
+  void remove_table(unwind_table table) override;
+  std::optional<unwind_chunk> read_chunk(unwind_chunk_key key) const override;
+  Status bind_table(const file_key& file, unwind_table table) const override;
+  void unbind_table(const file_key& file, unwind_table table) const override;
 
  private:
   Programs(tracer_bpf* skeleton, MappingHook hook) : skeleton_(skeleton), hook_(hook) {}
 
   std::vector<bpf_program*> mapping_programs(MappingHook hook) const;
-  bpf_program* link_program(LinkKind kind) const;
 
   tracer_bpf* skeleton_;
   MappingHook hook_;

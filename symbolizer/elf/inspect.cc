@@ -88,6 +88,18 @@ class FunctionFinder {
   std::map<uint64_t, Function> analysed_;
 };
 
+// Libraries such as libdw call ptrace only for debuggers, so only a program's import counts.
+bool needs_ptrace(const SymbolTable& dynamic_symbols, bool is_program) {
+  constexpr std::string_view kSanitizerMarker = "__sanitizer_get_allocated_size";
+  for (size_t i = 0; i < dynamic_symbols.size(); ++i) {
+    const GElf_Sym symbol = dynamic_symbols.at(i);
+    const std::string_view name = dynamic_symbols.name_of(symbol, kSanitizerMarker.size() + 1);
+    if (symbol.st_shndx == SHN_UNDEF ? is_program && name == "ptrace" : name == kSanitizerMarker)
+      return true;
+  }
+  return false;
+}
+
 }  // namespace
 
 ElfSummary inspect_file(const ElfFile& file, const InspectRequest& request) {
@@ -101,6 +113,7 @@ ElfSummary inspect_file(const ElfFile& file, const InspectRequest& request) {
   }
 
   const std::vector<SymbolTable> tables = SymbolTable::all_in(file);
+  summary.needs_ptrace = needs_ptrace(tables.front(), summary.has_interpreter);
   Definitions definitions = find_definitions(tables, request);
   FunctionFinder finder(file, tables);
   for (const std::string& name : request.functions) {

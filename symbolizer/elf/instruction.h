@@ -28,6 +28,7 @@ struct Instruction {
   Flow flow = Flow::kNext;
   Emulation emulation = Emulation::kNever;
   bool is_padding = false;
+  bool is_landing_mark = false;  // it only marks where an indirect jump may arrive
   ElfAddress target;
   ElfAddress slot;  // where an indirect jump reads its target, if that is a fixed place
 };
@@ -39,11 +40,18 @@ bool can_decode(uint16_t elf_machine, unsigned word_bytes);
 // Whether the loader fills a slot that has this relocation with the address of its symbol.
 bool is_linkage_relocation(uint32_t type);
 
+// Whether the loader fills it with the result of calling the function at its addend.
+bool is_resolver_relocation(uint32_t type);
+
 // The instruction at the start of `code`, which is loaded at `address`.
 std::optional<Instruction> decode(std::string_view code, ElfAddress address);
 
 // Whether that instruction leaves alone memory, the integer arguments, the stack pointer and the
 // callee-saved registers.
 bool keeps_entry_state(std::string_view code);
+
+// How many bytes that instruction pushes, or pops if negative. Nothing if it sets the stack pointer
+// in another way.
+std::optional<int64_t> stack_growth(std::string_view code);
 
 }  // namespace alloctrace::symbolizer

@@ -87,6 +87,8 @@ bool is_linkage_relocation(uint32_t type) {
   return type == R_X86_64_JUMP_SLOT || type == R_X86_64_GLOB_DAT;
 }
 
+bool is_resolver_relocation(uint32_t type) { return type == R_X86_64_IRELATIVE; }
+
 std::optional<Instruction> decode(std::string_view code, ElfAddress address) {
   ZydisDecodedInstruction raw;
   if (code.empty() || !ZYAN_SUCCESS(ZydisDecoderDecodeInstruction(decoder(), nullptr, code.data(),
@@ -96,7 +98,8 @@ std::optional<Instruction> decode(std::string_view code, ElfAddress address) {
   Instruction instruction{.bytes = raw.length,
                           .flow = flow_of(raw),
                           .emulation = emulation_of(raw, code),
-                          .is_padding = raw.mnemonic == ZYDIS_MNEMONIC_NOP};
+                          .is_padding = raw.mnemonic == ZYDIS_MNEMONIC_NOP,
+                          .is_landing_mark = raw.mnemonic == ZYDIS_MNEMONIC_ENDBR64};
   if (is_relative(raw)) {
     instruction.target = address + raw.length + static_cast<uint64_t>(raw.raw.imm[0].value.s);
   } else if (raw.mnemonic == ZYDIS_MNEMONIC_JMP && raw.raw.modrm.mod == 0 &&
@@ -117,6 +120,29 @@ bool keeps_entry_state(std::string_view code) {
     return (operand.actions & ZYDIS_OPERAND_ACTION_MASK_WRITE) == 0 ||
            (operand.type == ZYDIS_OPERAND_TYPE_REGISTER && is_scratch(operand.reg.value));
   });
+}
+
+std::optional<int64_t> stack_growth(std::string_view code) {
+  ZydisDecodedInstruction raw;
+  ZydisDecodedOperand operands[ZYDIS_MAX_OPERAND_COUNT];
+  if (!ZYAN_SUCCESS(ZydisDecoderDecodeFull(decoder(), code.data(), code.size(), &raw, operands))) {
+    return std::nullopt;
+  }
+  const auto sets_stack_pointer = [](const ZydisDecodedOperand& operand) {
+    return operand.type == ZYDIS_OPERAND_TYPE_REGISTER &&
+           (operand.actions & ZYDIS_OPERAND_ACTION_MASK_WRITE) != 0 &&
+           ZydisRegisterGetLargestEnclosing(ZYDIS_MACHINE_MODE_LONG_64, operand.reg.value) ==
+               ZYDIS_REGISTER_RSP;
+  };
+  if (std::ranges::none_of(std::span(operands, raw.operand_count), sets_stack_pointer)) return 0;
+  if (raw.mnemonic == ZYDIS_MNEMONIC_PUSH) return raw.operand_width / 8;
+  if (raw.mnemonic == ZYDIS_MNEMONIC_POP && !sets_stack_pointer(operands[0]))
+    return -raw.operand_width / 8;
+  if (raw.operand_count < 2 || operands[1].type != ZYDIS_OPERAND_TYPE_IMMEDIATE)
+    return std::nullopt;
+  if (raw.mnemonic == ZYDIS_MNEMONIC_SUB) return operands[1].imm.value.s;
+  if (raw.mnemonic == ZYDIS_MNEMONIC_ADD) return -operands[1].imm.value.s;
+  return std::nullopt;
 }
 
 }  // namespace alloctrace::symbolizer

@@ -4,6 +4,7 @@
 #include <absl/container/flat_hash_set.h>
 
 #include <algorithm>
+#include <set>
 
 #include "symbolizer/elf/byte_reader.h"
 #include "symbolizer/elf/instruction.h"
@@ -17,96 +18,123 @@ constexpr int kMaxPrefixInstructions = 16;
 }  // namespace
 
 // Follows direct branches from an entry, but not calls.
+//
+// Without a function's bounds, as in a stripped musl, what follows a call that never returns is
+// another function or data. So past a call there, a `ret` counts only if the stack pointer is back
+// where the entry found it. Code that the descent has run into by mistake never gets it back.
 class ProbeSites::Descent {
  public:
-  Descent(ProbeSites& sites, Extent symbol) : sites_(sites), symbol_(symbol) {
-    pending_.push_back(symbol.start);
-    while (!pending_.empty()) {
-      const ElfAddress start = pending_.back();
+  Descent(ProbeSites& sites, ElfRange symbol) : sites_(sites), symbol_(symbol) {
+    for (pending_.push_back({symbol.start, 0}); !pending_.empty();) {
+      const Path path = pending_.back();
       pending_.pop_back();
-      follow(start);
+      follow(path);
     }
-    if (std::erase_if(returns_, [&](ElfAddress at) { return is_inside_instruction(at); }) > 0) {
-      has_unfollowed_exit_ = true;
-    }
-    std::erase_if(foreign_jumps_, [&](ElfAddress at) { return is_inside_instruction(at); });
+    const auto is_misread = [this](ElfAddress at) { return is_inside_instruction(at); };
+    if (std::erase_if(returns_, is_misread) + std::erase_if(tail_calls_, is_misread) > 0) give_up();
   }
 
-  const std::vector<ElfAddress>& returns() const { return returns_; }
-  const std::vector<ElfAddress>& foreign_jumps() const { return foreign_jumps_; }
+  const std::set<ElfAddress>& returns() const { return returns_; }
+  const std::set<ElfAddress>& tail_calls() const { return tail_calls_; }
   bool has_unfollowed_exit() const { return has_unfollowed_exit_; }
-  bool has_followed_slot() const { return has_followed_slot_; }
-  bool branches_into(Extent range) const {
+  bool branches_into(ElfRange range) const {
     return std::ranges::any_of(targets_, [&](ElfAddress to) { return range.contains(to); });
   }
 
  private:
-  void add_target(ElfAddress target) {
+  struct Path {
+    ElfAddress address;
+    std::optional<int64_t> depth;  // bytes pushed since the entry, if that is known
+    bool presumed = false;         // it has passed a call in code without bounds
+  };
+
+  void branch(Path from, ElfAddress target) {
+    from.address = target;
     targets_.push_back(target);
-    pending_.push_back(target);
+    pending_.push_back(from);
   }
 
   void add_landing_pads(ElfAddress address) {
     const FrameEntry* frame = sites_.frames_.find(address);
     if (frame == nullptr || !entered_.insert(frame).second) return;
-    for (const ElfAddress pad : sites_.frames_.landing_pads(*frame)) add_target(pad);
+    for (const ElfAddress pad : sites_.frames_.landing_pads(*frame)) branch({}, pad);
   }
 
-  void follow(ElfAddress address) {
-    if (lengths_.contains(address.value)) return;
-    add_landing_pads(address);
-    const std::optional<Extent> extent =
-        symbol_.contains(address) ? symbol_ : sites_.extent_around(address);
-    std::string_view code = sites_.file_.code_at(address);
-    if (extent) code = clamped(code, 0, extent->end - address);
+  bool is_first_visit(const Path& path) {
+    return visited_.emplace(path.address.value, path.presumed ? path.depth : std::nullopt).second;
+  }
 
-    bool is_after_call = false;
-    while (!lengths_.contains(address.value)) {
-      // Only a call that never returns can be the last instruction of a function.
-      if (code.empty() && is_after_call) return;
-      const auto instruction = decode(code, address);
-      if (!instruction || lengths_.size() >= kMaxInstructions) return give_up();
-      lengths_.emplace(address.value, instruction->bytes);
+  // Whether an exit on this path is one of the function's.
+  bool can_leave(const Path& path) {
+    if (path.presumed && !path.depth) give_up();
+    return !path.presumed || path.depth == 0;
+  }
+
+  void follow(Path path) {
+    add_landing_pads(path.address);
+    const std::optional<ElfRange> extent =
+        symbol_.contains(path.address) ? symbol_ : sites_.extent_around(path.address);
+    std::string_view code = sites_.file_.code_at(path.address);
+    if (extent) code = clamped(code, 0, extent->end - path.address);
+
+    // Only a call that never returns can be the last instruction of a function.
+    for (bool is_after_call = false; !(code.empty() && is_after_call) && is_first_visit(path);) {
+      const auto instruction = decode(code, path.address);
+      if (!instruction || visited_.size() > kMaxInstructions) return give_up();
+      lengths_.emplace(path.address.value, instruction->bytes);
 
       switch (instruction->flow) {
         case Flow::kNext: break;
-        case Flow::kBranch: add_target(instruction->target); break;
+        case Flow::kBranch: branch(path, instruction->target); break;
         case Flow::kJump:
-          if (is_foreign_stub(instruction->target)) foreign_jumps_.push_back(address);
-          return add_target(instruction->target);
-        case Flow::kIndirectJump: return follow_slot(instruction->slot);
-        case Flow::kReturn: return returns_.push_back(address);
+        case Flow::kIndirectJump: return follow_jump(path, *instruction);
+        case Flow::kReturn:
+          if (can_leave(path)) returns_.insert(path.address);
+          return;
         case Flow::kTrap: return;
         case Flow::kCall:
-          // Without bounds, what follows a call may be another function or data. A call into
-          // the function's own body is a retpoline: an indirect jump in disguise.
-          if (!extent) return give_up();
-          if (extent->contains(instruction->target) && instruction->target != extent->start) {
+          if (!extent && path.depth.value_or(0) == 0) return give_up();
+          path.presumed = path.presumed || !extent;
+          // A call into the function's own body is a retpoline: an indirect jump in disguise.
+          if (extent && extent->contains(instruction->target) &&
+              instruction->target != extent->start) {
             return give_up();
           }
       }
+      if (instruction->flow == Flow::kNext && path.depth) {
+        const auto growth = stack_growth(code);
+        path.depth = growth ? std::optional(*path.depth + *growth) : std::nullopt;
+      }
       if (!instruction->is_padding) is_after_call = instruction->flow == Flow::kCall;
-      address = address + instruction->bytes;
+      path.address = path.address + instruction->bytes;
       code.remove_prefix(instruction->bytes);
     }
   }
 
-  // An entry of the PLT, with or without an endbr64 first, that leads out of the file's own code.
-  bool is_foreign_stub(ElfAddress address) {
+  void follow_jump(const Path& path, const Instruction& jump) {
+    const ElfAddress slot = jump.flow == Flow::kJump ? slot_of_stub(jump.target) : jump.slot;
+    const Callee callee = sites_.callee_at(slot.value != 0 ? slot : jump.target);
+    if (callee.returns_first_argument) {
+      if (can_leave(path)) tail_calls_.insert(path.address);
+    } else if (jump.flow == Flow::kJump) {
+      branch(path, jump.target);
+    } else if (callee.own_code) {
+      branch(path, *callee.own_code);
+    } else if (slot.value == 0 && path.depth == 0 && !sites_.initial_hooks_.empty()) {
+      for (const ElfAddress hook : sites_.initial_hooks_) branch(path, hook);
+    } else {
+      give_up();
+    }
+  }
+
+  // The slot that a PLT entry jumps through, with or without an endbr64 first; otherwise 0.
+  ElfAddress slot_of_stub(ElfAddress address) {
     auto instruction = decode(sites_.file_.code_at(address), address);
-    if (instruction && instruction->flow == Flow::kNext) {
+    if (instruction && instruction->is_landing_mark) {
       address = address + instruction->bytes;
       instruction = decode(sites_.file_.code_at(address), address);
     }
-    return instruction && instruction->flow == Flow::kIndirectJump &&
-           instruction->slot.value != 0 && !sites_.own_function_in(instruction->slot);
-  }
-
-  void follow_slot(ElfAddress slot) {
-    const auto function = slot.value != 0 ? sites_.own_function_in(slot) : std::nullopt;
-    if (!function) return give_up();
-    has_followed_slot_ = true;
-    add_target(*function);
+    return instruction ? instruction->slot : ElfAddress{};
   }
 
   void give_up() { has_unfollowed_exit_ = true; }
@@ -120,19 +148,19 @@ class ProbeSites::Descent {
   }
 
   ProbeSites& sites_;
-  Extent symbol_;
-  std::vector<ElfAddress> pending_;
+  ElfRange symbol_;
+  std::vector<Path> pending_;
   std::vector<ElfAddress> targets_;
-  std::vector<ElfAddress> returns_;
-  std::vector<ElfAddress> foreign_jumps_;
+  std::set<ElfAddress> returns_;
+  std::set<ElfAddress> tail_calls_;
+  absl::flat_hash_set<std::pair<uint64_t, std::optional<int64_t>>> visited_;
   absl::flat_hash_map<uint64_t, uint8_t> lengths_;  // of the instructions seen, by address
   absl::flat_hash_set<const FrameEntry*> entered_;
   bool has_unfollowed_exit_ = false;
-  bool has_followed_slot_ = false;
 };
 
-std::optional<ProbeSites::Extent> ProbeSites::extent_around(ElfAddress address) {
-  if (const FrameEntry* frame = frames_.find(address)) return Extent{frame->start, frame->end};
+std::optional<ElfRange> ProbeSites::extent_around(ElfAddress address) {
+  if (const FrameEntry* frame = frames_.find(address)) return ElfRange{frame->start, frame->end};
   if (!symbol_extents_) {
     auto& extents = symbol_extents_.emplace();
     for (const SymbolTable& table : symbols_) {
@@ -144,36 +172,67 @@ std::optional<ProbeSites::Extent> ProbeSites::extent_around(ElfAddress address) 
         }
       }
     }
-    std::ranges::sort(extents, {}, [](const Extent& extent) { return extent.start.value; });
+    std::ranges::sort(extents, {}, [](const ElfRange& extent) { return extent.start.value; });
   }
   const auto after = std::ranges::partition_point(
-      *symbol_extents_, [&](const Extent& extent) { return extent.start <= address; });
+      *symbol_extents_, [&](const ElfRange& extent) { return extent.start <= address; });
   if (after == symbol_extents_->begin() || !after[-1].contains(address)) return std::nullopt;
   return after[-1];
 }
 
-std::optional<ElfAddress> ProbeSites::own_function_in(ElfAddress slot) {
-  if (!own_functions_) {
-    own_functions_.emplace();
-    const SymbolTable& dynamic_symbols = symbols_.front();
-    for (const auto& [start, size] : {std::pair{DT_JMPREL, DT_PLTRELSZ}, {DT_RELA, DT_RELASZ}}) {
-      ByteReader reader(clamped(file_.bytes_at({file_.dynamic_value(start).value_or(0)}), 0,
-                                file_.dynamic_value(size).value_or(0)));
-      while (!reader.at_end()) {
-        const auto relocation = reader.read<Elf64_Rela>();
-        if (!is_linkage_relocation(ELF64_R_TYPE(relocation.r_info))) continue;
-        const GElf_Sym symbol = dynamic_symbols.at(ELF64_R_SYM(relocation.r_info));
-        if (GELF_ST_TYPE(symbol.st_info) == STT_FUNC && symbol.st_shndx != SHN_UNDEF) {
-          own_functions_->emplace(relocation.r_offset, ElfAddress{symbol.st_value});
-        }
+// memset and memcpy are chosen at run time, or are hot enough that their own `ret`s must not be
+// probed. A jump to one is as good as a return, since it gives back its first argument.
+void ProbeSites::find_callees() {
+  const auto returns_first_argument = [](const SymbolTable& table, const GElf_Sym& symbol) {
+    const std::string_view name = table.name_of(symbol, sizeof "memmove");
+    return name == "memset" || name == "memcpy" || name == "memmove";
+  };
+  auto& callees = callees_.emplace();
+  std::set<uint64_t> hooks;
+  for (const SymbolTable& table : symbols_) {
+    for (size_t i = 0; i < table.size(); ++i) {
+      const GElf_Sym symbol = table.at(i);
+      if (symbol.st_shndx != SHN_UNDEF && returns_first_argument(table, symbol))
+        callees[symbol.st_value].returns_first_argument = true;
+      const std::string_view name = table.name_of(symbol, sizeof "__memalign_hook");
+      if (name == "__malloc_hook" || name == "__realloc_hook" || name == "__memalign_hook")
+        hooks.insert(symbol.st_value);
+    }
+  }
+  // A static program has no dynamic section to list its relocations.
+  std::vector<std::string_view> tables;
+  if (const Section* section = file_.find_section(".rela.plt"))
+    tables.push_back(file_.bytes_of(*section));
+  for (const auto& [start, size] : {std::pair{DT_JMPREL, DT_PLTRELSZ}, {DT_RELA, DT_RELASZ}}) {
+    tables.push_back(clamped(file_.bytes_at({file_.dynamic_value(start).value_or(0)}), 0,
+                             file_.dynamic_value(size).value_or(0)));
+  }
+  for (const std::string_view table : tables) {
+    for (ByteReader reader(table); !reader.at_end();) {
+      const auto relocation = reader.read<Elf64_Rela>();
+      if (hooks.contains(relocation.r_offset)) {
+        initial_hooks_.push_back({static_cast<uint64_t>(relocation.r_addend)});
+      } else if (is_resolver_relocation(ELF64_R_TYPE(relocation.r_info))) {
+        if (const auto resolver = callees.find(relocation.r_addend); resolver != callees.end())
+          callees[relocation.r_offset] = resolver->second;
+      } else if (is_linkage_relocation(ELF64_R_TYPE(relocation.r_info))) {
+        const GElf_Sym symbol = symbols_.front().at(ELF64_R_SYM(relocation.r_info));
+        Callee& callee = callees[relocation.r_offset];
+        callee.returns_first_argument = returns_first_argument(symbols_.front(), symbol);
+        if (GELF_ST_TYPE(symbol.st_info) == STT_FUNC && symbol.st_shndx != SHN_UNDEF)
+          callee.own_code = ElfAddress{symbol.st_value};
       }
     }
   }
-  const auto found = own_functions_->find(slot.value);
-  return found == own_functions_->end() ? std::nullopt : std::optional(found->second);
 }
 
-ElfAddress ProbeSites::first_emulated(Extent function) const {
+ProbeSites::Callee ProbeSites::callee_at(ElfAddress slot_or_entry) {
+  if (!callees_) find_callees();
+  const auto found = callees_->find(slot_or_entry.value);
+  return found == callees_->end() ? Callee() : found->second;
+}
+
+ElfAddress ProbeSites::first_emulated(ElfRange function) const {
   std::string_view code = clamped(file_.code_at(function.start), 0, function.end - function.start);
   std::optional<ElfAddress> second_best;
   ElfAddress address = function.start;
@@ -192,7 +251,7 @@ ElfAddress ProbeSites::first_emulated(Extent function) const {
 }
 
 // Covers the cases of a switch, which a descent does not reach.
-bool ProbeSites::sweep_finds_branch_into(Extent function, Extent prefix) const {
+bool ProbeSites::sweep_finds_branch_into(ElfRange function, ElfRange prefix) const {
   std::string_view code = clamped(file_.code_at(function.start), 0, function.end - function.start);
   ElfAddress address = function.start;
   for (size_t count = 0; !code.empty(); ++count) {
@@ -208,29 +267,27 @@ bool ProbeSites::sweep_finds_branch_into(Extent function, Extent prefix) const {
 
 Function ProbeSites::analyse(ElfAddress entry, uint64_t symbol_bytes) {
   const std::string_view code = file_.code_at(entry);
-  Extent own{entry, entry + std::min<uint64_t>(symbol_bytes, code.size())};
+  ElfRange own{entry, entry + std::min<uint64_t>(symbol_bytes, code.size())};
   if (symbol_bytes == 0) own.end = extent_around(entry).value_or(own).end;
   const Descent descent(*this, own);
 
-  Function function{
-      .entry = file_.offset_of(code),
-      .has_unfollowed_exit = descent.has_unfollowed_exit() || descent.has_followed_slot(),
-      .is_complete_unless_interposed =
-          descent.has_followed_slot() && !descent.has_unfollowed_exit()};
+  Function function{.entry = file_.offset_of(code),
+                    .has_unfollowed_exit = descent.has_unfollowed_exit()};
   for (const ElfAddress address : descent.returns()) {
     function.returns.push_back(file_.offset_of(file_.code_at(address)));
   }
-  for (const ElfAddress address : descent.foreign_jumps()) {
-    function.foreign_jumps.push_back(file_.offset_of(file_.code_at(address)));
+  for (const ElfAddress address : descent.tail_calls()) {
+    function.tail_calls.push_back(file_.offset_of(file_.code_at(address)));
   }
-  std::sort(function.returns.begin(), function.returns.end());
 
   const ElfAddress probe = first_emulated(own);
-  const Extent prefix{entry + 1, probe + 1};
+  const ElfRange prefix{entry + 1, probe + 1};
   const bool is_reached_once =
       probe != entry && !descent.branches_into(prefix) &&
       !(descent.has_unfollowed_exit() && sweep_finds_branch_into(own, prefix));
   function.probe = function.entry + (is_reached_once ? probe - entry : 0);
+  const auto probed = decode(code.substr(function.probe - function.entry), {});
+  function.probe_is_on_call = probed && probed->flow == Flow::kCall;
   return function;
 }
 

@@ -21,24 +21,27 @@ class ProbeSites {
   Function analyse(ElfAddress entry, uint64_t symbol_bytes);
 
  private:
-  struct Extent {
-    ElfAddress start;
-    ElfAddress end;
-
-    bool contains(ElfAddress address) const { return start <= address && address < end; }
+  // Where a jump to an address, or through a slot of the GOT, leads.
+  struct Callee {
+    std::optional<ElfAddress> own_code;  // unless another file interposes it
+    bool returns_first_argument = false;
   };
   class Descent;
 
-  std::optional<Extent> extent_around(ElfAddress address);
-  std::optional<ElfAddress> own_function_in(ElfAddress slot);
-  ElfAddress first_emulated(Extent function) const;
-  bool sweep_finds_branch_into(Extent function, Extent prefix) const;
+  std::optional<ElfRange> extent_around(ElfAddress address);
+  void find_callees();
+  Callee callee_at(ElfAddress slot_or_entry);
+  ElfAddress first_emulated(ElfRange function) const;
+  bool sweep_finds_branch_into(ElfRange function, ElfRange prefix) const;
 
   const ElfFile& file_;
   const std::vector<SymbolTable>& symbols_;
   FrameEntries frames_;
-  std::optional<std::vector<Extent>> symbol_extents_;  // sorted; read when an FDE is missing
-  std::optional<std::map<uint64_t, ElfAddress>> own_functions_;  // by slot; read when needed
+  std::optional<std::vector<ElfRange>> symbol_extents_;  // sorted; read when an FDE is missing
+  std::optional<std::map<uint64_t, Callee>> callees_;    // read when needed
+  // Before 2.34, glibc's functions can leave through hooks. These are the hooks' first values; a
+  // call that leaves through a program's own hook is counted as abandoned.
+  std::vector<ElfAddress> initial_hooks_;
 };
 
 }  // namespace alloctrace::symbolizer

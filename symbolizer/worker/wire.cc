@@ -54,7 +54,7 @@ bool lies_in_code(const Function& function, const std::vector<Segment>& segments
   const auto is_code = [&](FileOffset at) { return to_elf_address(segments, at).has_value(); };
   return is_code(function.entry) && is_code(function.probe) && function.entry <= function.probe &&
          std::ranges::all_of(function.returns, is_code) &&
-         std::ranges::all_of(function.foreign_jumps, is_code);
+         std::ranges::all_of(function.tail_calls, is_code);
 }
 
 void encode_probe(const UsdtProbe& probe, wire::UsdtProbe& out) {
@@ -121,15 +121,16 @@ std::string encode(const ElfSummary& summary) {
   message.set_is_64_bit(summary.is_64_bit);
   message.set_is_go(summary.is_go);
   message.set_has_interpreter(summary.has_interpreter);
+  message.set_needs_ptrace(summary.needs_ptrace);
   for (const Function& function : summary.functions) {
     wire::Function& out = *message.add_functions();
     out.set_name(function.name);
     out.set_entry(function.entry.value);
     out.set_probe(function.probe.value);
     for (const FileOffset offset : function.returns) out.add_returns(offset.value);
-    for (const FileOffset offset : function.foreign_jumps) out.add_foreign_jumps(offset.value);
+    for (const FileOffset offset : function.tail_calls) out.add_tail_calls(offset.value);
     out.set_has_unfollowed_exit(function.has_unfollowed_exit);
-    out.set_is_complete_unless_interposed(function.is_complete_unless_interposed);
+    out.set_probe_is_on_call(function.probe_is_on_call);
   }
   for (const std::string& name : summary.markers) message.add_markers(name);
   for (const UsdtProbe& probe : summary.usdt_probes)
@@ -147,15 +148,16 @@ Result<ElfSummary> decode_summary(const std::string& body, const InspectRequest&
   summary.is_64_bit = message.is_64_bit();
   summary.is_go = message.is_go();
   summary.has_interpreter = message.has_interpreter();
+  summary.needs_ptrace = message.needs_ptrace();
 
   std::set<std::string_view> wanted;
   if (!message.functions().empty()) wanted = {request.functions.begin(), request.functions.end()};
   for (const wire::Function& in : message.functions()) {
     if (wanted.erase(in.name()) == 0) return malformed("a function that was not asked for");
-    Function function{in.name(), {in.entry()}, {in.probe()}, {}, in.has_unfollowed_exit()};
-    function.is_complete_unless_interposed = in.is_complete_unless_interposed();
+    Function function{in.name(), {in.entry()}, {in.probe()}, {}, {}, in.has_unfollowed_exit()};
+    function.probe_is_on_call = in.probe_is_on_call();
     for (const uint64_t offset : in.returns()) function.returns.push_back({offset});
-    for (const uint64_t offset : in.foreign_jumps()) function.foreign_jumps.push_back({offset});
+    for (const uint64_t offset : in.tail_calls()) function.tail_calls.push_back({offset});
     if (!lies_in_code(function, summary.segments)) return malformed("a probe outside the code");
     summary.functions.push_back(std::move(function));
   }

@@ -241,11 +241,6 @@ TEST(RunCommand, FailsAsAShellDoesWhenItCannotExec) {
   expect_error(run({kProgram, "run", "--", scratch.write("text", "")}), 126, "Permission denied");
 }
 
-TEST(RunCommand, GivesTheSameLedgerWithoutReturnProbes) {
-  REQUIRE_ROOT();
-  expect_ledger(trace_run(subject({"standard_calls"}), {"--no-return-probes"}));
-}
-
 TEST(RunCommand, ReportsAMistypedPoolFunction) {
   REQUIRE_ROOT();
   const Traced traced = trace_run(subject({"one_leak"}), {"--pool", "alloc=pool_aloc,size=1"});

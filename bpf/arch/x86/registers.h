@@ -31,6 +31,7 @@ struct mm_struct___x86 {
 } RELOCATED;
 
 enum { NOT_A_MAPPING_CALL = -1, I386_CODE_SEGMENT = 0x23 };
+enum { SYSCALL_MPROTECT = 10, SYSCALL_PTRACE = 101 };
 
 // X(the kernel's function) for each mapping system call.
 // clang-format off
@@ -40,7 +41,8 @@ enum { NOT_A_MAPPING_CALL = -1, I386_CODE_SEGMENT = 0x23 };
   X(__x64_sys_mremap)  X(__ia32_sys_mremap)         \
   X(__x64_sys_brk)     X(__ia32_sys_brk)            \
   X(__x64_sys_madvise) X(__ia32_sys_madvise)
-#define MPROTECT_FUNCTIONS(X) X(__x64_sys_mprotect) X(__ia32_sys_mprotect)
+// And for those of which only the end matters.
+#define ENDING_SYSCALL_FUNCTIONS(X) X(__x64_sys_mprotect) X(__ia32_sys_mprotect) X(__x64_sys_ptrace)
 // clang-format on
 
 // The context of a perf event's program: the 21 registers, the sample period, the address.
@@ -123,7 +125,22 @@ static __always_inline int syscall_role(__u64 number) {
 }
 
 static __always_inline int is_mprotect(__u64 number) {
-  return number == (in_i386_syscall(bpf_get_current_task_btf()) ? 125 : 10);
+  return number == (in_i386_syscall(bpf_get_current_task_btf()) ? 125 : SYSCALL_MPROTECT);
+}
+
+static __always_inline int is_native_syscall(__u64 number, __u64 wanted) {
+  return number == wanted && !in_i386_syscall(bpf_get_current_task_btf());
+}
+
+static __always_inline __u64 mmap_fd(const struct pt_regs* regs) {
+  return in_i386_syscall(bpf_get_current_task_btf()) ? BPF_CORE_READ(regs, di)
+                                                     : BPF_CORE_READ(regs, r8);
+}
+
+// i386's mmap2 counts it in pages.
+static __always_inline __u64 mmap_offset(const struct pt_regs* regs) {
+  return in_i386_syscall(bpf_get_current_task_btf()) ? (__u64)(__u32)regs->bp * PAGE_BYTES
+                                                     : regs->r9;
 }
 
 // The first four.

@@ -18,7 +18,8 @@ add_custom_command(OUTPUT ${fixtures}/leaker_go DEPENDS fixtures/leaker.go
 add_custom_target(agent_go_fixture DEPENDS ${fixtures}/leaker_go)
 
 alloctrace_test(agent alloctrace_daemon alloctrace_proto alloctrace_symbolizer)
-target_sources(agent_tests PRIVATE ${PROJECT_SOURCE_DIR}/tests/daemon/http/harness.cc ${PROJECT_SOURCE_DIR}/tests/e2e/tracing/traced.cc)
+target_sources(agent_tests PRIVATE ${PROJECT_SOURCE_DIR}/tests/engine/fake_source.cc
+  ${PROJECT_SOURCE_DIR}/tests/daemon/http/harness.cc ${PROJECT_SOURCE_DIR}/tests/e2e/tracing/traced.cc)
 target_compile_definitions(agent_tests PRIVATE
   FIXTURE_DIR="${fixtures}" ON_DEMAND_PROGRAM="$<TARGET_FILE:server_fixture>"
   SAMPLER_LIBRARY="$<TARGET_FILE:alloctrace_sampler>")

@@ -5,6 +5,7 @@
 #include <gmock/gmock.h>
 
 #include <csignal>
+#include <nlohmann/json.hpp>
 #include <sstream>
 #include <stdexcept>
 
@@ -91,18 +92,13 @@ inline std::string unwrapped(const std::string& text) {
   return joined;
 }
 
-// The size, such as "6.1 MiB", that stands just before `label` in a report.
-inline uint64_t size_before(const std::string& report, const std::string& label) {
-  const std::string text = unwrapped(report);
-  const size_t end = text.find("B " + label);
-  if (end == std::string::npos) throw std::runtime_error("no size " + label + " in:\n" + report);
-  std::istringstream words(
-      text.substr(text.find_last_not_of("0123456789.", text.rfind(' ', end) - 1) + 1));
-  double number = 0;
-  char prefix = 0;
-  words >> number >> prefix;
-  return static_cast<uint64_t>(
-      number * static_cast<double>(uint64_t{1} << 10 * std::string_view("BKMGT").find(prefix)));
+// A figure of the JSON report, by its pointer.
+inline int64_t json_figure(const Traced& traced, const std::string& pointer) {
+  return nlohmann::json::parse(traced.report("json")).at(nlohmann::json::json_pointer(pointer));
+}
+
+inline int64_t memory_figure(const Traced& traced, const std::string& key) {
+  return json_figure(traced, "/processes/0/memory/" + key);
 }
 
 inline auto is_near(uint64_t truth, uint64_t percent = 10) {

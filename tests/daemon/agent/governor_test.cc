@@ -22,7 +22,7 @@ uint64_t kept_bytes(const Traced& traced) {
   return traced.stacks().through("keep").through("main").complete().sum("live").bytes;
 }
 
-TEST(QuickGovernor, ProbesAQuietProcessAndShedsItWhenItTurnsHot) {
+TEST(QuickGovernor, ProbesAQuietProcessAndDetachesWhenItTurnsHot) {
   REQUIRE_ROOT();
   Drill drill;
   // Under emulation on a busy host, even the 40 hits of the quiet part can come near 2%.
@@ -53,12 +53,12 @@ TEST(QuickGovernor, ProbesAQuietProcessAndShedsItWhenItTurnsHot) {
   EXPECT_THAT(daemon.cli({"ps"}).out, HasSubstr(" ago"));
   EXPECT_EQ(daemon.status().agent().probed_processes(), 0);
 
-  const Traced shed = dump_of(daemon, drill.pid());
-  const proto::Process& process = shed.recording.processes(0);
+  const Traced stale = dump_of(daemon, drill.pid());
+  const proto::Process& process = stale.recording.processes(0);
   EXPECT_EQ(process.heap_window().state(), HeapWindow::STATE_DATED);
   EXPECT_LT(process.heap_window().end_ns(), process.end_ns());
-  EXPECT_THAT(size_before(shed.text_report(), "was live"), is_near(20 * kMib, 2));
-  EXPECT_THAT(resident_bytes(shed.stacks().through("fill")), is_near(filled));
+  EXPECT_THAT(json_figure(stale, "/totals/live/bytes"), is_near(20 * kMib, 2));
+  EXPECT_THAT(resident_bytes(stale.stacks().through("fill")), is_near(filled));
 }
 
 TEST(Governor, RetriesAfterAWaitWithAFreshHeap) {
@@ -79,7 +79,7 @@ TEST(Governor, RetriesAfterAWaitWithAFreshHeap) {
   EXPECT_TRUE(churn_until_shed(daemon, drill)) << "the budget holds the second time too";
 }
 
-TEST(Governor, ShedsTheDearestProcessForTheHostsBudget) {
+TEST(Governor, DetachesTheMostExpensiveProcessForTheHostsBudget) {
   REQUIRE_ROOT();
   Drill hot, quiet;
   const Daemon daemon(getpid(), kFineSamples + kNoRetry +

@@ -89,5 +89,31 @@ TEST(LeftAlone, UntilItsDebuggerHasLeft) {
   daemon.await_watched(drill.pid(), WatchedProcess::SOURCE_PROBES);
 }
 
+// By the time that the attach returns, a debugger may read the bytes that it will later put back.
+TEST(LeftAlone, FromTheMomentThatADebuggerAttaches) {
+  REQUIRE_ROOT();
+  Drill drill;
+  const Daemon daemon(drill.pid(), kEagerProbes);
+  daemon.await_watched(drill.pid(), WatchedProcess::SOURCE_PROBES);
+  ASSERT_NE(patched_bytes(drill.pid()), 0);
+  ASSERT_EQ(ptrace(PTRACE_SEIZE, drill.pid(), 0, 0), 0);
+  EXPECT_EQ(patched_bytes(drill.pid()), 0);
+  EXPECT_TRUE(is_told_soon(daemon, drill.pid(), "a debugger"));
+}
+
+TEST(QuickLeftAlone, WhenItMapsItsAllocatorAsData) {
+  REQUIRE_ROOT();
+  for (const std::string source : {"syscalls", "libc"}) {
+    SCOPED_TRACE(source);
+    Drill drill;
+    const Daemon daemon(drill.pid(),
+                        kEagerProbes + "[engine]\nmapping_source = '" + source + "'\n");
+    daemon.await_watched(drill.pid(), WatchedProcess::SOURCE_PROBES);
+    drill.order("read_own_libc");
+    EXPECT_TRUE(is_told_soon(daemon, drill.pid(), "maps libc.so.6 as data"));
+    EXPECT_TRUE(is_unpatched_soon(drill.pid()));
+  }
+}
+
 }  // namespace
 }  // namespace alloctrace::testing

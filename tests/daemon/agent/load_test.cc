@@ -46,7 +46,7 @@ TEST(Load, TheMemoryCapHoldsAndEvictionsAreCounted) {
   const Traced after = dump_of(daemon, drill.pid());
   EXPECT_GT(after.recording.processes(0).start_ns(), before.recording.duration_ns());
   EXPECT_THAT(resident_bytes(after.stacks().through("populate").complete()), is_near(filled));
-  EXPECT_THAT(size_before(after.text_report(), "unexplained"), is_near(forgotten));
+  EXPECT_THAT(memory_figure(after, "unexplained_bytes"), is_near(forgotten));
 }
 
 TEST(Load, ALargeProgramThatRuns500TimesIsParsedOnce) {
@@ -85,10 +85,10 @@ TEST(Load, FragmentationShowsAsAGapBetweenLiveAndResident) {
   drill.order("fragment", 100'000);
 
   const uint64_t resident = status_bytes(drill.pid(), "RssAnon");
-  const std::string report = dump_of(daemon, drill.pid()).text_report();
-  EXPECT_THAT(size_before(report, "live,"), is_near(kLive, 20)) << report;  // six deviations
-  EXPECT_THAT(size_before(report, "resident: a gap"), is_near(resident)) << report;
-  EXPECT_THAT(size_before(report, "(free chunks"), is_near(resident - kLive)) << report;
+  const Traced dump = dump_of(daemon, drill.pid());
+  EXPECT_THAT(memory_figure(dump, "live_bytes"), is_near(kLive, 20));  // six deviations
+  EXPECT_THAT(memory_figure(dump, "explained_bytes"), is_near(resident));
+  EXPECT_THAT(memory_figure(dump, "gap_bytes"), is_near(resident - kLive));
 }
 
 TEST(Load, ReservedAndResidentAreApartFor192Threads) {
@@ -100,13 +100,12 @@ TEST(Load, ReservedAndResidentAreApartFor192Threads) {
 
   const uint64_t reserved = status_bytes(drill.pid(), "VmSize") - size_at_start;
   const Traced dump = dump_of(daemon, drill.pid());
-  const std::string report = dump.text_report();
-  EXPECT_THAT(size_before(report, "of address space"), is_near(reserved, 5)) << report;
+  EXPECT_THAT(memory_figure(dump, "reserved_bytes"), is_near(reserved, 5));
   EXPECT_THAT(dump.stacks().sum("mapped").bytes, is_near(reserved, 1));
   EXPECT_THAT(dump.stacks().through("start_threads").sum("mapped").bytes,
               is_near(kMib * 8 * 192, 1));
-  EXPECT_LT(size_before(report, "explained"), status_bytes(drill.pid(), "RssAnon") + 16 * kMib)
-      << report;
+  EXPECT_LT(memory_figure(dump, "explained_bytes"),
+            status_bytes(drill.pid(), "RssAnon") + 16 * kMib);
 }
 
 TEST(Load, WhatLeakedBeforeTheWindowIsStatedAsUnexplained) {
@@ -116,16 +115,15 @@ TEST(Load, WhatLeakedBeforeTheWindowIsStatedAsUnexplained) {
   const Daemon daemon(drill.pid());
   const uint64_t later = drill.order("fill", 64);
 
-  const std::string dumped = dump_of(daemon, drill.pid()).text_report();
-  EXPECT_THAT(unwrapped(dumped), HasSubstr("when the agent found the process"));
-  EXPECT_THAT(size_before(dumped, "of anonymous memory was resident before"), is_near(earlier, 5));
-  EXPECT_THAT(size_before(dumped, "unexplained"), is_near(earlier, 5));
-  EXPECT_THAT(size_before(dumped, "explained"), is_near(later));
+  const Traced dumped = dump_of(daemon, drill.pid());
+  EXPECT_THAT(unwrapped(dumped.text_report()), HasSubstr("when the agent found the process"));
+  EXPECT_THAT(json_figure(dumped, "/coverage/earlier_anonymous_bytes"), is_near(earlier, 5));
+  EXPECT_THAT(memory_figure(dumped, "unexplained_bytes"), is_near(earlier, 5));
+  EXPECT_THAT(memory_figure(dumped, "explained_bytes"), is_near(later));
 
-  const std::string captured =
-      capture_during(daemon, drill.pid(), {}, [&] { drill.order("keep", 1); }).text_report();
-  EXPECT_THAT(captured, HasSubstr("Window"));
-  EXPECT_THAT(size_before(captured, "of anonymous memory was resident before"),
+  const Traced captured = capture_during(daemon, drill.pid(), {}, [&] { drill.order("keep", 1); });
+  EXPECT_THAT(captured.text_report(), HasSubstr("Window"));
+  EXPECT_THAT(json_figure(captured, "/coverage/earlier_anonymous_bytes"),
               is_near(earlier + later, 5));
 }
 

@@ -104,7 +104,7 @@ TEST(QuickPages, OfAForkedChildAreItsCopiesAndTheRestIsUnexplained) {
 
   const Traced child = dump_of(daemon, drill.pid());
   EXPECT_THAT(resident_bytes(child.stacks().through("touch_again").complete()), is_near(copied));
-  EXPECT_THAT(size_before(child.text_report(), "unexplained"), is_near(inherited - copied));
+  EXPECT_THAT(memory_figure(child, "unexplained_bytes"), is_near(inherited - copied));
   EXPECT_THAT(resident_bytes(dump_of(daemon, parent).stacks().through("fill")), is_near(inherited));
 }
 
@@ -171,10 +171,12 @@ TEST(Growth, LeavesASteadySawtoothUnflagged) {
   // From before the first look: after a calm, the first teeth are a rise.
   drill.child().send("unanswered saw_for_ever 32\n");
   const Daemon daemon(drill.pid(), kShortGrowthWindow);
-  for (WatchedProcess row; row.watched_ns() < kTwoWindowsAndMoreNs; usleep(100'000)) {
+  WatchedProcess row;
+  ASSERT_TRUE(eventually([&] {
     row = daemon.await_watched(drill.pid());
-    ASSERT_FALSE(row.rising() || HasFailure()) << row.ShortDebugString();
-  }
+    return row.rising() || row.watched_ns() >= kTwoWindowsAndMoreNs;
+  }));
+  ASSERT_FALSE(row.rising()) << row.ShortDebugString();
 
   EXPECT_TRUE(eventually([&] {
     const proto::Growth growth = dump_of(daemon, drill.pid()).recording.processes(0).growth();

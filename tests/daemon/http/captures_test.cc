@@ -9,6 +9,7 @@
 
 #include "daemon/http/capture_table.h"
 #include "proto/recording_file.h"
+#include "sources/ebpf/ebpf_source.h"
 #include "tests/daemon/http/harness.h"
 #include "tests/support/requirements.h"
 
@@ -322,7 +323,7 @@ class CaptureLimits : public ::testing::Test {
  protected:
   void SetUp() override {
     REQUIRE_ROOT();
-    auto engine = engine::Engine::create({.buffer_bytes = engine::kMinBufferBytes});
+    auto engine = ebpf::create_engine({.buffer_bytes = engine::kMinBufferBytes});
     ASSERT_TRUE(engine) << engine.error().message;
     engine_ = *std::move(engine);
   }

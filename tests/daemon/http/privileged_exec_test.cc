@@ -4,6 +4,7 @@
 #include "daemon/agent/agent.h"
 #include "daemon/agent/policy.h"
 #include "engine/engine.h"
+#include "sources/ebpf/ebpf_source.h"
 #include "tests/daemon/http/harness.h"
 #include "tests/support/requirements.h"
 #include "tests/support/setgid_copy.h"
@@ -15,7 +16,7 @@ class AfterASetgidExec : public ::testing::Test {
  protected:
   void SetUp() override {
     REQUIRE_ROOT();
-    engine_ = engine::Engine::create({.always_on = true}).value();
+    engine_ = ebpf::create_engine({.always_on = true}).value();
     const daemon::Policy pages_only{.treatment = daemon::Treatment::kPages};
     agent_ = daemon::Agent::start(*engine_, {.pid = target_.pid()}, pages_only).value();
   }

@@ -30,6 +30,9 @@ tracing_filter() {
     Attach.BeforeTheMainThreadExits
     Attach.BeforeAnotherThreadExecs
     Survival.ASeccompAllowlist
+    DataMapping.InChildrenLeavesTheParentExact
+    CopiedCode.MovedOntoAnonymousMemoryRuns
+    'NewAllocator.*'
     'Each/Allocator.*/glibc_shared'
   )
   [[ $extent == quick ]] || wanted=('*')

@@ -43,18 +43,14 @@ INSTANTIATE_TEST_SUITE_P(Each, Allocator,
                                            Build{"mimalloc", "glibc_shared", "libmimalloc.so.2"}));
 
 void expect_found_on_dlopen(const std::string& allocator, const std::string& library) {
-  const Traced traced = trace_run(
-      {fixture("glibc_shared"), "opened_later", allocator, library, fixture("musl_static")}, {},
-      {"GLIBC_TUNABLES=glibc.rtld.optional_static_tls=16384"});
+  const Traced traced = trace_run({fixture("glibc_shared"), "opened_later", allocator, library}, {},
+                                  {"GLIBC_TUNABLES=glibc.rtld.optional_static_tls=16384"});
   EXPECT_EQ(traced.target.status, 0) << traced.target.err;
   expect_nothing_lost(traced);
   expect_covered(traced, allocator);
-  // The first call may come before the probes, but then the recording must say so.
-  const bool late = traced.allocator(allocator).value_or(proto::Allocator()).late_ns() > 0;
+  EXPECT_EQ(traced.allocator(allocator).value().late_ns(), 0U);
   EXPECT_GT(traced.ledger().size(), 1U);
-  for (const LedgerEntry& entry : traced.ledger()) {
-    if (!late || entry.function != "straight_after_dlopen") expect_entry(traced, entry);
-  }
+  for (const LedgerEntry& entry : traced.ledger()) expect_entry(traced, entry);
 }
 
 TEST(OpenedLater, Jemalloc) {
@@ -110,10 +106,11 @@ TEST(Allocators, AUsersOwnPool) {
   EXPECT_EQ(traced.allocator("pool").value_or(proto::Allocator()).problem(), "");
 }
 
-TEST(Allocators, APoolThatLeavesByAnUnknownJumpIsOnlyPartlyCovered) {
+TEST(Allocators, APoolThatLeavesByAnUnknownJumpIsNotCovered) {
   REQUIRE_ROOT();
   const Traced traced = trace_run(scenario({"own_pool"}), {"--pool", "alloc=pool_dispatch,size=2"});
-  EXPECT_NE(traced.text_report().find("only partly covered"), std::string::npos);
+  EXPECT_FALSE(traced.allocator("pool").value().covered());
+  EXPECT_NE(traced.text_report().find("pool_dispatch can leave"), std::string::npos);
 }
 
 void expect_mappings_alone(const Traced& traced) {

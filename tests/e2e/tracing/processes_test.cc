@@ -194,11 +194,9 @@ TEST(Survival, Coroutines) {
 
 TEST(Survival, ASeccompAllowlist) {
   REQUIRE_ROOT();
-  const Traced traced = trace_run(scenario({"under_allowlist"}));
-  EXPECT_EQ(traced.target.status, 0) << traced.target.err;
-  // On kernels whose return probes would kill it, the process is left alone, with a reason.
-  const proto::Allocator glibc = traced.allocator("glibc").value_or(proto::Allocator());
-  if (glibc.problem().empty()) expect_ledger(traced);
+  expect_ledger(trace_run(scenario({"under_allowlist"})));
+  // On kernels whose return probes would kill it, the flag is not obeyed.
+  expect_ledger(trace_run(scenario({"under_allowlist"}), {"--return-probes"}));
 }
 
 constexpr int kKills = 8;

@@ -209,9 +209,10 @@ std::optional<proto::Allocator> Traced::allocator(std::string_view name) const {
   return std::nullopt;
 }
 
-std::string Traced::text_report() const {
+std::string Traced::report(const std::string& format) const {
   const ScratchDir scratch;
-  const Outcome report = run({kAlloctrace, "report", scratch.write("a.alloctrace", encoded)});
+  const Outcome report =
+      run({kAlloctrace, "report", scratch.write("a.alloctrace", encoded), "--format", format});
   EXPECT_EQ(report.status, 0) << report.err;
   return report.out;
 }

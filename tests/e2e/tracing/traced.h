@@ -89,7 +89,8 @@ struct Traced {
   // The first allocator of that name in any process.
   std::optional<proto::Allocator> allocator(std::string_view name) const;
 
-  std::string text_report() const;
+  std::string report(const std::string& format) const;
+  std::string text_report() const { return report("text"); }
 
   Outcome tracer;
   Outcome target;  // under `run`, the same as the tracer's

@@ -100,11 +100,27 @@ TEST(Inspect, FindsEveryExportWithoutSectionHeaders) {
 
 TEST(Inspect, PlacesProbesWhereTheFixtureMarksThem) {
   const std::set<std::string> open_ended = {"case_loops_to_prefix", "jumps_to_unbounded_code",
-                                            "jumps_to_other_file", "jumps_through_own_plt"};
-  InspectRequest request{{"pushes_first", "tests_first", "long_nop_then_push", "writes_argument",
-                          "writes_argument_implicitly", "writes_callee_saved",
-                          "writes_stack_pointer", "writes_memory", "loops_to_prefix", "tail_calls",
-                          "never_returns", "catches", "is_local", "hints_branch", "prefixes_nops"}};
+                                            "jumps_to_other_file"};
+  InspectRequest request{{"pushes_first",
+                          "tests_first",
+                          "long_nop_then_push",
+                          "writes_argument",
+                          "writes_argument_implicitly",
+                          "writes_callee_saved",
+                          "writes_stack_pointer",
+                          "writes_memory",
+                          "loops_to_prefix",
+                          "tail_calls",
+                          "never_returns",
+                          "catches",
+                          "is_local",
+                          "hints_branch",
+                          "prefixes_nops",
+                          "jumps_through_own_plt",
+                          "returns_from_unbounded_code",
+                          "jumps_to_memset",
+                          "calls_first",
+                          "jumps_to_hook"}};
   request.functions.insert(request.functions.end(), open_ended.begin(), open_ended.end());
 
   for (const char* file : {"sites_bfd", "sites_lld"}) {
@@ -123,7 +139,9 @@ TEST(Inspect, PlacesProbesWhereTheFixtureMarksThem) {
       }
       EXPECT_EQ(function.returns, returns);
       EXPECT_EQ(function.has_unfollowed_exit, open_ended.contains(name));
-      EXPECT_EQ(function.is_complete_unless_interposed, name == "jumps_through_own_plt");
+      EXPECT_EQ(function.tail_calls.size(), labels.count(name + ".tail1"));
+      EXPECT_EQ(function.probe_is_on_call,
+                name == "calls_first" || name == "catches" || name == "never_returns");
     }
   }
 }
@@ -160,11 +178,9 @@ TEST_P(Allocator, EveryProbeIsOnAnInstructionOfTheRightKind) {
     for (const FileOffset offset : function.returns) {
       EXPECT_THAT(instructions[offset.value], HasSubstr("ret"));
     }
-    // Exceptions cannot cross a return probe, so these are traced by their `ret`s alone.
-    if (function.name.starts_with("_Zn")) {
-      EXPECT_FALSE(function.returns.empty());
-      EXPECT_TRUE(!function.has_unfollowed_exit || function.is_complete_unless_interposed);
-    }
+    if (function.name == "free" || function.name.starts_with("_Zd")) continue;
+    EXPECT_FALSE(function.returns.empty());
+    EXPECT_FALSE(function.has_unfollowed_exit);
   }
 }
 

@@ -1,4 +1,4 @@
-#include "engine/reader.h"
+#include "sources/ebpf/reader.h"
 
 #include <fcntl.h>
 #include <poll.h>
@@ -13,7 +13,7 @@
 #include "base/task_thread.h"
 #include "os/process.h"
 
-namespace alloctrace::engine {
+namespace alloctrace::ebpf {
 namespace {
 
 constexpr int kForegroundPeriodMs = 20;
@@ -28,30 +28,29 @@ constexpr uint64_t kRoutineBytes = uint64_t{256} << 10;
 constexpr size_t kMaxQueuedBytes = size_t{512} << 20;
 constexpr size_t kMaxQueuedBytesInBackground = size_t{32} << 20;
 
-size_t weight_of(const Batch& batch) {
-  return sizeof batch + batch.events.bytes() + batch.side_events.size() * sizeof(SideEvent);
+size_t weight_of(const engine::Batch& batch) {
+  return sizeof batch + batch.events.bytes() + batch.task_events.size() * sizeof(engine::TaskEvent);
 }
 
 }  // namespace
 
-Reader::Reader(ebpf::Programs& programs, ebpf::PerfRings& side_band,
-               ebpf::PageFaultHook& page_faults, ebpf::EventRing ring)
+Reader::Reader(Programs& programs, PerfRings& perf_rings, PageFaultHook& page_faults,
+               EventRing ring)
     : programs_(programs),
-      side_band_(side_band),
+      perf_rings_(perf_rings),
       page_faults_(page_faults),
       ring_(std::move(ring)),
-      catalog_(programs),
+      modules_(programs),
       epoll_(epoll_create1(EPOLL_CLOEXEC)),
       wake_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)),
       mount_table_(open("/proc/self/mountinfo", O_RDONLY | O_CLOEXEC)) {}
 
-Result<std::unique_ptr<Reader>> Reader::start(ebpf::Programs& programs, ebpf::PerfRings& side_band,
-                                              ebpf::PageFaultHook& page_faults,
-                                              uint64_t ring_bytes) {
-  auto ring = ebpf::EventRing::open(programs.ring_fd(), ring_bytes);
+Result<std::unique_ptr<Reader>> Reader::start(Programs& programs, PerfRings& perf_rings,
+                                              PageFaultHook& page_faults, uint64_t ring_bytes) {
+  auto ring = EventRing::open(programs.ring_fd(), ring_bytes);
   if (!ring) return fail(ring.error());
-  std::unique_ptr<Reader> reader(new Reader(programs, side_band, page_faults, std::move(*ring)));
-  std::vector<int> fds = side_band.fds();
+  std::unique_ptr<Reader> reader(new Reader(programs, perf_rings, page_faults, std::move(*ring)));
+  std::vector<int> fds = perf_rings.fds();
   fds.insert(fds.end(), {programs.ring_fd(), reader->wake_.get()});
   if (const Status listening = reader->listen_to(fds); !listening) return fail(listening.error());
   // Without this, a device is only released a second later.
@@ -126,7 +125,7 @@ void Reader::await_work() {
     // An unmounted file system is not shut down until its last file is closed.
     if (std::ranges::any_of(
             ready, [](const epoll_event& event) { return (event.events & EPOLLPRI) != 0; })) {
-      catalog_.release_removable_spares();
+      modules_.release_removable_spares();
     }
     return count > 0;
   };
@@ -134,7 +133,7 @@ void Reader::await_work() {
   int period_ms = pace == Pace::kIdle ? -1 : kForegroundPeriodMs;
   // New code is what needs unwind tables, and BPF copies stacks until it has them.
   if (pace == Pace::kBackground)
-    period_ms = monotonic_ns() < new_code_ns_ + kQuietAfterNs || catalog_.has_removable_spares()
+    period_ms = monotonic_ns() < new_code_ns_ + kQuietAfterNs || modules_.has_removable_spares()
                     ? kBackgroundPeriodMs
                     : kQuietPeriodMs;
   const bool has_work = !held_back_.empty() || !to_rescan_.empty();
@@ -163,8 +162,8 @@ void Reader::serve() {
     const bool routine =
         pace_ == Pace::kBackground && !new_code && bytes_passed_ - bytes_before < kRoutineBytes;
     routine_until_ns_ = routine ? now_ns + kRoutineGapNs : 0;
-    if (pace_ == Pace::kIdle) catalog_.release_all_spare_files();
-    catalog_.release_spare_files(now_ns);
+    if (pace_ == Pace::kIdle) modules_.release_all_spare_files();
+    modules_.release_spare_files(now_ns);
   }
 }
 
@@ -176,9 +175,9 @@ void Reader::set_followed(uint32_t pid, bool followed) {
 
 // BPF's own list is no help with a process that has already ended, but it settles the case of a
 // child whose records have overtaken its fork on another CPU.
-bool Reader::concerns_us(const ebpf::PerfRecord& record) {
-  if (!filtering_ || std::holds_alternative<ebpf::RecordsLost>(record.what)) return true;
-  const auto* forked = std::get_if<ebpf::Forked>(&record.what);
+bool Reader::concerns_us(const PerfRecord& record) {
+  if (!filtering_ || std::holds_alternative<RecordsLost>(record.what)) return true;
+  const auto* forked = std::get_if<Forked>(&record.what);
   if (forked && forked->parent_pid != record.pid)
     set_followed(record.pid, is_followed(forked->parent_pid));
   if (!is_followed(record.pid) && programs_.find_process(static_cast<pid_t>(record.pid)))
@@ -186,8 +185,8 @@ bool Reader::concerns_us(const ebpf::PerfRecord& record) {
   return is_followed(record.pid);
 }
 
-// The side band is read after the BPF ring, so every mapping that an event's stack lies in is at
-// hand. A side event is passed on only when no BPF event before it can still be in the ring.
+// The perf rings are read after the BPF ring, so every mapping that an event's stack lies in is at
+// hand. A task event is passed on only when no BPF event before it can still be in the ring.
 void Reader::gather() {
   std::vector<std::function<void()>> commands;
   std::vector<uint32_t> scans;
@@ -201,19 +200,20 @@ void Reader::gather() {
 
   const uint64_t goal_ns = monotonic_ns();
   for (bool done = false; !done && !stopping_;) {
-    ebpf::EventRing::Drained drained = ring_.drain(kBatchBytes);
-    read_side_band();
+    EventRing::Drained drained = ring_.drain(engine::kBatchBytes);
+    drain_perf_rings();
     const uint64_t complete_ns = std::max(drained.latest_ns, drained.caught_up ? goal_ns : 0);
     done = complete_ns >= goal_ns;
 
-    Batch batch{std::move(drained.events)};
-    std::ranges::stable_sort(held_back_, {}, &SideEvent::time_ns);
-    const auto later = std::ranges::upper_bound(held_back_, complete_ns, {}, &SideEvent::time_ns);
-    batch.side_events.assign(std::move_iterator(held_back_.begin()), std::move_iterator(later));
+    engine::Batch batch{std::move(drained.events)};
+    std::ranges::stable_sort(held_back_, {}, &engine::TaskEvent::time_ns);
+    const auto later =
+        std::ranges::upper_bound(held_back_, complete_ns, {}, &engine::TaskEvent::time_ns);
+    batch.task_events.assign(std::move_iterator(held_back_.begin()), std::move_iterator(later));
     held_back_.erase(held_back_.begin(), later);
     if (done) batch.commands.swap(commands);
 
-    if (batch.events.bytes() != 0 || !batch.side_events.empty() || !batch.commands.empty()) {
+    if (batch.events.bytes() != 0 || !batch.task_events.empty() || !batch.commands.empty()) {
       queue(std::move(batch));
     } else if (!done) {
       std::this_thread::sleep_for(std::chrono::microseconds(50));  // a writer was preempted
@@ -222,41 +222,41 @@ void Reader::gather() {
 }
 
 // Returns a loss if a CPU has been running without our events. How much was missed is unknown.
-std::optional<ebpf::PerfRecord> Reader::follow_new_cpus() {
+std::optional<PerfRecord> Reader::follow_new_cpus() {
   const uint64_t since_ns = std::exchange(cpus_checked_ns_, monotonic_ns());
-  const auto cpus = side_band_.cpus().newly_online();
+  const auto cpus = perf_rings_.cpus().newly_online();
   if (cpus && cpus->empty()) return std::nullopt;
   for (const int cpu : cpus.value_or(std::vector<int>())) {
-    const bool followed = side_band_.follow_cpu(cpu, programs_.processes()) &&
-                          page_faults_.follow_cpu(cpu) && listen_to(side_band_.fds());
-    if (!followed) side_band_.cpus().retry_later(cpu);
+    const bool followed = perf_rings_.follow_cpu(cpu, programs_.processes()) &&
+                          page_faults_.follow_cpu(cpu) && listen_to(perf_rings_.fds());
+    if (!followed) perf_rings_.cpus().retry_later(cpu);
   }
-  return ebpf::PerfRecord{since_ns, 0, 0, ebpf::RecordsLost{.count = 1, .page_faults = 1}};
+  return PerfRecord{since_ns, 0, 0, RecordsLost{.count = 1, .page_faults = 1}};
 }
 
-void Reader::read_side_band() {
-  std::vector<ebpf::PerfRecord> records;
+void Reader::drain_perf_rings() {
+  std::vector<PerfRecord> records;
   if (auto missed = follow_new_cpus()) records.push_back(*std::move(missed));
-  side_band_.drain(records);
-  std::ranges::stable_sort(records, {}, &ebpf::PerfRecord::time_ns);
-  for (ebpf::PerfRecord& record : records) {
+  perf_rings_.drain(records);
+  std::ranges::stable_sort(records, {}, &PerfRecord::time_ns);
+  for (PerfRecord& record : records) {
     if (!concerns_us(record)) continue;
-    const auto* renamed = std::get_if<ebpf::Renamed>(&record.what);
-    const auto* forked = std::get_if<ebpf::Forked>(&record.what);
+    const auto* renamed = std::get_if<Renamed>(&record.what);
+    const auto* forked = std::get_if<Forked>(&record.what);
     if ((renamed && renamed->by_exec) || (forked && forked->parent_pid != record.pid)) {
-      catalog_.restart_process(record.pid);
+      modules_.restart_process(record.pid);
     }
     std::visit(
         [&]<class What>(What& what) {
           if constexpr (std::is_same_v<What, os::MappedCode>) {
             held_back_.push_back({record.time_ns, record.pid, record.thread,
-                                  catalog_.resolve(record.pid, what, record.time_ns)});
+                                  modules_.resolve(record.pid, what, record.time_ns)});
           } else {
             held_back_.push_back({record.time_ns, record.pid, record.thread, what});
           }
         },
         record.what);
-    if (std::holds_alternative<ebpf::RecordsLost>(record.what)) {
+    if (std::holds_alternative<RecordsLost>(record.what)) {
       for (const traced_process& process : programs_.processes())
         to_rescan_.emplace(process.pid, record.time_ns);
     }
@@ -274,18 +274,18 @@ void Reader::scan_now(uint32_t pid, std::optional<uint64_t> backdated_ns) {
   const auto process = static_cast<pid_t>(pid);
   set_followed(pid, true);
   for (const pid_t thread : os::list_threads(process)) {
-    held_back_.push_back({time_ns, pid, static_cast<uint32_t>(thread), ebpf::Forked{pid}});
+    held_back_.push_back({time_ns, pid, static_cast<uint32_t>(thread), Forked{pid}});
   }
   const auto mappings = os::read_mapped_code(process);
   if (!mappings) return;
   for (const os::MappedCode& found : *mappings) {
-    const model::CodeMapping mapping = catalog_.resolve(pid, found, time_ns);
+    const model::CodeMapping mapping = modules_.resolve(pid, found, time_ns);
     if (backdated_ns) held_back_.push_back({*backdated_ns, pid, pid, mapping});
     held_back_.push_back({time_ns, pid, pid, mapping});
   }
 }
 
-void Reader::queue(Batch batch) {
+void Reader::queue(engine::Batch batch) {
   std::unique_lock lock(mutex_);
   queue_changed_.wait(lock, [this] {
     return stopping_ || queued_bytes_ < (pace_ == Pace::kForeground ? kMaxQueuedBytes
@@ -299,15 +299,15 @@ void Reader::queue(Batch batch) {
   queue_changed_.notify_all();
 }
 
-std::optional<Batch> Reader::take() {
+std::optional<engine::Batch> Reader::take() {
   std::unique_lock lock(mutex_);
   queue_changed_.wait(lock, [this] { return stopping_ || !batches_.empty(); });
   if (stopping_) return std::nullopt;
-  Batch batch = std::move(batches_.front());
+  engine::Batch batch = std::move(batches_.front());
   batches_.pop_front();
   queued_bytes_ -= weight_of(batch);
   queue_changed_.notify_all();
   return batch;
 }
 
-}  // namespace alloctrace::engine
+}  // namespace alloctrace::ebpf

@@ -1,4 +1,4 @@
-#include "sources/ebpf/probe_set.h"
+#include "sources/ebpf/uprobe_set.h"
 
 #include <bpf/bpf.h>
 
@@ -12,6 +12,8 @@
 namespace alloctrace::ebpf {
 namespace {
 
+using engine::Probe;
+
 // An inherited event whose samples would hold its count is tied to its task. Older kernels refuse
 // the combination.
 void pin_to_task(perf_event_attr& attributes) {
@@ -20,7 +22,7 @@ void pin_to_task(perf_event_attr& attributes) {
 
 bool kernel_pins_events() {
   perf_event_attr attributes{.type = PERF_TYPE_SOFTWARE, .config = PERF_COUNT_SW_DUMMY};
-  bequeath(attributes, InheritMode::kThreads);
+  set_inheritance(attributes, InheritMode::kThreads);
   pin_to_task(attributes);
   return static_cast<bool>(open_perf_event(attributes, 0, -1));
 }
@@ -39,9 +41,12 @@ bool ends_something(const Probe& probe) {
 
 }  // namespace
 
-Result<std::unique_ptr<ProbeSet>> ProbeSet::create(const Programs& programs, Tracefs& tracefs,
-                                                   int file_fd, std::span<const Probe> probes) {
-  std::unique_ptr<ProbeSet> set(new ProbeSet(programs, tracefs));
+Result<std::unique_ptr<engine::ProbeSet>> UprobeSet::create(const Programs& programs,
+                                                            Tracefs& tracefs, int file_fd,
+                                                            std::span<const Probe> probes,
+                                                            engine::Subscription span) {
+  std::unique_ptr<UprobeSet> set(new UprobeSet(programs, tracefs));
+  set->span_ = std::move(span);
   set->pins_events_ = kernel_pins_events();
   // Breakpoints go into a running process one by one. In this order no allocation is seen whose
   // return or whose free could still be missed.
@@ -53,7 +58,7 @@ Result<std::unique_ptr<ProbeSet>> ProbeSet::create(const Programs& programs, Tra
   return set;
 }
 
-ProbeSet::~ProbeSet() {
+UprobeSet::~UprobeSet() {
   for (Event& event : events_) {
     event.link.reset();
     event.holder.reset();
@@ -64,7 +69,7 @@ ProbeSet::~ProbeSet() {
 
 // Taking an event down waits for the kernel's readers, so there are as few as possible: a second
 // is needed only for probes that probe_key() cannot tell apart.
-Status ProbeSet::add_events(int file_fd, std::vector<Probe> probes, bool on_return) {
+Status UprobeSet::add_events(int file_fd, std::vector<Probe> probes, bool on_return) {
   while (!probes.empty()) {
     std::set<uint64_t> taken;
     std::vector<Probe> chosen;
@@ -94,7 +99,7 @@ Status ProbeSet::add_events(int file_fd, std::vector<Probe> probes, bool on_retu
 
 // A program is attached through one perf event and then serves all. That one must put breakpoints
 // nowhere, so it waits for an exec, on a thread that ends at once.
-Status ProbeSet::attach_program(Event& event, bool on_return) {
+Status UprobeSet::attach_program(Event& event, bool on_return) {
   perf_event_attr waiting = attributes(event, InheritMode::kNone);
   waiting.enable_on_exec = 1;
   int error = 0;
@@ -113,20 +118,20 @@ Status ProbeSet::attach_program(Event& event, bool on_return) {
 }
 
 // The events stay disabled: the program runs anyway, and a context switch has nothing to schedule.
-perf_event_attr ProbeSet::attributes(const Event& event, InheritMode heirs) const {
+perf_event_attr UprobeSet::attributes(const Event& event, InheritMode inherit) const {
   perf_event_attr attributes{.type = PERF_TYPE_TRACEPOINT, .config = event.definition.trace_id};
   attributes.disabled = 1;
-  bequeath(attributes, heirs);
+  set_inheritance(attributes, inherit);
   if (pins_events_) pin_to_task(attributes);
   return attributes;
 }
 
 // An event keeps the breakpoints in for as long as its thread lives, so each thread gets one.
-Result<std::vector<UniqueFd>> ProbeSet::open(pid_t pid, InheritMode heirs) const {
+Result<std::vector<UniqueFd>> UprobeSet::open(pid_t pid, InheritMode inherit) const {
   std::vector<UniqueFd> opened;
   const Status outcome = os::for_each_thread(pid, [&](pid_t thread) -> Status {
     for (const Event& event : events_) {
-      if (!opened.emplace_back(open_perf_event(attributes(event, heirs), thread, -1))) {
+      if (!opened.emplace_back(open_perf_event(attributes(event, inherit), thread, -1))) {
         return fail_errno("cannot put probes into process {}", pid);
       }
     }
@@ -138,7 +143,7 @@ Result<std::vector<UniqueFd>> ProbeSet::open(pid_t pid, InheritMode heirs) const
 
 // An event that waits for an exec only joins the filter. The first ordinary one then has the
 // kernel apply the whole filter.
-std::vector<UniqueFd> ProbeSet::open_step(size_t step, std::span<const pid_t> threads) const {
+std::vector<UniqueFd> UprobeSet::open_step(size_t step, std::span<const pid_t> threads) const {
   const perf_event_attr applying = attributes(events_.at(step), InheritMode::kNone);
   perf_event_attr waiting = applying;
   waiting.enable_on_exec = 1;

@@ -13,14 +13,6 @@
 namespace alloctrace::daemon {
 namespace {
 
-const char* hook_name(ebpf::MappingHook hook) {
-  switch (hook) {
-    case ebpf::MappingHook::kFunctions: return "fexit";
-    case ebpf::MappingHook::kTracepoints: return "tracepoints";
-    default: return "libc";
-  }
-}
-
 void describe_unseen_allocator(const model::Profile::Member& member, proto::WatchedProcess& row) {
   const auto unseen = model::find_unseen_allocator(member.source, member.facts);
   if (!unseen) return;
@@ -44,8 +36,8 @@ void describe_identity(const proto::Process& facts, proto::WatchedProcess& row) 
   row.set_cgroup(facts.cgroup());
 }
 
-void describe_ledger(model::ContinuousProfile& continuous, uint64_t least_growth_bytes,
-                     proto::WatchedProcess& row) {
+void describe_heap(model::ContinuousProfile& continuous, uint64_t least_growth_bytes,
+                   proto::WatchedProcess& row) {
   const model::Profile::Member& member = continuous.member();
   const proto::HeapWindow& window = member.facts.heap_window();
   const uint64_t now_ns = member.tracker.in_window(monotonic_ns());
@@ -74,12 +66,12 @@ void describe_ledger(model::ContinuousProfile& continuous, uint64_t least_growth
 }
 
 bool WatchingAgent::watches(pid_t pid) {
-  const auto process = pipeline_.programs->find_process(pid);
+  const auto process = engine_.source().find_process(pid);
   return process && process->settings.follow_children != 0;
 }
 
 std::vector<proto::WatchedProcess> WatchingAgent::processes() {
-  pipeline_.ask([](engine::Ingest&) {});  // so that a process that has just started is listed
+  pipeline_.call([](engine::Ingest&) {});  // so that a process that has just started is listed
   const uint64_t least_growth_bytes = policy().growth_bytes;
   std::vector<proto::WatchedProcess> rows;
   std::vector<model::ImageId> images;
@@ -96,11 +88,11 @@ std::vector<proto::WatchedProcess> WatchingAgent::processes() {
     const size_t rule = process.decision ? process.decision->rule : 0;
     row.set_reason(rule == 0 ? "ignored in the config" : fmt::format("ignored by rule {}", rule));
   }
-  pipeline_.ask([&](engine::Ingest& ingest) {
+  pipeline_.call([&](engine::Ingest& ingest) {
     ingest.collect_losses();
     for (size_t i = 0; i < rows.size(); ++i) {
       if (model::ContinuousProfile* continuous = ingest.model().continuous_profile(images[i])) {
-        describe_ledger(*continuous, least_growth_bytes, rows[i]);
+        describe_heap(*continuous, least_growth_bytes, rows[i]);
       } else if (ingest.model().image_of(rows[i].pid()) != images[i]) {
         rows[i].clear_pid();  // it has ended or is another program by now
       }
@@ -112,8 +104,9 @@ std::vector<proto::WatchedProcess> WatchingAgent::processes() {
 
 proto::AgentStatus WatchingAgent::status() {
   proto::AgentStatus status;
-  status.set_mapping_hook(hook_name(pipeline_.programs->mapping_hook()));
-  pipeline_.ask([&](engine::Ingest& ingest) {
+  const engine::SourceDescription source = engine_.source().describe();
+  status.set_mapping_hook(source.mapping_hook);
+  pipeline_.call([&](engine::Ingest& ingest) {
     for (const auto& [pid, image] : ingest.model().running()) {
       const model::ContinuousProfile* continuous = ingest.model().continuous_profile(image);
       if (continuous == nullptr) continue;
@@ -124,20 +117,19 @@ proto::AgentStatus WatchingAgent::status() {
   governor_->describe(status);
   status.set_evictions(evictions_);
   status.set_missed_deaths(missed_deaths_);
-  status.set_bpf_bytes(pipeline_.programs->memory_bytes());
+  status.set_bpf_bytes(source.kernel_bytes);
   measure_own_cost(status);
   return status;
 }
 
 void WatchingAgent::label(proto::Recording& recording) const {
-  engine::describe_tracer(pipeline_.options, recording);
   recording.set_origin(proto::Recording::ORIGIN_AGENT);
   recording.set_start_unix_ns(start_unix_ns_);
 }
 
 // One process at a time, so that a dump of the whole host does not hold up ingest.
 Result<proto::Recording> WatchingAgent::dump(const std::vector<pid_t>& pids, bool with_regions) {
-  pipeline_.ask([](engine::Ingest& ingest) { ingest.collect_losses(); });
+  pipeline_.call([](engine::Ingest& ingest) { ingest.collect_losses(); });
   const uint64_t least_growth_bytes = policy().growth_bytes;
   const std::map<uint32_t, Watched> all = watched();
   model::Snapshot snapshot;
@@ -147,16 +139,16 @@ Result<proto::Recording> WatchingAgent::dump(const std::vector<pid_t>& pids, boo
     if (found == all.end()) continue;
     const model::ImageId image = found->second.image;
     const auto facts = engine::read_facts(pid);
-    const auto survey = engine::scan_pagemap(pid, image);
-    pipeline_.ask([&](engine::Ingest& ingest) {
+    const auto scan = engine::scan_pagemap(pid, image);
+    pipeline_.call([&](engine::Ingest& ingest) {
       model::Model& model = ingest.model();
       model::ContinuousProfile* continuous = model.continuous_profile(image);
       if (continuous == nullptr) return;
       const uint64_t now_ns = monotonic_ns();
       if (facts) engine::refresh_facts(*facts, continuous->member().facts);
-      if (survey) model.apply_pagemap_scan({now_ns, image}, *survey);
+      if (scan) model.apply_pagemap_scan({now_ns, image}, *scan);
       continuous->write(now_ns, model.shared_losses(), least_growth_bytes, with_regions, snapshot);
-      snapshot.recording().mutable_processes()->rbegin()->set_resident_unconfirmed(!survey);
+      snapshot.recording().mutable_processes()->rbegin()->set_resident_unconfirmed(!scan);
     });
   }
   if (snapshot.recording().processes().empty()) {
@@ -169,13 +161,13 @@ Result<proto::Recording> WatchingAgent::dump(const std::vector<pid_t>& pids, boo
   }
   label(snapshot.recording());
   snapshot.recording().set_ending(proto::Recording::ENDING_STILL_RUNNING);
-  return pipeline_.namer->name(std::move(snapshot));
+  return engine_.symbolize(std::move(snapshot));
 }
 
 void WatchingAgent::on_death(WantsDeath wanted, DeliverDeath deliver) {
-  pipeline_.ask([&](engine::Ingest&) { wants_death_ = nullptr; });
+  pipeline_.call([&](engine::Ingest&) { wants_death_ = nullptr; });
   deaths_.run([&] { deliver_death_ = std::move(deliver); });
-  pipeline_.ask([&](engine::Ingest&) { wants_death_ = std::move(wanted); });
+  pipeline_.call([&](engine::Ingest&) { wants_death_ = std::move(wanted); });
 }
 
 void WatchingAgent::image_ended(uint32_t pid, const model::ImageEnd& end,
@@ -186,16 +178,15 @@ void WatchingAgent::image_ended(uint32_t pid, const model::ImageEnd& end,
   const engine::Death death{pid,           end.image,  end.time_ns,
                             end.exit_code, end.signal, continuous->last_failure_ns};
   if (!wants_death_(death)) return;
-  const bool queued =
-      deaths_.post([this, death, losses, last = std::shared_ptr(std::move(continuous))] {
-        if (!deliver_death_) return;
-        const auto snapshot = std::make_shared<model::Snapshot>();
-        last->write(death.time_ns, losses, policy().growth_bytes, true, *snapshot);
-        label(snapshot->recording());
-        snapshot->recording().set_ending(proto::Recording::ENDING_TARGET_EXITED);
-        deliver_death_(
-            death, [namer = pipeline_.namer.get(), snapshot] { return namer->name(*snapshot); });
-      });
+  const bool queued = deaths_.post([this, death, losses,
+                                    last = std::shared_ptr(std::move(continuous))] {
+    if (!deliver_death_) return;
+    const auto snapshot = std::make_shared<model::Snapshot>();
+    last->write(death.time_ns, losses, policy().growth_bytes, true, *snapshot);
+    label(snapshot->recording());
+    snapshot->recording().set_ending(proto::Recording::ENDING_TARGET_EXITED);
+    deliver_death_(death, [&engine = engine_, snapshot] { return engine.symbolize(*snapshot); });
+  });
   if (!queued) ++missed_deaths_;
 }
 

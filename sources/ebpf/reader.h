@@ -10,26 +10,25 @@
 #include <thread>
 #include <vector>
 
-#include "engine/batch.h"
+#include "engine/event_source.h"
 #include "engine/module_cache.h"
 #include "sources/ebpf/event_ring.h"
 #include "sources/ebpf/page_fault_hook.h"
 #include "sources/ebpf/perf_rings.h"
 
-namespace alloctrace::engine {
+namespace alloctrace::ebpf {
 
 // Empties the kernel's rings on a thread of its own, opens newly mapped files, and queues the lot
 // in order of time. The queue is what lets ingest wait for an unwind table without loss; when it
 // is full the rings fill, and the kernel counts what it drops.
 class Reader {
  public:
-  static Result<std::unique_ptr<Reader>> start(ebpf::Programs& programs, ebpf::PerfRings& side_band,
-                                               ebpf::PageFaultHook& page_faults,
-                                               uint64_t ring_bytes);
+  static Result<std::unique_ptr<Reader>> start(Programs& programs, PerfRings& perf_rings,
+                                               PageFaultHook& page_faults, uint64_t ring_bytes);
   ~Reader();
 
   // For the ingest thread. Waits for a batch; nothing once stop() has been called.
-  std::optional<Batch> take();
+  std::optional<engine::Batch> take();
   void stop();
 
   // `command` runs on the ingest thread, after every event that has been sent by now.
@@ -38,52 +37,47 @@ class Reader {
   // Returns when no event that is sent from then on can come before a command posted so far.
   void fence();
 
-  // Adds the process's present threads and code, from /proc, as side events.
+  // Adds the process's present threads and code, from /proc, as task events.
   void scan(uint32_t pid);
 
-  // For a side band of the whole host: only records of scanned processes and their descendants
+  // While the whole host is watched: only records of scanned processes and their descendants
   // are passed on, until they are forgotten.
   void keep_to_scanned_processes() { filtering_ = true; }
   void forget(uint32_t pid);
 
-  enum class Pace {
-    kIdle,        // it never wakes by itself, and keeps no spare files
-    kBackground,  // it lets events pile up a little, to wake less often
-    kForeground,
-  };
+  using Pace = engine::Pace;
   void set_pace(Pace pace);
 
-  uint64_t files_opened() const { return catalog_.files_opened(); }
+  uint64_t files_opened() const { return modules_.files_opened(); }
   uint64_t bytes_passed() const { return bytes_passed_; }  // to ingest, since the start
 
  private:
-  Reader(ebpf::Programs& programs, ebpf::PerfRings& side_band, ebpf::PageFaultHook& page_faults,
-         ebpf::EventRing ring);
+  Reader(Programs& programs, PerfRings& perf_rings, PageFaultHook& page_faults, EventRing ring);
 
   void wake() const;
   Status listen_to(const std::vector<int>& fds) const;
   void await_work();
   void serve();
   void gather();
-  std::optional<ebpf::PerfRecord> follow_new_cpus();
-  void read_side_band();
+  std::optional<PerfRecord> follow_new_cpus();
+  void drain_perf_rings();
   void set_followed(uint32_t pid, bool followed);
   bool is_followed(uint32_t pid) const { return pid < followed_.size() && followed_[pid]; }
-  bool concerns_us(const ebpf::PerfRecord& record);
+  bool concerns_us(const PerfRecord& record);
   void scan_now(uint32_t pid, std::optional<uint64_t> backdated_ns);
-  void queue(Batch batch);
+  void queue(engine::Batch batch);
 
-  ebpf::Programs& programs_;
-  ebpf::PerfRings& side_band_;
-  ebpf::PageFaultHook& page_faults_;
-  ebpf::EventRing ring_;
-  ModuleCache catalog_;
+  Programs& programs_;
+  PerfRings& perf_rings_;
+  PageFaultHook& page_faults_;
+  EventRing ring_;
+  engine::ModuleCache modules_;
   UniqueFd epoll_;
   UniqueFd wake_;
   UniqueFd mount_table_;
   uint64_t cpus_checked_ns_ = 0;
-  std::map<uint32_t, uint64_t> to_rescan_;  // by PID: since when records were lost
-  std::vector<SideEvent> held_back_;        // newer than what the BPF ring has yielded
+  std::map<uint32_t, uint64_t> to_rescan_;    // by PID: since when records were lost
+  std::vector<engine::TaskEvent> held_back_;  // newer than what the BPF ring has yielded
   std::atomic<Pace> pace_ = Pace::kIdle;
   std::atomic<bool> filtering_ = false;
   std::vector<bool> followed_;  // by PID
@@ -94,7 +88,7 @@ class Reader {
 
   std::mutex mutex_;
   std::condition_variable queue_changed_;
-  std::deque<Batch> batches_;
+  std::deque<engine::Batch> batches_;
   size_t queued_bytes_ = 0;
   std::vector<std::function<void()>> commands_;
   uint64_t commands_posted_ = 0;
@@ -105,4 +99,4 @@ class Reader {
   std::thread thread_;
 };
 
-}  // namespace alloctrace::engine
+}  // namespace alloctrace::ebpf

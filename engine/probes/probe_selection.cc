@@ -1,0 +1,69 @@
+// Which of a process's probes the agent would take: a sampler's if it has one, else its
+// allocators'.
+#include <algorithm>
+
+#include "engine/probes/emulator_detection.h"
+#include "engine/probes/probe_hazards.h"
+#include "engine/probes/probe_manager.h"
+
+namespace alloctrace::engine {
+namespace {
+
+using Plans = std::vector<std::pair<ModuleRef, ProbePlan>>;
+
+auto has_allocator(proto::Allocator::Kind kind) {
+  return [kind](const Plans::value_type& file) {
+    return std::ranges::count(file.second.allocators, kind, &proto::Allocator::kind) != 0;
+  };
+}
+
+void add_to_selection(ProbeCatalog& catalog, const Plans& plans, ProbeKinds kinds,
+                      ProbeSelection& selection) {
+  for (const auto& [module, plan] : plans) {
+    const auto probes = catalog.define(module, kinds, plan);
+    if (probes && *probes) selection.probes.push_back(*probes);
+    for (proto::Allocator allocator : plan.allocators) {
+      if (!probes) {
+        allocator.set_covered(false);
+        allocator.set_problem(probes.error().message);
+      }
+      if (!allocator.covered()) selection.problem = allocator.problem();
+      selection.allocators.push_back(std::move(allocator));
+    }
+  }
+}
+
+}  // namespace
+
+ProbeSelection ProbeManager::select(uint32_t pid, const std::vector<model::CodeRef>& code) {
+  using proto::Allocator;
+  if (std::string problem = emulator_problem(code); !problem.empty())
+    return {.problem = std::move(problem)};
+  Plans calls;
+  Plans samplers;
+  for (const model::CodeRef& file : code) {
+    calls.emplace_back(module_of(file), catalog_.plan(*module_of(file), ProbeKinds::kHeap));
+    samplers.emplace_back(module_of(file), catalog_.plan(*module_of(file), ProbeKinds::kSampler));
+  }
+  const bool can_preload =
+      std::ranges::none_of(calls, [](const auto& file) { return file.second.in_program; });
+  const bool by_own =
+      can_preload && std::ranges::any_of(samplers, has_allocator(Allocator::KIND_OWN_SAMPLER));
+  std::erase_if(samplers, has_allocator(by_own ? Allocator::KIND_FOREIGN_SAMPLER
+                                               : Allocator::KIND_OWN_SAMPLER));
+
+  ProbeSelection selection{.problem = "no supported allocator"};
+  add_to_selection(catalog_, samplers, ProbeKinds::kSampler, selection);
+  selection.by_sampler = !selection.probes.empty();
+  selection.sampler_would_serve = can_preload && !selection.by_sampler &&
+                                  std::ranges::any_of(calls, has_allocator(Allocator::KIND_GLIBC));
+  if (selection.by_sampler) {
+    for (auto& [module, plan] : calls) plan.probes.clear();  // their allocators are still listed
+  }
+  add_to_selection(catalog_, calls, ProbeKinds::kHeap, selection);
+  if (std::string hazard = find_probe_hazard(pid, selection.probes); !hazard.empty())
+    return {.problem = std::move(hazard), .problem_may_pass = true};
+  return selection;
+}
+
+}  // namespace alloctrace::engine

@@ -1,0 +1,1 @@
+alloctrace_test(engine alloctrace_engine)
