@@ -34,10 +34,12 @@ class Accounting : public ::testing::TestWithParam<Subject> {
 TEST_P(Accounting, IsExactUnderRun) {
   REQUIRE_ROOT();
   for (const char* name : {"standard_calls", "zero_sizes", "memset_between_calls", "heap_refusals",
-                           "peak", "temporaries", "spacetime", "trading_threads", "realloc_race"}) {
+                           "peak", "temporaries", "spacetime", "realloc_race"}) {
     SCOPED_TRACE(name);
     expect_exact(trace_run(command(name), {GetParam().flag}));
   }
+  // While one thread changes the address space, the others' stacks are copied to the tracer.
+  expect_exact(trace_run(command("trading_threads"), {GetParam().flag, "--buffer-bytes", "512M"}));
 }
 
 TEST_P(Accounting, IsExactUnderCapture) {
