@@ -35,7 +35,8 @@ install(FILES ${built}/completion.bash DESTINATION share/bash-completion/complet
 install(FILES ${built}/completion.zsh DESTINATION share/zsh/site-functions RENAME _alloctrace)
 install(FILES ${sources}/systemd/config.toml DESTINATION share/alloctrace)
 install(DIRECTORY ${sources}/fleet DESTINATION share/alloctrace)
-install(FILES ${sources}/README.md ${sources}/LICENSE DESTINATION share/doc/alloctrace)
+install(FILES ${sources}/README.md ${sources}/CHANGELOG.md ${sources}/LICENSE
+  DESTINATION share/doc/alloctrace)
 install(DIRECTORY ${sources}/docs DESTINATION share/doc/alloctrace)
 
 # The prefix is not known before `cmake --install --prefix`.
