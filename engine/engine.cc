@@ -120,6 +120,13 @@ void Engine::finish_hold(const hold_request& request, const std::function<bool()
   if (request.reason == HOLD_NEW_CODE || request.reason == HOLD_EXEC) {
     catch_up(request.pid, is_paused,
              request.reason == HOLD_NEW_CODE ? std::optional(address) : std::nullopt);
+    if (request.reason == HOLD_NEW_CODE) {
+      // The file may have had its probes already, and this mapping may be one to read.
+      hold_request as_data = request;
+      as_data.reason = HOLD_DATA_MAPPING;
+      as_data.file.modified_ns = 0;
+      if (probes_->step_aside(as_data)) settle();
+    }
     const model::CodeRef code = pipeline_->call(
         [&](Ingest& ingest) { return code_at(ingest.model(), request.pid, address); });
     // A thread that was not paused may have mapped another file there by now.
@@ -129,8 +136,7 @@ void Engine::finish_hold(const hold_request& request, const std::function<bool()
     }
   } else {
     pipeline_->call([](Ingest&) {});
-    probes_->step_aside(request);
-    settle();
+    if (probes_->step_aside(request)) settle();
   }
 }
 

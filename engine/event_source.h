@@ -51,7 +51,7 @@ struct SourceDescription {
 // Answers one hold (see abi/holds.h), on a thread of its own.
 struct HoldHandler {
   // The thread may be spinning, which holds up the kernel: this must not wait for anything.
-  std::function<void(const hold_request&)> protect;
+  std::function<void(const hold_request&, bool is_paused)> protect;
   // The thread is paused meanwhile, for a bounded time, if that was possible.
   std::function<void(const hold_request&, const std::function<bool()>& is_paused)> finish;
 };

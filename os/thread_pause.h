@@ -18,6 +18,8 @@ class ThreadPause {
   ThreadPause(pid_t thread, uint64_t deadline_ns, std::chrono::milliseconds longest);
   ~ThreadPause();
 
+  bool began() const { return began_; }
+
   // Whether the thread is paused now, with `ip` as its next instruction.
   bool is_paused_at(uint64_t ip) const;
 

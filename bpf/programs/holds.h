@@ -155,30 +155,33 @@ struct mmap_call {
   __u64 address, bytes, protection, flags, fd, offset;
 };
 
-// A loader maps a whole library as data before it maps the code over that. Nothing else passes
-// MAP_DENYWRITE, which the kernel ignores.
+// A loader maps a whole library as data before it maps the code over that, at a fixed address.
+// Nothing else passes MAP_DENYWRITE, which the kernel ignores.
 static __always_inline int may_map_data(__u64 protection, __u64 flags) {
-  return !(protection & PROT_EXEC) && !(flags & (MAP_ANONYMOUS | MAP_SHARED | MAP_DENYWRITE));
+  return !(protection & PROT_EXEC && flags & MAP_FIXED) &&
+         !(flags & (MAP_ANONYMOUS | MAP_SHARED | MAP_DENYWRITE));
 }
 
 __noinline int hold_after_mmap(const struct mmap_call* call) {
   if (!call || call->flags & (MAP_ANONYMOUS | MAP_SHARED)) return 0;
   struct task_struct* task = bpf_get_current_task_btf();
-  struct hold_request request = {.pid = pid_of(task)};
+  struct hold_request request = {.reason = HOLD_NEW_CODE, .pid = pid_of(task)};
   const __u32 marks = marks_of(request.pid);
-  const int is_data = may_map_data(call->protection, call->flags);
-  if (is_data ? !(marks & (MARK_OWN | MARK_INHERITED))
-              : !(call->protection & PROT_EXEC && holds_new_code())) {
-    return 0;
-  }
+  const int is_code = call->protection & PROT_EXEC && holds_new_code();
+  const int is_data =
+      marks & (MARK_OWN | MARK_INHERITED) && may_map_data(call->protection, call->flags);
+  if (!is_code && !is_data) return 0;
   struct file* file = NULL;
   bpf_probe_read_kernel(&file, sizeof file, BPF_CORE_READ(task, files, fdt, fd) + (__u32)call->fd);
-  request.reason = is_data ? HOLD_DATA_MAPPING : HOLD_NEW_CODE;
   request.file = key_of_file(file);
   request.start = call->address;
   request.end = call->address + ((call->bytes + PAGE_BYTES - 1) & -(__u64)PAGE_BYTES);
   request.offset = call->offset;
-  if (is_data ? covers_breakpoints(&request) : !is_prepared(&request.file, marks)) hold(&request);
+  if (!is_code || is_prepared(&request.file, marks)) {
+    request.reason = HOLD_DATA_MAPPING;
+    if (!is_data || !covers_breakpoints(&request)) return 0;
+  }
+  hold(&request);
   return 0;
 }
 

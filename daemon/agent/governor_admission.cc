@@ -23,8 +23,8 @@ constexpr uint64_t kNever = ~uint64_t{0};
 engine::ProbeSelection Governor::select(uint32_t pid) {
   if (!holds_are_reliable_) {
     return {.problem =
-                "probes could not be taken out in time; give the daemon a second CPU, or let it "
-                "use real-time priority"};
+                "probes could not be taken out in time; let the daemon use real-time priority, as "
+                "with LimitRTPRIO=1"};
   }
   return engine_.probes().select(pid, engine_.pipeline().code_of(pid));
 }

@@ -20,7 +20,7 @@ struct Breakpoints {
 
   // Writes the original bytes back wherever the held call has brought breakpoints within reach.
   // Unlike closing the events, this does not wait for other CPUs.
-  void erase_for(const hold_request& request) const;
+  void erase_for(const hold_request& request, bool is_paused) const;
 
   file_key file;  // a portable key, without a time stamp
   std::string name;

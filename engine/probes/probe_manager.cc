@@ -222,6 +222,7 @@ bool ProbeManager::image_started(uint32_t origin_pid, Start start, ModuleLoadEve
       if (process.request.inherit != InheritMode::kThreadsAndChildren) process.request = {};
       attachments_.record_fork(origin_pid, event.pid, event.time_ns);
     }
+    if (start == Start::kFork) process.forked_from = origin_pid;
     processes_[event.pid] = process;
     if (start != Start::kFork) {
       if (wants_heap(process.request)) record_command_line(event, start != Start::kExec);
@@ -290,38 +291,57 @@ void ProbeManager::detach(BatchAttachmentRef attachment) {
   });
 }
 
-void ProbeManager::protect(const hold_request& request) {
+void ProbeManager::protect(const hold_request& request, bool is_paused) {
   if (request.reason == HOLD_NEW_CODE || request.reason == HOLD_EXEC) return;
-  for (const auto& breakpoints : catalog_.breakpoints()) breakpoints->erase_for(request);
+  for (const auto& breakpoints : catalog_.breakpoints()) breakpoints->erase_for(request, is_paused);
 }
 
-void ProbeManager::step_aside(const hold_request& request) {
+// Null unless the process has probes in that file.
+FileProbesRef ProbeManager::find_attached(uint32_t pid, const file_key& file) const {
+  std::vector<FileProbesRef> all = attachments_.probes_in(pid);
+  for (auto [entry, end] = batched_.equal_range(pid); entry != end; ++entry)
+    all.insert(all.end(), entry->second->probes.begin(), entry->second->probes.end());
+  const auto found = std::ranges::find_if(
+      all, [&](const FileProbesRef& each) { return same_file(each->breakpoints->file, file); });
+  return found == all.end() ? nullptr : *found;
+}
+
+// A thread that could not be paused may have passed the mapping on to a child.
+void ProbeManager::detach_if_exposed(uint32_t pid, const file_key& file) {
+  const FileProbesRef probes = find_attached(pid, file);
+  if (!probes) return;
+  const std::string exposure = probes->breakpoints->exposure_in(static_cast<pid_t>(pid));
+  if (!exposure.empty() && !batched_.contains(pid) &&
+      !probes->breakpoints->is_executed_by(static_cast<pid_t>(pid))) {
+    detach_where(pid,
+                 [&](const FileProbes& each) { return same_file(each.breakpoints->file, file); });
+  } else if (!exposure.empty()) {
+    detach_all(pid, exposure);
+  }
+  const auto parent = processes_.find(pid);
+  if (parent == processes_.end()) return;
+  for (const auto& [child_pid, child] : processes_) {
+    // An older image belongs to the child of an earlier process with this PID.
+    if (child.forked_from == pid && child.image > parent->second.image)
+      detach_if_exposed(child_pid, file);
+  }
+}
+
+bool ProbeManager::step_aside(const hold_request& request) {
+  bool is_closing = false;
   thread_.run([&] {
-    const uint32_t pid = request.pid;
-    std::vector<FileProbesRef> attached = attachments_.probes_in(pid);
-    for (auto [entry, end] = batched_.equal_range(pid); entry != end; ++entry)
-      attached.insert(attached.end(), entry->second->probes.begin(), entry->second->probes.end());
-    const auto is_concerned = [&](const FileProbes& file) {
-      return same_file(file.breakpoints->file, request.file);
-    };
-    const auto file =
-        std::ranges::find_if(attached, [&](auto& each) { return is_concerned(*each); });
     if (request.reason == HOLD_DEBUGGER) {
-      detach_all(pid, kHasDebugger);
-    } else if (file != attached.end() && request.reason == HOLD_CODE_CHANGE) {
-      detach_all(pid,
-                 fmt::format("it rewrites or moves the code of {}", (*file)->breakpoints->name));
-    } else if (file != attached.end() && request.reason == HOLD_DATA_MAPPING) {
-      const Breakpoints& breakpoints = *(*file)->breakpoints;
-      if (!batched_.contains(pid) && !breakpoints.is_executed_by(static_cast<pid_t>(pid))) {
-        detach_where(pid, is_concerned);
-      } else if (const std::string exposure = breakpoints.exposure_in(static_cast<pid_t>(pid));
-                 !exposure.empty()) {
-        detach_all(pid, exposure);
-      }
+      detach_all(request.pid, kHasDebugger);
+    } else if (request.reason == HOLD_DATA_MAPPING) {
+      detach_if_exposed(request.pid, request.file);
+    } else if (const FileProbesRef probes = find_attached(request.pid, request.file)) {
+      detach_all(request.pid,
+                 fmt::format("it rewrites or moves the code of {}", probes->breakpoints->name));
     }
-    update_marks(pid);
+    update_marks(request.pid);
+    is_closing = !retired_.empty();
   });
+  return is_closing;
 }
 
 void ProbeManager::mark_prepared(uint32_t pid, const file_key& file, const model::CodeRef& code) {

@@ -80,10 +80,10 @@ class ProbeManager {
   // For holds (see abi/holds.h).
 
   // Erases the breakpoints that the held call would reveal. It waits for nothing.
-  void protect(const hold_request& request);
-  // Detaches the probes that it would reveal. They are out once the events so far have been
-  // ingested and the manager is idle.
-  void step_aside(const hold_request& request);
+  void protect(const hold_request& request, bool is_paused);
+  // Detaches the probes that it would reveal. True if some are out only once the events so far
+  // have been ingested and the manager is idle.
+  bool step_aside(const hold_request& request);
   // Later loads of this file need no hold, where that is so.
   void mark_prepared(uint32_t pid, const file_key& file, const model::CodeRef& code);
 
@@ -95,6 +95,7 @@ class ProbeManager {
     ProbeRequest request;         // of captures
     bool wraps_children = false;  // for the agent: it and its descendants have the wrappers probed
     model::ImageId image = 0;
+    uint32_t forked_from = 0;  // until it execs
     bool barred = false;
     bool has_sampler = false;  // with probes on it, since its last exec
     std::string hazard;        // why its image must have no probes
@@ -108,6 +109,8 @@ class ProbeManager {
   void record_command_line(const ModuleLoadEvent& event, bool privileged);
   void detach_where(uint32_t pid, const AttachmentTable::Filter& filter);
   void detach_all(uint32_t pid, const std::string& hazard);
+  FileProbesRef find_attached(uint32_t pid, const file_key& file) const;
+  void detach_if_exposed(uint32_t pid, const file_key& file);
   void update_marks(uint32_t pid, uint32_t also = 0);
   void post_surely(const TaskThread::Task& task);
 

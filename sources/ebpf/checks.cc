@@ -16,6 +16,7 @@
 
 #include "base/files.h"
 #include "os/self.h"
+#include "sources/ebpf/hold_server.h"
 #include "sources/ebpf/page_fault_hook.h"
 #include "sources/ebpf/perf_rings.h"
 #include "sources/ebpf/programs.h"
@@ -167,6 +168,15 @@ bool succeeds_in_child(void (*trial)()) {
   return status == 0;
 }
 
+Check check_priority() {
+  if (succeeds_in_child([] { _exit(use_real_time_priority() ? 0 : 1); }))
+    return {"priority", Verdict::kPassed, "real-time priority is allowed"};
+  return {"priority", Verdict::kLimited,
+          "without real-time priority the agent places no allocator probes, and a process that "
+          "maps its own allocator may read the breakpoints of `run` or `capture`",
+          "allow it: ulimit -r 1, LimitRTPRIO=1 or CAP_SYS_NICE"};
+}
+
 }  // namespace
 
 bool return_probes_are_safe() {
@@ -183,6 +193,8 @@ std::vector<Check> run_checks() {
     checks.push_back(privileged ? check() : Check{name, Verdict::kNotTried, "needs privileges"});
   }
   checks.push_back(check_return_probes());
+  checks.push_back(privileged ? check_priority()
+                              : Check{"priority", Verdict::kNotTried, "needs privileges"});
   return checks;
 }
 

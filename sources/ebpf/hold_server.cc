@@ -31,6 +31,11 @@ std::vector<int> choose_server_cpus() {
 
 }  // namespace
 
+bool use_real_time_priority() {
+  const sched_param lowest{.sched_priority = 1};
+  return sched_setscheduler(0, SCHED_FIFO, &lowest) == 0;
+}
+
 Result<std::unique_ptr<HoldServer>> HoldServer::start(const Programs& programs,
                                                       engine::HoldHandler handler) {
   auto listener = RingListener::open(programs.hold_ring_fd(), HOLD_RING_BYTES);
@@ -41,9 +46,8 @@ Result<std::unique_ptr<HoldServer>> HoldServer::start(const Programs& programs,
   programs.set_hold_cpus(cpus.front(), cpus.back());
   for (const int cpu : cpus) {
     const auto prepare = [&] {
-      const sched_param lowest{.sched_priority = 1};
       run_only_on(cpu);
-      server->is_reliable_ = sched_setscheduler(0, SCHED_FIFO, &lowest) == 0 || cpus.size() > 1;
+      if (!use_real_time_priority()) server->is_reliable_ = false;
     };
     server->listener_->add_thread("holds", prepare,
                                   std::bind_front(&HoldServer::answer, server.get()));
@@ -63,7 +67,7 @@ void HoldServer::answer(engine::EventRecords requests) {
       const bool for_new_code = request.reason == HOLD_NEW_CODE || request.reason == HOLD_EXEC;
       const os::ThreadPause pause(static_cast<pid_t>(request.thread), request.deadline_ns,
                                   for_new_code ? kLongestPauseForNewCode : kLongestPause);
-      handler_.protect(request);
+      handler_.protect(request, pause.began());
       is_safe->set_value();
       handler_.finish(request, [&] { return pause.is_paused_at(request.ip); });
     }));

@@ -11,6 +11,9 @@
 
 namespace alloctrace::ebpf {
 
+// For the calling thread. False if it is not allowed.
+bool use_real_time_priority();
+
 // Answers holds (see abi/holds.h). A spinning thread cannot be preempted, so the server has a
 // thread on each of two CPUs, with real-time priority where that is allowed.
 class HoldServer {
@@ -18,7 +21,7 @@ class HoldServer {
   static Result<std::unique_ptr<HoldServer>> start(const Programs& programs,
                                                    engine::HoldHandler handler);
 
-  // With one CPU and no priority, a held thread could run on before the server does.
+  // Without that priority, a thread that gives way instead of spinning can run before the server.
   bool is_reliable() const { return is_reliable_; }
 
  private:
@@ -29,7 +32,7 @@ class HoldServer {
 
   const Programs& programs_;
   const engine::HoldHandler handler_;
-  bool is_reliable_ = false;
+  bool is_reliable_ = true;
   std::mutex mutex_;
   std::list<std::future<void>> answering_;
   std::unique_ptr<RingListener> listener_;

@@ -172,7 +172,7 @@ Result<engine::Subscription> FakeSource::on_hold(engine::HoldHandler handler) {
 }
 
 void FakeSource::hold(const hold_request& request) {
-  hold_handler_.protect(request);
+  hold_handler_.protect(request, true);
   hold_handler_.finish(request, [] { return true; });
 }
 

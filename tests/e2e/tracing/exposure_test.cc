@@ -21,7 +21,7 @@ void expect_stepped_aside(const Traced& traced, std::string_view name, const std
 
 TEST(DataMapping, OfALibraryInUseEndsItsProbes) {
   REQUIRE_ROOT();
-  for (const char* how : {"mmap", "syscall", "mremap"}) {
+  for (const char* how : {"mmap", "syscall", "mremap", "executable"}) {
     SCOPED_TRACE(how);
     expect_stepped_aside(trace_run(scenario({"map_file", kLibcFile, how})), "glibc",
                          "maps libc.so.6 as data");
@@ -50,6 +50,20 @@ TEST(DataMapping, InChildrenLeavesTheParentExact) {
   const proto::Allocator& parents = traced.recording.processes(0).allocators(0);
   EXPECT_TRUE(parents.covered());
   EXPECT_EQ(parents.late_ns(), 0U);
+}
+
+TEST(DataMapping, ThatIsGoneWhenTheTracerHearsOfItIsLeftAlone) {
+  REQUIRE_ROOT();
+  Capture capture(scenario({"reuse_mapped_addresses", kLibcFile}));
+  ASSERT_TRUE(capture.tracer().pause());
+  capture.target().send("\n");
+  ASSERT_TRUE(capture.target().await("filled"));
+  capture.tracer().signal(SIGCONT);
+  // The tracer answers its holds before it ends.
+  capture.tracer().signal(SIGINT);
+  capture.finish_tracer();
+  const Outcome outcome = capture.target().finish();
+  EXPECT_EQ(outcome.status, 0) << outcome.err;
 }
 
 TEST(CopiedCode, MovedOntoAnonymousMemoryRuns) {
