@@ -125,14 +125,14 @@ TEST(Prometheus, AlertsOnTheLeakingAgentAloneAndFeedsEveryPanel) {
 
   // The cgroup that the tests run in may really be near its limit.
   const auto ever_fired = [&](const std::string& alert) {
-    return prometheus.call(
+    return prometheus.ask(
         fmt::format(
             R"(count_over_time(ALERTS{{alertname="{}",alertstate="firing",limit!="cgroup"}}[1h]))",
             alert),
         "instance");
   };
   for (const auto& condition : std::initializer_list<std::function<bool()>>{
-           [&] { return prometheus.call("sum_over_time(up[1h]) >= 3", "instance").size() == 3; },
+           [&] { return prometheus.ask("sum_over_time(up[1h]) >= 3", "instance").size() == 3; },
            [&] { return !ever_fired("AlloctraceLeak").empty(); },
            [&] { return !ever_fired("AlloctraceLimitNear").empty(); }}) {
     ASSERT_TRUE(eventually(condition));
@@ -147,7 +147,7 @@ TEST(Prometheus, AlertsOnTheLeakingAgentAloneAndFeedsEveryPanel) {
   for (const Json& panel : dashboard["panels"]) {
     for (const Json& target : panel.value("targets", Json::array())) {
       const std::string query = filled_in(target["expr"]);
-      EXPECT_TRUE(eventually([&] { return !prometheus.call(query, "instance").empty(); })) << query;
+      EXPECT_TRUE(eventually([&] { return !prometheus.ask(query, "instance").empty(); })) << query;
       ++queries;
     }
   }
@@ -161,8 +161,7 @@ TEST(Prometheus, AlertsOnTheLeakingAgentAloneAndFeedsEveryPanel) {
     // A scrape that times out takes its target's series away until the next.
     const std::string selector = call.substr(start, call.rfind(',') - start);
     const std::string value = name == "service" ? "shop" : targets[0];
-    EXPECT_TRUE(eventually([&] { return prometheus.call(selector, name).contains(value); }))
-        << call;
+    EXPECT_TRUE(eventually([&] { return prometheus.ask(selector, name).contains(value); })) << call;
   }
 
   EXPECT_THAT(ever_fired("AlloctraceLeak"), ::testing::ElementsAre(targets[0]));
