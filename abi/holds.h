@@ -51,7 +51,8 @@ SHARED_INLINE int is_harmless_ptracer(const char* name) {
 enum {
   HOLD_RING_BYTES = 64 << 10,
   HOLD_TICKETS = 256,
-  HOLD_SERVER_CPUS = 2,
+  HOLD_SERVER_CPUS = 4,
+  HOLD_YIELD_NS = 50000000,  // how long the tracer may keep a thread that gave way off the CPUs
 };
 
 // For hold_request.offset: `start` is where the program's first executable segment begins.
@@ -59,7 +60,8 @@ enum {
 
 struct hold_request {
   __u32 ticket;
-  __u32 reason;
+  __u16 reason;
+  __u16 gave_way;  // it is not spinning, and waits only for as long as the tracer has the CPU
   __u32 pid;
   __u32 thread;
   __u64 deadline_ns;  // until then the thread is sure to be waiting

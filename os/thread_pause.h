@@ -5,29 +5,29 @@
 #include <chrono>
 #include <cstdint>
 #include <future>
-#include <thread>
+
+#include "os/continue_timer.h"
 
 namespace alloctrace::os {
 
 // Keeps another process's thread from running its program, with ptrace. The process's parent is
-// not told, and signals wait. The pause ends with this object, after `longest`, or when this
-// process dies.
+// not told, and signals wait.
+//
+// The pause ends when the thread that began it exits. That thread never waits for the tracee, so it
+// takes away no signal and no exit status.
 class ThreadPause {
  public:
-  // It does not begin after `deadline_ns` (monotonic), nor if the thread has another ptracer.
-  ThreadPause(pid_t thread, uint64_t deadline_ns, std::chrono::milliseconds longest);
-  ~ThreadPause();
+  // False if the thread has gone or has another ptracer. It does not sleep.
+  bool begin(pid_t thread);
 
-  bool began() const { return began_; }
-
-  // Whether the thread is paused now, with `ip` as its next instruction.
-  bool is_paused_at(uint64_t ip) const;
+  // Returns when `work` is done, or after `longest`.
+  void await(const std::future<void>& work, std::chrono::milliseconds longest);
 
  private:
-  const pid_t thread_;
-  bool began_ = false;
-  std::promise<void> ending_;
-  std::thread ptracer_;
+  ContinueTimer timer_;
 };
+
+// Whether a thread whose pause has begun is stopped, with `ip` as its next instruction.
+bool is_paused_at(pid_t thread, uint64_t ip);
 
 }  // namespace alloctrace::os

@@ -9,7 +9,7 @@
 enum {
   HOLD_SPIN_NS = 250000000,
   HOLD_MARGIN_NS = 50000000,  // between the tracer's deadline and the end of the spin
-  HOLD_YIELD_NS = 2000000,
+  HOLD_WAKE_UP_NS = 50000,
   HITS_PER_HOLD = 100,  // what a hold costs a process's budget
 };
 
@@ -17,9 +17,10 @@ enum {
 // every call on the host, but a kernel that preempts one during a hold skips its other runs.
 const volatile __u32 holds_inline = 0;
 
-// The tracer has a thread on each of these. They are the same CPU if it has only one.
+// The tracer has threads on each of these.
 __u32 server_cpus[HOLD_SERVER_CPUS] = {};
-__u32 spinners[HOLD_SERVER_CPUS] = {};
+__u32 server_cpu_count = 0;
+__u32 spinners = 0;        // on those CPUs
 __u32 server_stalled = 0;  // a hold has run out since the tracer last looked
 __u32 last_ticket = 0;
 __u32 released[HOLD_TICKETS] = {};
@@ -83,34 +84,36 @@ static long spin_once(__u32 round, struct spin* spin) {
   return is_released(spin->ticket) || bpf_ktime_get_ns() >= spin->until_ns;
 }
 
-// Spinning keeps the tracer's thread off this CPU. If the other cannot run either, this one gives
-// way instead: the tracer's real-time priority then runs it before the program.
+// Spinning keeps the tracer's threads off this CPU. If it has no other left, this thread gives way
+// instead: it waits only for the wake-up, and the tracer's real-time priority then preempts it.
 __noinline int hold(struct hold_request* request) {
   if (!request) return 0;
   struct task_struct* task = bpf_get_current_task_btf();
   const __u32 cpu = bpf_get_smp_processor_id();
-  const int on_first = cpu == server_cpus[0], on_second = cpu == server_cpus[1];
-  if (on_first) __sync_fetch_and_add(&spinners[0], 1);
-  if (on_second) __sync_fetch_and_add(&spinners[1], 1);
-  const int yields = (on_first || on_second) && spinners[0] && spinners[1];
+  int on_server_cpu = 0;
+  for (__u32 i = 0; i < HOLD_SERVER_CPUS; i++)
+    on_server_cpu |= i < server_cpu_count && server_cpus[i] == cpu;
+  request->gave_way = on_server_cpu && __sync_fetch_and_add(&spinners, 1) + 1 >= server_cpu_count;
 
   const __u64 now = bpf_ktime_get_ns();
-  const int spins = !yields && !server_stalled;
-  struct spin spin = {now + (spins ? HOLD_SPIN_NS : HOLD_YIELD_NS / 64),
+  const int stalled = server_stalled;
+  const int spins = !request->gave_way && !stalled;
+  struct spin spin = {now + (spins ? HOLD_SPIN_NS : HOLD_WAKE_UP_NS),
                       __sync_fetch_and_add(&last_ticket, 1) + 1};
   request->ticket = spin.ticket;
   request->thread = thread_id_of(task);
-  request->deadline_ns = now + (spins ? HOLD_SPIN_NS - HOLD_MARGIN_NS : HOLD_YIELD_NS);
+  if (!stalled)
+    request->deadline_ns = now + (spins ? HOLD_SPIN_NS - HOLD_MARGIN_NS : HOLD_YIELD_NS);
   request->ip = ((struct pt_regs*)bpf_task_pt_regs(task))->ip;
   if (bpf_ringbuf_output(&holds, request, sizeof *request, BPF_RB_FORCE_WAKEUP) == 0) {
     bpf_loop(1 << 23, spin_once, &spin, 0);
     bpf_loop(1 << 23, spin_once, &spin, 0);
     if (spins && !is_released(spin.ticket)) server_stalled = 1;
   }
-  if (on_first) __sync_fetch_and_add(&spinners[0], -1);
-  if (on_second) __sync_fetch_and_add(&spinners[1], -1);
+  if (on_server_cpu) __sync_fetch_and_add(&spinners, -1);
 
-  struct traced_process* process = bpf_map_lookup_elem(&processes, &request->pid);
+  const __u32 pid = request->pid;  // Linux 6.1 takes a key only from the stack
+  struct traced_process* process = bpf_map_lookup_elem(&processes, &pid);
   if (process) __sync_fetch_and_add(&process->hits, HITS_PER_HOLD);
   return 0;
 }

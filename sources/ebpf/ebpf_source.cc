@@ -1,12 +1,16 @@
 #include "sources/ebpf/ebpf_source.h"
 
+#include <poll.h>
+#include <sys/eventfd.h>
 #include <sys/resource.h>
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <map>
 #include <mutex>
 
+#include "base/task_thread.h"
 #include "os/self.h"
 #include "sources/ebpf/bpf_death_watch.h"
 #include "sources/ebpf/checks.h"
@@ -122,14 +126,23 @@ class EbpfSource final : public engine::EventSource {
   }
 
   Result<Subscription> on_alarm(std::function<void(const event_header&)> handler) override {
-    auto listener = RingListener::open(programs_->alarm_ring_fd(), ALARM_RING_BYTES);
-    if (!listener) return fail(listener.error());
-    (*listener)->add_thread(
-        "alarms", [] {},
-        [handler = std::move(handler)](engine::EventRecords alarms) {
-          while (const event_header* alarm = alarms.next()) handler(*alarm);
-        });
-    return Subscription(std::move(*listener));
+    const int fd = programs_->alarm_ring_fd();
+    auto ring = EventRing::open(fd, ALARM_RING_BYTES);
+    if (!ring) return fail(ring.error());
+    const auto stop = std::make_shared<UniqueFd>(eventfd(0, EFD_CLOEXEC));
+    if (!*stop) return fail_errno("cannot wait for the kernel's alarms");
+    const auto alarms = std::make_shared<EventRing>(std::move(*ring));
+    const auto thread = std::make_shared<std::thread>(start_quiet_thread("alarms", [=] {
+      std::array<pollfd, 2> fds{{{stop->get(), POLLIN, 0}, {fd, POLLIN, 0}}};
+      while (poll(fds.data(), fds.size(), -1) < 0 || fds[0].revents == 0) {
+        engine::EventRecords records = alarms->drain(ALARM_RING_BYTES).events;
+        while (const event_header* alarm = records.next()) handler(*alarm);
+      }
+    }));
+    return Subscription(this, [stop, thread](void*) {
+      eventfd_write(stop->get(), 1);
+      thread->join();
+    });
   }
 
   Result<Subscription> on_hold(engine::HoldHandler handler) override {

@@ -236,9 +236,9 @@ Status Programs::set_probed_span(const file_key& file, std::optional<probed_span
   return {};
 }
 
-void Programs::set_hold_cpus(int first, int second) const {
-  skeleton_->bss->server_cpus[0] = first;
-  skeleton_->bss->server_cpus[1] = second;
+void Programs::set_hold_cpus(std::span<const int> cpus) const {
+  std::ranges::copy(cpus, skeleton_->bss->server_cpus);
+  skeleton_->bss->server_cpu_count = static_cast<uint32_t>(cpus.size());
 }
 
 void Programs::release_hold(uint32_t ticket) const {
