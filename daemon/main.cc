@@ -3,7 +3,7 @@
 #include <limits>
 
 #include "base/manual_page.h"
-#include "daemon/agent/agent.h"
+#include "daemon/agent/probe_cost_calibrator.h"
 #include "daemon/config/config_values.h"
 #include "daemon/daemon.h"
 #include "engine/engine_flags.h"

@@ -13,7 +13,7 @@
 
 #include "base/clock.h"
 #include "base/text.h"
-#include "daemon/agent/agent.h"
+#include "engine/engine.h"
 #include "engine/pipeline.h"
 #include "engine/trace_config_merger.h"
 

@@ -15,4 +15,8 @@ using MeasureHitNs = std::function<uint64_t()>;
 // times itself. The result must not outlive the engine.
 MeasureHitNs probe_cost_calibrator(engine::Engine& engine);
 
+// Call first in the main() of a program that starts an agent. The process on which the cost of a
+// probe is measured is this same program started again: in that one, this never returns.
+void serve_if_calibrator(int argc, char** argv);
+
 }  // namespace alloctrace::daemon

@@ -10,7 +10,7 @@
 #include "base/clock.h"
 #include "base/deleted_path.h"
 #include "base/text.h"
-#include "daemon/agent/process_row.h"
+#include "daemon/agent/agent.h"
 #include "engine/deaths/cgroup_use.h"
 #include "engine/deaths/death_context.h"
 #include "engine/pipeline.h"

@@ -13,6 +13,7 @@
 #include <sstream>
 
 #include "daemon/agent/agent.h"
+#include "daemon/agent/probe_cost_calibrator.h"
 #include "proto/recording_file.h"
 #include "symbolizer/worker.h"
 

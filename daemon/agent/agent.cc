@@ -1,5 +1,5 @@
-// The agent's life and its periodic tasks. watching_agent_queries.cc answers questions.
-#include "daemon/agent/watching_agent.h"
+// The agent's life and its periodic tasks. agent_queries.cc answers questions.
+#include "daemon/agent/agent.h"
 
 #include <malloc.h>
 
@@ -10,7 +10,6 @@
 #include "daemon/agent/probe_cost_calibrator.h"
 #include "engine/process_facts.h"
 #include "engine/trace_config_merger.h"
-#include "os/process.h"
 
 namespace alloctrace::daemon {
 namespace {
@@ -39,7 +38,7 @@ model::ProfileOptions continuous_options(const Policy& policy, uint64_t start_ns
 
 }  // namespace
 
-WatchingAgent::WatchingAgent(engine::Engine& engine, const Scope& scope)
+Agent::Agent(engine::Engine& engine, const Scope& scope)
     : engine_(engine),
       pipeline_(engine.pipeline()),
       start_ns_(monotonic_ns()),
@@ -49,12 +48,7 @@ WatchingAgent::WatchingAgent(engine::Engine& engine, const Scope& scope)
 
 Result<std::unique_ptr<Agent>> Agent::start(engine::Engine& engine, const Scope& scope,
                                             const Policy& policy) {
-  return WatchingAgent::start(engine, scope, policy);
-}
-
-Result<std::unique_ptr<Agent>> WatchingAgent::start(engine::Engine& engine, const Scope& scope,
-                                                    const Policy& policy) {
-  std::unique_ptr<WatchingAgent> agent(new WatchingAgent(engine, scope));
+  std::unique_ptr<Agent> agent(new Agent(engine, scope));
   agent->set_policy(policy);
   auto events = engine.pipeline().request_events(engine::Pace::kBackground);
   if (!events) return fail(events.error());
@@ -70,7 +64,7 @@ Result<std::unique_ptr<Agent>> WatchingAgent::start(engine::Engine& engine, cons
   return agent;
 }
 
-WatchingAgent::~WatchingAgent() {
+Agent::~Agent() {
   {
     const std::lock_guard lock(mutex_);
     stopping_ = true;
@@ -88,7 +82,7 @@ WatchingAgent::~WatchingAgent() {
   governor_.reset();
 }
 
-void WatchingAgent::set_policy(const Policy& policy) {
+void Agent::set_policy(const Policy& policy) {
   pipeline_.call([&](engine::Ingest& ingest) {
     ingest.model().set_continuous_options(continuous_options(policy, start_ns_));
   });
@@ -98,22 +92,22 @@ void WatchingAgent::set_policy(const Policy& policy) {
   changed_.notify_all();
 }
 
-Policy WatchingAgent::policy() {
+Policy Agent::policy() {
   const std::lock_guard lock(mutex_);
   return policy_;
 }
 
-std::map<uint32_t, WatchingAgent::Watched> WatchingAgent::watched() {
+std::map<uint32_t, Agent::Watched> Agent::watched() {
   const std::lock_guard lock(mutex_);
   return watched_;
 }
 
-void WatchingAgent::image_started(uint32_t pid, model::ImageId image, uint64_t time_ns) {
+void Agent::image_started(uint32_t pid, model::ImageId image, uint64_t time_ns) {
   const std::lock_guard lock(mutex_);
   watched_[pid] = {image, time_ns};
 }
 
-void WatchingAgent::forget(uint32_t pid, model::ImageId image) {
+void Agent::forget(uint32_t pid, model::ImageId image) {
   governor_->forget(pid, image);
   const std::lock_guard lock(mutex_);
   const auto found = watched_.find(pid);
@@ -122,7 +116,7 @@ void WatchingAgent::forget(uint32_t pid, model::ImageId image) {
   engine_.configs().forget_agent(pid);
 }
 
-void WatchingAgent::discover_processes() {
+void Agent::discover_processes() {
   const ProcessDiscovery::Images departed =
       discovery_.discover([this](uint32_t pid, model::ImageId image, uint64_t born_ns) {
         image_started(pid, image, born_ns);
@@ -130,7 +124,7 @@ void WatchingAgent::discover_processes() {
   for (const auto& [pid, image] : departed) forget(pid, image);
 }
 
-void WatchingAgent::restart_profile(uint32_t pid, model::ImageId image) {
+void Agent::restart_profile(uint32_t pid, model::ImageId image) {
   auto initial = engine::read_initial_state(pid);
   const auto counted = engine_.source().find_process(static_cast<pid_t>(pid));
   if (!initial || !counted) return;
@@ -148,9 +142,8 @@ void WatchingAgent::restart_profile(uint32_t pid, model::ImageId image) {
   governor_->restart(pid);
 }
 
-std::optional<WatchingAgent::RuleResult> WatchingAgent::apply_rule(const Policy& policy,
-                                                                   uint32_t pid,
-                                                                   const Watched& process) {
+std::optional<Agent::RuleResult> Agent::apply_rule(const Policy& policy, uint32_t pid,
+                                                   const Watched& process) {
   auto facts = engine::read_facts(pid);
   if (!facts || facts->executable().empty()) return std::nullopt;
   const Decision decision = decide(policy, *facts);
@@ -173,7 +166,7 @@ std::optional<WatchingAgent::RuleResult> WatchingAgent::apply_rule(const Policy&
 }
 
 // A process may change its user or its cgroup, most likely as it starts.
-void WatchingAgent::apply_rules(const Policy& policy, uint64_t now_ns) {
+void Agent::apply_rules(const Policy& policy, uint64_t now_ns) {
   std::vector<std::pair<uint32_t, Watched>> due;
   {
     const std::lock_guard lock(mutex_);
@@ -198,7 +191,7 @@ void WatchingAgent::apply_rules(const Policy& policy, uint64_t now_ns) {
   }
 }
 
-void WatchingAgent::keep_under_cap(const Policy& policy, uint64_t now_ns) {
+void Agent::keep_under_cap(const Policy& policy, uint64_t now_ns) {
   const uint64_t event_bytes = engine_.source().activity().event_bytes;
   if (!memory_cap_.may_be_passed(policy.memory_cap_bytes, event_bytes, now_ns)) return;
   const auto evicted = pipeline_.call([&](engine::Ingest& ingest) {
@@ -208,7 +201,7 @@ void WatchingAgent::keep_under_cap(const Policy& policy, uint64_t now_ns) {
   evictions_ += evicted.size();
 }
 
-void WatchingAgent::serve() {
+void Agent::serve() {
   std::minstd_rand random(static_cast<uint32_t>(start_ns_));
   uint64_t next_tasks_ns = 0;
   uint64_t next_growth_ns = 0;

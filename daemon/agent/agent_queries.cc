@@ -3,9 +3,8 @@
 
 #include "base/clock.h"
 #include "base/text.h"
+#include "daemon/agent/agent.h"
 #include "daemon/agent/own_cost.h"
-#include "daemon/agent/process_row.h"
-#include "daemon/agent/watching_agent.h"
 #include "engine/pagemap_scan.h"
 #include "engine/process_facts.h"
 #include "model/heap_source.h"
@@ -65,12 +64,12 @@ void describe_heap(model::ContinuousProfile& continuous, uint64_t least_growth_b
   row.set_lost_events(member.counters.lost_events - member.counters_before.lost_events);
 }
 
-bool WatchingAgent::watches(pid_t pid) {
+bool Agent::watches(pid_t pid) {
   const auto process = engine_.source().find_process(pid);
   return process && process->settings.follow_children != 0;
 }
 
-std::vector<proto::WatchedProcess> WatchingAgent::processes() {
+std::vector<proto::WatchedProcess> Agent::processes() {
   pipeline_.call([](engine::Ingest&) {});  // so that a process that has just started is listed
   const uint64_t least_growth_bytes = policy().growth_bytes;
   std::vector<proto::WatchedProcess> rows;
@@ -102,7 +101,7 @@ std::vector<proto::WatchedProcess> WatchingAgent::processes() {
   return rows;
 }
 
-proto::AgentStatus WatchingAgent::status() {
+proto::AgentStatus Agent::status() {
   proto::AgentStatus status;
   const engine::SourceDescription source = engine_.source().describe();
   status.set_mapping_hook(source.mapping_hook);
@@ -122,13 +121,13 @@ proto::AgentStatus WatchingAgent::status() {
   return status;
 }
 
-void WatchingAgent::label(proto::Recording& recording) const {
+void Agent::label(proto::Recording& recording) const {
   recording.set_origin(proto::Recording::ORIGIN_AGENT);
   recording.set_start_unix_ns(start_unix_ns_);
 }
 
 // One process at a time, so that a dump of the whole host does not hold up ingest.
-Result<proto::Recording> WatchingAgent::dump(const std::vector<pid_t>& pids, bool with_regions) {
+Result<proto::Recording> Agent::dump(const std::vector<pid_t>& pids, bool with_regions) {
   pipeline_.call([](engine::Ingest& ingest) { ingest.collect_losses(); });
   const uint64_t least_growth_bytes = policy().growth_bytes;
   const std::map<uint32_t, Watched> all = watched();
@@ -164,15 +163,15 @@ Result<proto::Recording> WatchingAgent::dump(const std::vector<pid_t>& pids, boo
   return engine_.symbolize(std::move(snapshot));
 }
 
-void WatchingAgent::on_death(WantsDeath wanted, DeliverDeath deliver) {
+void Agent::on_death(WantsDeath wanted, DeliverDeath deliver) {
   pipeline_.call([&](engine::Ingest&) { wants_death_ = nullptr; });
   deaths_.run([&] { deliver_death_ = std::move(deliver); });
   pipeline_.call([&](engine::Ingest&) { wants_death_ = std::move(wanted); });
 }
 
-void WatchingAgent::image_ended(uint32_t pid, const model::ImageEnd& end,
-                                std::unique_ptr<model::ContinuousProfile> continuous,
-                                const proto::Losses& losses) {
+void Agent::image_ended(uint32_t pid, const model::ImageEnd& end,
+                        std::unique_ptr<model::ContinuousProfile> continuous,
+                        const proto::Losses& losses) {
   forget(pid, end.image);
   if (!continuous || !wants_death_ || end.fate == proto::Process::FATE_REPLACED) return;
   const engine::Death death{pid,           end.image,  end.time_ns,
