@@ -1,6 +1,7 @@
 #include "api/encoding.h"
 
 #include <google/protobuf/util/json_util.h>
+#include <google/protobuf/util/time_util.h>
 
 #include <array>
 
@@ -38,11 +39,7 @@ Error from_message(const proto::ApiError& message) {
 }
 
 google::protobuf::Duration to_message(std::chrono::nanoseconds duration) {
-  const auto seconds = std::chrono::duration_cast<std::chrono::seconds>(duration);
-  google::protobuf::Duration message;
-  message.set_seconds(seconds.count());
-  message.set_nanos(static_cast<int32_t>((duration - seconds).count()));
-  return message;
+  return google::protobuf::util::TimeUtil::NanosecondsToDuration(duration.count());
 }
 
 Result<std::string> to_json(const google::protobuf::Message& message, JsonLayout layout) {

@@ -4,7 +4,6 @@
 #include "base/files.h"
 #include "cli/capture_watch.h"
 #include "cli/commands.h"
-#include "cli/default_output.h"
 #include "cli/terminal.h"
 #include "os/process.h"
 #include "proto/recording_file.h"

@@ -1,7 +1,6 @@
 #include "api/daemon_client.h"
 #include "base/output_file.h"
 #include "cli/commands.h"
-#include "cli/default_output.h"
 #include "cli/terminal.h"
 #include "os/process.h"
 #include "proto/recording_file.h"

@@ -14,7 +14,7 @@
 #include "cli/commands.h"
 #include "cli/terminal.h"
 #include "proto/recording_file.h"
-#include "report/postmortem/dump_summary.h"
+#include "report/postmortem/postmortem.h"
 
 namespace alloctrace::cli {
 namespace {

@@ -1,10 +1,12 @@
 #include "cli/terminal.h"
 
+#include <fmt/chrono.h>
 #include <sys/ioctl.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <ctime>
 
 #include "base/files.h"
 #include "base/text.h"
@@ -54,6 +56,16 @@ Status print_summary(const proto::Recording& recording, int fd) {
   return report::render(recording, {.columns = columns_of(fd)}).and_then([&](const auto& text) {
     return write_all(fd, text, "the report");
   });
+}
+
+std::string default_output(std::string name, pid_t pid) {
+  std::ranges::replace_if(
+      name,
+      [](unsigned char c) { return c > '~' || (std::isalnum(c) == 0 && c != '-' && c != '+'); },
+      '_');
+  if (name.starts_with('-')) name[0] = '_';
+  if (pid != 0) name += fmt::format(".{}", pid);
+  return fmt::format("{}.{:%Y%m%d-%H%M%S}.alloctrace", name, fmt::localtime(time(nullptr)));
 }
 
 }  // namespace alloctrace::cli

@@ -1,7 +1,10 @@
 // How commands speak to their user.
 #pragma once
 
+#include <sys/types.h>
+
 #include <cstddef>
+#include <string>
 #include <string_view>
 
 #include "base/output_file.h"
@@ -38,5 +41,9 @@ Status save_with_summary(const proto::Recording& recording, const Result<std::st
 
 // Never true of a terminal or another character device, which keeps nothing to be overwritten.
 bool is_same_file(const std::string& one, const std::string& other);
+
+// "NAME.PID.TIME.alloctrace", safe in a shell whatever the process calls itself. A `pid` of 0 is
+// left out.
+std::string default_output(std::string name, pid_t pid);
 
 }  // namespace alloctrace::cli

@@ -4,7 +4,6 @@
 
 #include "base/text.h"
 #include "os/cgroups.h"
-#include "os/process.h"
 
 namespace alloctrace::engine {
 

@@ -6,7 +6,6 @@
 #include "base/task_thread.h"
 #include "base/text.h"
 #include "cli/commands.h"
-#include "cli/default_output.h"
 #include "cli/terminal.h"
 #include "cli/top/panes.h"
 #include "proto/recording_file.h"

@@ -9,7 +9,6 @@
 #include <algorithm>
 #include <array>
 #include <csignal>
-#include <limits>
 
 #include "base/clock.h"
 #include "base/text.h"

@@ -11,7 +11,6 @@
 #include "base/text.h"
 #include "daemon/config/config_file.h"
 #include "daemon/config/config_values.h"
-#include "daemon/config/rule_patterns.h"
 
 namespace alloctrace::daemon {
 namespace {

@@ -8,7 +8,6 @@
 #include "daemon/access/redaction.h"
 #include "os/ptrace_rule.h"
 #include "proto/recording_file.h"
-#include "report/postmortem/dump_summary.h"
 #include "report/postmortem/postmortem.h"
 
 namespace alloctrace::daemon {

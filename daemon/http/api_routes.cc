@@ -8,8 +8,7 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "daemon/access/agent_view.h"
-#include "daemon/http/recording_query.h"
-#include "daemon/http/responses.h"
+#include "daemon/http/query_parameters.h"
 
 namespace alloctrace::daemon {
 

@@ -1,8 +1,5 @@
 #pragma once
 
-#include <cstdint>
-#include <vector>
-
 #include "base/result.h"
 #include "daemon/access/access_rules.h"
 #include "daemon/access/scope_boundary.h"

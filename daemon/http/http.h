@@ -9,7 +9,12 @@
 #include <utility>
 #include <vector>
 
+#include "base/result.h"
 #include "daemon/access/peer.h"
+
+namespace google::protobuf {
+class Message;
+}
 
 namespace alloctrace::daemon {
 
@@ -53,5 +58,17 @@ struct HttpResponse {
 // Which of `offered` an Accept, Accept-Encoding or Content-Type header prefers: the first if it
 // names none.
 std::string_view negotiate(std::string_view header, std::span<const char* const> offered);
+
+HttpResponse bytes_response(std::string_view content_type, std::shared_ptr<const std::string> body);
+HttpResponse bytes_response(std::string_view content_type, std::string body);
+
+// In JSON, or in protobuf if the request accepts that.
+HttpResponse message_response(const HttpRequest& request, const google::protobuf::Message& message);
+
+// An ApiError, with the status that suits its kind unless one is given.
+HttpResponse error_response(const HttpRequest& request, const Error& error, unsigned status = 0);
+
+// The message alone, for browsers and scrapers.
+HttpResponse plain_error_response(const Error& error, unsigned status = 0);
 
 }  // namespace alloctrace::daemon

@@ -13,7 +13,6 @@
 #include "base/c_handle.h"
 #include "base/text.h"
 #include "daemon/http/connection_table.h"
-#include "daemon/http/responses.h"
 
 namespace alloctrace::daemon {
 namespace {

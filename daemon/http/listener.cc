@@ -16,7 +16,6 @@
 #include <thread>
 
 #include "base/text.h"
-#include "daemon/http/responses.h"
 
 namespace alloctrace::daemon {
 namespace {

@@ -9,7 +9,6 @@
 #include "daemon/access/agent_view.h"
 #include "daemon/access/redaction.h"
 #include "daemon/config/listen_settings.h"
-#include "daemon/http/responses.h"
 #include "daemon/metrics/front_page.h"
 #include "daemon/metrics/metrics_text.h"
 #include "proto/gzip.h"

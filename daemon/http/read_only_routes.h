@@ -10,8 +10,8 @@
 #include "daemon/access/work_limiter.h"
 #include "daemon/dumps/dump_catalog.h"
 #include "daemon/http/http.h"
+#include "daemon/http/query_parameters.h"
 #include "daemon/metrics/live_profile.h"
-#include "daemon/metrics/scrape_query.h"
 #include "daemon/metrics/scraper.h"
 
 namespace alloctrace::daemon {

@@ -2,8 +2,6 @@
 
 #include <absl/hash/hash.h>
 
-#include <algorithm>
-
 namespace alloctrace::daemon {
 namespace {
 

@@ -14,7 +14,6 @@
 #include "engine/deaths/cgroup_use.h"
 #include "engine/deaths/death_context.h"
 #include "engine/pipeline.h"
-#include "engine/symbolizer.h"
 #include "os/host_memory.h"
 
 namespace alloctrace::daemon {
@@ -223,10 +222,6 @@ Result<MetricsSnapshot> MetricsCollector::read_with_stacks(uint64_t least_growth
       });
   if (snapshot) snapshot->frames = frames;
   return snapshot;
-}
-
-proto::Recording MetricsCollector::symbolize(model::Snapshot frames) {
-  return engine_.symbolize(std::move(frames));
 }
 
 }  // namespace alloctrace::daemon

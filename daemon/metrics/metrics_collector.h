@@ -20,7 +20,7 @@ class Pipeline;
 namespace alloctrace::daemon {
 
 // Takes snapshots of the agent's profiles for scrapers, and keeps the counts of those that end in
-// between. It must not outlive its engine. One thread at a time may read, and another symbolize.
+// between. It must not outlive its engine. One thread at a time may read.
 class MetricsCollector {
  public:
   explicit MetricsCollector(engine::Engine& engine);
@@ -34,8 +34,6 @@ class MetricsCollector {
   using WantsFrames = std::function<bool(uint64_t key)>;
   Result<MetricsSnapshot> read_with_stacks(uint64_t least_growth_bytes,
                                            const WantsFrames& wants_frames);
-
-  proto::Recording symbolize(model::Snapshot frames);
 
  private:
   using AddStacks = std::function<void(model::ContinuousProfile&, ProcessMetrics&)>;

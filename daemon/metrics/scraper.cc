@@ -102,7 +102,7 @@ Result<ScrapeRef> Scraper::read(bool with_stacks) {
 StackFigureSet Scraper::name_and_add(MetricsSnapshot snapshot, uint64_t asked_ns,
                                      const IdlePeriod& idle) {
   cache_.update(snapshot, asked_ns,
-                [this](model::Snapshot frames) { return collector_.symbolize(std::move(frames)); });
+                [this](model::Snapshot frames) { return engine_.symbolize(std::move(frames)); });
   snapshot.frames.reset();
   return history_.add(std::move(snapshot), cache_, idle);
 }

@@ -4,6 +4,8 @@
 #include <string>
 #include <vector>
 
+#include "base/result.h"
+#include "proto/dumps.pb.h"
 #include "proto/recording.pb.h"
 
 namespace alloctrace::report {
@@ -11,7 +13,7 @@ namespace alloctrace::report {
 class DisplayStacks;
 class Page;
 
-// All of these take a valid recording, and give nothing for one without a postmortem.
+// Those that take a recording need a valid one, and give nothing for one without a postmortem.
 
 // "leaker (PID 12) was killed by the OOM killer of cgroup /jobs, at its limit of 40.0 MiB."
 std::string cause_sentence(const proto::Recording& recording);
@@ -28,5 +30,8 @@ bool ran_out_of_addresses(const proto::Recording& recording);
 // `whole` shows every refusal and every frame. It ends with an empty line.
 void write_postmortem(const proto::Recording& recording, const DisplayStacks& stacks, bool whole,
                       Page& page);
+
+// Adds what a list of dumps says of one's contents, or why it could not be read.
+void summarize_dump(const Result<proto::Recording>& recording, proto::Dump& listed);
 
 }  // namespace alloctrace::report

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/text.h"
 #include "base/units.h"
 #include "report/phrases.h"
 #include "report/postmortem/failure_bursts.h"
@@ -127,6 +128,20 @@ bool ran_out_of_addresses(const proto::Recording& recording) {
   return (fatal->verdict.reason != FailureReason::kRlimitData &&
           fatal->verdict.reason != FailureReason::kOvercommit) ||
          then.data_bytes() >= then.address_space_bytes() / 2;
+}
+
+void summarize_dump(const Result<proto::Recording>& recording, proto::Dump& listed) {
+  if (!recording) return listed.set_problem(printable(recording.error().message));
+  const proto::Postmortem& postmortem = recording->postmortem();
+  listed.set_time_unix_ns(recording->start_unix_ns() + recording->duration_ns());
+  listed.set_cause(postmortem.cause());
+  listed.set_pid(postmortem.pid());
+  for (const proto::Process& process : recording->processes()) {
+    if (process.pid() == postmortem.pid()) listed.set_process_name(process.name());
+  }
+  listed.set_summary(cause_sentence(*recording));
+  listed.set_top_stack(top_stack_line(*recording));
+  listed.set_skipped(postmortem.skipped());
 }
 
 }  // namespace alloctrace::report

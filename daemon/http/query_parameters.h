@@ -1,11 +1,13 @@
 #pragma once
 
+#include <chrono>
 #include <memory>
 #include <optional>
 #include <string>
 
 #include "base/result.h"
 #include "daemon/http/http.h"
+#include "daemon/metrics/selection.h"
 #include "report/report.h"
 
 namespace alloctrace::daemon {
@@ -34,6 +36,17 @@ class RecordingQuery {
   const HttpRequest* request_;
   std::optional<report::Options> report_;
   std::optional<pid_t> pid_;
+};
+
+// What a request for a profile or a page selects.
+struct ScrapeQuery {
+  static constexpr std::chrono::seconds kLongestDelta{600};
+
+  enum class Takes { kNothing, kFilters, kFiltersAndSeconds };
+  static Result<ScrapeQuery> parse(const HttpRequest& request, Takes takes);
+
+  Selection selection;
+  std::optional<std::chrono::seconds> delta;
 };
 
 }  // namespace alloctrace::daemon
