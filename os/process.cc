@@ -7,6 +7,7 @@
 #include <sys/syscall.h>
 
 #include <algorithm>
+#include <array>
 #include <filesystem>
 #include <set>
 
@@ -252,6 +253,32 @@ UniqueFd reopen_regular_file(int path_fd) {
   errno = EINVAL;
   if (!S_ISREG(info.st_mode)) return {};
   return UniqueFd(open(path_of_fd(path_fd).c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+}
+
+std::optional<uid_t> owner_of(pid_t pid) {
+  struct stat folder {};
+  if (stat(fmt::format("/proc/{}", pid).c_str(), &folder) != 0) return {};
+  return folder.st_uid;
+}
+
+bool is_in_our_pid_namespace(pid_t pid) {
+  std::error_code gone;
+  return std::filesystem::equivalent(fmt::format("/proc/{}/ns/pid", pid), "/proc/self/ns/pid",
+                                     gone);
+}
+
+// By the links' text: to stat them could hang on a dead file server.
+bool holds_socket(pid_t pid, uint32_t inode) {
+  const CHandle<DIR, closedir> folder(opendir(fmt::format("/proc/{}/fd", pid).c_str()));
+  const std::string wanted = fmt::format("socket:[{}]", inode);
+  while (const dirent* entry = folder ? readdir(folder.get()) : nullptr) {
+    std::array<char, 32> link{};
+    if (readlinkat(dirfd(folder.get()), entry->d_name, link.data(), link.size() - 1) > 0 &&
+        link.data() == wanted) {
+      return true;
+    }
+  }
+  return false;
 }
 
 }  // namespace alloctrace::os

@@ -7,7 +7,6 @@
 #include <functional>
 #include <optional>
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include "base/result.h"
@@ -66,5 +65,10 @@ UniqueFd find_in_root(int root_fd, const std::string& path);
 // Opens what an O_PATH descriptor refers to, if that is a regular file. Opening a device or a
 // FIFO could block or have effects.
 UniqueFd reopen_regular_file(int path_fd);
+
+// Of its folder in /proc: its effective user. Cheaper than reading its status.
+std::optional<uid_t> owner_of(pid_t pid);
+bool is_in_our_pid_namespace(pid_t pid);
+bool holds_socket(pid_t pid, uint32_t inode);
 
 }  // namespace alloctrace::os

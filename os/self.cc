@@ -1,8 +1,10 @@
 #include "os/self.h"
 
 #include <fmt/core.h>
+#include <sys/stat.h>
 
 #include "os/proc_text.h"
+#include "proto/gzip.h"
 
 namespace alloctrace::os {
 
@@ -14,6 +16,22 @@ bool is_monotonic_clock_shifted() {
   // The first line is "monotonic SECONDS NANOSECONDS".
   const std::string text = read_proc_file("/proc/self/timens_offsets");
   return text.find_first_of("123456789") < text.find('\n');
+}
+
+Result<uint32_t> own_pid_namespace() {
+  constexpr ino_t kHost = 0xeffffffc;
+  struct stat info {};
+  if (stat("/proc/self/ns/pid", &info) != 0) return fail_errno("cannot read /proc/self");
+  return static_cast<uint32_t>(info.st_ino == kHost ? 0 : info.st_ino);
+}
+
+std::string read_kernel_command_line() { return read_proc_file("/proc/cmdline"); }
+
+std::string read_kernel_config(const std::string& release) {
+  constexpr size_t kMaxConfigBytes = size_t{4} << 20;
+  const std::string packed = read_proc_file("/proc/config.gz");
+  if (packed.empty()) return read_proc_file("/boot/config-" + release);
+  return proto::gunzip(packed, kMaxConfigBytes).value_or("");
 }
 
 }  // namespace alloctrace::os

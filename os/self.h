@@ -1,7 +1,10 @@
-// What /proc says of this process.
+// What /proc says of this process, and of the kernel under it.
 #pragma once
 
 #include <cstdint>
+#include <string>
+
+#include "base/result.h"
 
 namespace alloctrace::os {
 
@@ -13,5 +16,12 @@ bool is_monotonic_clock_shifted();
 
 // Whether programs on this machine can have hardware shadow stacks.
 bool has_shadow_stacks();
+
+// The inode's number, or 0 for the host's namespace, as bpf/programs/processes.h wants it.
+Result<uint32_t> own_pid_namespace();
+
+std::string read_kernel_command_line();
+// From /proc or /boot; empty if it is in neither.
+std::string read_kernel_config(const std::string& release);
 
 }  // namespace alloctrace::os

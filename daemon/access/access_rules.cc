@@ -1,19 +1,13 @@
 #include "daemon/access/access_rules.h"
 
 #include <algorithm>
-#include <filesystem>
+
+#include "os/process.h"
 
 namespace alloctrace::daemon {
 namespace {
 
 constexpr std::string_view kRemedy = "use sudo, or join the daemon's access group";
-
-bool shares_pid_namespace(const os::PinnedProcess& process) {
-  std::error_code ignored;
-  return std::filesystem::equivalent(fmt::format("/proc/{}/ns/pid", process.pid()),
-                                     "/proc/self/ns/pid", ignored) &&
-         !process.ended();
-}
 
 // The IDs are those of the moment of connecting. Since then the peer may have run a program with
 // file capabilities, so of its capabilities only the ambient ones count, which no exec can add.
@@ -44,7 +38,8 @@ bool AccessRules::is_privileged(const Peer& peer) const {
 }
 
 Status AccessRules::check_namespaces(const Caller& caller) {
-  if (!caller.peer.process || !shares_pid_namespace(*caller.peer.process)) {
+  const auto& client = caller.peer.process;
+  if (!client || !os::is_in_our_pid_namespace(client->pid()) || client->ended()) {
     return fail(ErrorKind::kUnsupported,
                 "the client is not in the daemon's PID namespace, so its PIDs mean other "
                 "processes; ask from the daemon's namespace, with the PID that is seen there");

@@ -1,19 +1,17 @@
 #include "daemon/access/peer.h"
 
-#include <dirent.h>
 #include <linux/inet_diag.h>
 #include <linux/netlink.h>
 #include <linux/sock_diag.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <sys/socket.h>
-#include <sys/stat.h>
 
 #include <algorithm>
 #include <cstring>
 
-#include "base/c_handle.h"
 #include "os/cgroups.h"
+#include "os/process.h"
 #include "os/ptrace_rule.h"
 
 namespace alloctrace::daemon {
@@ -61,20 +59,6 @@ uint8_t read_endpoint(decltype(&getsockname) get, int connection, __be16& port, 
     std::memcpy(address, &ipv6.sin6_addr, sizeof ipv6.sin6_addr);  // the kernel unmaps IPv4 itself
   }
   return static_cast<uint8_t>(ipv6.sin6_family);
-}
-
-// By the links' text: to stat them could hang on a dead file server.
-bool holds_socket(pid_t pid, uint32_t inode) {
-  const CHandle<DIR, closedir> folder(opendir(fmt::format("/proc/{}/fd", pid).c_str()));
-  const std::string wanted = fmt::format("socket:[{}]", inode);
-  while (const dirent* entry = folder ? readdir(folder.get()) : nullptr) {
-    std::array<char, 32> link{};
-    if (readlinkat(dirfd(folder.get()), entry->d_name, link.data(), link.size() - 1) > 0 &&
-        link.data() == wanted) {
-      return true;
-    }
-  }
-  return false;
 }
 
 }  // namespace
@@ -125,12 +109,9 @@ Result<ClientSocket> find_client_socket(int connection) {
 Result<Peer> loopback_peer(const ClientSocket& socket) {
   if (socket.user == 0) return Peer();
   for (const pid_t pid : os::list_processes()) {
-    struct stat folder {};
-    if (stat(fmt::format("/proc/{}", pid).c_str(), &folder) != 0 || folder.st_uid != socket.user) {
-      continue;
-    }
+    if (os::owner_of(pid) != socket.user) continue;
     auto process = os::PinnedProcess::open(pid);
-    if (!process || !holds_socket(pid, socket.inode)) continue;
+    if (!process || !os::holds_socket(pid, socket.inode)) continue;
     // A setuid or setgid program may have inherited the socket, and must not lend it its IDs.
     const auto holder = os::read_credentials(pid);
     if (holder && std::ranges::count(holder->users, socket.user) == 3 &&

@@ -8,8 +8,8 @@
 #include <cstring>
 
 #include "bpf/deaths.skel.h"
+#include "os/self.h"
 #include "sources/ebpf/kernel_types.h"
-#include "sources/ebpf/pid_namespace.h"
 
 namespace alloctrace::ebpf {
 namespace {
@@ -22,7 +22,7 @@ Result<std::unique_ptr<BpfDeathWatch>> BpfDeathWatch::load(int process_map_fd, b
   deaths_bpf* skeleton = deaths_bpf__open_opts(fast_open_options());
   if (skeleton == nullptr) return fail_errno("cannot open the BPF programs that watch for deaths");
   std::unique_ptr<BpfDeathWatch> watch(new BpfDeathWatch(skeleton));
-  skeleton->rodata->pid_namespace = own_pid_namespace().value_or(0);
+  skeleton->rodata->pid_namespace = os::own_pid_namespace().value_or(0);
   bpf_program__set_autoload(skeleton->progs.survey, with_surveys);
   int error = -bpf_map__reuse_fd(skeleton->maps.processes, process_map_fd);
   if (error == 0) error = -deaths_bpf__load(skeleton);

@@ -5,13 +5,10 @@
 #include <cstdlib>
 #include <sstream>
 
-#include "base/files.h"
-#include "proto/gzip.h"
+#include "os/self.h"
 
 namespace alloctrace::ebpf {
 namespace {
-
-constexpr size_t kMaxConfigBytes = size_t{4} << 20;
 
 bool is_preemptible(const KernelBuild& build) {
   const auto has = [](const std::string& text, const char* part) {
@@ -32,14 +29,8 @@ bool is_preemptible(const KernelBuild& build) {
 KernelBuild KernelBuild::of_this_machine() {
   utsname system{};
   uname(&system);
-  KernelBuild build{system.release, system.version,
-                    read_file("/proc/cmdline", 1 << 20).value_or("")};
-  if (const auto packed = read_file("/proc/config.gz", kMaxConfigBytes)) {
-    build.config = proto::gunzip(*packed, kMaxConfigBytes).value_or("");
-  } else {
-    build.config = read_file("/boot/config-" + build.release, kMaxConfigBytes).value_or("");
-  }
-  return build;
+  return {system.release, system.version, os::read_kernel_command_line(),
+          os::read_kernel_config(system.release)};
 }
 
 // From Linux 7.0 programs on tracepoints can be preempted too.

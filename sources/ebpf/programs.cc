@@ -16,7 +16,6 @@
 #include "bpf/tracer.skel.h"
 #include "os/self.h"
 #include "sources/ebpf/kernel_types.h"
-#include "sources/ebpf/pid_namespace.h"
 
 namespace alloctrace::ebpf {
 namespace {
@@ -49,7 +48,7 @@ uint64_t recursion_misses(const bpf_program* program) {
 Result<std::unique_ptr<Programs>> Programs::load(uint64_t ring_bytes, MappingHook hook,
                                                  bool for_agent) {
   libbpf_set_print(print_libbpf);
-  const auto pid_namespace = own_pid_namespace();
+  const auto pid_namespace = os::own_pid_namespace();
   if (!pid_namespace) return fail(pid_namespace.error());
   tracer_bpf* skeleton = tracer_bpf__open_opts(fast_open_options());
   if (skeleton == nullptr) return fail_errno("cannot open the BPF programs");
