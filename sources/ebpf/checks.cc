@@ -199,10 +199,11 @@ std::vector<Check> run_checks() {
 }
 
 Status check_basics() {
-  for (const Check& check : {check_privileges(), check_proc(), check_clock(), check_btf()}) {
-    if (check.verdict != Verdict::kFailed) continue;
-    return fail(check.name == "privileges" ? ErrorKind::kDenied : ErrorKind::kUnsupported, "{}; {}",
-                check.finding, check.remedy);
+  for (const auto& [check, kind] : {std::pair(check_privileges(), ErrorKind::kDenied),
+                                    {check_proc(), ErrorKind::kUnsupported},
+                                    {check_clock(), ErrorKind::kUnsupported},
+                                    {check_btf(), ErrorKind::kUnsupported}}) {
+    if (check.verdict == Verdict::kFailed) return fail(kind, "{}; {}", check.finding, check.remedy);
   }
   return {};
 }
