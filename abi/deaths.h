@@ -19,7 +19,7 @@ struct cgroup_limit {
   __u32 exhausted;    // it is full, and has been out of memory
 };
 
-// A survey leaves out the time, the owner, and the stack and locked limits.
+// The task iterator leaves out the time, the owner, and the stack and locked limits.
 struct memory_facts {
   __u32 pid;
   __u32 image;

@@ -48,7 +48,7 @@ class DaemonClient {
   // The bytes of a *.alloctrace file: of one process, or of all that this user may see.
   Result<std::string> dump(std::optional<pid_t> pid) const;
 
-  // Returns when the probes are in. kDenied: the process is out of scope, or not this user's.
+  // Returns when the probes are attached. kDenied: the process is out of scope, or not this user's.
   // kUnsupported: this process and the daemon are in different PID namespaces.
   Result<proto::Capture> start(const RemoteCaptureOptions& options) const;
 

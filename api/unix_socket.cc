@@ -52,7 +52,7 @@ Result<UniqueFd> claim_folder_of(const std::string& path) {
   return fd;
 }
 
-// A killed daemon's socket goes on listening while the kernel takes out its BPF links and probes,
+// A killed daemon's socket goes on listening while the kernel detaches its BPF links and probes,
 // each of which waits for an RCU grace period. A live daemon hangs up on a client that sends
 // nothing, and the kernel does when it closes a dead one's socket. So after the hang-up, a socket
 // that still listens is a live daemon's.

@@ -43,7 +43,7 @@ nginx_ns() {
 least_of_three() { { "$@" && "$@" && "$@"; } | sort -g | sed -n 1p; }
 
 measure() {
-  # The governor tries its probes on each load once, and takes them out: steady state follows.
+  # The governor tries its probes on each load once, and detaches them: steady state follows.
   nap 0.2
   step malloc >/dev/null
   sqlite_ns >/dev/null
@@ -92,4 +92,4 @@ for load in malloc sqlite3 redis nginx syscall fault; do
   echo "$(median <"$load.none") $(quotients "$load.agent" "$load.none" | median_and_error)" |
     awk -v load="$load" '{ printf "| %s | %.0f ns | %.3f ± %.3f |\n", load, $1, $2, $3 }'
 done
-echo "slowest shed: $((slowest / 1000000)) ms"
+echo "slowest detach: $((slowest / 1000000)) ms"

@@ -1,7 +1,7 @@
 #!/bin/bash
 # Usage: bench/ingest.sh [BUILD-DIR [GOOGLE-BENCHMARK-FLAG...]]
 #
-# The daemon's CPU time for each heap event and its memory for each live block, beside a ledger made
+# The daemon's CPU time for each heap event and its memory for each live block, beside a table made
 # of std::unordered_map. Needs root, the packages of `scripts/install-packages bench` and a minute.
 set -euo pipefail
 

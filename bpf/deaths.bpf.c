@@ -11,11 +11,11 @@ struct death_note notes[DEATH_NOTES];
 __u16 places[NOTE_PLACES];
 __u32 notes_taken = 0;
 
-// A survey also takes a whole note of this living process.
+// The task iterator also takes a whole note of this living process.
 __u32 described_pid = 0;
 struct death_note description;
 
-// The process that a survey came to last. The next is likely to be in the same cgroup.
+// The process that the task iterator visited last. The next is likely to be in the same cgroup.
 struct memory_facts surveyed;
 __u64 surveyed_cgroup = 0;
 
@@ -177,12 +177,12 @@ int on_last_exit(__u64* context) {
 // Writes the sizes and the cgroup of every process in the agent's scope; more than once if its main
 // thread has exited.
 SEC("iter/task")
-int survey(struct bpf_iter__task* context) {
+int list_processes(struct bpf_iter__task* context) {
   struct task_struct* task = context->task;
   if (!task || !task->mm || (task->pid != task->tgid && task->group_leader->mm)) return 0;
   const __u32 pid = pid_of(task);
   const struct traced_process* process = traced(pid);
-  if (!process || !process->settings.follow_children) return 0;  // such as the agent's gauge
+  if (!process || !process->settings.follow_children) return 0;  // such as the agent's calibrator
   if (pid == described_pid) take_note(&description, task, process, 0);
   const __u64 address = address_of(task);
   surveyed.pid = pid;

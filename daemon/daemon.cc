@@ -126,7 +126,7 @@ Status serve(const Config& config, const ConfigSource& source) {
   if (!listener) return fail(listener.error());
   const auto engine = create_engine(config);
   if (!engine) return fail(engine.error());
-  const auto meter = std::make_unique<MetricsCollector>(**engine);
+  MetricsCollector collector(**engine);
   const auto agent = Agent::start(**engine, scope->scope(), config.policy);
   if (!agent) return fail(agent.error());
   DumpCounts dump_counts;
@@ -140,7 +140,7 @@ Status serve(const Config& config, const ConfigSource& source) {
   CaptureTable captures(**engine, CaptureLimits());
   WorkLimiters limiters;
   Api api({**engine, **agent, captures, access, *scope, dumps, limiters});
-  Scraper scraper(**engine, **agent, *meter, dump_counts);
+  Scraper scraper(**engine, **agent, collector, dump_counts);
   scraper.configure(config.metrics, config.policy.growth_bytes);
   ReadOnlyRoutes read_only({**agent, scraper, access, dumps, limiters});
   const auto server = HttpServer::start(

@@ -25,7 +25,7 @@ struct LiveBlock {
 };
 
 // One window on a process. Any thread may call it. It must not outlive its engine. Destroying it
-// takes its probes out.
+// detaches its probes.
 class Capture {
  public:
   virtual ~Capture() = default;
@@ -43,7 +43,7 @@ class Capture {
   // Everything so far, named; the capture goes on. Naming may take seconds.
   virtual proto::Recording read() = 0;
 
-  // Closes the window at once, takes the probes out and names the result. Call it once, last.
+  // Closes the window at once, detaches the probes and names the result. Call it once, last.
   virtual proto::Recording finish(proto::Recording::Ending ending) = 0;
 
   // For a process that is stopped and has run no code but its loader's since its exec: returns

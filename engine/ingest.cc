@@ -56,15 +56,15 @@ model::Rss rss_of(const rss_event& event) {
   return rss;
 }
 
-proto::Refusal::Circumstances circumstances_of(const memory_limits_event& event) {
-  proto::Refusal::Circumstances circumstances;
-  circumstances.set_address_space_bytes(event.pages * kPageBytes);
-  circumstances.set_address_space_limit(event.address_space_limit);
-  circumstances.set_data_bytes(event.data_pages * kPageBytes);
-  circumstances.set_data_limit(event.data_limit);
-  circumstances.set_mappings(event.mappings);
-  circumstances.set_highest_address(event.highest_address);
-  return circumstances;
+proto::Refusal::Circumstances memory_limits_of(const memory_limits_event& event) {
+  proto::Refusal::Circumstances limits;
+  limits.set_address_space_bytes(event.pages * kPageBytes);
+  limits.set_address_space_limit(event.address_space_limit);
+  limits.set_data_bytes(event.data_pages * kPageBytes);
+  limits.set_data_limit(event.data_limit);
+  limits.set_mappings(event.mappings);
+  limits.set_highest_address(event.highest_address);
+  return limits;
 }
 
 proto::Refusal::Call call_of(uint8_t role) {
@@ -206,8 +206,8 @@ void Ingest::apply(const event_header& event) {
     case EVENT_STACK_CHUNK: walks_.add(as<chunk_event>(event)); break;
     case EVENT_RSS: model_.record_rss(context_of(event), rss_of(as<rss_event>(event))); break;
     case EVENT_MEMORY_LIMITS:
-      if (circumstances_.size() > kMaxPendingRefusals) circumstances_.clear();
-      circumstances_[event.thread] = circumstances_of(as<memory_limits_event>(event));
+      if (memory_limits_.size() > kMaxPendingRefusals) memory_limits_.clear();
+      memory_limits_[event.thread] = memory_limits_of(as<memory_limits_event>(event));
       break;
     case EVENT_STARTED: start_image(as<process_event>(event)); break;
     case EVENT_ENDED: end_image(as<process_event>(event)); break;
@@ -245,8 +245,8 @@ void Ingest::apply_call(const call_event& event) {
 void Ingest::apply_refusal(const call_event& event, const model::RawStack& stack) {
   const event_header& header = event.header;
   model::AllocationFailure refusal{call_of(header.role), event.bytes, event.error_number};
-  if (auto found = circumstances_.extract(header.thread))
-    refusal.circumstances = std::move(found.mapped());
+  if (auto found = memory_limits_.extract(header.thread))
+    refusal.memory_limits = std::move(found.mapped());
   // An allocator tries several ways to grow. Its own answer is the one request that failed.
   const uint32_t own_frames = (header.flags & EVENT_IN_WRAPPER) != 0 ? 1 : 0;
   if (refusal.call != proto::Refusal::CALL_HEAP && stack.allocator_frames > own_frames) return;

@@ -80,7 +80,7 @@ class Ingest {
   std::vector<model::HeapCall> heap_calls_;  // their stacks lie in the present batch
   // The new program is being mapped; no image has it yet. True if it has lost its perf events.
   absl::flat_hash_map<uint32_t, bool> in_exec_;
-  absl::flat_hash_map<uint32_t, proto::Refusal::Circumstances> circumstances_;  // by thread
+  absl::flat_hash_map<uint32_t, proto::Refusal::Circumstances> memory_limits_;  // by thread
   EngineStatus totals_;
   uint64_t running_lost_events_ = 0;
   uint64_t collected_processes_ = 0;

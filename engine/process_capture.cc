@@ -231,7 +231,7 @@ void ProcessCapture::scan_pagemaps() {
   }
 }
 
-// Ingest may be far behind, and would fall further behind for as long as the probes are in.
+// Ingest may be far behind, and would fall further behind for as long as it is probed.
 void ProcessCapture::detach_probes_early() {
   engine_.source().fence();
   TraceConfigMerger& configs = engine_.configs();
@@ -289,7 +289,7 @@ void ProcessCapture::close() {
     ingest.drop_if_unwatched(pid());
   });
   if (config_ticket_) engine_.configs().remove(*config_ticket_);
-  engine_.probes().await_idle();  // holds need the events for as long as probes are in
+  engine_.probes().await_idle();  // holds need the events for as long as there are probes
   events_.reset();
 }
 

@@ -22,12 +22,12 @@ class ContinuousProfile {
   Profile& profile() { return profile_; }
   Profile::Member& member() { return member_; }
 
-  // Before allocator probes go in: resets the heap, and chooses its source among the allocators in
-  // the member's facts.
+  // Before allocator probes are attached: resets the heap, and chooses its source among the
+  // allocators in the member's facts.
   void prepare_heap(uint64_t time_ns, uint32_t sample_bytes);
-  // All probes are in, so the heap's figures are current. Does nothing after close_heap().
+  // All probes are attached, so the heap's figures are current. Does nothing after close_heap().
   void open_heap(uint64_t time_ns);
-  // The probes are out, so the heap's figures are stale from now on.
+  // The probes are detached, so the heap's figures are stale from now on.
   void close_heap(uint64_t time_ns, const std::string& reason);
 
   void sample_growth(uint64_t time_ns, uint64_t least_bytes);

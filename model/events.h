@@ -107,7 +107,7 @@ struct AllocationFailure {
   proto::Refusal::Call call = proto::Refusal::CALL_HEAP;
   uint64_t bytes = 0;
   uint32_t error_number = 0;
-  std::optional<proto::Refusal::Circumstances> circumstances;
+  std::optional<proto::Refusal::Circumstances> memory_limits;
 };
 
 // A mapping call can also fail for a bad argument or a missing permission. A heap call has no

@@ -152,7 +152,7 @@ void HeapTracker::record_failure(const AllocationFailure& failure, StackId stack
   kept.set_bytes(failure.bytes);
   kept.set_call(failure.call);
   kept.set_error_number(failure.error_number);
-  if (failure.circumstances) *kept.mutable_circumstances() = *failure.circumstances;
+  if (failure.memory_limits) *kept.mutable_circumstances() = *failure.memory_limits;
 }
 
 std::vector<StackId> HeapTracker::fold_idle_stacks(StackId rest, const std::vector<bool>& chosen) {

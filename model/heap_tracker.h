@@ -82,8 +82,8 @@ class HeapTracker {
   void record_realloc_begin(uint32_t thread, const Free& freed);
   void record_realloc_end(uint32_t thread, bool released);
 
-  // For when the probes come out and frees go unseen. The `live` view keeps its last figures, but
-  // no longer counts in the timeline or the areas.
+  // For when the probes are detached and frees go unseen. The `live` view keeps its last figures,
+  // but no longer counts in the timeline or the areas.
   void freeze_heap();
   // Resets the heap's views to zero.
   void forget_heap();

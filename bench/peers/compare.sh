@@ -17,7 +17,7 @@ jemalloc=/usr/lib/x86_64-linux-gnu/libjemalloc.so.2
 
 title_of() {
   case $1 in
-    agent) echo 'alloctrace: the agent, which sheds its probes' ;;
+    agent) echo 'alloctrace: the agent, which detaches its probes' ;;
     sampler) echo 'alloctrace: the agent and the sampler' ;;
     sampled-capture) echo "alloctrace: \`capture --sample-bytes\`" ;;
     sampled-run) echo "alloctrace: \`run --sample-bytes\`" ;;
@@ -78,24 +78,24 @@ require_whole_stacks() {
 }
 
 trial() {
-  local workload=$1 mode=$2 pid ns outcome cpu_ns bytes from to meter
+  local workload=$1 mode=$2 pid ns outcome cpu_ns bytes from to job_timer
   prepare_mode "$mode"
   prepare_job "$workload" "$pairs"
   rm -f out.alloctrace
-  meter input job.log "${launcher[@]}" "${job[@]}" <to-meter >from-meter &
-  meter=$!
-  exec {to}>to-meter {from}<from-meter
+  job_timer input job.log "${launcher[@]}" "${job[@]}" <to-job_timer >from-job_timer &
+  job_timer=$!
+  exec {to}>to-job_timer {from}<from-job_timer
   read -r -u "$from" pid || { cat job.log >&2; exit 1; }
   attach "$mode" "$pid"
   echo "$tracer" >&"$to"
   [[ $workload != redis ]] || load_redis "$port" 15000
   read -r -u "$from" ns
-  [[ $mode != sampler ]] || require_no_shed
+  [[ $mode != sampler ]] || require_no_detach
   [[ $mode != @(agent|sampler) ]] || kill "$tracer"
   [[ $mode != bpftrace ]] || stop_bpftrace
   read -r -u "$from" outcome cpu_ns bytes _
   exec {to}>&- {from}<&-
-  wait "$meter" ${tracer:+"$tracer"}
+  wait "$job_timer" ${tracer:+"$tracer"}
   ((outcome == 0)) || { cat job.log >&2; exit 1; }
 
   if [[ $workload == loop-* ]]; then sed -n 's/^pair //p' job.log; else echo "${ns}e-9"; fi \
@@ -153,7 +153,7 @@ cost_cell() {
     awk '{ printf "%.2f s, %.0f MiB", $1 / 1e9, ($2 > $3 ? $2 - $3 : 0) / 2^20 }'
 }
 
-mkfifo to-meter from-meter
+mkfifo to-job_timer from-job_timer
 : >lost
 for round in $(seq "${ROUNDS:-3}"); do
   for workload in "${workloads[@]}"; do

@@ -51,9 +51,9 @@ load_redis() {
   redis-cli -h 127.0.0.1 -p "$port" shutdown nosave
 }
 
-# The figure of a sampler whose probes were taken out would flatter it.
-require_no_shed() {
-  [[ $(status '.agent.sheds // 0') == 0 ]] || { echo 'the sampler was shed' >&2; exit 1; }
+# The figure of a sampler whose probes were detached would flatter it.
+require_no_detach() {
+  [[ $(status '.agent.sheds // 0') == 0 ]] || { echo 'the sampler was detached' >&2; exit 1; }
 }
 
 mkdir private

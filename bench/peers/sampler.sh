@@ -14,12 +14,12 @@ read -ra workloads <<<"${WORKLOADS:-loop-1 sqlite3 python3 compile redis}"
 pairs=20000000
 declare -A ports=([plain]=$port [sampled]=$((port + 1))) to from
 
-# twin NAME WORKLOAD LIBRARY: a meter that talks through the FIFOs NAME.to and NAME.from.
+# twin NAME WORKLOAD LIBRARY: a job_timer that talks through the FIFOs NAME.to and NAME.from.
 twin() {
   mkdir -p "$1"
   cd "$1"
   port=${ports[$1]} prepare_job "$2" "$pairs"
-  exec taskset -c 1 meter input job.log taskset -c 0 env "LD_PRELOAD=$3" "${job[@]}" \
+  exec taskset -c 1 job_timer input job.log taskset -c 0 env "LD_PRELOAD=$3" "${job[@]}" \
     <"../$1.to" >"../$1.from"
 }
 
@@ -63,7 +63,7 @@ for _ in $(seq "${ROUNDS:-9}"); do
   for workload in "${workloads[@]}"; do duel "$workload"; done
 done
 
-require_no_shed
+require_no_detach
 echo 'With the sampler and the agent, beside the same job without: median and its 95% interval'
 printf '%s\n' '| Workload | CPU time |' '|---|---|'
 for workload in "${workloads[@]}"; do

@@ -1,4 +1,4 @@
-// What is taken out of a recording for those who may not see all of it.
+// What is removed from a recording for those who may not see all of it.
 #pragma once
 
 #include "proto/recording.pb.h"
@@ -13,7 +13,7 @@ inline void redact_other_processes(proto::Recording& recording) {
   if (postmortem.cause() == proto::Postmortem::CAUSE_SIGNAL) postmortem.clear_detail();
 }
 
-// Takes out what must not leave the host: runtime addresses, which would undo address space
+// Removes what must not leave the host: runtime addresses, which would undo address space
 // randomisation, and command lines, which often hold secrets.
 inline void redact(proto::Recording& recording) {
   for (proto::Process& process : *recording.mutable_processes()) {

@@ -137,7 +137,7 @@ void Agent::restart_profile(uint32_t pid, model::ImageId image) {
         before != nullptr ? before->member().facts.heap_window().reason() : "";
     model.add_to_scope(image, monotonic_ns(), *initial);
     model.continuous_profile(image)->close_heap(
-        0, reason.empty() ? "its probes are being put in afresh" : reason);
+        0, reason.empty() ? "its probes are being reattached" : reason);
   });
   governor_->restart(pid);
 }

@@ -16,8 +16,8 @@ namespace alloctrace::daemon {
 
 // Decides which processes have the agent's allocator probes, and bounds what they cost; the probe
 // manager carries that out. BPF counts each process's hits against its allowance and raises an
-// alarm, on which the probes come out at once. The agent's thread calls pass(); any thread may call
-// the rest.
+// alarm, on which the probes are detached at once. The agent's thread calls pass(); any thread may
+// call the rest.
 class Governor {
  public:
   static Result<std::unique_ptr<Governor>> start(engine::Engine& engine, const Policy& policy,
@@ -28,7 +28,7 @@ class Governor {
   void add_process(uint32_t pid, model::ImageId image, uint64_t born_ns, const Decision& decision);
   void forget(uint32_t pid, model::ImageId image);
 
-  // Takes the probes out at the next pass, and puts them back if they are still wanted.
+  // Detaches the probes at the next pass, and attaches them again if they are still wanted.
   void restart(uint32_t pid);
   void code_changed(uint32_t pid);
   void thread_exited(uint32_t pid, uint32_t thread, uint64_t time_ns);
@@ -57,7 +57,7 @@ class Governor {
     uint64_t probed_ns = 0;
     uint64_t anchor_exited_ns = 0;
     uint32_t allowance = 0;
-    uint64_t lost_events = 0;  // before the probes went in
+    uint64_t lost_events = 0;  // before the probes were attached
     uint64_t hits = 0;         // at the last account
     double overhead = 0;
 

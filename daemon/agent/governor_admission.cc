@@ -23,7 +23,7 @@ constexpr uint64_t kNever = ~uint64_t{0};
 engine::ProbeSelection Governor::select(uint32_t pid) {
   if (!holds_are_reliable_) {
     return {.problem =
-                "probes could not be taken out in time; let the daemon use real-time priority, as "
+                "probes could not be detached in time; let the daemon use real-time priority, as "
                 "with LimitRTPRIO=1"};
   }
   return engine_.probes().select(pid, engine_.pipeline().code_of(pid));
@@ -53,7 +53,7 @@ void Governor::look_for_samplers() {
   }
 }
 
-// Takes the probes out where they no longer see the whole heap, or are no longer wanted as they
+// Detaches the probes where they no longer see the whole heap, or are no longer wanted as they
 // are.
 void Governor::review() {
   std::vector<std::pair<uint32_t, Process>> doubtful;
@@ -76,7 +76,7 @@ void Governor::review() {
              governed.anchor_exited_ns);
     } else if (governed.must_restart) {
       detach(pid, governed.image,
-             governed.decision.treatment == Treatment::kAuto ? "its probes are being put in afresh"
+             governed.decision.treatment == Treatment::kAuto ? "its probes are being reattached"
                                                              : "probes are off in the config",
              Retry::kAtOnce);
     } else if (const engine::ProbeSelection now = select(pid);
@@ -138,7 +138,7 @@ std::vector<Governor::Candidate> Governor::choose(uint64_t now_ns, const Policy&
   return candidates;
 }
 
-// Enters the candidate in the books. Null if it is to have no probes.
+// Records the candidate as probed. Null if it is to have no probes.
 engine::BatchAttachmentRef Governor::admit(const Candidate& candidate) {
   const auto& [pid, image, selection] = candidate;
   const auto attachment = std::make_shared<engine::BatchAttachment>(

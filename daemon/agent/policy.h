@@ -45,7 +45,7 @@ struct Policy {
   double host_budget = 0.10;  // for all of them together
   uint64_t sample_bytes = uint64_t{512} << 10;
   std::chrono::milliseconds probe_after = std::chrono::seconds(5);   // a process's age
-  std::chrono::milliseconds retry_after = std::chrono::seconds(30);  // doubles with each shed
+  std::chrono::milliseconds retry_after = std::chrono::seconds(30);  // doubles with each overrun
 
   uint64_t memory_cap_bytes = uint64_t{256} << 20;  // of all that is known about processes
   uint64_t max_stacks = 20'000;                     // of one process

@@ -230,7 +230,7 @@ void CaptureSession::run() {
   description_.set_state(proto::Capture::STATE_FINISHING);
   description_.set_ending(ending);
   const char* const reason = reason_for_end(description_);
-  // A reader keeps the capture from being destroyed, so only finish() takes its probes out now.
+  // A reader keeps the capture from being destroyed, so only finish() detaches its probes now.
   const bool revoked = revoked_;
   const bool needs_finish =
       (end_request_ != EndRequest::kDiscard && !revoked) || capture_.use_count() > 1;

@@ -160,7 +160,7 @@ std::vector<Session> CaptureTable::list(const Caller& caller) {
 
 void CaptureTable::remove(const Session& session) {
   session->discard();
-  session->stop();  // it counts against the limit until its probes are out
+  session->stop();  // it counts against the limit until its probes are detached
   const std::lock_guard lock(mutex_);
   std::erase(sessions_, session);
 }

@@ -39,7 +39,7 @@ class CaptureTable {
   CaptureTable(engine::Engine& engine, const CaptureLimits& limits);
   ~CaptureTable();
 
-  // `authorize` is asked for the target before the probes go in, and again after.
+  // `authorize` is asked for the target before the probes are attached, and again after.
   using Authorize = std::function<Result<Authorization>()>;
   Result<Session> start(const Caller& caller, const StartRequest& request,
                         const Authorize& authorize);

@@ -59,7 +59,7 @@ uint32_t host_id(const SocketAddress& address) {
   return static_cast<uint32_t>(absl::HashOf(host.s6_addr32[0], host.s6_addr32[1]));
 }
 
-// A killed daemon keeps its port until the kernel has taken its probes out.
+// A killed daemon keeps its port until the kernel has detached its probes.
 Result<UniqueFd> listen_on(const SocketAddress& address) {
   constexpr std::chrono::milliseconds kRetryPeriod{20};
   const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(10);

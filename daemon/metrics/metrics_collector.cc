@@ -63,11 +63,11 @@ std::optional<double> share_of_limit(uint64_t used, uint64_t limit) {
 }
 
 // Drops the processes that have ended meanwhile.
-void add_kernel_figures(const std::vector<memory_facts>& survey,
+void add_kernel_figures(const std::vector<memory_facts>& listed,
                         std::vector<ProcessMetrics>& processes) {
   absl::flat_hash_map<uint32_t, const memory_facts*> by_image;
-  for (const memory_facts& facts : survey) by_image[facts.image] = &facts;
-  const auto groups = engine::use_of_cgroups(survey);
+  for (const memory_facts& facts : listed) by_image[facts.image] = &facts;
+  const auto groups = engine::use_of_cgroups(listed);
   std::erase_if(processes, [&](const auto& process) { return !by_image.contains(process.image); });
   const uint64_t max_mappings = os::read_max_map_count();
   for (ProcessMetrics& process : processes) {
@@ -201,9 +201,9 @@ Result<MetricsSnapshot> MetricsCollector::read(uint64_t least_growth_bytes,
     });
   }
 
-  const auto survey = engine_.source().deaths().list_processes({});
-  if (!survey) return fail(survey.error());
-  add_kernel_figures(*survey, snapshot.processes);
+  const auto listed = engine_.source().deaths().list_processes({});
+  if (!listed) return fail(listed.error());
+  add_kernel_figures(*listed, snapshot.processes);
   snapshot.counted =
       pipeline_.call([this](engine::Ingest&) { return std::exchange(counted_, {}); });
   return snapshot;

@@ -18,12 +18,12 @@ constexpr size_t kFactsPerRead = 128;
 
 }  // namespace
 
-Result<std::unique_ptr<BpfDeathWatch>> BpfDeathWatch::load(int process_map_fd, bool with_surveys) {
+Result<std::unique_ptr<BpfDeathWatch>> BpfDeathWatch::load(int process_map_fd, bool with_iterator) {
   deaths_bpf* skeleton = deaths_bpf__open_opts(fast_open_options());
   if (skeleton == nullptr) return fail_errno("cannot open the BPF programs that watch for deaths");
   std::unique_ptr<BpfDeathWatch> watch(new BpfDeathWatch(skeleton));
   skeleton->rodata->pid_namespace = os::own_pid_namespace().value_or(0);
-  bpf_program__set_autoload(skeleton->progs.survey, with_surveys);
+  bpf_program__set_autoload(skeleton->progs.list_processes, with_iterator);
   int error = -bpf_map__reuse_fd(skeleton->maps.processes, process_map_fd);
   if (error == 0) error = -deaths_bpf__load(skeleton);
   if (error != 0) {
@@ -63,14 +63,14 @@ std::vector<memory_facts> BpfDeathWatch::deaths_since(uint64_t time_ns) const {
   return deaths;
 }
 
-Result<std::vector<memory_facts>> BpfDeathWatch::run_survey(std::vector<memory_facts> all) {
-  if (!survey_link_) {
-    survey_link_.reset(
-        bpf_link_create(bpf_program__fd(skeleton_->progs.survey), 0, BPF_TRACE_ITER, nullptr));
+Result<std::vector<memory_facts>> BpfDeathWatch::run_iterator(std::vector<memory_facts> all) {
+  if (!iterator_link_) {
+    iterator_link_.reset(bpf_link_create(bpf_program__fd(skeleton_->progs.list_processes), 0,
+                                         BPF_TRACE_ITER, nullptr));
   }
   skeleton_->bss->surveyed_cgroup = UINT64_MAX;
-  const UniqueFd iterator(survey_link_ ? bpf_iter_create(survey_link_.get()) : -1);
-  if (!iterator) return fail_errno("cannot survey the processes");
+  const UniqueFd iterator(iterator_link_ ? bpf_iter_create(iterator_link_.get()) : -1);
+  if (!iterator) return fail_errno("cannot list the processes");
   size_t filled = 0;
   for (ssize_t count = -1; count != 0; filled += static_cast<size_t>(std::max<ssize_t>(count, 0))) {
     all.resize(filled / sizeof(memory_facts) + kFactsPerRead);
@@ -78,7 +78,7 @@ Result<std::vector<memory_facts>> BpfDeathWatch::run_survey(std::vector<memory_f
                  all.size() * sizeof(memory_facts) - filled);
     // EAGAIN: it has passed a million threads without writing.
     if (count < 0 && errno != EINTR && errno != EAGAIN) {
-      return fail_errno("cannot survey the processes");
+      return fail_errno("cannot list the processes");
     }
   }
   all.resize(filled / sizeof(memory_facts));
@@ -91,16 +91,16 @@ Result<std::vector<memory_facts>> BpfDeathWatch::run_survey(std::vector<memory_f
 }
 
 Result<std::vector<memory_facts>> BpfDeathWatch::list_processes(std::vector<memory_facts> room) {
-  const std::lock_guard lock(survey_mutex_);
-  return run_survey(std::move(room));
+  const std::lock_guard lock(iterator_mutex_);
+  return run_iterator(std::move(room));
 }
 
 std::optional<death_note> BpfDeathWatch::describe(uint32_t pid) {
-  const std::lock_guard lock(survey_mutex_);
+  const std::lock_guard lock(iterator_mutex_);
   auto& shared = *skeleton_->bss;
   shared.description.facts.pid = 0;
   shared.described_pid = pid;
-  const bool found = run_survey({}) && shared.description.facts.pid == pid;
+  const bool found = run_iterator({}) && shared.description.facts.pid == pid;
   shared.described_pid = 0;
   return found ? std::optional(shared.description) : std::nullopt;
 }

@@ -19,8 +19,8 @@ namespace alloctrace::ebpf {
 // thread may read from it.
 class BpfDeathWatch final : public engine::DeathWatch {
  public:
-  // Without surveys it loads in half the time, and only tells of deaths.
-  static Result<std::unique_ptr<BpfDeathWatch>> load(int process_map_fd, bool with_surveys);
+  // Without the task iterator it loads in half the time, and only tells of deaths.
+  static Result<std::unique_ptr<BpfDeathWatch>> load(int process_map_fd, bool with_iterator);
   ~BpfDeathWatch() override;
 
   // Notes are taken while the links are open. Call it before the tracer's own programs are
@@ -35,11 +35,11 @@ class BpfDeathWatch final : public engine::DeathWatch {
  private:
   explicit BpfDeathWatch(deaths_bpf* skeleton) : skeleton_(skeleton) {}
 
-  Result<std::vector<memory_facts>> run_survey(std::vector<memory_facts> all);
+  Result<std::vector<memory_facts>> run_iterator(std::vector<memory_facts> all);
 
   deaths_bpf* skeleton_;
-  std::mutex survey_mutex_;
-  UniqueFd survey_link_;
+  std::mutex iterator_mutex_;
+  UniqueFd iterator_link_;
 };
 
 }  // namespace alloctrace::ebpf

@@ -47,7 +47,7 @@ class StackTable {
     const bar = span("");
     bar.style.width = `${(100 * weight) / (this.view.weight || 1)}%`;
     bar.style.background = bandColour(this.bands.get(this.stacks.identity(this.view.stacks[row])));
-    return [span("meter", bar), formatShare(weight, this.view.weight)];
+    return [span("share-bar", bar), formatShare(weight, this.view.weight)];
   }
 
   sortBy({ key, descending = false }) {

@@ -1,9 +1,9 @@
-// Times one job, and meters the processes that trace it.
+// Times one job, and measures the processes that trace it.
 //
-//   meter INPUT LOG COMMAND...
+//   job_timer INPUT LOG COMMAND...
 //
 // COMMAND, or a descendant of it, is the job: it reads its standard input and works on that. Once
-// it has begun to read, the meter prints its PID and waits for a line with the PIDs of any tracers
+// it has begun to read, this prints its PID and waits for a line with the PIDs of any tracers
 // that have been attached from outside. Then it gives it INPUT, and prints the nanoseconds until it
 // has exited. When the tracers have gone too, it prints COMMAND's wait status, the CPU nanoseconds
 // of all processes but the job, the peak of everybody's anonymous memory and BPF maps in bytes, and
