@@ -2,7 +2,6 @@
 
 #include "base/units.h"
 #include "engine/pipeline.h"
-#include "engine/process_capture.h"
 #include "engine/process_facts.h"
 #include "engine/symbolizer.h"
 #include "engine/trace_config_merger.h"
@@ -65,7 +64,7 @@ Result<std::unique_ptr<Engine>> Engine::create(const EngineOptions& options,
 }
 
 Result<std::unique_ptr<Capture>> Engine::start(const CaptureOptions& options) {
-  return ProcessCapture::start(*this, *tables_, captures_mutex_, options);
+  return Capture::start(*this, *tables_, captures_mutex_, options);
 }
 
 EngineStatus Engine::status() {

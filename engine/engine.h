@@ -10,17 +10,11 @@
 #include "engine/event_source.h"
 #include "engine/options.h"
 
-namespace alloctrace::model {
-class Snapshot;
-}
-
 namespace alloctrace::engine {
 
-class Pipeline;
 class ProbeManager;
 class Symbolizer;
 class TraceConfigMerger;
-class UnwindTableLoader;
 
 struct EngineStatus {
   uint64_t events = 0;           // taken in since the start

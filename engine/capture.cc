@@ -1,4 +1,4 @@
-#include "engine/process_capture.h"
+#include "engine/capture.h"
 
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
@@ -10,7 +10,9 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "engine/deaths/death_context.h"
+#include "engine/engine.h"
 #include "engine/pagemap_scan.h"
+#include "engine/pipeline.h"
 #include "engine/process_facts.h"
 #include "engine/trace_config_merger.h"
 #include "os/process.h"
@@ -37,9 +39,18 @@ void note_missing_pools(const std::vector<Pool>& pools, proto::Recording& record
 
 }  // namespace
 
-Result<std::unique_ptr<Capture>> ProcessCapture::start(Engine& engine, UnwindTableLoader& tables,
-                                                       std::mutex& control,
-                                                       const CaptureOptions& options) {
+Capture::Capture(Engine& engine, UnwindTableLoader& tables, std::mutex& control,
+                 const CaptureOptions& options, UniqueFd pidfd)
+    : engine_(engine),
+      pipeline_(engine.pipeline()),
+      tables_(tables),
+      control_(control),
+      options_(options),
+      pidfd_(std::move(pidfd)) {}
+
+Result<std::unique_ptr<Capture>> Capture::start(Engine& engine, UnwindTableLoader& tables,
+                                                std::mutex& control,
+                                                const CaptureOptions& options) {
   if (options.sample_bytes > kMaxSampleBytes) {
     return fail(ErrorKind::kInvalid, "the sampling interval is limited to {}",
                 format_bytes(kMaxSampleBytes));
@@ -50,15 +61,15 @@ Result<std::unique_ptr<Capture>> ProcessCapture::start(Engine& engine, UnwindTab
   }
   auto pidfd = os::open_process(options.pid);
   if (!pidfd) return fail(pidfd.error());
-  std::unique_ptr<ProcessCapture> capture(
-      new ProcessCapture(engine, tables, control, options, std::move(*pidfd)));
+  std::unique_ptr<Capture> capture(
+      new Capture(engine, tables, control, options, std::move(*pidfd)));
   if (const Status begun = capture->begin(); !begun) return fail(begun.error());
   return capture;
 }
 
-ProcessCapture::~ProcessCapture() { close(); }
+Capture::~Capture() { close(); }
 
-Status ProcessCapture::begin() {
+Status Capture::begin() {
   const std::lock_guard lock(control_);
   Status ready = watch_for_end();
   if (!ready) return ready;
@@ -93,7 +104,7 @@ Status ProcessCapture::begin() {
   return {};
 }
 
-Status ProcessCapture::watch_for_end() {
+Status Capture::watch_for_end() {
   alarm_.reset(eventfd(0, EFD_CLOEXEC));
   ended_.reset(epoll_create1(EPOLL_CLOEXEC));
   for (const int fd : {pidfd_.get(), alarm_.get()}) {
@@ -104,7 +115,7 @@ Status ProcessCapture::watch_for_end() {
   return {};
 }
 
-Status ProcessCapture::prepare_target() {
+Status Capture::prepare_target() {
   const auto inherit =
       options_.launches_command ? InheritMode::kThreadsAndChildren : InheritMode::kThreads;
   const bool in_agents_scope = pipeline_.call([this](Ingest& ingest) {
@@ -137,7 +148,7 @@ Status ProcessCapture::prepare_target() {
   return engine_.probes().attach(pid(), request, code);
 }
 
-Status ProcessCapture::open_window(model::InitialProcessState process) {
+Status Capture::open_window(model::InitialProcessState process) {
   return pipeline_.call([&](Ingest& ingest) -> Status {
     ingest.collect_losses();
     model::Model& model = ingest.model();
@@ -171,7 +182,7 @@ Status ProcessCapture::open_window(model::InitialProcessState process) {
   });
 }
 
-CaptureProgress ProcessCapture::progress() {
+CaptureProgress Capture::progress() {
   return pipeline_.call([this](Ingest& ingest) {
     CaptureProgress progress;
     if (profile_ == nullptr) return progress;
@@ -188,17 +199,17 @@ CaptureProgress ProcessCapture::progress() {
   });
 }
 
-void ProcessCapture::catch_up(pid_t stopped_pid) {
+void Capture::catch_up(pid_t stopped_pid) {
   engine_.catch_up(
       static_cast<uint32_t>(stopped_pid), [] { return true; }, std::nullopt);
 }
 
-bool ProcessCapture::needs_ptrace(pid_t stopped_pid) {
+bool Capture::needs_ptrace(pid_t stopped_pid) {
   return std::ranges::any_of(pipeline_.code_of(static_cast<uint32_t>(stopped_pid)),
                              std::bind_front(&ProbeManager::needs_ptrace, &engine_.probes()));
 }
 
-std::vector<LiveBlock> ProcessCapture::live_blocks(pid_t stopped_pid) {
+std::vector<LiveBlock> Capture::live_blocks(pid_t stopped_pid) {
   return pipeline_.call([&](Ingest&) {
     std::vector<LiveBlock> blocks;
     if (profile_ == nullptr) return blocks;
@@ -212,7 +223,7 @@ std::vector<LiveBlock> ProcessCapture::live_blocks(pid_t stopped_pid) {
   });
 }
 
-void ProcessCapture::scan_pagemaps() {
+void Capture::scan_pagemaps() {
   const auto running = pipeline_.call([this](Ingest& ingest) {
     std::vector<std::pair<uint32_t, model::ImageId>> images;
     if (profile_ == nullptr) return images;
@@ -232,7 +243,7 @@ void ProcessCapture::scan_pagemaps() {
 }
 
 // Ingest may be far behind, and would fall further behind for as long as it is probed.
-void ProcessCapture::detach_probes_early() {
+void Capture::detach_probes_early() {
   engine_.source().fence();
   TraceConfigMerger& configs = engine_.configs();
   configs.give_up_probes(*config_ticket_);
@@ -240,7 +251,7 @@ void ProcessCapture::detach_probes_early() {
       pid(), [&configs, target = pid()] { return !configs.any_capture_needs_probes(target); });
 }
 
-model::Snapshot ProcessCapture::snapshot(proto::Recording::Ending ending) {
+model::Snapshot Capture::snapshot(proto::Recording::Ending ending) {
   // The probes of a capture that is over budget must wait neither for a scan nor for ingest.
   if (over_budget_) {
     engine_.probes().await_idle();
@@ -266,17 +277,17 @@ model::Snapshot ProcessCapture::snapshot(proto::Recording::Ending ending) {
   return snapshot;
 }
 
-proto::Recording ProcessCapture::read() {
+proto::Recording Capture::read() {
   return engine_.symbolize(snapshot(proto::Recording::ENDING_STILL_RUNNING));
 }
 
-proto::Recording ProcessCapture::finish(proto::Recording::Ending ending) {
+proto::Recording Capture::finish(proto::Recording::Ending ending) {
   model::Snapshot last = snapshot(ending);
   close();
   return engine_.symbolize(std::move(last));
 }
 
-void ProcessCapture::close() {
+void Capture::close() {
   const std::lock_guard lock(control_);
   if (!events_) return;
   following_.reset();
