@@ -10,6 +10,7 @@
 
 #include "base/clock.h"
 #include "base/deleted_path.h"
+#include "base/in_root.h"
 #include "base/private_mount.h"
 #include "base/text.h"
 #include "os/process.h"
@@ -136,7 +137,7 @@ ModuleRef ModuleCache::generated_code(uint32_t pid) {
   const auto process = static_cast<pid_t>(pid);
   const auto status = os::read_status(process);
   const UniqueFd mount_namespace = os::open_mount_namespace(process);
-  UniqueFd folder = os::find_in_root(os::open_root(process).get(), "/tmp");
+  UniqueFd folder = open_in_root(os::open_root(process).get(), "/tmp", O_PATH);
   if (status && folder) {
     move_to_private_mount(folder, mount_namespace);
     code->perf_map = {std::move(folder), status->namespace_pid, status->user,

@@ -1,9 +1,11 @@
 #include "engine/symbolizer.h"
 
+#include <fcntl.h>
 #include <sys/stat.h>
 
 #include <algorithm>
 
+#include "base/in_root.h"
 #include "base/text.h"
 #include "engine/mapped_module.h"
 #include "engine/probes/probe_plan.h"
@@ -19,7 +21,7 @@ constexpr uint64_t kClockSlackNs = 20'000'000;  // file times and start times ar
 UniqueFd open_perf_map(const PerfMapPlace& place, proto::Module& module) {
   if (!place.folder) return {};
   const std::string name = fmt::format("perf-{}.map", place.namespace_pid);
-  UniqueFd map = os::reopen_regular_file(os::find_in_root(place.folder.get(), name).get());
+  UniqueFd map = os::reopen_regular_file(open_in_root(place.folder.get(), name, O_PATH).get());
   struct stat info {};
   if (!map || fstat(map.get(), &info) != 0) return {};
   if (info.st_uid != place.user && info.st_uid != 0) {

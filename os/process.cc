@@ -86,7 +86,7 @@ UniqueFd find_mapped_file(pid_t pid, const MappedCode& mapping) {
   }
 
   // The range has been split or unmapped since, or the process has ended.
-  found = find_in_root(open_root(pid).get(), mapping.path);
+  found = open_in_root(open_root(pid).get(), mapping.path, O_PATH);
   if (has_inode(found, mapping.inode)) return found;
   found = find_through_private_mount(mapping.path);
   if (has_inode(found, mapping.inode)) return found;
@@ -241,10 +241,6 @@ std::optional<uint64_t> size_of_mapped_file(pid_t pid, AddressRange mapping) {
 
 UniqueFd open_mount_namespace(pid_t pid) {
   return UniqueFd(open((process_folder(pid) + "/ns/mnt").c_str(), O_RDONLY | O_CLOEXEC));
-}
-
-UniqueFd find_in_root(int root_fd, const std::string& path) {
-  return open_in_root(root_fd, path, O_PATH);
 }
 
 UniqueFd reopen_regular_file(int path_fd) {

@@ -58,9 +58,8 @@ std::optional<uint64_t> size_of_mapped_file(pid_t pid, AddressRange mapping);
 
 UniqueFd open_mount_namespace(pid_t pid);
 
-// The process's root folder (O_PATH), and a path resolved inside it.
+// The process's root folder (O_PATH), for open_in_root().
 UniqueFd open_root(pid_t pid);
-UniqueFd find_in_root(int root_fd, const std::string& path);
 
 // Opens what an O_PATH descriptor refers to, if that is a regular file. Opening a device or a
 // FIFO could block or have effects.

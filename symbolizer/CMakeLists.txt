@@ -20,4 +20,4 @@ find_path(LLVM_DEMANGLE_INCLUDE_DIR llvm/Demangle/Demangle.h HINTS ${llvm_librar
 set_source_files_properties(names/demangle.cc names/demangled_size.cc PROPERTIES
   COMPILE_OPTIONS "-DNDEBUG;-isystem;${LLVM_DEMANGLE_INCLUDE_DIR}")
 target_link_libraries(alloctrace_symbolizer PRIVATE
-  ${LLVM_DEMANGLE_LIBRARY} ZLIB::ZLIB ${CMAKE_DL_LIBS})
+  ${LLVM_DEMANGLE_LIBRARY} ${CMAKE_DL_LIBS})

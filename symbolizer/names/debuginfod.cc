@@ -54,11 +54,6 @@ class Debuginfod::Http {
     Status stored;
   };
 
-  static Result<std::unique_ptr<Http>> create() {
-    return CurlHandle::create().map(
-        [](CurlHandle&& curl) { return std::make_unique<Http>(std::move(curl)); });
-  }
-
   explicit Http(CurlHandle curl) : curl_(std::move(curl)) {
     curl_.set(CURLOPT_PROTOCOLS_STR, "http,https");
     curl_.set(CURLOPT_FOLLOWLOCATION, 1L);
@@ -153,9 +148,9 @@ Status Debuginfod::download(Server& server, const std::string& build_id, const s
   if (!server.failure.empty()) return fail(ErrorKind::kSystem, "{}", server.failure);
   if (time_left_.count() <= 0) return fail(ErrorKind::kLimit, "not asked: the deadline had passed");
   if (!http_) {
-    auto http = Http::create();
-    if (!http) return fail(http.error());
-    http_ = std::move(*http);
+    auto curl = CurlHandle::create();
+    if (!curl) return fail(curl.error());
+    http_ = std::make_unique<Http>(*std::move(curl));
   }
   const auto cache_failure = [&] {
     const std::string reason = std::generic_category().message(errno);

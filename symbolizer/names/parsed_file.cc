@@ -3,11 +3,12 @@
 #include <elfutils/libdwelf.h>
 #include <malloc.h>
 #include <sys/stat.h>
-#include <zlib.h>
 
 #include <algorithm>
 #include <array>
 #include <list>
+
+#include "proto/gzip.h"
 
 namespace alloctrace::symbolizer::names {
 namespace {
@@ -105,11 +106,7 @@ ParsedFile::DebugLink ParsedFile::debug_link() const {
 }
 
 uint32_t ParsedFile::crc() {
-  if (!crc_) {
-    const std::string_view bytes = elf_.image();
-    crc_ = static_cast<uint32_t>(
-        crc32_z(0, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size()));
-  }
+  if (!crc_) crc_ = proto::checksum(elf_.image());
   return *crc_;
 }
 
