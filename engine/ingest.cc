@@ -280,9 +280,9 @@ void Ingest::start_image(const process_event& event) {
     using Start = ProbeManager::Start;
     Start how = start.by_exec ? Start::kExec : Start::kFork;
     if (lost_events) {
-      const bool barred =
+      const bool is_denied =
           model_.is_captured(start.image) && !privileged_execs_.may_be_probed_again(start.pid);
-      how = barred ? Start::kBarredExec : Start::kPrivilegedExec;
+      how = is_denied ? Start::kUnprobableExec : Start::kPrivilegedExec;
     }
     count_unprobed_unless(probes_.image_started(*origin_pid, how, *std::move(load)));
   }

@@ -61,11 +61,11 @@ __noinline int take_known_frames(struct thread_state* thread) {
     }
 
     const __u64 cfa = either(UNWIND_SP - (__s64)rule.kind, walk->fp, walk->sp) + rule.cfa_offset;
-    if (cfa <= walk->sp || cfa & 7 || cfa - 8 == walk->allocator_slot) return 0;
+    if (cfa <= walk->sp || cfa & 7 || return_address_slot(cfa, 8) == walk->allocator_slot) return 0;
     __u64 offset = cfa - SAVED_BYTES - memory->start;
     barrier_var(offset);
     if (offset > STACK_WINDOW_BYTES - SAVED_BYTES || offset + SAVED_BYTES > memory->size) {
-      const __u64 start = window_start_for(cfa - 8);
+      const __u64 start = window_start_for(return_address_slot(cfa, 8));
       if (start == memory->start) return 0;
       read_stack_window(memory, start);
       return 1;

@@ -24,11 +24,11 @@ Status ProcessDiscovery::open() {
 
 // A family is expensive to list, and gains no member but by the forks that BPF follows.
 bool ProcessDiscovery::is_due(uint64_t now_ns) const {
-  constexpr uint64_t kSecondNs = 1'000'000'000;
-  if (!scope_.cgroup.empty()) return now_ns >= listed_ns_ + kSecondNs * 9 / 10;
+  constexpr uint64_t kNsPerSecond = 1'000'000'000;
+  if (!scope_.cgroup.empty()) return now_ns >= listed_ns_ + kNsPerSecond * 9 / 10;
   const bool is_whole =
       scope_.pid != 0 && found_none_ && engine_.source().losses().processes == lost_processes_;
-  return now_ns >= listed_ns_ + (is_whole ? 600 : 30) * kSecondNs;
+  return now_ns >= listed_ns_ + (is_whole ? 600 : 30) * kNsPerSecond;
 }
 
 // Parents come before their children.

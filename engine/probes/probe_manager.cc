@@ -89,7 +89,8 @@ void ProbeManager::detach_all(uint32_t pid, const std::string& hazard) {
 // hazard that comes later is held.
 Result<uint64_t> ProbeManager::attach_file(uint32_t pid, const FileProbesRef& probes) {
   Process& process = processes_[pid];
-  if (process.barred) return fail(ErrorKind::kDenied, "only root may probe a privileged program");
+  if (process.is_privileged)
+    return fail(ErrorKind::kDenied, "only root may probe a privileged program");
   if (const auto since_ns = attachments_.attached_since(pid, probes)) return *since_ns;
   const InheritMode inherit = probes->kinds == ProbeKinds::kWrappers && process.wraps_children
                                   ? InheritMode::kThreadsAndChildren
@@ -181,7 +182,7 @@ Status ProbeManager::attach(uint32_t pid, const ProbeRequest& request,
   Status outcome;
   thread_.run([&] {
     Process& process = processes_[pid];
-    process.barred = false;
+    process.is_privileged = false;
     if (!wants_heap(request)) {
       process.wraps_children = true;
     } else {
@@ -217,7 +218,7 @@ bool ProbeManager::image_started(uint32_t origin_pid, Start start, ModuleLoadEve
     const auto origin = processes_.find(origin_pid);
     if (origin == processes_.end()) return;
     Process process{origin->second.request, origin->second.wraps_children};
-    process.barred = start == Start::kBarredExec || origin->second.barred;
+    process.is_privileged = start == Start::kUnprobableExec || origin->second.is_privileged;
     if (origin_pid != event.pid) {
       if (process.request.inherit != InheritMode::kThreadsAndChildren) process.request = {};
       attachments_.record_fork(origin_pid, event.pid, event.time_ns);

@@ -56,9 +56,9 @@ class ProbeManager {
   // wrappers alone is the agent's, and outlasts those of captures.
   Status attach(uint32_t pid, const ProbeRequest& request, const std::vector<model::CodeRef>& code);
 
-  // A privileged exec takes a process's events away. After a barred one, probes stay detached until
-  // the next attach().
-  enum class Start { kFork, kExec, kPrivilegedExec, kBarredExec };
+  // A privileged exec takes a process's events away. After one that must not be probed, probes stay
+  // detached until the next attach().
+  enum class Start { kFork, kExec, kPrivilegedExec, kUnprobableExec };
 
   // These two return false when the manager is too far behind to take more.
   bool image_started(uint32_t origin_pid, Start start, ModuleLoadEvent event);
@@ -96,7 +96,7 @@ class ProbeManager {
     bool wraps_children = false;  // for the agent: it and its descendants have the wrappers probed
     model::ImageId image = 0;
     uint32_t forked_from = 0;  // until it execs
-    bool barred = false;
+    bool is_privileged = false;
     bool has_sampler = false;  // with probes on it, since its last exec
     std::string hazard;        // why its image must have no probes
   };

@@ -107,7 +107,7 @@ TEST(QuickLeftAlone, WhenItMapsItsAllocatorAsData) {
     SCOPED_TRACE(source);
     Drill drill;
     const Daemon daemon(drill.pid(),
-                        kEagerProbes + "[engine]\nmapping_source = '" + source + "'\n");
+                        fmt::format("{}[engine]\nmapping_source = '{}'\n", kEagerProbes, source));
     daemon.await_watched(drill.pid(), WatchedProcess::SOURCE_PROBES);
     drill.order("read_own_libc");
     EXPECT_TRUE(is_told_soon(daemon, drill.pid(), "maps libc.so.6 as data"));

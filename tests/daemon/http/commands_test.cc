@@ -175,7 +175,7 @@ TEST(SavedFiles, UnderSudoAreTheCallersAlone) {
   const std::string pid = std::to_string(target.pid());
   const auto saves = [&](const std::string& name, Arguments arguments) {
     SCOPED_TRACE(name);
-    const std::string file = daemon.folder().write(name + ".out", "older, and open to all");
+    std::string file = daemon.folder().write(name + ".out", "older, and open to all");
     std::filesystem::permissions(file, std::filesystem::perms(0666));
     arguments.insert(arguments.begin() + 1, {"-o", file});
     const Outcome saved = daemon.cli(arguments, {"env", "SUDO_UID=61001", "SUDO_GID=61003"});
