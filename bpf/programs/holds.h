@@ -175,7 +175,8 @@ __noinline int hold_after_mmap(const struct mmap_call* call) {
       marks & (MARK_OWN | MARK_INHERITED) && may_map_data(call->protection, call->flags);
   if (!is_code && !is_data) return 0;
   struct file* file = NULL;
-  bpf_probe_read_kernel(&file, sizeof file, BPF_CORE_READ(task, files, fdt, fd) + (__u32)call->fd);
+  bpf_probe_read_kernel(&file, sizeof(__u64),
+                        BPF_CORE_READ(task, files, fdt, fd) + (__u32)call->fd);
   request.file = key_of_file(file);
   request.start = call->address;
   request.end = call->address + ((call->bytes + PAGE_BYTES - 1) & -(__u64)PAGE_BYTES);
