@@ -13,12 +13,12 @@ now() { echo "${EPOCHREALTIME/./}"; }
 # A new one each time, which allocates a thousand times a second.
 start_target() {
   LD_LIBRARY_PATH=$work/private /usr/bin/python3 -m timeit -n 1000000 -s 'import time' \
-    'bytes(1000); time.sleep(0.001)' &
+    'bytearray(1000); time.sleep(0.001)' &
   target=$!
   nap 0.5 # the last tracer's probes have gone by then
 }
 
-# The kernel maps this page into a process at its first return probe.
+# The kernel maps this page into a process when it first sees one of its calls return.
 was_hit() { [[ $(<"/proc/$target/maps") == *'[uprobes]'* ]]; }
 is_capturing() { [[ $(<capture.log) == Capturing* ]] && was_hit; }
 
