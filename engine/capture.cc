@@ -67,7 +67,12 @@ Result<std::unique_ptr<Capture>> Capture::start(Engine& engine, UnwindTableLoade
   return capture;
 }
 
-Capture::~Capture() { close(); }
+// Holds need the events for as long as there are probes. Detaching the kernel's hooks is slow, so
+// finish() does not wait for it.
+Capture::~Capture() {
+  close();
+  engine_.probes().await_idle();
+}
 
 Status Capture::begin() {
   const std::lock_guard lock(control_);
@@ -289,7 +294,7 @@ proto::Recording Capture::finish(proto::Recording::Ending ending) {
 
 void Capture::close() {
   const std::lock_guard lock(control_);
-  if (!events_) return;
+  if (!events_ || std::exchange(closed_, true)) return;
   following_.reset();
   pipeline_.call([this](Ingest& ingest) {
     if (profile_ != nullptr) {
@@ -300,8 +305,6 @@ void Capture::close() {
     ingest.drop_if_unwatched(pid());
   });
   if (config_ticket_) engine_.configs().remove(*config_ticket_);
-  engine_.probes().await_idle();  // holds need the events for as long as there are probes
-  events_.reset();
 }
 
 }  // namespace alloctrace::engine

@@ -91,9 +91,10 @@ class Capture {
   const UniqueFd pidfd_;
   std::string name_;
   uint64_t start_unix_ns_ = 0;
-  UniqueFd alarm_;       // an eventfd
-  UniqueFd ended_;       // an epoll set of that and the pidfd
-  Subscription events_;  // null once closed
+  UniqueFd alarm_;  // an eventfd
+  UniqueFd ended_;  // an epoll set of that and the pidfd
+  Subscription events_;
+  bool closed_ = false;
   std::optional<uint64_t> config_ticket_;
   std::atomic<bool> over_budget_ = false;
   Subscription following_;
