@@ -31,8 +31,9 @@ enum event_flag {
   EVENT_RELEASES_OLD = 4,  // the block of the thread's EVENT_REALLOC_BEGUN is gone
   EVENT_KEEPS_OLD = 8,     // that block is still live
   EVENT_BY_EXEC = 16,
-  EVENT_IN_WRAPPER = 32,  // the innermost frame is libc's wrapper, not a system call's site
-  EVENT_POPULATED = 64,   // the new range is in RAM already, and will take no faults
+  EVENT_IN_WRAPPER = 32,       // the innermost frame is libc's wrapper, not a system call's site
+  EVENT_POPULATED = 64,        // the new range is in RAM already, and will take no faults
+  EVENT_STATUS_UNKNOWN = 128,  // of an end that BPF did not see
 };
 
 struct event_header {

@@ -3,7 +3,7 @@ find_package(nlohmann_json REQUIRED)
 pkg_check_modules(NCURSES REQUIRED IMPORTED_TARGET ncursesw)
 
 alloctrace_library(cli alloctrace_analysis alloctrace_api alloctrace_ebpf alloctrace_engine alloctrace_report
-  nlohmann_json::nlohmann_json PkgConfig::NCURSES)
+  alloctrace_shm nlohmann_json::nlohmann_json PkgConfig::NCURSES)
 
 add_executable(alloctrace main.cc)
 target_link_libraries(alloctrace PRIVATE alloctrace_cli CLI11::CLI11)

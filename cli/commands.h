@@ -17,11 +17,12 @@ struct RunArguments {
   std::vector<std::string> command;
   bool sampler = false;
   bool leaks = false;
+  bool waits_for_descendants = true;
   std::vector<std::string> suppression_files;
   std::optional<int> error_exitcode;
   uint64_t sample_bytes = 0;
   std::optional<std::string> output;
-  engine::EngineOptions engine;
+  engine::EngineOptions engine{.heap_source = engine::HeapSourceChoice::kAuto};
 };
 int run_command(const RunArguments& arguments);
 

@@ -1,5 +1,6 @@
 #include "cli/preload.h"
 
+#include <fcntl.h>
 #include <fmt/format.h>
 #include <unistd.h>
 
@@ -22,15 +23,14 @@ Result<std::string> find_beside_program(std::initializer_list<const char*> place
     if (access(path.c_str(), R_OK) == 0) return path;
     tried.push_back(printable(path));
   }
-  return fail(ErrorKind::kNotFound, "the sampler is not installed: there is no {}",
+  return fail(ErrorKind::kNotFound, "liballoctrace.so is not installed: there is no {}",
               fmt::join(tried, " and no "));
 }
 
-void set_variable(std::vector<std::string>& environment, const std::string& name,
-                  const std::string& value) {
-  std::erase_if(environment,
-                [&](const std::string& entry) { return entry.starts_with(name + "="); });
-  environment.push_back(name + "=" + value);
+void set_variable(std::vector<std::string>& environment, const std::string& variable) {
+  const std::string start = variable.substr(0, variable.find('=') + 1);
+  std::erase_if(environment, [&](const std::string& entry) { return entry.starts_with(start); });
+  environment.push_back(variable);
 }
 
 }  // namespace
@@ -43,22 +43,26 @@ Result<std::string> find_sampler_drop_in() {
   return find_beside_program({"share/alloctrace/sampler.conf"});
 }
 
-Result<std::vector<std::string>> environment_with_sampler(uint64_t sample_bytes) {
-  auto library = find_sampler_library();
-  if (!library) return fail(library.error());
-  if (library->find_first_of(" :") != std::string::npos) {
-    return fail(ErrorKind::kInvalid,
-                "cannot preload {}: the loader takes no path with a space or a colon in it",
-                printable(*library));
-  }
+// The loader takes no path with a space or a colon in it.
+Result<PreloadedLibrary> PreloadedLibrary::find() {
+  return find_sampler_library().map([](const std::string& found) {
+    std::error_code gone;
+    PreloadedLibrary library{std::filesystem::canonical(found, gone), found};
+    if (found.find_first_of(" :") == std::string::npos) return library;
+    library.file.reset(open(found.c_str(), O_RDONLY | O_CLOEXEC));
+    library.preload_name = fmt::format("/proc/{}/fd/{}", getpid(), library.file.get());
+    return library;
+  });
+}
+
+std::vector<std::string> PreloadedLibrary::environment_with(const std::string& variable) const {
   std::vector<std::string> environment;
   for (char** entry = environ; *entry != nullptr; ++entry) environment.emplace_back(*entry);
   const char* others = std::getenv("LD_PRELOAD");
-  if (others != nullptr && *others != '\0') *library += std::string(":") + others;
-  set_variable(environment, "LD_PRELOAD", *library);
-  if (sample_bytes != 0) {
-    set_variable(environment, "ALLOCTRACE_SAMPLE_BYTES", std::to_string(sample_bytes));
-  }
+  set_variable(environment,
+               fmt::format("LD_PRELOAD={}{}{}", preload_name, others != nullptr ? ":" : "",
+                           others != nullptr ? others : ""));
+  if (!variable.empty()) set_variable(environment, variable);
   return environment;
 }
 

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "base/result.h"
+#include "base/unique_fd.h"
 
 namespace alloctrace::cli {
 
@@ -14,8 +15,17 @@ inline constexpr uint64_t kSamplerDefaultBytes = uint64_t{512} << 10;
 Result<std::string> find_sampler_library();
 Result<std::string> find_sampler_drop_in();
 
-// This process's environment, with the sampler in front of what it preloads. A `sample_bytes` of 0
-// leaves the interval to that environment.
-Result<std::vector<std::string>> environment_with_sampler(uint64_t sample_bytes);
+// The library, and a name for it in LD_PRELOAD. That holds for as long as this object lives.
+struct PreloadedLibrary {
+  static Result<PreloadedLibrary> find();
+
+  // This process's environment, with the library in front of what it preloads. `variable` is
+  // NAME=VALUE, or empty.
+  std::vector<std::string> environment_with(const std::string& variable) const;
+
+  std::string path;  // canonical
+  std::string preload_name;
+  UniqueFd file;
+};
 
 }  // namespace alloctrace::cli

@@ -1,6 +1,5 @@
 #include <sys/wait.h>
 
-#include <atomic>
 #include <csignal>
 #include <thread>
 
@@ -8,39 +7,23 @@
 #include "base/files.h"
 #include "base/text.h"
 #include "base/units.h"
-#include "cli/commands.h"
-#include "cli/preload.h"
+#include "cli/command_signals.h"
+#include "cli/command_tracer.h"
 #include "cli/terminal.h"
 #include "engine/engine.h"
 #include "os/launch.h"
+#include "os/process.h"
 #include "os/ptrace_supervisor.h"
 #include "proto/recording_file.h"
-#include "sources/ebpf/ebpf_source.h"
 
 namespace alloctrace::cli {
 namespace {
 
-constexpr std::array kForwardedSignals{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
-
-std::atomic<pid_t> running_command = 0;
-
-// The terminal's signals reach the command by themselves.
-void forward_signal(int number, siginfo_t* info, void*) {
-  const int saved = errno;
-  const pid_t command = running_command;
-  if (command != 0 && info->si_code != SI_KERNEL && info->si_pid != command) kill(command, number);
-  errno = saved;
-}
-
-void handle_signals(const struct sigaction& action, const os::Inheritance& inheritance) {
-  for (const int number : kForwardedSignals) {
-    if (sigismember(&inheritance.ignored, number) != 1) sigaction(number, &action, nullptr);
-  }
-}
-
 struct Traced {
   std::unique_ptr<engine::Capture> capture;
-  int status = 0;  // as a shell gives it
+  pid_t pid = 0;
+  int wait_status = 0;
+  bool has_left_processes = false;
   int exec_error = 0;
   leaks::Scans scans;
 };
@@ -53,17 +36,66 @@ std::vector<leaks::HeapBlock> heap_of(engine::Capture& capture, pid_t pid) {
   return blocks;
 }
 
-Result<Traced> trace_command(engine::Engine& engine, const RunArguments& arguments,
+void announce_wait(const std::vector<pid_t>& running) {
+  const std::string name = os::read_status(running[0]).value_or(os::ProcessStatus{"?"}).name;
+  tell(fmt::format(
+      "the command has ended; waiting for {} (PID {}){}, which it left running. Ctrl-C saves the "
+      "recording now.",
+      name, running[0],
+      running.size() > 1 ? fmt::format(" and {} more", format_count(running.size() - 1)) : ""));
+}
+
+// As a daemon is, by the command that starts it. `do_work` returns false when it has none. The
+// result is whether any is still running.
+bool await_descendants(const CommandTracer& tracer, const RunArguments& arguments,
+                       const std::function<bool()>& do_work) {
+  using namespace std::chrono_literals;
+  constexpr auto kUnannouncedWait = 300ms;
+  constexpr auto kLongestBirth = 2s;
+  const auto start = std::chrono::steady_clock::now();
+  auto last_seen = start;
+  std::chrono::microseconds pause = 100us;
+  for (bool announced = false;; pause = std::min<decltype(pause)>(2 * pause, 10ms)) {
+    for (int done = 0; done < 1000 && do_work(); ++done) pause = 50us;
+    const bool awaits_children = tracer.awaits_children();
+    const std::vector<pid_t> running = tracer.running_processes();
+    const auto now = std::chrono::steady_clock::now();
+    if (!running.empty()) last_seen = now;
+    if (running.empty() &&
+        (!(awaits_children || tracer.awaits_children()) || now > last_seen + kLongestBirth)) {
+      return false;
+    }
+    // Those that are on their way out get a moment in any case.
+    const bool is_over = !arguments.waits_for_descendants || is_asked_to_stop();
+    if (is_over && now > start + 50ms) return true;
+    if (!running.empty() && now > start + kUnannouncedWait && !std::exchange(announced, true))
+      announce_wait(running);
+    std::this_thread::sleep_for(pause);
+  }
+}
+
+// Without BPF, and before Linux 6.15, only its parent can tell how a process ended.
+void set_fate_of_command(const Traced& traced, proto::Recording& recording) {
+  for (proto::Process& process : *recording.mutable_processes()) {
+    if (process.pid() != static_cast<uint32_t>(traced.pid) ||
+        process.fate() == proto::Process::FATE_REPLACED) {
+      continue;
+    }
+    if (process.fate() != proto::Process::FATE_ENDED) return;
+    const int status = traced.wait_status;
+    process.set_fate(WIFSIGNALED(status) ? proto::Process::FATE_KILLED
+                                         : proto::Process::FATE_EXITED);
+    process.set_signal(WIFSIGNALED(status) ? WTERMSIG(status) : 0);
+    process.set_exit_code(WIFSIGNALED(status) ? 0 : WEXITSTATUS(status));
+    return;
+  }
+}
+
+Result<Traced> trace_command(CommandTracer& tracer, const RunArguments& arguments,
                              const os::Inheritance& inheritance) {
   auto launch = os::Launch::prepare(arguments.command, inheritance);
   if (!launch) return fail(launch.error());
-  engine::CaptureOptions options{.pid = launch->pid(),
-                                 .sample_bytes = arguments.sample_bytes,
-                                 .launches_command = true,
-                                 .sampler_alone = arguments.sampler,
-                                 .supervised = arguments.leaks};
-  if (arguments.sampler && options.sample_bytes == 0) options.sample_bytes = kSamplerDefaultBytes;
-  auto capture = engine.start(options);
+  auto capture = tracer.begin_capture(launch->pid());
   if (!capture) return fail(capture.error());
 
   leaks::Scans scans;
@@ -79,17 +111,15 @@ Result<Traced> trace_command(engine::Engine& engine, const RunArguments& argumen
     return fail(attached.error().kind, "{}; --leaks needs it, so run outside a debugger or strace",
                 attached.error().message);
   }
-  running_command = launch->pid();
-  struct sigaction action {};
-  action.sa_sigaction = forward_signal;
-  action.sa_flags = SA_SIGINFO | SA_RESTART;
-  handle_signals(action, inheritance);
+  forward_signals_to(launch->pid(), inheritance);
   launch->go();
   const int status = arguments.leaks ? supervisor.await_exit() : launch->await_exit();
-  running_command = 0;
-  return Traced{std::move(*capture),
-                WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status),
-                launch->exec_error(), std::move(scans)};
+  note_command_ended();
+  const bool has_left_processes = await_descendants(
+      tracer, arguments, [&] { return arguments.leaks && supervisor.serve_one_stop(); });
+  tracer.list_missing_processes();
+  return Traced{std::move(*capture), launch->pid(),        status,
+                has_left_processes,  launch->exec_error(), std::move(scans)};
 }
 
 // Returns whether the check passed.
@@ -120,14 +150,14 @@ int run_command(const RunArguments& arguments) {
     tell("--pool needs allocator probes, so it cannot be used with --sampler");
     return kExitUsage;
   }
+  if (arguments.engine.heap_source == engine::HeapSourceChoice::kInProcess &&
+      !arguments.engine.pools.empty()) {
+    tell("--pool needs allocator probes, so it cannot be used with --heap-source in-process");
+    return kExitUsage;
+  }
   const auto suppressions = leaks::read_suppressions(arguments.suppression_files);
   if (!suppressions) return failure(suppressions.error());
   os::Inheritance inheritance = os::Inheritance::current();
-  if (arguments.sampler) {
-    auto environment = environment_with_sampler(arguments.sample_bytes);
-    if (!environment) return failure(environment.error());
-    inheritance.environment = std::move(*environment);
-  }
   std::signal(SIGCHLD, SIG_DFL);  // or the command's status would be thrown away
   std::signal(SIGPIPE, SIG_IGN);
   std::optional<OutputFile> output;
@@ -136,18 +166,25 @@ int run_command(const RunArguments& arguments) {
     if (!created) return failure(created.error());
     output = std::move(*created);
   }
-  const auto engine = ebpf::create_engine(arguments.engine);
-  if (!engine) return failure(engine.error());
+  const auto tracer = CommandTracer::start(arguments);
+  if (!tracer) return failure(tracer.error());
+  inheritance.environment = (*tracer)->environment();
 
   Result<Traced> traced;
-  std::thread([&] { traced = trace_command(**engine, arguments, inheritance); }).join();
+  std::thread([&] { traced = trace_command(**tracer, arguments, inheritance); }).join();
   if (!traced) return failure(traced.error());
+  const int command_status = WIFSIGNALED(traced->wait_status) ? 128 + WTERMSIG(traced->wait_status)
+                                                              : WEXITSTATUS(traced->wait_status);
   if (traced->exec_error != 0) {
     failure(system_error(traced->exec_error, "cannot run " + printable(arguments.command[0])));
-    return traced->status;
+    return command_status;
   }
 
-  proto::Recording recording = traced->capture->finish(proto::Recording::ENDING_TARGET_EXITED);
+  proto::Recording recording =
+      traced->capture->finish(traced->has_left_processes && arguments.waits_for_descendants
+                                  ? proto::Recording::ENDING_STOPPED
+                                  : proto::Recording::ENDING_TARGET_EXITED);
+  set_fate_of_command(*traced, recording);
   leaks::LeakTotals totals;
   if (arguments.leaks) {
     totals = leaks::record_leaks(std::move(traced->scans), *suppressions, recording);
@@ -159,7 +196,7 @@ int run_command(const RunArguments& arguments) {
   }
   static_cast<void>(print_summary(recording, STDERR_FILENO));
   const int status =
-      tell_verdict(totals) ? traced->status : arguments.error_exitcode.value_or(traced->status);
+      tell_verdict(totals) ? command_status : arguments.error_exitcode.value_or(command_status);
   if (!saved) {
     failure(saved.error());
     return status != 0 ? status : kExitFailure;

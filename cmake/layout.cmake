@@ -18,10 +18,11 @@ alloctrace_folder(report base proto)
 alloctrace_folder(analysis base proto os symbolizer report)
 alloctrace_folder(engine base abi proto os symbolizer model)
 alloctrace_folder(sources/ebpf base abi bpf proto os symbolizer model engine)
+alloctrace_folder(sources/shm base abi proto os symbolizer model engine)
 alloctrace_folder(api base proto os)
 set(libraries base abi proto os symbolizer model report analysis engine sources/ebpf api)
 alloctrace_folder(daemon ${libraries})
-alloctrace_folder(cli ${libraries})
+alloctrace_folder(cli ${libraries} sources/shm)
 
 # The sources of those folders, relative to `root`. Further arguments go to file(GLOB_RECURSE).
 function(alloctrace_product_sources result root)

@@ -39,17 +39,15 @@ void note_missing_pools(const std::vector<Pool>& pools, proto::Recording& record
 
 }  // namespace
 
-Capture::Capture(Engine& engine, UnwindTableLoader& tables, std::mutex& control,
-                 const CaptureOptions& options, UniqueFd pidfd)
+Capture::Capture(Engine& engine, std::mutex& control, const CaptureOptions& options, UniqueFd pidfd)
     : engine_(engine),
       pipeline_(engine.pipeline()),
-      tables_(tables),
+      tables_(engine.tables()),
       control_(control),
       options_(options),
       pidfd_(std::move(pidfd)) {}
 
-Result<std::unique_ptr<Capture>> Capture::start(Engine& engine, UnwindTableLoader& tables,
-                                                std::mutex& control,
+Result<std::unique_ptr<Capture>> Capture::start(Engine& engine, std::mutex& control,
                                                 const CaptureOptions& options) {
   if (options.sample_bytes > kMaxSampleBytes) {
     return fail(ErrorKind::kInvalid, "the sampling interval is limited to {}",
@@ -61,8 +59,7 @@ Result<std::unique_ptr<Capture>> Capture::start(Engine& engine, UnwindTableLoade
   }
   auto pidfd = os::open_process(options.pid);
   if (!pidfd) return fail(pidfd.error());
-  std::unique_ptr<Capture> capture(
-      new Capture(engine, tables, control, options, std::move(*pidfd)));
+  std::unique_ptr<Capture> capture(new Capture(engine, control, options, std::move(*pidfd)));
   if (const Status begun = capture->begin(); !begun) return fail(begun.error());
   return capture;
 }
@@ -144,9 +141,11 @@ Status Capture::prepare_target() {
     for (const model::CodeRef& file : code) tables_.await(module_of(file));
   }
   const EngineOptions& engine = engine_.options();
+  const bool takes_samplers =
+      options_.sample_bytes != 0 && engine.heap_source != HeapSourceChoice::kInProcess;
   const ProbeRequest request{
-      .every_call = options_.sample_bytes == 0,
-      .sampler = options_.sample_bytes != 0,
+      .every_call = !takes_samplers,
+      .sampler = takes_samplers,
       .calls_without_sampler = !options_.sampler_alone,
       .wrappers = engine.mapping_source == MappingSource::kLibc && !engine.always_on,
       .inherit = inherit};
@@ -210,8 +209,12 @@ void Capture::catch_up(pid_t stopped_pid) {
 }
 
 bool Capture::needs_ptrace(pid_t stopped_pid) {
-  return std::ranges::any_of(pipeline_.code_of(static_cast<uint32_t>(stopped_pid)),
-                             std::bind_front(&ProbeManager::needs_ptrace, &engine_.probes()));
+  const auto mappings = os::read_mapped_code(stopped_pid).value_or(std::vector<os::MappedCode>());
+  return std::ranges::any_of(mappings, [&](const os::MappedCode& mapping) {
+    ModuleCache& modules = engine_.source().modules();
+    return engine_.probes().needs_ptrace(
+        modules.resolve(static_cast<uint32_t>(stopped_pid), mapping, monotonic_ns()).code);
+  });
 }
 
 std::vector<LiveBlock> Capture::live_blocks(pid_t stopped_pid) {
@@ -229,6 +232,7 @@ std::vector<LiveBlock> Capture::live_blocks(pid_t stopped_pid) {
 }
 
 void Capture::scan_pagemaps() {
+  if (!engine_.options().bpf_problem.empty()) return;
   const auto running = pipeline_.call([this](Ingest& ingest) {
     std::vector<std::pair<uint32_t, model::ImageId>> images;
     if (profile_ == nullptr) return images;
@@ -257,6 +261,8 @@ void Capture::detach_probes_early() {
 }
 
 model::Snapshot Capture::snapshot(proto::Recording::Ending ending) {
+  // What is still to be done for processes that have ended is no part of the window.
+  const uint64_t called_ns = monotonic_ns();
   // The probes of a capture that is over budget must wait neither for a scan nor for ingest.
   if (over_budget_) {
     engine_.probes().await_idle();
@@ -264,7 +270,7 @@ model::Snapshot Capture::snapshot(proto::Recording::Ending ending) {
     scan_pagemaps();
     engine_.settle();
   }
-  const uint64_t end_ns = monotonic_ns();
+  const uint64_t end_ns = options_.launches_command ? called_ns : monotonic_ns();
   auto ordered = pipeline_.call_async([&](Ingest& ingest) {
     ingest.collect_losses();
     return profile_ != nullptr ? ingest.model().snapshot(*profile_, end_ns) : model::Snapshot();

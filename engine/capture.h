@@ -38,8 +38,8 @@ struct LiveBlock {
 class Capture {
  public:
   // For Engine::start().
-  static Result<std::unique_ptr<Capture>> start(Engine& engine, UnwindTableLoader& tables,
-                                                std::mutex& control, const CaptureOptions& options);
+  static Result<std::unique_ptr<Capture>> start(Engine& engine, std::mutex& control,
+                                                const CaptureOptions& options);
   ~Capture();
 
   // The target's name when the capture began.
@@ -70,8 +70,7 @@ class Capture {
   std::vector<LiveBlock> live_blocks(pid_t pid);
 
  private:
-  Capture(Engine& engine, UnwindTableLoader& tables, std::mutex& control,
-          const CaptureOptions& options, UniqueFd pidfd);
+  Capture(Engine& engine, std::mutex& control, const CaptureOptions& options, UniqueFd pidfd);
 
   uint32_t pid() const { return static_cast<uint32_t>(options_.pid); }
   Status begin();

@@ -18,7 +18,6 @@ static int unwind_read(unwind_memory* memory, __u64 address, __u32 bytes, __u64*
 }
 
 namespace alloctrace::engine {
-namespace {
 
 proto::Stack::End to_stack_end(uint32_t end) {
   switch (end) {
@@ -29,6 +28,8 @@ proto::Stack::End to_stack_end(uint32_t end) {
     default: return proto::Stack::END_OVERLOAD;
   }
 }
+
+namespace {
 
 model::RawStack to_raw_stack(const __u64* frames, size_t depth, uint32_t allocator_frames,
                              uint32_t end) {

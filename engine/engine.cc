@@ -5,6 +5,7 @@
 #include "engine/process_facts.h"
 #include "engine/symbolizer.h"
 #include "engine/trace_config_merger.h"
+#include "os/self.h"
 
 namespace alloctrace::engine {
 namespace {
@@ -38,6 +39,7 @@ Engine::~Engine() {
 Result<std::unique_ptr<Engine>> Engine::create(const EngineOptions& options,
                                                const OpenSource& open_source) {
   if (const Status valid = check_options(options); !valid) return fail(valid.error());
+  os::allow_many_descriptors();  // each mapped file takes one, and each probed thread several
   std::unique_ptr<Engine> engine(new Engine(options));
   Engine& self = *engine;
   self.tables_ = std::make_unique<UnwindTableLoader>();
@@ -54,8 +56,8 @@ Result<std::unique_ptr<Engine>> Engine::create(const EngineOptions& options,
         self.pipeline_->post([=](Ingest& ingest) { ingest.model().annotate(image, change); });
       });
   self.pipeline_ = std::make_unique<Pipeline>(
-      *self.source_, std::make_unique<Ingest>(*self.source_, *self.tables_, *self.probes_,
-                                              options.mapping_source));
+      *self.source_,
+      std::make_unique<Ingest>(*self.source_, *self.tables_, *self.probes_, self.options_));
   auto holds = self.source_->on_hold({std::bind_front(&ProbeManager::protect, self.probes_.get()),
                                       std::bind_front(&Engine::finish_hold, &self)});
   if (!holds) return fail(holds.error());
@@ -64,7 +66,7 @@ Result<std::unique_ptr<Engine>> Engine::create(const EngineOptions& options,
 }
 
 Result<std::unique_ptr<Capture>> Engine::start(const CaptureOptions& options) {
-  return Capture::start(*this, *tables_, captures_mutex_, options);
+  return Capture::start(*this, captures_mutex_, options);
 }
 
 EngineStatus Engine::status() {

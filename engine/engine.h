@@ -70,6 +70,7 @@ class Engine {
   const EngineOptions& options() const { return options_; }
   EventSource& source() { return *source_; }
   Pipeline& pipeline() { return *pipeline_; }
+  UnwindTableLoader& tables() { return *tables_; }
   ProbeManager& probes() { return *probes_; }
   TraceConfigMerger& configs() { return *configs_; }
 

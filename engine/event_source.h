@@ -13,7 +13,7 @@
 #include "base/result.h"
 #include "engine/batch.h"
 #include "engine/deaths/death_watch.h"
-#include "engine/mapped_module.h"
+#include "engine/module_cache.h"
 #include "engine/probes/probe_set.h"
 
 namespace alloctrace::engine {
@@ -80,6 +80,7 @@ class EventSource {
   virtual std::optional<traced_process> find_process(pid_t pid) const = 0;
   virtual std::vector<traced_process> processes() const = 0;
   virtual DeathWatch& deaths() = 0;
+  virtual ModuleCache& modules() = 0;
 
   // Probes. `probes` have distinct offsets. An alarm says that a process has spent its allowance of
   // hits. The marks decide which calls are held.

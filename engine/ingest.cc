@@ -79,8 +79,15 @@ proto::Refusal::Call call_of(uint8_t role) {
 
 }  // namespace
 
+std::optional<RecorderSource::Hooks> Ingest::hooks_in(model::ImageId image) const {
+  return recorders_ != nullptr ? recorders_->hooks_in(image) : std::nullopt;
+}
+
 // False for an event that is more than a plain allocation or release.
 bool Ingest::queue_heap_call(const event_header& event) {
+  const auto hooks = event.type <= EVENT_REALLOC_ENDED ? hooks_in(event.image) : std::nullopt;
+  if (hooks && event.type == EVENT_ALLOCATED) return false;
+  if (hooks && is_counted_by_hooks(event, *hooks)) return true;
   if (event.type == EVENT_FREED) {
     heap_calls_.push_back({context_of(event), release_of(event)});
     return true;
@@ -99,7 +106,9 @@ void Ingest::flush_heap_calls() {
   heap_calls_.clear();
 }
 
+// A process goes from its recorder to probes and never back, so its ring comes first.
 void Ingest::apply(Batch& batch) {
+  if (recorders_ != nullptr && batch.events.bytes() != 0) recorders_->drain(model_);
   auto task = batch.task_events.begin();
   while (const event_header* event = batch.events.next()) {
     for (; task != batch.task_events.end() && task->time_ns <= event->time_ns; ++task) {
@@ -113,6 +122,7 @@ void Ingest::apply(Batch& batch) {
   }
   flush_heap_calls();
   for (; task != batch.task_events.end(); ++task) apply(*task);
+  if (recorders_ != nullptr && !batch.commands.empty()) recorders_->drain(model_);
   for (const auto& command : batch.commands) command();
 }
 
@@ -218,7 +228,14 @@ void Ingest::apply(const event_header& event) {
 void Ingest::apply_call(const call_event& event) {
   const event_header& header = event.header;
   const model::EventContext context = context_of(header);
-  const model::RawStack stack = walks_.stack_of(event, model_.spaces());
+  model::RawStack stack = walks_.stack_of(event, model_.spaces());
+  if (recorders_ != nullptr) {
+    const auto of_program =
+        recorder_frames_.remove_from(header, stack, model_.spaces().of(header.pid),
+                                     hooks_in(header.image).value_or(RecorderSource::Hooks()));
+    if (!of_program) return;
+    stack = *of_program;
+  }
   if (ends_resize(header))
     model_.record_realloc_end(context, (header.flags & EVENT_RELEASES_OLD) != 0);
   if (header.type == EVENT_ALLOCATED) {
@@ -297,6 +314,8 @@ void Ingest::end_image(const process_event& event) {
   const auto status = static_cast<int>(event.wait_status);
   if ((event.header.flags & EVENT_BY_EXEC) != 0) {
     end.fate = proto::Process::FATE_REPLACED;
+  } else if ((event.header.flags & EVENT_STATUS_UNKNOWN) != 0) {
+    end.fate = proto::Process::FATE_ENDED;
   } else if (WIFSIGNALED(status)) {
     end.fate = proto::Process::FATE_KILLED;
     end.signal = WTERMSIG(status);
@@ -305,6 +324,7 @@ void Ingest::end_image(const process_event& event) {
   }
   totals_.lost_events += event.counters.lost_events;
   walks_.forget(end.image);
+  if (recorders_ != nullptr) recorders_->finish(model_, end.image);
   const uint32_t pid = event.header.pid;
   if (!model_.pid_of(end.image)) return;
   const bool in_scope = model_.is_in_scope(end.image);

@@ -7,6 +7,7 @@
 #include "engine/engine.h"
 #include "engine/privileged_execs.h"
 #include "engine/probes/probe_manager.h"
+#include "engine/recorder_frames.h"
 #include "model/model.h"
 
 namespace alloctrace::engine {
@@ -30,15 +31,17 @@ class ScopeListener {
 class Ingest {
  public:
   Ingest(EventSource& source, UnwindTableLoader& tables, ProbeManager& probes,
-         MappingSource mapping_source)
+         const EngineOptions& options)
       : source_(source),
         tables_(tables),
         probes_(probes),
-        probes_wrappers_(mapping_source == MappingSource::kLibc),
+        probes_wrappers_(options.mapping_source == MappingSource::kLibc),
         privileged_execs_(source),
-        walks_(tables) {}
+        walks_(tables),
+        recorder_frames_(options.recorder_library) {}
 
   void set_listener(ScopeListener* listener) { listener_ = listener; }
+  void set_recorders(RecorderSource* recorders) { recorders_ = recorders; }
   void apply(Batch& batch);
 
   model::Model& model() { return model_; }
@@ -56,6 +59,7 @@ class Ingest {
   EngineStatus status();
 
  private:
+  std::optional<RecorderSource::Hooks> hooks_in(model::ImageId image) const;
   bool queue_heap_call(const event_header& event);
   void flush_heap_calls();
   void apply(const TaskEvent& event);
@@ -75,8 +79,10 @@ class Ingest {
   const bool probes_wrappers_;  // in the agent's scope
   PrivilegedExecs privileged_execs_;
   ScopeListener* listener_ = nullptr;
+  RecorderSource* recorders_ = nullptr;
   model::Model model_;
   DeferredWalks walks_;
+  RecorderFrames recorder_frames_;
   std::vector<model::HeapCall> heap_calls_;  // their stacks lie in the present batch
   // The new program is being mapped; no image has it yet. True if it has lost its perf events.
   absl::flat_hash_map<uint32_t, bool> in_exec_;

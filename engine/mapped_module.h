@@ -108,7 +108,7 @@ class MappedModule : public model::Code {
   std::string problem;  // why there is no `file`
   PerfMapPlace perf_map;
   LoadedTable table;
-  uint64_t last_mapped_ns = 0;  // the reader's
+  uint64_t last_mapped_ns = 0;  // the module cache's
 
  private:
   std::once_flag inspected_;

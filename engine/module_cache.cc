@@ -64,6 +64,7 @@ void erase_expired(Map& map) {
 
 model::CodeMapping ModuleCache::resolve(uint32_t pid, const os::MappedCode& mapping,
                                         uint64_t time_ns) {
+  const std::lock_guard lock(mutex_);
   sweep();
   if (is_from_kernel(mapping.path)) {
     return {mapping.start, mapping.end, FileOffset{},
@@ -183,7 +184,23 @@ std::shared_ptr<const UniqueFd> ModuleCache::root_of(uint32_t pid, const MappedM
   return shared;
 }
 
+void ModuleCache::restart_process(uint32_t pid) {
+  const std::lock_guard lock(mutex_);
+  generated_.erase(pid);
+}
+
+bool ModuleCache::has_removable_spares() const {
+  const std::lock_guard lock(mutex_);
+  return !removable_spares_.empty();
+}
+
+void ModuleCache::release_removable_spares() {
+  const std::lock_guard lock(mutex_);
+  removable_spares_.clear();
+}
+
 void ModuleCache::release_spare_files(uint64_t now_ns) {
+  const std::lock_guard lock(mutex_);
   const auto unmapped_for = [now_ns](uint64_t ns) {
     return [=](const ModuleRef& code) { return code->last_mapped_ns + ns < now_ns; };
   };
@@ -194,6 +211,7 @@ void ModuleCache::release_spare_files(uint64_t now_ns) {
 }
 
 void ModuleCache::release_all_spare_files() {
+  const std::lock_guard lock(mutex_);
   spares_.clear();
   removable_spares_.clear();
 }

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <deque>
 #include <memory>
+#include <mutex>
 #include <string>
 #include <tuple>
 
@@ -16,7 +17,7 @@ namespace alloctrace::engine {
 
 // Opens the file behind each new mapping while it can still be had, and knows a file again when
 // another process maps it. Files and folders are held through private mounts, so that `umount`
-// never has to wait for the tracer. The reader's thread owns it.
+// never has to wait for the tracer. Any thread may call it.
 class ModuleCache {
  public:
   explicit ModuleCache(UnwindTableStore& tables) : tables_(tables) {}
@@ -25,7 +26,7 @@ class ModuleCache {
   model::CodeMapping resolve(uint32_t pid, const os::MappedCode& mapping, uint64_t time_ns);
 
   // What `pid` generates from now on is another program's code.
-  void restart_process(uint32_t pid) { generated_.erase(pid); }
+  void restart_process(uint32_t pid);
 
   // A spare file is one that is kept only because it may be mapped again. It keeps its disk space
   // and its file system in use. This lets go of those that have not been mapped lately.
@@ -33,8 +34,8 @@ class ModuleCache {
   void release_all_spare_files();
 
   // Those on removable storage are kept for only a second.
-  bool has_removable_spares() const { return !removable_spares_.empty(); }
-  void release_removable_spares() { removable_spares_.clear(); }
+  bool has_removable_spares() const;
+  void release_removable_spares();
 
   uint64_t files_opened() const { return files_opened_; }
 
@@ -52,6 +53,7 @@ class ModuleCache {
   void sweep();
 
   UnwindTableStore& tables_;
+  mutable std::mutex mutex_;
   absl::flat_hash_map<FileKey, std::weak_ptr<MappedModule>> files_;
   // The latest version of each, by device and inode.
   absl::flat_hash_map<std::pair<uint64_t, uint64_t>, std::weak_ptr<MappedModule>> inodes_;

@@ -62,6 +62,15 @@ Result<MappingSource> parse_mapping_source(std::string_view text) {
               printable(text));
 }
 
+Result<HeapSourceChoice> parse_heap_source(std::string_view text) {
+  const std::string name = lower_case({text.data(), text.size()});
+  if (name == "auto") return HeapSourceChoice::kAuto;
+  if (name == "in-process") return HeapSourceChoice::kInProcess;
+  if (name == "probes") return HeapSourceChoice::kProbes;
+  return fail(ErrorKind::kInvalid, "'{}' is not a heap source; choose auto, in-process or probes",
+              printable(text));
+}
+
 Result<Pool> parse_pool(std::string_view text) {
   if (text.size() > kMaxPoolBytes) {
     return fail(ErrorKind::kLimit, "a pool's description is limited to {} bytes", kMaxPoolBytes);

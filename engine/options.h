@@ -14,6 +14,9 @@ namespace alloctrace::engine {
 
 enum class MappingSource { kSyscalls, kLibc };
 
+// How a command's allocator calls are seen. kAuto gives probes to each process that needs them.
+enum class HeapSourceChoice { kProbes, kAuto, kInProcess };
+
 // A user's own allocator. Arguments are numbered from 1; 0 means that there is none.
 struct Pool {
   std::string alloc_function;
@@ -31,6 +34,9 @@ inline constexpr uint64_t kMaxBufferBytes = uint64_t{1} << 30;
 // "syscalls" or "libc", in any letter case.
 Result<MappingSource> parse_mapping_source(std::string_view text);
 
+// "auto", "in-process" or "probes", in any letter case.
+Result<HeapSourceChoice> parse_heap_source(std::string_view text);
+
 // "alloc=pool_alloc,size=2,free=pool_free,pointer=2"; `count=N` is optional too.
 Result<Pool> parse_pool(std::string_view text);
 
@@ -44,6 +50,13 @@ struct EngineOptions {
   bool always_on = false;      // it will run an agent
   std::vector<Pool> pools;
   symbolizer::DebugSearch debug_search;
+
+  // For `run`. With any choice but probes, its command has this library and this variable.
+  HeapSourceChoice heap_source = HeapSourceChoice::kProbes;
+  std::string recorder_library;   // as a module's path has it
+  std::string recorder_preload;   // the path that is in LD_PRELOAD
+  std::string recorder_variable;  // NAME=VALUE
+  std::string bpf_problem;        // why the source is not the kernel
 };
 
 struct CaptureOptions {

@@ -50,6 +50,31 @@ Result<model::InitialProcessState> read_initial_state(uint32_t pid) {
   return process;
 }
 
+// prlimit would need a capability for another user's process, which its /proc files do not.
+proto::Refusal::Circumstances read_memory_limits(uint32_t pid) {
+  const auto process = static_cast<pid_t>(pid);
+  const std::string status = os::read_proc_file(os::thread_with_memory(process), "status");
+  const std::string table = os::read_proc_file(process, "limits");
+  const auto soft_limit = [&](std::string_view name) {
+    const size_t line = table.find(name);
+    const std::string_view value =
+        line == std::string::npos
+            ? "u"
+            : os::trim_start(std::string_view(table).substr(line + name.size()));
+    return value.starts_with('u') ? UINT64_MAX : os::to_number(value);
+  };
+  proto::Refusal::Circumstances limits;
+  limits.set_address_space_bytes(os::Fields(status).bytes("VmSize"));
+  limits.set_address_space_limit(soft_limit("Max address space"));
+  limits.set_data_bytes(os::Fields(status).bytes("VmData"));
+  limits.set_data_limit(soft_limit("Max data size"));
+  limits.set_highest_address(kDefaultAddressLimit - kPageBytes);
+  static_cast<void>(os::read_maps_entries(process, [&](const os::MapsEntry& entry) {
+    if (entry.path != "[vsyscall]") limits.set_mappings(limits.mappings() + 1);
+  }));
+  return limits;
+}
+
 void describe_tracer(const EngineOptions& options, proto::Recording& recording) {
   recording.set_producer("alloctrace " ALLOCTRACE_VERSION);
   utsname system{};
@@ -59,6 +84,10 @@ void describe_tracer(const EngineOptions& options, proto::Recording& recording) 
   recording.set_mapping_source(options.mapping_source == MappingSource::kSyscalls
                                    ? proto::Recording::MAPPING_SOURCE_SYSCALLS
                                    : proto::Recording::MAPPING_SOURCE_LIBC);
+  if (options.bpf_problem.empty()) return;
+  recording.set_mapping_source(proto::Recording::MAPPING_SOURCE_NONE);
+  recording.set_resident_sample_pages(0);
+  recording.set_bpf_problem(options.bpf_problem);
 }
 
 }  // namespace alloctrace::engine

@@ -56,9 +56,13 @@ void UnwindTableLoader::request(const ModuleRef& code) {
   if (code->table.claim_request()) thread_.post([this, code] { load(code); });
 }
 
+void UnwindTableLoader::request_urgently(const ModuleRef& code) {
+  if (code->table.claim_urgency()) thread_.post_first([this, code] { load(code); });
+}
+
 bool UnwindTableLoader::await(const ModuleRef& code) {
   if (code->table.is_ready()) return true;
-  if (code->table.claim_urgency()) thread_.post_first([this, code] { load(code); });
+  request_urgently(code);
   return code->table.await(kPatience);
 }
 

@@ -21,7 +21,10 @@ class UnwindTableLoader {
 
   void request(const ModuleRef& code);
 
-  // Ahead of those that nobody waits for. False if the table is not ready in time.
+  // Ahead of those that nobody waits for.
+  void request_urgently(const ModuleRef& code);
+
+  // The same, and false if the table is not ready in time.
   bool await(const ModuleRef& code);
 
   // Gives back the memory that only a recently loaded table is worth.

@@ -5,8 +5,8 @@ target_include_directories(alloctrace_inprocess_headers INTERFACE
 
 # It is loaded into other people's programs, so it has none of the project's settings: no
 # sanitizers, no C++ runtime, and always optimised.
-add_library(alloctrace_sampler SHARED c_functions.c dynamic_symbols.c message.c next.c operators.c
-  sampled_blocks.c sampling.c sanitizers.c settings.c start.c)
+file(GLOB sources CONFIGURE_DEPENDS *.c recorder/*.c arch/${CMAKE_SYSTEM_PROCESSOR}/*.c)
+add_library(alloctrace_sampler SHARED ${sources})
 set(linker_script ${CMAKE_CURRENT_SOURCE_DIR}/writable_symbols.ld)
 set_target_properties(alloctrace_sampler PROPERTIES
   OUTPUT_NAME alloctrace LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib

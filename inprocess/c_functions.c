@@ -5,8 +5,6 @@
 #include "inprocess/next.h"
 #include "inprocess/sampling.h"
 
-static inline bool only_forwards(void) { return hook_mode() == HOOKS_FORWARD; }
-
 __attribute__((noinline)) static void* malloc_slowly(size_t bytes) {
   if (only_forwards()) return NEXT(malloc)(bytes);
   void* block = NEXT(malloc)(bytes);

@@ -1,7 +1,5 @@
 #include "inprocess/dynamic_symbols.h"
 
-#include <stdbool.h>
-
 #include "ifunc.h"
 
 // The loader's list for debuggers: glibc exports the first name, and musl the second.
@@ -10,8 +8,12 @@ extern struct r_debug* _dl_debug_addr __attribute__((weak));
 
 enum { HIDDEN_VERSION = 0x8000 };
 
+struct r_debug* debugger_interface(void) {
+  return &_r_debug ?: _dl_debug_addr;
+}
+
 struct link_map* first_object(void) {
-  return (&_r_debug ?: _dl_debug_addr)->r_map;
+  return debugger_interface()->r_map;
 }
 
 struct link_map* this_library(void) {
@@ -32,7 +34,7 @@ static void* address_in(const struct link_map* object, const ElfW(Dyn) * entry) 
 
 struct dynamic_symbols read_dynamic_symbols(const struct link_map* object) {
   struct dynamic_symbols found = {.load_bias = object->l_addr};
-  bool binds_now = false;
+  size_t relative_count = 0;
   for (const ElfW(Dyn)* entry = object->l_ld; entry && entry->d_tag != DT_NULL; ++entry) {
     const ElfW(Sxword) tag = entry->d_tag;
     const ElfW(Xword) value = entry->d_un.d_val;
@@ -41,12 +43,16 @@ struct dynamic_symbols read_dynamic_symbols(const struct link_map* object) {
     if (tag == DT_VERSYM) found.versions = address_in(object, entry);
     if (tag == DT_GNU_HASH) found.gnu_hash = address_in(object, entry);
     if (tag == DT_HASH) found.sysv_hash = address_in(object, entry);
-    if (tag == DT_JMPREL) found.lazy_relocations = address_in(object, entry);
-    if (tag == DT_PLTRELSZ) found.lazy_relocation_count = value / sizeof(ElfW(Rela));
-    binds_now |= tag == DT_BIND_NOW || (tag == DT_FLAGS && value & DF_BIND_NOW) ||
-                 (tag == DT_FLAGS_1 && value & DF_1_NOW);
+    if (tag == DT_JMPREL) found.plt_relocations.first = address_in(object, entry);
+    if (tag == DT_PLTRELSZ) found.plt_relocations.count = value / sizeof(ElfW(Rela));
+    if (tag == DT_RELA) found.data_relocations.first = address_in(object, entry);
+    if (tag == DT_RELASZ) found.data_relocations.count = value / sizeof(ElfW(Rela));
+    if (tag == DT_RELACOUNT) relative_count = value;
+    found.binds_now |= tag == DT_BIND_NOW || (tag == DT_FLAGS && value & DF_BIND_NOW) ||
+                       (tag == DT_FLAGS_1 && value & DF_1_NOW);
   }
-  if (binds_now) found.lazy_relocation_count = 0;
+  found.data_relocations.first += relative_count;
+  found.data_relocations.count -= relative_count;
   return found;
 }
 
@@ -103,7 +109,7 @@ static ElfW(Sym) * find_by_sysv_hash(const struct dynamic_symbols* object, const
   return best;
 }
 
-static ElfW(Sym) * find_symbol(const struct dynamic_symbols* object, const char* name) {
+ElfW(Sym) * find_symbol(const struct dynamic_symbols* object, const char* name) {
   if (!object->symbols || !object->names) return NULL;
   if (object->gnu_hash) return find_by_gnu_hash(object, name);
   return object->sysv_hash ? find_by_sysv_hash(object, name) : NULL;
@@ -116,6 +122,20 @@ void* find_definition(const struct dynamic_symbols* object, const char* name) {
   return ELF64_ST_TYPE(symbol->st_info) == STT_GNU_IFUNC ? call_ifunc_resolver(address) : address;
 }
 
+void* find_first_definition(const char* name) {
+  void* function = NULL;
+  for (const struct link_map* object = first_object(); object && !function;
+       object = object->l_next) {
+    const struct dynamic_symbols symbols = read_dynamic_symbols(object);
+    function = find_definition(&symbols, name);
+  }
+  return function;
+}
+
+bool is_glibc_loader(const struct dynamic_symbols* object) {
+  return find_symbol(object, "_rtld_global") != NULL;
+}
+
 // The loaders of glibc and musl both take a symbol whose value is 0 for no definition.
 void withdraw_symbol(const struct dynamic_symbols* ours, const char* name) {
   ElfW(Sym)* symbol = find_symbol(ours, name);
@@ -124,9 +144,9 @@ void withdraw_symbol(const struct dynamic_symbols* ours, const char* name) {
 
 void bind_lazy_slots(const struct dynamic_symbols* object, const char* const names[],
                      void* const functions[], size_t count) {
-  if (!object->lazy_relocations || !object->symbols || !object->names) return;
-  for (size_t at = 0; at < object->lazy_relocation_count; ++at) {
-    const ElfW(Rela)* relocation = &object->lazy_relocations[at];
+  if (object->binds_now || !object->symbols || !object->names) return;
+  for (size_t at = 0; at < object->plt_relocations.count; ++at) {
+    const ElfW(Rela)* relocation = &object->plt_relocations.first[at];
     const ElfW(Sym)* symbol = &object->symbols[ELF64_R_SYM(relocation->r_info)];
     if (symbol->st_shndx != SHN_UNDEF) continue;
     for (size_t i = 0; i < count; ++i) {

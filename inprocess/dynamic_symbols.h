@@ -6,8 +6,14 @@
 #pragma once
 
 #include <link.h>
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+
+struct relocations {
+  const ElfW(Rela) * first;
+  size_t count;
+};
 
 struct dynamic_symbols {
   uintptr_t load_bias;
@@ -16,9 +22,12 @@ struct dynamic_symbols {
   const ElfW(Versym) * versions;
   const uint32_t* gnu_hash;
   const uint32_t* sysv_hash;
-  const ElfW(Rela) * lazy_relocations;
-  size_t lazy_relocation_count;  // 0 if the object was linked with -z now
+  struct relocations plt_relocations;
+  struct relocations data_relocations;  // without the relative ones at their start
+  bool binds_now;
 };
+
+struct r_debug* debugger_interface(void);
 
 // The program. `l_next` leads through the libraries that it started with, in the order in which the
 // loader searches them, and then through those that it opened.
@@ -29,8 +38,15 @@ struct link_map* this_library(void);
 
 struct dynamic_symbols read_dynamic_symbols(const struct link_map* object);
 
-// Null if the object does not define the name.
+// These are null if the object does not define the name.
+ElfW(Sym) * find_symbol(const struct dynamic_symbols* object, const char* name);
 void* find_definition(const struct dynamic_symbols* object, const char* name);
+
+// The same in the first object that does.
+void* find_first_definition(const char* name);
+
+// Before glibc 2.32 the loader exports a minimal malloc, which is only for its own start.
+bool is_glibc_loader(const struct dynamic_symbols* object);
 
 // Makes the loader pass over one of this library's definitions from now on.
 void withdraw_symbol(const struct dynamic_symbols* ours, const char* name);

@@ -1,6 +1,9 @@
 #include "inprocess/next.h"
 
+#include <string.h>
+
 #include "inprocess/dynamic_symbols.h"
+#include "inprocess/recorder/recorder.h"
 
 #define HOOK_NAME(name) #name,
 static const char* const hook_names[HOOK_COUNT] = {HOOKS(HOOK_NAME)};
@@ -20,8 +23,7 @@ static void find_first_definitions(const struct link_map* object, const struct l
   for (int i = 0; i < HOOK_COUNT; ++i) found[i] = (struct definition){NULL, NULL};
   for (; object != end; object = object->l_next) {
     const struct dynamic_symbols symbols = read_dynamic_symbols(object);
-    // Before glibc 2.32 the loader exports a minimal malloc, which is only for its own start.
-    if (find_definition(&symbols, "_rtld_global")) continue;
+    if (is_glibc_loader(&symbols)) continue;
     for (int i = 0; i < HOOK_COUNT; ++i) {
       if (found[i].function) continue;
       void* function = find_definition(&symbols, hook_names[i]);
@@ -77,9 +79,18 @@ enum hook_mode resolve_hooks(void) {
   if (earlier[HOOK__Znwm].function || earlier[HOOK__ZdlPv].function) mode = HOOKS_SAMPLE_C_ONLY;
   if (is_sanitizer_runtime(earlier[HOOK_malloc].object ?: later[HOOK_malloc].object)) {
     mode = HOOKS_FORWARD;
+  } else if (is_recorder_wanted()) {
+    mode = HOOKS_RECORD;
   }
   known_hook_mode = mode;
+  if (mode == HOOKS_RECORD) start_recorder();
   return mode;
+}
+
+enum hook find_hook(const char* name) {
+  int hook = 0;
+  while (hook < HOOK_COUNT && strcmp(hook_names[hook], name) != 0) ++hook;
+  return hook;
 }
 
 bool is_behind_allocator(void) {

@@ -40,6 +40,8 @@ enum hook_mode {
   HOOKS_SAMPLE_C_ONLY,
   // The allocator is a sanitizer's. Each hook only jumps to it, so its reports have no added frame.
   HOOKS_FORWARD,
+  // Each only jumps as well, but to the recorder's hook.
+  HOOKS_RECORD,
 };
 
 #pragma GCC visibility push(hidden)
@@ -54,6 +56,9 @@ extern _Atomic enum hook_mode known_hook_mode;
 
 enum hook_mode resolve_hooks(void);
 
+// HOOK_COUNT if the library does not export the name.
+enum hook find_hook(const char* name);
+
 // Whether a library, and not the program itself, has a malloc that comes before ours.
 bool is_behind_allocator(void);
 
@@ -65,6 +70,8 @@ static inline enum hook_mode hook_mode(void) {
   return __builtin_expect(known == HOOKS_SAMPLE, 1) || known != HOOKS_UNRESOLVED ? known
                                                                                  : resolve_hooks();
 }
+
+static inline bool only_forwards(void) { return hook_mode() >= HOOKS_FORWARD; }
 
 static inline void* next_function(enum hook hook) {
   return atomic_load_explicit(&next_functions[hook], memory_order_acquire);

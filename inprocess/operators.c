@@ -65,7 +65,7 @@ static inline __attribute__((always_inline)) void* new_block(size_t bytes, uintp
 
 __attribute__((noinline)) static void delete_slowly(void* block, uintptr_t second, uintptr_t third,
                                                     enum hook hook, int form) {
-  if (hook_mode() != HOOKS_FORWARD) end_if_sampled(block);
+  if (!only_forwards()) end_if_sampled(block);
   operator_delete* next = next_function(hook);
   if (!next) return delete_without_next(block, form & SIZED ? third : second, form);
   next(block, second, third);

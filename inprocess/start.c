@@ -1,6 +1,7 @@
 // The library's constructor. Other libraries' constructors run first, and may already allocate.
 #include "inprocess/message.h"
 #include "inprocess/next.h"
+#include "inprocess/recorder/recorder.h"
 #include "inprocess/sampling.h"
 #include "inprocess/sanitizers.h"
 #include "inprocess/settings.h"
@@ -10,7 +11,11 @@
 int __register_atfork(void (*)(void), void (*)(void), void (*)(void), void*) __attribute__((weak));
 
 __attribute__((constructor)) static void start(void) {
-  if (hook_mode() == HOOKS_FORWARD) return restore_library_name();
+  if (only_forwards()) {
+    restore_library_name();
+    if (is_recorder_wanted()) finish_starting_recorder();
+    return;
+  }
 
   sample_interval();  // reports a bad value now, while a system call is still safe
   restart_sampling();

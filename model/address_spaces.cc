@@ -1,5 +1,7 @@
 #include "model/address_spaces.h"
 
+#include <absl/hash/hash.h>
+
 namespace alloctrace::model {
 
 std::optional<CodePosition> AddressSpace::locate(RuntimeAddress address) const {
@@ -17,14 +19,12 @@ std::vector<CodeRef> AddressSpace::code() const {
   return all;
 }
 
-void AddressSpaces::map(uint32_t pid, const CodeMapping& mapping) {
-  AddressSpace& space = spaces_[pid];
-  space.ranges_.assign(mapping.start, mapping.end,
-                       {mapping.code, mapping.offset.value - mapping.start.value});
-  if (!space.executable_ && mapping.code->kind == proto::Module::KIND_FILE) {
-    space.executable_ = mapping.code;
-  }
-  space.version_ = ++last_version_;
+void AddressSpace::map(const CodeMapping& mapping) {
+  ranges_.assign(mapping.start, mapping.end,
+                 {mapping.code, mapping.offset.value - mapping.start.value});
+  if (!executable_ && mapping.code->kind == proto::Module::KIND_FILE) executable_ = mapping.code;
+  version_ = absl::HashOf(version_, mapping.start.value, mapping.end.value, mapping.offset.value,
+                          mapping.code.get(), mapping.code->key);
 }
 
 void AddressSpaces::add_thread(uint32_t pid, uint32_t thread) {

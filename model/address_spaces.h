@@ -37,6 +37,8 @@ struct CodePosition {
 // The code of one process at one moment.
 class AddressSpace {
  public:
+  void map(const CodeMapping& mapping);
+
   std::optional<CodePosition> locate(RuntimeAddress address) const;
   std::vector<CodeRef> code() const;  // each once
 
@@ -62,7 +64,7 @@ class AddressSpace {
 
 class AddressSpaces {
  public:
-  void map(uint32_t pid, const CodeMapping& mapping);
+  void map(uint32_t pid, const CodeMapping& mapping) { spaces_[pid].map(mapping); }
   void add_thread(uint32_t pid, uint32_t thread);
   void fork(uint32_t parent_pid, uint32_t child_pid);
   void exec(uint32_t pid);
@@ -74,7 +76,6 @@ class AddressSpaces {
 
  private:
   absl::flat_hash_map<uint32_t, AddressSpace> spaces_;
-  uint64_t last_version_ = 0;
 };
 
 }  // namespace alloctrace::model

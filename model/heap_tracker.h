@@ -78,6 +78,25 @@ class HeapTracker {
   void record_malloc(uint32_t thread, const Allocation& allocation, RowId row_id);
   void record_free(uint32_t thread, const Free& freed);
 
+  // A malloc and its free with nothing between them, which need no entry among the blocks. False,
+  // with nothing done, if the block would make a new peak, is a sample, or ends a block that was
+  // lost.
+  bool record_temporary(const Allocation& allocation, RowId row_id) {
+    const uint64_t raised_bytes = levels_.live_bytes + allocation.bytes;
+    if (raised_bytes > peak_bytes_ || allocation.sample_bytes != 0 ||
+        blocks_.find(allocation.block) != nullptr) {
+      return false;
+    }
+    const Amount amount{allocation.bytes, 1};
+    Row& row = rows_[row_id];
+    row.allocated += amount;
+    row.temporary += amount;
+    totals_.allocated += amount;
+    ++allocations_;
+    timeline_.record_instant(now_ns_, raised_bytes);
+    return true;
+  }
+
   // Between these two the old block still counts, but its address is free for another thread.
   void record_realloc_begin(uint32_t thread, const Free& freed);
   void record_realloc_end(uint32_t thread, bool released);

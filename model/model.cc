@@ -165,11 +165,16 @@ std::unique_ptr<ContinuousProfile> Model::record_image_end(const ImageEnd& end) 
   return continuous;
 }
 
-std::span<Profile::Member* const> Model::route(const EventContext& caller) {
-  const Image* image = find(caller.image);
+std::span<Profile::Member* const> Model::members_of(ImageId id) {
+  const Image* image = find(id);
   if (image == nullptr || image->ended) return {};
-  for (Profile::Member* member : image->members) member->tracker.advance(caller.time_ns);
   return image->members;
+}
+
+std::span<Profile::Member* const> Model::route(const EventContext& caller) {
+  const auto members = members_of(caller.image);
+  for (Profile::Member* member : members) member->tracker.advance(caller.time_ns);
+  return members;
 }
 
 void Model::record_realloc_begin(const EventContext& caller, const Free& freed) {
@@ -232,9 +237,7 @@ void Model::record_failure(const EventContext& caller, const AllocationFailure& 
 }
 
 void Model::set_counters(ImageId id, CallCounters counters) {
-  const Image* image = find(id);
-  if (image == nullptr || image->ended) return;
-  for (Profile::Member* member : image->members) member->counters = counters;
+  for (Profile::Member* member : members_of(id)) member->counters = counters;
 }
 
 void Model::record_losses(const proto::Losses& losses) {

@@ -61,6 +61,9 @@ class Model {
   void record_failure(const EventContext& caller, const AllocationFailure& failure,
                       const RawStack& stack);
 
+  // The members that an image's events concern. None once it has ended.
+  std::span<Profile::Member* const> members_of(ImageId image);
+
   void set_counters(ImageId image, CallCounters counters);
   // Adds losses that have no PID to every open profile.
   void record_losses(const proto::Losses& losses);

@@ -40,11 +40,14 @@ class Profile {
     HeapTracker tracker;
     CallCounters counters_before;  // from before the window
     CallCounters counters;
+    uint64_t lost_by_recorder = 0;
     bool takes_heap = true;
     HeapSource source = HeapSource::kProbes;
 
     bool takes(BlockKey block) const { return takes_heap && source_of(block) == source; }
-    uint64_t lost_events() const { return counters.lost_events - counters_before.lost_events; }
+    uint64_t lost_events() const {
+      return counters.lost_events - counters_before.lost_events + lost_by_recorder;
+    }
     void set_source(HeapSource chosen);
   };
 
@@ -64,6 +67,7 @@ class Profile {
 
   // Interns the stack. Past a limit, this is the overflow stack.
   StackId stack_for(const Member& member, const PlacedStack& stack);
+  RowId row_for(Member& member, const PlacedStack& stack);
   // Whether the member may track another block, mapping or page. If not, that is counted as lost.
   bool has_room(const Member& member);
 
@@ -88,7 +92,6 @@ class Profile {
              Snapshot& snapshot);
 
  private:
-  RowId row_for(Member& member, const PlacedStack& stack);
   size_t fold_idle_stacks(StackId rest, const std::vector<bool>& chosen);
   void release_unloaded_code(const AddressSpace& space);
   bool survives_thinning(const Allocation& allocation);

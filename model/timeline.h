@@ -41,10 +41,14 @@ class Timeline {
     open.byte_nanoseconds += __uint128_t{open.levels.live_bytes} * (time_ns - now_ns_);
     now_ns_ = time_ns;
     open.levels = levels;
-    if (levels.live_bytes > open.max_live_bytes) {
-      open.max_live_bytes = levels.live_bytes;
-      open.max_live_ns = time_ns;
-    }
+    record_instant(time_ns, levels.live_bytes);
+  }
+  // A level that the heap held for no time.
+  void record_instant(uint64_t time_ns, uint64_t live_bytes) {
+    Span& open = spans_.back();
+    if (live_bytes <= open.max_live_bytes) return;
+    open.max_live_bytes = live_bytes;
+    open.max_live_ns = time_ns;
   }
 
   void forget_heap();

@@ -3,6 +3,7 @@
 #include <dirent.h>
 #include <fcntl.h>
 #include <poll.h>
+#include <sys/ioctl.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 
@@ -13,6 +14,7 @@
 
 #include "base/c_handle.h"
 #include "base/clock.h"
+#include "base/deleted_path.h"
 #include "base/files.h"
 #include "base/in_root.h"
 #include "base/private_mount.h"
@@ -38,6 +40,8 @@ struct Stat {
   char state = 0;
   uint64_t flags = 0;
   uint64_t start_ticks = 0;
+  uint64_t start_stack = 0;
+  int wait_status = 0;
 };
 
 std::optional<Stat> read_stat(pid_t pid) {
@@ -51,6 +55,10 @@ std::optional<Stat> read_stat(pid_t pid) {
   stat.flags = to_number(fields);
   for (int skipped = 0; skipped < 13; ++skipped) take_until(fields, ' ');
   stat.start_ticks = to_number(fields);
+  for (int skipped = 0; skipped < 6; ++skipped) take_until(fields, ' ');
+  stat.start_stack = to_number(fields);
+  for (int skipped = 0; skipped < 24; ++skipped) take_until(fields, ' ');
+  stat.wait_status = static_cast<int>(to_number(fields));
   return stat;
 }
 
@@ -70,9 +78,12 @@ UniqueFd find_path(const std::string& path) {
   return UniqueFd(open(path.c_str(), O_PATH | O_CLOEXEC));
 }
 
+std::string link_of_range(const std::string& folder, const MappedCode& mapping) {
+  return fmt::format("{}/map_files/{:x}-{:x}", folder, mapping.start.value, mapping.end.value);
+}
+
 UniqueFd find_by_range(const std::string& folder, const MappedCode& mapping) {
-  return find_path(
-      fmt::format("{}/map_files/{:x}-{:x}", folder, mapping.start.value, mapping.end.value));
+  return find_path(link_of_range(folder, mapping));
 }
 
 UniqueFd find_mapped_file(pid_t pid, const MappedCode& mapping) {
@@ -90,6 +101,13 @@ UniqueFd find_mapped_file(pid_t pid, const MappedCode& mapping) {
   if (has_inode(found, mapping.inode)) return found;
   found = find_through_private_mount(mapping.path);
   if (has_inode(found, mapping.inode)) return found;
+  // Only root may follow the links in map_files. They still say that the path is the file's own.
+  if (std::filesystem::read_symlink(link_of_range(folder, mapping), gone) == mapping.path) {
+    const bool is_program = std::filesystem::read_symlink(folder + "/exe", gone) == mapping.path;
+    if (is_program) return find_path(folder + "/exe");
+    if (without_deleted_mark(mapping.path) == mapping.path)
+      return open_in_root(open_root(pid).get(), mapping.path, O_PATH);
+  }
   for (const MappedCode& now : read_mapped_code(pid).value_or(std::vector<MappedCode>())) {
     if (now.inode == mapping.inode && now.start < mapping.end && mapping.start < now.end) {
       return find_by_range(folder, now);
@@ -123,6 +141,29 @@ Result<UniqueFd> open_process(pid_t pid) {
 bool has_ended(int pidfd) {
   pollfd ended{pidfd, POLLIN, 0};
   return poll(&ended, 1, 0) > 0;
+}
+
+// Its folder in /proc serves until it is reaped, and PIDFD_GET_INFO only from then on. The folder
+// shows a status of 0 to anyone who could not trace the process.
+std::optional<int> read_wait_status(pid_t pid, int pidfd) {
+  const auto stat = read_stat(pid);
+  if (stat && (stat->wait_status != 0 || owner_of(pid) == geteuid()) &&
+      syscall(SYS_pidfd_send_signal, pidfd, 0, nullptr, 0) == 0) {
+    return stat->wait_status;
+  }
+  constexpr uint64_t kExitInfo = 1 << 3;
+  struct {
+    uint64_t mask = kExitInfo;
+    std::array<uint32_t, 13> ids{};
+    int32_t wait_status = 0;
+  } info;
+  if (ioctl(pidfd, _IOWR(0xff, 11, decltype(info)), &info) != 0 || (info.mask & kExitInfo) == 0)
+    return std::nullopt;
+  return info.wait_status;
+}
+
+uint64_t read_initial_stack_pointer(pid_t pid) {
+  return read_stat(pid).value_or(Stat()).start_stack;
 }
 
 bool is_dead_thread(pid_t thread) {
@@ -257,10 +298,10 @@ std::optional<uid_t> owner_of(pid_t pid) {
   return folder.st_uid;
 }
 
-bool is_in_our_pid_namespace(pid_t pid) {
+bool shares_our_namespace(pid_t pid, std::string_view kind) {
   std::error_code gone;
-  return std::filesystem::equivalent(fmt::format("/proc/{}/ns/pid", pid), "/proc/self/ns/pid",
-                                     gone);
+  return std::filesystem::equivalent(fmt::format("/proc/{}/ns/{}", pid, kind),
+                                     fmt::format("/proc/self/ns/{}", kind), gone);
 }
 
 // By the links' text: to stat them could hang on a dead file server.

@@ -32,6 +32,8 @@ struct ProcessStatus {
 // A pidfd, if `pid` is a running user process; otherwise an error that says what it is instead.
 Result<UniqueFd> open_process(pid_t pid);
 bool has_ended(int pidfd);
+// Of a process that has ended. Nothing if its parent has reaped it and the kernel is before 6.15.
+std::optional<int> read_wait_status(pid_t pid, int pidfd);
 bool is_dead_thread(pid_t thread);  // a zombie too
 
 // The main thread or, once that has exited, another; and its folder in /proc, which describes the
@@ -42,6 +44,9 @@ std::string process_folder(pid_t pid);
 Result<ProcessStatus> read_status(pid_t pid);
 std::string read_executable(pid_t pid);
 std::vector<std::string> read_arguments(pid_t pid);
+
+// Where the program's first instruction found the stack; 0 if that cannot be read.
+uint64_t read_initial_stack_pointer(pid_t pid);
 
 // The entries of a folder whose names are numbers.
 std::vector<pid_t> list_numbered(const std::string& path);
@@ -67,7 +72,8 @@ UniqueFd reopen_regular_file(int path_fd);
 
 // Of its folder in /proc: its effective user. Cheaper than reading its status.
 std::optional<uid_t> owner_of(pid_t pid);
-bool is_in_our_pid_namespace(pid_t pid);
+// `kind` is a name in /proc/PID/ns.
+bool shares_our_namespace(pid_t pid, std::string_view kind);
 bool holds_socket(pid_t pid, uint32_t inode);
 
 }  // namespace alloctrace::os

@@ -59,7 +59,10 @@ ProcessMaps parse_maps(std::string_view text) {
   parse_maps_entries(text, [&](const MapsEntry& entry) {
     const auto [start, end] = entry.range;
     if (entry.is_executable()) {
-      maps.code.push_back({start, end, entry.offset, entry.inode, std::string(entry.path)});
+      std::string_view minor = entry.device;
+      const uint64_t major = to_number(take_until(minor, ':'), 16);
+      maps.code.push_back({start, end, entry.offset, entry.inode, std::string(entry.path),
+                           major << 20 | to_number(minor, 16)});
     }
     const AddressRange fresh{std::max(start, reached), end};
     if (fresh.empty() || entry.path == "[vsyscall]") return;

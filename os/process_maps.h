@@ -45,7 +45,7 @@ struct MappedCode {
   FileOffset offset;
   uint64_t inode = 0;  // 0 for anonymous memory
   std::string path;
-  uint64_t device = 0;  // in the kernel's own encoding; 0 if it is not known
+  uint64_t device = 0;  // in the kernel's own encoding
 };
 
 struct ProcessMaps {

@@ -7,7 +7,6 @@
 #include <sys/wait.h>
 
 #include <csignal>
-#include <future>
 
 #include "base/task_thread.h"
 #include "base/text.h"
@@ -57,39 +56,43 @@ Status PtraceSupervisor::attach() {
     return fail_errno("cannot attach to the command with ptrace");
   }
   tracees_.try_emplace(command_);
-  return {};
-}
-
-int PtraceSupervisor::await_exit() {
-  std::promise<void> ending;
-  std::thread renewer = start_quiet_thread("renewer", [ended = ending.get_future().share()] {
+  renewer_ = start_quiet_thread("renewer", [ended = ending_.get_future().share()] {
     ContinueTimer timer;
     while (timer.renew() &&
            ended.wait_for(ContinueTimer::kRenewalPeriod) != std::future_status::ready) {
     }
   });
-  const int status = serve_stops();
-  ending.set_value();
-  renewer.join();
-  return status;
+  return {};
 }
 
-int PtraceSupervisor::serve_stops() {
+PtraceSupervisor::~PtraceSupervisor() {
+  ending_.set_value();
+  if (renewer_.joinable()) renewer_.join();
+}
+
+// The symbolizer's workers are other threads' children.
+int PtraceSupervisor::await_exit() {
   for (;;) {
     int status = 0;
-    // The symbolizer's workers are other threads' children.
     const pid_t pid = waitpid(-1, &status, __WALL | __WNOTHREAD);
     if (pid < 0 && errno == EINTR) continue;
     if (pid < 0) return W_EXITCODE(1, 0);
-    if (WIFSTOPPED(status)) {
-      on_stop(pid, status);
-    } else if (pid == command_) {
-      return status;
-    } else {
-      tracees_.erase(pid);
-      observer_.on_gone(pid);
-    }
+    on_change(pid, status);
+    if (pid == command_ && !WIFSTOPPED(status)) return status;
   }
+}
+
+bool PtraceSupervisor::serve_one_stop() {
+  int status = 0;
+  const pid_t pid = waitpid(-1, &status, __WALL | __WNOTHREAD | WNOHANG);
+  if (pid > 0) on_change(pid, status);
+  return pid > 0;
+}
+
+void PtraceSupervisor::on_change(pid_t pid, int status) {
+  if (WIFSTOPPED(status)) return on_stop(pid, status);
+  tracees_.erase(pid);
+  observer_.on_gone(pid);
 }
 
 // A new task's first stop and its maker's may be reported in either order.

@@ -3,7 +3,9 @@
 #include <sys/types.h>
 
 #include <functional>
+#include <future>
 #include <map>
+#include <thread>
 
 #include "base/result.h"
 #include "os/process_maps.h"
@@ -32,11 +34,16 @@ class PtraceSupervisor {
   };
 
   PtraceSupervisor(pid_t command, CatchUp catch_up, Observer& observer);
+  ~PtraceSupervisor();
 
   Status attach();
 
   // Returns the command's wait status.
   int await_exit();
+
+  // After that, for the descendants that are left. It returns at once if there is nothing to do.
+  // False if there was nothing.
+  bool serve_one_stop();
 
  private:
   struct Tracee {
@@ -45,7 +52,7 @@ class PtraceSupervisor {
     MappedCode loader;
   };
 
-  int serve_stops();
+  void on_change(pid_t pid, int status);
   Tracee& find_or_add(pid_t task);
   void on_stop(pid_t pid, int status);
   void on_exec(pid_t pid, Tracee& tracee);
@@ -56,6 +63,8 @@ class PtraceSupervisor {
   CatchUp catch_up_;
   Observer& observer_;
   std::map<pid_t, Tracee> tracees_;
+  std::promise<void> ending_;
+  std::thread renewer_;  // of a ContinueTimer
 };
 
 }  // namespace alloctrace::os

@@ -1,12 +1,26 @@
 #include "os/self.h"
 
 #include <fmt/core.h>
+#include <sched.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 
 #include "os/proc_text.h"
 #include "proto/gzip.h"
 
 namespace alloctrace::os {
+
+int count_usable_cpus() {
+  cpu_set_t usable{};
+  return sched_getaffinity(0, sizeof usable, &usable) == 0 ? CPU_COUNT(&usable) : CPU_SETSIZE;
+}
+
+void allow_many_descriptors() {
+  rlimit limit{};
+  if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
+  limit.rlim_cur = limit.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &limit);
+}
 
 uint64_t read_memlock_bytes(int fd) {
   return Fields(read_proc_file(fmt::format("/proc/self/fdinfo/{}", fd))).number("memlock");

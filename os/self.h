@@ -14,6 +14,11 @@ uint64_t read_memlock_bytes(int fd);
 // Whether this process's time namespace makes its monotonic clock differ from the host's.
 bool is_monotonic_clock_shifted();
 
+int count_usable_cpus();
+
+// Raises this process's limit on descriptors as far as it may.
+void allow_many_descriptors();
+
 // Whether programs on this machine can have hardware shadow stacks.
 bool has_shadow_stacks();
 

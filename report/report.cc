@@ -45,6 +45,7 @@ View choose_view(const proto::Recording& recording, const Processes& processes, 
   };
   const auto holds = [&](View view) { return offers(view) && !is_empty(processes, view); };
   if (offers(View::kLost)) return View::kLost;
+  if (!offers(View::kMapped)) return View::kLive;
   const View of_pages = holds(View::kResident) ? View::kResident : View::kMapped;
   if (recording.origin() == proto::Recording::ORIGIN_AGENT) return of_pages;
   if (recording.has_postmortem() && holds(View::kResident)) return View::kResident;
@@ -65,6 +66,10 @@ Status check_view(const proto::Recording& recording, const Processes& processes,
       if (process->has_leak_scan()) why = because(process->leak_scan().problem());
     }
     return fail(ErrorKind::kInvalid, "the {} has no leak scan{}", what, why);
+  }
+  if (lacks_bpf(recording) && (view == View::kResident || view == View::kMapped)) {
+    return fail(ErrorKind::kInvalid, "the {} has no {} view, which needs BPF{}", what,
+                info(view).name, because(recording.bpf_problem()));
   }
   if (view == View::kResident) {
     return fail(ErrorKind::kInvalid,

@@ -64,23 +64,27 @@ std::vector<AllocatorProblem> find_problems(const Processes& processes, const au
   return problems;
 }
 
-void warn_of_allocators(const Processes& processes, Warnings& warnings) {
+void warn_of_allocators(const proto::Recording& recording, const Processes& processes,
+                        Warnings& warnings) {
+  const std::string_view as_root = lacks_bpf(recording) ? "when run as root, " : "";
   for (const auto& problem : find_problems(processes, [](auto& a) { return !a.covered(); })) {
     if (problem.kind == Allocator::KIND_GO) {
       warnings.add_about(problem.processes, "go_heap",
                          "The Go heap of {} is seen only as mappings and pages (--view mapped or "
-                         "resident), not object by object.");
+                         "resident), not object by object.{}",
+                         lacks_bpf(recording) ? " Those views need root." : "");
     } else {
       warnings.add_about(problem.processes, "allocator_not_covered",
                          "{1} is not covered in {0}{2}. Its blocks are missing from the heap "
-                         "views; --view mapped shows what it took from the kernel.",
-                         problem.allocator, problem.reason);
+                         "views; {3}--view mapped shows what it took from the kernel.",
+                         problem.allocator, problem.reason, as_root);
     }
   }
   warnings.add_about(those_that(processes, [](auto& one) { return one.allocators().empty(); }),
                      "no_allocator",
-                     "No supported allocator was found in {}, so only mappings are seen there "
-                     "(--view mapped). A stripped static program looks like this.");
+                     "No supported allocator was found in {}, so {}only mappings are seen there "
+                     "(--view mapped). A stripped static program looks like this.",
+                     as_root);
   const auto is_partial = [](const Allocator& a) { return a.covered() && !a.problem().empty(); };
   for (const auto& problem : find_problems(processes, is_partial)) {
     warnings.add_about(problem.processes, "allocator_partly_covered",
@@ -95,12 +99,12 @@ void warn_of_allocators(const Processes& processes, Warnings& warnings) {
   }
 }
 
-bool has_stack_past_limit(const proto::Recording& recording, const Processes& processes) {
-  const auto is_overflow = [](auto& stack) { return stack.end() == proto::Stack::END_TABLE_FULL; };
-  if (std::ranges::none_of(recording.stacks(), is_overflow)) return false;
-  return std::ranges::any_of(processes, [&](const Process* process) {
-    return std::ranges::any_of(process->usage(), [&](const proto::Usage& usage) {
-      return is_overflow(recording.stacks(usage.stack()));
+Processes with_stack_that_ends(proto::Stack::End end, const proto::Recording& recording,
+                               const Processes& processes) {
+  if (std::ranges::count(recording.stacks(), end, &proto::Stack::end) == 0) return {};
+  return those_that(processes, [&](const Process& process) {
+    return std::ranges::any_of(process.usage(), [&](const proto::Usage& usage) {
+      return recording.stacks(usage.stack()).end() == end;
     });
   });
 }
@@ -115,12 +119,18 @@ void warn_of_losses(const proto::Recording& recording, const Processes& processe
   const bool by_agent = recording.origin() == proto::Recording::ORIGIN_AGENT;
   const proto::Losses& losses = recording.losses();
   if (const uint64_t events = lost_events(recording, processes); events > 0) {
+    const bool by_recorders = std::ranges::all_of(processes, [](const Process* process) {
+      return process->lost_events() == 0 ||
+             process->heap_source() == Process::HEAP_SOURCE_IN_PROCESS;
+    });
     warnings.add("events_lost",
                  "The tracer lost {}, so any figure may be wrong. A block shown as live may have "
                  "been freed: do not take it for a leak. {}",
                  counted(events, "event"),
                  by_agent ? "Raise buffer_bytes in the daemon's config."
-                          : "--sample-bytes lowers the load.");
+                 : by_recorders && lacks_bpf(recording)
+                     ? "It was stopped or starved for over a second, and the program went on."
+                     : "--sample-bytes lowers the load.");
   }
   if (losses.processes() > 0) {
     warnings.add("processes_lost", "The tracer could not follow {}, whose memory is missing.",
@@ -139,7 +149,11 @@ void warn_of_losses(const proto::Recording& recording, const Processes& processe
                  "unnamed or misnamed.",
                  counted(losses.side_band_records(), "record"));
   }
-  if (has_stack_past_limit(recording, processes)) {
+  warnings.add_about(
+      with_stack_that_ends(proto::Stack::END_OVERLOAD, recording, processes), "stacks_overloaded",
+      "The tracer could not keep up with {}, and some stacks there are cut short. The "
+      "totals hold, but their memory is missing under their callers.");
+  if (!with_stack_that_ends(proto::Stack::END_TABLE_FULL, recording, processes).empty()) {
     warnings.add("stack_limit",
                  "{}. The totals hold, but {} stacks are counted together as [truncated].",
                  by_agent ? "The agent keeps only so many stacks, by max_stacks and memory_cap"
@@ -211,7 +225,7 @@ void warn_of_recording(const proto::Recording& recording, const Processes& proce
                        Warnings& warnings) {
   // Where the agent's probes are detached, the heap window says why.
   const auto is_probed = [](const Process& one) { return !lacks_heap(one) && !heap_age_ns(one); };
-  warn_of_allocators(those_that(processes, is_probed), warnings);
+  warn_of_allocators(recording, those_that(processes, is_probed), warnings);
   warn_of_losses(recording, processes, warnings);
   warn_of_heap_windows(processes, view, warnings);
   warn_of_leak_scans(processes, view, warnings);

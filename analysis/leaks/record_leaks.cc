@@ -35,7 +35,7 @@ bool fits_live_heap(const Scan& scan, const proto::Process& process) {
 
 Result<Scan> take_scan(Scans& scans, const proto::Process& process) {
   if (process.fate() == proto::Process::FATE_RUNNING) {
-    return fail(ErrorKind::kNotFound, "it was still running when the command ended");
+    return fail(ErrorKind::kNotFound, "it was still running when the recording ended");
   }
   auto& waiting = scans[static_cast<pid_t>(process.pid())];
   if (waiting.empty()) return fail(ErrorKind::kNotFound, "it could not be stopped at its exit");

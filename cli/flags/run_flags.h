@@ -40,10 +40,16 @@ inline void add_run(CLI::App& app, int& status) {
       ->required()
       ->type_name("");
   command.positionals_at_end();
+  add_parsed(command, "--heap-source", "auto|in-process|probes", arguments.engine.heap_source,
+             engine::parse_heap_source,
+             "Record calls in the process, or by probes, which need root (default: whichever sees "
+             "all of each process)");
+  command.add_flag_callback(
+      "--no-wait", [&waits = arguments.waits_for_descendants] { waits = false; },
+      "End with the command, even if it leaves processes running");
   add_sample_bytes(command, arguments.sample_bytes);
-  command.add_flag(
-      "--sampler", arguments.sampler,
-      "Preload liballoctrace.so, which samples at almost no cost (default: every 512K)");
+  command.add_flag("--sampler", arguments.sampler,
+                   "Sample inside the process, at almost no cost (default: every 512K)");
   command.add_option("-o,--output", arguments.output, "Save the recording")->type_name("FILE");
   add_leak_flags(command, arguments);
   engine::add_engine_flags(command, arguments.engine);

@@ -31,6 +31,7 @@ void add_allocators(const std::vector<proto::Allocator>& found, proto::Process& 
 
 ProbeManager::ProbeManager(EventSource& source, const EngineOptions& options, Annotate annotate)
     : source_(source),
+      options_(options),
       annotate_(std::move(annotate)),
       catalog_(source, options),
       thread_("probes", kMaxWaiting) {}
@@ -75,6 +76,7 @@ void ProbeManager::detach_all(uint32_t pid, const std::string& hazard) {
   if (process == processes_.end() || !process->second.hazard.empty()) return;
   process->second.hazard = hazard;
   detach_where(pid, is_any);
+  if (process->second.recorder.state != Recorder::State::kAbsent) return;  // its hooks go on
   annotate_(process->second.image, [hazard](proto::Process& facts) {
     for (proto::Allocator& allocator : *facts.mutable_allocators()) {
       if (!allocator.covered()) continue;
@@ -112,6 +114,7 @@ Status ProbeManager::cover(const ModuleLoadEvent& event, ProbeKinds kinds,
                            std::vector<proto::Allocator>& found) {
   Status outcome;
   for (const model::CodeRef& code : event.code) {
+    if (code->path == options_.recorder_library) continue;  // its sampler is at rest
     ProbePlan plan = catalog_.plan(*module_of(code), kinds);
     const Result<uint64_t> since_ns =
         catalog_.define(module_of(code), kinds, plan).and_then([&](const FileProbesRef& probes) {
@@ -152,7 +155,7 @@ Status ProbeManager::cover_all(const ModuleLoadEvent& event, std::vector<proto::
                    [](const FileProbes& file) { return file.kinds == ProbeKinds::kHeap; });
   }
   if (request.every_call || (request.calls_without_sampler && !process.has_sampler)) {
-    cover_with(ProbeKinds::kHeap, found);
+    if (!cover_by_recorder(event, found)) cover_with(ProbeKinds::kHeap, found);
   } else if (request.sampler) {
     // The model leaves out those that a sampler turns out to stand in front of.
     for (const model::CodeRef& code : event.code) {
@@ -192,6 +195,8 @@ Status ProbeManager::attach(uint32_t pid, const ProbeRequest& request,
                          process.request.calls_without_sampler || request.calls_without_sampler,
                          request.wrappers, request.inherit};
     }
+    if (options_.heap_source != HeapSourceChoice::kProbes)
+      process.recorder.state = Recorder::State::kExpected;
     std::vector<proto::Allocator> found;
     outcome = cover_all({.pid = pid, .code = code}, found);
     if (!wants_heap(request) || request.inherit != InheritMode::kThreadsAndChildren) return;
@@ -223,7 +228,13 @@ bool ProbeManager::image_started(uint32_t origin_pid, Start start, ModuleLoadEve
       if (process.request.inherit != InheritMode::kThreadsAndChildren) process.request = {};
       attachments_.record_fork(origin_pid, event.pid, event.time_ns);
     }
-    if (start == Start::kFork) process.forked_from = origin_pid;
+    if (start == Start::kFork) {
+      process.forked_from = origin_pid;
+      process.recorder = origin->second.recorder;
+      process.recorder.stop = nullptr;
+    } else if (options_.heap_source != HeapSourceChoice::kProbes) {
+      process.recorder = recorder_after_exec(event.pid, start != Start::kExec);
+    }
     processes_[event.pid] = process;
     if (start != Start::kFork) {
       if (wants_heap(process.request)) record_command_line(event, start != Start::kExec);
@@ -234,7 +245,7 @@ bool ProbeManager::image_started(uint32_t origin_pid, Start start, ModuleLoadEve
       });
       if (start != Start::kExec) update_marks(event.pid);
     }
-    examine(event);
+    describe_anew(event);
   });
 }
 

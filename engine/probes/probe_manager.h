@@ -40,6 +40,14 @@ struct ProbeSelection {
   bool sampler_would_serve = false;
 };
 
+// A recorder that is ready to count its process's calls.
+struct RecorderStart {
+  ModuleLoadEvent process;               // with all its code
+  std::vector<model::CodeRef> in_reach;  // the files whose allocators its hooks stand in front of
+  std::function<void()> begin;           // is called unless the process gets probes instead
+  std::function<void()> stop;            // is called once it has probes, now or later
+};
+
 // Attaches and detaches all probes. It finds the allocators in what processes map, and keeps
 // probes out of a process that could notice them. The work is done on its own thread, in the order
 // of the calls; any thread may call.
@@ -68,6 +76,18 @@ class ProbeManager {
   void detach_heap_probes(uint32_t pid, std::function<bool()> condition = {});
   void forget(uint32_t pid);
 
+  // For `run`, which leaves to a process's recorder what that can see. The ingest thread calls
+  // these, and `done` is called when the process may go on.
+
+  void recorder_started(RecorderStart start, const std::function<void()>& done);
+  // `extent` says whether it misses some calls or all, for the reason in `problem`.
+  enum class Missed { kSome, kAll };
+  void recorder_misses(ModuleLoadEvent process, Missed extent, std::string problem,
+                       const std::function<void()>& done);
+
+  // For a program of which nothing is known but that its allocator was not seen.
+  void list_unseen(model::ImageId image, proto::Allocator allocator);
+
   // For the agent's allocator probes, which the governor decides on.
 
   // It parses files on the caller's thread.
@@ -91,6 +111,16 @@ class ProbeManager {
   void await_idle();
 
  private:
+  struct Recorder {
+    enum class State { kAbsent, kExpected, kRecording };
+
+    State state = State::kAbsent;
+    std::string problem;               // why it is absent, or misses some calls
+    std::vector<model::CodeRef> code;  // all that the image has mapped, until it has probes
+    std::vector<model::CodeRef> in_reach;
+    std::function<void()> stop;
+  };
+
   struct Process {
     ProbeRequest request;         // of captures
     bool wraps_children = false;  // for the agent: it and its descendants have the wrappers probed
@@ -99,7 +129,17 @@ class ProbeManager {
     bool is_privileged = false;
     bool has_sampler = false;  // with probes on it, since its last exec
     std::string hazard;        // why its image must have no probes
+    Recorder recorder;
   };
+
+  // These are in recorder_coverage.cc.
+  Recorder recorder_after_exec(uint32_t pid, bool is_privileged) const;
+  std::string why_out_of_reach(const Recorder& recorder, const model::CodeRef& file,
+                               const ProbePlan& plan);
+  bool cover_by_recorder(const ModuleLoadEvent& event, std::vector<proto::Allocator>& found);
+  void go_over_to_probes(const ModuleLoadEvent& event, std::string reason);
+  void describe_anew(const ModuleLoadEvent& event);
+  Process& process_of_recorder(const ModuleLoadEvent& event);
 
   Result<uint64_t> attach_file(uint32_t pid, const FileProbesRef& probes);
   Status cover(const ModuleLoadEvent& event, ProbeKinds kinds,
@@ -115,6 +155,7 @@ class ProbeManager {
   void post_surely(const TaskThread::Task& task);
 
   EventSource& source_;
+  const EngineOptions& options_;
   const Annotate annotate_;
   ProbeCatalog catalog_;
   AttachmentTable attachments_;

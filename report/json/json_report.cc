@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <set>
 
 #include "report/formats.h"
 #include "report/json/objects.h"
@@ -21,10 +22,11 @@ Json source_json(const proto::Recording& recording, const Processes& processes) 
   const uint64_t sample_bytes = heap_sample_bytes(recording, processes);
   const std::string_view heap = sample_bytes == 0 ? "exact" : "sampled";
   const bool has_heap = has_view(recording, processes, View::kLive);
-  const auto samplers = std::ranges::count_if(processes, &proto::Process::has_sampler);
-  const std::string_view from = samplers == 0                       ? "probes"
-                                : samplers == std::ssize(processes) ? "sampler"
-                                                                    : "mixed";
+  std::set<std::string_view> sources;
+  for (const proto::Process* process : processes) sources.insert(heap_source_word(*process));
+  const std::string_view from = sources.empty()       ? "probes"
+                                : sources.size() == 1 ? *sources.begin()
+                                                      : "mixed";
   return Json::object({{"heap", has_heap ? heap : "none"},
                        {"heap_from", has_heap ? from : "none"},
                        {"sample_bytes", sample_bytes},

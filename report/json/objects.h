@@ -16,6 +16,7 @@ Json leak_classes_json(const LeakBreakdown& breakdown);
 Json leaks_json(const Table& table, const Processes& processes);
 
 Json frame_json(const Table& table, uint32_t index);
+std::string_view heap_source_word(const proto::Process& process);
 Json process_json(const Table& table, const proto::Process& process);
 Json postmortem_json(const proto::Recording& recording, const DisplayStacks& stacks);
 

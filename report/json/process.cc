@@ -109,6 +109,15 @@ Json growth_json(const Table& table, const proto::Process& process) {
 
 }  // namespace
 
+std::string_view heap_source_word(const proto::Process& process) {
+  if (process.has_sampler()) return "sampler";
+  switch (process.heap_source()) {
+    case proto::Process::HEAP_SOURCE_IN_PROCESS: return "in_process";
+    case proto::Process::HEAP_SOURCE_IN_PROCESS_THEN_PROBES: return "mixed";
+    default: return "probes";
+  }
+}
+
 Json process_json(const Table& table, const proto::Process& process) {
   using proto::Process;
   return Json::object(
@@ -132,6 +141,8 @@ Json process_json(const Table& table, const proto::Process& process) {
        {"totals", totals_json(table.recording, {&process})},
        {"memory", memory_json(table, process)},
        {"heap_window", heap_window_json(process)},
+       {"heap_from", heap_source_word(process)},
+       {"probes_reason", text_or_null(process.probes_reason())},
        {"sampler", sampler_json(process)},
        {"growth", growth_json(table, process)},
        {"leaks", leaks_json(table, {&process})},

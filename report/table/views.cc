@@ -68,6 +68,7 @@ const proto::Process* last_image(const Processes& processes, uint32_t pid) {
 bool has_view(const proto::Recording& recording, const Processes& processes, View view) {
   switch (view) {
     case View::kResident: return recording.resident_sample_pages() > 0;
+    case View::kMapped: return !lacks_bpf(recording);
     case View::kGrowth: return std::ranges::any_of(processes, &proto::Process::has_growth);
     case View::kLost:
       return std::ranges::any_of(processes, [](auto* process) { return was_scanned(*process); });
@@ -75,6 +76,10 @@ bool has_view(const proto::Recording& recording, const Processes& processes, Vie
       return !info(view).of_heap || processes.empty() ||
              !std::ranges::all_of(processes, [](auto* process) { return lacks_heap(*process); });
   }
+}
+
+bool lacks_bpf(const proto::Recording& recording) {
+  return recording.mapping_source() == proto::Recording::MAPPING_SOURCE_NONE;
 }
 
 bool was_scanned(const proto::Process& process) {

@@ -85,6 +85,9 @@ bool heap_began_late(const proto::Process& process);
 // The coarsest sampling of the heap, or 0 when every call was recorded.
 uint64_t heap_sample_bytes(const proto::Recording& recording, const Processes& processes);
 
+// Whether it was made without BPF, and so knows nothing of mappings and pages.
+bool lacks_bpf(const proto::Recording& recording);
+
 // Whether the agent never had probes on the process's allocator.
 bool lacks_heap(const proto::Process& process);
 

@@ -103,6 +103,19 @@ void write_processes(const Table& table, bool whole, Page& page) {
   }
 }
 
+// Empty where everything comes from probes as a matter of course.
+std::string heap_sources_text(const Processes& processes) {
+  const Processes in_process = those_that(processes, [](const Process& process) {
+    return process.heap_source() == Process::HEAP_SOURCE_IN_PROCESS && !process.has_sampler();
+  });
+  const Processes by_probes = those_that(
+      processes, [](const Process& process) { return !process.probes_reason().empty(); });
+  if (by_probes.empty()) return in_process.empty() ? "" : ", recorded in-process";
+  return fmt::format(", {}by probes in {} ({})",
+                     in_process.empty() ? "" : "recorded in-process, but ", describe_all(by_probes),
+                     by_probes.front()->probes_reason());
+}
+
 void write_source(const Table& table, Page& page) {
   const Recording& recording = table.recording;
   std::set<std::string> covered;
@@ -122,19 +135,23 @@ void write_source(const Table& table, Page& page) {
     covered.insert("malloc");  // the probes were attached earlier
   }
   if (!covered.empty() && sample_bytes == 0) {
-    text = fmt::format("exact: every call to {}", fmt::join(covered, ", "));
+    text = fmt::format("exact: every call to {}{}", fmt::join(covered, ", "),
+                       heap_sources_text(table.processes));
   } else if (!covered.empty()) {
     // Only its samples tell a sampler's interval.
     const bool is_known = !std::ranges::all_of(table.processes, [](const Process* process) {
       return process->has_sampler() && process->sampler().sample_bytes() == 0;
     });
-    text = fmt::format("{}{}: heap figures are estimates (+/- at 95%)", fmt::join(covered, ", "),
+    text = fmt::format("{}{}{}: heap figures are estimates (+/- at 95%)", fmt::join(covered, ", "),
+                       heap_sources_text(table.processes),
                        is_known ? ", sampled once per " + format_bytes(sample_bytes) : "");
   }
   if (recording.mapping_source() == Recording::MAPPING_SOURCE_SYSCALLS) {
     text += "; every mapping system call";
   } else if (recording.mapping_source() == Recording::MAPPING_SOURCE_LIBC) {
     text += "; only the mappings made through libc";
+  } else if (lacks_bpf(recording)) {
+    text += "; no mappings or pages, which need BPF and so root";
   }
   if (recording.resident_sample_pages() > 0) {
     text += fmt::format("; 1 page in {}", format_count(recording.resident_sample_pages()));

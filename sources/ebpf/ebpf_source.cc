@@ -2,7 +2,6 @@
 
 #include <poll.h>
 #include <sys/eventfd.h>
-#include <sys/resource.h>
 
 #include <algorithm>
 #include <array>
@@ -24,14 +23,6 @@ namespace {
 
 using engine::Pace;
 using engine::Subscription;
-
-// A target takes a perf event for each thread and CPU.
-void allow_many_descriptors() {
-  rlimit limit{};
-  if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
-  limit.rlim_cur = limit.rlim_max;
-  setrlimit(RLIMIT_NOFILE, &limit);
-}
 
 template <class T>
 Status keep(Result<T> made, T& place) {
@@ -117,6 +108,7 @@ class EbpfSource final : public engine::EventSource {
   }
   std::vector<traced_process> processes() const override { return programs_->processes(); }
   engine::DeathWatch& deaths() override { return *deaths_; }
+  engine::ModuleCache& modules() override { return reader_->modules(); }
 
   Result<std::unique_ptr<engine::ProbeSet>> define_probes(
       const engine::MappedModule& module, std::span<const engine::Probe> probes) override {
@@ -217,7 +209,6 @@ class EbpfSource final : public engine::EventSource {
 
 Result<std::unique_ptr<engine::Engine>> create_engine(engine::EngineOptions options) {
   if (const Status ready = check_basics(); !ready) return fail(ready.error());
-  allow_many_descriptors();
   options.return_probes = options.return_probes && return_probes_are_safe();
   options.shadow_stacks = os::has_shadow_stacks();
   return engine::Engine::create(options, [&]() -> Result<std::unique_ptr<engine::EventSource>> {

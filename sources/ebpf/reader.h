@@ -48,6 +48,7 @@ class Reader {
   using Pace = engine::Pace;
   void set_pace(Pace pace);
 
+  engine::ModuleCache& modules() { return modules_; }
   uint64_t files_opened() const { return modules_.files_opened(); }
   uint64_t bytes_passed() const { return bytes_passed_; }  // to ingest, since the start
 

@@ -47,6 +47,7 @@ class FakeSource final : public engine::EventSource,
   std::optional<traced_process> find_process(pid_t pid) const override;
   std::vector<traced_process> processes() const override;
   engine::DeathWatch& deaths() override { return *this; }
+  engine::ModuleCache& modules() override { return modules_; }
   Result<std::unique_ptr<engine::ProbeSet>> define_probes(const engine::MappedModule&,
                                                           std::span<const engine::Probe>) override;
   Result<engine::Subscription> on_alarm(std::function<void(const event_header&)> handler) override;

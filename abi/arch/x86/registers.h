@@ -5,3 +5,5 @@ enum { USDT_REGISTERS = 20 };
 
 // What the kernel writes over the first byte of a probed instruction.
 enum { BREAKPOINT_BYTE = 0xcc };
+
+enum { NATIVE_ELF_MACHINE = 62 };  // EM_X86_64

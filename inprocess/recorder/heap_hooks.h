@@ -1,0 +1,21 @@
+// The recorder's hook, which serves every function of the allocator.
+#pragma once
+
+#include "inprocess/recorder/session.h"
+
+struct call_outcome {
+  uintptr_t result;
+  void* jump_to;  // if it is set, the call has yet to be made
+};
+
+#pragma GCC visibility push(hidden)
+
+// From thunks.c.
+extern const char heap_thunks[], heap_thunk_return[];
+
+// Returns the thunk that stands for `function`, which `site` describes.
+void* add_heap_hook(void* function, struct probe_site site);
+
+struct call_outcome on_heap_call(const struct call_frame* frame, unsigned index);
+
+#pragma GCC visibility pop

@@ -1,0 +1,120 @@
+#include "inprocess/recorder/recorder.h"
+
+#include <string.h>
+#include <sys/auxv.h>
+#include <sys/syscall.h>
+
+#include "inprocess/dynamic_symbols.h"
+#include "inprocess/next.h"
+#include "inprocess/recorder/environment.h"
+#include "inprocess/recorder/heap_hooks.h"
+#include "inprocess/recorder/libc_hooks.h"
+#include "inprocess/recorder/loader_watch.h"
+#include "inprocess/recorder/redirect.h"
+#include "inprocess/recorder/rule_cache.h"
+#include "inprocess/recorder/stack_bounds.h"
+#include "inprocess/recorder/stack_cache.h"
+#include "inprocess/recorder/waiting.h"
+
+enum { MAX_LIBC_HOOKS = 32 };
+
+// Too large for a stack, and needed only at the start.
+struct start_memory {
+  struct recorder_welcome welcome;
+  struct redirection redirections[MAX_ENTRY_POINTS + MAX_LIBC_HOOKS];
+  size_t count;
+};
+
+static bool has_started;
+
+static const char* tracer_address(void) {
+  return getauxval(AT_SECURE) || !this_library()
+             ? NULL
+             : find_variable(initial_environment(), RECORDER_VARIABLE);
+}
+
+bool is_recorder_wanted(void) { return tracer_address() != NULL; }
+
+// The first definition from `object` on. Its symbol is null if there is none.
+static struct redirection find_function(const struct link_map* object, const char* name) {
+  for (; object; object = object->l_next) {
+    const struct dynamic_symbols symbols = read_dynamic_symbols(object);
+    ElfW(Sym)* symbol = is_glibc_loader(&symbols) ? NULL : find_symbol(&symbols, name);
+    if (symbol) return (struct redirection){object, symbol, find_definition(&symbols, name), NULL};
+  }
+  return (struct redirection){NULL, NULL, NULL, NULL};
+}
+
+static void add_libc_hooks(struct start_memory* memory, const struct libc_hook* hook) {
+  for (; hook->name; ++hook) {
+    struct redirection found = find_function(this_library()->l_next, hook->name);
+    if (!found.symbol) continue;
+    if (hook->original) memcpy(hook->original, &found.function, sizeof found.function);
+    found.hook = hook->hook;
+    memory->redirections[memory->count++] = found;
+  }
+}
+
+// Of the functions that the allocator lacks, only libc's that this library exports are hooked. The
+// C++ library's operators go through malloc, and a wrapper may call libc's inner names.
+static void add_heap_hooks(struct start_memory* memory, const struct link_map* allocator,
+                           const struct link_map* libc) {
+  const struct dynamic_symbols symbols = read_dynamic_symbols(allocator);
+  const struct recorder_welcome* welcome = &memory->welcome;
+  for (size_t i = 0; i < welcome->entry_point_count && i < MAX_ENTRY_POINTS - 1; ++i) {
+    const struct recorder_entry_point* entry = &welcome->entry_points[i];
+    const enum hook exported = find_hook(entry->name);
+    const bool is_own = find_symbol(&symbols, entry->name) != NULL;
+    if (!is_own && exported == HOOK_COUNT) continue;
+    struct redirection found = find_function(is_own ? allocator : libc, entry->name);
+    if (!is_own && found.definer != libc) continue;
+    found.hook = add_heap_hook(found.function, entry->site);
+    if (is_own) memory->redirections[memory->count++] = found;
+    if (exported != HOOK_COUNT && next_functions[exported] == found.function)
+      next_functions[exported] = found.hook;
+  }
+}
+
+static bool hook_process(struct start_memory* memory) {
+  const struct redirection allocator = find_function(this_library()->l_next, "malloc");
+  const struct redirection libc = find_function(this_library()->l_next, "__errno_location");
+  allocator_is_libc = allocator.definer == libc.definer;
+  note_main_stack();
+  find_precise_clock();
+  find_loader();
+  const struct recorder_start start = {.allocator = (uintptr_t)allocator.function,
+                                       .libc = (uintptr_t)libc.function,
+                                       .loader = loader_code.start,
+                                       .hook_return = (uintptr_t)heap_thunk_return,
+                                       .has_sanitizer = known_hook_mode == HOOKS_FORWARD};
+  if (!begin_recording(start) || start.has_sanitizer) return false;
+  if (is_recording()) add_heap_hooks(memory, allocator.definer, libc.definer);
+  add_libc_hooks(memory, exec_hooks);
+  add_libc_hooks(memory, process_hooks);
+  redirect(memory->redirections, memory->count);
+  return true;
+}
+
+void start_recorder(void) {
+  struct start_memory* memory = map_private(sizeof *memory);
+  if (!memory) return;
+  has_started = open_session(tracer_address(), &memory->welcome) && create_stack_cache() &&
+                create_rule_cache() && hook_process(memory);
+  raw_syscall(SYS_munmap, (long)memory, sizeof *memory, 0, 0, 0, 0);
+}
+
+// glibc exports only what its pthread_atfork calls, which takes a further argument.
+void finish_starting_recorder(void) {
+  if (known_hook_mode == HOOKS_FORWARD) start_recorder();
+  if (!has_started) return;
+  int (*at_fork)(void (*)(void), void (*)(void), void (*)(void), void*) =
+      find_first_definition("__register_atfork") ?: find_first_definition("pthread_atfork");
+  if (at_fork) at_fork(before_fork, after_fork_in_parent, after_fork_in_child, NULL);
+  hide_recorder_variables();
+}
+
+// A plugin may have brought an allocator of its own a moment ago.
+__attribute__((destructor)) static void show_latest_code(void) {
+  if (has_started && is_connected() && LOAD(session.region->loading))
+    ask_once(QUESTION_SCAN, 0, 0, NULL);
+}

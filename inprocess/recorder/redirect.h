@@ -1,0 +1,19 @@
+// Sending a library function's callers to a hook, without exporting the function's name.
+//
+// The function's own entry in the dynamic symbol table is changed, so that every later lookup finds
+// the hook: lazy binding, a plugin that is opened with RTLD_DEEPBIND, and dlsym on the library's
+// handle. Slots that are bound already are rewritten. A library's direct calls to itself stay.
+#pragma once
+
+#include <link.h>
+#include <stddef.h>
+
+struct redirection {
+  const struct link_map* definer;
+  ElfW(Sym) * symbol;
+  void* function;
+  void* hook;
+};
+
+// The process must have one thread. This library's own slots are left as they are.
+__attribute__((visibility("hidden"))) void redirect(const struct redirection* list, size_t count);

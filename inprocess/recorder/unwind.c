@@ -1,0 +1,120 @@
+// The walk takes the same step as BPF's (abi/unwind_step.h). It sends frames as it finds them, so
+// it needs no buffer on a stack that may be small.
+#include "inprocess/recorder/unwind.h"
+
+#include "abi/unwind_step.h"
+#include "inprocess/recorder/rule_cache.h"
+#include "inprocess/recorder/stack_bounds.h"
+#include "inprocess/recorder/stack_cache.h"
+
+struct unwind_memory {
+  struct unwind_walk walk;
+  struct new_entry entry;
+  // Where FP and BX were read, until a rule uses them; then 0. Mostly they hold a program's
+  // variables, on which the walk does not depend.
+  uintptr_t fp_source, bx_source;
+  uintptr_t page;    // the latest that was read outside the thread's own stack
+  bool is_unproven;  // nothing shows that this page is part of a stack, and will stay mapped
+  bool has_guessed;
+};
+
+// Unwind rules lead only to frames that exist, so a confined process still follows those.
+static bool may_read(struct unwind_memory* memory, uintptr_t address) {
+  if (address % sizeof address != 0) return false;
+  const uintptr_t page = address & -(uintptr_t)PAGE_BYTES;
+  if (is_on_own_stack(address) || page == memory->page) return true;
+  if (LOAD(session.is_confined) ? memory->has_guessed : !is_readable_page(page)) return false;
+  memory->page = page;
+  memory->is_unproven = true;
+  return true;
+}
+
+static inline int unwind_read(struct unwind_memory* memory, __u64 address, __u32 bytes,
+                              __u64* word) {
+  (void)bytes;
+  if (!may_read(memory, address)) return 0;
+  *word = *(const volatile __u64*)address;
+  if (word == &memory->walk.fp) {
+    memory->fp_source = address;
+  } else if (word == &memory->walk.bx) {
+    memory->bx_source = address;
+  } else {
+    add_check(&memory->entry, address, *word);
+  }
+  return 1;
+}
+
+static void depend_on(struct unwind_memory* memory, uintptr_t* source, __u64 value) {
+  if (*source) add_check(&memory->entry, *source, value);
+  *source = 0;
+}
+
+static void step(struct unwind_memory* memory, struct unwind_rule rule) {
+  struct unwind_walk* walk = &memory->walk;
+  if (!memory->has_guessed) memory->is_unproven = false;  // it held a return address
+  if (rule.kind == UNWIND_NONE) memory->has_guessed = true;
+  if (rule.kind == UNWIND_NONE || rule.kind == UNWIND_FP || rule.kind == UNWIND_REALIGNED)
+    depend_on(memory, &memory->fp_source, walk->fp);
+  if (rule.kind == UNWIND_BX) depend_on(memory, &memory->bx_source, walk->bx);
+  if (rule.fp_slot == UNWIND_SLOT_LOST) memory->fp_source = 0;
+  if (rule.bx_slot == UNWIND_SLOT_LOST || rule.kind == UNWIND_NONE) memory->bx_source = 0;
+  walk->end = unwind_step(walk, rule, memory);
+}
+
+// Returns the next frame, or 0 at the end of the walk.
+static __u64 take_frame(struct unwind_memory* memory) {
+  struct unwind_walk* walk = &memory->walk;
+  if (walk->end != UNWIND_GOING) return 0;
+  struct unwind_rule rule;
+  const __u64 pc = unwind_pc(walk);
+  if (walk->depth++ == UNWIND_MAX_FRAMES) {
+    walk->end = UNWIND_END_DEPTH_LIMIT;
+  } else if (!find_rule(pc, memory->has_guessed, &rule)) {
+    walk->end = UNWIND_END_OVERLOAD;
+    memory->entry.next = NULL;
+  } else if (rule.kind >= UNWIND_UNMAPPED) {
+    walk->end = UNWIND_END_NO_RULE;
+    if (rule.kind == UNWIND_PERHAPS_UNMAPPED) memory->entry.next = NULL;
+  } else {
+    // A handler returns to the trampoline's first instruction, which no call precedes.
+    const __u64 frame = rule.kind == UNWIND_SIGNAL ? walk->ip : pc;
+    step(memory, rule);
+    return frame;
+  }
+  return 0;
+}
+
+static enum send_result send_frames(struct unwind_memory* memory, __u64 stack, __u64 frame) {
+  for (unsigned flags = RECORD_FIRST;; flags = 0) {
+    const __u64 next = take_frame(memory);
+    const unsigned end = memory->walk.end;
+    if (end != UNWIND_GOING) flags |= RECORD_LAST;
+    const enum send_result result = send_with_stack(record_head(RECORD_FRAMES, flags, end, frame),
+                                                    stack % STACK_IDS << 48 | next, stack);
+    if (result != SENT || end != UNWIND_GOING) return result;
+    frame = take_frame(memory);
+  }
+}
+
+__u64 send_stack(const struct call_frame* frame, unsigned hook, uintptr_t function) {
+  extend_own_stack((uintptr_t)frame);
+  for (;;) {
+    struct unwind_memory memory = {
+        .walk = {.ip = frame->return_address,
+                 .sp = (uintptr_t)(frame + 1),
+                 .fp = frame->fp,
+                 .bx = frame->bx,
+                 .initial_sp = session.initial_sp,
+                 .depth = 1,
+                 .word_bytes = sizeof(uintptr_t)},
+        .entry = begin_entry(frame),
+        .fp_source = (uintptr_t)&frame->fp,
+        .bx_source = (uintptr_t)&frame->bx,
+        .page = (uintptr_t)&frame->return_address & -(uintptr_t)PAGE_BYTES};
+    add_check(&memory.entry, (uintptr_t)&frame->return_address, frame->return_address);
+    const __u64 stack = ADD(stacks_sent, 1);
+    const enum send_result result = send_frames(&memory, stack, function);
+    end_entry(&memory.entry, frame, hook, result == SENT && !memory.is_unproven ? stack : NO_STACK);
+    if (result != STACK_IS_STALE) return result == SENT ? stack : NO_STACK;
+  }
+}

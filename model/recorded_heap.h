@@ -1,0 +1,86 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "model/model.h"
+
+namespace alloctrace::model {
+
+// A stack that a recorder has sent once, for all the calls that name it.
+struct RepeatedStack {
+  RawStack raw() const { return {addresses, 1, end}; }
+
+  std::vector<uint64_t> addresses;  // the allocator's function first
+  proto::Stack::End end = proto::Stack::END_ROOT;
+  const Profile::Member* member = nullptr;  // whose row it has
+  RowId row = 0;
+};
+
+// The model's way in for the calls that one image has recorded itself. They need no routing and no
+// lookup of their stacks, which makes them several times cheaper than Model::record_heap_calls. It
+// is valid until the model is next used otherwise.
+class RecordedHeap {
+ public:
+  // `space` is the recorder's own view of its code.
+  RecordedHeap(Model& model, ImageId image, const AddressSpace& space)
+      : members_(model.members_of(image)), space_(space) {}
+
+  // Sets the time of the calls that follow.
+  void advance(uint64_t time_ns) {
+    for (Profile::Member* member : members_) member->tracker.advance(time_ns);
+  }
+
+  void prefetch(BlockKey block) const {
+    for (const Profile::Member* member : members_) member->tracker.prefetch_block(block);
+  }
+
+  // `is_freed_at_once` adds its free, by the same thread.
+  void record_malloc(uint32_t thread, const Allocation& allocation, RepeatedStack& stack,
+                     bool is_freed_at_once) {
+    for (Profile::Member* member : members_) {
+      if (!member->takes(allocation.block)) continue;
+      if (stack.member != member) {
+        stack.row = member->profile->row_for(*member, {space_, stack.raw()});
+        stack.member = member;
+      }
+      HeapTracker& tracker = member->tracker;
+      if (is_freed_at_once && tracker.record_temporary(allocation, stack.row)) continue;
+      if (member->profile->has_room(*member)) tracker.record_malloc(thread, allocation, stack.row);
+      if (is_freed_at_once) tracker.record_free(thread, {allocation.block, true});
+    }
+  }
+
+  void record_free(uint32_t thread, const Free& freed) {
+    for (Profile::Member* member : members_) {
+      if (member->takes(freed.block)) member->tracker.record_free(thread, freed);
+    }
+  }
+
+  void record_realloc_begin(uint32_t thread, const Free& freed) {
+    for (Profile::Member* member : members_) {
+      if (member->takes(freed.block)) member->tracker.record_realloc_begin(thread, freed);
+    }
+  }
+
+  void record_realloc_end(uint32_t thread, bool released) {
+    for (Profile::Member* member : members_) member->tracker.record_realloc_end(thread, released);
+  }
+
+  void record_failure(const AllocationFailure& failure, const RepeatedStack& stack) {
+    for (Profile::Member* member : members_) {
+      member->tracker.record_failure(failure,
+                                     member->profile->stack_for(*member, {space_, stack.raw()}));
+    }
+  }
+
+  void set_lost_events(uint64_t count) {
+    for (Profile::Member* member : members_) member->lost_by_recorder = count;
+  }
+
+ private:
+  std::span<Profile::Member* const> members_;
+  const AddressSpace& space_;
+};
+
+}  // namespace alloctrace::model

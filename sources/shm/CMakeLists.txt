@@ -1,0 +1,1 @@
+alloctrace_library(shm alloctrace_engine)

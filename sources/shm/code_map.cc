@@ -1,0 +1,61 @@
+#include "sources/shm/code_map.h"
+
+#include <absl/container/flat_hash_set.h>
+
+#include <algorithm>
+
+#include "base/clock.h"
+
+namespace alloctrace::shm {
+namespace {
+
+bool is_same_mapping(const os::MappedCode& a, const os::MappedCode& b) {
+  return a.start == b.start && a.end == b.end && a.offset == b.offset && a.inode == b.inode &&
+         a.device == b.device;
+}
+
+}  // namespace
+
+// A file that has since been deleted cannot be opened again, so a known mapping keeps its module.
+std::vector<model::CodeMapping> CodeMap::scan() {
+  scanned_ns_ = monotonic_ns();
+  auto mappings = os::read_mapped_code(static_cast<pid_t>(pid_));
+  if (!mappings || mappings->empty()) return {};  // it has ended, or no longer lets us look
+  std::vector<Entry> entries;
+  std::vector<model::CodeMapping> added;
+  for (os::MappedCode& found : *mappings) {
+    if (!entries.empty() && found.start < entries.back().found.end) continue;
+    const Entry* known = entry_at(found.start);
+    const engine::ModuleRef module = known ? engine::module_of(known->mapping.code) : nullptr;
+    if (known && is_same_mapping(known->found, found) && (!module->file || module->is_intact())) {
+      entries.push_back(*known);
+    } else {
+      added.push_back(modules_.resolve(pid_, found, scanned_ns_));
+      entries.push_back({std::move(found), added.back()});
+    }
+  }
+  entries_ = std::move(entries);
+  return added;
+}
+
+const CodeMap::Entry* CodeMap::entry_at(RuntimeAddress address) const {
+  const auto entry = std::ranges::partition_point(
+      entries_, [&](const Entry& each) { return each.found.end <= address; });
+  return entry != entries_.end() && entry->found.start <= address ? &*entry : nullptr;
+}
+
+const model::CodeMapping* CodeMap::find(RuntimeAddress address) const {
+  const Entry* entry = entry_at(address);
+  return entry != nullptr ? &entry->mapping : nullptr;
+}
+
+std::vector<model::CodeRef> CodeMap::code() const {
+  std::vector<model::CodeRef> all;
+  absl::flat_hash_set<const model::Code*> seen;
+  for (const Entry& entry : entries_) {
+    if (seen.insert(entry.mapping.code.get()).second) all.push_back(entry.mapping.code);
+  }
+  return all;
+}
+
+}  // namespace alloctrace::shm

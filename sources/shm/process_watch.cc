@@ -1,0 +1,184 @@
+#include "sources/shm/process_watch.h"
+
+#include <sys/epoll.h>
+#include <sys/eventfd.h>
+#include <sys/syscall.h>
+
+#include "base/clock.h"
+#include "engine/pipeline.h"
+#include "os/process.h"
+#include "proto/allocator_kind.h"
+
+namespace alloctrace::shm {
+namespace {
+
+constexpr uint64_t kLatestAnnouncementNs = 10'000'000'000;
+
+const char* why_silent(program_kind kind) {
+  switch (kind) {
+    case PROGRAM_STATIC:
+      return "it is statically linked, so only probes can see it, which need root";
+    case PROGRAM_FOREIGN: return "it is a 32-bit program, or for another processor";
+    case PROGRAM_WITHOUT_LIBRARY: return "it could not read liballoctrace.so where it was started";
+    case PROGRAM_CONFINED: return "it was started under a seccomp filter";
+    default:
+      return "the recorder did not start in it, as in a setuid program or another network "
+             "namespace";
+  }
+}
+
+event_header header_of(pid_t pid, model::ImageId image, uint64_t time_ns, uint8_t flags) {
+  const auto id = static_cast<uint32_t>(pid);
+  return {.time_ns = time_ns, .image = image, .pid = id, .thread = id, .flags = flags};
+}
+
+process_event start_of(pid_t pid, const os::ProcessStatus& status, uint64_t time_ns) {
+  process_event start{.header = header_of(pid, 0, time_ns, 0),
+                      .parent_pid = static_cast<uint32_t>(status.parent_pid),
+                      .namespace_pid = static_cast<uint32_t>(status.namespace_pid)};
+  status.name.copy(start.name, sizeof start.name - 1);
+  return start;
+}
+
+}  // namespace
+
+ProcessWatch::ProcessWatch(engine::Engine& engine, UnprivilegedSource& source)
+    : engine_(engine),
+      source_(source),
+      ends_(epoll_create1(EPOLL_CLOEXEC)),
+      stop_(eventfd(0, EFD_CLOEXEC)) {}
+
+Result<std::unique_ptr<ProcessWatch>> ProcessWatch::start(engine::Engine& engine,
+                                                          UnprivilegedSource& source) {
+  std::unique_ptr<ProcessWatch> watch(new ProcessWatch(engine, source));
+  epoll_event stop{.events = EPOLLIN};
+  if (epoll_ctl(watch->ends_.get(), EPOLL_CTL_ADD, watch->stop_.get(), &stop) != 0)
+    return fail_errno("cannot wait for processes to end");
+  watch->thread_ = start_quiet_thread("exits", [self = watch.get()] { self->await_ends(); });
+  return watch;
+}
+
+ProcessWatch::~ProcessWatch() {
+  eventfd_write(stop_.get(), 1);
+  if (thread_.joinable()) thread_.join();
+}
+
+void ProcessWatch::await_ends() {
+  for (epoll_event ready{};;) {
+    if (epoll_wait(ends_.get(), &ready, 1, -1) != 1) continue;
+    const auto pid = static_cast<pid_t>(ready.data.u32);
+    if (pid == 0) return;
+    const std::lock_guard lock(mutex_);
+    end_process(pid);
+  }
+}
+
+// It does nothing for one that is running, which may be a later one with the same PID.
+void ProcessWatch::end_process(pid_t pid) {
+  const auto found = processes_.find(pid);
+  if (found == processes_.end() || !os::has_ended(found->second.pidfd.get())) return;
+  Process& process = found->second;
+  const uint64_t now_ns = monotonic_ns();
+  const std::optional<int> status = os::read_wait_status(pid, process.pidfd.get());
+  list_silent_program(pid, process);
+  source_.end_image(
+      {.header = header_of(pid, process.image, now_ns, status ? 0 : EVENT_STATUS_UNKNOWN),
+       .wait_status = static_cast<uint32_t>(status.value_or(0))});
+  std::erase_if(ended_unannounced_ns_,
+                [&](const auto& entry) { return entry.second + kLatestAnnouncementNs < now_ns; });
+  if (!process.was_announced) ended_unannounced_ns_[pid] = now_ns;
+  epoll_ctl(ends_.get(), EPOLL_CTL_DEL, process.pidfd.get(), nullptr);
+  processes_.erase(found);
+  source_.unwatch(pid);
+}
+
+// Null if it is gone.
+ProcessWatch::Process* ProcessWatch::find_or_add(pid_t pid) {
+  end_process(pid);
+  if (processes_.contains(pid)) return &processes_.at(pid);
+  UniqueFd pidfd(static_cast<int>(syscall(SYS_pidfd_open, pid, 0)));
+  epoll_event ended{.events = EPOLLIN, .data = {.u32 = static_cast<uint32_t>(pid)}};
+  if (epoll_ctl(ends_.get(), EPOLL_CTL_ADD, pidfd.get(), &ended) != 0) return nullptr;
+  source_.add_process(pid);
+  return &(processes_[pid] = {std::move(pidfd), source_.find_process(pid)->image});
+}
+
+model::ImageId ProcessWatch::replace_image(pid_t pid, Process& process, process_event start) {
+  if (process.image != 0)
+    source_.end_image({header_of(pid, process.image, start.header.time_ns, EVENT_BY_EXEC)});
+  start.header.flags = EVENT_BY_EXEC;
+  start.origin_image = process.image;
+  return process.image = source_.start_image(start);
+}
+
+void ProcessWatch::list_silent_program(pid_t pid, Process& process) {
+  const std::optional<Program> program = std::exchange(process.expected, std::nullopt);
+  if (!program) return;
+  const os::ProcessStatus status{
+      .name = program->name, .parent_pid = program->parent_pid, .namespace_pid = pid};
+  const auto image = replace_image(pid, process, start_of(pid, status, program->start_ns));
+  proto::Allocator allocator = proto::make_allocator(proto::Allocator::KIND_OTHER_MALLOC);
+  allocator.set_problem(why_silent(program->kind));
+  engine_.pipeline().post([&probes = engine_.probes(), image, allocator](engine::Ingest&) {
+    probes.list_unseen(image, allocator);
+  });
+}
+
+std::optional<model::ImageId> ProcessWatch::image_after_exec(pid_t pid) {
+  const std::lock_guard lock(mutex_);
+  Process* process = find_or_add(pid);
+  const auto status = os::read_status(pid);
+  if (process == nullptr || !status) return std::nullopt;
+  // That one has gone on to start this one.
+  if (process->expected && process->expected->kind != PROGRAM_DYNAMIC)
+    list_silent_program(pid, *process);
+  const std::optional<Program> program = std::exchange(process->expected, std::nullopt);
+  const auto image = replace_image(
+      pid, *process, start_of(pid, *status, program ? program->start_ns : monotonic_ns()));
+  engine_.pipeline().post([image, executable = os::read_executable(pid),
+                           arguments = os::read_arguments(pid)](engine::Ingest& ingest) {
+    ingest.model().annotate(image, [&](proto::Process& facts) {
+      facts.set_executable(executable);
+      facts.mutable_arguments()->Assign(arguments.begin(), arguments.end());
+    });
+  });
+  return image;
+}
+
+std::optional<model::ImageId> ProcessWatch::image_after_fork(pid_t pid, model::ImageId parent) {
+  const std::lock_guard lock(mutex_);
+  Process* process = find_or_add(pid);
+  const auto status = os::read_status(pid);
+  if (process == nullptr || !status) return std::nullopt;
+  if (process->image != 0) return process->image;
+  process_event start = start_of(pid, *status, monotonic_ns());
+  start.origin_image = parent;
+  process->was_announced = true;
+  return process->image = source_.start_image(start);
+}
+
+// posix_spawn's caller tells of its child only afterwards, when that may have connected or ended.
+void ProcessWatch::expect_program(pid_t pid, std::string name, program_kind kind, Told when) {
+  const bool has_begun = when == Told::kAfterSpawn;
+  const std::lock_guard lock(mutex_);
+  end_process(pid);
+  if (has_begun && ended_unannounced_ns_.erase(pid) != 0) return;
+  Process* process = find_or_add(pid);
+  if (process == nullptr) return;
+  process->was_announced = true;
+  if (has_begun && process->image != 0) return;
+  process->expected = {std::move(name), kind, monotonic_ns(),
+                       os::read_status(pid).value_or(os::ProcessStatus()).parent_pid};
+}
+
+void ProcessWatch::cancel_program(pid_t pid) {
+  const std::lock_guard lock(mutex_);
+  if (processes_.contains(pid)) processes_.at(pid).expected.reset();
+}
+
+void ProcessWatch::list_silent_programs() {
+  const std::lock_guard lock(mutex_);
+  for (auto& [pid, process] : processes_) list_silent_program(pid, process);
+}
+
+}  // namespace alloctrace::shm

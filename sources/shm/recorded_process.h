@@ -1,0 +1,71 @@
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <deque>
+#include <memory>
+#include <mutex>
+
+#include "engine/recorder_source.h"
+#include "sources/shm/code_map.h"
+#include "sources/shm/ring_decoder.h"
+
+namespace alloctrace::shm {
+
+// One image that has connected: its region, and what the tracer knows of it.
+class RecordedProcess {
+ public:
+  RecordedProcess(uint32_t its_pid, model::ImageId its_image, uint32_t sample_bytes,
+                  std::shared_ptr<recorder_region> region, engine::ModuleCache& modules);
+
+  recorder_region& region() const { return *region_; }
+
+  // For the ingest thread. It applies at most one lap of the ring, which is all that was in it when
+  // the call began, and returns how many records that was.
+  uint64_t drain(model::Model& model);
+  // Nothing more is read, and no thread waits any longer.
+  void abandon();
+
+  // Any thread may call the rest.
+
+  bool has_records() const;
+  bool waits_for_room() const;
+  // Wakes the threads that wait for an answer or for room.
+  void announce_progress() const;
+
+  void add_findings(std::vector<Finding> findings);
+
+  void begin_hooks(uint64_t return_address);
+  void stop_hooks();
+  engine::RecorderSource::Hooks hooks() const;
+
+  const uint32_t pid;
+  const model::ImageId image;
+  std::atomic<bool> is_in_model = false;  // ingest has seen its start, or never will
+
+  // The question thread's own.
+  struct Pending {
+    std::shared_ptr<std::atomic<bool>> is_done;
+    uint64_t answer = 0;
+  };
+  CodeMap code;
+  uint64_t unloads = 0;  // as of the latest scan
+  bool has_started = false;
+  bool has_open_questions = false;
+  std::array<Pending, QUESTION_SLOTS> pending;
+
+ private:
+  std::vector<Finding> take_findings(uint64_t end);
+
+  const std::shared_ptr<recorder_region> region_;
+  RingDecoder decoder_;
+  std::atomic<uint64_t> consumed_ = 0;
+  std::atomic<bool> is_abandoned_ = false;
+
+  mutable std::mutex mutex_;
+  std::deque<Finding> findings_;
+  uint64_t findings_taken_ = 0;
+  engine::RecorderSource::Hooks hooks_;
+};
+
+}  // namespace alloctrace::shm

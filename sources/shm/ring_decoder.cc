@@ -1,0 +1,123 @@
+#include "sources/shm/ring_decoder.h"
+
+#include <algorithm>
+
+#include "engine/deferred_walks.h"
+
+namespace alloctrace::shm {
+namespace {
+
+constexpr size_t kPrefetchDistance = 16;
+constexpr size_t kMaxPendingReallocs = 65536;
+constexpr uint64_t kMaxLostEvents = uint64_t{1} << 40;  // so that sums of them cannot overflow
+
+uint64_t kind_of(const word_pair& record) { return record.head >> 60; }
+bool has_flag(const word_pair& record, uint64_t flag) { return (record.head >> 56 & flag) != 0; }
+uint32_t thread_byte_of(const word_pair& record) { return record.head >> 48 & 0xff; }
+uint64_t value_of(const word_pair& record) { return record.head & RECORD_VALUE_MASK; }
+
+model::Free free_of(const word_pair& record) {
+  return {value_of(record), has_flag(record, RECORD_TEMPORARY), has_flag(record, RECORD_NESTED)};
+}
+
+// Whether `next` is the same thread's free of the block that `record` allocates.
+bool frees_at_once(const word_pair& record, const word_pair& next) {
+  return (next.head & ~record_head(0, RECORD_NESTED, 0, 0)) ==
+         record_head(RECORD_FREED, RECORD_TEMPORARY, thread_byte_of(record), value_of(record));
+}
+
+}  // namespace
+
+void RingDecoder::apply(std::span<const word_pair> records, uint64_t now_ns, model::Model& model) {
+  model::RecordedHeap heap(model, image_, space_);
+  for (size_t i = 0; i < records.size(); ++i) {
+    const word_pair& record = records[i];
+    if (i + kPrefetchDistance < records.size()) {
+      const word_pair& ahead = records[i + kPrefetchDistance];
+      if (kind_of(ahead) <= RECORD_REALLOC_BEGUN && value_of(ahead) != value_of(record))
+        heap.prefetch(value_of(ahead));
+    }
+    Stack* stack = kind_of(record) == RECORD_ALLOCATED ? find_stack(record.tail >> 48) : nullptr;
+    if (stack != nullptr) {
+      const bool is_freed = i + 1 < records.size() && frees_at_once(record, records[i + 1]);
+      heap.record_malloc(thread_byte_of(record),
+                         {value_of(record), record.tail & RECORD_VALUE_MASK, sample_bytes_}, *stack,
+                         is_freed);
+      if (is_freed) ++i;
+    } else if (kind_of(record) == RECORD_FREED) {
+      heap.record_free(thread_byte_of(record), free_of(record));
+    } else if (!apply_rare(record, now_ns, heap)) {
+      ++bad_records_;
+    }
+  }
+}
+
+bool RingDecoder::apply_rare(const word_pair& record, uint64_t now_ns, model::RecordedHeap& heap) {
+  const auto thread = static_cast<uint32_t>(record.tail);
+  switch (kind_of(record)) {
+    case RECORD_REALLOC_BEGUN:
+      // One whose thread never came back would stay for ever.
+      if (reallocating_.size() == kMaxPendingReallocs) {
+        heap.record_realloc_end(reallocating_.front(), false);
+        reallocating_.pop_front();
+      }
+      reallocating_.push_back(thread);
+      heap.record_realloc_begin(thread, free_of(record));
+      return true;
+    case RECORD_REALLOC_ENDED: {
+      const auto found = std::find(reallocating_.rbegin(), reallocating_.rend(), thread);
+      if (found != reallocating_.rend()) reallocating_.erase(std::prev(found.base()));
+      heap.record_realloc_end(thread, has_flag(record, RECORD_RELEASES_OLD));
+      return true;
+    }
+    case RECORD_REFUSED: {
+      const Stack* stack = find_stack(value_of(record) & 0xffff);
+      if (stack == nullptr) return false;
+      heap.record_failure({proto::Refusal::CALL_HEAP, record.tail,
+                           static_cast<uint32_t>(value_of(record) >> 16), memory_limits_},
+                          *stack);
+      return true;
+    }
+    case RECORD_FRAMES: return add_frames(record);
+    case RECORD_CLOCK: heap.advance(std::min<uint64_t>(record.tail, now_ns)); return true;
+    case RECORD_SYNC:
+      for (Finding& finding : take_findings_(record.tail)) {
+        if (const auto* mapping = std::get_if<model::CodeMapping>(&finding)) {
+          space_.map(*mapping);
+        } else {
+          memory_limits_ = std::get<proto::Refusal::Circumstances>(std::move(finding));
+        }
+      }
+      return true;
+    default: return false;
+  }
+}
+
+bool RingDecoder::add_frames(const word_pair& record) {
+  const uint64_t id = record.tail >> 48;
+  if (id >= STACK_IDS) return false;
+  if (id >= stacks_.size()) stacks_.resize(id + 1);
+  Stack& stack = stacks_[id];
+  if (has_flag(record, RECORD_FIRST)) {
+    stack.addresses.clear();
+    stack.member = nullptr;
+    stack.is_whole = false;
+  } else if (stack.is_whole || stack.addresses.empty()) {
+    return false;
+  }
+  for (const uint64_t frame : {value_of(record), uint64_t{record.tail & RECORD_VALUE_MASK}}) {
+    if (frame == 0) continue;
+    if (stack.addresses.size() == UNWIND_MAX_FRAMES) return false;
+    stack.addresses.push_back(frame);
+  }
+  stack.is_whole = has_flag(record, RECORD_LAST) && !stack.addresses.empty();
+  stack.end = engine::to_stack_end(thread_byte_of(record));
+  return !stack.addresses.empty();
+}
+
+void RingDecoder::report_losses(uint64_t lost_events, model::Model& model) {
+  model::RecordedHeap(model, image_, space_)
+      .set_lost_events(std::min(lost_events, kMaxLostEvents) + bad_records_);
+}
+
+}  // namespace alloctrace::shm

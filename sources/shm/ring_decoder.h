@@ -1,0 +1,54 @@
+#pragma once
+
+#include <deque>
+#include <functional>
+#include <span>
+#include <variant>
+#include <vector>
+
+#include "abi/recorder.h"
+#include "model/recorded_heap.h"
+
+namespace alloctrace::shm {
+
+// What the tracer has read from /proc for a process. It takes effect at the next RECORD_SYNC.
+using Finding = std::variant<model::CodeMapping, proto::Refusal::Circumstances>;
+
+// Applies one image's records (see abi/recorder.h) to the model. They may be anything at all: one
+// that makes no sense is counted and skipped, and none can take more than a bounded amount of
+// memory.
+class RingDecoder {
+ public:
+  // `take_findings` returns those before the given number that it has not returned yet.
+  using TakeFindings = std::function<std::vector<Finding>(uint64_t)>;
+  RingDecoder(model::ImageId image, uint32_t sample_bytes, TakeFindings take_findings)
+      : image_(image), sample_bytes_(sample_bytes), take_findings_(std::move(take_findings)) {}
+
+  // `records` is the caller's own copy. No time in it can be later than `now_ns`.
+  void apply(std::span<const word_pair> records, uint64_t now_ns, model::Model& model);
+
+  // Tells the model of the calls that the process could not send, and of the bad records.
+  void report_losses(uint64_t lost_events, model::Model& model);
+
+ private:
+  struct Stack : model::RepeatedStack {
+    bool is_whole = false;
+  };
+
+  Stack* find_stack(uint64_t id) {
+    return id < stacks_.size() && stacks_[id].is_whole ? &stacks_[id] : nullptr;
+  }
+  bool apply_rare(const word_pair& record, uint64_t now_ns, model::RecordedHeap& heap);
+  bool add_frames(const word_pair& record);
+
+  const model::ImageId image_;
+  const uint32_t sample_bytes_;
+  const TakeFindings take_findings_;
+  model::AddressSpace space_;
+  std::vector<Stack> stacks_;  // by ID
+  std::optional<proto::Refusal::Circumstances> memory_limits_;
+  std::deque<uint32_t> reallocating_;  // threads, oldest first
+  uint64_t bad_records_ = 0;
+};
+
+}  // namespace alloctrace::shm

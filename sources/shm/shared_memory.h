@@ -1,0 +1,40 @@
+// Memory that the tracer shares with processes that it does not trust.
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <cstdint>
+#include <memory>
+
+#include "base/result.h"
+#include "base/unique_fd.h"
+
+namespace alloctrace::shm {
+
+template <class T>
+struct SharedMemory {
+  UniqueFd fd;
+  std::shared_ptr<T> memory;
+};
+
+// Zeroed. Its size is sealed, so no process can make the tracer's reads fault.
+Result<SharedMemory<void>> create_shared_memory(size_t bytes);
+
+template <class T>
+Result<SharedMemory<T>> create_shared() {
+  return create_shared_memory(sizeof(T)).map([](SharedMemory<void> made) {
+    return SharedMemory<T>{std::move(made.fd), std::static_pointer_cast<T>(made.memory)};
+  });
+}
+
+// A word of such memory may change at any moment, so each is read once, through this.
+template <class Word>
+std::atomic_ref<Word> shared(Word& word) {
+  return std::atomic_ref<Word>(word);
+}
+
+// Futexes. The first may return early.
+void await_change(uint32_t& word, uint32_t seen, std::chrono::microseconds at_most);
+void wake_all(uint32_t& word);
+
+}  // namespace alloctrace::shm
