@@ -17,8 +17,9 @@
 //   FRAMES id=7 FIRST  malloc, parse+0x1c        ALLOCATED 0x5000, 64 bytes, stack 7
 //   FRAMES id=7 LAST   main+0x40, _start+0x20    FREED     0x5000
 //
-// Questions. The recorder has no unwind tables. It asks for the rule at each return address once,
-// and waits. That also gives the tracer its chance to open the file while the process lives.
+// Questions. The recorder parses no files. It asks for the unwind rule at each return address once,
+// and waits. That also gives the tracer its chance to open the file while the process lives. After
+// many questions about one mapping, the tracer copies that whole table into the region.
 //
 // The tracer may be root and the process anyone's, so the tracer trusts nothing that it reads here.
 #pragma once
@@ -32,6 +33,8 @@ enum {
   RING_SLOTS = 1 << 17,
   STACK_IDS = 1 << 15,  // an ID is used again after so many stacks
   QUESTION_SLOTS = 32,
+  SHARED_TABLES = 64,
+  SHARED_ROWS = 600 << 10,
   MAX_ENTRY_POINTS = 256,
   UNCONNECTED_SLOTS = 32,
   SECRET_CHARS = 16,
@@ -92,6 +95,17 @@ enum recorder_bypass { BYPASS_DLMOPEN, BYPASS_DEEPBIND };
 // The answer to QUESTION_RULE is a struct unwind_rule, which may have one of these kinds as well.
 enum { UNWIND_UNMAPPED = 254, UNWIND_PERHAPS_UNMAPPED = 255 };
 
+// Most rows cover a push or a pop, where no call returns. A shared table has this in their place.
+enum { UNWIND_OMITTED = 253 };
+
+// The rows of one mapping of code, which are never changed.
+struct shared_table {
+  __u64 start, end;
+  __u64 offset;   // of `start`, in the file
+  __u64 unloads;  // the mapping was still there after so many
+  __u32 first_row, rows;
+};
+
 // An answer's tail is its value and its head is this, so a torn or older one does not pass for it.
 SHARED_INLINE __u64 answer_head(struct word_pair question, __u64 value) {
   const __u64 mixed = (question.tail * 0x9e3779b97f4a7c15 ^ value) * 0xbf58476d1ce4e5b9;
@@ -143,6 +157,10 @@ struct recorder_region {
 
   struct question_slot questions[QUESTION_SLOTS] __attribute__((aligned(64)));
   struct word_pair ring[RING_SLOTS];
+
+  // Written by the tracer. The first that has no rows ends the list.
+  struct shared_table tables[SHARED_TABLES];
+  struct unwind_row rows[SHARED_ROWS];
 };
 
 // Every process of the run can write this, so nothing in it is an index or an address.
@@ -184,4 +202,4 @@ struct recorder_address {
 
 static_assert(sizeof(struct unwind_rule) == sizeof(__u64), "a rule is one answer");
 static_assert(sizeof(struct question_slot) == 128, "both sides must agree on the layout");
-static_assert(sizeof(struct recorder_region) == 4352 + RING_SLOTS * 16, "the same");
+static_assert(__builtin_offsetof(struct recorder_region, ring) == 4352, "the same");

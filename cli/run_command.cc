@@ -1,6 +1,7 @@
 #include <sys/wait.h>
 
 #include <csignal>
+#include <future>
 #include <thread>
 
 #include "analysis/leaks/record_leaks.h"
@@ -189,12 +190,15 @@ int run_command(const RunArguments& arguments) {
   if (arguments.leaks) {
     totals = leaks::record_leaks(std::move(traced->scans), *suppressions, recording);
   }
+  auto summary = std::async(std::launch::async, [&] {
+    return report::render(recording, {.columns = columns_of(STDERR_FILENO)});
+  });
   Status saved;
   if (output) {
     saved = proto::encode_recording(recording).and_then(
         [&](const std::string& bytes) { return output->commit(bytes); });
   }
-  static_cast<void>(print_summary(recording, STDERR_FILENO));
+  static_cast<void>(write_all(STDERR_FILENO, summary.get().value_or(""), "the report"));
   const int status =
       tell_verdict(totals) ? command_status : arguments.error_exitcode.value_or(command_status);
   if (!saved) {

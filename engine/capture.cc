@@ -294,8 +294,10 @@ proto::Recording Capture::read() {
 
 proto::Recording Capture::finish(proto::Recording::Ending ending) {
   model::Snapshot last = snapshot(ending);
-  close();
-  return engine_.symbolize(std::move(last));
+  std::thread closer = start_quiet_thread("closer", [this] { close(); });
+  proto::Recording recording = engine_.symbolize(std::move(last));
+  closer.join();
+  return recording;
 }
 
 void Capture::close() {

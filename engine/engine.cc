@@ -85,6 +85,10 @@ proto::Recording Engine::symbolize(model::Snapshot snapshot) {
   return symbolizer_->name(std::move(snapshot));
 }
 
+void Engine::prepare_names(const ModuleRef& module, FileOffset offset) {
+  symbolizer_->prepare(module, offset);
+}
+
 void Engine::release_idle_memory() {
   symbolizer_->rest_if_unused();
   tables_->rest();

@@ -54,6 +54,9 @@ class Engine {
   // Names the frames, and adds the host and the engine's settings. It may take seconds.
   proto::Recording symbolize(model::Snapshot snapshot);
 
+  // A snapshot is going to have this frame. Its debug information is read meanwhile.
+  void prepare_names(const ModuleRef& module, FileOffset offset);
+
   // Returns when the probe manager has dealt with all that has happened so far.
   void settle();
 

@@ -16,6 +16,7 @@ namespace alloctrace::engine {
 namespace {
 
 constexpr uint64_t kClockSlackNs = 20'000'000;  // file times and start times are in ticks
+constexpr size_t kMaxPreparedFiles = 6;
 
 // /tmp is open to all, and keeps the maps of earlier processes with the same PID.
 UniqueFd open_perf_map(const PerfMapPlace& place, proto::Module& module) {
@@ -108,6 +109,18 @@ proto::Recording Symbolizer::name(model::Snapshot snapshot) {
     worker_.reset();
   }
   return std::move(recording);
+}
+
+void Symbolizer::prepare(const ModuleRef& module, FileOffset offset) {
+  if (prepared_.size() == kMaxPreparedFiles || std::ranges::count(prepared_, module->key) != 0)
+    return;
+  prepared_.push_back(module->key);
+  if (!preparer_) preparer_.emplace("names", kMaxPreparedFiles);
+  preparer_->post([this, module, offset] {
+    model::Snapshot one_frame;
+    one_frame.add_frame(module, offset.value);
+    name(std::move(one_frame));
+  });
 }
 
 void Symbolizer::rest_if_unused() {

@@ -2,7 +2,11 @@
 
 #include <memory>
 #include <mutex>
+#include <optional>
+#include <vector>
 
+#include "base/task_thread.h"
+#include "engine/mapped_module.h"
 #include "engine/options.h"
 #include "model/snapshot.h"
 #include "symbolizer/worker.h"
@@ -16,6 +20,10 @@ class Symbolizer {
 
   proto::Recording name(model::Snapshot snapshot);
 
+  // Has the worker parse a file in the background, which it then keeps. Only the first few files
+  // are worth that, since its cache is small. One thread at a time may call it.
+  void prepare(const ModuleRef& module, FileOffset offset);
+
   // Ends the worker, whose cache keeps files open, unless it has been used since
   // the last call.
   void rest_if_unused();
@@ -26,6 +34,8 @@ class Symbolizer {
   std::mutex mutex_;
   bool used_ = false;
   std::unique_ptr<symbolizer::Worker> worker_;
+  std::vector<uint64_t> prepared_;  // keys of code
+  std::optional<TaskThread> preparer_;
 };
 
 }  // namespace alloctrace::engine

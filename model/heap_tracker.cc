@@ -39,6 +39,7 @@ void HeapTracker::record_malloc(uint32_t thread, const Allocation& allocation, R
   const Amount amount = block.amount();
   const double variance = block.variance();
   rows_.update_areas(row, now_ns_);
+  rows_.list_for_timeline(row_id);
   row.live += amount;
   row.allocated += amount;
   if (variance != 0) {

@@ -51,18 +51,21 @@ std::vector<Timeline::Band> StackRows::open_bands(uint64_t now_ns) const {
 std::vector<Timeline::Band> StackRows::close_bands(uint64_t now_ns) {
   now_ns = std::min(now_ns, frozen_ns_);
   std::vector<Timeline::Band> bands;
-  bands.reserve(rows_.size());
-  for (Row& row : rows_) {
+  bands.reserve(listed_.size());
+  std::erase_if(listed_, [&](RowId id) {
+    Row& row = rows_[id];
     const __uint128_t area = row.area_until(now_ns) - row.charted_byte_nanoseconds;
-    if (area == 0) continue;
     row.charted_byte_nanoseconds += area;
-    bands.push_back({area, row.stack});
-  }
+    if (area != 0) bands.push_back({area, row.stack});
+    row.is_listed = row.live.count != 0;
+    return !row.is_listed;
+  });
   return bands;
 }
 
 void StackRows::forget_heap() {
   frozen_ns_ = ~uint64_t{0};
+  listed_.clear();
   for (Row& row : rows_) {
     row = {.peak_number = peak_number_,
            .stack = row.stack,
@@ -80,6 +83,7 @@ void StackRows::mark_growth(size_t mark) {
 
 std::vector<StackId> StackRows::fold_idle_rows(StackId rest, const std::vector<bool>& chosen,
                                                uint64_t now_ns) {
+  list_for_timeline(find_or_add(rest));
   Row& sum = rows_[find_or_add(rest)];
   update_areas(sum, now_ns);
   std::vector<StackId> folded;
@@ -97,6 +101,7 @@ std::vector<StackId> StackRows::fold_idle_rows(StackId rest, const std::vector<b
     free_ids_.push_back(by_stack_.extract(row.stack).mapped());
     row = {.unused = true};
   }
+  std::erase_if(listed_, [this](RowId id) { return rows_[id].unused; });
   return folded;
 }
 
@@ -133,7 +138,7 @@ void StackRows::write(uint64_t now_ns, StackId first_stack, std::optional<size_t
 }
 
 size_t StackRows::memory_bytes() const {
-  return rows_.capacity() * sizeof(Row) +
+  return rows_.capacity() * sizeof(Row) + listed_.capacity() * sizeof(RowId) +
          by_stack_.capacity() * (sizeof(StackId) + sizeof(RowId) + 1);
 }
 

@@ -6,6 +6,7 @@
 #include <array>
 #include <cstdint>
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include "base/prefetch.h"
@@ -35,6 +36,7 @@ struct Row {
   double live_variance = 0;
   StackId stack = 0;
   bool unused = false;
+  bool is_listed = false;  // among the rows that may have an area in the timeline's open span
 
   __uint128_t charted_byte_nanoseconds = 0;  // the area in the timeline's closed spans
   Amount mapped, failed;
@@ -79,6 +81,11 @@ class StackRows {
     row.changed_ns = now_ns;
   }
 
+  // It must follow any change that can give a row an area.
+  void list_for_timeline(RowId row) {
+    if (!std::exchange(rows_[row].is_listed, true)) listed_.push_back(row);
+  }
+
   // The heap is larger than ever: every row's `live` is now its share of the peak.
   void record_peak() { ++peak_number_; }
 
@@ -107,6 +114,7 @@ class StackRows {
  private:
   std::vector<Row> rows_;
   std::vector<RowId> free_ids_;
+  std::vector<RowId> listed_;  // most stacks hold nothing for most of the time
   absl::flat_hash_map<StackId, RowId> by_stack_;
   uint64_t peak_number_ = 0;
   uint64_t frozen_ns_ = ~uint64_t{0};

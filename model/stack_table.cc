@@ -8,6 +8,7 @@ namespace {
 
 constexpr size_t kMeanFramesAllowed = 64;  // bounds the memory of very deep stacks too
 constexpr size_t kDistinctFramesPerStack = 8;
+constexpr size_t kPlacedFrames = 8192;
 
 // The keys of a map by their values, which are below `count`. Unused numbers give null.
 template <class Map>
@@ -34,6 +35,21 @@ bool StackTable::is_full() const {
   return stacks_.size() >= max_stacks_ || frames_held_ / kMeanFramesAllowed >= max_stacks_;
 }
 
+std::optional<StackTable::PlacedFrame> StackTable::place_frame(const AddressSpace& space,
+                                                               uint64_t address) {
+  if (stacks_.size() >= kPlacedFrames) placed_.resize(kPlacedFrames);
+  PlacedFrame uncached;
+  PlacedFrame& slot = placed_.empty() ? uncached : placed_[absl::HashOf(address) % kPlacedFrames];
+  if (slot.key != 0 && slot.address == address && slot.space_version == space.version())
+    return slot;
+  static const CodeRef kUnknown;
+  const auto position = space.locate({address}).value_or(CodePosition{&kUnknown, {address}});
+  const auto frame = intern_frame(position);
+  if (!frame) return std::nullopt;
+  return slot = {space.version(), address,
+                 absl::HashOf(key_of_code(*position.code), position.offset.value), *frame};
+}
+
 std::optional<StackId> StackTable::intern(const PlacedStack& stack) {
   if (const Recent* known = find_recent(stack)) return known->stack;
 
@@ -41,13 +57,10 @@ std::optional<StackId> StackTable::intern(const PlacedStack& stack) {
   fixed.frames.reserve(stack.raw.addresses.size());
   uint64_t key = absl::HashOf(fixed.allocator_frames, fixed.end);
   for (const uint64_t address : stack.raw.addresses) {
-    static const CodeRef kUnknown;
-    const auto position =
-        stack.space.locate({address}).value_or(CodePosition{&kUnknown, {address}});
-    const auto frame = intern_frame(position);
-    if (!frame) return std::nullopt;
-    fixed.frames.push_back(*frame);
-    key = absl::HashOf(key, key_of_code(*position.code), position.offset.value);
+    const auto placed = place_frame(stack.space, address);
+    if (!placed) return std::nullopt;
+    fixed.frames.push_back(placed->frame);
+    key = absl::HashOf(key, placed->key);
   }
   if (is_full() && !stacks_.contains(fixed)) return std::nullopt;
   const StackId id = add(std::move(fixed), key | 1);
@@ -106,6 +119,7 @@ void StackTable::remove(std::span<const StackId> stacks) {
   }
   free_ids_.insert(free_ids_.end(), stacks.begin(), stacks.end());
   recent_ = {};
+  placed_ = {};
 }
 
 std::vector<bool> StackTable::stacks_outside(const std::vector<CodeRef>& mapped) const {
@@ -145,7 +159,8 @@ StackId StackTable::write(Snapshot& snapshot) const {
 
 size_t StackTable::memory_bytes() const {
   return slot_bytes(frames_) + slot_bytes(stacks_) + slot_bytes(recent_) +
-         frames_held_ * sizeof(FrameId) + stacks_.size() * 16 + keys_.capacity() * sizeof(uint64_t);
+         placed_.size() * sizeof(PlacedFrame) + frames_held_ * sizeof(FrameId) +
+         stacks_.size() * 16 + keys_.capacity() * sizeof(uint64_t);
 }
 
 }  // namespace alloctrace::model

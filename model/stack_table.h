@@ -84,7 +84,16 @@ class StackTable {
     }
   };
 
+  // A new stack is mostly made of frames that were placed a moment ago.
+  struct PlacedFrame {
+    uint64_t space_version = 0;
+    uint64_t address = 0;
+    uint64_t key = 0;  // of its code and offset
+    FrameId frame = 0;
+  };
+
   bool is_full() const;
+  std::optional<PlacedFrame> place_frame(const AddressSpace& space, uint64_t address);
   std::optional<FrameId> intern_frame(const CodePosition& position);
   StackId add(Stack stack, uint64_t key);
 
@@ -95,6 +104,7 @@ class StackTable {
   absl::flat_hash_map<Stack, StackId> stacks_;
   std::vector<uint64_t> keys_;  // by number
   std::vector<StackId> free_ids_;
+  std::vector<PlacedFrame> placed_;  // by a hash of the address; empty while the table is small
   absl::flat_hash_map<uint64_t, Recent> recent_;  // by PlacedStack::hash
 };
 

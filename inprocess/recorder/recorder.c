@@ -109,7 +109,11 @@ void finish_starting_recorder(void) {
   if (!has_started) return;
   int (*at_fork)(void (*)(void), void (*)(void), void (*)(void), void*) =
       find_first_definition("__register_atfork") ?: find_first_definition("pthread_atfork");
+  // musl allocates for the handlers, and that block is not the program's.
+  const enum session_state state = update_state();
+  STORE(session.process->state, SESSION_CONNECTING);
   if (at_fork) at_fork(before_fork, after_fork_in_parent, after_fork_in_child, NULL);
+  STORE(session.process->state, state);
   hide_recorder_variables();
 }
 

@@ -112,6 +112,7 @@ std::optional<uint64_t> Questions::find_rule(RecordedProcess& process, const wor
   const RuntimeAddress pc{subject_of(question)};
   if (std::exchange(process.unloads, question.tail) != question.tail) {
     scan(process);
+    process.tables.renew(process.code, question.tail);
   } else if (process.code.find(pc) == nullptr) {
     if ((flags_of(question) & QUESTION_GUESSED) != 0 && shared(process.region().loading) == 0 &&
         monotonic_ns() < process.code.scanned_ns() + kScanIntervalForGuessesNs) {
@@ -123,10 +124,14 @@ std::optional<uint64_t> Questions::find_rule(RecordedProcess& process, const wor
   if (mapping == nullptr) return as_answer({.kind = UNWIND_UNMAPPED});
   const engine::ModuleRef module = engine::module_of(mapping->code);
   if (!module->file) return as_answer({.kind = UNWIND_NONE});
-  if (module->table.is_ready())
-    return as_answer(module->table.find(mapping->offset + (pc - mapping->start)));
-  engine_.tables().request_urgently(module);
-  return std::nullopt;
+  if (!module->table.is_ready()) {
+    engine_.tables().request_urgently(module);
+    return std::nullopt;
+  }
+  const FileOffset offset = mapping->offset + (pc - mapping->start);
+  engine_.prepare_names(module, offset);
+  process.tables.count_question(*mapping, question.tail);
+  return as_answer(module->table.find(offset));
 }
 
 void Questions::report_missed(engine::ModuleLoadEvent event, bool misses_all, std::string problem,

@@ -18,6 +18,7 @@ RecordedProcess::RecordedProcess(uint32_t its_pid, model::ImageId its_image, uin
     : pid(its_pid),
       image(its_image),
       code(its_pid, modules),
+      tables(*region),
       region_(std::move(region)),
       decoder_(its_image, sample_bytes, std::bind_front(&RecordedProcess::take_findings, this)) {}
 

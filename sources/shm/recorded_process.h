@@ -9,6 +9,7 @@
 #include "engine/recorder_source.h"
 #include "sources/shm/code_map.h"
 #include "sources/shm/ring_decoder.h"
+#include "sources/shm/shared_tables.h"
 
 namespace alloctrace::shm {
 
@@ -49,6 +50,7 @@ class RecordedProcess {
     uint64_t answer = 0;
   };
   CodeMap code;
+  SharedTables tables;
   uint64_t unloads = 0;  // as of the latest scan
   bool has_started = false;
   bool has_open_questions = false;

@@ -18,7 +18,7 @@ constexpr int kTickMs = 2;
 constexpr int kQuietTickMs = 10;
 constexpr uint64_t kQuietAfterNs = 200'000'000;
 constexpr uint64_t kScanIntervalNs = 20'000'000;  // while the loader is at work
-constexpr uint64_t kLingerNs = 50'000;            // one question is soon followed by the next
+constexpr uint64_t kLingerNs = 20'000;            // one question is soon followed by the next
 constexpr uint64_t kConfinedLingerNs = 50'000'000;
 constexpr uint64_t kBacklogRecords = RING_SLOTS / 8;
 
