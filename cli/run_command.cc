@@ -181,10 +181,11 @@ int run_command(const RunArguments& arguments) {
     return command_status;
   }
 
-  proto::Recording recording =
-      traced->capture->finish(traced->has_left_processes && arguments.waits_for_descendants
-                                  ? proto::Recording::ENDING_STOPPED
-                                  : proto::Recording::ENDING_TARGET_EXITED);
+  // It is never destroyed: freeing its many parts would take as long as writing them.
+  static proto::Recording& recording = *new proto::Recording();
+  recording = traced->capture->finish(traced->has_left_processes && arguments.waits_for_descendants
+                                          ? proto::Recording::ENDING_STOPPED
+                                          : proto::Recording::ENDING_TARGET_EXITED);
   set_fate_of_command(*traced, recording);
   leaks::LeakTotals totals;
   if (arguments.leaks) {

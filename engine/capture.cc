@@ -261,8 +261,6 @@ void Capture::detach_probes_early() {
 }
 
 model::Snapshot Capture::snapshot(proto::Recording::Ending ending) {
-  // What is still to be done for processes that have ended is no part of the window.
-  const uint64_t called_ns = monotonic_ns();
   // The probes of a capture that is over budget must wait neither for a scan nor for ingest.
   if (over_budget_) {
     engine_.probes().await_idle();
@@ -270,10 +268,16 @@ model::Snapshot Capture::snapshot(proto::Recording::Ending ending) {
     scan_pagemaps();
     engine_.settle();
   }
-  const uint64_t end_ns = options_.launches_command ? called_ns : monotonic_ns();
+  const uint64_t end_ns = monotonic_ns();
   auto ordered = pipeline_.call_async([&](Ingest& ingest) {
     ingest.collect_losses();
-    return profile_ != nullptr ? ingest.model().snapshot(*profile_, end_ns) : model::Snapshot();
+    if (profile_ == nullptr) return model::Snapshot();
+    // A command's window ends with its last process, and not with the work that is left by then.
+    const bool is_over = options_.launches_command && !profile_->members().empty() &&
+                         std::ranges::none_of(profile_->members(), [](const auto& member) {
+                           return member.facts.fate() == proto::Process::FATE_RUNNING;
+                         });
+    return ingest.model().snapshot(*profile_, is_over ? 0 : end_ns);
   });
   if (ending == proto::Recording::ENDING_OVER_BUDGET) detach_probes_early();
   model::Snapshot snapshot = ordered.get();

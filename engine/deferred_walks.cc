@@ -18,22 +18,13 @@ static int unwind_read(unwind_memory* memory, __u64 address, __u32 bytes, __u64*
 }
 
 namespace alloctrace::engine {
-
-proto::Stack::End to_stack_end(uint32_t end) {
-  switch (end) {
-    case UNWIND_END_ROOT: return proto::Stack::END_ROOT;
-    case UNWIND_END_DEPTH_LIMIT: return proto::Stack::END_DEPTH_LIMIT;
-    case UNWIND_END_NO_RULE: return proto::Stack::END_NO_RULE;
-    case UNWIND_END_UNREADABLE: return proto::Stack::END_UNREADABLE;
-    default: return proto::Stack::END_OVERLOAD;
-  }
-}
-
 namespace {
 
 model::RawStack to_raw_stack(const __u64* frames, size_t depth, uint32_t allocator_frames,
                              uint32_t end) {
-  return {{reinterpret_cast<const uint64_t*>(frames), depth}, allocator_frames, to_stack_end(end)};
+  return {{reinterpret_cast<const uint64_t*>(frames), depth},
+          allocator_frames,
+          model::to_stack_end(end)};
 }
 
 }  // namespace

@@ -17,9 +17,6 @@ struct unwind_memory {
 
 namespace alloctrace::engine {
 
-// From an enum unwind_end.
-proto::Stack::End to_stack_end(uint32_t end);
-
 // Finishes the walks that BPF could not, over copies of the stack that are dropped straight
 // afterwards. The ingest thread owns it.
 class DeferredWalks {

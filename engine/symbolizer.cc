@@ -86,6 +86,7 @@ proto::Recording Symbolizer::name(model::Snapshot snapshot) {
     const ModuleRef code = module_of(snapshot.code()[i]);
     if (module.kind() == proto::Module::KIND_FILE) {
       readings[i] = read_file_module(*code, code->summary(*worker_, symbols_), module);
+      if (packages_.contains(code->key)) module.set_package(packages_.at(code->key));
     } else if (module.kind() == proto::Module::KIND_ANONYMOUS) {
       readings[i].perf_map = open_perf_map(code->perf_map, module);
       readings[i].source.fd = readings[i].perf_map.get();
@@ -119,7 +120,9 @@ void Symbolizer::prepare(const ModuleRef& module, FileOffset offset) {
   preparer_->post([this, module, offset] {
     model::Snapshot one_frame;
     one_frame.add_frame(module, offset.value);
-    name(std::move(one_frame));
+    const proto::Recording named = name(std::move(one_frame));
+    const std::lock_guard lock(mutex_);
+    packages_[module->key] = named.modules(0).package();
   });
 }
 

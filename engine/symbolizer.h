@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -34,7 +35,8 @@ class Symbolizer {
   std::mutex mutex_;
   bool used_ = false;
   std::unique_ptr<symbolizer::Worker> worker_;
-  std::vector<uint64_t> prepared_;  // keys of code
+  std::map<uint64_t, std::string> packages_;  // of the prepared files, which take a while to find
+  std::vector<uint64_t> prepared_;            // keys of code
   std::optional<TaskThread> preparer_;
 };
 

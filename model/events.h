@@ -10,6 +10,7 @@
 #include <variant>
 #include <vector>
 
+#include "abi/unwind_walk.h"
 #include "base/addresses.h"
 #include "proto/recording.pb.h"
 
@@ -41,6 +42,17 @@ struct CodeMapping {
   FileOffset offset;  // of `start`; for generated code, `start` itself
   CodeRef code;
 };
+
+// From an enum unwind_end.
+inline proto::Stack::End to_stack_end(uint32_t end) {
+  switch (end) {
+    case UNWIND_END_ROOT: return proto::Stack::END_ROOT;
+    case UNWIND_END_DEPTH_LIMIT: return proto::Stack::END_DEPTH_LIMIT;
+    case UNWIND_END_NO_RULE: return proto::Stack::END_NO_RULE;
+    case UNWIND_END_UNREADABLE: return proto::Stack::END_UNREADABLE;
+    default: return proto::Stack::END_OVERLOAD;
+  }
+}
 
 struct RawStack {
   std::span<const uint64_t> addresses;  // innermost first, each inside its call instruction

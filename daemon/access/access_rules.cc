@@ -39,7 +39,7 @@ bool AccessRules::is_privileged(const Peer& peer) const {
 
 Status AccessRules::check_namespaces(const Caller& caller) {
   const auto& client = caller.peer.process;
-  if (!client || !os::shares_our_namespace(client->pid(, "pid")) || client->ended()) {
+  if (!client || !os::shares_our_namespace(client->pid(), "pid") || client->ended()) {
     return fail(ErrorKind::kUnsupported,
                 "the client is not in the daemon's PID namespace, so its PIDs mean other "
                 "processes; ask from the daemon's namespace, with the PID that is seen there");

@@ -91,11 +91,15 @@ static inline __u64 verify_entry(const struct stack_cache* cache, __u64 position
 static inline __u64 find_cached_stack(const struct call_frame* frame, unsigned hook) {
   const __u64 hash = cache_hash(frame, hook);
   const __u64* set = cache_set(hash);
+  bool has_prefetched = false;
   for (int way = 0; way < CACHE_WAYS; ++way) {
     const __u64 entry = LOAD(set[way]);
     if ((uint16_t)entry != (uint16_t)hash) continue;
     const __u64 stack = verify_entry(stack_cache, entry >> 16, frame, hook);
     if (stack != NO_STACK) return stack;
+    for (int later = way + 1; later < CACHE_WAYS && !has_prefetched; ++later)
+      __builtin_prefetch(&stack_cache->log[(set[later] >> 16) % CACHE_WORDS]);
+    has_prefetched = true;
   }
   return NO_STACK;
 }

@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "engine/deferred_walks.h"
-
 namespace alloctrace::shm {
 namespace {
 
@@ -111,7 +109,7 @@ bool RingDecoder::add_frames(const word_pair& record) {
     stack.addresses.push_back(frame);
   }
   stack.is_whole = has_flag(record, RECORD_LAST) && !stack.addresses.empty();
-  stack.end = engine::to_stack_end(thread_byte_of(record));
+  stack.end = model::to_stack_end(thread_byte_of(record));
   return !stack.addresses.empty();
 }
 

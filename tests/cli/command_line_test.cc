@@ -61,7 +61,8 @@ TEST(Doctor, AndTracingRefuseAShiftedClock) {
   REQUIRE_ROOT();
   const Words shifted{"unshare", "--time", "--monotonic=3000", "--fork", kProgram};
   EXPECT_THAT(run(shifted + Words{"doctor"}).out, ContainsRegex("FAIL +clock"));
-  expect_error(run(shifted + Words{"run", "--", "echo", "ran"}), 1, "time namespace");
+  expect_error(run(shifted + Words{"run", "--heap-source", "probes", "--", "echo", "ran"}), 1,
+               "time namespace");
 }
 
 TEST_F(AsNobody, DoctorGivesTheRemedy) {
@@ -70,8 +71,10 @@ TEST_F(AsNobody, DoctorGivesTheRemedy) {
   EXPECT_THAT(outcome.out, ContainsRegex("FAIL +privileges[^\n]*\n +to mend it: [^\n]*sudo"));
 }
 
-TEST_F(AsNobody, TracingIsRefused) {
-  expect_error(alloctrace({"run", "--", "echo", "ran"}), 1, "needs root");
+TEST_F(AsNobody, ProbesAreRefused) {
+  expect_error(alloctrace({"run", "--heap-source", "probes", "--", "echo", "ran"}), 1,
+               "needs root");
+  expect_error(alloctrace({"run", "--pool", "alloc=f", "--", "echo", "ran"}), 1, "needs root");
   Child target(subject({"--wait", "one_leak"}));
   const std::string file = scratch.path("a.alloctrace");
   expect_error(
@@ -287,6 +290,7 @@ TEST(Usage, ABadValueNamesItsFlag) {
                                  {"run", "--sample-bytes", "2G", "true"},
                                  {"run", "--buffer-bytes", "1", "true"},
                                  {"run", "--mapping-source", "magic", "true"},
+                                 {"run", "--heap-source", "magic", "true"},
                                  {"run", "--pool", "size=1", "true"},
                                  {"run", "--no-such-flag", "--", "true"},
                                  {"capture", "--pid", "0"},

@@ -95,7 +95,7 @@ TEST(Run, FindsTheLibraryUnderAnyPrefixAndKeepsOtherPreloads) {
   const Words command{prefix.path("bin/alloctrace"), "run", "--sampler", "printenv", "LD_PRELOAD"};
   const Outcome missing = run(command);
   EXPECT_EQ(missing.status, 1);
-  EXPECT_THAT(missing.err, HasSubstr("the sampler is not installed"));
+  EXPECT_THAT(missing.err, HasSubstr("liballoctrace.so is not installed"));
 
   const std::string library = prefix.path("lib/alloctrace/liballoctrace.so");
   std::filesystem::copy_file(SAMPLER_LIBRARY, library);

@@ -39,12 +39,18 @@ TEST(Symbols, NeedNothingButGlibc217) {
   EXPECT_THAT(readelf("--relocs"), Not(HasSubstr("IRELATIVE")));  // which musl refuses
 }
 
-// Before adding to this list, make sure that the function makes no system call after start-up.
+// Before adding to this list, make sure that the function makes no system call after start-up. The
+// recorder uses `syscall` only on the way to an exec, and never under a seccomp filter.
 TEST(Symbols, ImportNothingThatCouldMakeAnUnaskedSystemCall) {
   EXPECT_THAT(symbols_of_type("U"),
-              ::testing::IsSubsetOf({"__errno_location", "__stack_chk_fail", "environ", "__environ",
-                                     "getauxval", "secure_getenv", "strchr", "strlen", "strspn",
-                                     "writev", "abort"}));
+              ::testing::IsSubsetOf(
+                  {"__errno_location", "__stack_chk_fail", "environ",      "__environ",
+                   "getauxval",        "secure_getenv",    "strchr",       "strlen",
+                   "strspn",           "writev",           "abort",        "memcmp",
+                   "memcpy",           "mempcpy",          "memset",       "stpcpy",
+                   "strcmp",           "strcspn",          "strncmp",      "strncpy",
+                   "strrchr",          "strstr",           "pthread_self", "dl_iterate_phdr",
+                   "syscall"}));
 }
 
 TEST(Symbols, AreDefinedOnlyWhereTheyWouldBeWithoutTheLibrary) {

@@ -34,6 +34,11 @@ std::vector<std::string> operator+(std::vector<std::string> command,
   return command;
 }
 
+std::vector<std::string> without_privileges() {
+  if (geteuid() != 0) return {};
+  return {"setpriv", "--bounding-set=-all", "--inh-caps=-all"};
+}
+
 Child::Child(const std::vector<std::string>& command, const std::vector<std::string>& environment)
     : out_(create_log()), err_(create_log()) {
   std::array<int, 2> ends{};

@@ -15,6 +15,10 @@ namespace alloctrace::testing {
 std::vector<std::string> operator+(std::vector<std::string> command,
                                    const std::vector<std::string>& more);
 
+// What goes before a command to run it without capabilities. It keeps its user, and so can still
+// read the build folder.
+std::vector<std::string> without_privileges();
+
 struct Outcome {
   int status = 0;  // as a shell gives it: the exit code, or 128 plus the signal
   std::string out;

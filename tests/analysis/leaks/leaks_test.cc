@@ -64,10 +64,10 @@ Classes classes_in(std::string log) {
 
 // A pointer whose lower half was overwritten by a small number points just past a multiple of
 // 4 GiB. With random addresses, a large heap now and then has a block there.
-Traced check(const Words& command, const Words& flags = {}) {
+Traced check(const Words& command, const Words& flags = {}, Source source = Source::kDefault) {
   const int before = personality(ADDR_NO_RANDOMIZE);
   EXPECT_NE(before, -1);
-  Traced traced = trace_run(command, Words{"--leaks"} + flags);
+  Traced traced = trace_run(command, Words{"--leaks"} + flags, {}, source);
   personality(before);
   return traced;
 }
@@ -80,6 +80,8 @@ Traced expect_as_memcheck(const Words& command) {
   EXPECT_EQ(traced.recording.processes(0).leak_scan().problem(), "");
   const std::string log = memcheck(command);
   EXPECT_EQ(classes_of(traced.stacks()), classes_in(log)) << log << traced.stacks().describe();
+  for (const Source source : {Source::kProbes, Source::kUnprivileged})
+    EXPECT_EQ(classes_of(check(command, {}, source).stacks()), classes_in(log)) << log;
   return traced;
 }
 

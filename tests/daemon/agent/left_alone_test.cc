@@ -55,9 +55,9 @@ TEST(LeftAlone, UnderValgrindByRunWhichStillFollowsTheRest) {
 TEST(LeftAlone, UnderValgrindByRunAfterItHadASampler) {
   REQUIRE_ROOT();
   const ScratchDir folder;
-  Child tracer(Words{kCliProgram, "run", "--sample-bytes", "4K", "-o", folder.path("out"), "--",
-                     "sh", "-c", R"(LD_PRELOAD=$0 env -u LD_PRELOAD "$@" && true)",
-                     SAMPLER_LIBRARY} +
+  Child tracer(Words{kCliProgram, "run", "--heap-source", "probes", "--sample-bytes", "4K", "-o",
+                     folder.path("out"), "--", "sh", "-c",
+                     R"(LD_PRELOAD=$0 env -u LD_PRELOAD "$@" && true)", SAMPLER_LIBRARY} +
                kUnderValgrind);
   ASSERT_TRUE(tracer.await("is ready"));
   EXPECT_TRUE(is_unpatched_soon(std::stoi(tracer.out())));

@@ -34,6 +34,8 @@ tracing_filter() {
     CopiedCode.MovedOntoAnonymousMemoryRuns
     'NewAllocator.*'
     'Each/Allocator.*/glibc_shared'
+    'By/Recorder.FollowsADaemon*'
+    'OutOfReach.APluginsOwnAllocator*'
   )
   [[ $extent == quick ]] || wanted=('*')
   local unwanted=('Valgrind.*' Runtimes.Java 'Runtimes.Node*') # too slow

@@ -67,11 +67,7 @@ void expect_close(std::string_view what, uint64_t recorded, uint64_t reference, 
 // waiting, above all while stacks are copied because an unwind table is not ready.
 const Words kLargeBuffer{"--buffer-bytes", "1G"};
 
-// `varying_bytes` is by how much the program itself differs from run to run.
-void expect_agrees_with_valgrind(const Words& command, const Words& environment = {},
-                                 double varying_bytes = 0) {
-  const HeapFigures dhat = measure_with_dhat(command, environment);
-  const Traced traced = trace_run(command, kLargeBuffer, environment);
+void expect_agrees(const Traced& traced, const HeapFigures& dhat, double varying_bytes) {
   EXPECT_EQ(traced.target.status, 0) << traced.target.err;
   expect_nothing_lost(traced);
 
@@ -94,6 +90,16 @@ void expect_agrees_with_valgrind(const Words& command, const Words& environment 
   SCOPED_TRACE("truncated: " + truncated.describe());
   expect_close("bytes on complete stacks", stacks.complete().sum("allocated").bytes,
                allocated.bytes, 0.001);
+}
+
+// `varying_bytes` is by how much the program itself differs from run to run.
+void expect_agrees_with_valgrind(const Words& command, const Words& environment = {},
+                                 double varying_bytes = 0) {
+  const HeapFigures dhat = measure_with_dhat(command, environment);
+  for (const Source source : {Source::kUnprivileged, Source::kProbes}) {
+    std::cout << "By " << ::testing::PrintToString(source) << "\n";
+    expect_agrees(trace_run(command, kLargeBuffer, environment, source), dhat, varying_bytes);
+  }
 }
 
 TEST(Valgrind, AgreesOnSqlite) {
@@ -150,7 +156,7 @@ TEST(Redis, LiveBytesAgreeWithItsUsedMemory) {
   const std::string socket = scratch.path("socket");
   Child tracer(run_command({"redis-server", "--port", "0", "--unixsocket", socket, "--save", "",
                             "--dir", scratch.path()},
-                           file));
+                           file, {}, Source::kDefault));
   ASSERT_TRUE(tracer.await("to accept connections")) << tracer.out() << tracer.err();
   const Words address = {"-s", socket};
   const Outcome load = run(Words{"redis-benchmark"} + address +
@@ -184,11 +190,12 @@ TEST(Redis, LiveBytesAgreeWithItsUsedMemory) {
 TEST(Runtimes, Rust) {
   REQUIRE_ROOT();
   expect_ledger(trace_run({fixture("hoard_rust")}));
+  expect_ledger(trace_run({fixture("hoard_rust")}, {}, {}, Source::kDefault));
 }
 
 // Go's heap shows as the mappings that it grows by.
 Traced trace_go(const char* program) {
-  Traced traced = trace_run({fixture(program)});
+  Traced traced = trace_run({fixture(program)}, {}, {}, Source::kDefault);
   EXPECT_EQ(traced.target.status, 0) << traced.target.err;
   EXPECT_EQ(traced.target.out, run({fixture(program)}).out);
   EXPECT_TRUE(traced.allocator("go").has_value());
@@ -214,7 +221,8 @@ TEST(Runtimes, NodeWithAPerfMap) {
   const ScratchDir scratch;
   const Traced traced = trace_run(
       {"node", "--perf-basic-prof", "--interpreted-frames-native-stack", "--no-logfile-per-isolate",
-       "--logfile=" + scratch.path("v8.log"), fixture_source("hoard.js")});
+       "--logfile=" + scratch.path("v8.log"), fixture_source("hoard.js")},
+      {}, {}, Source::kDefault);
   for (const proto::Process& process : traced.recording.processes()) {
     std::filesystem::remove("/tmp/perf-" + std::to_string(process.pid()) + ".map");
   }
@@ -226,7 +234,8 @@ TEST(Runtimes, NodeWithAPerfMap) {
 TEST(Runtimes, Java) {
   REQUIRE_ROOT();
   const Traced traced =
-      trace_run({"java", "-Xmx64m", "-XX:-UsePerfData", "-cp", fixture(""), "Hoard"}, kLargeBuffer);
+      trace_run({"java", "-Xmx64m", "-XX:-UsePerfData", "-cp", fixture(""), "Hoard"}, {}, {},
+                Source::kDefault);
   EXPECT_EQ(traced.target.status, 0) << traced.target.err;
   // zconf.h: deflate needs 256 KiB at the default settings, and a little more.
   const uint64_t zlib_bytes = traced.printed("deflaters") * (256 << 10);

@@ -68,8 +68,18 @@ std::string fixture_source(std::string_view name) {
 
 Words scenario(const Words& words) { return Words{fixture("scenarios")} + words; }
 
-Words run_command(const Words& command, const std::string& file, const Words& flags) {
-  return Words{kAlloctrace, "run", "-o", file} + flags + Words{"--"} + command;
+void PrintTo(Source source, std::ostream* out) {
+  *out << (source == Source::kProbes    ? "probes"
+           : source == Source::kDefault ? "default"
+                                        : "unprivileged");
+}
+
+Words run_command(const Words& command, const std::string& file, const Words& flags,
+                  Source source) {
+  return (source == Source::kUnprivileged ? without_privileges() : Words{}) +
+         Words{kAlloctrace, "run", "-o", file} +
+         (source == Source::kProbes ? Words{"--heap-source", "probes"} : Words{}) + flags +
+         Words{"--"} + command;
 }
 
 Words capture_command(pid_t pid, const std::string& file, const Words& flags) {
@@ -217,12 +227,13 @@ std::string Traced::report(const std::string& format) const {
   return report.out;
 }
 
-Traced trace_run(const Words& command, const Words& flags, const Words& environment) {
+Traced trace_run(const Words& command, const Words& flags, const Words& environment,
+                 Source source) {
   const ScratchDir scratch;
   const std::string file = scratch.path("run.alloctrace");
   // The environment is the command's alone: alloctrace must not load a preloaded allocator.
   const Words launcher = environment.empty() ? Words{} : Words{"/usr/bin/env"} + environment;
-  const Outcome outcome = run(run_command(launcher + command, file, flags));
+  const Outcome outcome = run(run_command(launcher + command, file, flags, source));
   return {outcome, outcome, file};
 }
 

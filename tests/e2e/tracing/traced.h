@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <functional>
 #include <optional>
+#include <ostream>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -25,7 +26,13 @@ std::string fixture_source(std::string_view name);
 // The command that runs a scenario of the main fixture program.
 Words scenario(const Words& words);
 
-Words run_command(const Words& command, const std::string& file, const Words& flags = {});
+// How `run` sees the heap. kDefault leaves the choice to it, and kUnprivileged does so after taking
+// away every capability.
+enum class Source { kProbes, kDefault, kUnprivileged };
+void PrintTo(Source source, std::ostream* out);
+
+Words run_command(const Words& command, const std::string& file, const Words& flags = {},
+                  Source source = Source::kProbes);
 Words capture_command(pid_t pid, const std::string& file, const Words& flags = {});
 
 bool kernel_is_at_least(int major, int minor);
@@ -98,7 +105,8 @@ struct Traced {
   std::string encoded;  // the file's bytes
 };
 
-Traced trace_run(const Words& command, const Words& flags = {}, const Words& environment = {});
+Traced trace_run(const Words& command, const Words& flags = {}, const Words& environment = {},
+                 Source source = Source::kProbes);
 
 // A capture of a program that prints "ready" and then waits for a byte of input.
 class Capture {

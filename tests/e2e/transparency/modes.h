@@ -6,7 +6,7 @@
 
 namespace alloctrace::testing {
 
-enum class Tracer { kNone, kRun, kCapture, kAgent };
+enum class Tracer { kNone, kRun, kUnprivilegedRun, kCapture, kAgent };
 
 struct Mode {
   std::string name;
@@ -17,6 +17,9 @@ struct Mode {
 inline std::vector<Mode> modes() {
   return {
       {"run", Tracer::kRun, {}},
+      {"run_probes", Tracer::kRun, {"--heap-source", "probes"}},
+      {"run_unprivileged", Tracer::kUnprivilegedRun, {}},
+      {"run_unprivileged_leaks", Tracer::kUnprivilegedRun, {"--leaks"}},
       {"run_sampled", Tracer::kRun, {"--sample-bytes", "4K"}},
       {"run_sampler", Tracer::kRun, {"--sampler", "--sample-bytes", "4K"}},
       {"run_leaks", Tracer::kRun, {"--leaks"}},

@@ -94,9 +94,11 @@ Observation observe(const Program& program, const Mode& mode) {
   const std::string error_file = scratch.write("stderr", "");
 
   Words command = in_folder(program.command, folder.path(), error_file);
-  if (mode.tracer == Tracer::kRun) {
+  const bool is_run = mode.tracer == Tracer::kRun || mode.tracer == Tracer::kUnprivilegedRun;
+  if (is_run) {
     command = Words{kCliProgram, "run", "-o", recording} + mode.flags + Words{"--"} + command;
   }
+  if (mode.tracer == Tracer::kUnprivilegedRun) command = without_privileges() + command;
   Child child(command);
   const std::optional<std::string> pid = await_ready_pid(child);
 
@@ -124,7 +126,7 @@ Observation observe(const Program& program, const Mode& mode) {
                 (status == kNoAllocatorStatus && program.heap == Heap::kMayBeSkipped))
         << "status " << status << ": " << tracer->err();
   }
-  if (mode.tracer == Tracer::kRun || mode.tracer == Tracer::kCapture) {
+  if (is_run || mode.tracer == Tracer::kCapture) {
     EXPECT_TRUE(std::filesystem::exists(recording)) << outcome.err;
     if (program.heap == Heap::kTraced) expect_heap_figures(recording);
   }

@@ -37,3 +37,16 @@
   .byte \kind, -2, 0, 0
   .endr
   .fill 16, 8, 0x1230
+
+# abi/recorder.h: a clock, a stack, a block that is resized and freed, and a refusal.
+.section .ring.calls
+.quad 8 << 60, 1
+.quad 7 << 60, 1000
+.quad 6 << 60 | 1 << 56 | 0x400010, 3 << 48 | 0x400020
+.quad 6 << 60 | 2 << 56 | 1 << 48 | 0x400030, 3 << 48
+.quad 1 << 60 | 1 << 48 | 0x5000, 3 << 48 | 64
+.quad 3 << 60 | 1 << 48 | 0x5000, 1
+.quad 4 << 60 | 4 << 56, 1
+.quad 1 << 60 | 1 << 48 | 0x6000, 3 << 48 | 128
+.quad 2 << 60 | 1 << 56 | 1 << 48 | 0x6000, 0
+.quad 5 << 60 | 12 << 16 | 3, 1 << 50

@@ -1,0 +1,40 @@
+#include <cstring>
+
+#include "proto/validation.h"
+#include "sources/shm/ring_decoder.h"
+#include "tests/fuzz/target.h"
+
+namespace alloctrace::fuzz {
+namespace {
+
+// The records of a recorder's ring.
+void fuzz_ring(std::string_view input) {
+  constexpr model::ImageId kImage = 1;
+  constexpr uint64_t kNowNs = 1'000'000'000;
+  std::vector<word_pair> records(input.size() / sizeof(word_pair));
+  if (records.empty()) return;
+  std::memcpy(records.data(), input.data(), records.size() * sizeof(word_pair));
+
+  model::Model model;
+  const auto sample_bytes = static_cast<uint32_t>(input.size() % 2 * 4096);
+  model::Profile& profile = model.open_profile({.sample_bytes = sample_bytes});
+  model.watch(profile, kImage, {});
+  const auto code = std::make_shared<model::Code>(proto::Module::KIND_FILE, "/bin/program");
+  shm::RingDecoder decoder(kImage, sample_bytes, [&](uint64_t) {
+    return std::vector<shm::Finding>{model::CodeMapping{{0x400000}, {0x500000}, {0}, code}};
+  });
+  decoder.apply(records, kNowNs, model);
+  decoder.report_losses(records[0].tail, model);
+
+  model::Snapshot snapshot = model.snapshot(profile, kNowNs);
+  const proto::Recording& recording = snapshot.recording();
+  require(proto::validate(recording).has_value(), "the recording can be saved");
+  require(recording.duration_ns() == kNowNs, "no record moves the clock past the present");
+  for (const proto::Usage& usage : recording.processes(0).usage())
+    require(usage.live().count() <= usage.allocated().count(), "no stack frees more than it has");
+}
+
+const Target kRing("ring", fuzz_ring);
+
+}  // namespace
+}  // namespace alloctrace::fuzz

@@ -1,0 +1,1 @@
+alloctrace_test(shm alloctrace_shm GTest::gtest_main)

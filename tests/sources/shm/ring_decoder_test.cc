@@ -1,0 +1,84 @@
+#include "sources/shm/ring_decoder.h"
+
+#include <random>
+
+#include "tests/model/replay.h"
+
+namespace alloctrace::shm {
+namespace {
+
+using model::by_site;
+using model::kCodeStart;
+using model::Tally;
+using model::tally_of;
+
+word_pair whole_stack(uint64_t id, uint64_t site) {
+  return {
+      record_head(RECORD_FRAMES, RECORD_FIRST | RECORD_LAST, UNWIND_END_ROOT, kCodeStart + site),
+      id << 48};
+}
+
+word_pair allocated(uint64_t block, uint64_t bytes, uint64_t id) {
+  return {record_head(RECORD_ALLOCATED, 0, 1, block), id << 48 | bytes};
+}
+
+word_pair freed(uint64_t block, uint64_t flags = 0) {
+  return {record_head(RECORD_FREED, flags, 1, block), 0};
+}
+
+proto::Recording decode(std::vector<word_pair> records) {
+  model::Replay replay;
+  const auto code = model::file_named("/bin/program");
+  RingDecoder decoder(model::kImage, 0, [&](uint64_t) {
+    return std::vector<Finding>{model::CodeMapping{{kCodeStart}, {kCodeStart + 4096}, {0}, code}};
+  });
+  records.insert(records.begin(), {record_head(RECORD_SYNC, 0, 0, 0), 1});
+  decoder.apply(records, 0, replay.model);
+  decoder.report_losses(0, replay.model);
+  return replay.read();
+}
+
+TEST(RingDecoder, GivesAReusedIdItsNewStack) {
+  const auto sites = by_site(decode(
+      {whole_stack(5, 1), allocated(0x1000, 10, 5), whole_stack(5, 2), allocated(0x2000, 20, 5)}));
+  EXPECT_EQ(tally_of(sites.at(1).live()), Tally(10, 1));
+  EXPECT_EQ(tally_of(sites.at(2).live()), Tally(20, 1));
+}
+
+TEST(RingDecoder, CountsEachBadRecordAsLostAndGoesOn) {
+  const word_pair unfinished{record_head(RECORD_FRAMES, RECORD_FIRST, 0, kCodeStart), 6ULL << 48};
+  const proto::Recording recording =
+      decode({allocated(0x1000, 10, 5),
+              unfinished,
+              allocated(0x1000, 10, 6),
+              whole_stack(STACK_IDS, 1),
+              {record_head(RECORD_FRAMES, RECORD_LAST, 0, kCodeStart), 7ULL << 48},
+              {record_head(15, 0, 0, 0), 0},
+              whole_stack(5, 1),
+              allocated(0x1000, 30, 5)});
+  EXPECT_EQ(recording.losses().events(), 5U);
+  EXPECT_EQ(tally_of(by_site(recording).at(1).allocated()), Tally(30, 1));
+}
+
+// A clock between the two records keeps them from being applied as one.
+TEST(RingDecoder, GivesTheSameFiguresForPairsThatItAppliesAsOne) {
+  std::mt19937 random(7);  // NOLINT(cert-msc32-c,cert-msc51-cpp)
+  std::vector<word_pair> adjacent{whole_stack(0, 1), whole_stack(1, 2)};
+  std::vector<word_pair> apart = adjacent;
+  for (int i = 0; i < 2000; ++i) {
+    const uint64_t block = 0x1000 + random() % 40 * 16;
+    const word_pair call =
+        random() % 3 == 0 ? freed(block) : allocated(block, random() % 500, random() % 2);
+    adjacent.push_back(call);
+    apart.insert(apart.end(), {call, {record_head(RECORD_CLOCK, 0, 0, 0), 0}});
+    if (random() % 2 != 0) continue;
+    adjacent.push_back(freed(block, RECORD_TEMPORARY));
+    apart.push_back(adjacent.back());
+  }
+  const proto::Recording recording = decode(adjacent);
+  EXPECT_GT(by_site(recording).at(1).temporary().count(), 100U);
+  EXPECT_EQ(recording.DebugString(), decode(apart).DebugString());
+}
+
+}  // namespace
+}  // namespace alloctrace::shm
