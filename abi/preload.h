@@ -14,15 +14,20 @@
 
 enum program_kind {
   PROGRAM_MISSING,
-  PROGRAM_DYNAMIC,  // or a script
-  PROGRAM_STATIC,   // it ignores LD_PRELOAD, but may pass it on
+  PROGRAM_DYNAMIC,
+  PROGRAM_STATIC,  // it ignores LD_PRELOAD, but may pass it on
   // For these, the loader would print an error or the library could do harm.
   PROGRAM_FOREIGN,  // 32-bit, or for another processor
   PROGRAM_WITHOUT_LIBRARY,
   PROGRAM_CONFINED,
 };
 
-static inline enum program_kind kind_of_open_program(int fd) {
+static inline int open_program(int folder, const char* path) {
+  return (int)syscall(SYS_openat, folder, path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+}
+
+// What cannot be read is taken for the usual kind.
+static inline enum program_kind kind_of_elf_file(int fd) {
   Elf64_Ehdr header;
   if (syscall(SYS_pread64, fd, &header, sizeof header, 0) != sizeof header ||
       memcmp(header.e_ident, ELFMAG, SELFMAG) != 0) {
@@ -38,9 +43,22 @@ static inline enum program_kind kind_of_open_program(int fd) {
   return PROGRAM_STATIC;
 }
 
+// A script is of its interpreter's kind.
+static inline enum program_kind kind_of_open_program(int fd) {
+  char line[256] = {0};
+  syscall(SYS_pread64, fd, line, sizeof line - 1, 0);
+  if (line[0] != '#' || line[1] != '!') return kind_of_elf_file(fd);
+  char* path = line + 2 + strspn(line + 2, " \t");
+  path[strcspn(path, " \t\n")] = '\0';
+  const int interpreter = open_program(AT_FDCWD, path);
+  const enum program_kind kind = kind_of_elf_file(interpreter);
+  if (interpreter >= 0) syscall(SYS_close, interpreter);
+  return kind;
+}
+
 static inline enum program_kind kind_of_program(int folder, const char* path) {
   if (syscall(SYS_faccessat, folder, path, X_OK) != 0) return PROGRAM_MISSING;
-  const int fd = (int)syscall(SYS_openat, folder, path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+  const int fd = open_program(folder, path);
   const enum program_kind kind = kind_of_open_program(fd);
   if (fd >= 0) syscall(SYS_close, fd);
   return kind;

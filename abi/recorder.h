@@ -80,6 +80,7 @@ enum question_kind {
   QUESTION_RULE,
   QUESTION_SCAN,         // look at the code that is mapped now
   QUESTION_LIMITS,       // an allocation was refused: look at the process's limits
+  QUESTION_FILTERS,      // has it more seccomp filters than the tracer?
   QUESTION_BYPASS,       // calls are about to bypass the hooks; `value` is an enum recorder_bypass
   QUESTION_EXEC,         // the process in `value` runs another program; `flags` is its program_kind
   QUESTION_EXEC_FAILED,  // of the process in `value`
@@ -190,8 +191,9 @@ struct recorder_welcome {
   struct recorder_entry_point entry_points[MAX_ENTRY_POINTS];
 };
 
-// The value of RECORDER_VARIABLE. The socket is in the abstract namespace, under the variable's
-// name and then `socket`.
+// The value of RECORDER_VARIABLE, which is followed by the program's own "LD_PRELOAD=..." if it has
+// one, and stands in that one's place. The socket is in the abstract namespace, under the
+// variable's name and then `socket`.
 #define RECORDER_VARIABLE "ALLOCTRACE_RECORDER"
 struct recorder_address {
   char socket[SECRET_CHARS];

@@ -7,6 +7,7 @@
 #include "cli/terminal.h"
 #include "os/process.h"
 #include "proto/recording_file.h"
+#include "proto/stack_folding.h"
 #include "sources/ebpf/ebpf_source.h"
 
 namespace alloctrace::cli {
@@ -66,8 +67,8 @@ int capture_here(const CaptureArguments& arguments, OutputFile& output, const Ca
     if (watch.shows_progress()) watch.show(capture.progress());
   }
   watch.show(kNamingLine);
-  const proto::Recording recording = capture.finish(ending);
-  return deliver(recording, proto::encode_recording(recording), output, watch);
+  proto::Recording recording = capture.finish(ending);
+  return deliver(recording, proto::encode_folding_if_needed(recording), output, watch);
 }
 
 Result<std::string> await_recording(const api::DaemonClient& daemon, proto::Capture capture,

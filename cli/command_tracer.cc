@@ -47,15 +47,12 @@ Result<std::unique_ptr<CommandTracer>> CommandTracer::start(const RunArguments& 
   if (const Status opened = tracer->open_engine(options); !opened) return fail(opened.error());
 
   if (tracer->engine_->options().heap_source == HeapSourceChoice::kProbes) {
-    if (!arguments.sampler || !takes_library) return tracer;
-    tracer->environment_ = tracer->library_.environment_with(
-        arguments.sample_bytes != 0
-            ? fmt::format("ALLOCTRACE_SAMPLE_BYTES={}", arguments.sample_bytes)
-            : "");
+    if (arguments.sampler && takes_library)
+      tracer->environment_ = tracer->library_.environment_for_sampler(arguments.sample_bytes);
     return tracer;
   }
   if (takes_library)
-    tracer->environment_ = tracer->library_.environment_with(options.recorder_variable);
+    tracer->environment_ = tracer->library_.environment_for_recorder(options.recorder_variable);
   auto recorders =
       shm::RecorderServer::start(std::move(*socket), *tracer->engine_, *tracer->tracker_,
                                  static_cast<uint32_t>(tracer->sample_bytes_));
@@ -79,7 +76,8 @@ Status CommandTracer::open_engine(engine::EngineOptions options) {
 
 Status CommandTracer::open_unprivileged_engine(engine::EngineOptions options,
                                                const Error& bpf_error) {
-  if (options.heap_source == HeapSourceChoice::kProbes) return fail(bpf_error);
+  if (options.heap_source == HeapSourceChoice::kProbes)
+    return fail(bpf_error.kind, "{}; or leave out --heap-source probes", bpf_error.message);
   if (!options.pools.empty())
     return fail(bpf_error.kind, "--pool needs probes, but {}", bpf_error.message);
   options.heap_source = HeapSourceChoice::kInProcess;

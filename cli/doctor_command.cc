@@ -27,7 +27,8 @@ int doctor_command() {
     healthy = healthy && check.verdict != Verdict::kFailed;
   }
   text += healthy ? "\nThis machine can trace.\n"
-                  : "\nTracing will not work until that is mended. `alloctrace report` will.\n";
+                  : "\nBPF will not work until that is mended. `alloctrace run` can still record a "
+                    "heap, and `alloctrace report` works.\n";
   return print(text) == kExitOk && healthy ? kExitOk : kExitFailure;
 }
 

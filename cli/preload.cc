@@ -4,6 +4,7 @@
 #include <fmt/format.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <filesystem>
 
@@ -25,6 +26,17 @@ Result<std::string> find_beside_program(std::initializer_list<const char*> place
   }
   return fail(ErrorKind::kNotFound, "liballoctrace.so is not installed: there is no {}",
               fmt::join(tried, " and no "));
+}
+
+std::vector<std::string> own_environment() {
+  std::vector<std::string> environment;
+  for (char** entry = environ; *entry != nullptr; ++entry) environment.emplace_back(*entry);
+  return environment;
+}
+
+std::string preload_variable(const std::string& library) {
+  const char* others = std::getenv("LD_PRELOAD");
+  return "LD_PRELOAD=" + library + (others != nullptr ? std::string(":") + others : "");
 }
 
 void set_variable(std::vector<std::string>& environment, const std::string& variable) {
@@ -55,14 +67,25 @@ Result<PreloadedLibrary> PreloadedLibrary::find() {
   });
 }
 
-std::vector<std::string> PreloadedLibrary::environment_with(const std::string& variable) const {
-  std::vector<std::string> environment;
-  for (char** entry = environ; *entry != nullptr; ++entry) environment.emplace_back(*entry);
-  const char* others = std::getenv("LD_PRELOAD");
-  set_variable(environment,
-               fmt::format("LD_PRELOAD={}{}{}", preload_name, others != nullptr ? ":" : "",
-                           others != nullptr ? others : ""));
-  if (!variable.empty()) set_variable(environment, variable);
+std::vector<std::string> PreloadedLibrary::environment_for_sampler(uint64_t sample_bytes) const {
+  std::vector<std::string> environment = own_environment();
+  set_variable(environment, preload_variable(preload_name));
+  if (sample_bytes != 0)
+    set_variable(environment, fmt::format("ALLOCTRACE_SAMPLE_BYTES={}", sample_bytes));
+  return environment;
+}
+
+std::vector<std::string> PreloadedLibrary::environment_for_recorder(
+    const std::string& variable) const {
+  std::vector<std::string> environment = own_environment();
+  set_variable(environment, variable);
+  const auto own = std::ranges::find_if(
+      environment, [](const std::string& entry) { return entry.starts_with("LD_PRELOAD="); });
+  if (own != environment.end()) {
+    own->insert(0, variable);
+    environment.pop_back();
+  }
+  set_variable(environment, preload_variable(preload_name));
   return environment;
 }
 

@@ -19,9 +19,10 @@ Result<std::string> find_sampler_drop_in();
 struct PreloadedLibrary {
   static Result<PreloadedLibrary> find();
 
-  // This process's environment, with the library in front of what it preloads. `variable` is
-  // NAME=VALUE, or empty.
-  std::vector<std::string> environment_with(const std::string& variable) const;
+  // This process's environment, with the library in front of what it preloads. A `sample_bytes` of
+  // 0 leaves the interval to that environment. `variable` is NAME=VALUE, as abi/recorder.h has it.
+  std::vector<std::string> environment_for_sampler(uint64_t sample_bytes) const;
+  std::vector<std::string> environment_for_recorder(const std::string& variable) const;
 
   std::string path;  // canonical
   std::string preload_name;

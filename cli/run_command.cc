@@ -1,3 +1,4 @@
+#include <malloc.h>
 #include <sys/wait.h>
 
 #include <csignal>
@@ -16,6 +17,7 @@
 #include "os/process.h"
 #include "os/ptrace_supervisor.h"
 #include "proto/recording_file.h"
+#include "proto/stack_folding.h"
 
 namespace alloctrace::cli {
 namespace {
@@ -159,6 +161,9 @@ int run_command(const RunArguments& arguments) {
   const auto suppressions = leaks::read_suppressions(arguments.suppression_files);
   if (!suppressions) return failure(suppressions.error());
   os::Inheritance inheritance = os::Inheritance::current();
+  // `ulimit -v` is meant for the command, and each thread's own arena would reserve 64 MiB.
+  if (rlimit space{}; getrlimit(RLIMIT_AS, &space) == 0 && space.rlim_cur != RLIM_INFINITY)
+    mallopt(M_ARENA_MAX, 1);
   std::signal(SIGCHLD, SIG_DFL);  // or the command's status would be thrown away
   std::signal(SIGPIPE, SIG_IGN);
   std::optional<OutputFile> output;
@@ -194,12 +199,13 @@ int run_command(const RunArguments& arguments) {
   auto summary = std::async(std::launch::async, [&] {
     return report::render(recording, {.columns = columns_of(STDERR_FILENO)});
   });
-  Status saved;
-  if (output) {
-    saved = proto::encode_recording(recording).and_then(
-        [&](const std::string& bytes) { return output->commit(bytes); });
-  }
-  static_cast<void>(write_all(STDERR_FILENO, summary.get().value_or(""), "the report"));
+  Result<std::string> bytes = output ? proto::encode_recording(recording) : std::string();
+  const std::string text = summary.get().value_or("");
+  if (!bytes) bytes = proto::encode_folding_if_needed(recording);
+  const Status saved =
+      !output ? Status()
+              : bytes.and_then([&](const std::string& file) { return output->commit(file); });
+  static_cast<void>(write_all(STDERR_FILENO, text, "the report"));
   const int status =
       tell_verdict(totals) ? command_status : arguments.error_exitcode.value_or(command_status);
   if (!saved) {

@@ -289,6 +289,8 @@ model::Snapshot Capture::snapshot(proto::Recording::Ending ending) {
   recording.set_ending(ending);
   note_missing_pools(engine_.options().pools, recording);
   explain_death(engine_.source().deaths(), recording);
+  if (!engine_.options().bpf_problem.empty() && !recording.postmortem().detail().empty())
+    recording.mutable_postmortem()->set_detail("only BPF can tell whether the OOM killer sent it");
   return snapshot;
 }
 

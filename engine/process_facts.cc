@@ -2,6 +2,7 @@
 
 #include <sys/utsname.h>
 
+#include "abi/preload.h"
 #include "base/text.h"
 #include "os/cgroups.h"
 
@@ -48,6 +49,14 @@ Result<model::InitialProcessState> read_initial_state(uint32_t pid) {
   process.facts = std::move(*facts);
   if (auto maps = os::read_maps(static_cast<pid_t>(pid))) process.extents = std::move(maps->all);
   return process;
+}
+
+bool has_more_filters_than_tracer(pid_t pid) {
+  const auto count = [](pid_t process) {
+    return count_seccomp_filters(os::read_proc_file(process, "status").c_str());
+  };
+  static const unsigned kOurs = count(getpid());
+  return count(pid) > kOurs;
 }
 
 // prlimit would need a capability for another user's process, which its /proc files do not.

@@ -22,6 +22,9 @@ void refresh_facts(const proto::Process& fresh, proto::Process& known);
 
 Result<model::InitialProcessState> read_initial_state(uint32_t pid);
 
+// Of its main thread. Any further one may forbid the recorder's system calls.
+bool has_more_filters_than_tracer(pid_t pid);
+
 // Of a process that has just been refused memory.
 proto::Refusal::Circumstances read_memory_limits(uint32_t pid);
 

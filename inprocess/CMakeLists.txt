@@ -13,7 +13,7 @@ set_target_properties(alloctrace_sampler PROPERTIES
   C_STANDARD 11 C_VISIBILITY_PRESET hidden LINK_DEPENDS ${linker_script})
 target_compile_definitions(alloctrace_sampler PRIVATE _GNU_SOURCE)
 # Exceptions pass through it, so it needs unwind tables.
-target_compile_options(alloctrace_sampler PRIVATE -O2 -Wall -Wextra -Wshadow -Werror
+target_compile_options(alloctrace_sampler PRIVATE -O2 -Wall -Wextra -Wshadow -Werror -Wno-missing-field-initializers
   -fno-builtin -fasynchronous-unwind-tables -ftls-model=initial-exec)
 # Lazy binding could re-enter the loader from inside malloc.
 target_link_options(alloctrace_sampler PRIVATE -Wl,-z,now,-z,nodelete,-z,defs,--as-needed

@@ -73,7 +73,8 @@ static ElfW(Sym) * better_match(const struct dynamic_symbols* object, const char
       !same_name(object->names + symbol->st_name, name)) {
     return best;
   }
-  return best && object->versions && object->versions[index] & HIDDEN_VERSION ? best : symbol;
+  const bool is_old = object->versions && object->versions[index] & HIDDEN_VERSION;
+  return best && is_old != object->prefers_old_versions ? best : symbol;
 }
 
 static ElfW(Sym) * find_by_gnu_hash(const struct dynamic_symbols* object, const char* name) {

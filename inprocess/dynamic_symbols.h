@@ -25,6 +25,7 @@ struct dynamic_symbols {
   struct relocations plt_relocations;
   struct relocations data_relocations;  // without the relative ones at their start
   bool binds_now;
+  bool prefers_old_versions;  // in lookups; the caller may set it
 };
 
 struct r_debug* debugger_interface(void);

@@ -53,17 +53,19 @@ Status read_smaps_entries(pid_t pid, const MapsVisitor& visit) {
   return read_entries(process_folder(pid) + "/smaps", kMaxSmapsBytes, visit);
 }
 
+MappedCode as_mapped_code(const MapsEntry& entry) {
+  std::string_view minor = entry.device;
+  const uint64_t major = to_number(take_until(minor, ':'), 16);
+  return {entry.range.start, entry.range.end,         entry.offset,
+          entry.inode,       std::string(entry.path), major << 20 | to_number(minor, 16)};
+}
+
 ProcessMaps parse_maps(std::string_view text) {
   ProcessMaps maps;
   RuntimeAddress reached;
   parse_maps_entries(text, [&](const MapsEntry& entry) {
     const auto [start, end] = entry.range;
-    if (entry.is_executable()) {
-      std::string_view minor = entry.device;
-      const uint64_t major = to_number(take_until(minor, ':'), 16);
-      maps.code.push_back({start, end, entry.offset, entry.inode, std::string(entry.path),
-                           major << 20 | to_number(minor, 16)});
-    }
+    if (entry.is_executable()) maps.code.push_back(as_mapped_code(entry));
     const AddressRange fresh{std::max(start, reached), end};
     if (fresh.empty() || entry.path == "[vsyscall]") return;
     reached = end;

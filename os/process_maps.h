@@ -48,6 +48,8 @@ struct MappedCode {
   uint64_t device = 0;  // in the kernel's own encoding
 };
 
+MappedCode as_mapped_code(const MapsEntry& entry);
+
 struct ProcessMaps {
   std::vector<MappedCode> code;
   std::vector<AddressRange> all;               // adjoining ones merged

@@ -80,11 +80,11 @@ void warn_of_allocators(const proto::Recording& recording, const Processes& proc
                          problem.allocator, problem.reason, as_root);
     }
   }
-  warnings.add_about(those_that(processes, [](auto& one) { return one.allocators().empty(); }),
-                     "no_allocator",
-                     "No supported allocator was found in {}, so {}only mappings are seen there "
-                     "(--view mapped). A stripped static program looks like this.",
-                     as_root);
+  warnings.add_about(
+      those_that(processes, [](auto& one) { return one.allocators().empty(); }), "no_allocator",
+      "No supported allocator was found in {}, so {}. A stripped static program looks like this.",
+      lacks_bpf(recording) ? "nothing is seen there"
+                           : "only mappings are seen there (--view mapped)");
   const auto is_partial = [](const Allocator& a) { return a.covered() && !a.problem().empty(); };
   for (const auto& problem : find_problems(processes, is_partial)) {
     warnings.add_about(problem.processes, "allocator_partly_covered",
@@ -158,7 +158,7 @@ void warn_of_losses(const proto::Recording& recording, const Processes& processe
                  "{}. The totals hold, but {} stacks are counted together as [truncated].",
                  by_agent ? "The agent keeps only so many stacks, by max_stacks and memory_cap"
                           : "The limit on distinct stacks was reached",
-                 by_agent ? "some" : "later");
+                 by_agent ? "some" : "the later or smaller");
   }
 }
 

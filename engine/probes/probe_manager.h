@@ -86,7 +86,7 @@ class ProbeManager {
                        const std::function<void()>& done);
 
   // For a program of which nothing is known but that its allocator was not seen.
-  void list_unseen(model::ImageId image, proto::Allocator allocator);
+  void list_unseen(model::ImageId image, const std::string& problem);
 
   // For the agent's allocator probes, which the governor decides on.
 
@@ -119,6 +119,7 @@ class ProbeManager {
     std::vector<model::CodeRef> code;  // all that the image has mapped, until it has probes
     std::vector<model::CodeRef> in_reach;
     std::function<void()> stop;
+    std::string program;  // its path, while the recorder is expected
   };
 
   struct Process {

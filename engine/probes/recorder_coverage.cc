@@ -6,12 +6,14 @@
 // heap. Where there are to be no probes, that allocator is listed as not covered instead.
 #include <algorithm>
 
-#include "abi/preload.h"
+#include "base/deleted_path.h"
 #include "base/files.h"
 #include "base/text.h"
 #include "engine/probes/emulator_detection.h"
 #include "engine/probes/probe_manager.h"
+#include "engine/process_facts.h"
 #include "os/process.h"
+#include "proto/allocator_kind.h"
 
 namespace alloctrace::engine {
 namespace {
@@ -34,22 +36,20 @@ std::string why_recorder_cannot_start(pid_t pid, const EngineOptions& options) {
     return "it has another root folder, where the recorder cannot start";
   }
   if (!os::shares_our_namespace(pid, "net")) return "it has another network namespace";
-  if (count_seccomp_filters(os::read_proc_file(pid, "status").c_str()) >
-      count_seccomp_filters(os::read_proc_file(getpid(), "status").c_str())) {
-    return "it was started under a seccomp filter";
-  }
+  if (has_more_filters_than_tracer(pid)) return "it was started under a seccomp filter";
   return {};
 }
 
 }  // namespace
 
 ProbeManager::Recorder ProbeManager::recorder_after_exec(uint32_t pid, bool is_privileged) const {
-  if (options_.heap_source == HeapSourceChoice::kInProcess) return {Recorder::State::kExpected};
-  std::string problem = is_privileged
-                            ? "it is a privileged program"
-                            : why_recorder_cannot_start(static_cast<pid_t>(pid), options_);
-  return {problem.empty() ? Recorder::State::kExpected : Recorder::State::kAbsent,
-          std::move(problem)};
+  const auto process = static_cast<pid_t>(pid);
+  if (options_.heap_source == HeapSourceChoice::kAuto) {
+    std::string problem =
+        is_privileged ? "it is a privileged program" : why_recorder_cannot_start(process, options_);
+    if (!problem.empty()) return {Recorder::State::kAbsent, std::move(problem)};
+  }
+  return {.state = Recorder::State::kExpected, .program = os::read_executable(process)};
 }
 
 // Until the recorder has started, any shared allocator may turn out to be the one that it hooks.
@@ -60,7 +60,10 @@ std::string ProbeManager::why_out_of_reach(const Recorder& recorder, const model
     return {};
   }
   if (catalog_.needs_ptrace(*module_of(file)) && !plan.in_program) return "it has a sanitizer";
-  if (!plan.in_program && recorder.state != Recorder::State::kRecording) return {};
+  if (recorder.state != Recorder::State::kRecording &&
+      file->path != without_deleted_mark(recorder.program)) {
+    return {};
+  }
   return fmt::format("{} has an allocator of its own, which hooks cannot reach",
                      base_name(file->path));
 }
@@ -174,6 +177,7 @@ void ProbeManager::recorder_misses(ModuleLoadEvent process, Missed extent, std::
           if (extent == Missed::kAll) recorder = {};
           recorder.problem = why;
           describe_anew(event);
+          if (event.code.empty()) list_unseen(event.image, why);
         } else if (recorder.state != Recorder::State::kAbsent) {
           go_over_to_probes({event.pid, event.image}, why);
         }
@@ -182,8 +186,10 @@ void ProbeManager::recorder_misses(ModuleLoadEvent process, Missed extent, std::
   if (!posted) done();
 }
 
-void ProbeManager::list_unseen(model::ImageId image, proto::Allocator allocator) {
-  thread_.post([this, image, unseen = std::move(allocator)] {
+void ProbeManager::list_unseen(model::ImageId image, const std::string& problem) {
+  Allocator unseen = proto::make_allocator(Allocator::KIND_OTHER_MALLOC);
+  unseen.set_problem(problem);
+  thread_.post([this, image, unseen] {
     annotate_(image, [unseen](proto::Process& facts) { *facts.add_allocators() = unseen; });
   });
 }

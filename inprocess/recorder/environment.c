@@ -37,32 +37,10 @@ static size_t count_entries(char* const* environment) {
 }
 
 size_t bytes_with_recorder(char* const* environment) {
-  return (count_entries(environment) + 3) * sizeof(char*) +
-         sizeof PRELOAD "=:" + strlen(this_library()->l_name) +
-         strlen(find_variable(environment, PRELOAD) ?: "") + sizeof RECORDER_VARIABLE "=" +
-         sizeof session.address;
-}
-
-// The program's own array is left as it is: Go reads that one, and starts programs without libc.
-void hide_recorder_variables(void) {
-  char** entries = map_private(bytes_with_recorder(environ));
-  if (!entries) return;
-  const char* library = this_library()->l_name;
-  const size_t length = strlen(library);
-  char* text = (char*)(entries + count_entries(environ) + 1);
-  const char* preloads = find_variable(environ, PRELOAD);
-  char** next = entries;
-  for (char** entry = environ; entry && *entry; ++entry) {
-    const bool has_library = preloads && value_if_named(*entry, PRELOAD) == preloads &&
-                             strncmp(preloads, library, length) == 0;
-    if (has_library && preloads[length] == ':') {
-      stpcpy(stpcpy(text, PRELOAD "="), preloads + length + 1);
-      *next++ = text;
-    } else if (!(has_library && !preloads[length]) && !value_if_named(*entry, RECORDER_VARIABLE)) {
-      *next++ = *entry;
-    }
-  }
-  environ = entries;
+  const size_t preload_bytes =
+      sizeof PRELOAD "=:" + strlen(find_variable(environment, PRELOAD) ?: "");
+  return (count_entries(environment) + 3) * sizeof(char*) + 2 * preload_bytes +
+         strlen(this_library()->l_name) + sizeof RECORDER_VARIABLE "=" + sizeof session.address;
 }
 
 char** add_recorder_variables(char* const* environment, void* room) {
@@ -73,12 +51,96 @@ char** add_recorder_variables(char* const* environment, void* room) {
   if (others) end = stpcpy(stpcpy(end, ":"), others);
   char* address = end + 1;
   end = mempcpy(stpcpy(address, RECORDER_VARIABLE "="), &session.address, sizeof session.address);
-  *end = '\0';
+  stpcpy(end, others ? others - strlen(PRELOAD "=") : "");
 
   for (; environment && *environment; ++environment)
-    *next++ = others && value_if_named(*environment, PRELOAD) == others ? preload : *environment;
-  if (!others) *next++ = preload;
-  *next++ = address;
+    *next++ = others && value_if_named(*environment, PRELOAD) == others ? address : *environment;
+  if (!others) *next++ = address;
+  *next++ = preload;
   *next = NULL;
   return room;
+}
+
+// Returns the place of the null that ends the copy, which may be made in place. Each entry that is
+// kept stays in its own string, as code that sets a process's title expects.
+static char** copy_without_recorder(char** from, char** to) {
+  const char* library = this_library()->l_name;
+  for (; *from; ++from) {
+    const char* preloads = value_if_named(*from, PRELOAD);
+    const char* address = value_if_named(*from, RECORDER_VARIABLE);
+    if (address && strlen(address) > sizeof session.address) {
+      *to++ = (char*)address + sizeof session.address;
+    } else if (!address && !(preloads && strncmp(preloads, library, strlen(library)) == 0)) {
+      *to++ = *from;
+    }
+  }
+  *to = NULL;
+  return to;
+}
+
+// The array on the stack is left as it is: Go reads that one, and starts programs without libc.
+// Some programs look for the auxiliary vector behind the array that main() gets.
+void hide_recorder_variables(void) {
+  enum { AUXILIARY_WORDS = 128, MAX_ARGUMENT_BYTES = 64 << 20 };
+  const size_t count = count_entries(environ);
+  char** entries = map_private((count + 1 + AUXILIARY_WORDS) * sizeof(char*));
+  if (!entries || !environ) return;
+  char** behind = copy_without_recorder(environ, entries) + 1;
+  const bool is_on_stack = (uintptr_t)environ - session.initial_sp < MAX_ARGUMENT_BYTES;
+  for (size_t i = 0; is_on_stack && i + 2 < AUXILIARY_WORDS && environ[count + 1 + i]; i += 2)
+    memcpy(&behind[i], &environ[count + 1 + i], 2 * sizeof(char*));
+  environ = entries;
+}
+
+// Another thread may still read a lent array after it is taken back, so its memory stays mapped.
+static struct {
+  unsigned calls;
+  char** own;  // the program's
+  const char* own_preloads;
+  char** array;
+  size_t bytes;
+} lent;
+
+static void lock_environ(void) {
+  while (__atomic_exchange_n(&session.process->is_changing_environ, true, __ATOMIC_ACQUIRE))
+    pause_in_spin();
+}
+
+static void unlock_environ(void) { STORE(session.process->is_changing_environ, false); }
+
+bool lend_recorder_variables(void) {
+  lock_environ();
+  bool has_variables = find_variable(environ, RECORDER_VARIABLE) != NULL;
+  if (!has_variables) {
+    const size_t bytes = bytes_with_recorder(environ);
+    if (bytes > lent.bytes) {
+      lent.array = map_private(2 * bytes);
+      lent.bytes = lent.array ? 2 * bytes : 0;
+    }
+    has_variables = lent.array != NULL;
+    lent.own = environ;
+    lent.own_preloads = find_variable(environ, PRELOAD);
+    if (has_variables) STORE(environ, add_recorder_variables(environ, lent.array));
+  }
+  lent.calls += has_variables;
+  unlock_environ();
+  return has_variables;
+}
+
+// The program may own its array, and free it later. What it has changed meanwhile is kept.
+void take_back_recorder_variables(void) {
+  lock_environ();
+  const char* address = --lent.calls == 0 ? find_variable(environ, RECORDER_VARIABLE) : NULL;
+  if (address && lent.array && memcmp(address, &session.address, sizeof session.address) == 0) {
+    const char* own_preloads = lent.own_preloads;
+    char** const target = environ == lent.array ? lent.own : environ;
+    if (target) copy_without_recorder(environ, target);
+    for (char** entry = target; own_preloads && entry && *entry; ++entry) {
+      const char* preloads = value_if_named(*entry, PRELOAD);
+      if (preloads && strcmp(preloads, own_preloads) == 0)
+        *entry = (char*)own_preloads - strlen(PRELOAD "=");
+    }
+    STORE(environ, target);
+  }
+  unlock_environ();
 }

@@ -13,6 +13,10 @@ char** initial_environment(void);
 
 void hide_recorder_variables(void);
 
+// Puts them into `environ` for a call that starts a shell. False if there is no memory for that.
+bool lend_recorder_variables(void);
+void take_back_recorder_variables(void);
+
 // `room` has as many bytes as the first returns, and is aligned for a pointer.
 size_t bytes_with_recorder(char* const* environment);
 char** add_recorder_variables(char* const* environment, void* room);

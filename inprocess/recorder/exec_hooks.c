@@ -6,6 +6,7 @@
 #include <spawn.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <wordexp.h>
 
 #include "abi/preload.h"
 #include "inprocess/dynamic_symbols.h"
@@ -22,10 +23,10 @@ static struct {
   int (*execve)(const char*, strings, strings);
   int (*execvpe)(const char*, strings, strings);
   int (*fexecve)(int, strings, strings);
-  int (*execveat)(int, const char*, strings, strings, int);
-  spawn_function *posix_spawn, *posix_spawnp;
+  spawn_function *posix_spawn, *posix_spawnp, *old_posix_spawn, *old_posix_spawnp;
   int (*system)(const char*);
   FILE* (*popen)(const char*, const char*);
+  int (*wordexp)(const char*, wordexp_t*, int);
 } original;
 
 struct launch {
@@ -35,13 +36,14 @@ struct launch {
   strings arguments, environment;
   int flags;
   // For posix_spawn.
+  spawn_function* spawn;
   pid_t* child;
   const posix_spawn_file_actions_t* actions;
   const posix_spawnattr_t* attributes;
 };
 
 static enum program_kind classify(const struct launch* launch) {
-  if (LOAD(session.is_confined)) return PROGRAM_CONFINED;
+  if (may_be_confined()) return PROGRAM_CONFINED;
   const int saved = errno;
   enum program_kind kind = PROGRAM_MISSING;
   if (launch->how == BY_SEARCH) {
@@ -76,24 +78,23 @@ static void announce(enum question_kind question, const struct launch* launch,
                      enum program_kind kind, pid_t pid) {
   if (!is_connected()) return;
   const char* name = strrchr(launch->path, '/');
-  if (!ask_once(question, kind | (launch->child ? QUESTION_SPAWNED : 0), (__u32)pid,
-                name ? name + 1 : launch->path))
+  if (!ask_afresh(question, kind | (launch->child ? QUESTION_SPAWNED : 0), (__u32)pid,
+                  name ? name + 1 : launch->path, NULL))
     ADD(session.control->lost_processes, question == QUESTION_EXEC);
 }
 
 static int start_program(const struct launch* launch, strings environment) {
   if (launch->child) {
-    return (launch->how == BY_SEARCH ? original.posix_spawnp : original.posix_spawn)(
-        launch->child, launch->path, launch->actions, launch->attributes, launch->arguments,
-        environment);
+    return launch->spawn(launch->child, launch->path, launch->actions, launch->attributes,
+                         launch->arguments, environment);
   }
   switch (launch->how) {
     case BY_PATH: return original.execve(launch->path, launch->arguments, environment);
     case BY_SEARCH: return original.execvpe(launch->path, launch->arguments, environment);
     case BY_DESCRIPTOR: return original.fexecve(launch->fd, launch->arguments, environment);
     default:
-      return original.execveat(launch->fd, launch->path, launch->arguments, environment,
-                               launch->flags);
+      return (int)syscall(SYS_execveat, launch->fd, launch->path, launch->arguments, environment,
+                          launch->flags);
   }
 }
 
@@ -109,7 +110,7 @@ static int start_with_recorder(const struct launch* launch) {
   return result;
 }
 
-// The variable is there already if the program is another run's, or was never hidden from this one.
+// The variable is there already if the program is another run's, or while it is lent to a shell.
 static int launch_program(struct launch launch) {
   const enum program_kind kind = classify(&launch);
   if (kind == PROGRAM_MISSING || only_lists_libraries(&launch, kind))
@@ -132,7 +133,7 @@ static int launch_program(struct launch launch) {
 
 #define LAUNCH(way, ...) launch_program((struct launch){.how = (way), __VA_ARGS__})
 
-static int on_execve(const char* path, strings arguments, strings environment) {
+int on_execve(const char* path, strings arguments, strings environment) {
   return LAUNCH(BY_PATH, .path = path, .arguments = arguments, .environment = environment);
 }
 
@@ -153,8 +154,7 @@ static int on_fexecve(int fd, strings arguments, strings environment) {
                 .environment = environment);
 }
 
-static int on_execveat(int fd, const char* path, strings arguments, strings environment,
-                       int flags) {
+int on_execveat(int fd, const char* path, strings arguments, strings environment, int flags) {
   return LAUNCH(BY_FOLDER, .fd = fd, .path = path, .arguments = arguments,
                 .environment = environment, .flags = flags);
 }
@@ -186,53 +186,67 @@ EXEC_LIST(on_execl, on_execve, false)
 EXEC_LIST(on_execle, on_execve, true)
 EXEC_LIST(on_execlp, on_execvpe, false)
 
-#define SPAWN(name, way)                                                                         \
-  static int name(pid_t* child, const char* path, const posix_spawn_file_actions_t* actions,     \
-                  const posix_spawnattr_t* attributes, strings arguments, strings environment) { \
-    pid_t unwanted = 0;                                                                          \
-    return LAUNCH(way, .path = path, .arguments = arguments, .environment = environment,         \
-                  .child = child ?: &unwanted, .actions = actions, .attributes = attributes);    \
+#define SPAWN(name, way)                                                                          \
+  static int on_##name(pid_t* child, const char* path, const posix_spawn_file_actions_t* actions, \
+                       const posix_spawnattr_t* attributes, strings arguments,                    \
+                       strings environment) {                                                     \
+    pid_t unwanted = 0;                                                                           \
+    return LAUNCH(way, .path = path, .arguments = arguments, .environment = environment,          \
+                  .spawn = original.name, .child = child ?: &unwanted, .actions = actions,        \
+                  .attributes = attributes);                                                      \
   }
 
-SPAWN(on_posix_spawn, BY_PATH)
-SPAWN(on_posix_spawnp, BY_SEARCH)
+SPAWN(posix_spawn, BY_PATH)
+SPAWN(posix_spawnp, BY_SEARCH)
+SPAWN(old_posix_spawn, BY_PATH)
+SPAWN(old_posix_spawnp, BY_SEARCH)
 
-// system and popen start the shell with `environ`, past every hook. Another thread may use the new
-// array at any time after, so it stays.
-static void show_recorder_variables(void) {
-  if (find_variable(environ, RECORDER_VARIABLE)) return;
+// These three start the shell with `environ`, past every hook.
+static bool begin_shell_call(void) {
   const struct launch shell = {.how = BY_PATH, .path = "/bin/sh"};
-  void* room = classify(&shell) <= PROGRAM_STATIC && !tracer_is_stalled()
-                   ? map_private(bytes_with_recorder(environ))
-                   : NULL;
-  if (room) {
-    STORE(environ, add_recorder_variables(environ, room));
-  } else {
-    ADD(session.control->lost_processes, 1);
-  }
+  if (classify(&shell) <= PROGRAM_STATIC && !tracer_is_stalled() && lend_recorder_variables())
+    return true;
+  ADD(session.control->lost_processes, 1);
+  return false;
 }
 
 static int on_system(const char* command) {
-  show_recorder_variables();
-  return original.system(command);
+  const bool has_lent = begin_shell_call();
+  const int status = original.system(command);
+  if (has_lent) take_back_recorder_variables();
+  return status;
 }
 
 static FILE* on_popen(const char* command, const char* mode) {
-  show_recorder_variables();
-  return original.popen(command, mode);
+  const bool has_lent = begin_shell_call();
+  FILE* stream = original.popen(command, mode);
+  if (has_lent) take_back_recorder_variables();
+  return stream;
 }
 
-const struct libc_hook exec_hooks[] = {{"execve", on_execve, &original.execve},
-                                       {"execvpe", on_execvpe, &original.execvpe},
-                                       {"execv", on_execv, NULL},
-                                       {"execvp", on_execvp, NULL},
-                                       {"execl", on_execl, NULL},
-                                       {"execle", on_execle, NULL},
-                                       {"execlp", on_execlp, NULL},
-                                       {"fexecve", on_fexecve, &original.fexecve},
-                                       {"execveat", on_execveat, &original.execveat},
-                                       {"posix_spawn", on_posix_spawn, &original.posix_spawn},
-                                       {"posix_spawnp", on_posix_spawnp, &original.posix_spawnp},
-                                       {"system", on_system, &original.system},
-                                       {"popen", on_popen, &original.popen},
-                                       {NULL, NULL, NULL}};
+static int on_wordexp(const char* words, wordexp_t* result, int flags) {
+  const bool runs_commands = !(flags & WRDE_NOCMD) && (strstr(words, "$(") || strchr(words, '`'));
+  const bool has_lent = runs_commands && begin_shell_call();
+  const int error = original.wordexp(words, result, flags);
+  if (has_lent) take_back_recorder_variables();
+  return error;
+}
+
+const struct libc_hook exec_hooks[] = {
+    {"execve", on_execve, &original.execve},
+    {"execvpe", on_execvpe, &original.execvpe},
+    {"execv", on_execv, NULL},
+    {"execvp", on_execvp, NULL},
+    {"execl", on_execl, NULL},
+    {"execle", on_execle, NULL},
+    {"execlp", on_execlp, NULL},
+    {"fexecve", on_fexecve, &original.fexecve},
+    {"execveat", on_execveat, NULL},
+    {"posix_spawn", on_posix_spawn, &original.posix_spawn},
+    {"posix_spawnp", on_posix_spawnp, &original.posix_spawnp},
+    {"system", on_system, &original.system},
+    {"popen", on_popen, &original.popen},
+    {"wordexp", on_wordexp, &original.wordexp},
+    {"posix_spawn", on_old_posix_spawn, &original.old_posix_spawn, true},
+    {"posix_spawnp", on_old_posix_spawnp, &original.old_posix_spawnp, true},
+    {NULL}};

@@ -109,7 +109,7 @@ __attribute__((noinline)) static void send_refusal(const struct call_frame* fram
                                                    __u64 bytes, __u32 error_number) {
   static __u64 asked_ns;
   if (LOAD(asked_ns) != LOAD(session.control->now_ns)) {
-    ask_once(QUESTION_LIMITS, 0, 0, NULL);
+    ask_afresh(QUESTION_LIMITS, 0, 0, NULL, NULL);
     STORE(asked_ns, LOAD(session.control->now_ns));
   }
   send_call(frame, index, record_head(RECORD_REFUSED, 0, 0, (__u64)error_number << 16), bytes,

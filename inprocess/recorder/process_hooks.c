@@ -19,12 +19,13 @@ static struct {
 // A deep-bound plugin finds libc's allocator first, whichever the program uses.
 static void* on_dlopen(const char* path, int flags) {
   if (flags & RTLD_DEEPBIND && !allocator_is_libc && is_recording())
-    ask_once(QUESTION_BYPASS, 0, BYPASS_DEEPBIND, NULL);
+    ask_afresh(QUESTION_BYPASS, 0, BYPASS_DEEPBIND, NULL, NULL);
   return original.dlopen(path, flags);
 }
 
 static void* on_dlmopen(Lmid_t space, const char* path, int flags) {
-  if (space != LM_ID_BASE && is_recording()) ask_once(QUESTION_BYPASS, 0, BYPASS_DLMOPEN, NULL);
+  if (space != LM_ID_BASE && is_recording())
+    ask_afresh(QUESTION_BYPASS, 0, BYPASS_DLMOPEN, NULL, NULL);
   return original.dlmopen(space, path, flags);
 }
 
@@ -47,6 +48,8 @@ static long on_syscall(long number, long a, long b, long c, long d, long e, long
                             : number == SYS_prctl && confines((int)a, (int)b, c)) {
     confine();
   }
+  if (number == SYS_execve) return on_execve((char*)a, (char**)b, (char**)c);
+  if (number == SYS_execveat) return on_execveat((int)a, (char*)b, (char**)c, (char**)d, (int)e);
   return original.syscall(number, a, b, c, d, e, f);
 }
 
@@ -54,4 +57,4 @@ const struct libc_hook process_hooks[] = {{"dlopen", on_dlopen, &original.dlopen
                                           {"dlmopen", on_dlmopen, &original.dlmopen},
                                           {"prctl", on_prctl, &original.prctl},
                                           {"syscall", on_syscall, &original.syscall},
-                                          {NULL, NULL, NULL}};
+                                          {NULL}};

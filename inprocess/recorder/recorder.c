@@ -16,7 +16,7 @@
 #include "inprocess/recorder/stack_cache.h"
 #include "inprocess/recorder/waiting.h"
 
-enum { MAX_LIBC_HOOKS = 32 };
+enum { MAX_LIBC_HOOKS = 64 };
 
 // Too large for a stack, and needed only at the start.
 struct start_memory {
@@ -45,13 +45,22 @@ static struct redirection find_function(const struct link_map* object, const cha
   return (struct redirection){NULL, NULL, NULL, NULL};
 }
 
+// Programs that were linked with an older glibc ask for the older version of a name.
 static void add_libc_hooks(struct start_memory* memory, const struct libc_hook* hook) {
   for (; hook->name; ++hook) {
     struct redirection found = find_function(this_library()->l_next, hook->name);
     if (!found.symbol) continue;
-    if (hook->original) memcpy(hook->original, &found.function, sizeof found.function);
+    struct dynamic_symbols symbols = read_dynamic_symbols(found.definer);
+    symbols.prefers_old_versions = true;
+    struct redirection old = {found.definer, find_symbol(&symbols, hook->name),
+                              find_definition(&symbols, hook->name), hook->hook};
+    const bool differs = old.function != found.function;
+    if (hook->is_for_old_version && !differs) continue;
     found.hook = hook->hook;
+    if (hook->is_for_old_version) found = old;
+    if (hook->original) memcpy(hook->original, &found.function, sizeof found.function);
     memory->redirections[memory->count++] = found;
+    if (!differs && old.symbol != found.symbol) memory->redirections[memory->count++] = old;
   }
 }
 
@@ -107,18 +116,19 @@ void start_recorder(void) {
 void finish_starting_recorder(void) {
   if (known_hook_mode == HOOKS_FORWARD) start_recorder();
   if (!has_started) return;
-  int (*at_fork)(void (*)(void), void (*)(void), void (*)(void), void*) =
-      find_first_definition("__register_atfork") ?: find_first_definition("pthread_atfork");
+  typedef int at_fork(void (*)(void), void (*)(void), void (*)(void), void*);
+  at_fork* of_glibc = find_first_definition("__register_atfork");
   // musl allocates for the handlers, and that block is not the program's.
   const enum session_state state = update_state();
-  STORE(session.process->state, SESSION_CONNECTING);
-  if (at_fork) at_fork(before_fork, after_fork_in_parent, after_fork_in_child, NULL);
-  STORE(session.process->state, state);
+  if (!of_glibc) STORE(session.process->state, SESSION_CONNECTING);
+  (of_glibc ?: (at_fork*)find_first_definition("pthread_atfork"))(before_fork, after_fork_in_parent,
+                                                                  after_fork_in_child, NULL);
+  if (!of_glibc) STORE(session.process->state, state);
   hide_recorder_variables();
 }
 
 // A plugin may have brought an allocator of its own a moment ago.
 __attribute__((destructor)) static void show_latest_code(void) {
   if (has_started && is_connected() && LOAD(session.region->loading))
-    ask_once(QUESTION_SCAN, 0, 0, NULL);
+    ask_afresh(QUESTION_SCAN, 0, 0, NULL, NULL);
 }

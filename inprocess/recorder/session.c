@@ -118,7 +118,7 @@ static bool connect_to_tracer(void* welcome, size_t welcome_bytes) {
 }
 
 bool open_session(const char* address, struct recorder_welcome* welcome) {
-  if (strlen(address) != sizeof session.address) return false;
+  if (strlen(address) < sizeof session.address) return false;
   memcpy(&session.address, address, sizeof session.address);
   if (has_more_filters_than_tracer() || !connect_to_tracer(welcome, sizeof *welcome)) return false;
   session.sample_bytes = session.region->sample_bytes;
@@ -198,7 +198,7 @@ enum session_state update_state(void) {
 static _Thread_local int errno_before_fork;
 
 void before_fork(void) {
-  update_state();
+  may_be_confined();
   ADD(session.control->forks_pending, 1);
   errno_before_fork = errno;
   errno = 0;
@@ -222,4 +222,13 @@ void after_fork_in_child(void) {
 void confine(void) {
   if (is_connected()) STORE(session.region->confined, 1);
   STORE(session.is_confined, true);
+}
+
+bool may_be_confined(void) {
+  __u64 has_filters = 0;
+  if (is_connected() && !LOAD(session.is_confined) &&
+      ask_afresh(QUESTION_FILTERS, 0, 0, NULL, &has_filters) && has_filters) {
+    confine();
+  }
+  return LOAD(session.is_confined);
 }

@@ -1,6 +1,6 @@
 // The recorder's connection to the tracer. abi/recorder.h has the overview.
 //
-// Nothing in the recorder waits for a lock, so a signal handler, a longjmp or a fork can come at
+// No allocator hook waits for a lock, so a signal handler, a longjmp or a fork can come at
 // any instruction. After it has connected, its only system call is futex. A process that has
 // installed a seccomp filter is "confined", and there it makes none at all: it spins where it would
 // sleep.
@@ -30,7 +30,8 @@ enum session_state {
 // The kernel zeroes this in a child, however that was forked.
 struct process_state {
   enum session_state state;
-  bool is_caching_stack;                             // a thread is adding to the stack cache
+  bool is_caching_stack;  // a thread is adding to the stack cache
+  bool is_changing_environ;
   __u64 position_hint __attribute__((aligned(64)));  // every slot of the ring before it is filled
   __u64 tick_ns __attribute__((aligned(64)));        // the tracer's clock, when it was last sent
   __u32 precise_times_left;                          // in that tick
@@ -67,6 +68,10 @@ void after_fork_in_child(void);
 
 // Call it before the process installs a seccomp filter.
 void confine(void);
+
+// A filter may also come by an inline system call, so the tracer is asked before any call but
+// futex.
+bool may_be_confined(void);
 
 // Zeroed memory that the program's allocator has no part in. Null if there is none.
 void* map_private(size_t bytes);

@@ -16,13 +16,19 @@ struct unwind_memory {
   uintptr_t page;    // the latest that was read outside the thread's own stack
   bool is_unproven;  // nothing shows that this page is part of a stack, and will stay mapped
   bool has_guessed;
+  bool began_on_own_stack;
 };
 
 // Unwind rules lead only to frames that exist, so a confined process still follows those.
 static bool may_read(struct unwind_memory* memory, uintptr_t address) {
   if (address % sizeof address != 0) return false;
   const uintptr_t page = address & -(uintptr_t)PAGE_BYTES;
-  if (is_on_own_stack(address) || page == memory->page) return true;
+  if (is_on_own_stack(address)) {
+    // From a coroutine, which may go on in another thread when this one's stack is gone.
+    if (memory->has_guessed && !memory->began_on_own_stack) memory->is_unproven = true;
+    return true;
+  }
+  if (page == memory->page) return true;
   if (LOAD(session.is_confined) ? memory->has_guessed : !is_readable_page(page)) return false;
   memory->page = page;
   memory->is_unproven = true;
@@ -110,7 +116,8 @@ __u64 send_stack(const struct call_frame* frame, unsigned hook, uintptr_t functi
         .entry = begin_entry(frame),
         .fp_source = (uintptr_t)&frame->fp,
         .bx_source = (uintptr_t)&frame->bx,
-        .page = (uintptr_t)&frame->return_address & -(uintptr_t)PAGE_BYTES};
+        .page = (uintptr_t)&frame->return_address & -(uintptr_t)PAGE_BYTES,
+        .began_on_own_stack = is_on_own_stack((uintptr_t)frame)};
     add_check(&memory.entry, (uintptr_t)&frame->return_address, frame->return_address);
     const __u64 stack = ADD(stacks_sent, 1);
     const enum send_result result = send_frames(&memory, stack, function);

@@ -71,18 +71,19 @@ bool ask(struct word_pair question, const char* program, __u64* answer) {
     if (LOAD(slot->answer.head) == answer_head(question, *answer)) break;
     if (tracer_is_stalled() || LOAD(region->abandoned)) return false;
     if (is_free && program) strncpy(slot->program, program, sizeof slot->program - 1);
-    if (is_free && compare_and_swap_pair(&slot->question, (struct word_pair){0, 0}, question)) {
-      STORE(region->asking, 1);
-      ring_doorbell();
-    }
+    if (is_free) compare_and_swap_pair(&slot->question, (struct word_pair){0, 0}, question);
+    // Also for another thread's question, since a signal may have stopped that thread just here.
+    STORE(region->asking, 1);
+    ring_doorbell();
     if (!await_progress(progress, &patience)) return false;
   }
   return send_record(record_head(RECORD_SYNC, 0, 0, 0), LOAD(region->findings));
 }
 
-bool ask_once(enum question_kind kind, unsigned flags, __u64 value, const char* program) {
+bool ask_afresh(enum question_kind kind, unsigned flags, __u64 value, const char* program,
+                __u64* answer) {
   static __u64 asked;
-  __u64 answer = 0;
+  __u64 unwanted = 0;
   return ask((struct word_pair){record_head(kind, flags, 0, value), ADD(asked, 1)}, program,
-             &answer);
+             answer ?: &unwanted);
 }

@@ -28,8 +28,9 @@ void ring_doorbell(void);
 // Asks a question (see enum question_kind) and waits. False if there is no answer.
 bool ask(struct word_pair question, const char* program, __u64* answer);
 
-// The same for one that has only an effect, and must have it each time.
-bool ask_once(enum question_kind kind, unsigned flags, __u64 value, const char* program);
+// The same for one whose answer may differ each time. `answer` may be null.
+bool ask_afresh(enum question_kind kind, unsigned flags, __u64 value, const char* program,
+                __u64* answer);
 
 #pragma GCC visibility pop
 

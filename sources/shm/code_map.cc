@@ -19,11 +19,18 @@ bool is_same_mapping(const os::MappedCode& a, const os::MappedCode& b) {
 // A file that has since been deleted cannot be opened again, so a known mapping keeps its module.
 std::vector<model::CodeMapping> CodeMap::scan() {
   scanned_ns_ = monotonic_ns();
-  auto mappings = os::read_mapped_code(static_cast<pid_t>(pid_));
-  if (!mappings || mappings->empty()) return {};  // it has ended, or no longer lets us look
+  std::vector<os::MappedCode> mappings;
+  bool is_same_image = false;
+  static_cast<void>(
+      os::read_maps_entries(static_cast<pid_t>(pid_), [&](const os::MapsEntry& entry) {
+        is_same_image |=
+            entry.inode == shared_inode_ && entry.path.starts_with("/memfd:alloctrace");
+        if (entry.is_executable()) mappings.push_back(os::as_mapped_code(entry));
+      }));
+  if (!is_same_image) return {};  // or it has ended, or no longer lets us look
   std::vector<Entry> entries;
   std::vector<model::CodeMapping> added;
-  for (os::MappedCode& found : *mappings) {
+  for (os::MappedCode& found : mappings) {
     if (!entries.empty() && found.start < entries.back().found.end) continue;
     const Entry* known = entry_at(found.start);
     const engine::ModuleRef module = known ? engine::module_of(known->mapping.code) : nullptr;
@@ -35,6 +42,14 @@ std::vector<model::CodeMapping> CodeMap::scan() {
     }
   }
   entries_ = std::move(entries);
+  return added;
+}
+
+std::vector<model::CodeMapping> CodeMap::inherit(const CodeMap& parent) {
+  entries_ = parent.entries_;
+  std::vector<model::CodeMapping> added;
+  added.reserve(entries_.size());
+  for (const Entry& entry : entries_) added.push_back(entry.mapping);
   return added;
 }
 

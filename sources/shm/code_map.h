@@ -10,10 +10,14 @@ namespace alloctrace::shm {
 // no privileges.
 class CodeMap {
  public:
-  CodeMap(uint32_t pid, engine::ModuleCache& modules) : pid_(pid), modules_(modules) {}
+  // `shared_inode` is that of a memfd which the image has mapped. A scan that does not find it is
+  // of a later program, perhaps a setuid one, of which whoever asks must learn nothing.
+  CodeMap(uint32_t pid, uint64_t shared_inode, engine::ModuleCache& modules)
+      : pid_(pid), shared_inode_(shared_inode), modules_(modules) {}
 
-  // Returns the mappings that are new.
+  // These two return the mappings that are new. The second is for a child that cannot be scanned.
   std::vector<model::CodeMapping> scan();
+  std::vector<model::CodeMapping> inherit(const CodeMap& parent);
   uint64_t scanned_ns() const { return scanned_ns_; }
 
   const model::CodeMapping* find(RuntimeAddress address) const;
@@ -28,6 +32,7 @@ class CodeMap {
   const Entry* entry_at(RuntimeAddress address) const;
 
   const uint32_t pid_;
+  const uint64_t shared_inode_;
   engine::ModuleCache& modules_;
   std::vector<Entry> entries_;  // by address
   uint64_t scanned_ns_ = 0;

@@ -7,7 +7,6 @@
 #include "base/clock.h"
 #include "engine/pipeline.h"
 #include "os/process.h"
-#include "proto/allocator_kind.h"
 
 namespace alloctrace::shm {
 namespace {
@@ -22,8 +21,8 @@ const char* why_silent(program_kind kind) {
     case PROGRAM_WITHOUT_LIBRARY: return "it could not read liballoctrace.so where it was started";
     case PROGRAM_CONFINED: return "it was started under a seccomp filter";
     default:
-      return "the recorder did not start in it, as in a setuid program or another network "
-             "namespace";
+      return "the recorder did not start in it, as happens with setuid, another network namespace "
+             "or a tight resource limit";
   }
 }
 
@@ -117,11 +116,8 @@ void ProcessWatch::list_silent_program(pid_t pid, Process& process) {
   const os::ProcessStatus status{
       .name = program->name, .parent_pid = program->parent_pid, .namespace_pid = pid};
   const auto image = replace_image(pid, process, start_of(pid, status, program->start_ns));
-  proto::Allocator allocator = proto::make_allocator(proto::Allocator::KIND_OTHER_MALLOC);
-  allocator.set_problem(why_silent(program->kind));
-  engine_.pipeline().post([&probes = engine_.probes(), image, allocator](engine::Ingest&) {
-    probes.list_unseen(image, allocator);
-  });
+  engine_.pipeline().post([&probes = engine_.probes(), image, kind = program->kind](
+                              engine::Ingest&) { probes.list_unseen(image, why_silent(kind)); });
 }
 
 std::optional<model::ImageId> ProcessWatch::image_after_exec(pid_t pid) {
@@ -129,8 +125,9 @@ std::optional<model::ImageId> ProcessWatch::image_after_exec(pid_t pid) {
   Process* process = find_or_add(pid);
   const auto status = os::read_status(pid);
   if (process == nullptr || !status) return std::nullopt;
-  // That one has gone on to start this one.
-  if (process->expected && process->expected->kind != PROGRAM_DYNAMIC)
+  // That one has gone on to start this one, unless it is the loader, run as a command.
+  if (process->expected && process->expected->kind != PROGRAM_DYNAMIC &&
+      !process->expected->name.starts_with("ld-"))
     list_silent_program(pid, *process);
   const std::optional<Program> program = std::exchange(process->expected, std::nullopt);
   const auto image = replace_image(

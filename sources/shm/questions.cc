@@ -79,7 +79,10 @@ std::optional<uint64_t> Questions::answer(const std::shared_ptr<RecordedProcess>
       break;
     case QUESTION_SCAN: scan(*process); break;
     case QUESTION_LIMITS: process->add_findings({engine::read_memory_limits(process->pid)}); break;
+    case QUESTION_FILTERS:
+      return engine::has_more_filters_than_tracer(static_cast<pid_t>(process->pid)) ? 1 : 0;
     case QUESTION_BYPASS:
+      if (std::exchange(process->is_bypassed, true)) break;
       report_missed(
           whole_process(*process), false,
           subject_of(question) == BYPASS_DLMOPEN
@@ -146,14 +149,16 @@ void Questions::report_missed(engine::ModuleLoadEvent event, bool misses_all, st
 uint64_t Questions::start(const std::shared_ptr<RecordedProcess>& process,
                           std::function<void()> done) {
   recorder_start& told = process->region().start;
-  const std::vector<model::CodeMapping> mappings = process->code.scan();
+  std::vector<model::CodeMapping> mappings = process->code.scan();
+  if (const auto parent = std::exchange(process->parent, nullptr); parent && mappings.empty())
+    mappings = process->code.inherit(parent->code);
   process->add_findings({mappings.begin(), mappings.end()});
   process->unloads = shared(told.unloads);
   engine::RecorderStart start{whole_process(*process)};
 
   std::string problem = engine::emulator_problem(start.process.code);
   if (shared(told.has_sanitizer) != 0) problem = "it has a sanitizer";
-  if (mappings.empty()) problem = "its memory map cannot be read";
+  if (mappings.empty()) problem = "it does not let the tracer read its memory map";
   if (!problem.empty()) {
     report_missed(start.process, true, problem, std::move(done));
     return 0;
@@ -205,10 +210,8 @@ void Questions::note_exec(const RecordedProcess& process, const word_pair& quest
                               : ProcessTracker::Told::kBeforeExec);
 }
 
-void Questions::serve_unconnected(pid_t pid, model::ImageId image,
+void Questions::serve_unconnected(pid_t pid, model::ImageId image, const CodeMap& code,
                                   const std::function<void()>& done) {
-  CodeMap code(static_cast<uint32_t>(pid), engine_.source().modules());
-  code.scan();
   report_missed({static_cast<uint32_t>(pid), image, monotonic_ns(), code.code()}, true,
                 "it was forked under a seccomp filter, in another network namespace or with no "
                 "descriptor to spare, and so could not reach the tracer",

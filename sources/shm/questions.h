@@ -24,7 +24,8 @@ class Questions {
   void scan(RecordedProcess& process);
 
   // For a child that cannot connect. `done` is called when it may go on.
-  void serve_unconnected(pid_t pid, model::ImageId image, const std::function<void()>& done);
+  void serve_unconnected(pid_t pid, model::ImageId image, const CodeMap& code,
+                         const std::function<void()>& done);
 
  private:
   using Pending = RecordedProcess::Pending;

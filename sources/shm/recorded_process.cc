@@ -1,7 +1,6 @@
 #include "sources/shm/recorded_process.h"
 
 #include "base/clock.h"
-#include "sources/shm/shared_memory.h"
 
 namespace alloctrace::shm {
 namespace {
@@ -13,13 +12,13 @@ constexpr size_t kMaxFindings = 1 << 20;
 }  // namespace
 
 RecordedProcess::RecordedProcess(uint32_t its_pid, model::ImageId its_image, uint32_t sample_bytes,
-                                 std::shared_ptr<recorder_region> region,
+                                 const SharedMemory<recorder_region>& region,
                                  engine::ModuleCache& modules)
     : pid(its_pid),
       image(its_image),
-      code(its_pid, modules),
-      tables(*region),
-      region_(std::move(region)),
+      code(its_pid, region.inode, modules),
+      tables(*region.memory),
+      region_(region.memory),
       decoder_(its_image, sample_bytes, std::bind_front(&RecordedProcess::take_findings, this)) {}
 
 bool RecordedProcess::has_records() const {

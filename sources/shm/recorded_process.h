@@ -9,6 +9,7 @@
 #include "engine/recorder_source.h"
 #include "sources/shm/code_map.h"
 #include "sources/shm/ring_decoder.h"
+#include "sources/shm/shared_memory.h"
 #include "sources/shm/shared_tables.h"
 
 namespace alloctrace::shm {
@@ -17,7 +18,7 @@ namespace alloctrace::shm {
 class RecordedProcess {
  public:
   RecordedProcess(uint32_t its_pid, model::ImageId its_image, uint32_t sample_bytes,
-                  std::shared_ptr<recorder_region> region, engine::ModuleCache& modules);
+                  const SharedMemory<recorder_region>& region, engine::ModuleCache& modules);
 
   recorder_region& region() const { return *region_; }
 
@@ -51,8 +52,10 @@ class RecordedProcess {
   };
   CodeMap code;
   SharedTables tables;
-  uint64_t unloads = 0;  // as of the latest scan
+  uint64_t unloads = 0;                           // as of the latest scan
+  std::shared_ptr<const RecordedProcess> parent;  // until it has started, if it was forked
   bool has_started = false;
+  bool is_bypassed = false;
   bool has_open_questions = false;
   std::array<Pending, QUESTION_SLOTS> pending;
 

@@ -2,10 +2,12 @@
 
 #include <poll.h>
 #include <sys/eventfd.h>
-#include <sys/stat.h>
+
+#include <set>
 
 #include "base/clock.h"
 #include "engine/pipeline.h"
+#include "os/cgroups.h"
 #include "os/process.h"
 #include "os/self.h"
 
@@ -25,15 +27,6 @@ constexpr uint64_t kBacklogRecords = RING_SLOTS / 8;
 void ring_doorbell(recorder_control& control) {
   ++shared(control.doorbell);
   wake_all(control.doorbell);
-}
-
-bool has_mapped(pid_t pid, int fd) {
-  struct stat file {};
-  bool found = false;
-  const auto look = [&](const os::MapsEntry& entry) {
-    found = found || (entry.inode == file.st_ino && entry.path.starts_with("/memfd:alloctrace"));
-  };
-  return fstat(fd, &file) == 0 && os::read_maps_entries(pid, look) && found;
 }
 
 }  // namespace
@@ -108,9 +101,15 @@ void RecorderServer::admit(const RecorderSocket::Caller& caller) {
   region->memory->image = *image;
   region->memory->sample_bytes = sample_bytes_;
   region->memory->initial_sp = os::read_initial_stack_pointer(caller.pid);
-  const auto process = std::make_shared<RecordedProcess>(
-      caller.pid, *image, sample_bytes_, region->memory, engine_.source().modules());
-  change_processes([&](Processes& all) { all.emplace(*image, process); });
+  const auto process = std::make_shared<RecordedProcess>(caller.pid, *image, sample_bytes_, *region,
+                                                         engine_.source().modules());
+  const pid_t parent_pid = os::read_status(caller.pid).value_or(os::ProcessStatus()).parent_pid;
+  change_processes([&](Processes& all) {
+    const auto parent = all.find(caller.forked_from);
+    if (parent != all.end() && parent->second->pid == static_cast<uint32_t>(parent_pid))
+      process->parent = parent->second;
+    all.emplace(*image, process);
+  });
   engine_.pipeline().post([process](engine::Ingest&) { process->is_in_model = true; });
   socket_.welcome(caller, control_.fd.get(), region->fd.get());
 }
@@ -151,30 +150,39 @@ std::optional<engine::RecorderSource::Hooks> RecorderServer::hooks_in(model::Ima
   return found == all->end() ? std::nullopt : std::optional(found->second->hooks());
 }
 
-// Any process of the run may have written the PID, and one in another namespace means another.
-void RecorderServer::serve_unconnected() {
-  for (size_t i = 0; i < in_hand_.size(); ++i) {
+// Any process of the run may have written the PID, which is in the child's own namespace.
+bool RecorderServer::serve_unconnected(pid_t own_pid, const std::function<void()>& done) {
+  const auto all = processes();
+  std::set<pid_t> connected;
+  for (const auto& [image, process] : *all) connected.insert(static_cast<pid_t>(process->pid));
+  const auto serve = [&](pid_t pid) {
+    const auto status = os::read_status(pid);
+    if (connected.contains(pid) || !status || status->namespace_pid != own_pid) return false;
+    CodeMap code(static_cast<uint32_t>(pid), control_.inode, engine_.source().modules());
+    const auto image = code.scan().empty() ? std::nullopt : tracker_.image_after_fork(pid, 0);
+    if (image) questions_.serve_unconnected(pid, *image, code, done);
+    return image.has_value();
+  };
+  return serve(own_pid) || std::ranges::any_of(connected, [&](pid_t parent) {
+           return std::ranges::any_of(os::list_children(parent), serve);
+         });
+}
+
+void RecorderServer::find_unconnected() {
+  for (size_t i = 0; i < in_hand_->size(); ++i) {
+    if ((*in_hand_)[i]) continue;
     const uint32_t pid = shared(control_.memory->unconnected[i]);
-    if (std::exchange(in_hand_.at(i), pid) == pid || pid == 0) continue;
-    const auto done = [control = control_.memory, i] {
+    if (pid == 0) continue;
+    (*in_hand_)[i] = true;
+    const auto done = [control = control_.memory, in_hand = in_hand_, i] {
       shared(control->unconnected[i]) = 0;
+      (*in_hand)[i] = false;
       wake_all(control->unconnected[i]);
       ring_doorbell(*control);
     };
-    const auto process = static_cast<pid_t>(pid);
-    const auto all = processes();
-    const bool is_new =
-        std::ranges::none_of(*all, [&](auto& one) { return one.second->pid == pid; });
-    const auto image = is_new && has_mapped(process, control_.fd.get())
-                           ? tracker_.image_after_fork(process, 0)
-                           : std::nullopt;
-    if (image) {
-      questions_.serve_unconnected(process, *image, done);
-    } else {
-      ++shared(control_.memory->lost_processes);
-      in_hand_.at(i) = 0;
-      done();
-    }
+    if (serve_unconnected(static_cast<pid_t>(pid), done)) continue;
+    ++shared(control_.memory->lost_processes);
+    done();
   }
 }
 
@@ -199,7 +207,7 @@ void RecorderServer::serve_questions() {
       }
       must_poll = must_poll || process->has_open_questions;
     }
-    serve_unconnected();
+    find_unconnected();
     while (may_spin && !must_poll && shared(control.doorbell) == doorbell &&
            monotonic_ns() < asked_ns + kLingerNs) {
     }

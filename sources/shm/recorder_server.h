@@ -32,6 +32,7 @@ class RecorderServer final : private engine::RecorderSource {
   bool awaits_children() const;
 
  private:
+  using InHand = std::array<std::atomic<bool>, UNCONNECTED_SLOTS>;
   using Processes = std::map<model::ImageId, std::shared_ptr<RecordedProcess>>;
 
   RecorderServer(RecorderSocket socket, SharedMemory<recorder_control> control,
@@ -45,7 +46,8 @@ class RecorderServer final : private engine::RecorderSource {
   void change_processes(const std::function<void(Processes&)>& change);
   void admit(const RecorderSocket::Caller& caller);
   void serve_questions();
-  void serve_unconnected();
+  void find_unconnected();
+  bool serve_unconnected(pid_t own_pid, const std::function<void()>& done);
   void keep_time();
   void request_drain();
 
@@ -59,8 +61,9 @@ class RecorderServer final : private engine::RecorderSource {
   mutable std::mutex mutex_;
   std::shared_ptr<const Processes> processes_;  // replaced, never changed
   std::atomic<bool> is_drain_requested_ = false;
-  uint32_t reported_lost_processes_ = 0;               // the ingest thread's
-  std::array<uint32_t, UNCONNECTED_SLOTS> in_hand_{};  // the question thread's
+  uint32_t reported_lost_processes_ = 0;  // the ingest thread's
+  // Which of the unconnected children are being served.
+  const std::shared_ptr<InHand> in_hand_ = std::make_shared<InHand>();
 
   std::atomic<bool> is_stopping_ = false;
   UniqueFd stop_;  // an eventfd

@@ -54,20 +54,14 @@ bool RingDecoder::apply_rare(const word_pair& record, uint64_t now_ns, model::Re
   const auto thread = static_cast<uint32_t>(record.tail);
   switch (kind_of(record)) {
     case RECORD_REALLOC_BEGUN:
-      // One whose thread never came back would stay for ever.
-      if (reallocating_.size() == kMaxPendingReallocs) {
-        heap.record_realloc_end(reallocating_.front(), false);
-        reallocating_.pop_front();
-      }
-      reallocating_.push_back(thread);
+      if (reallocating_.size() == kMaxPendingReallocs) return false;
+      reallocating_.insert(thread);
       heap.record_realloc_begin(thread, free_of(record));
       return true;
-    case RECORD_REALLOC_ENDED: {
-      const auto found = std::find(reallocating_.rbegin(), reallocating_.rend(), thread);
-      if (found != reallocating_.rend()) reallocating_.erase(std::prev(found.base()));
+    case RECORD_REALLOC_ENDED:
+      reallocating_.erase(thread);
       heap.record_realloc_end(thread, has_flag(record, RECORD_RELEASES_OLD));
       return true;
-    }
     case RECORD_REFUSED: {
       const Stack* stack = find_stack(value_of(record) & 0xffff);
       if (stack == nullptr) return false;

@@ -1,6 +1,7 @@
 #pragma once
 
-#include <deque>
+#include <absl/container/flat_hash_set.h>
+
 #include <functional>
 #include <span>
 #include <variant>
@@ -47,7 +48,7 @@ class RingDecoder {
   model::AddressSpace space_;
   std::vector<Stack> stacks_;  // by ID
   std::optional<proto::Refusal::Circumstances> memory_limits_;
-  std::deque<uint32_t> reallocating_;  // threads, oldest first
+  absl::flat_hash_set<uint32_t> reallocating_;  // threads
   uint64_t bad_records_ = 0;
 };
 

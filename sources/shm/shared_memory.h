@@ -14,6 +14,7 @@ namespace alloctrace::shm {
 template <class T>
 struct SharedMemory {
   UniqueFd fd;
+  uint64_t inode = 0;
   std::shared_ptr<T> memory;
 };
 
@@ -23,7 +24,8 @@ Result<SharedMemory<void>> create_shared_memory(size_t bytes);
 template <class T>
 Result<SharedMemory<T>> create_shared() {
   return create_shared_memory(sizeof(T)).map([](SharedMemory<void> made) {
-    return SharedMemory<T>{std::move(made.fd), std::static_pointer_cast<T>(made.memory)};
+    return SharedMemory<T>{std::move(made.fd), made.inode,
+                           std::static_pointer_cast<T>(made.memory)};
   });
 }
 

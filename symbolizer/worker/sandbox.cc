@@ -43,9 +43,17 @@ Status limit_resources(uint64_t memory_bytes) {
   return {};
 }
 
+// A root without it, as in an unprivileged container, is given no other user's files.
+bool may_trace_others() {
+  __user_cap_header_struct header{.version = _LINUX_CAPABILITY_VERSION_3};
+  __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3] = {};
+  return syscall(SYS_capget, &header, sets) != 0 || (sets[0].effective >> CAP_SYS_PTRACE & 1) != 0;
+}
+
 Status become_nobody() {
   // EINVAL: a user namespace without that user, whose root is an ordinary user outside.
-  if (setresgid(kNobody, kNobody, kNobody) != 0 && errno == EINVAL) return {};
+  if (setresgid(kNobody, kNobody, kNobody) != 0 && (errno == EINVAL || !may_trace_others()))
+    return {};
   if (getegid() != kNobody || setgroups(0, nullptr) != 0 ||
       setresuid(kNobody, kNobody, kNobody) != 0) {
     return fail_errno("cannot become user nobody, which takes CAP_SETUID and CAP_SETGID");

@@ -65,12 +65,14 @@ TEST(OutOfReach, ChildrenUnderASeccompFilter) {
   REQUIRE_ROOT();
   expect_probed_or_missed(hooked({"confined_family", fixture("fixed_address")}),
                           {"in_process", "probes", "probes"});
+  expect_probed_or_missed(hooked({"inline_filter"}), {"in_process", "probes"});
 }
 
 TEST(OutOfReach, AnotherNetworkNamespace) {
   REQUIRE_ROOT();
   expect_probed_or_missed(Words{"unshare", "--user", "--net"} + scenario({"one_leak"}),
                           {"in_process", "probes"});
+  expect_probed_or_missed(hooked({"clone_into_namespaces"}), {"in_process", "probes"});
 }
 
 // Its parent's probes in libc are inherited.

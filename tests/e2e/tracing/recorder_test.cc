@@ -138,7 +138,7 @@ TEST_P(Recorder, SeesCallsThatPreloadingAloneWouldMiss) {
 
 TEST_P(Recorder, KeepsChildrenApart) {
   for (const Words& command :
-       {scenario({"forked_child"}), hooked({"fork_without_handlers"}),
+       {scenario({"forked_child"}), hooked({"fork_without_handlers"}), hooked({"fork_undumpable"}),
         scenario({"replaced_by_exec", fixture("fixed_address")}),
         scenario({"spawned_children", fixture("fixed_address")}),
         scenario({"process_storm", fixture("fixed_address"), fixture("scenarios")})}) {
@@ -150,7 +150,7 @@ TEST_P(Recorder, KeepsChildrenApart) {
 TEST_P(Recorder, FollowsEveryKindOfExecWithAClearedEnvironment) {
   const Traced traced = trace(hooked({"every_exec", fixture("fixed_address")}));
   expect_recorded(traced);
-  EXPECT_EQ(std::ranges::count(traced.recording.processes(), "fixed_address", &Process::name), 13);
+  EXPECT_EQ(std::ranges::count(traced.recording.processes(), "fixed_address", &Process::name), 16);
 }
 
 TEST_P(Recorder, IsNotInTheEnvironmentOrAmongTheLibraries) {
@@ -160,6 +160,7 @@ TEST_P(Recorder, IsNotInTheEnvironmentOrAmongTheLibraries) {
         Words{"sh", "-c", "ldd /bin/sh | cut -d '(' -f 1"}}) {
     EXPECT_EQ(trace(command).target.out, run(command).out) << command.back();
   }
+  expect_recorded(trace(hooked({"environment_in_place"}), {}, {"LD_PRELOAD=libm.so.6"}));
 }
 
 TEST_P(Recorder, GoesOnUnderASeccompAllowlist) {
