@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "base/units.h"
+#include "cli/terminal.h"
 #include "engine/pipeline.h"
 #include "sources/ebpf/ebpf_source.h"
 #include "sources/shm/process_watch.h"
@@ -37,8 +38,14 @@ Result<std::unique_ptr<CommandTracer>> CommandTracer::start(const RunArguments& 
 
   engine::EngineOptions options = arguments.engine;
   auto library = PreloadedLibrary::find();
-  if (!library && (arguments.sampler || !prefers_probes(arguments))) return fail(library.error());
-  if (library) tracer->library_ = std::move(*library);
+  if (library) {
+    tracer->library_ = std::move(*library);
+  } else if (arguments.sampler || options.heap_source == HeapSourceChoice::kInProcess) {
+    return fail(library.error());
+  } else if (std::exchange(options.heap_source, HeapSourceChoice::kProbes) ==
+             HeapSourceChoice::kAuto) {
+    tell(library.error().message + "; using probes, which are slower");
+  }
   auto socket = shm::RecorderSocket::listen();
   if (!socket) return fail(socket.error());
   options.recorder_library = printable(tracer->library_.path);
@@ -76,6 +83,7 @@ Status CommandTracer::open_engine(engine::EngineOptions options) {
 
 Status CommandTracer::open_unprivileged_engine(engine::EngineOptions options,
                                                const Error& bpf_error) {
+  if (library_.path.empty()) return fail(bpf_error);
   if (options.heap_source == HeapSourceChoice::kProbes)
     return fail(bpf_error.kind, "{}; or leave out --heap-source probes", bpf_error.message);
   if (!options.pools.empty())

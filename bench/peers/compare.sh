@@ -8,8 +8,8 @@ source "$(dirname "$0")/../harness.sh"
 # shellcheck source=bench/peers/jobs.sh
 source "$bench/peers/jobs.sh"
 
-modes=(untraced agent sampler sampled-capture sampled-run exact bpftrace heaptrack massif jemalloc
-  jemalloc-prof)
+modes=(untraced agent sampler sampled-capture sampled-run exact probes bpftrace heaptrack massif
+  jemalloc jemalloc-prof)
 read -ra workloads <<<"${WORKLOADS:-${workloads[*]}}"
 read -ra modes <<<"${MODES:-${modes[*]}}"
 interval=524288
@@ -22,6 +22,7 @@ title_of() {
     sampled-capture) echo "alloctrace: \`capture --sample-bytes\`" ;;
     sampled-run) echo "alloctrace: \`run --sample-bytes\`" ;;
     exact) echo "alloctrace: \`run\`" ;;
+    probes) echo "alloctrace: \`run --heap-source probes\`" ;;
     jemalloc-prof) echo "jemalloc's profiler" ;;
     *) echo "$1" ;;
   esac
@@ -34,6 +35,7 @@ prepare_mode() {
     sampler) launcher=(env "LD_PRELOAD=$sampler") ;;
     sampled-run) launcher=(alloctrace run --sample-bytes "$interval" -o out.alloctrace --) ;;
     exact) launcher=(alloctrace run -o out.alloctrace --) ;;
+    probes) launcher=(alloctrace run --heap-source probes -o out.alloctrace --) ;;
     bpftrace) launcher=(env "LD_LIBRARY_PATH=$work/private") ;;
     heaptrack) launcher=(heaptrack -o heaptrack.out) ;;
     massif) launcher=(valgrind --tool=massif --massif-out-file=massif.out) ;;
@@ -41,6 +43,7 @@ prepare_mode() {
     jemalloc-prof) launcher=(env "LD_PRELOAD=$jemalloc" 'MALLOC_CONF=prof:true,prof_final:true') ;;
   esac
   [[ $1 != @(untraced|agent|sampler|jemalloc*) ]] || pairs=25000000
+  [[ $1 != @(exact|sampled-run) ]] || pairs=5000000
 }
 
 is_attached() { (($(find /proc/"$tracer"/fd -lname '*bpf-prog*' 2>/dev/null | wc -l) >= 3)); }
@@ -104,7 +107,7 @@ trial() {
   echo "$bytes" >>"memory.$workload.$mode"
   [[ -e out.alloctrace ]] || return 0
   alloctrace report out.alloctrace --format json | jq .losses.events >>lost
-  [[ $workload/$mode != loop-*/exact ]] || require_whole_stacks "$((pairs * ${workload#loop-}))"
+  [[ $workload/$mode != loop-*/@(exact|probes) ]] || require_whole_stacks "$((pairs * ${workload#loop-}))"
 }
 
 # table CELL-FUNCTION WORKLOAD...: a row for each mode.
@@ -168,7 +171,7 @@ echo "CPU time of the tracer's own processes, and memory added in all:"
 table cost_cell "${workloads[@]}"
 if [[ ${modes[*]} == *bpftrace* ]]; then
   echo "Added time over bpftrace's:"
-  mapfile -t modes < <(printf '%s\n' "${modes[@]}" | grep -E 'sampled|exact|heaptrack')
+  mapfile -t modes < <(printf '%s\n' "${modes[@]}" | grep -E 'sampled-capture|probes')
   table share_cell "${workloads[@]}"
 fi
 awk '{ lost += $1 } END { printf "Events lost in %d recordings: %d\n", NR, lost; exit lost != 0 }' lost

@@ -9,6 +9,7 @@
 enum {
   HOLD_SPIN_NS = 250000000,
   HOLD_MARGIN_NS = 50000000,  // between the tracer's deadline and the end of the spin
+  HOLD_UNHEARD_NS = 5000000,
   HOLD_WAKE_UP_NS = 50000,
   HITS_PER_HOLD = 100,  // what a hold costs a process's budget
 };
@@ -20,6 +21,7 @@ const volatile __u32 holds_inline = 0;
 // The tracer has threads on each of these.
 __u32 server_cpus[HOLD_SERVER_CPUS] = {};
 __u32 server_cpu_count = 0;
+__u32 server_is_real_time = 0;
 __u32 spinners = 0;        // on those CPUs
 __u32 server_stalled = 0;  // a hold has run out since the tracer last looked
 __u32 last_ticket = 0;
@@ -73,6 +75,7 @@ static __always_inline void inherit_marks(__u32 parent_pid, __u32 pid) {
 
 struct spin {
   __u64 until_ns;
+  __u64 unheard_until_ns;  // while the tracer has not even read the request
   __u32 ticket;
 };
 
@@ -81,11 +84,15 @@ static __always_inline int is_released(__u32 ticket) {
 }
 
 static long spin_once(__u32 round, struct spin* spin) {
-  return is_released(spin->ticket) || bpf_ktime_get_ns() >= spin->until_ns;
+  const __u64 now = bpf_ktime_get_ns();
+  return is_released(spin->ticket) || now >= spin->until_ns ||
+         (now >= spin->unheard_until_ns && bpf_ringbuf_query(&holds, BPF_RB_AVAIL_DATA) != 0);
 }
 
 // Spinning keeps the tracer's threads off this CPU. If it has no other left, this thread gives way
 // instead: it waits only for the wake-up, and the tracer's real-time priority then preempts it.
+// It does so later if the request lies unread, as when another tracer's hold spins on the other
+// CPU.
 __noinline int hold(struct hold_request* request) {
   if (!request) return 0;
   struct task_struct* task = bpf_get_current_task_btf();
@@ -99,6 +106,7 @@ __noinline int hold(struct hold_request* request) {
   const int stalled = server_stalled;
   const int spins = !request->gave_way && !stalled;
   struct spin spin = {now + (spins ? HOLD_SPIN_NS : HOLD_WAKE_UP_NS),
+                      on_server_cpu && server_is_real_time ? now + HOLD_UNHEARD_NS : ~0ULL,
                       __sync_fetch_and_add(&last_ticket, 1) + 1};
   request->ticket = spin.ticket;
   request->thread = thread_id_of(task);
@@ -108,7 +116,8 @@ __noinline int hold(struct hold_request* request) {
   if (bpf_ringbuf_output(&holds, request, sizeof *request, BPF_RB_FORCE_WAKEUP) == 0) {
     bpf_loop(1 << 23, spin_once, &spin, 0);
     bpf_loop(1 << 23, spin_once, &spin, 0);
-    if (spins && !is_released(spin.ticket)) server_stalled = 1;
+    if (spins && !is_released(spin.ticket) && bpf_ktime_get_ns() >= spin.until_ns)
+      server_stalled = 1;
   }
   if (on_server_cpu) __sync_fetch_and_add(&spinners, -1);
 

@@ -141,10 +141,12 @@ void ProbeManager::describe_anew(const ModuleLoadEvent& event) {
 
 // Without BPF, a process may be heard of after its parent has been forgotten.
 ProbeManager::Process& ProbeManager::process_of_recorder(const ModuleLoadEvent& event) {
-  return processes_
-      .try_emplace(event.pid, Process{.request = {.every_call = true},
-                                      .recorder = {Recorder::State::kExpected}})
-      .first->second;
+  Process& process = processes_[event.pid];
+  if (process.image != event.image && !options_.bpf_problem.empty()) {
+    process = {.request = {.every_call = true, .inherit = InheritMode::kThreadsAndChildren},
+               .recorder = {Recorder::State::kExpected}};
+  }
+  return process;
 }
 
 void ProbeManager::recorder_started(RecorderStart start, const std::function<void()>& done) {

@@ -1,6 +1,8 @@
-// A call is counted as BPF counts it (bpf/programs/heap_calls.h). No flag says that a thread is in
-// a hook, since an exception or a longjmp would leave it set. When one hooked function calls
-// another, the inner call is recorded, and the outer one finds that its result is known already.
+// A call is counted as BPF counts it (bpf/programs/heap_calls.h). No flag alone says that a thread
+// is in a hook, since an exception or a longjmp would leave it set. A call that one hooked function
+// makes to another is known by its return address, and passed over. If a further function lies
+// between the two, the inner call is recorded, and the outer finds that its result is known
+// already.
 #include "inprocess/recorder/heap_hooks.h"
 
 #include "abi/sampling.h"
@@ -14,10 +16,12 @@ typedef uintptr_t any_function(uintptr_t, uintptr_t, uintptr_t, uintptr_t, uintp
 
 static struct heap_hook {
   any_function* function;
+  size_t code_bytes;
   struct probe_site site;
 } hooks[MAX_ENTRY_POINTS];
 
 static _Thread_local struct {
+  const struct heap_hook* outer;  // the latest to be entered, unless it has returned
   __u32 number;
   __u32 results;             // of allocating calls, so far
   uintptr_t last_allocated;  // disguised; 0 once it has been freed
@@ -27,10 +31,10 @@ static _Thread_local struct {
   __u32 seeded_in;  // an image
 } thread;
 
-void* add_heap_hook(void* function, struct probe_site site) {
+void* add_heap_hook(void* function, size_t code_bytes, struct probe_site site) {
   unsigned index = 0;
   while (hooks[index].function && hooks[index].function != function) ++index;
-  if (!hooks[index].function) hooks[index] = (struct heap_hook){function, site};
+  if (!hooks[index].function) hooks[index] = (struct heap_hook){function, code_bytes, site};
   return (void*)&heap_thunks[(size_t)index * THUNK_BYTES];
 }
 
@@ -124,7 +128,8 @@ static inline __u64 requested_bytes(const struct call_frame* frame, struct probe
                                                                                       : bytes;
 }
 
-static inline uintptr_t allocate(const struct call_frame* frame, unsigned index) {
+static inline __attribute__((always_inline)) uintptr_t allocate(const struct call_frame* frame,
+                                                                unsigned index) {
   const struct probe_site site = hooks[index].site;
   const uintptr_t* arguments = frame->arguments;
   const __u64 bytes = requested_bytes(frame, site);
@@ -133,8 +138,10 @@ static inline uintptr_t allocate(const struct call_frame* frame, unsigned index)
   if (resizes) send_release(RECORD_REALLOC_BEGUN, note_release(old), old);
 
   const __u32 results_before = thread.results;
+  thread.outer = site.transparent ? NULL : &hooks[index];
   const uintptr_t result = hooks[index].function(arguments[1], arguments[2], arguments[3],
                                                  arguments[4], arguments[5], arguments[6]);
+  thread.outer = NULL;
   // The allocator may have run a handler of the program's, which may have forked.
   if (UNLIKELY(LOAD(session.process->state) != SESSION_RECORDING) && !is_connected()) return result;
 
@@ -167,9 +174,22 @@ static inline uintptr_t allocate(const struct call_frame* frame, unsigned index)
   return result;
 }
 
-struct call_outcome on_heap_call(const struct call_frame* frame, unsigned index) {
+extern const char __start_heap_hook[] __attribute__((visibility("hidden")));
+extern const char __stop_heap_hook[] __attribute__((visibility("hidden")));
+
+// After a tail call, the return address is the outer hook's own.
+static inline bool is_inner_call(uintptr_t return_address) {
+  const struct heap_hook* outer = thread.outer;
+  return (outer && return_address - (uintptr_t)outer->function < outer->code_bytes) ||
+         return_address - (uintptr_t)__start_heap_hook <
+             (size_t)(__stop_heap_hook - __start_heap_hook);
+}
+
+__attribute__((section("heap_hook"))) struct call_outcome on_heap_call(
+    const struct call_frame* frame, unsigned index) {
   const struct heap_hook* hook = &hooks[index];
-  if (!is_recording()) return (struct call_outcome){0, hook->function};
+  if (!is_recording() || is_inner_call(frame->return_address))
+    return (struct call_outcome){0, hook->function};
   if (UNLIKELY(is_in_loader(frame->return_address))) watch_loader();
   if (hook->site.role != ROLE_FREE) return (struct call_outcome){allocate(frame, index), NULL};
   const uintptr_t block = frame->arguments[hook->site.pointer_argument];

@@ -14,7 +14,7 @@ struct call_outcome {
 extern const char heap_thunks[], heap_thunk_return[];
 
 // Returns the thunk that stands for `function`, which `site` describes.
-void* add_heap_hook(void* function, struct probe_site site);
+void* add_heap_hook(void* function, size_t code_bytes, struct probe_site site);
 
 struct call_outcome on_heap_call(const struct call_frame* frame, unsigned index);
 

@@ -1,4 +1,4 @@
-// Hooks on the functions of libc that start programs, confine the process or get round the
+// Hooks on the functions of libc that start programs, limit or confine the process or get round the
 // allocator hooks. Each list ends with a null name.
 #pragma once
 
@@ -13,7 +13,7 @@ struct libc_hook {
 
 #pragma GCC visibility push(hidden)
 
-extern const struct libc_hook exec_hooks[], process_hooks[];
+extern const struct libc_hook exec_hooks[], process_hooks[], limit_hooks[];
 
 // For these system calls, when they are made through syscall().
 int on_execve(const char* path, char* const* arguments, char* const* environment);

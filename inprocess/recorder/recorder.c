@@ -77,7 +77,7 @@ static void add_heap_hooks(struct start_memory* memory, const struct link_map* a
     if (!is_own && exported == HOOK_COUNT) continue;
     struct redirection found = find_function(is_own ? allocator : libc, entry->name);
     if (!is_own && found.definer != libc) continue;
-    found.hook = add_heap_hook(found.function, entry->site);
+    found.hook = add_heap_hook(found.function, found.symbol->st_size, entry->site);
     if (is_own) memory->redirections[memory->count++] = found;
     if (exported != HOOK_COUNT && next_functions[exported] == found.function)
       next_functions[exported] = found.hook;
@@ -100,6 +100,7 @@ static bool hook_process(struct start_memory* memory) {
   if (is_recording()) add_heap_hooks(memory, allocator.definer, libc.definer);
   add_libc_hooks(memory, exec_hooks);
   add_libc_hooks(memory, process_hooks);
+  add_libc_hooks(memory, limit_hooks);
   redirect(memory->redirections, memory->count);
   return true;
 }

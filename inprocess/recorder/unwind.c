@@ -67,7 +67,14 @@ static void step(struct unwind_memory* memory, struct unwind_rule rule) {
   walk->end = unwind_step(walk, rule, memory);
 }
 
-// Returns the next frame, or 0 at the end of the walk.
+extern const char __ehdr_start[] __attribute__((visibility("hidden")));
+extern const char __etext[] __attribute__((visibility("hidden")));
+
+static bool is_own_code(uintptr_t pc) {
+  return pc >= (uintptr_t)__ehdr_start && pc < (uintptr_t)__etext;
+}
+
+// Returns the next frame, or 0 at the end of the walk and for a frame of this library's.
 static __u64 take_frame(struct unwind_memory* memory) {
   struct unwind_walk* walk = &memory->walk;
   if (walk->end != UNWIND_GOING) return 0;
@@ -85,7 +92,7 @@ static __u64 take_frame(struct unwind_memory* memory) {
     // A handler returns to the trampoline's first instruction, which no call precedes.
     const __u64 frame = rule.kind == UNWIND_SIGNAL ? walk->ip : pc;
     step(memory, rule);
-    return frame;
+    return is_own_code(frame) ? 0 : frame;
   }
   return 0;
 }

@@ -65,7 +65,7 @@ Result<std::unique_ptr<HoldServer>> HoldServer::start(const Programs& programs,
     }
   }).join();
   if (cpus.empty()) return fail(ErrorKind::kSystem, "cannot start a thread on a CPU of its own");
-  programs.set_hold_cpus(cpus);
+  programs.set_hold_cpus(cpus, server->is_reliable_);
   return server;
 }
 
@@ -82,7 +82,7 @@ std::optional<hold_request> HoldServer::await_request() {
     EventRing::Drained drained = ring_.drain(1);
     if (const void* record = drained.events.next()) {
       request = *static_cast<const hold_request*>(record);
-      if (request->gave_way != 0 && is_reliable_) urgent_until_ns_ = request->deadline_ns;
+      if (is_reliable_) urgent_until_ns_ = request->deadline_ns;
     }
     ring_is_taken_.clear(std::memory_order_release);
     if (request) return request;

@@ -235,7 +235,8 @@ Status Programs::set_probed_span(const file_key& file, std::optional<probed_span
   return {};
 }
 
-void Programs::set_hold_cpus(std::span<const int> cpus) const {
+void Programs::set_hold_cpus(std::span<const int> cpus, bool is_real_time) const {
+  skeleton_->bss->server_is_real_time = is_real_time ? 1 : 0;
   std::ranges::copy(cpus, skeleton_->bss->server_cpus);
   skeleton_->bss->server_cpu_count = static_cast<uint32_t>(cpus.size());
 }

@@ -73,7 +73,7 @@ class Programs final : public engine::UnwindTableStore {
   Status set_probed_span(const file_key& file, std::optional<probed_span> span) const;
 
   // See bpf/programs/holds.h.
-  void set_hold_cpus(std::span<const int> cpus) const;
+  void set_hold_cpus(std::span<const int> cpus, bool is_real_time) const;
   void release_hold(uint32_t ticket) const;
 
   Result<unwind_table> add_table(std::span<const unwind_row> rows) override;

@@ -74,15 +74,26 @@ Traced check(const Words& command, const Words& flags = {}, Source source = Sour
 
 Words heaps(const Words& words) { return Words{fixture("heaps")} + words; }
 
-Traced expect_as_memcheck(const Words& command) {
-  Traced traced = check(command);
-  EXPECT_EQ(traced.tracer.status, 0) << traced.tracer.err;
-  EXPECT_EQ(traced.recording.processes(0).leak_scan().problem(), "");
+// The loader's table for each thread has an entry of 16 bytes for the recorder's own variables.
+Classes classes_without_recorder(const Traced& traced) {
+  Classes classes = classes_of(traced.stacks());
+  if (traced.recording.processes(0).heap_source() != proto::Process::HEAP_SOURCE_IN_PROCESS)
+    return classes;
+  for (const auto& [name, tables] : classes_of(traced.stacks().through("_dl_allocate_tls")))
+    classes[name].first -= 16 * tables.second;
+  return classes;
+}
+
+void expect_as_memcheck(const Words& command) {
   const std::string log = memcheck(command);
-  EXPECT_EQ(classes_of(traced.stacks()), classes_in(log)) << log << traced.stacks().describe();
-  for (const Source source : {Source::kProbes, Source::kUnprivileged})
-    EXPECT_EQ(classes_of(check(command, {}, source).stacks()), classes_in(log)) << log;
-  return traced;
+  for (const Source source : {Source::kDefault, Source::kProbes, Source::kUnprivileged}) {
+    SCOPED_TRACE(::testing::PrintToString(source));
+    const Traced traced = check(command, {}, source);
+    EXPECT_EQ(traced.tracer.status, 0) << traced.tracer.err;
+    EXPECT_EQ(traced.recording.processes(0).leak_scan().problem(), "");
+    EXPECT_EQ(classes_without_recorder(traced), classes_in(log))
+        << log << traced.stacks().describe();
+  }
 }
 
 class AsMemcheck : public ::testing::TestWithParam<const char*> {};
@@ -221,9 +232,10 @@ TEST(ErrorExitcode, IsAlsoForAProcessThatWasNotScanned) {
   REQUIRE_ROOT();
   const ScratchDir scratch;
   const std::string file = scratch.path("a.alloctrace");
-  const Outcome outcome = run(run_command({"sh", "-c", "sleep 600 &"}, file,
-                                          {"--leaks", "--error-exitcode", "23", "--suppressions",
-                                           scratch.write("all.supp", "leak:*\n")}));
+  const Outcome outcome =
+      run(run_command({"sh", "-c", "sleep 600 &"}, file,
+                      {"--leaks", "--no-wait", "--error-exitcode", "23", "--suppressions",
+                       scratch.write("all.supp", "leak:*\n")}));
   EXPECT_EQ(outcome.status, 23);
   EXPECT_THAT(outcome.err, HasSubstr("still running"));
 }

@@ -167,6 +167,11 @@ TEST_P(Recorder, GoesOnUnderASeccompAllowlist) {
   expect_recorded(trace(scenario({"under_allowlist"})));
 }
 
+TEST_P(Recorder, TakesNothingOfALimitThatTheProgramSets) {
+  ASSERT_EQ(run(hooked({"near_address_limit"})).status, 0);
+  expect_recorded(trace(hooked({"near_address_limit"})));
+}
+
 TEST_P(Recorder, SamplesWithinTheStatedError) {
   const Traced traced = trace(scenario({"tiny_and_huge"}), {"--sampler", "--sample-bytes", "4096",
                                                             "--heap-source", "in-process"});
