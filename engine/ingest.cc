@@ -45,6 +45,11 @@ model::Allocation allocation_of(const call_event& event) {
   return allocation;
 }
 
+model::MappingCall mapping_call_of(const call_event& event) {
+  return {event.began_ns,  {event.old_address}, event.old_bytes,
+          {event.address}, event.bytes,         (event.header.flags & EVENT_POPULATED) != 0};
+}
+
 bool ends_resize(const event_header& event) {
   return (event.flags & (EVENT_RELEASES_OLD | EVENT_KEEPS_OLD)) != 0;
 }
@@ -233,6 +238,8 @@ void Ingest::apply_call(const call_event& event) {
     const auto of_program =
         recorder_frames_.remove_from(header, stack, model_.spaces().of(header.pid),
                                      hooks_in(header.image).value_or(RecorderSource::Hooks()));
+    if (!of_program && header.type == EVENT_REMAPPED)
+      model_.record_unowned_mapping(context, mapping_call_of(event));
     if (!of_program) return;
     stack = *of_program;
   }
@@ -241,14 +248,7 @@ void Ingest::apply_call(const call_event& event) {
   if (header.type == EVENT_ALLOCATED) {
     model_.record_malloc(context, allocation_of(event), stack);
   } else if (header.type == EVENT_REMAPPED) {
-    model_.record_mapping(context,
-                          {event.began_ns,
-                           {event.old_address},
-                           event.old_bytes,
-                           {event.address},
-                           event.bytes,
-                           (header.flags & EVENT_POPULATED) != 0},
-                          stack);
+    model_.record_mapping(context, mapping_call_of(event), stack);
   } else if (header.type == EVENT_TOUCHED) {
     model_.record_page_fault(context, {event.address}, stack);
   } else if (header.type == EVENT_DISCARDED) {

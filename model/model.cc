@@ -205,6 +205,14 @@ void Model::record_mapping(const EventContext& caller, const MappingCall& call,
   }
 }
 
+void Model::record_unowned_mapping(const EventContext& caller, const MappingCall& call) {
+  const AddressRange extent{call.start, call.start + call.bytes};
+  for (Profile::Member* member : route(caller)) {
+    member->tracker.record_mapping({call.began_ns, call.old_start, call.old_bytes, call.start}, 0);
+    if (call.bytes != 0) member->tracker.assume_mapped({&extent, 1});
+  }
+}
+
 void Model::record_discard(const EventContext& caller, AddressRange range, uint64_t began_ns) {
   for (Profile::Member* member : route(caller)) member->tracker.record_discard(range, began_ns);
 }

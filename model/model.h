@@ -54,6 +54,8 @@ class Model {
   void record_realloc_begin(const EventContext& caller, const Free& freed);
   void record_realloc_end(const EventContext& caller, bool released);
   void record_mapping(const EventContext& caller, const MappingCall& call, const RawStack& stack);
+  // For the tracer's own memory in a process: it takes address space, and is nobody's.
+  void record_unowned_mapping(const EventContext& caller, const MappingCall& call);
   void record_discard(const EventContext& caller, AddressRange range, uint64_t began_ns);
   void record_page_fault(const EventContext& caller, RuntimeAddress address, const RawStack& stack);
   void record_rss(const EventContext& caller, const Rss& rss);
