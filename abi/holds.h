@@ -15,6 +15,7 @@ enum hold_reason {
   HOLD_DATA_MAPPING,  // it has mapped a probed file privately, and not to execute it
   HOLD_CODE_CHANGE,   // it has made probed code writable, or has put a copy in its place
   HOLD_DEBUGGER,      // `thread` is its debugger
+  HOLD_INJECTOR,      // `thread` is about to put jumps into its allocator (see abi/injected.h)
 };
 
 // Why a process may have breakpoints: the bits of its entry in probed_processes.
@@ -46,6 +47,12 @@ SHARED_INLINE int is_harmless_ptracer(const char* name) {
   __u64 start = 0;
   __builtin_memcpy(&start, name, sizeof start);
   return start == 0x656361727473 || start == 0x617274636f6c6c61;  // "strace", "alloctra"
+}
+
+SHARED_INLINE int is_arriving_injector(const char* name) {
+  __u64 start = 0;
+  __builtin_memcpy(&start, name, sizeof start);
+  return start == 0x736e692d6b6f6f68;  // "hook-ins"
 }
 
 enum {

@@ -62,8 +62,9 @@ enum record_flag {
   RECORD_TEMPORARY = 1,  // these three are as in enum event_flag
   RECORD_NESTED = 2,
   RECORD_RELEASES_OLD = 4,
-  RECORD_FIRST = 1,  // of a stack's RECORD_FRAMES
-  RECORD_LAST = 2,   // it has an enum unwind_end in place of the thread
+  RECORD_CHOSEN = 8,  // sampling has chosen the block, whether or not every call is sent
+  RECORD_FIRST = 1,   // of a stack's RECORD_FRAMES
+  RECORD_LAST = 2,    // it has an enum unwind_end in place of the thread
 };
 
 #define RECORD_VALUE_MASK ((1ULL << 48) - 1)
@@ -150,10 +151,11 @@ struct recorder_region {
   // Written by the process.
   __u64 awaited_slot __attribute__((aligned(64)));  // a thread waits for room at this position
   __u64 lost_events;
-  __u32 asking;    // there may be a question
-  __u32 sleeping;  // a thread may be waiting on `progress`
-  __u32 loading;   // the loader has been at work
-  __u32 confined;  // it cannot wake the tracer: see inprocess/recorder/session.h
+  __s64 hook_ticks;  // an injected recorder's estimate of the time that it has taken
+  __u32 asking;      // there may be a question
+  __u32 sleeping;    // a thread may be waiting on `progress`
+  __u32 loading;     // the loader has been at work
+  __u32 confined;    // it cannot wake the tracer: see inprocess/recorder/session.h
   struct recorder_start start;
 
   struct question_slot questions[QUESTION_SLOTS] __attribute__((aligned(64)));

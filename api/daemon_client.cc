@@ -1,5 +1,7 @@
 #include "api/daemon_client.h"
 
+#include <fmt/format.h>
+
 #include <cstdlib>
 
 #include "api/encoding.h"
@@ -137,10 +139,19 @@ Result<std::string> DaemonClient::dump(std::optional<pid_t> pid) const {
               {"GET", pid ? fmt::format("/v1/dump?pid={}", *pid) : "/v1/dump", kSlow, kFileType});
 }
 
+Result<std::string> DaemonClient::dump_these(const std::vector<pid_t>& pids) const {
+  return send(path_,
+              {"GET", fmt::format("/v1/dump?pids={}", fmt::join(pids, ",")), kSlow, kFileType});
+}
+
 Result<proto::Capture> DaemonClient::start(const RemoteCaptureOptions& options) const {
   proto::StartCaptureRequest request;
   request.set_pid(static_cast<uint32_t>(options.pid));
   request.set_sample_bytes(options.sample_bytes);
+  request.mutable_more_pids()->Add(options.more_pids.begin(), options.more_pids.end());
+  request.set_children(options.children);
+  request.set_heap_source(options.heap_source);
+  request.set_max_slowdown(options.max_slowdown);
   if (options.duration) *request.mutable_duration() = to_message(*options.duration);
   if (options.lease) *request.mutable_lease() = to_message(*options.lease);
   return call_for_capture(

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "base/result.h"
 #include "proto/api.pb.h"
@@ -30,6 +31,10 @@ struct RemoteCaptureOptions {
   std::optional<std::chrono::nanoseconds> duration;  // the daemon ends the capture itself
   // The daemon stops the capture when no call has named it for so long, as after a SIGKILL.
   std::optional<std::chrono::nanoseconds> lease = std::chrono::seconds(10);
+  std::vector<pid_t> more_pids;
+  bool children = false;
+  std::string heap_source;  // these two as in StartCaptureRequest
+  std::string max_slowdown;
 };
 
 // Calls alloctraced's API. An error comes back with the daemon's own kind and message.
@@ -47,9 +52,11 @@ class DaemonClient {
 
   // The bytes of a *.alloctrace file: of one process, or of all that this user may see.
   Result<std::string> dump(std::optional<pid_t> pid) const;
+  // Of those among `pids` that the agent watches and this user may see.
+  Result<std::string> dump_these(const std::vector<pid_t>& pids) const;
 
-  // Returns when the probes are attached. kDenied: the process is out of scope, or not this user's.
-  // kUnsupported: this process and the daemon are in different PID namespaces.
+  // Returns when the hooks or probes are in. kDenied: the process is out of scope, or not this
+  // user's. kUnsupported: this process and the daemon are in different PID namespaces.
   Result<proto::Capture> start(const RemoteCaptureOptions& options) const;
 
   Result<proto::Capture> get(const std::string& id) const;

@@ -104,6 +104,10 @@ std::string format_count(uint64_t count) {
   return text;
 }
 
+std::string format_slowdown(double factor) {
+  return fmt::format("{:.{}f}x", factor, factor < 1.995 ? 2 : factor < 9.95 ? 1 : 0);
+}
+
 std::string format_duration(uint64_t nanoseconds) {
   const auto ns = static_cast<double>(nanoseconds);
   if (ns > 0 && ns < 0.05e6) return "<0.1 ms";

@@ -25,11 +25,12 @@ CaptureWatch::CaptureWatch() : on_terminal_(isatty(STDERR_FILENO) != 0) {
   std::signal(SIGPIPE, SIG_IGN);
 }
 
-void CaptureWatch::announce(const std::string& name, pid_t pid,
+void CaptureWatch::announce(const std::string& name, const std::vector<pid_t>& pids,
                             std::optional<std::chrono::nanoseconds> duration,
                             bool by_daemon) const {
   const std::string line = fmt::format(
-      "Capturing {} (PID {}){}{}; Ctrl-C ends it.\n", name, pid,
+      "Capturing {} (PID {}){}{}{}; Ctrl-C ends it.\n", name, pids[0],
+      pids.size() > 1 ? fmt::format(" and {} more", pids.size() - 1) : "",
       duration ? " for " + format_duration(static_cast<uint64_t>(duration->count())) : "",
       by_daemon ? " through the daemon" : "");
   static_cast<void>(write_all(STDERR_FILENO, line, "stderr"));
@@ -43,11 +44,17 @@ CaptureWatch::Woke CaptureWatch::wait(std::chrono::nanoseconds at_most, int targ
   return fds[1].revents != 0 ? Woke::kTarget : fds[0].revents != 0 ? Woke::kSignal : Woke::kTime;
 }
 
-void CaptureWatch::show(const engine::CaptureProgress& progress) const {
+void CaptureWatch::show(const engine::CaptureProgress& progress) {
+  if (progress.has_begun_sampling && !std::exchange(has_told_of_sampling_, true)) {
+    show("");
+    tell(
+        "recording every call costs too much, so the capture goes on by sampling; --max-slowdown "
+        "allows more");
+  }
   show(fmt::format(
-      "{}   {} allocations   {} live   {} mapped{}", format_duration(progress.elapsed_ns),
+      "{}   {} allocations   {} live   {} mapped   cost {}{}", format_duration(progress.elapsed_ns),
       format_count(progress.allocations), format_bytes(progress.live_bytes),
-      format_bytes(progress.mapped_bytes),
+      format_bytes(progress.mapped_bytes), format_slowdown(progress.slowdown),
       progress.lost_events != 0 ? "   " + format_count(progress.lost_events) + " LOST" : ""));
 }
 

@@ -17,17 +17,17 @@ class CaptureWatch {
   // From here on SIGINT, SIGTERM and SIGHUP wait to be asked for. Create it before any thread.
   CaptureWatch();
 
-  void announce(const std::string& name, pid_t pid,
+  void announce(const std::string& name, const std::vector<pid_t>& pids,
                 std::optional<std::chrono::nanoseconds> duration, bool by_daemon) const;
   Woke wait(std::chrono::nanoseconds at_most, int target_fd = -1) const;
 
-  bool shows_progress() const { return on_terminal_; }
-  void show(const engine::CaptureProgress& progress) const;
+  void show(const engine::CaptureProgress& progress);
   void show(const std::string& line) const;
 
  private:
   UniqueFd signals_;
   bool on_terminal_;
+  bool has_told_of_sampling_ = false;
 };
 
 }  // namespace alloctrace::cli

@@ -16,7 +16,7 @@ using engine::HeapSourceChoice;
 uint64_t sampler_interval() {
   const char* text = std::getenv("ALLOCTRACE_SAMPLE_BYTES");
   const uint64_t bytes = parse_bytes(text != nullptr ? text : "").value_or(0);
-  return bytes != 0 && bytes <= engine::kMaxSampleBytes ? bytes : kSamplerDefaultBytes;
+  return bytes != 0 && bytes <= engine::kMaxSampleBytes ? bytes : engine::kSamplerDefaultBytes;
 }
 
 // The sampler's own probes serve `--sampler` best, and a user's pool needs probes.
@@ -90,16 +90,9 @@ Status CommandTracer::open_unprivileged_engine(engine::EngineOptions options,
     return fail(bpf_error.kind, "--pool needs probes, but {}", bpf_error.message);
   options.heap_source = HeapSourceChoice::kInProcess;
   options.bpf_problem = bpf_error.message;
-  shm::UnprivilegedSource* source = nullptr;
-  auto engine = engine::Engine::create(options, [&] {
-    auto made = std::make_unique<shm::UnprivilegedSource>();
-    source = made.get();
-    return Result<std::unique_ptr<engine::EventSource>>(std::move(made));
-  });
-  if (!engine) return fail(engine.error());
-  engine_ = std::move(*engine);
-  return shm::ProcessWatch::start(*engine_, *source).map([&](auto watch) {
-    tracker_ = std::move(watch);
+  return shm::open_unprivileged_engine(options).map([this](shm::UnprivilegedEngine opened) {
+    engine_ = std::move(opened.engine);
+    tracker_ = std::move(opened.tracker);
   });
 }
 

@@ -27,7 +27,9 @@ struct RunArguments {
 int run_command(const RunArguments& arguments);
 
 struct CaptureArguments {
-  pid_t pid = 0;
+  ProcessSelection selection;
+  engine::HeapSourceChoice heap_source = engine::HeapSourceChoice::kAuto;
+  std::optional<double> max_slowdown;
   std::optional<std::chrono::nanoseconds> duration;
   uint64_t sample_bytes = 0;
   std::optional<std::string> output;
@@ -36,6 +38,14 @@ struct CaptureArguments {
   engine::EngineOptions engine;
 };
 int capture_command(const CaptureArguments& arguments);
+
+struct AttachArguments {
+  ProcessSelection selection;
+  uint64_t sample_bytes = 0;
+  std::optional<std::string> socket;
+};
+int attach_command(const AttachArguments& arguments);
+int detach_command(const AttachArguments& arguments);
 
 struct ReportArguments {
   std::string file;
@@ -62,7 +72,7 @@ int ps_command(const QueryArguments& arguments);
 
 struct DumpArguments {
   std::optional<std::string> socket;
-  std::optional<pid_t> pid;
+  ProcessSelection selection;
   std::optional<std::string> output;
 };
 int dump_command(const DumpArguments& arguments);

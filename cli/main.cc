@@ -19,6 +19,8 @@ int parse_and_run(int argc, char** argv) {
   int status = kExitUsage;
   add_run(app, status);
   add_capture(app, status);
+  add_attach(app, status);
+  add_detach(app, status);
   add_report(app, status);
   add_symbolize(app, status);
   add_maps(app, status);

@@ -47,24 +47,17 @@ void set_variable(std::vector<std::string>& environment, const std::string& vari
 
 }  // namespace
 
-Result<std::string> find_sampler_library() {
-  return find_beside_program({"lib/alloctrace/liballoctrace.so", "lib/liballoctrace.so"});
-}
-
-Result<std::string> find_sampler_drop_in() {
-  return find_beside_program({"share/alloctrace/sampler.conf"});
-}
-
 // The loader takes no path with a space or a colon in it.
 Result<PreloadedLibrary> PreloadedLibrary::find() {
-  return find_sampler_library().map([](const std::string& found) {
-    std::error_code gone;
-    PreloadedLibrary library{std::filesystem::canonical(found, gone), found};
-    if (found.find_first_of(" :") == std::string::npos) return library;
-    library.file.reset(open(found.c_str(), O_RDONLY | O_CLOEXEC));
-    library.preload_name = fmt::format("/proc/{}/fd/{}", getpid(), library.file.get());
-    return library;
-  });
+  return find_beside_program({"lib/alloctrace/liballoctrace.so", "lib/liballoctrace.so"})
+      .map([](const std::string& found) {
+        std::error_code gone;
+        PreloadedLibrary library{std::filesystem::canonical(found, gone), found};
+        if (found.find_first_of(" :") == std::string::npos) return library;
+        library.file.reset(open(found.c_str(), O_RDONLY | O_CLOEXEC));
+        library.preload_name = fmt::format("/proc/{}/fd/{}", getpid(), library.file.get());
+        return library;
+      });
 }
 
 std::vector<std::string> PreloadedLibrary::environment_for_sampler(uint64_t sample_bytes) const {

@@ -9,14 +9,9 @@
 
 namespace alloctrace::cli {
 
-inline constexpr uint64_t kSamplerDefaultBytes = uint64_t{512} << 10;
-
-// These two are found from this program's own path, where it is built or under any prefix.
-Result<std::string> find_sampler_library();
-Result<std::string> find_sampler_drop_in();
-
 // The library, and a name for it in LD_PRELOAD. That holds for as long as this object lives.
 struct PreloadedLibrary {
+  // From this program's own path, where it is built or under any prefix.
   static Result<PreloadedLibrary> find();
 
   // This process's environment, with the library in front of what it preloads. A `sample_bytes` of

@@ -7,7 +7,6 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "cli/commands.h"
-#include "cli/preload.h"
 #include "cli/process_table.h"
 #include "cli/terminal.h"
 #include "report/text/page.h"
@@ -15,7 +14,7 @@
 namespace alloctrace::cli {
 namespace {
 
-// The commands are on lines of their own, unwrapped, so that they can be copied.
+// The command is on a line of its own, unwrapped, so that it can be copied.
 void advise_sampler(const proto::ProcessList& list, report::Page& notes) {
   const auto& processes = list.processes();
   const auto first = std::ranges::find_if(processes, &proto::WatchedProcess::sampler_advised);
@@ -24,22 +23,10 @@ void advise_sampler(const proto::ProcessList& list, report::Page& notes) {
   notes.paragraph(
       "",
       fmt::format("{} (PID {}){} allocate{} too often for probes. The sampler profiles such a heap "
-                  "for a few nanoseconds a call. To turn it on, start the program with",
+                  "for a few nanoseconds a call, and goes in without a restart:",
                   printable(first->name()), first->pid(),
                   others == 0 ? "" : fmt::format(" and {} more", others), others == 0 ? "s" : ""));
-  notes.line("    LD_PRELOAD=" +
-             printable(find_sampler_library().value_or("/usr/lib/alloctrace/liballoctrace.so")));
-  const auto drop_in = find_sampler_drop_in();
-  // Users name their own units, and root must not be handed a command with such a name in it.
-  const std::string& unit = first->unit();
-  if (!drop_in || !first->cgroup().starts_with("/system.slice/") || !first->container().empty() ||
-      !unit.ends_with(".service") || unit.find('\'') != std::string::npos)
-    return;
-  notes.paragraph("", "or, for its service,");
-  notes.line(fmt::format("    install -Dm644 -t '/etc/systemd/system/{}.d' {}", printable(unit),
-                         printable(*drop_in)));
-  notes.line(
-      fmt::format("    systemctl daemon-reload && systemctl restart -- '{}'", printable(unit)));
+  notes.line(fmt::format("    alloctrace attach --pid {}", first->pid()));
 }
 
 std::string process_list_text(const proto::ProcessList& list) {

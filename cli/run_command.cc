@@ -196,12 +196,16 @@ int run_command(const RunArguments& arguments) {
   if (arguments.leaks) {
     totals = leaks::record_leaks(std::move(traced->scans), *suppressions, recording);
   }
-  auto summary = std::async(std::launch::async, [&] {
+  const auto summarize = [] {
     return report::render(recording, {.columns = columns_of(STDERR_FILENO)});
-  });
+  };
+  auto summary = std::async(std::launch::async, summarize);
   Result<std::string> bytes = output ? proto::encode_recording(recording) : std::string();
-  const std::string text = summary.get().value_or("");
-  if (!bytes) bytes = proto::encode_folding_if_needed(recording);
+  std::string text = summary.get().value_or("");
+  if (!bytes) {
+    bytes = proto::encode_folding_if_needed(recording);
+    text = summarize().value_or("");
+  }
   const Status saved =
       !output ? Status()
               : bytes.and_then([&](const std::string& file) { return output->commit(file); });

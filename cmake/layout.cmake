@@ -20,9 +20,10 @@ alloctrace_folder(engine base abi proto os symbolizer model)
 alloctrace_folder(sources/ebpf base abi bpf proto os symbolizer model engine)
 alloctrace_folder(sources/shm base abi proto os symbolizer model engine)
 alloctrace_folder(api base proto os)
-set(libraries base abi proto os symbolizer model report analysis engine sources/ebpf api)
+set(libraries base abi proto os symbolizer model report analysis engine sources/ebpf
+  sources/shm api)
 alloctrace_folder(daemon ${libraries})
-alloctrace_folder(cli ${libraries} sources/shm)
+alloctrace_folder(cli ${libraries})
 
 # The sources of those folders, relative to `root`. Further arguments go to file(GLOB_RECURSE).
 function(alloctrace_product_sources result root)

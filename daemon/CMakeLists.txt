@@ -5,7 +5,7 @@ pkg_check_modules(SYSTEMD REQUIRED IMPORTED_TARGET libsystemd)
 pkg_check_modules(TOML REQUIRED tomlplusplus) # used header-only: see config_file.cc
 
 alloctrace_library(daemon alloctrace_api alloctrace_ebpf alloctrace_engine alloctrace_report
-  absl::strings CLI11::CLI11 nlohmann_json::nlohmann_json PkgConfig::MICROHTTPD PkgConfig::SYSTEMD
+  alloctrace_shm absl::strings CLI11::CLI11 nlohmann_json::nlohmann_json PkgConfig::MICROHTTPD PkgConfig::SYSTEMD
   PkgConfig::RE2 spdlog::spdlog)
 
 add_executable(alloctraced main.cc)

@@ -18,6 +18,7 @@
 #include "daemon/systemd_link.h"
 #include "engine/engine.h"
 #include "sources/ebpf/ebpf_source.h"
+#include "sources/shm/attach/injector.h"
 
 namespace alloctrace::daemon {
 namespace {
@@ -76,7 +77,9 @@ Result<std::unique_ptr<engine::Engine>> create_engine(const Config& config) {
     if (error) return fail(system_error(error.value(), "cannot create " + printable(cache)));
     engine.debug_search.debuginfod_cache_dir = cache;
   }
-  return ebpf::create_engine(engine);
+  auto created = ebpf::create_engine(engine);
+  if (created) shm::add_injector(**created);
+  return created;
 }
 
 // `started` is the config that the daemon began with, whose restart keys are still in force.

@@ -1,9 +1,11 @@
 #include "engine/capture.h"
 
+#include <poll.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 
 #include <algorithm>
+#include <map>
 
 #include "abi/arch.h"
 #include "base/clock.h"
@@ -13,13 +15,16 @@
 #include "engine/engine.h"
 #include "engine/pagemap_scan.h"
 #include "engine/pipeline.h"
-#include "engine/process_facts.h"
-#include "engine/trace_config_merger.h"
+#include "os/cgroups.h"
 #include "os/process.h"
 #include "proto/allocator_kind.h"
 
 namespace alloctrace::engine {
 namespace {
+
+constexpr std::chrono::milliseconds kFollowingPeriod{50};
+constexpr std::chrono::milliseconds kGoverningPeriod{25};
+constexpr uint64_t kYoungestImageNs = 30'000'000;
 
 // A mistyped name must not look like a pool that was never used.
 void note_missing_pools(const std::vector<Pool>& pools, proto::Recording& recording) {
@@ -37,15 +42,27 @@ void note_missing_pools(const std::vector<Pool>& pools, proto::Recording& record
   }
 }
 
+// Hooks reach a new child or program only once it has been noticed.
+void note_missed_images(proto::Recording& recording) {
+  for (proto::Process& process : *recording.mutable_processes()) {
+    if (!process.allocators().empty() || !process.probes_reason().empty() || process.has_cost())
+      continue;
+    proto::Allocator& missed = *process.add_allocators();
+    missed = proto::make_allocator(proto::Allocator::KIND_OTHER_MALLOC);
+    missed.set_problem("it ran too briefly for hooks to go in");
+  }
+}
+
 }  // namespace
 
-Capture::Capture(Engine& engine, std::mutex& control, const CaptureOptions& options, UniqueFd pidfd)
+Capture::Capture(Engine& engine, std::mutex& control, CaptureOptions options)
     : engine_(engine),
       pipeline_(engine.pipeline()),
-      tables_(engine.tables()),
       control_(control),
-      options_(options),
-      pidfd_(std::move(pidfd)) {}
+      options_(std::move(options)),
+      alarm_(eventfd(0, EFD_CLOEXEC)),
+      ended_(epoll_create1(EPOLL_CLOEXEC)),
+      stop_(eventfd(0, EFD_CLOEXEC)) {}
 
 Result<std::unique_ptr<Capture>> Capture::start(Engine& engine, std::mutex& control,
                                                 const CaptureOptions& options) {
@@ -53,142 +70,224 @@ Result<std::unique_ptr<Capture>> Capture::start(Engine& engine, std::mutex& cont
     return fail(ErrorKind::kInvalid, "the sampling interval is limited to {}",
                 format_bytes(kMaxSampleBytes));
   }
-  if (options.pid == getpid()) {
-    return fail(ErrorKind::kInvalid, "{} is the tracer itself, which cannot trace its own heap",
-                options.pid);
-  }
-  auto pidfd = os::open_process(options.pid);
-  if (!pidfd) return fail(pidfd.error());
-  std::unique_ptr<Capture> capture(new Capture(engine, control, options, std::move(*pidfd)));
+  std::unique_ptr<Capture> capture(new Capture(engine, control, options));
   if (const Status begun = capture->begin(); !begun) return fail(begun.error());
+  if (options.launches_command) return capture;
+  Capture* self = capture.get();
+  self->repeat("followers", kFollowingPeriod, [self] { self->follow_processes(); });
+  // It waits for nothing, since ingest may be far behind just when a process is being slowed.
+  self->repeat("slowdown", kGoverningPeriod, [self] {
+    for (const Target& target : self->targets()) {
+      if (!target->govern()) self->raise_alarm(true);
+    }
+  });
   return capture;
 }
 
 // Holds need the events for as long as there are probes. Detaching the kernel's hooks is slow, so
 // finish() does not wait for it.
 Capture::~Capture() {
+  stop_threads();
   close();
   engine_.probes().await_idle();
 }
 
+std::vector<pid_t> Capture::first_pids() const {
+  std::vector<pid_t> pids{options_.pid};
+  std::set<pid_t> listed{options_.pid, getpid()};
+  const auto add = [&](const std::vector<pid_t>& more) {
+    std::ranges::copy_if(more, std::back_inserter(pids),
+                         [&](pid_t pid) { return listed.insert(pid).second; });
+  };
+  add(options_.more_pids);
+  for (size_t i = 0; options_.follows_children && i < pids.size(); ++i)
+    add(os::list_children(pids[i]));
+  return pids;
+}
+
+Result<Capture::Target> Capture::open_target(pid_t pid, CaptureTarget::Followed followed) {
+  return CaptureTarget::open(engine_, options_, pid, followed, [this] { raise_alarm(true); });
+}
+
+// It is an error only if no process at all can be captured.
 Status Capture::begin() {
   const std::lock_guard lock(control_);
-  Status ready = watch_for_end();
-  if (!ready) return ready;
+  const std::vector<pid_t> pids = first_pids();
+  if (pids.size() > kMaxCapturedProcesses) {
+    return fail(ErrorKind::kLimit, "that is {} processes, and a capture takes at most {}",
+                pids.size(), kMaxCapturedProcesses);
+  }
+  if (const auto alive = os::open_process(pids[0]); !alive && pids.size() == 1)
+    return fail(alive.error());
   auto events = pipeline_.request_events(Pace::kForeground);
   if (!events) return fail(events.error());
   events_ = std::move(*events);
 
-  // If the process is traced already, its coarser events must all be in before the window opens;
-  // and the agent must not take the new probes' cost for that of its own.
-  TraceConfigMerger::CaptureConfig config{
-      pid(), pidfd_.get(), static_cast<uint32_t>(options_.sample_bytes), options_.launches_command,
-      options_.launches_command && !options_.supervised};
-  if (options_.within_budget) {
-    config.on_over_budget = [this] {
-      over_budget_ = true;
-      eventfd_write(alarm_.get(), 1);
-    };
+  std::vector<Target> opened;
+  Status first_failure;
+  for (const pid_t pid : pids) {
+    auto target = open_target(pid, CaptureTarget::Followed::kNotYet);
+    if (first_failure && !target) first_failure = fail(target.error());
+    if (!target) continue;
+    if (const std::optional<Error>& refusal = (*target)->refusal(); first_failure && refusal)
+      first_failure = fail(refusal->kind, "cannot capture process {}: {}", pid, refusal->message);
+    opened.push_back(std::move(*target));
   }
-  config_ticket_ = engine_.configs().add(std::move(config));
-
-  ready = prepare_target()
-              .and_then([this] { return read_initial_state(pid()); })
-              .and_then([this](model::InitialProcessState process) {
-                name_ = process.facts.name();
-                return open_window(std::move(process));
-              });
-  if (!ready) return ready;
-  if (os::has_ended(pidfd_.get())) {
-    return fail(ErrorKind::kNotFound, "process {} ({}) ended before the capture could begin", pid(),
-                name_);
+  {
+    const std::lock_guard targets_lock(targets_mutex_);
+    targets_ = opened;
   }
-  return {};
-}
-
-Status Capture::watch_for_end() {
-  alarm_.reset(eventfd(0, EFD_CLOEXEC));
-  ended_.reset(epoll_create1(EPOLL_CLOEXEC));
-  for (const int fd : {pidfd_.get(), alarm_.get()}) {
+  if (std::ranges::all_of(opened, [](auto& target) { return target->refusal().has_value(); }))
+    return first_failure;
+  name_ = opened.front()->name();
+  if (Status added = add_targets(opened); !added) return added;
+  if (std::ranges::all_of(opened, &CaptureTarget::has_ended)) {
+    return fail(ErrorKind::kNotFound, "process {} ({}) ended before the capture could begin",
+                opened.front()->pid(), name_);
+  }
+  const bool is_alone = opened.size() == 1 && !options_.follows_children;
+  for (const int fd : {alarm_.get(), is_alone ? opened.front()->pidfd() : stop_.get()}) {
     epoll_event interest{.events = EPOLLIN};
     if (epoll_ctl(ended_.get(), EPOLL_CTL_ADD, fd, &interest) != 0)
-      return fail_errno("cannot watch process {}", pid());
+      return fail_errno("cannot watch process {}", options_.pid);
   }
   return {};
 }
 
-Status Capture::prepare_target() {
-  const auto inherit =
-      options_.launches_command ? InheritMode::kThreadsAndChildren : InheritMode::kThreads;
-  const bool in_agents_scope = pipeline_.call([this](Ingest& ingest) {
-    const auto image = ingest.model().image_of(pid());
-    return image && ingest.model().is_in_scope(*image);
+// The first call opens the window. It is an error if none of them can join.
+Status Capture::add_targets(const std::vector<Target>& opened) {
+  std::vector<Target> joined;
+  Status outcome;
+  model::Profile* profile = pipeline_.call([&](Ingest& ingest) {
+    ingest.collect_losses();
+    const uint64_t now_ns = monotonic_ns();
+    if (profile_ == nullptr) {
+      start_unix_ns_ = unix_ns();
+      profile_ = &ingest.model().open_profile(
+          {.start_ns = now_ns,
+           .sample_bytes = static_cast<uint32_t>(options_.sample_bytes),
+           .follows_children = options_.launches_command || options_.follows_children,
+           .prefers_samplers = options_.sample_bytes != 0});
+    }
+    for (const Target& target : opened) {
+      if ((outcome = target->join(ingest, *profile_, now_ns))) joined.push_back(target);
+    }
+    return profile_;
   });
-  if (!in_agents_scope) {
-    auto following = engine_.source().follow(options_.pid, inherit);
-    if (!following) return fail(following.error());
-    following_ = std::move(*following);
+  if (joined.empty()) return outcome;
+  for (const Target& target : joined) {
+    if (!options_.launches_command) target->begin(*profile, target->image(), 0);
   }
-  auto code = pipeline_.code_of(pid());
-
-  // Of the tracer's own libraries, the command and its children are likely to use only libc.
-  if (options_.launches_command) {
-    std::erase_if(code,
-                  [](const auto& file) { return !base_name(file->path).starts_with("libc.so"); });
-  }
-  for (const model::CodeRef& file : code) tables_.request(module_of(file));
-  if (!options_.launches_command) {
-    for (const model::CodeRef& file : code) tables_.await(module_of(file));
-  }
-  const EngineOptions& engine = engine_.options();
-  const bool takes_samplers =
-      options_.sample_bytes != 0 && engine.heap_source != HeapSourceChoice::kInProcess;
-  const ProbeRequest request{
-      .every_call = !takes_samplers,
-      .sampler = takes_samplers,
-      .calls_without_sampler = !options_.sampler_alone,
-      .wrappers = engine.mapping_source == MappingSource::kLibc && !engine.always_on,
-      .inherit = inherit};
-  return engine_.probes().attach(pid(), request, code);
+  return {};
 }
 
-Status Capture::open_window(model::InitialProcessState process) {
-  return pipeline_.call([&](Ingest& ingest) -> Status {
-    ingest.collect_losses();
-    model::Model& model = ingest.model();
-    const uint64_t start_ns = monotonic_ns();
-    start_unix_ns_ = unix_ns();
-    if (const auto traced = engine_.source().find_process(options_.pid);
-        traced && traced->pid != pid()) {
-      return fail(ErrorKind::kInvalid, "process {} shares the memory of process {}; use that PID",
-                  pid(), traced->pid);
+std::vector<Capture::Target> Capture::targets() const {
+  const std::lock_guard lock(targets_mutex_);
+  return targets_;
+}
+
+void Capture::raise_alarm(bool is_over_budget) {
+  if (is_over_budget) over_budget_ = true;
+  eventfd_write(alarm_.get(), 1);
+}
+
+void Capture::repeat(const char* name, std::chrono::milliseconds period,
+                     std::function<void()> task) {
+  threads_.push_back(start_quiet_thread(name, [this, period, task = std::move(task)] {
+    for (pollfd stop{stop_.get(), POLLIN, 0};
+         poll(&stop, 1, static_cast<int>(period.count())) <= 0;)
+      task();
+  }));
+}
+
+void Capture::stop_threads() {
+  eventfd_write(stop_.get(), 1);
+  for (std::thread& thread : std::exchange(threads_, {})) thread.join();
+}
+
+// A new image is left alone for one period: most are a fork's on its way to an exec, or still in
+// the loader.
+void Capture::follow_processes() {
+  std::map<pid_t, Target> by_pid;
+  for (const Target& target : targets()) {
+    target->look_for_changes();
+    if (!target->has_ended()) by_pid[target->pid()] = target;
+  }
+  struct Running {
+    pid_t pid;
+    model::ImageId image;
+    uint64_t start_ns;
+  };
+  std::vector<Running> running;
+  model::Profile* profile = pipeline_.call([&](Ingest& ingest) {
+    for (const model::Profile::Member& member : profile_->members()) {
+      const auto image = ingest.model().image_of(member.facts.pid());
+      if (member.facts.fate() != proto::Process::FATE_RUNNING || !image) continue;
+      running.push_back({static_cast<pid_t>(member.facts.pid()), *image,
+                         profile_->options().start_ns + member.tracker.start_ns()});
     }
-    const auto newest = engine_.configs().start_for_capture(pid());
-    if (!newest) return fail(newest.error());
-    // The kernel may be an exec ahead of the model, which will then follow it.
-    const auto known = model.image_of(pid());
-    const model::ImageId image = known.value_or(*newest);
-    profile_ = &model.open_profile({.start_ns = start_ns,
-                                    .sample_bytes = static_cast<uint32_t>(options_.sample_bytes),
-                                    .follows_children = options_.launches_command,
-                                    .prefers_samplers = options_.sample_bytes != 0});
-    if (options_.launches_command) {
-      model.watch_successors(*profile_, image, pid());
-      return {};
-    }
-    const auto before = engine_.source().find_process(options_.pid);
-    if (known && before && before->image == image) {
-      process.counters = {before->counters.lost_events, before->counters.abandoned_calls};
-    }
-    model.watch(*profile_, image, process);
-    ingest.examine_process(pid(), start_ns);
-    return {};
+    return profile_;
   });
+  if (by_pid.empty() && running.empty()) return raise_alarm(false);
+  std::vector<Target> alive;
+  for (const auto& [pid, target] : by_pid) alive.push_back(target);
+  for (const auto& [pid, image, start_ns] : running) {
+    Target target = by_pid[pid];
+    if ((target && target->image() == image) || monotonic_ns() < start_ns + kYoungestImageNs ||
+        (!target && alive.size() >= kMaxCapturedProcesses)) {
+      continue;
+    }
+    const std::lock_guard lock(control_);
+    if (target) {
+      target->follow_exec();
+    } else if ((target = open_target(pid, CaptureTarget::Followed::kAlready).value_or(nullptr))) {
+      alive.push_back(target);
+    }
+    if (target) target->begin(*profile, image, start_ns);
+  }
+  for (const Target& target : targets()) {
+    if (target->has_ended()) target->record_cost();
+  }
+  // The first target's events may be those of all its descendants.
+  std::ranges::copy_if(targets(), std::back_inserter(alive), [&](const Target& target) {
+    return target->is_following() && std::ranges::count(alive, target) == 0;
+  });
+  {
+    const std::lock_guard lock(targets_mutex_);
+    targets_.swap(alive);
+  }
+  std::set<pid_t> known;
+  for (const Running& process : running) known.insert(process.pid);
+  if (options_.follows_children) add_unseen_children(known);
+}
+
+// BPF tells of every child but those that were forked while the capture was starting.
+void Capture::add_unseen_children(const std::set<pid_t>& known) {
+  std::set<pid_t> unseen;
+  for (const pid_t parent : known) {
+    if (engine_.options().bpf_problem.empty() && child_listings_ >= 2) break;
+    std::ranges::copy_if(os::list_children(parent), std::inserter(unseen, unseen.end()),
+                         [&](pid_t child) { return !known.contains(child) && child != getpid(); });
+  }
+  ++child_listings_;
+  for (const pid_t child : std::exchange(young_children_, unseen)) {
+    if (!unseen.contains(child) || targets().size() >= kMaxCapturedProcesses) continue;
+    const std::lock_guard lock(control_);
+    const auto target = open_target(child, CaptureTarget::Followed::kNotYet);
+    if (!target || !add_targets({*target})) continue;
+    const std::lock_guard targets_lock(targets_mutex_);
+    targets_.push_back(*target);
+  }
 }
 
 CaptureProgress Capture::progress() {
-  return pipeline_.call([this](Ingest& ingest) {
-    CaptureProgress progress;
+  CaptureProgress progress;
+  for (const Target& target : targets()) {
+    const CaptureTarget::Progress its = target->progress();
+    if (!target->has_ended()) progress.slowdown = std::max(progress.slowdown, its.slowdown);
+    progress.has_begun_sampling |= its.has_begun_sampling;
+  }
+  return pipeline_.call([&](Ingest& ingest) {
     if (profile_ == nullptr) return progress;
     ingest.collect_losses();
     progress.elapsed_ns = monotonic_ns() - profile_->options().start_ns;
@@ -251,15 +350,6 @@ void Capture::scan_pagemaps() {
   }
 }
 
-// Ingest may be far behind, and would fall further behind for as long as it is probed.
-void Capture::detach_probes_early() {
-  engine_.source().fence();
-  TraceConfigMerger& configs = engine_.configs();
-  configs.give_up_probes(*config_ticket_);
-  engine_.probes().detach_heap_probes(
-      pid(), [&configs, target = pid()] { return !configs.any_capture_needs_probes(target); });
-}
-
 model::Snapshot Capture::snapshot(proto::Recording::Ending ending) {
   // The probes of a capture that is over budget must wait neither for a scan nor for ingest.
   if (over_budget_) {
@@ -268,6 +358,7 @@ model::Snapshot Capture::snapshot(proto::Recording::Ending ending) {
     scan_pagemaps();
     engine_.settle();
   }
+  for (const Target& target : targets()) target->record_cost();
   const uint64_t end_ns = monotonic_ns();
   auto ordered = pipeline_.call_async([&](Ingest& ingest) {
     ingest.collect_losses();
@@ -279,7 +370,10 @@ model::Snapshot Capture::snapshot(proto::Recording::Ending ending) {
                          });
     return ingest.model().snapshot(*profile_, is_over ? 0 : end_ns);
   });
-  if (ending == proto::Recording::ENDING_OVER_BUDGET) detach_probes_early();
+  if (ending == proto::Recording::ENDING_OVER_BUDGET) {
+    engine_.source().fence();
+    for (const Target& target : targets()) target->detach_probes_early();
+  }
   model::Snapshot snapshot = ordered.get();
 
   proto::Recording& recording = snapshot.recording();
@@ -287,6 +381,7 @@ model::Snapshot Capture::snapshot(proto::Recording::Ending ending) {
                                                  : proto::Recording::ORIGIN_CAPTURE);
   recording.set_start_unix_ns(start_unix_ns_);
   recording.set_ending(ending);
+  if (options_.heap_source != HeapSourceChoice::kProbes) note_missed_images(recording);
   note_missing_pools(engine_.options().pools, recording);
   explain_death(engine_.source().deaths(), recording);
   if (!engine_.options().bpf_problem.empty() && !recording.postmortem().detail().empty())
@@ -299,7 +394,10 @@ proto::Recording Capture::read() {
 }
 
 proto::Recording Capture::finish(proto::Recording::Ending ending) {
+  // The following thread may be waiting for ingest, which the probes' cost must not.
+  if (!over_budget_) stop_threads();
   model::Snapshot last = snapshot(ending);
+  stop_threads();
   std::thread closer = start_quiet_thread("closer", [this] { close(); });
   proto::Recording recording = engine_.symbolize(std::move(last));
   closer.join();
@@ -309,16 +407,17 @@ proto::Recording Capture::finish(proto::Recording::Ending ending) {
 void Capture::close() {
   const std::lock_guard lock(control_);
   if (!events_ || std::exchange(closed_, true)) return;
-  following_.reset();
-  pipeline_.call([this](Ingest& ingest) {
+  std::vector<Target> all = targets();
+  for (const Target& target : all) target->stop_following();
+  pipeline_.call([&](Ingest& ingest) {
     if (profile_ != nullptr) {
       for (const uint32_t left : ingest.model().close_profile(*std::exchange(profile_, nullptr))) {
         ingest.drop_if_unwatched(left);
       }
     }
-    ingest.drop_if_unwatched(pid());
+    for (const Target& target : all) ingest.drop_if_unwatched(static_cast<uint32_t>(target->pid()));
   });
-  if (config_ticket_) engine_.configs().remove(*config_ticket_);
+  for (const Target& target : all) target->close();
 }
 
 }  // namespace alloctrace::engine

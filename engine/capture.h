@@ -3,13 +3,16 @@
 #include <sys/types.h>
 
 #include <atomic>
+#include <chrono>
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <set>
 #include <string>
+#include <thread>
 #include <vector>
 
-#include "engine/event_source.h"
+#include "engine/capture_target.h"
 #include "engine/options.h"
 #include "model/profile.h"
 
@@ -17,7 +20,6 @@ namespace alloctrace::engine {
 
 class Engine;
 class Pipeline;
-class UnwindTableLoader;
 
 struct CaptureProgress {
   uint64_t elapsed_ns = 0;
@@ -25,6 +27,8 @@ struct CaptureProgress {
   uint64_t live_bytes = 0;
   uint64_t mapped_bytes = 0;
   uint64_t lost_events = 0;
+  double slowdown = 1;  // lately, of the process that it slows most
+  bool has_begun_sampling = false;
 };
 
 struct LiveBlock {
@@ -33,8 +37,8 @@ struct LiveBlock {
   uint32_t stack = 0;  // as in the capture's recording
 };
 
-// One window on a process. Any thread may call it. It must not outlive its engine. Destroying it
-// detaches its probes.
+// One window on some processes. Any thread may call it. It must not outlive its engine. Destroying
+// it takes its hooks and probes out.
 class Capture {
  public:
   // For Engine::start().
@@ -42,10 +46,10 @@ class Capture {
                                                 const CaptureOptions& options);
   ~Capture();
 
-  // The target's name when the capture began.
+  // The first target's name when the capture began.
   std::string process_name() const { return name_; }
 
-  // Readable once the target has ended or the capture is over budget, which is the owner's cue to
+  // Readable once every target has ended or the capture is over budget, which is the owner's cue to
   // call finish().
   int target_fd() const { return ended_.get(); }
   bool over_budget() const { return over_budget_; }
@@ -70,34 +74,44 @@ class Capture {
   std::vector<LiveBlock> live_blocks(pid_t pid);
 
  private:
-  Capture(Engine& engine, std::mutex& control, const CaptureOptions& options, UniqueFd pidfd);
+  using Target = std::shared_ptr<CaptureTarget>;
 
-  uint32_t pid() const { return static_cast<uint32_t>(options_.pid); }
+  Capture(Engine& engine, std::mutex& control, CaptureOptions options);
+
   Status begin();
-  Status watch_for_end();
-  Status prepare_target();
-  Status open_window(model::InitialProcessState process);
+  std::vector<pid_t> first_pids() const;
+  Result<Target> open_target(pid_t pid, CaptureTarget::Followed followed);
+  Status add_targets(const std::vector<Target>& opened);
+  std::vector<Target> targets() const;
+  void raise_alarm(bool is_over_budget);
+  void repeat(const char* name, std::chrono::milliseconds period, std::function<void()> task);
+  void stop_threads();
+  void follow_processes();
+  void add_unseen_children(const std::set<pid_t>& known);
   void scan_pagemaps();
-  void detach_probes_early();
   model::Snapshot snapshot(proto::Recording::Ending ending);
   void close();
 
   Engine& engine_;
   Pipeline& pipeline_;
-  UnwindTableLoader& tables_;
   std::mutex& control_;  // held while a capture starts or is taken down
   const CaptureOptions options_;
-  const UniqueFd pidfd_;
   std::string name_;
   uint64_t start_unix_ns_ = 0;
   UniqueFd alarm_;  // an eventfd
-  UniqueFd ended_;  // an epoll set of that and the pidfd
+  UniqueFd ended_;  // an epoll set of that and, if there can be only one target, its pidfd
   Subscription events_;
   bool closed_ = false;
-  std::optional<uint64_t> config_ticket_;
   std::atomic<bool> over_budget_ = false;
-  Subscription following_;
   model::Profile* profile_ = nullptr;  // the ingest thread's; null once closed
+
+  mutable std::mutex targets_mutex_;
+  std::vector<Target> targets_;
+  std::set<pid_t> young_children_;  // the following thread's
+  uint64_t child_listings_ = 0;
+
+  UniqueFd stop_;  // an eventfd
+  std::vector<std::thread> threads_;
 };
 
 }  // namespace alloctrace::engine

@@ -32,6 +32,7 @@ Engine::Engine(EngineOptions options) : options_(std::move(options)) {}
 
 // Ingest and the probe manager call each other, so ingest stops before either goes.
 Engine::~Engine() {
+  injector_.reset();
   holds_.reset();
   if (pipeline_) pipeline_->stop();
 }

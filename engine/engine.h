@@ -8,6 +8,7 @@
 
 #include "engine/capture.h"
 #include "engine/event_source.h"
+#include "engine/injector.h"
 #include "engine/options.h"
 
 namespace alloctrace::engine {
@@ -15,6 +16,7 @@ namespace alloctrace::engine {
 class ProbeManager;
 class Symbolizer;
 class TraceConfigMerger;
+class UnwindTableLoader;
 
 struct EngineStatus {
   uint64_t events = 0;           // taken in since the start
@@ -41,9 +43,9 @@ class Engine {
                                                 const OpenSource& open_source);
   ~Engine();
 
-  // Returns when the probes are in. Errors: kNotFound for no such process, kInvalid for a kernel
-  // thread, a thread's ID or the tracer itself. A process with no supported allocator is no error:
-  // its recording says so and holds its mappings.
+  // Returns when the hooks or probes are in. Errors: kNotFound for no such process, kInvalid for a
+  // kernel thread, a thread's ID or the tracer itself. A process with no supported allocator is no
+  // error: its recording says so and holds its mappings.
   Result<std::unique_ptr<Capture>> start(const CaptureOptions& options);
 
   EngineStatus status();
@@ -69,6 +71,10 @@ class Engine {
   // Ends the workers and drops the tables that have not been used since the last call.
   void release_idle_memory();
 
+  // Once, before any capture of a running process. Without one, captures have only probes.
+  void set_injector(std::unique_ptr<Injector> injector) { injector_ = std::move(injector); }
+  Injector* injector() { return injector_.get(); }
+
   // What captures and the agent are made from.
   const EngineOptions& options() const { return options_; }
   EventSource& source() { return *source_; }
@@ -89,6 +95,7 @@ class Engine {
   std::unique_ptr<Symbolizer> symbolizer_;
   std::unique_ptr<Pipeline> pipeline_;
   std::unique_ptr<ProbeManager> probes_;
+  std::unique_ptr<Injector> injector_;
   Subscription holds_;
   std::mutex captures_mutex_;  // held while a capture starts or is taken down
 };

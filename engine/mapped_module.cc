@@ -85,6 +85,24 @@ unwind_rule LoadedTable::find(FileOffset offset) {
                  offset);
 }
 
+size_t LoadedTable::count_rows() {
+  const std::lock_guard lock(mutex_);
+  return in_kernel_ ? in_kernel_->rows : rows_.size();
+}
+
+std::vector<unwind_row> LoadedTable::copy_rows() {
+  const std::lock_guard lock(mutex_);
+  if (chunk_starts_.empty() || !in_kernel_) return rows_;
+  std::vector<unwind_row> rows;
+  for (uint32_t index = 0; index < chunk_starts_.size(); ++index) {
+    const auto chunk = store_.read_chunk({in_kernel_->id, index});
+    if (!chunk) return {};
+    rows.insert(rows.end(), std::begin(chunk->rows), std::end(chunk->rows));
+  }
+  rows.resize(in_kernel_->rows);
+  return rows;
+}
+
 void LoadedTable::shrink() {
   const std::lock_guard lock(mutex_);
   if (!in_kernel_) return;

@@ -59,8 +59,8 @@ class LoadedTable {
 
   // When it is ready.
   unwind_rule find(FileOffset offset);
-  // The same, and only for an engine that never calls shrink().
-  std::span<const unwind_row> rows() const { return rows_; }
+  size_t count_rows();
+  std::vector<unwind_row> copy_rows();  // none if the kernel does not give them back
 
   // Drops the copy of the rows that is kept here. The few walks that still come this way then read
   // the kernel's.

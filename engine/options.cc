@@ -1,7 +1,9 @@
 #include "engine/options.h"
 
 #include <absl/strings/ascii.h>
+#include <absl/strings/numbers.h>
 #include <absl/strings/str_split.h>
+#include <absl/strings/strip.h>
 
 #include <set>
 
@@ -69,6 +71,24 @@ Result<HeapSourceChoice> parse_heap_source(std::string_view text) {
   if (name == "probes") return HeapSourceChoice::kProbes;
   return fail(ErrorKind::kInvalid, "'{}' is not a heap source; choose auto, in-process or probes",
               printable(text));
+}
+
+Result<double> parse_max_slowdown(std::string_view text) {
+  constexpr double kMost = 1000;
+  const std::string word = lower_case(absl::string_view(text.data(), text.size()));
+  if (word == "none") return 0;
+  double factor = 0;
+  if (absl::SimpleAtod(absl::StripSuffix(word, "x"), &factor) && factor > 1 && factor <= kMost)
+    return factor;
+  return fail(ErrorKind::kInvalid,
+              "'{}' is not a slowdown; give a factor above 1 and up to {}, such as 5x, or none",
+              printable(text), kMost);
+}
+
+std::optional<double> slowdown_limit(std::optional<double> asked, HeapSourceChoice source) {
+  const double limit =
+      asked.value_or(source == HeapSourceChoice::kProbes ? 0 : kDefaultMaxSlowdown);
+  return limit != 0 ? std::optional(limit) : std::nullopt;
 }
 
 Result<Pool> parse_pool(std::string_view text) {

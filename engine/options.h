@@ -3,6 +3,7 @@
 #include <sys/types.h>
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -14,7 +15,7 @@ namespace alloctrace::engine {
 
 enum class MappingSource { kSyscalls, kLibc };
 
-// How a command's allocator calls are seen. kAuto gives probes to each process that needs them.
+// How allocator calls are seen. kAuto gives probes to each process that needs them.
 enum class HeapSourceChoice { kProbes, kAuto, kInProcess };
 
 // A user's own allocator. Arguments are numbered from 1; 0 means that there is none.
@@ -28,6 +29,9 @@ struct Pool {
 
 inline constexpr size_t kMaxPools = 16;
 inline constexpr uint64_t kMaxSampleBytes = uint64_t{1} << 30;
+inline constexpr uint64_t kSamplerDefaultBytes = uint64_t{512} << 10;
+inline constexpr size_t kMaxCapturedProcesses = 1024;
+inline constexpr double kDefaultMaxSlowdown = 2;
 inline constexpr uint64_t kMinBufferBytes = uint64_t{256} << 10;
 inline constexpr uint64_t kMaxBufferBytes = uint64_t{1} << 30;
 
@@ -36,6 +40,12 @@ Result<MappingSource> parse_mapping_source(std::string_view text);
 
 // "auto", "in-process" or "probes", in any letter case.
 Result<HeapSourceChoice> parse_heap_source(std::string_view text);
+
+// "5", "5x" or "1.5X", above 1 and at most 1000; or "none", which gives 0.
+Result<double> parse_max_slowdown(std::string_view text);
+
+// The limit that holds, given the user's word as above. Whoever asks for probes has chosen to pay.
+std::optional<double> slowdown_limit(std::optional<double> asked, HeapSourceChoice source);
 
 // "alloc=pool_alloc,size=2,free=pool_free,pointer=2"; `count=N` is optional too.
 Result<Pool> parse_pool(std::string_view text);
@@ -72,6 +82,13 @@ struct CaptureOptions {
   bool sampler_alone = false;
   // The caller stops the processes itself, with ptrace, and calls Capture::catch_up().
   bool supervised = false;
+
+  // The rest is for processes that are running already.
+  std::vector<pid_t> more_pids;
+  bool follows_children = false;  // their descendants, present and future
+  HeapSourceChoice heap_source = HeapSourceChoice::kProbes;
+  // By what factor it may raise a process's CPU time. Past that it goes over to sampling, or ends.
+  std::optional<double> max_slowdown;
 };
 
 }  // namespace alloctrace::engine

@@ -1,5 +1,7 @@
 #include "engine/recorder_frames.h"
 
+#include "abi/injected.h"
+
 namespace alloctrace::engine {
 
 std::optional<model::RawStack> RecorderFrames::remove_from(const event_header& event,
@@ -13,7 +15,8 @@ std::optional<model::RawStack> RecorderFrames::remove_from(const event_header& e
   addresses_.clear();
   for (const uint64_t address : stack.addresses) {
     const auto position = space.locate({address});
-    if (!position || (*position->code)->path != library_path_) {
+    if (!position ||
+        ((*position->code)->path != library_path_ && (*position->code)->path != INJECTED_PATH)) {
       addresses_.push_back(address);
     } else if (address + 1 == hooks.return_address) {
       // A hook calls the allocator only to record the call, which may have begun before the probes.

@@ -65,13 +65,9 @@ static void draw_gap(void) {
   countdown.draws += (size_t)1 << 40;
 }
 
-// Our own probe has the interval as well.
 __attribute__((noinline)) static void fire_alloc_probe(void* block, size_t bytes,
                                                        uint64_t weighted_bytes, uint64_t interval) {
-  __asm__ volatile(USDT_SITE USDT_NOTE("otel_memory", "alloc", "8@%0 8@%1 8@%2")
-                       USDT_NOTE("alloctrace", "alloc", "8@%0 8@%1 8@%2 8@%3")
-                   :
-                   : "r"(block), "r"(bytes), "r"(weighted_bytes), "r"(interval));
+  FIRE_ALLOC_PROBE(block, bytes, weighted_bytes, interval);
 }
 
 // The weight is rounded at random, and so without bias.
@@ -102,16 +98,12 @@ void sample_block(void* block, size_t bytes) {
   thread.progress_at_sample = progress();
 }
 
-// Our own probe also tells whether the thread has allocated nothing since.
 __attribute__((noinline)) size_t end_sample(void* block) {
   const size_t bytes = take_sampled_block(block);
   if (!bytes) return 0;
   const uint64_t temporary =
       disguised(block) == thread.latest_sample && progress() == thread.progress_at_sample;
-  __asm__ volatile(USDT_SITE USDT_NOTE("otel_memory", "free", "8@%0")
-                       USDT_NOTE("alloctrace", "free", "8@%0 8@%1")
-                   :
-                   : "r"(block), "r"(temporary));
+  FIRE_FREE_PROBE(block, temporary);
   return bytes;
 }
 

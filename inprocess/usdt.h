@@ -24,4 +24,14 @@
   ".asciz \"" provider "\", \"" name "\", \"" arguments "\"\n"            \
   "992: .balign 4\n"                                                      \
   ".popsection\n"
+
+// Our own provider also has the interval, and whether the thread has allocated nothing since.
+#define FIRE_ALLOC_PROBE(block, bytes, weighted_bytes, interval)                   \
+  __asm__ volatile(USDT_SITE USDT_NOTE("otel_memory", "alloc", "8@%0 8@%1 8@%2")   \
+                   USDT_NOTE("alloctrace", "alloc", "8@%0 8@%1 8@%2 8@%3")         \
+                   : : "r"(block), "r"(bytes), "r"(weighted_bytes), "r"(interval))
+#define FIRE_FREE_PROBE(block, is_temporary)                                       \
+  __asm__ volatile(USDT_SITE USDT_NOTE("otel_memory", "free", "8@%0")              \
+                   USDT_NOTE("alloctrace", "free", "8@%0 8@%1")                    \
+                   : : "r"(block), "r"(is_temporary))
 // clang-format on

@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <cstdint>
+#include <optional>
 
 #include "model/events.h"
 
@@ -37,13 +38,23 @@ class Block {
   // `dither` should be spread evenly over successive blocks. It rounds the weighted figures to
   // integers without bias.
   Block(const Allocation& allocation, uint32_t row, uint32_t thread, uint8_t dither)
-      : bytes_(allocation.bytes), thread_(thread), dither_(dither), row_(row) {
+      : bytes_(allocation.bytes),
+        is_chosen_(allocation.is_chosen),
+        thread_(thread),
+        dither_(dither),
+        row_(row) {
     weight_ = static_cast<float>(weight_of(allocation));
   }
 
   bool exists() const { return row_ != kNoRow; }
   uint32_t row() const { return row_; }
   bool may_belong_to(uint32_t thread) const { return thread_ == (thread & 0xff); }
+
+  // As it would be if only the chosen blocks had been counted.
+  std::optional<Block> as_sample(uint32_t sample_bytes, uint8_t dither) const {
+    if (is_chosen_ == 0) return std::nullopt;
+    return Block({.bytes = bytes_, .sample_bytes = sample_bytes}, row_, thread_, dither);
+  }
 
   Amount amount() const {
     if (weight_ == 1) return {bytes_, 1};
@@ -61,7 +72,8 @@ class Block {
  private:
   static constexpr uint32_t kNoRow = ~uint32_t{0};
 
-  uint64_t bytes_ : 48 = 0;
+  uint64_t bytes_ : 47 = 0;
+  uint64_t is_chosen_ : 1 = 0;
   uint64_t thread_ : 8 = 0;
   uint64_t dither_ : 8 = 0;
   uint32_t row_ = kNoRow;

@@ -74,6 +74,7 @@ struct Allocation {
   BlockKey block = 0;
   uint64_t bytes = 0;
   uint32_t sample_bytes = 0;    // the mean interval by which it was chosen, or 0
+  bool is_chosen = false;       // by a recorder's sampling, whether or not it sends every call
   uint64_t weighted_bytes = 0;  // from a sampler alone: the bytes that it stands for
 };
 
@@ -152,6 +153,7 @@ struct InitialProcessState {
   CallCounters counters;
   std::vector<AddressRange> extents;
   std::optional<Rss> rss;
+  uint64_t start_ns = 0;  // if it joins a capture after that has begun
 };
 
 struct ImageEnd {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "abi/injected.h"
 #include "base/text.h"
 
 namespace alloctrace::model {
@@ -35,6 +36,8 @@ std::string_view why_unseen(HeapSource source, const proto::Allocator& allocator
   if (allocator.kind() == Allocator::KIND_POOL)
     return "the sampler is used in place of allocator probes";
   if (allocator.kind() == Allocator::KIND_GO) return allocator.problem();
+  if (std::ranges::count(process.allocators(), INJECTED_PATH, &Allocator::path) != 0)
+    return allocator.problem();
   if (source == HeapSource::kOwnSampler &&
       (is_bundled(allocator) || allocator.path() == process.executable())) {
     return "it is linked into that file, where the sampler cannot stand in front of it";

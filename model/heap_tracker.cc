@@ -7,6 +7,8 @@ namespace alloctrace::model {
 namespace {
 
 constexpr size_t kFailuresKept = 128;
+// 256 over the golden ratio, and odd: it visits every value, far apart.
+constexpr uint8_t kDitherStep = 159;
 constexpr uint64_t kHugePageBytes = uint64_t{2} << 20;
 
 }  // namespace
@@ -27,27 +29,29 @@ void HeapTracker::close_spans() {
 }
 
 void HeapTracker::record_malloc(uint32_t thread, const Allocation& allocation, RowId row_id) {
-  dither_ += 159;  // 256 over the golden ratio, and odd: it visits every value, far apart
+  dither_ += kDitherStep;
   const Block block(allocation, row_id, thread, dither_);
   const auto [entry, added] = blocks_.try_emplace(allocation.block, block);
   if (!added) {
     // The address is in use again, so its free was lost or was never a call.
     subtract_block(std::exchange(*entry, block), false);
   }
-
-  Row& row = rows_[block.row()];
+  Row& row = rows_[row_id];
   const Amount amount = block.amount();
-  const double variance = block.variance();
-  rows_.update_areas(row, now_ns_);
-  rows_.list_for_timeline(row_id);
-  row.live += amount;
   row.allocated += amount;
-  if (variance != 0) {
-    row.live_variance += variance;
-    row.allocated_variance += variance;
-  }
+  row.allocated_variance += block.variance();
   allocations_ += amount.count;
   totals_.allocated += amount;
+  add_block(block);
+}
+
+void HeapTracker::add_block(const Block& block) {
+  Row& row = rows_[block.row()];
+  const Amount amount = block.amount();
+  rows_.update_areas(row, now_ns_);
+  rows_.list_for_timeline(block.row());
+  row.live += amount;
+  row.live_variance += block.variance();
   levels_.live_bytes += amount.bytes;
   if (levels_.live_bytes > peak_bytes_) {
     peak_bytes_ = levels_.live_bytes;
@@ -92,6 +96,24 @@ void HeapTracker::record_realloc_end(uint32_t thread, bool released) {
     subtract_block(*block, freed.latest_of_thread && block->may_belong_to(thread));
   } else if (!blocks_.try_emplace(freed.block, *block).second) {
     subtract_block(*block, false);
+  }
+}
+
+void HeapTracker::keep_only_chosen(uint32_t sample_bytes) {
+  const BlockTable all = std::exchange(blocks_, {});
+  const auto resample = [&](const Block& block) {
+    subtract_block(block, false);
+    return block.as_sample(sample_bytes, dither_ += kDitherStep);
+  };
+  all.for_each([&](BlockKey key, const Block& block) {
+    if (const auto sample = resample(block)) blocks_.try_emplace(key, *sample);
+  });
+  for (auto& [thread, realloc] : reallocs_) {
+    if (realloc.block) realloc.block = resample(*realloc.block);
+  }
+  blocks_.for_each([this](BlockKey, const Block& block) { add_block(block); });
+  for (const auto& [thread, realloc] : reallocs_) {
+    if (realloc.block) add_block(*realloc.block);
   }
 }
 

@@ -101,6 +101,10 @@ class HeapTracker {
   void record_realloc_begin(uint32_t thread, const Free& freed);
   void record_realloc_end(uint32_t thread, bool released);
 
+  // For when an exact recorder goes over to sampling, and only the chosen blocks' frees will be
+  // seen: those then stand for all that are live. `allocated` stays exact up to here.
+  void keep_only_chosen(uint32_t sample_bytes);
+
   // For when the probes are detached and frees go unseen. The `live` view keeps its last figures,
   // but no longer counts in the timeline or the areas.
   void freeze_heap();
@@ -155,6 +159,7 @@ class HeapTracker {
   };
 
   void close_spans();
+  void add_block(const Block& block);
   void subtract_block(const Block& block, bool temporary);
 
   uint64_t origin_ns_;

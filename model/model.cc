@@ -45,8 +45,8 @@ Profile& Model::open_profile(const ProfileOptions& options) {
 
 void Model::watch(Profile& profile, ImageId id, const InitialProcessState& process) {
   watch_successors(profile, id, process.facts.pid());
-  if (auto* member =
-          profile.add_member(id, profile.options().start_ns, facts_of_running(process))) {
+  if (auto* member = profile.add_member(id, std::max(profile.options().start_ns, process.start_ns),
+                                        facts_of_running(process))) {
     set_initial_state(process, *member);
     images_[id].members.push_back(member);
   }
@@ -253,6 +253,14 @@ void Model::record_losses(const proto::Losses& losses) {
   shared_losses_.set_processes(shared_losses_.processes() + losses.processes());
   shared_losses_.set_side_band_records(shared_losses_.side_band_records() +
                                        losses.side_band_records());
+}
+
+void Model::change_member(const Profile* profile, ImageId id,
+                          const std::function<void(Profile::Member&)>& change) {
+  const Image* image = find(id);
+  if (image == nullptr) return;
+  const auto found = std::ranges::find(image->members, profile, &Profile::Member::profile);
+  if (found != image->members.end()) change(**found);
 }
 
 void Model::annotate(ImageId id, const std::function<void(proto::Process&)>& change) {

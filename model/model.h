@@ -74,6 +74,10 @@ class Model {
   // Changes the image's facts in each capture, also after its end, but not in the agent's profile.
   void annotate(ImageId image, const std::function<void(proto::Process&)>& change);
 
+  // The same for its member in one profile, which may have been closed by now.
+  void change_member(const Profile* profile, ImageId image,
+                     const std::function<void(Profile::Member&)>& change);
+
   // The image that runs in each watched process.
   const absl::flat_hash_map<uint32_t, ImageId>& running() const { return running_; }
   std::optional<ImageId> image_of(uint32_t pid) const;

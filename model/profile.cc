@@ -16,8 +16,10 @@ Profile::Member* Profile::add_member(ImageId image, uint64_t start_ns, proto::Pr
     return nullptr;
   }
   return &members_.emplace_back(
-      Member{this, std::move(facts),
-             HeapTracker(image, options_.start_ns, start_ns, options_.limits.timeline)});
+      Member{.profile = this,
+             .facts = std::move(facts),
+             .tracker = HeapTracker(image, options_.start_ns, start_ns, options_.limits.timeline),
+             .sample_bytes = options_.sample_bytes});
 }
 
 size_t Profile::fold_idle_stacks(StackId rest, const std::vector<bool>& chosen) {
@@ -76,12 +78,13 @@ bool Profile::has_room(const Member& member) {
   return false;
 }
 
-// Another capture has the kernel sample more finely than this one wants.
-bool Profile::survives_thinning(const Allocation& allocation) {
+bool Profile::thin(Allocation& allocation, uint32_t sample_bytes) {
+  if (allocation.sample_bytes >= sample_bytes) return true;
+  const uint32_t finer = std::exchange(allocation.sample_bytes, sample_bytes);
   random_ = random_ * 6364136223846793005 + 1442695040888963407;
   const double uniform = static_cast<double>(random_ >> 11) * 0x1p-53;
-  return uniform * chance_of_sampling(allocation.bytes, allocation.sample_bytes) <
-         chance_of_sampling(allocation.bytes, options_.sample_bytes);
+  return uniform * chance_of_sampling(allocation.bytes, finer) <
+         chance_of_sampling(allocation.bytes, sample_bytes);
 }
 
 void Profile::Member::set_source(HeapSource chosen) {
@@ -93,7 +96,7 @@ void Profile::Member::set_source(HeapSource chosen) {
 }
 
 void Profile::offer_source(Member& member, HeapSource source) const {
-  if (!options_.prefers_samplers || source <= member.source) return;
+  if (!options_.prefers_samplers || !member.may_change_source || source <= member.source) return;
   if (member.tracker.allocations() != 0) {
     if (member.facts.fate() != proto::Process::FATE_RUNNING) return;
     member.tracker.forget_heap();
@@ -113,9 +116,8 @@ void Profile::record_malloc(Member& member, uint32_t thread, Allocation allocati
   if (member.source != HeapSource::kProbes) {
     proto::Sampler& sampler = *member.facts.mutable_sampler();
     if (allocation.sample_bytes != 0) sampler.set_sample_bytes(allocation.sample_bytes);
-  } else if (allocation.sample_bytes < options_.sample_bytes) {
-    if (!survives_thinning(allocation)) return;
-    allocation.sample_bytes = options_.sample_bytes;
+  } else if (!thin(allocation, options_.sample_bytes)) {
+    return;
   }
   if (!has_room(member)) return;
   member.tracker.record_malloc(thread, allocation, row_for(member, stack));
@@ -157,7 +159,8 @@ void Profile::write(uint64_t time_ns, const proto::Losses& shared_losses,
     member.tracker.write(how, process);
     restrict_allocators(member.source, process);
     process.set_resident_unconfirmed(!running);
-    if (options_.sample_bytes != 0) process.clear_unmatched_frees();
+    if (options_.sample_bytes != 0 || member.sample_bytes != 0) process.clear_unmatched_frees();
+    recording.set_sample_bytes(std::max<uint64_t>(recording.sample_bytes(), member.sample_bytes));
     process.set_lost_events(member.lost_events());
     process.set_abandoned_calls(member.counters.abandoned_calls -
                                 member.counters_before.abandoned_calls);

@@ -43,6 +43,8 @@ class Profile {
     uint64_t lost_by_recorder = 0;
     bool takes_heap = true;
     HeapSource source = HeapSource::kProbes;
+    bool may_change_source = true;
+    uint32_t sample_bytes = 0;  // the profile's, until its recorder goes over to sampling
 
     bool takes(BlockKey block) const { return takes_heap && source_of(block) == source; }
     uint64_t lost_events() const {
@@ -64,6 +66,10 @@ class Profile {
   void offer_source(Member& member, HeapSource source) const;
   void record_malloc(Member& member, uint32_t thread, Allocation allocation,
                      const PlacedStack& stack);
+
+  // False if a profile with this interval is to leave the block out. Another capture may have the
+  // process sampled more finely, or not at all.
+  bool thin(Allocation& allocation, uint32_t sample_bytes);
 
   // Interns the stack. Past a limit, this is the overflow stack.
   StackId stack_for(const Member& member, const PlacedStack& stack);
@@ -94,7 +100,6 @@ class Profile {
  private:
   size_t fold_idle_stacks(StackId rest, const std::vector<bool>& chosen);
   void release_unloaded_code(const AddressSpace& space);
-  bool survives_thinning(const Allocation& allocation);
 
   ProfileOptions options_;
   proto::Losses shared_losses_before_;

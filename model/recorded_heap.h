@@ -35,11 +35,20 @@ class RecordedHeap {
     for (const Profile::Member* member : members_) member->tracker.prefetch_block(block);
   }
 
-  // `is_freed_at_once` adds its free, by the same thread.
-  void record_malloc(uint32_t thread, const Allocation& allocation, RepeatedStack& stack,
-                     bool is_freed_at_once) {
+  // The recorder chooses blocks once per `interval` bytes. A member that wants no finer a sample
+  // takes only those. `is_freed_at_once` adds the block's free, by the same thread.
+  void record_malloc(uint32_t thread, const Allocation& sent, uint32_t interval,
+                     RepeatedStack& stack, bool is_freed_at_once) {
     for (Profile::Member* member : members_) {
-      if (!member->takes(allocation.block)) continue;
+      if (!member->takes(sent.block)) continue;
+      Allocation allocation = sent;
+      if (member->sample_bytes != 0) {
+        if (member->sample_bytes >= interval) allocation.sample_bytes = interval;
+        if ((allocation.sample_bytes != 0 && !sent.is_chosen) ||
+            !member->profile->thin(allocation, member->sample_bytes)) {
+          continue;
+        }
+      }
       if (stack.member != member) {
         stack.row = member->profile->row_for(*member, {space_, stack.raw()});
         stack.member = member;

@@ -69,6 +69,18 @@ std::optional<std::string> read_unified_cgroup(pid_t pid) {
 
 std::vector<pid_t> list_processes() { return list_numbered("/proc"); }
 
+std::optional<ProcessIdentity> read_identity(pid_t pid) {
+  const auto status = read_status(pid);
+  if (!status || !status->anonymous_bytes) return std::nullopt;
+  CgroupInfo placement = read_cgroup_info(pid);
+  return ProcessIdentity{static_cast<uint32_t>(pid),
+                         static_cast<uint32_t>(status->parent_pid),
+                         status->name,
+                         read_executable(pid),
+                         std::move(placement.unit),
+                         std::move(placement.container)};
+}
+
 std::vector<pid_t> list_children(pid_t pid) {
   std::vector<pid_t> children;
   for (const pid_t thread : list_threads(pid)) {

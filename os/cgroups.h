@@ -8,10 +8,9 @@
 #include <string_view>
 #include <vector>
 
-namespace alloctrace::os {
+#include "base/process_selection.h"
 
-inline constexpr size_t kContainerIdDigits = 64;
-inline constexpr size_t kShortContainerIdDigits = 12;
+namespace alloctrace::os {
 
 // All printable. Each is empty when there is none.
 struct CgroupInfo {
@@ -27,6 +26,8 @@ std::optional<std::string> read_unified_cgroup(pid_t pid);
 
 // Kernel threads too.
 std::vector<pid_t> list_processes();
+// Nothing for a kernel thread, or one that has ended.
+std::optional<ProcessIdentity> read_identity(pid_t pid);
 std::vector<pid_t> list_children(pid_t pid);
 // In that folder of the cgroup hierarchy and those below it.
 std::vector<pid_t> list_cgroup_members(const std::string& folder);

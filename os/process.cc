@@ -239,6 +239,23 @@ std::vector<pid_t> list_numbered(const std::string& path) {
   return numbers;
 }
 
+// A process has three clocks: of ticks, of ticks in user mode, and the scheduler's.
+std::optional<CpuTime> read_cpu_time(pid_t pid) {
+  std::array<uint64_t, 3> ns{};
+  for (unsigned kind = 0; kind < ns.size(); ++kind) {
+    timespec time{};
+    if (clock_gettime(static_cast<clockid_t>(~static_cast<unsigned>(pid) << 3 | kind), &time) != 0)
+      return std::nullopt;
+    ns.at(kind) = static_cast<uint64_t>(time.tv_sec * 1'000'000'000 + time.tv_nsec);
+  }
+  return CpuTime{ns[2], ns[0] - std::min(ns[0], ns[1])};
+}
+
+bool uses_shadow_stack(pid_t pid) {
+  const std::string status = read_proc_file(thread_with_memory(pid), "status");
+  return Fields(status).find("x86_Thread_features").value_or("").find("shstk") != std::string::npos;
+}
+
 std::vector<pid_t> list_threads(pid_t pid) {
   return list_numbered(fmt::format("/proc/{}/task", pid));
 }

@@ -48,6 +48,15 @@ std::vector<std::string> read_arguments(pid_t pid);
 // Where the program's first instruction found the stack; 0 if that cannot be read.
 uint64_t read_initial_stack_pointer(pid_t pid);
 
+// Of all its threads. The kernel's share is a sample, taken at each tick.
+struct CpuTime {
+  uint64_t total_ns = 0;
+  uint64_t in_kernel_ns = 0;
+};
+std::optional<CpuTime> read_cpu_time(pid_t pid);
+
+bool uses_shadow_stack(pid_t pid);
+
 // The entries of a folder whose names are numbers.
 std::vector<pid_t> list_numbered(const std::string& path);
 std::vector<pid_t> list_threads(pid_t pid);

@@ -22,6 +22,9 @@ void allow_many_descriptors();
 // Whether programs on this machine can have hardware shadow stacks.
 bool has_shadow_stacks();
 
+// The counter that injected code times itself by. Its rate is constant.
+uint64_t read_ticks();
+
 // The inode's number, or 0 for the host's namespace, as bpf/programs/processes.h wants it.
 Result<uint32_t> own_pid_namespace();
 

@@ -12,4 +12,6 @@ bool has_shadow_stacks() {
          Fields(read_proc_file("/proc/self/status")).find("x86_Thread_features");
 }
 
+uint64_t read_ticks() { return __builtin_ia32_rdtsc(); }
+
 }  // namespace alloctrace::os

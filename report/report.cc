@@ -101,21 +101,25 @@ Result<const proto::Recording*> check_recording(const proto::Recording& recordin
 Result<Processes> select_in_base(const proto::Recording& recording, const proto::Recording& base,
                                  const Options& options) {
   std::optional<uint32_t> pid = options.base_pid;
-  if (!pid && options.pid) {
-    const auto chosen = select_processes(recording, options.pid);
+  if (!pid && options.selection.pid) {
+    const auto chosen = select_processes(recording, options.selection);
     if (!chosen) return fail(chosen.error());
     const std::string& name = chosen->back()->name();
     std::set<uint32_t> namesakes;
     for (const proto::Process& process : base.processes()) {
       if (process.name() == name) namesakes.insert(process.pid());
     }
-    if (namesakes.size() != 1 && !namesakes.contains(*options.pid)) {
+    if (namesakes.size() != 1 && !namesakes.contains(*options.selection.pid)) {
       return fail(ErrorKind::kNotFound, "the base has {} named {}; choose one with --base-pid",
                   counted(namesakes.size(), "process"), name);
     }
-    pid = namesakes.size() == 1 ? *namesakes.begin() : *options.pid;
+    pid = namesakes.size() == 1 ? *namesakes.begin() : *options.selection.pid;
   }
-  auto processes = select_processes(base, pid);
+  ProcessSelection selection = options.base_pid
+                                   ? ProcessSelection{.children = options.selection.children}
+                                   : options.selection;
+  selection.pid = pid;
+  auto processes = select_processes(base, selection);
   if (!processes) return fail(ErrorKind::kNotFound, "in the base: {}", processes.error().message);
   return processes;
 }
@@ -134,7 +138,7 @@ Result<std::string> write_table(const Table& table, const Options& options) {
 
 Result<Report> render_checked(const proto::Recording& recording, const Base* base,
                               Options options) {
-  const auto processes = select_processes(recording, options.pid);
+  const auto processes = select_processes(recording, options.selection);
   if (!processes) return fail(processes.error());
   const View view = choose_view(recording, *processes, base, options);
   Status offered = check_view(recording, *processes, view, "recording", base != nullptr);

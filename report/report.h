@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include "base/process_selection.h"
 #include "base/result.h"
 #include "proto/recording.pb.h"
 
@@ -39,7 +40,7 @@ struct Options {
   Unit unit = Unit::kBytes;
   bool lines = false;
   bool allocator_frames = false;  // keep malloc, operator new and the like in the stacks
-  std::optional<uint32_t> pid;
+  ProcessSelection selection;
   // Text and JSON: how many stacks, each whole. Absent: what fits a screen in text, all in JSON.
   std::optional<size_t> top;
   size_t columns = 100;        // text

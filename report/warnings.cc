@@ -111,7 +111,17 @@ Processes with_stack_that_ends(proto::Stack::End end, const proto::Recording& re
 
 void warn_of_losses(const proto::Recording& recording, const Processes& processes,
                     Warnings& warnings) {
-  if (recording.ending() == proto::Recording::ENDING_OVER_BUDGET) {
+  const Processes too_slow =
+      those_that(processes, [](const Process& process) { return process.cost().ended_capture(); });
+  if (!too_slow.empty()) {
+    warnings.add(
+        "over_budget",
+        "The capture was ended early because it slowed {} too much. {} --max-slowdown allows more.",
+        describe_all(too_slow),
+        too_slow.front()->heap_source() == Process::HEAP_SOURCE_IN_PROCESS
+            ? "A larger --sample-bytes costs less, and"
+            : "Probes cost as much when sampling, but");
+  } else if (recording.ending() == proto::Recording::ENDING_OVER_BUDGET) {
     warnings.add("over_budget",
                  "The capture was ended early because it slowed its target by more than the "
                  "daemon's budget allows. Root's captures have no budget.");
@@ -123,13 +133,15 @@ void warn_of_losses(const proto::Recording& recording, const Processes& processe
       return process->lost_events() == 0 ||
              process->heap_source() == Process::HEAP_SOURCE_IN_PROCESS;
     });
+    const bool has_own_losses = std::ranges::any_of(
+        processes, [](const Process* process) { return process->lost_events() != 0; });
     warnings.add("events_lost",
                  "The tracer lost {}, so any figure may be wrong. A block shown as live may have "
                  "been freed: do not take it for a leak. {}",
                  counted(events, "event"),
                  by_agent ? "Raise buffer_bytes in the daemon's config."
-                 : by_recorders && lacks_bpf(recording)
-                     ? "It was stopped or starved for over a second, and the program went on."
+                 : by_recorders && (lacks_bpf(recording) || has_own_losses)
+                     ? "It was stopped or starved, and the program went on."
                      : "--sample-bytes lowers the load.");
   }
   if (losses.processes() > 0) {

@@ -21,6 +21,32 @@ struct Segment {
   bool is_executable() const { return (flags & 1) != 0; }
 };
 
+// An instruction of a prologue, in a form that can run at another address.
+struct MovedInstruction {
+  uint8_t offset = 0;  // of the one that it stands for, from the prologue's start
+  std::string code;
+  // Where `code` has a 32-bit distance from its own end, or 0; and what that is to lead to, from
+  // the prologue's start.
+  uint8_t link_at = 0;
+  int64_t link_target = 0;
+  std::optional<int32_t> stack_growth = 0;  // absent if it is not known
+  std::optional<uint8_t> saved_register;    // that it pushes, as DWARF numbers them
+};
+
+inline constexpr size_t kJumpBytes = 5;
+inline constexpr size_t kMaxPrologueBytes = 48;
+inline constexpr size_t kMaxMovedBytes = 96;
+
+// A function's first instructions, the last of which a jump can replace. No branch leads into them.
+struct Prologue {
+  FileOffset start;  // the function's entry, or where a jump there leads
+  std::string code;
+  // These come before the jump. Once the stack pointer is put back they can be run again.
+  uint8_t kept_bytes = 0;
+  int32_t kept_stack_growth = 0;
+  std::vector<MovedInstruction> moved;  // all of them, then a jump to the rest of the function
+};
+
 // A function that the file defines, and where it can be probed.
 struct Function {
   std::string name;
@@ -37,6 +63,10 @@ struct Function {
   std::vector<FileOffset> tail_calls;
   bool has_unfollowed_exit = false;  // it may also leave in a way that is not listed
   bool probe_is_on_call = false;
+
+  std::optional<Prologue> prologue;
+  bool only_forwards = false;  // it is a jump to another file's function
+  bool calls_listed = false;   // it calls, or goes on into, another of the requested functions
 };
 
 inline constexpr size_t kMaxUsdtProbes = 4096;

@@ -236,8 +236,9 @@ __noinline int hold_after_ptrace(void) {
     return 0;
   }
   struct task_struct* tracee = newest - bpf_core_field_offset(task->ptrace_entry);
-  struct hold_request request = {.reason = HOLD_DEBUGGER,
-                                 .pid = thread_id_of(BPF_CORE_READ(tracee, group_leader))};
+  struct hold_request request = {
+      .reason = is_arriving_injector(name) ? HOLD_INJECTOR : HOLD_DEBUGGER,
+      .pid = thread_id_of(BPF_CORE_READ(tracee, group_leader))};
   if (marks_of(request.pid) && BPF_CORE_READ(tracee, mm) != BPF_CORE_READ(task, mm)) hold(&request);
   return 0;
 }

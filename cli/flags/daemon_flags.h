@@ -48,8 +48,8 @@ inline void add_dump(CLI::App& app, int& status) {
       "  alloctrace dump --pid 4242 -o app.alloctrace\n"
       "  alloctrace dump -o host.alloctrace",
       dump_command);
-  add_parsed(command, "-p,--pid", "PID", arguments.pid, parse_positive,
-             "The process (default: all that you may see)");
+  add_selection(command, arguments.selection,
+                {"The process (default: all that you may see)", false});
   add_recording_output(command, arguments.output);
   add_socket(command, arguments.socket);
 }

@@ -42,6 +42,38 @@ inline Result<bool> parse_is_json(const std::string& text) {
               printable(text));
 }
 
+inline Result<std::string> parse_pattern(const std::string& text) {
+  constexpr size_t kMostBytes = 4096;
+  if (!text.empty() && text.size() <= kMostBytes) return text;
+  return fail(ErrorKind::kInvalid, "it must have from 1 to {} characters", kMostBytes);
+}
+
+// `report` has had --unit for what it ranks by from the start, and so takes both meanings there.
+struct SelectionFlags {
+  const char* pid_help = "The process";
+  bool is_required = true;
+  bool has_children = true;
+  bool has_unit = true;
+};
+
+inline void add_selection(CLI::App& command, ProcessSelection& selection, SelectionFlags flags) {
+  add_parsed(command, "-p,--pid", "PID", selection.pid, parse_positive, flags.pid_help);
+  add_parsed(command, "--name", "GLOB", selection.name, parse_pattern,
+             "The processes with this name, or whose program has it");
+  add_parsed(command, "--container", "NAME", selection.container, parse_pattern,
+             "The processes in this container, by its ID or its name as `ps` shows it");
+  if (flags.has_unit) {
+    add_parsed(command, "--unit", "UNIT", selection.unit, parse_pattern,
+               "The processes of this systemd unit");
+  }
+  if (flags.has_children)
+    command.add_flag("--children", selection.children, "Their descendants too");
+  command.parse_complete_callback([&selection, flags] {
+    if (selection.is_empty() && (flags.is_required || selection.children))
+      throw CLI::RequiredError("--pid, --name, --unit or --container");
+  });
+}
+
 inline void add_sample_bytes(CLI::App& command, uint64_t& place) {
   add_parsed(command, "--sample-bytes", "N", place, parse_sample_bytes,
              "Record one allocation in every N bytes on average, such as 512K (default: all)");

@@ -23,10 +23,29 @@ inline void add_report(CLI::App& app, int& status) {
       "(default: live; in text, the one with the most to say)");
   add_parsed(command, "--format", "FORMAT", options.format, report::parse_format,
              "text (default), json, folded, pprof, massif or html");
-  add_parsed(command, "--unit", "bytes|count", options.unit, report::parse_unit,
-             "What stacks are ranked by (default: bytes)");
+  const auto set_unit = [&options](const std::vector<std::string>& words) {
+    for (const std::string& word : words) {
+      if (const auto unit = report::parse_unit(word)) {
+        options.unit = *unit;
+      } else if (word.find('.') != std::string::npos) {
+        options.selection.unit = value_of_flag("--unit", parse_pattern(word));
+      } else {
+        throw CLI::ValidationError(
+            "--unit",
+            unit.error().message + ", or give a systemd unit's whole name, as web.service");
+      }
+    }
+  };
+  command
+      .add_option_function<std::vector<std::string>>(
+          "--unit", set_unit,
+          "What stacks are ranked by (default: bytes); or only the processes of a systemd unit, "
+          "such as web.service")
+      ->type_name("bytes|count")
+      ->allow_extra_args(false);
   command.add_flag("--lines", options.lines, "Tell stacks apart by file and line");
-  add_parsed(command, "-p,--pid", "PID", options.pid, parse_positive, "Only this process");
+  add_selection(command, options.selection,
+                {.pid_help = "Only this process", .is_required = false, .has_unit = false});
   add_parsed(command, "--top", "N", options.top, parse_positive,
              "Show N stacks, each whole (default: what fits a screen)");
   command.add_flag("--allocator-frames", options.allocator_frames,

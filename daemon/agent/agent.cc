@@ -44,6 +44,7 @@ Agent::Agent(engine::Engine& engine, const Scope& scope)
       start_ns_(monotonic_ns()),
       start_unix_ns_(unix_ns()),
       discovery_(engine, scope),
+      attacher_(engine),
       deaths_("deaths", kMaxWaitingDeaths) {}
 
 Result<std::unique_ptr<Agent>> Agent::start(engine::Engine& engine, const Scope& scope,
@@ -109,6 +110,7 @@ void Agent::image_started(uint32_t pid, model::ImageId image, uint64_t time_ns) 
 
 void Agent::forget(uint32_t pid, model::ImageId image) {
   governor_->forget(pid, image);
+  attacher_.forget(image);
   const std::lock_guard lock(mutex_);
   const auto found = watched_.find(pid);
   if (found == watched_.end() || found->second.image != image) return;
@@ -191,6 +193,21 @@ void Agent::apply_rules(const Policy& policy, uint64_t now_ns) {
   }
 }
 
+// Most processes end young, and are not worth a stop.
+void Agent::attach_samplers(const Policy& policy, uint64_t now_ns) {
+  std::vector<SamplerAttacher::Candidate> candidates;
+  std::unique_lock lock(mutex_);
+  for (const auto& [pid, process] : watched_) {
+    if (process.decision && process.decision->attach != Attach::kNever &&
+        process.decision->treatment == Treatment::kAuto &&
+        process.born_ns + in_ns(policy.probe_after) <= now_ns) {
+      candidates.push_back({pid, process.image, *process.decision, policy.growth_bytes});
+    }
+  }
+  lock.unlock();
+  attacher_.consider(std::move(candidates));
+}
+
 void Agent::keep_under_cap(const Policy& policy, uint64_t now_ns) {
   const uint64_t event_bytes = engine_.source().activity().event_bytes;
   if (!memory_cap_.may_be_passed(policy.memory_cap_bytes, event_bytes, now_ns)) return;
@@ -240,6 +257,7 @@ void Agent::serve() {
     if (!is_due(next_tasks_ns, in_ns(task_period(policy)))) continue;
     if (discovery_.is_due(now_ns)) discover_processes();
     apply_rules(policy, now_ns);
+    attach_samplers(policy, now_ns);
     governor_->pass(policy);
     if (is_due(next_cap_ns, 2 * in_ns(task_period(policy)))) keep_under_cap(policy, now_ns);
     if (is_due(next_tidying_ns, in_ns(10s))) {

@@ -14,6 +14,7 @@
 #include "daemon/agent/governor.h"
 #include "daemon/agent/memory_cap.h"
 #include "daemon/agent/process_discovery.h"
+#include "daemon/agent/sampler_attacher.h"
 #include "engine/deaths/death.h"
 #include "engine/engine.h"
 #include "model/continuous_profile.h"
@@ -86,6 +87,7 @@ class Agent final : private engine::ScopeListener {
   void discover_processes();
   void apply_rules(const Policy& policy, uint64_t now_ns);
   std::optional<RuleResult> apply_rule(const Policy& policy, uint32_t pid, const Watched& process);
+  void attach_samplers(const Policy& policy, uint64_t now_ns);
   void keep_under_cap(const Policy& policy, uint64_t now_ns);
   void restart_profile(uint32_t pid, model::ImageId image);
 
@@ -96,6 +98,7 @@ class Agent final : private engine::ScopeListener {
   engine::Subscription events_;
   ProcessDiscovery discovery_;
   std::unique_ptr<Governor> governor_;
+  SamplerAttacher attacher_;
   MemoryCap memory_cap_;
   std::atomic<uint64_t> evictions_ = 0;
   std::atomic<uint64_t> missed_deaths_ = 0;

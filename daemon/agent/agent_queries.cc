@@ -97,6 +97,13 @@ std::vector<proto::WatchedProcess> Agent::processes() {
       }
     }
   });
+  for (size_t i = 0; i < rows.size(); ++i) {
+    const std::string refusal = attacher_.refusal(images[i]);
+    if (refusal.empty() || rows[i].source() == proto::WatchedProcess::SOURCE_SAMPLER) continue;
+    rows[i].set_sampler_advised(false);
+    rows[i].set_reason(
+        fmt::format("{}; the sampler was not attached: {}", rows[i].reason(), refusal));
+  }
   std::erase_if(rows, [](const proto::WatchedProcess& row) { return row.pid() == 0; });
   return rows;
 }

@@ -136,6 +136,8 @@ bool Governor::detach(uint32_t pid, model::ImageId image, const std::string& rea
   Process& governed = found->second;
   Process probed = std::exchange(
       governed, {image, governed.born_ns, governed.decision, 0, governed.overruns_in_a_row});
+  governed.injected_headers = probed.injected_headers;
+  governed.injected_version = probed.injected_version;
   --probed_;
   if (retry == Retry::kLater) governed.next_try_ns = now_ns + retry_after_ns_;
   if (retry == Retry::kWithBackOff) {
@@ -232,6 +234,7 @@ void Governor::pass(const Policy& policy) {
   engine_.configs().set_default_allowance(allowance_for(policy.budget));
   const uint64_t now_ns = monotonic_ns();
   if (account_is_due(now_ns, policy.host_budget)) account(now_ns, policy.host_budget);
+  look_for_injected_code();
   review();
   attach(choose(now_ns, policy));
 }

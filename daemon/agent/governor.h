@@ -9,6 +9,7 @@
 
 #include "daemon/agent/probe_cost_calibrator.h"
 #include "daemon/agent/rules.h"
+#include "engine/injected_copies.h"
 #include "engine/pipeline.h"
 #include "proto/agent.pb.h"
 
@@ -48,8 +49,14 @@ class Governor {
     bool code_changed = false;
     bool must_restart = false;
     bool searched = false;  // for our sampler, since its code last changed
+    bool searched_injected = false;
     bool maps_sampler = false;
     bool sampler_would_serve = false;  // as of when it last had probes
+
+    // Of what has been injected into it, which `alloctrace attach` and `detach` change unasked.
+    std::vector<RuntimeAddress> injected_headers;
+    engine::InjectedVersion injected_version;
+    unsigned vain_searches = 0;
 
     // While it has probes:
     engine::BatchAttachmentRef attachment;
@@ -88,7 +95,9 @@ class Governor {
 
   // governor_admission.cc: who gets probes.
   void review();
+  void keep_those_that_map(std::string_view file_name, std::vector<uint32_t>& pids);
   void look_for_samplers();
+  void look_for_injected_code();
   engine::ProbeSelection select(uint32_t pid);
   std::vector<Candidate> choose(uint64_t now_ns, const Policy& policy);
   engine::BatchAttachmentRef admit(const Candidate& candidate);

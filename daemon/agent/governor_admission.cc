@@ -16,6 +16,7 @@ constexpr double kHostBudgetHeadroom = 0.8;
 constexpr uint64_t kIdleShareOfAttaching = 500;  // it takes at most one part in so many of a core
 // In a virtual machine, a stall of the host counts as CPU time.
 constexpr uint64_t kLongestIdleNs = 60'000'000'000;
+constexpr unsigned kMostVainSearches = 8;
 constexpr uint64_t kNever = ~uint64_t{0};
 
 }  // namespace
@@ -29,6 +30,16 @@ engine::ProbeSelection Governor::select(uint32_t pid) {
   return engine_.probes().select(pid, engine_.pipeline().code_of(pid));
 }
 
+void Governor::keep_those_that_map(std::string_view file_name, std::vector<uint32_t>& pids) {
+  engine_.pipeline().call([&](engine::Ingest& ingest) {
+    std::erase_if(pids, [&](uint32_t pid) {
+      return std::ranges::none_of(ingest.model().spaces().of(pid).code(), [&](const auto& code) {
+        return base_name(code->path) == file_name;
+      });
+    });
+  });
+}
+
 // A process with our sampler need not wait to come of age. Parsing every young process's files
 // would cost too much, so it is known by the library's name.
 void Governor::look_for_samplers() {
@@ -39,17 +50,52 @@ void Governor::look_for_samplers() {
   }
   lock.unlock();
   if (pids.empty()) return;
-  engine_.pipeline().call([&](engine::Ingest& ingest) {
-    std::erase_if(pids, [&](uint32_t pid) {
-      return std::ranges::none_of(ingest.model().spaces().of(pid).code(), [](const auto& code) {
-        return base_name(code->path) == "liballoctrace.so";
-      });
-    });
-  });
+  keep_those_that_map("liballoctrace.so", pids);
   lock.lock();
   for (const uint32_t pid : pids) {
     if (const auto found = processes_.find(pid); found != processes_.end())
       found->second.maps_sampler = true;
+  }
+}
+
+// A change there starts the process's heap afresh if it concerns the sampler, and otherwise ends
+// any wait for another try.
+void Governor::look_for_injected_code() {
+  std::vector<uint32_t> fresh;
+  std::map<uint32_t, std::vector<RuntimeAddress>> headers;
+  std::unique_lock lock(mutex_);
+  for (auto& [pid, governed] : processes_) {
+    if (!std::exchange(governed.searched_injected, true)) fresh.push_back(pid);
+    if (!governed.injected_headers.empty()) headers[pid] = governed.injected_headers;
+  }
+  lock.unlock();
+  if (!fresh.empty()) keep_those_that_map(base_name(INJECTED_PATH), fresh);
+  for (const uint32_t pid : fresh) headers[pid].clear();
+
+  for (auto& [pid, addresses] : headers) {
+    const auto process = static_cast<pid_t>(pid);
+    const bool is_fresh = addresses.empty();
+    for (const auto& copy :
+         is_fresh ? engine::find_injected_copies(process) : std::vector<engine::InjectedCopy>()) {
+      addresses.push_back(copy.header_address);
+    }
+    const engine::InjectedVersion now = engine::read_injected_version(process, addresses);
+    const std::lock_guard relock(mutex_);
+    const auto found = processes_.find(pid);
+    if (found == processes_.end()) continue;
+    Process& governed = found->second;
+    // Its code is mapped a moment before its header is written.
+    if (addresses.empty() && ++governed.vain_searches < kMostVainSearches)
+      governed.searched_injected = false;
+    governed.injected_headers = addresses;
+    const engine::InjectedVersion before = std::exchange(governed.injected_version, now);
+    if (now == before) continue;
+    if (now.sampler == before.sampler && (governed.attachment || governed.overruns_in_a_row != 0))
+      continue;
+    governed.must_restart = governed.attachment != nullptr;
+    governed.maps_sampler = now.sampler != 0;
+    governed.next_try_ns = 0;
+    if (now.sampler != 0) next_batch_ns_ = governed.overruns_in_a_row = 0;
   }
 }
 
@@ -60,7 +106,7 @@ void Governor::review() {
   std::unique_lock lock(mutex_);
   for (auto& [pid, governed] : processes_) {
     const bool new_code = std::exchange(governed.code_changed, false);
-    if (new_code) governed.searched = false;
+    if (new_code) governed.searched = governed.searched_injected = false;
     if (new_code && governed.next_try_ns == kNever) governed.next_try_ns = 0;
     if (!governed.attachment ||
         !(new_code || governed.must_restart || governed.anchor_exited_ns != 0))

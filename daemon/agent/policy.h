@@ -22,6 +22,13 @@ enum class Treatment {
   kAuto,   // allocator probes too, while they fit the budget
 };
 
+// When the agent puts the sampler into a process.
+enum class Attach {
+  kNever,
+  kRising,  // once it is flagged as growing, if it has no heap figures
+  kAlways,
+};
+
 // It applies to a process that meets every condition given. Texts are fnmatch(3) patterns; an
 // executable's without a slash is matched against the file's name alone, and a unit's may leave out
 // ".service".
@@ -35,12 +42,14 @@ struct Rule {
   std::optional<Treatment> treatment;
   std::optional<double> budget;
   std::optional<uint64_t> sample_bytes;
+  std::optional<Attach> attach;
 
   std::optional<std::string> linked_executable;  // the path to which `executable` is a link
 };
 
 struct Policy {
   Treatment treatment = Treatment::kAuto;
+  Attach attach = Attach::kNever;
   double budget = 0.01;       // for each process's allocator probes, as a share of one core
   double host_budget = 0.10;  // for all of them together
   uint64_t sample_bytes = uint64_t{512} << 10;

@@ -13,6 +13,7 @@ struct Decision {
   double budget = 0;
   uint32_t sample_bytes = 0;
   size_t rule = 0;  // the number, from 1, of the rule that set the treatment; 0 for the default
+  Attach attach = Attach::kNever;
 
   bool operator==(const Decision&) const = default;
 };

@@ -55,6 +55,7 @@ void read_metrics(ConfigSection& section, Config& config) {
 template <class PolicyOrRule>
 void read_effects(ConfigSection& section, PolicyOrRule& place) {
   section.read("treatment", place.treatment, parse_treatment);
+  section.read("attach", place.attach, parse_attach);
   section.read("budget", place.budget, parse_share);
   section.read("sample_bytes", place.sample_bytes, bytes_between(1, engine::kMaxSampleBytes));
 }
@@ -84,8 +85,8 @@ void read_rule(ConfigSection& section, Config& config) {
   if (!section.is_valid()) return;
   if (!rule.executable && !rule.unit && !rule.cgroup && !rule.container && !rule.user) {
     section.add_problem("a rule needs one of executable, unit, cgroup, container and user");
-  } else if (!rule.treatment && !rule.budget && !rule.sample_bytes) {
-    section.add_problem("a rule needs one of treatment, budget and sample_bytes");
+  } else if (!rule.treatment && !rule.attach && !rule.budget && !rule.sample_bytes) {
+    section.add_problem("a rule needs one of treatment, attach, budget and sample_bytes");
   }
 }
 

@@ -9,9 +9,9 @@
 #include <filesystem>
 #include <vector>
 
+#include "base/process_selection.h"
 #include "base/text.h"
 #include "base/units.h"
-#include "os/cgroups.h"
 
 namespace alloctrace::daemon {
 namespace {
@@ -129,6 +129,15 @@ Result<Treatment> parse_treatment(const std::string& text) {
               printable(text));
 }
 
+Result<Attach> parse_attach(const std::string& text) {
+  const std::string word = keyword_of(text);
+  if (word == "never") return Attach::kNever;
+  if (word == "rising") return Attach::kRising;
+  if (word == "always") return Attach::kAlways;
+  return fail(ErrorKind::kInvalid, "'{}' is not a time to attach; choose never, rising or always",
+              printable(text));
+}
+
 Result<uid_t> parse_user(const std::string& text) {
   return parse_account(text, "user", getpwnam_r, &passwd::pw_uid);
 }
@@ -149,11 +158,7 @@ Result<std::string> parse_cgroup_pattern(const std::string& text) {
 }
 
 Result<std::string> parse_container_pattern(const std::string& text) {
-  return parse_text(text).map([](const std::string& given) {
-    const bool is_id = given.size() == os::kContainerIdDigits &&
-                       given.find_first_not_of("0123456789abcdef") == std::string::npos;
-    return is_id ? given.substr(0, os::kShortContainerIdDigits) : given;
-  });
+  return parse_text(text).map(short_container_id);
 }
 
 std::optional<std::string> program_behind_link(const std::string& pattern) {

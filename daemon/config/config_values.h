@@ -31,6 +31,7 @@ Result<std::string> parse_absolute_path(const std::string& text);
 Result<std::string> parse_url(const std::string& text);
 Result<std::string> parse_log_level(const std::string& text);
 Result<Treatment> parse_treatment(const std::string& text);
+Result<Attach> parse_attach(const std::string& text);
 
 // A name or a number.
 Result<uid_t> parse_user(const std::string& text);

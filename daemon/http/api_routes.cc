@@ -159,9 +159,9 @@ Result<HttpResponse> Api::get_dump(const Call& call) {
   if (!query) return fail(query.error());
   return limiter_for(call).run([&] {
     const auto dump = [&](const Authorization& one) { return dump_authorized(parts_.agent, one); };
-    const auto recording = query->pid()
-                               ? authorize_in_scope(call.caller, *query->pid()).and_then(dump)
-                               : dump_visible(parts_.agent, parts_.access, call.caller);
+    const auto recording =
+        query->pid() ? authorize_in_scope(call.caller, *query->pid()).and_then(dump)
+                     : dump_visible(parts_.agent, parts_.access, call.caller, query->pids());
     return recording.and_then([&](const proto::Recording& made) { return query->answer(made); });
   });
 }
@@ -198,6 +198,16 @@ Result<HttpResponse> Api::start_capture(const Call& call) {
   const auto request = protobuf ? start_request_from_protobuf(call.request.body)
                                 : start_request_from_json(call.request.body);
   if (!request) return fail(request.error());
+  if (!call.caller.privileged && (request->children || !request->more_pids.empty())) {
+    return fail(
+        ErrorKind::kDenied,
+        "the daemon captures one process at a time for an ordinary user; `alloctrace capture "
+        "--no-daemon` can take more");
+  }
+  for (const pid_t pid : request->more_pids) {
+    const auto other = authorize_in_scope(call.caller, pid);
+    if (!other && other.error().kind != ErrorKind::kNotFound) return fail(other.error());
+  }
   const auto authorize = [&] { return authorize_in_scope(call.caller, request->pid); };
   const auto capture = parts_.captures.start(call.caller, *request, authorize);
   if (!capture) return fail(capture.error());

@@ -11,6 +11,7 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "daemon/access/redaction.h"
+#include "proto/capture_cost.h"
 #include "proto/recording_file.h"
 
 namespace alloctrace::daemon {
@@ -41,6 +42,8 @@ engine::CaptureProgress totals_of(const Recording& recording) {
   engine::CaptureProgress totals{.elapsed_ns = recording.duration_ns(),
                                  .lost_events = recording.losses().events()};
   for (const proto::Process& process : recording.processes()) {
+    totals.slowdown = std::max(totals.slowdown, proto::slowdown_of(process.cost()));
+    totals.has_begun_sampling |= process.cost().has_sampled_since_ns();
     for (const proto::Usage& usage : process.usage()) {
       totals.allocations += usage.allocated().count();
       if (process.fate() == proto::Process::FATE_REPLACED) continue;
@@ -58,13 +61,15 @@ void set_progress(proto::Capture& description, const engine::CaptureProgress& pr
   message.set_live_bytes(progress.live_bytes);
   message.set_mapped_bytes(progress.mapped_bytes);
   message.set_lost_events(progress.lost_events);
+  message.set_slowdown(progress.slowdown);
+  message.set_has_begun_sampling(progress.has_begun_sampling);
 }
 
 const char* reason_for_end(const proto::Capture& description) {
   switch (description.ending()) {
     case Recording::ENDING_DURATION_ELAPSED: return "its duration elapsed";
     case Recording::ENDING_TARGET_EXITED: return "its target ended";
-    case Recording::ENDING_OVER_BUDGET: return "it passed the overhead budget";
+    case Recording::ENDING_OVER_BUDGET: return "it cost its target too much";
     default: return description.lease_expired() ? "its lease expired" : "it was stopped";
   }
 }

@@ -121,9 +121,14 @@ Result<Session> CaptureTable::attach(const Caller& caller, const StartRequest& r
   if (!id) return fail(id.error());
   const auto before = authorize();
   if (!before) return fail(before.error());
-  auto capture = engine_.start({.pid = request.pid,
-                                .sample_bytes = request.sample_bytes,
-                                .within_budget = !caller.privileged});
+  auto capture = engine_.start(
+      {.pid = request.pid,
+       .sample_bytes = request.sample_bytes,
+       .within_budget = !caller.privileged,
+       .more_pids = request.more_pids,
+       .follows_children = request.children,
+       .heap_source = request.heap_source,
+       .max_slowdown = engine::slowdown_limit(request.max_slowdown, request.heap_source)});
   // A process that was not traced until now has only just got an image to hold a grant to.
   const auto after = authorize();
   if (before->process->ended()) {  // the engine may have found a successor to its PID

@@ -1,6 +1,7 @@
 #include "daemon/http/query_parameters.h"
 
 #include <absl/strings/ascii.h>
+#include <absl/strings/str_split.h>
 
 #include <array>
 #include <limits>
@@ -32,11 +33,21 @@ Status set_option(report::Options& options, const std::string& name, const std::
   if (name == "lines") return assign(options.lines, parse_parameter_switch(text));
   if (name == "allocator_frames")
     return assign(options.allocator_frames, parse_parameter_switch(text));
-  if (name == "pid") return assign(options.pid, number_between(1, INT32_MAX)(text));
+  if (name == "pid") return assign(options.selection.pid, number_between(1, INT32_MAX)(text));
   if (name == "top") return assign(options.top, number_between(1, INT32_MAX)(text));
   return fail(ErrorKind::kInvalid,
               "no such parameter; the parameters are format, view, unit, lines, allocator_frames, "
               "pid and top");
+}
+
+Result<std::set<pid_t>> parse_pids(const std::string& text) {
+  std::set<pid_t> pids;
+  for (const std::string& one : std::vector<std::string>(absl::StrSplit(text, ','))) {
+    const auto pid = number_between(1, INT32_MAX)(one);
+    if (!pid) return fail(pid.error());
+    pids.insert(static_cast<pid_t>(*pid));
+  }
+  return pids;
 }
 
 const char* content_type_of(report::Format format) {
@@ -79,12 +90,17 @@ Result<RecordingQuery> RecordingQuery::parse(const HttpRequest& request, Pid pid
   if (request.query.empty()) return query;
   report::Options options;
   for (const auto& [name, text] : request.query) {
-    if (const Status set = set_option(options, absl::AsciiStrToLower(name), text); !set) {
+    const std::string key = absl::AsciiStrToLower(name);
+    const Status set = key == "pids" && pid == Pid::kChoosesProcess
+                           ? assign(query.pids_, parse_pids(text))
+                           : set_option(options, key, text);
+    if (!set) {
       return fail(ErrorKind::kInvalid, "{}: {}", printable(name), set.error().message);
     }
   }
-  if (options.pid) query.pid_ = static_cast<pid_t>(*options.pid);
-  const bool pid_alone = options.pid && request.query.size() == 1;
+  if (options.selection.pid) query.pid_ = static_cast<pid_t>(*options.selection.pid);
+  if (query.pid_ && query.pids_) return fail(ErrorKind::kInvalid, "give pid or pids, not both");
+  const bool pid_alone = (query.pid_ || query.pids_) && request.query.size() == 1;
   if (!pid_alone || pid == Pid::kFiltersReport) query.report_ = options;
   return query;
 }

@@ -3,6 +3,7 @@
 #include <chrono>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 
 #include "base/result.h"
@@ -24,6 +25,7 @@ class RecordingQuery {
 
   bool wants_file() const;
   std::optional<pid_t> pid() const { return pid_; }
+  const std::optional<std::set<pid_t>>& pids() const { return pids_; }
 
   // `file` holds the bytes of a *.alloctrace file; `name` is for messages.
   Result<HttpResponse> answer(std::shared_ptr<const std::string> file,
@@ -36,6 +38,7 @@ class RecordingQuery {
   const HttpRequest* request_;
   std::optional<report::Options> report_;
   std::optional<pid_t> pid_;
+  std::optional<std::set<pid_t>> pids_;  // only with kChoosesProcess
 };
 
 // What a request for a profile or a page selects.

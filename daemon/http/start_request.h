@@ -6,8 +6,10 @@
 #include <cstdint>
 #include <optional>
 #include <string_view>
+#include <vector>
 
 #include "base/result.h"
+#include "engine/options.h"
 
 namespace alloctrace::daemon {
 
@@ -17,6 +19,10 @@ struct StartRequest {
   uint64_t sample_bytes = 0;
   std::optional<std::chrono::nanoseconds> duration;
   std::optional<std::chrono::nanoseconds> lease;
+  std::vector<pid_t> more_pids;
+  bool children = false;
+  engine::HeapSourceChoice heap_source = engine::HeapSourceChoice::kAuto;
+  std::optional<double> max_slowdown;  // as engine::parse_max_slowdown() gives it
 };
 
 // Takes protobuf's own JSON form, and values as the command line takes them: "2m", "64K".

@@ -115,7 +115,10 @@ bool Breakpoints::is_executed_by(pid_t pid) const {
 // A thread that has run on may have put something else at those addresses. So the memory is opened
 // first, which ties it to one program, and is written only while the thread cannot be running.
 void Breakpoints::erase_for(const hold_request& request, bool is_paused) const {
-  if (request.reason != HOLD_DEBUGGER && !same_file(request.file, file)) return;
+  const bool is_concerned = request.reason == HOLD_INJECTOR
+                                ? is_in_allocator
+                                : request.reason == HOLD_DEBUGGER || same_file(request.file, file);
+  if (!is_concerned) return;
   const std::string folder = os::process_folder(static_cast<pid_t>(request.pid));
   const UniqueFd memory(open((folder + "/mem").c_str(), O_RDWR | O_CLOEXEC));
   for (const FileMapping& mapping : find_revealed(*this, request)) {

@@ -25,6 +25,7 @@ struct Breakpoints {
   file_key file;  // a portable key, without a time stamp
   std::string name;
   std::vector<symbolizer::Segment> segments;
+  bool is_in_allocator = false;
   std::map<FileOffset, char> original_bytes;
 };
 

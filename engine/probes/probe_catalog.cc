@@ -44,7 +44,8 @@ Result<FileProbesRef> ProbeCatalog::define(const ModuleRef& module, ProbeKinds k
 
   const auto breakpoints = std::make_shared<Breakpoints>(
       Breakpoints{portable_file_key(module->identity.inode, module->identity.bytes, 0),
-                  std::string(base_name(module->path)), summary_of(*module)->segments});
+                  std::string(base_name(module->path)), summary_of(*module)->segments,
+                  kinds == ProbeKinds::kHeap});
   for (const Probe& probe : plan.probes) {
     if (pread(module->file.get(), &breakpoints->original_bytes[probe.offset], 1,
               static_cast<off_t>(probe.offset.value)) != 1) {

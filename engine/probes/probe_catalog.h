@@ -29,6 +29,7 @@ class ProbeCatalog {
   ProbeCatalog(EventSource& source, const EngineOptions& options);
   ~ProbeCatalog();
 
+  const Result<symbolizer::ElfSummary>& summary_of(MappedModule& module);
   ProbePlan plan(MappedModule& module, ProbeKinds kinds);
   bool needs_ptrace(MappedModule& module);
 
@@ -39,8 +40,6 @@ class ProbeCatalog {
   std::vector<std::shared_ptr<const Breakpoints>> breakpoints();
 
  private:
-  const Result<symbolizer::ElfSummary>& summary_of(MappedModule& module);
-
   EventSource& source_;
   const EngineOptions& options_;
   const symbolizer::InspectRequest symbols_;

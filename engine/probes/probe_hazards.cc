@@ -1,22 +1,50 @@
 #include "engine/probes/probe_hazards.h"
 
+#include <algorithm>
+
+#include "engine/injected_copies.h"
 #include "os/process.h"
+#include "os/stopped_process.h"
 
 namespace alloctrace::engine {
+namespace {
 
-bool has_debugger(uint32_t pid) {
+// Of the thread, with 16 bytes. They are zeros if the process has none.
+std::string name_of_ptracer(uint32_t pid) {
   const auto status = os::read_status(static_cast<pid_t>(pid));
-  if (!status || status->ptracer == 0) return false;
-  const auto ptracer = os::read_status(status->ptracer);
-  if (!ptracer) return false;
-  std::string name = ptracer->name;
+  std::string name = status && status->ptracer != 0
+                         ? os::read_status(status->ptracer).value_or(os::ProcessStatus()).name
+                         : "";
   name.resize(16);
-  return is_harmless_ptracer(name.data()) == 0;
+  return name;
 }
+
+bool is_debugger(const std::string& name) {
+  return name[0] != '\0' && is_harmless_ptracer(name.data()) == 0 &&
+         is_arriving_injector(name.data()) == 0;
+}
+
+// A breakpoint in the middle of a jump would send the process astray.
+std::string find_hooks(uint32_t pid, const std::string& ptracer) {
+  if (is_arriving_injector(ptracer.data()) != 0 || ptracer.starts_with(os::kInjector))
+    return kGetsHooks;
+  const bool has_jumps =
+      std::ranges::any_of(find_injected_copies(static_cast<pid_t>(pid)),
+                          [](const InjectedCopy& copy) { return copy.header.jump_count != 0; });
+  return has_jumps ? "it has hooks in its allocator, which `alloctrace detach` takes out when no "
+                     "capture is using them"
+                   : "";
+}
+
+}  // namespace
 
 std::string find_probe_hazard(uint32_t pid, const std::vector<FileProbesRef>& probes) {
   if (probes.empty()) return "";
-  if (has_debugger(pid)) return kHasDebugger;
+  const std::string ptracer = name_of_ptracer(pid);
+  if (is_debugger(ptracer)) return kHasDebugger;
+  if (std::ranges::count(probes, ProbeKinds::kHeap, &FileProbes::kinds) != 0) {
+    if (std::string hooks = find_hooks(pid, ptracer); !hooks.empty()) return hooks;
+  }
   for (const FileProbesRef& file : probes) {
     std::string exposure = file->breakpoints->exposure_in(static_cast<pid_t>(pid));
     if (!exposure.empty()) return exposure;

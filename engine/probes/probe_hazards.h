@@ -7,8 +7,8 @@
 
 namespace alloctrace::engine {
 
+inline constexpr const char* kGetsHooks = "hooks are being put into it";
 // A debugger would take a breakpoint for the program's own byte, and write it back for good.
-bool has_debugger(uint32_t pid);
 inline constexpr const char* kHasDebugger = "a debugger is attached, which probes would mislead";
 
 // Why the process, as it is now, must not have these probes; empty if it may.

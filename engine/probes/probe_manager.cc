@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "abi/injected.h"
 #include "base/clock.h"
 #include "engine/probes/emulator_detection.h"
 #include "engine/probes/probe_hazards.h"
@@ -114,7 +115,8 @@ Status ProbeManager::cover(const ModuleLoadEvent& event, ProbeKinds kinds,
                            std::vector<proto::Allocator>& found) {
   Status outcome;
   for (const model::CodeRef& code : event.code) {
-    if (code->path == options_.recorder_library) continue;  // its sampler is at rest
+    // The first one's sampler is at rest, and the second one's is the agent's.
+    if (code->path == options_.recorder_library || code->path == INJECTED_PATH) continue;
     ProbePlan plan = catalog_.plan(*module_of(code), kinds);
     const Result<uint64_t> since_ns =
         catalog_.define(module_of(code), kinds, plan).and_then([&](const FileProbesRef& probes) {
@@ -308,11 +310,26 @@ void ProbeManager::protect(const hold_request& request, bool is_paused) {
   for (const auto& breakpoints : catalog_.breakpoints()) breakpoints->erase_for(request, is_paused);
 }
 
-// Null unless the process has probes in that file.
-FileProbesRef ProbeManager::find_attached(uint32_t pid, const file_key& file) const {
+std::vector<FileProbesRef> ProbeManager::all_attached(uint32_t pid) const {
   std::vector<FileProbesRef> all = attachments_.probes_in(pid);
   for (auto [entry, end] = batched_.equal_range(pid); entry != end; ++entry)
     all.insert(all.end(), entry->second->probes.begin(), entry->second->probes.end());
+  return all;
+}
+
+bool ProbeManager::probes_allocator_of(uint32_t pid) const {
+  return std::ranges::count(all_attached(pid), ProbeKinds::kHeap, &FileProbes::kinds) != 0;
+}
+
+bool ProbeManager::has_allocator_probes(uint32_t pid) {
+  bool has = false;
+  thread_.run([&] { has = probes_allocator_of(pid); });
+  return has;
+}
+
+// Null unless the process has probes in that file.
+FileProbesRef ProbeManager::find_attached(uint32_t pid, const file_key& file) const {
+  const std::vector<FileProbesRef> all = all_attached(pid);
   const auto found = std::ranges::find_if(
       all, [&](const FileProbesRef& each) { return same_file(each->breakpoints->file, file); });
   return found == all.end() ? nullptr : *found;
@@ -344,6 +361,8 @@ bool ProbeManager::step_aside(const hold_request& request) {
   thread_.run([&] {
     if (request.reason == HOLD_DEBUGGER) {
       detach_all(request.pid, kHasDebugger);
+    } else if (request.reason == HOLD_INJECTOR) {
+      if (probes_allocator_of(request.pid)) detach_all(request.pid, kGetsHooks);
     } else if (request.reason == HOLD_DATA_MAPPING) {
       detach_if_exposed(request.pid, request.file);
     } else if (const FileProbesRef probes = find_attached(request.pid, request.file)) {

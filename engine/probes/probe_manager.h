@@ -108,6 +108,8 @@ class ProbeManager {
   void mark_prepared(uint32_t pid, const file_key& file, const model::CodeRef& code);
 
   bool needs_ptrace(const model::CodeRef& code) { return catalog_.needs_ptrace(*module_of(code)); }
+  bool has_allocator_probes(uint32_t pid);
+  ProbeCatalog& catalog() { return catalog_; }
   void await_idle();
 
  private:
@@ -150,6 +152,8 @@ class ProbeManager {
   void record_command_line(const ModuleLoadEvent& event, bool privileged);
   void detach_where(uint32_t pid, const AttachmentTable::Filter& filter);
   void detach_all(uint32_t pid, const std::string& hazard);
+  std::vector<FileProbesRef> all_attached(uint32_t pid) const;
+  bool probes_allocator_of(uint32_t pid) const;
   FileProbesRef find_attached(uint32_t pid, const file_key& file) const;
   void detach_if_exposed(uint32_t pid, const file_key& file);
   void update_marks(uint32_t pid, uint32_t also = 0);

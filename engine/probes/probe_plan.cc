@@ -17,12 +17,6 @@ using symbolizer::ElfSummary;
 using symbolizer::Function;
 
 const std::vector<std::string> kMuslMarkers{"__dls3", "__libc_malloc_impl", "__init_libc"};
-const std::string kGoogleTcmallocMarker = "TCMallocInternalMalloc";
-
-const Function* find_function(const ElfSummary& file, const std::string& name) {
-  const auto found = std::ranges::find(file.functions, name, &Function::name);
-  return found == file.functions.end() ? nullptr : &*found;
-}
 
 Allocator::Kind kind_of(Family family) {
   switch (family) {
@@ -50,9 +44,21 @@ Allocator::Kind owner_of_malloc(const ElfSummary& file) {
     }
   }
   if (std::ranges::count(file.markers, kGoogleTcmallocMarker) != 0) return Allocator::KIND_TCMALLOC;
-  if (!file.markers.empty()) return Allocator::KIND_MUSL;
+  if (std::ranges::find_first_of(file.markers, kMuslMarkers) != file.markers.end())
+    return Allocator::KIND_MUSL;
   return find_function(file, "__libc_malloc") != nullptr ? Allocator::KIND_GLIBC
                                                          : Allocator::KIND_OTHER_MALLOC;
+}
+
+bool is_libc(Allocator::Kind kind) {
+  return kind == Allocator::KIND_GLIBC || kind == Allocator::KIND_MUSL;
+}
+
+// The C++ library's own operators go through malloc.
+bool belongs_to_heap(const EntryPoint& entry, Allocator::Kind malloc_owner) {
+  return entry.site.role < ROLE_MMAP &&
+         (entry.family != Family::kAny || (malloc_owner != Allocator::KIND_UNSPECIFIED &&
+                                           !(entry.is_cxx_operator && is_libc(malloc_owner))));
 }
 
 // Gathers probes. Aliases share one, and the cautious reading of an address wins.
@@ -120,19 +126,15 @@ std::map<Allocator::Kind, std::string> add_known_allocators(const ElfSummary& fi
                                                             ProbeKinds kinds, ProbeList& list) {
   const Allocator::Kind malloc_owner = owner_of_malloc(file);
   const bool has_malloc = malloc_owner != Allocator::KIND_UNSPECIFIED;
-  const bool is_libc =
-      malloc_owner == Allocator::KIND_GLIBC || malloc_owner == Allocator::KIND_MUSL;
   // Other allocators wrap mmap too, and call libc's.
-  const bool holds_libc = is_libc || (file.soname.empty() && !file.has_interpreter);
+  const bool holds_libc = is_libc(malloc_owner) || (file.soname.empty() && !file.has_interpreter);
   std::map<Allocator::Kind, std::string> problems;
   if (has_malloc) problems.try_emplace(malloc_owner);
   for (const Function& function : file.functions) {
     const auto known = entry_points().find(function.name);
     if (known == entry_points().end()) continue;
     const EntryPoint& entry = known->second;
-    // The C++ library's own operators go through malloc.
-    const bool is_of_heap =
-        entry.family != Family::kAny || (has_malloc && !(entry.is_cxx_operator && is_libc));
+    const bool is_of_heap = belongs_to_heap(entry, malloc_owner);
     const bool is_wrapper = entry.site.role >= ROLE_MMAP;
     if (is_wrapper != (kinds == ProbeKinds::kWrappers) || !(is_wrapper ? holds_libc : is_of_heap))
       continue;
@@ -178,10 +180,28 @@ void add_pools(const ElfSummary& file, const std::string& path, const EngineOpti
 
 }  // namespace
 
+const Function* find_function(const ElfSummary& file, const std::string& name) {
+  const auto found = std::ranges::find(file.functions, name, &Function::name);
+  return found == file.functions.end() ? nullptr : &*found;
+}
+
+std::vector<HeapFunction> heap_functions(const ElfSummary& file) {
+  const Allocator::Kind malloc_owner = owner_of_malloc(file);
+  std::vector<HeapFunction> found;
+  for (const Function& function : file.functions) {
+    const auto known = entry_points().find(function.name);
+    if (known != entry_points().end() && belongs_to_heap(known->second, malloc_owner))
+      found.push_back({&function, known->second});
+  }
+  return found;
+}
+
 symbolizer::InspectRequest allocator_symbols(const EngineOptions& options) {
   symbolizer::InspectRequest request{.markers = kMuslMarkers,
                                      .providers = {kOtelProvider, kOwnProvider}};
-  request.markers.push_back(kGoogleTcmallocMarker);
+  request.markers.insert(request.markers.end(),
+                         {kGoogleTcmallocMarker, kDebugTcmallocMarker, kJemallocOperatorsMarker});
+  request.functions.emplace_back(kFindObjectFunction);
   for (const auto& [name, entry] : entry_points()) request.functions.push_back(name);
   for (const Pool& pool : options.pools) {
     request.functions.push_back(pool.alloc_function);

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "engine/options.h"
+#include "engine/probes/entry_points.h"
 #include "engine/probes/probe_set.h"
 #include "proto/recording.pb.h"
 #include "symbolizer/elf_summary.h"
@@ -19,6 +20,24 @@ struct ProbePlan {
   std::vector<Probe> probes;
   bool in_program = false;  // it has a malloc that no preloaded library can stand in front of
 };
+
+// Symbols that tell Google's TCMalloc, gperftools' debugging build, and jemalloc's own operator
+// new.
+inline constexpr const char* kGoogleTcmallocMarker = "TCMallocInternalMalloc";
+inline constexpr const char* kDebugTcmallocMarker = "_ZN11MallocBlock12kMagicMallocE";
+inline constexpr const char* kJemallocOperatorsMarker = "_ZL9handleOOMmb";
+
+inline constexpr const char* kFindObjectFunction = "_dl_find_object";
+
+const symbolizer::Function* find_function(const symbolizer::ElfSummary& file,
+                                          const std::string& name);
+
+// The file's functions that hand out or take back blocks. They point into `file`.
+struct HeapFunction {
+  const symbolizer::Function* function;
+  EntryPoint entry;
+};
+std::vector<HeapFunction> heap_functions(const symbolizer::ElfSummary& file);
 
 // What to look for in every file.
 symbolizer::InspectRequest allocator_symbols(const EngineOptions& options);

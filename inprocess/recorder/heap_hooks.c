@@ -1,103 +1,87 @@
 // A call is counted as BPF counts it (bpf/programs/heap_calls.h). No flag alone says that a thread
 // is in a hook, since an exception or a longjmp would leave it set. A call that one hooked function
-// makes to another is known by its return address, and passed over. If a further function lies
-// between the two, the inner call is recorded, and the outer finds that its result is known
-// already.
+// makes to another is known by where it comes from, and passed over. Where that fails, the inner
+// call is recorded, and the outer finds that its result is known already.
 #include "inprocess/recorder/heap_hooks.h"
 
-#include "abi/sampling.h"
+#include "inprocess/injected/services.h"
+#include "inprocess/recorder/block_choice.h"
 #include "inprocess/recorder/loader_watch.h"
-#include "inprocess/recorder/stack_cache.h"
 #include "inprocess/recorder/unwind.h"
 #include "inprocess/recorder/waiting.h"
-#include "inprocess/sampled_blocks.h"
 
 typedef uintptr_t any_function(uintptr_t, uintptr_t, uintptr_t, uintptr_t, uintptr_t, uintptr_t);
 
-static struct heap_hook {
-  any_function* function;
-  size_t code_bytes;
-  struct probe_site site;
-} hooks[MAX_ENTRY_POINTS];
-
-static _Thread_local struct {
-  const struct heap_hook* outer;  // the latest to be entered, unless it has returned
-  __u32 number;
-  __u32 results;             // of allocating calls, so far
-  uintptr_t last_allocated;  // disguised; 0 once it has been freed
-  uintptr_t last_freed;      // disguised
-  __u64 bytes_to_sample;
-  __u64 random;
-  __u32 seeded_in;  // an image
-} thread;
+#if INJECTED
+#define hooks injected_state.hooks
+#else
+static struct heap_hook hooks[MAX_ENTRY_POINTS];
 
 void* add_heap_hook(void* function, size_t code_bytes, struct probe_site site) {
+  const uintptr_t entry = (uintptr_t)function;
   unsigned index = 0;
-  while (hooks[index].function && hooks[index].function != function) ++index;
-  if (!hooks[index].function) hooks[index] = (struct heap_hook){function, code_bytes, site};
+  while (hooks[index].entry && hooks[index].entry != entry) ++index;
+  if (!hooks[index].entry)
+    hooks[index] = (struct heap_hook){entry, code_bytes, entry, .site = site};
   return (void*)&heap_thunks[(size_t)index * THUNK_BYTES];
 }
+#endif
 
-static __u32 thread_number(void) {
+// One call on its way through its hook.
+struct call {
+  const struct call_frame* frame;
+  unsigned index;
+  struct thread_state* thread;
+  bool records;
+  __u64 timed_since;  // 0 for most
+};
+
+#define ALWAYS_INLINE static inline __attribute__((always_inline))
+
+ALWAYS_INLINE __u32 number_of(struct thread_state* thread) {
   static __u32 threads;
-  if (UNLIKELY(!thread.number)) thread.number = ADD(threads, 1) + 1;
-  return thread.number;
+  if (UNLIKELY(!thread->number)) thread->number = ADD(threads, 1) + 1;
+  return thread->number;
 }
 
-static __u64 draw_gap(void) {
-  thread.random = thread.random * 6364136223846793005 + 1442695040888963407;
-  return draw_sample_gap((thread.random ^ thread.random >> 29) * 0xbf58476d1ce4e5b9 >> 32,
-                         session.sample_bytes);
+ALWAYS_INLINE bool is_for_ring(const struct call* call, size_t choice) {
+  return call->records && (LOAD(session.process->every_call) || choice & FOR_RECORDER);
 }
 
-static bool is_sampled(__u64 bytes) {
-  if (UNLIKELY(thread.seeded_in != session.image)) {
-    thread.seeded_in = session.image;
-    thread.random = LOAD(session.control->now_ns) ^ (__u64)thread_number() << 48 ^
-                    session.image * 0x9e3779b97f4a7c15;
-    thread.bytes_to_sample = draw_gap();
-  }
-  if (bytes == 0) bytes = 1;
-  const bool sampled = bytes >= thread.bytes_to_sample;
-  thread.bytes_to_sample = sampled ? draw_gap() : thread.bytes_to_sample - bytes;
-  return sampled;
-}
-
-// Whether the tracer may know the block. When sampling, that is true only once.
-static bool take_if_recorded(uintptr_t block) {
-  if (!session.sample_bytes) return block != 0;
-  return may_be_sampled((void*)block) && take_sampled_block((void*)block);
-}
-
-static inline void send_release(enum record_kind kind, unsigned flags, uintptr_t block) {
+static inline void send_release(struct thread_state* thread, enum record_kind kind, unsigned flags,
+                                uintptr_t block) {
   update_clock();
   if (UNLIKELY(block > RECORD_VALUE_MASK ||
-               !send_record(record_head(kind, flags, thread_number(), block), thread.number))) {
+               !send_record(record_head(kind, flags, number_of(thread), block), thread->number))) {
     count_lost_event();
   }
 }
 
-// operator delete may go on to free. The second record is only marked, not dropped, since the
-// thread may as well be freeing a new block at that address.
-static inline unsigned note_release(uintptr_t block) {
+// Returns whether it sent a record. operator delete may go on to free. The second record is only
+// marked, not dropped, since the thread may as well be freeing a new block at that address.
+ALWAYS_INLINE bool release(const struct call* call, enum record_kind kind, uintptr_t block,
+                           size_t choice) {
+  struct thread_state* thread = call->thread;
   const uintptr_t disguise = disguised((void*)block);
-  unsigned flags = disguise == thread.last_freed ? RECORD_NESTED : 0;
-  thread.last_freed = disguise;
-  if (disguise == thread.last_allocated) {
-    flags |= RECORD_TEMPORARY;
-    thread.last_allocated = 0;
+  unsigned flags = disguise == thread->last_freed ? RECORD_NESTED : 0;
+  thread->last_freed = disguise;
+  if (disguise == thread->last_allocated) {
+    if (thread->bytes_to_sample == thread->bytes_to_sample_then) flags |= RECORD_TEMPORARY;
+    thread->last_allocated = 0;
   }
-  return flags;
+  if (INJECTED && choice & FOR_SAMPLER) fire_free_probe(block, flags & RECORD_TEMPORARY);
+  if (!is_for_ring(call, choice)) return false;
+  send_release(thread, kind, flags, block);
+  return true;
 }
 
 // The stack's ID goes into `head` or `tail`, which `in_head` says.
-static inline __attribute__((always_inline)) void send_call(const struct call_frame* frame,
-                                                            unsigned index, __u64 head, __u64 tail,
-                                                            bool in_head) {
+ALWAYS_INLINE void send_call(const struct call_frame* frame, unsigned index, __u64 head, __u64 tail,
+                             bool in_head) {
   update_clock();
   for (__u64 stack = find_cached_stack(frame, index);; stack = NO_STACK) {
     if (UNLIKELY(stack == NO_STACK) && !tracer_is_stalled())
-      stack = send_stack(frame, index, (uintptr_t)hooks[index].function);
+      stack = send_stack(frame, index, hooks[index].entry);
     if (UNLIKELY(stack == NO_STACK)) break;
     const __u64 id = stack % STACK_IDS;
     const enum send_result result =
@@ -128,22 +112,51 @@ static inline __u64 requested_bytes(const struct call_frame* frame, struct probe
                                                                                       : bytes;
 }
 
-static inline __attribute__((always_inline)) uintptr_t allocate(const struct call_frame* frame,
-                                                                unsigned index) {
-  const struct probe_site site = hooks[index].site;
-  const uintptr_t* arguments = frame->arguments;
-  const __u64 bytes = requested_bytes(frame, site);
-  const uintptr_t old = site.role == ROLE_REALLOCATE ? arguments[site.pointer_argument] : 0;
-  const bool resizes = old && take_if_recorded(old);
-  if (resizes) send_release(RECORD_REALLOC_BEGUN, note_release(old), old);
+ALWAYS_INLINE uintptr_t call_allocator(struct call* call, __u64 bytes) {
+  const struct heap_hook* hook = &hooks[call->index];
+  const uintptr_t* arguments = call->frame->arguments;
+  if (INJECTED && UNLIKELY(call->timed_since)) charge_time(call->timed_since);
+  call->thread->outer = hook->site.transparent && !INJECTED ? NULL : hook;
+  call->thread->outer_frame = (uintptr_t)call->frame;
+  const uintptr_t result =
+      INJECTED && hook->substitute
+          ? ((any_function*)hook->substitute)(
+                hook->alignment_argument ? arguments[hook->alignment_argument] : bytes, bytes, 0, 0,
+                0, 0)
+          : ((any_function*)hook->function)(arguments[1], arguments[2], arguments[3], arguments[4],
+                                            arguments[5], arguments[6]);
+  call->thread->outer = NULL;
+  if (INJECTED && UNLIKELY(call->timed_since)) call->timed_since = read_ticks();
+  return result;
+}
 
-  const __u32 results_before = thread.results;
-  thread.outer = site.transparent ? NULL : &hooks[index];
-  const uintptr_t result = hooks[index].function(arguments[1], arguments[2], arguments[3],
-                                                 arguments[4], arguments[5], arguments[6]);
-  thread.outer = NULL;
+ALWAYS_INLINE void record_block(const struct call* call, uintptr_t block, __u64 bytes,
+                                unsigned whom) {
+  if (!call->records) whom &= ~FOR_RECORDER;
+  if (UNLIKELY(whom)) keep_choice(block, bytes << 2 | whom);
+  if (INJECTED && UNLIKELY(whom & FOR_SAMPLER)) fire_alloc_probe(block, bytes);
+  if (!is_for_ring(call, whom)) return;
+  if (UNLIKELY((block | bytes) > RECORD_VALUE_MASK)) return count_lost_event();
+  const __u64 head = record_head(RECORD_ALLOCATED, whom & FOR_RECORDER ? RECORD_CHOSEN : 0,
+                                 number_of(call->thread), block);
+  send_call(call->frame, call->index, head, bytes, false);
+}
+
+ALWAYS_INLINE uintptr_t allocate(struct call* call) {
+  struct thread_state* thread = call->thread;
+  const struct probe_site site = hooks[call->index].site;
+  const uintptr_t* arguments = call->frame->arguments;
+  const __u64 bytes = requested_bytes(call->frame, site);
+  const uintptr_t old = site.role == ROLE_REALLOCATE ? arguments[site.pointer_argument] : 0;
+  const size_t old_choice = old ? take_choice(old) : 0;
+  const bool resizes = old && release(call, RECORD_REALLOC_BEGUN, old, old_choice);
+  const unsigned whom = choose_block(thread, bytes);
+
+  const __u32 results_before = thread->results;
+  const uintptr_t result = call_allocator(call, bytes);
   // The allocator may have run a handler of the program's, which may have forked.
-  if (UNLIKELY(LOAD(session.process->state) != SESSION_RECORDING) && !is_connected()) return result;
+  if (UNLIKELY(LOAD(session.process->state) != SESSION_RECORDING) && !is_connected())
+    call->records = false;
 
   uintptr_t block = result;
   __u32 error_number = 0;
@@ -155,21 +168,21 @@ static inline __attribute__((always_inline)) uintptr_t allocate(const struct cal
   }
   // Null for no bytes is no refusal: that is how realloc(p, 0) frees.
   const bool refused = !block && (bytes || error_number);
-  if (resizes) {
-    send_release(RECORD_REALLOC_ENDED, refused ? 0 : RECORD_RELEASES_OLD, 0);
-    if (refused && session.sample_bytes) add_sampled_block((void*)old, 1);
+  if (resizes && call->records)
+    send_release(thread, RECORD_REALLOC_ENDED, refused ? 0 : RECORD_RELEASES_OLD, 0);
+  if (UNLIKELY(refused && old_choice)) {
+    keep_choice(old, old_choice);
+    if (INJECTED && old_choice & FOR_SAMPLER) fire_alloc_probe(old, old_choice >> 2);
   }
-  if (thread.results++ != results_before && thread.last_allocated == disguised((void*)block))
+  if (thread->results++ != results_before && thread->last_allocated == disguised((void*)block))
     return result;
-  thread.last_allocated = disguised((void*)block);
+  thread->last_allocated = disguised((void*)block);
+  thread->bytes_to_sample_then = thread->bytes_to_sample;
 
-  if (UNLIKELY(!block)) {
-    if (refused && site.result != RESULT_RESIZED) send_refusal(frame, index, bytes, error_number);
-  } else if (UNLIKELY((block | bytes) > RECORD_VALUE_MASK)) {
-    count_lost_event();
-  } else if (!session.sample_bytes || is_sampled(bytes)) {
-    if (session.sample_bytes) add_sampled_block((void*)block, 1);
-    send_call(frame, index, record_head(RECORD_ALLOCATED, 0, thread_number(), block), bytes, false);
+  if (__builtin_expect(block != 0, 1)) {
+    record_block(call, block, bytes, whom);
+  } else if (refused && call->records && site.result != RESULT_RESIZED) {
+    send_refusal(call->frame, call->index, bytes, error_number);
   }
   return result;
 }
@@ -177,23 +190,47 @@ static inline __attribute__((always_inline)) uintptr_t allocate(const struct cal
 extern const char __start_heap_hook[] __attribute__((visibility("hidden")));
 extern const char __stop_heap_hook[] __attribute__((visibility("hidden")));
 
-// After a tail call, the return address is the outer hook's own.
-static inline bool is_inner_call(uintptr_t return_address) {
-  const struct heap_hook* outer = thread.outer;
-  return (outer && return_address - (uintptr_t)outer->function < outer->code_bytes) ||
-         return_address - (uintptr_t)__start_heap_hook <
-             (size_t)(__stop_heap_hook - __start_heap_hook);
+// After a tail call, the return address is the outer hook's own. A jump at a function's entry also
+// catches calls from the allocator's inner functions, which are nearer to the outer hook's frame
+// than a signal handler can be.
+ALWAYS_INLINE bool is_inner_call(const struct call* call) {
+  const struct heap_hook* outer = call->thread->outer;
+  const uintptr_t from = call->frame->return_address;
+  return from - (uintptr_t)__start_heap_hook < (size_t)(__stop_heap_hook - __start_heap_hook) ||
+         (outer && (from - outer->entry < outer->code_bytes ||
+                    (INJECTED && call->thread->outer_frame - (uintptr_t)call->frame - 1 <
+                                     SMALLEST_SIGNAL_FRAME_BYTES)));
 }
 
 __attribute__((section("heap_hook"))) struct call_outcome on_heap_call(
     const struct call_frame* frame, unsigned index) {
   const struct heap_hook* hook = &hooks[index];
-  if (!is_recording() || is_inner_call(frame->return_address))
-    return (struct call_outcome){0, hook->function};
-  if (UNLIKELY(is_in_loader(frame->return_address))) watch_loader();
-  if (hook->site.role != ROLE_FREE) return (struct call_outcome){allocate(frame, index), NULL};
-  const uintptr_t block = frame->arguments[hook->site.pointer_argument];
-  const unsigned flags = block ? note_release(block) : 0;
-  if (take_if_recorded(block)) send_release(RECORD_FREED, flags, block);
-  return (struct call_outcome){0, hook->function};
+  struct call_outcome outcome = {0, hook->function};
+  if (INJECTED && UNLIKELY(hook->site.role == ROLE_FIND_OBJECT))
+    return find_own_object(frame) ? (struct call_outcome){0, 0} : outcome;
+  struct call call = {frame, index, this_thread(), is_recording(), 0};
+  if (INJECTED && UNLIKELY(call.records && !call.thread->owner)) {
+    count_lost_event();
+    call.records = false;
+  }
+  if (!(call.records || sampler_interval()) || is_inner_call(&call)) {
+    // It may have come here because the countdown ran out, which must not favour the next call.
+    if (INJECTED && hook->site.role != ROLE_FREE)
+      choose_block(call.thread, requested_bytes(frame, hook->site));
+    return outcome;
+  }
+  if (INJECTED && call.records && UNLIKELY(++call.thread->calls % CALLS_PER_TIMING == 0))
+    call.timed_since = read_ticks();
+  if (UNLIKELY(is_in_loader(frame->return_address)) && call.records) watch_loader();
+
+  if (hook->site.role != ROLE_FREE) {
+    outcome.result = allocate(&call);
+    // The function itself runs the program's new-handler, and throws.
+    if (!INJECTED || outcome.result || !hook->substitute) outcome.jump_to = 0;
+  } else if (frame->arguments[hook->site.pointer_argument]) {
+    const uintptr_t block = frame->arguments[hook->site.pointer_argument];
+    release(&call, RECORD_FREED, block, take_choice(block));
+  }
+  if (INJECTED && UNLIKELY(call.timed_since)) charge_time(call.timed_since);
+  return outcome;
 }

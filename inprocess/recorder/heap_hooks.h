@@ -5,7 +5,7 @@
 
 struct call_outcome {
   uintptr_t result;
-  void* jump_to;  // if it is set, the call has yet to be made
+  uintptr_t jump_to;  // if it is set, the call has yet to be made
 };
 
 #pragma GCC visibility push(hidden)

@@ -1,12 +1,6 @@
 #include "inprocess/recorder/loader_watch.h"
 
 #include "inprocess/dynamic_symbols.h"
-#include "inprocess/recorder/rule_cache.h"
-#include "inprocess/recorder/stack_cache.h"
-
-struct extent loader_code;
-
-static const volatile struct r_debug* loader_state;
 
 static int take_if_loader(struct dl_phdr_info* object, size_t bytes, void* base) {
   (void)bytes;
@@ -14,25 +8,18 @@ static int take_if_loader(struct dl_phdr_info* object, size_t bytes, void* base)
   for (const ElfW(Phdr)* segment = object->dlpi_phdr;
        segment != object->dlpi_phdr + object->dlpi_phnum; ++segment) {
     if (segment->p_type != PT_LOAD || !(segment->p_flags & PF_X)) continue;
-    loader_code.start = object->dlpi_addr + segment->p_vaddr;
-    loader_code.end = loader_code.start + segment->p_memsz;
+    session.loader_start = object->dlpi_addr + segment->p_vaddr;
+    session.loader_bytes = segment->p_memsz;
   }
   return 1;
 }
 
 // A program that names _r_debug has a copy of it, so DT_DEBUG is the better way there.
 void find_loader(void) {
-  loader_state = debugger_interface();
+  const volatile struct r_debug* loader_state = debugger_interface();
   for (const ElfW(Dyn)* entry = first_object()->l_ld; entry && entry->d_tag != DT_NULL; ++entry) {
     if (entry->d_tag == DT_DEBUG && entry->d_un.d_ptr) loader_state = (void*)entry->d_un.d_ptr;
   }
+  session.loader_state = (uintptr_t)loader_state;
   dl_iterate_phdr(take_if_loader, (void*)loader_state->r_ldbase);
-}
-
-// It frees an object's description after it has unmapped the object, and before another can load.
-void watch_loader(void) {
-  if (loader_state->r_state == RT_ADD) STORE(session.region->loading, 1);
-  if (loader_state->r_state != RT_DELETE) return;
-  forget_rules();
-  forget_cached_stacks();
 }

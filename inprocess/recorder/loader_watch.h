@@ -2,20 +2,27 @@
 // for libc's own plugins, which pass no dlopen or dlclose that could be hooked.
 #pragma once
 
-#include "abi/events.h"
-#include "inprocess/recorder/session.h"
+#include <link.h>
+
+#include "inprocess/recorder/rule_cache.h"
+#include "inprocess/recorder/stack_cache.h"
 
 #pragma GCC visibility push(hidden)
 
-extern struct extent loader_code;
-
 void find_loader(void);
-
-// Call it for each call that the loader makes to the allocator.
-void watch_loader(void);
 
 #pragma GCC visibility pop
 
 static inline bool is_in_loader(uintptr_t address) {
-  return address - loader_code.start < loader_code.end - loader_code.start;
+  return address - session.loader_start < session.loader_bytes;
+}
+
+// Call it for each call that the loader makes to the allocator. The loader frees an object's
+// description after it has unmapped the object, and before another can load.
+static inline void watch_loader(void) {
+  const volatile struct r_debug* loader = (const struct r_debug*)session.loader_state;
+  if (loader->r_state == RT_ADD) STORE(session.region->loading, 1);
+  if (loader->r_state != RT_DELETE) return;
+  forget_rules();
+  forget_cached_stacks();
 }

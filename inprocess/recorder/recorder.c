@@ -6,13 +6,13 @@
 
 #include "inprocess/dynamic_symbols.h"
 #include "inprocess/next.h"
+#include "inprocess/recorder/clock.h"
 #include "inprocess/recorder/environment.h"
 #include "inprocess/recorder/heap_hooks.h"
 #include "inprocess/recorder/libc_hooks.h"
 #include "inprocess/recorder/loader_watch.h"
 #include "inprocess/recorder/redirect.h"
 #include "inprocess/recorder/rule_cache.h"
-#include "inprocess/recorder/stack_bounds.h"
 #include "inprocess/recorder/stack_cache.h"
 #include "inprocess/recorder/waiting.h"
 
@@ -88,12 +88,11 @@ static bool hook_process(struct start_memory* memory) {
   const struct redirection allocator = find_function(this_library()->l_next, "malloc");
   const struct redirection libc = find_function(this_library()->l_next, "__errno_location");
   allocator_is_libc = allocator.definer == libc.definer;
-  note_main_stack();
   find_precise_clock();
   find_loader();
   const struct recorder_start start = {.allocator = (uintptr_t)allocator.function,
                                        .libc = (uintptr_t)libc.function,
-                                       .loader = loader_code.start,
+                                       .loader = session.loader_start,
                                        .hook_return = (uintptr_t)heap_thunk_return,
                                        .has_sanitizer = known_hook_mode == HOOKS_FORWARD};
   if (!begin_recording(start) || start.has_sanitizer) return false;

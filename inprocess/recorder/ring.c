@@ -1,6 +1,6 @@
 #include "inprocess/recorder/ring.h"
 
-#include "inprocess/dynamic_symbols.h"
+#include "inprocess/recorder/clock.h"
 #include "inprocess/recorder/waiting.h"
 
 enum {
@@ -8,11 +8,6 @@ enum {
   PRECISE_TIMES_PER_TICK = 64,
   LONGEST_TICK_NS = 1000000000,
 };
-
-_Thread_local struct ring_cursor cursor;
-__u64 stacks_sent;
-
-static int (*vdso_clock)(clockid_t, struct timespec*);
 
 static __u64 later(__u64 a, __u64 b) { return a > b ? a : b; }
 
@@ -32,8 +27,10 @@ static bool await_room(__u64 position) {
 // the cursor at any moment, but only to other values that are true.
 enum send_result send_slowly(__u64 head, __u64 tail, __u64 stack) {
   struct recorder_region* region = session.region;
-  if (cursor.image != session.image) cursor = (struct ring_cursor){0, 0, session.image};
-  for (__u64 position = cursor.position, end = cursor.end;; ++position) {
+  struct ring_cursor* cursor = &this_thread()->cursor;
+  if (cursor->ring_number != session.ring_number)
+    *cursor = (struct ring_cursor){0, 0, session.ring_number};
+  for (__u64 position = cursor->position, end = cursor->end;; ++position) {
     if (position >= end) {
       position = later(position, LOAD(session.process->position_hint));
       position = later(position, LOAD(region->consumed));
@@ -47,18 +44,11 @@ enum send_result send_slowly(__u64 head, __u64 tail, __u64 stack) {
     if (stack != NO_STACK && !is_current_stack(stack)) return STACK_IS_STALE;
     if (compare_and_swap_pair(slot, (struct word_pair){0, position / RING_SLOTS},
                               (struct word_pair){head, tail})) {
-      cursor.position = position + 1;
-      cursor.end = end;
+      cursor->position = position + 1;
+      cursor->end = end;
       return SENT;
     }
   }
-}
-
-// Not libc's, which a library that fakes the time would replace.
-void find_precise_clock(void) { vdso_clock = find_first_definition(VDSO_CLOCK_GETTIME); }
-
-bool read_precise_clock(struct timespec* now) {
-  return vdso_clock && !LOAD(session.is_confined) && vdso_clock(CLOCK_MONOTONIC, now) == 0;
 }
 
 void send_clock(void) {
@@ -67,7 +57,7 @@ void send_clock(void) {
   const __u32 left = tick_ns != LOAD(process->tick_ns) ? PRECISE_TIMES_PER_TICK
                                                        : LOAD(process->precise_times_left);
   struct timespec now = {0, 0};
-  read_precise_clock(&now);
+  if (!INJECTED) read_precise_clock(&now);
   const __u64 now_ns = (__u64)now.tv_sec * 1000000000 + (__u64)now.tv_nsec;
   const bool is_precise = now_ns - tick_ns < LONGEST_TICK_NS;  // not so in a time namespace
   STORE(process->precise_times_left, is_precise && left ? left - 1 : 0);

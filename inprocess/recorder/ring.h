@@ -1,51 +1,37 @@
 // Writing records to the ring. abi/recorder.h explains its slots.
 #pragma once
 
-#include <time.h>
-
-#include "inprocess/recorder/session.h"
+#include "inprocess/recorder/thread_state.h"
 
 #define NO_STACK (~0ULL)
 
-struct ring_cursor {
-  __u64 position;  // no earlier slot is empty
-  __u64 end;       // the tracer had emptied the slots before this one for their next lap
-  __u32 image;     // whose ring that was
-};
-
 #pragma GCC visibility push(hidden)
-
-extern _Thread_local struct ring_cursor cursor;
-
-// Counts the stacks that have been sent. A stack's ID is its number modulo STACK_IDS.
-extern __u64 stacks_sent;
 
 enum send_result { SENT, STACK_IS_STALE, TRACER_IS_GONE };
 
 enum send_result send_slowly(__u64 head, __u64 tail, __u64 stack);
 void send_clock(void);
 
-void find_precise_clock(void);
-// CLOCK_MONOTONIC. False where that could take a system call that is forbidden.
-bool read_precise_clock(struct timespec* now);
-
 #pragma GCC visibility pop
 
 // Whether no later stack has taken this one's ID.
-static inline bool is_current_stack(__u64 stack) { return LOAD(stacks_sent) - stack <= STACK_IDS; }
+static inline bool is_current_stack(__u64 stack) {
+  return LOAD(session.stacks_sent) - stack <= STACK_IDS;
+}
 
 // A record that names `stack` is sent only while its ID holds. No record can come between the check
 // and the swap, since it would take this very slot. A full ring makes the thread wait.
 static inline enum send_result send_with_stack(__u64 head, __u64 tail, __u64 stack) {
-  const __u64 position = cursor.position;
+  struct ring_cursor* cursor = &this_thread()->cursor;
+  const __u64 position = cursor->position;
   struct word_pair* slot = &session.region->ring[position % RING_SLOTS];
-  if (UNLIKELY(position >= cursor.end || cursor.image != session.image ||
+  if (UNLIKELY(position >= cursor->end || cursor->ring_number != session.ring_number ||
                (stack != NO_STACK && !is_current_stack(stack)) ||
                !compare_and_swap_pair(slot, (struct word_pair){0, position / RING_SLOTS},
                                       (struct word_pair){head, tail}))) {
     return send_slowly(head, tail, stack);
   }
-  cursor.position = position + 1;
+  cursor->position = position + 1;
   prefetch_for_writing(slot + 32);
   return SENT;
 }

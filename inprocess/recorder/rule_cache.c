@@ -8,21 +8,22 @@ enum { RULE_SETS = 1 << 14, RULE_WAYS = 4 };
 
 // An entry's tail is the rule. Its head is the key, which is the low bits of `unloads` and the
 // address, mixed with the rule so that halves of two entries never make a third.
+#if INJECTED
+static struct word_pair sets[RULE_SETS][RULE_WAYS];
+#else
 static struct word_pair (*sets)[RULE_WAYS];
-static __u64 unloads = 1;
-
-static __u64 mix(__u64 key, __u64 rule) { return key ^ rule * 0x9e3779b97f4a7c15; }
 
 bool create_rule_cache(void) {
   sets = map_private(RULE_SETS * sizeof *sets);
   return sets != NULL;
 }
+#endif
+
+static __u64 mix(__u64 key, __u64 rule) { return key ^ rule * 0x9e3779b97f4a7c15; }
 
 void forget_rules(void) {
-  if ((uint16_t)ADD(unloads, 1) == UINT16_MAX) memset(sets, 0, RULE_SETS * sizeof *sets);
+  if ((uint16_t)ADD(session.unloads, 1) == UINT16_MAX) memset(sets, 0, RULE_SETS * sizeof *sets);
 }
-
-__u64 count_unloads(void) { return LOAD(unloads); }
 
 static void remember(struct word_pair* set, __u64 key, __u64 rule) {
   static unsigned evictions;
@@ -64,7 +65,7 @@ static bool ask_for_rule(uintptr_t pc, bool is_guess, __u64 generation, struct u
 bool find_rule(uintptr_t pc, bool is_guess, struct unwind_rule* rule) {
   *rule = (struct unwind_rule){.kind = UNWIND_UNMAPPED};
   if (pc > RECORD_VALUE_MASK || pc < PAGE_BYTES) return true;
-  const __u64 generation = LOAD(unloads);
+  const __u64 generation = LOAD(session.unloads);
   const __u64 key = generation << 48 | pc;
   // Neighbouring code shares pages of the cache.
   struct word_pair* set = sets[((pc >> 4) + (pc >> 18) * 0x9e37) % RULE_SETS];

@@ -12,6 +12,5 @@ bool find_rule(uintptr_t pc, bool is_guess, struct unwind_rule* rule);
 
 // Other code may now be loaded at the same addresses.
 void forget_rules(void);
-__u64 count_unloads(void);
 
 #pragma GCC visibility pop

@@ -8,11 +8,11 @@
 
 #include "abi/preload.h"
 #include "inprocess/dynamic_symbols.h"
-#include "inprocess/recorder/rule_cache.h"
 #include "inprocess/recorder/stack_cache.h"
 #include "inprocess/recorder/waiting.h"
 
-struct session session;
+_Thread_local struct thread_state own_thread;
+struct session session = {.unloads = 1};
 
 static struct recorder_start hooked;
 static int (*clock_of_thread)(pthread_t, clockid_t*);
@@ -97,12 +97,12 @@ static bool map_shared_memory(const int fds[2]) {
       session.region, sizeof *region, MAP_SHARED | (session.region ? MAP_FIXED : 0), fds[1]);
   if (!region || !session.control) return false;
   session.region = region;
-  session.image = region->image;
+  session.number = session.ring_number = region->image;
   return true;
 }
 
 static bool connect_to_tracer(void* welcome, size_t welcome_bytes) {
-  struct recorder_hello hello = {RECORDER_PROTOCOL, session.image, {0}};
+  struct recorder_hello hello = {RECORDER_PROTOCOL, session.ring_number, {0}};
   memcpy(hello.secret, session.address.hello_secret, SECRET_CHARS);
   const long socket = raw_syscall(SYS_socket, AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, 0, 0, 0);
   if (socket < 0) return false;
@@ -134,7 +134,8 @@ bool open_session(const char* address, struct recorder_welcome* welcome) {
 }
 
 bool begin_recording(struct recorder_start start) {
-  start.unloads = count_unloads();
+  start.unloads = LOAD(session.unloads);
+  session.process->every_call = session.sample_bytes == 0;
   session.region->start = hooked = start;
   __u64 may_hook = 0;
   const struct word_pair question = {record_head(QUESTION_START, 0, 0, 0), 0};

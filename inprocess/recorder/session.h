@@ -4,13 +4,15 @@
 // any instruction. After it has connected, its only system call is futex. A process that has
 // installed a seccomp filter is "confined", and there it makes none at all: it spins where it would
 // sleep.
+//
+// Some files of this folder are built a second time, with INJECTED as 1, for inprocess/injected/.
 #pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
-#include "abi/recorder.h"
+#include "abi/injected.h"
 #include "machine.h"
 
 // For words that other threads, or the tracer, change.
@@ -19,39 +21,15 @@
 #define ADD(place, value) __atomic_fetch_add(&(place), (value), __ATOMIC_SEQ_CST)
 #define UNLIKELY(condition) __builtin_expect(!!(condition), 0)
 
-enum session_state {
-  SESSION_FORKED,  // nobody has noticed yet
-  SESSION_CONNECTING,
-  SESSION_RECORDING,
-  SESSION_STOPPED,      // the tracer has put probes in; it still answers questions
-  SESSION_UNCONNECTED,  // the region is an ancestor's
-};
-
-// The kernel zeroes this in a child, however that was forked.
-struct process_state {
-  enum session_state state;
-  bool is_caching_stack;  // a thread is adding to the stack cache
-  bool is_changing_environ;
-  __u64 position_hint __attribute__((aligned(64)));  // every slot of the ring before it is filled
-  __u64 tick_ns __attribute__((aligned(64)));        // the tracer's clock, when it was last sent
-  __u32 precise_times_left;                          // in that tick
-};
-
-struct session {
-  struct process_state* process;
-  struct recorder_control* control;
-  struct recorder_region* region;  // a child maps its own at the same address
-  __u32 image;
-  __u32 sample_bytes;
-  uintptr_t initial_sp;
-  bool is_confined;
-  bool children_stay_stopped;
-  struct recorder_address address;
-};
-
 #pragma GCC visibility push(hidden)
 
+#if INJECTED
+extern struct injected_header injected_header;
+extern struct injected_state injected_state;
+#define session injected_state.session
+#else
 extern struct session session;
+#endif
 
 // After an exec. `address` is the value of RECORDER_VARIABLE. False if the tracer cannot be
 // reached.

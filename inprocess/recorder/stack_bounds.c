@@ -6,15 +6,6 @@
 
 enum { MAX_STACK_BYTES = 64 << 20 };
 
-_Thread_local struct stack_bounds own_stack;
-
-static void start_at(uintptr_t top) {
-  own_stack.low = top & -(uintptr_t)PAGE_BYTES;
-  own_stack.high = top;
-}
-
-void note_main_stack(void) { start_at(session.initial_sp); }
-
 // It compares the word, and then wakes and moves no waiter.
 bool is_readable_page(uintptr_t page) {
   static __u32 nowhere;
@@ -25,16 +16,20 @@ bool is_readable_page(uintptr_t page) {
 
 // From `sp` upwards: a read below the main stack would make that grow.
 void extend_own_stack(uintptr_t sp) {
-  if (!own_stack.high) start_at(top_of_thread_stack());
+  struct stack_bounds* own = &this_thread()->stack;
+  const uintptr_t top =
+      session.initial_sp - sp <= MAX_STACK_BYTES ? session.initial_sp : top_of_thread_stack();
+  if (!own->high || (top == session.initial_sp && own->high != top))
+    *own = (struct stack_bounds){top & -(uintptr_t)PAGE_BYTES, top, 0};
   const uintptr_t first = sp & -(uintptr_t)PAGE_BYTES;
-  if (sp >= own_stack.low || sp < own_stack.hole || own_stack.low - sp > MAX_STACK_BYTES ||
+  if (sp >= own->low || sp < own->hole || own->low - sp > MAX_STACK_BYTES ||
       LOAD(session.is_confined)) {
     return;
   }
-  for (uintptr_t page = first + PAGE_BYTES; page < own_stack.low; page += PAGE_BYTES) {
+  for (uintptr_t page = first + PAGE_BYTES; page < own->low; page += PAGE_BYTES) {
     if (is_readable_page(page)) continue;
-    own_stack.hole = page;
+    own->hole = page;
     return;
   }
-  own_stack.low = first;
+  own->low = first;
 }

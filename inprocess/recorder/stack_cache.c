@@ -4,14 +4,16 @@
 
 enum { MAX_ENTRY_WORDS = 3 * UNWIND_MAX_FRAMES };
 
+#if INJECTED
+struct stack_cache stack_cache[1];
+#else
 struct stack_cache* stack_cache;
 
-// The log starts a lap on, so that the position in an unused way is too old.
 bool create_stack_cache(void) {
   stack_cache = map_private(sizeof *stack_cache);
-  if (stack_cache) stack_cache->oldest = stack_cache->end = CACHE_WORDS;
   return stack_cache != NULL;
 }
+#endif
 
 static void forget_entries_before(__u64 position) {
   __u64 oldest = LOAD(stack_cache->oldest);
@@ -34,7 +36,7 @@ struct new_entry begin_entry(const struct call_frame* frame) {
     STORE(stack_cache->end, position);
   }
   // In steps, so that readers seldom lose the cache line.
-  if (LOAD(stack_cache->oldest) < position + MAX_ENTRY_WORDS - CACHE_WORDS)
+  if (LOAD(stack_cache->oldest) + CACHE_WORDS < position + MAX_ENTRY_WORDS)
     forget_entries_before(position + CACHE_WORDS / 64 - CACHE_WORDS);
   __u64* first = &stack_cache->log[position % CACHE_WORDS];
   return (struct new_entry){first, first + ENTRY_HEADER_WORDS, (uintptr_t)frame};
@@ -60,8 +62,9 @@ void end_entry(struct new_entry* entry, const struct call_frame* frame, unsigned
   if (!entry->first) return;
   if (entry->next && stack != NO_STACK) {
     const __u64 words = entry->next - entry->first;
-    STORE(entry->first[0], cache_key(frame, hook));
+    // The key comes last, since an unused way leads to the log's first entry.
     STORE(entry->first[1], stack << 16 | (words - ENTRY_HEADER_WORDS));
+    STORE(entry->first[0], cache_key(frame, hook));
     const __u64 hash = cache_hash(frame, hook);
     __u64* set = cache_set(hash);
     for (int way = CACHE_WAYS - 1; way > 0; --way) STORE(set[way], set[way - 1]);

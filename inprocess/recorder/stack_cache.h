@@ -44,9 +44,13 @@ struct new_entry {
 
 #pragma GCC visibility push(hidden)
 
+#if INJECTED
+extern struct stack_cache stack_cache[1];
+#else
 extern struct stack_cache* stack_cache;
-
 bool create_stack_cache(void);
+#endif
+
 void forget_cached_stacks(void);
 
 struct new_entry begin_entry(const struct call_frame* frame);
@@ -56,8 +60,9 @@ void end_entry(struct new_entry* entry, const struct call_frame* frame, unsigned
 
 #pragma GCC visibility pop
 
+// Code may have been unloaded between one capture and the next.
 static inline __u64 cache_key(const struct call_frame* frame, unsigned hook) {
-  return (uintptr_t)frame << 8 | hook;
+  return (INJECTED ? (__u64)session.ring_number << 55 : 0) | (uintptr_t)frame << 8 | hook;
 }
 
 static inline __u64 cache_hash(const struct call_frame* frame, unsigned hook) {

@@ -13,6 +13,7 @@ struct unwind_memory {
   // Where FP and BX were read, until a rule uses them; then 0. Mostly they hold a program's
   // variables, on which the walk does not depend.
   uintptr_t fp_source, bx_source;
+  uintptr_t first_sp;
   uintptr_t page;    // the latest that was read outside the thread's own stack
   bool is_unproven;  // nothing shows that this page is part of a stack, and will stay mapped
   bool has_guessed;
@@ -23,7 +24,8 @@ struct unwind_memory {
 static bool may_read(struct unwind_memory* memory, uintptr_t address) {
   if (address % sizeof address != 0) return false;
   const uintptr_t page = address & -(uintptr_t)PAGE_BYTES;
-  if (is_on_own_stack(address)) {
+  // A later thread may take over an injected recorder's bounds, and have a smaller stack.
+  if (is_on_own_stack(address) && !(memory->has_guessed && address < memory->first_sp)) {
     // From a coroutine, which may go on in another thread when this one's stack is gone.
     if (memory->has_guessed && !memory->began_on_own_stack) memory->is_unproven = true;
     return true;
@@ -123,10 +125,11 @@ __u64 send_stack(const struct call_frame* frame, unsigned hook, uintptr_t functi
         .entry = begin_entry(frame),
         .fp_source = (uintptr_t)&frame->fp,
         .bx_source = (uintptr_t)&frame->bx,
+        .first_sp = (uintptr_t)frame,
         .page = (uintptr_t)&frame->return_address & -(uintptr_t)PAGE_BYTES,
         .began_on_own_stack = is_on_own_stack((uintptr_t)frame)};
     add_check(&memory.entry, (uintptr_t)&frame->return_address, frame->return_address);
-    const __u64 stack = ADD(stacks_sent, 1);
+    const __u64 stack = ADD(session.stacks_sent, 1);
     const enum send_result result = send_frames(&memory, stack, function);
     end_entry(&memory.entry, frame, hook, result == SENT && !memory.is_unproven ? stack : NO_STACK);
     if (result != STACK_IS_STALE) return result == SENT ? stack : NO_STACK;

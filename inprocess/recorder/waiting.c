@@ -6,6 +6,7 @@
 #include <sys/syscall.h>
 #include <time.h>
 
+#include "inprocess/recorder/clock.h"
 #include "inprocess/recorder/ring.h"
 
 enum {
@@ -17,7 +18,12 @@ enum {
 bool tracer_is_alive(struct patience* patience) {
   const __u64 heartbeat_ns = LOAD(session.control->now_ns);
   if (heartbeat_ns != patience->heartbeat_ns) *patience = (struct patience){heartbeat_ns, 0};
-  if (++patience->silent_waits >= SILENT_WAITS) STORE(session.control->stalled_at_ns, heartbeat_ns);
+  if (++patience->silent_waits >= SILENT_WAITS) {
+    STORE(session.control->stalled_at_ns, heartbeat_ns);
+    // Nobody may come to take the hooks out, so they go to rest for good.
+    if (INJECTED) STORE(session.region->stop, 1);
+    if (INJECTED) STORE(session.process->every_call, 0);
+  }
   return !tracer_is_stalled();
 }
 
@@ -70,7 +76,7 @@ bool ask(struct word_pair question, const char* program, __u64* answer) {
     *answer = LOAD(slot->answer.tail);
     if (LOAD(slot->answer.head) == answer_head(question, *answer)) break;
     if (tracer_is_stalled() || LOAD(region->abandoned)) return false;
-    if (is_free && program) strncpy(slot->program, program, sizeof slot->program - 1);
+    if (!INJECTED && is_free && program) strncpy(slot->program, program, sizeof slot->program - 1);
     if (is_free) compare_and_swap_pair(&slot->question, (struct word_pair){0, 0}, question);
     // Also for another thread's question, since a signal may have stopped that thread just here.
     STORE(region->asking, 1);

@@ -3,7 +3,8 @@
 
 #include "inprocess/recorder/session.h"
 
-enum { WAIT_NS = 100000000 };
+// A service that someone has attached to is given less to put up with than a command.
+enum { WAIT_NS = INJECTED ? 25000000 : 100000000 };
 
 // Zeros at the start of a wait. It counts waits, not time, so that a process which was stopped
 // together with the tracer does not give up when both continue.
@@ -14,7 +15,7 @@ struct patience {
 
 #pragma GCC visibility push(hidden)
 
-// Call it after each wait of WAIT_NS. False once the tracer has been silent for a second.
+// Call it after each wait of WAIT_NS. False once the tracer has been silent for ten of them.
 bool tracer_is_alive(struct patience* patience);
 
 // Returns when `word` may have changed from `seen`. False if the tracer is gone or stopped.

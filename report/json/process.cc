@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "proto/capture_cost.h"
 #include "proto/uint128.h"
 #include "report/json/objects.h"
 #include "report/phrases.h"
@@ -67,6 +68,18 @@ Json heap_window_json(const proto::Process& process) {
        {"began_late", heap_began_late(process)},
        {"reason", text_or_null(window.reason())},
        {"sample_bytes", value_if(probed && !process.has_sampler(), window.sample_bytes())}});
+}
+
+Json cost_json(const proto::Process& process) {
+  if (!process.has_cost()) return {};
+  const proto::CaptureCost& cost = process.cost();
+  return Json::object(
+      {{"cpu_ns", cost.cpu_ns()},
+       {"added_ns", cost.added_ns()},
+       {"slowdown", proto::slowdown_of(cost)},
+       {"max_slowdown", value_if(cost.max_slowdown() != 0, cost.max_slowdown())},
+       {"sampled_since_ns", value_if(cost.has_sampled_since_ns(), cost.sampled_since_ns())},
+       {"ended_capture", cost.ended_capture()}});
 }
 
 Json sampler_json(const proto::Process& process) {
@@ -143,6 +156,7 @@ Json process_json(const Table& table, const proto::Process& process) {
        {"heap_window", heap_window_json(process)},
        {"heap_from", heap_source_word(process)},
        {"probes_reason", text_or_null(process.probes_reason())},
+       {"cost", cost_json(process)},
        {"sampler", sampler_json(process)},
        {"growth", growth_json(table, process)},
        {"leaks", leaks_json(table, {&process})},

@@ -92,7 +92,7 @@ std::string top_stack_line(const proto::Recording& recording) {
   if (!recording.has_postmortem()) return {};
   const proto::Process* subject = subject_of(recording);
   const auto processes =
-      select_processes(recording, subject ? std::optional(subject->pid()) : std::nullopt);
+      select_processes(recording, {subject ? std::optional(subject->pid()) : std::nullopt});
   if (!processes) return {};
   std::vector views{View::kResident, View::kLive, View::kMapped};
   if (ran_out_of_addresses(recording)) views.insert(views.begin(), View::kMapped);

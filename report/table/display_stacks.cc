@@ -181,7 +181,8 @@ void DisplayStacks::mark_names(const Options& options) {
                        .ignored = has_ignore_ && RE2::PartialMatch(text, ignore)};
     }
     marks_.push_back(entry->second);
-    marks_.back().wrapper |= base_name(module(frame).path()) == "liballoctrace.so";
+    const std::string_view file = base_name(module(frame).path());
+    marks_.back().wrapper |= file == "liballoctrace.so" || file == "memfd:alloctrace-hooks";
   }
   for (const std::string& function : functions) {
     if (!std::exchange(is_found[function], true)) unknown_functions_.push_back(printable(function));

@@ -25,7 +25,8 @@ Figures from(const proto::Amount& amount, double variance = 0) {
   return {amount.bytes(), amount.count(), variance};
 }
 
-Failure unknown_pid(const proto::Recording& recording, uint32_t pid) {
+Failure no_match(const proto::Recording& recording, const ProcessSelection& selection) {
+  const uint32_t pid = selection.pid.value_or(0);
   constexpr size_t kMaxListed = 20;
   std::map<uint32_t, std::string_view> names;  // of each PID's last image
   std::string hint;
@@ -44,18 +45,33 @@ Failure unknown_pid(const proto::Recording& recording, uint32_t pid) {
     listed.push_back(fmt::format("{} ({})", present, printable(name)));
   }
   if (listed.empty()) listed.emplace_back("no process");
+  if (!selection.pid || names.contains(pid)) {
+    return fail(ErrorKind::kNotFound, "no process matches {} in the recording, which has {}",
+                selection.describe(), fmt::join(listed, ", "));
+  }
   return fail(ErrorKind::kNotFound, "PID {} is not in the recording, which has {}{}", pid,
               fmt::join(listed, ", "), hint);
 }
 
 }  // namespace
 
-Result<Processes> select_processes(const proto::Recording& recording, std::optional<uint32_t> pid) {
+Result<Processes> select_processes(const proto::Recording& recording,
+                                   const ProcessSelection& selection) {
+  const auto identity_of = [](const proto::Process& process) {
+    return ProcessIdentity{process.pid(),        process.parent_pid(), process.name(),
+                           process.executable(), process.unit(),       process.container()};
+  };
+  std::vector<ProcessIdentity> all;
+  if (selection.children)
+    std::ranges::transform(recording.processes(), std::back_inserter(all), identity_of);
+  const std::set<uint32_t> family = selection.choose(all);
   Processes selected;
   for (const proto::Process& process : recording.processes()) {
-    if (!pid || process.pid() == *pid) selected.push_back(&process);
+    if (selection.is_empty() || family.contains(process.pid()) ||
+        selection.matches(identity_of(process)))
+      selected.push_back(&process);
   }
-  if (pid && selected.empty()) return unknown_pid(recording, *pid);
+  if (!selection.is_empty() && selected.empty()) return no_match(recording, selection);
   return selected;
 }
 

@@ -59,7 +59,8 @@ inline constexpr std::array<std::string_view, 4> kGroupingNames{"stack", "functi
 using Processes = std::vector<const proto::Process*>;
 
 // Every image of `pid`, or every process. An unknown PID is an error that lists those present.
-Result<Processes> select_processes(const proto::Recording& recording, std::optional<uint32_t> pid);
+Result<Processes> select_processes(const proto::Recording& recording,
+                                   const ProcessSelection& selection);
 
 Processes those_that(Processes processes, const auto& matches) {
   std::erase_if(processes, [&](const proto::Process* one) { return !std::invoke(matches, *one); });

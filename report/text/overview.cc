@@ -5,6 +5,7 @@
 
 #include "base/text.h"
 #include "base/units.h"
+#include "proto/capture_cost.h"
 #include "report/function_names.h"
 #include "report/text/sections.h"
 #include "report/warnings.h"
@@ -159,6 +160,29 @@ void write_source(const Table& table, Page& page) {
   page.field("Source", text);
 }
 
+void write_cost(const Processes& processes, Page& page) {
+  const Processes measured =
+      those_that(processes, [](const Process& one) { return one.has_cost(); });
+  if (measured.empty()) return;
+  const Process& slowest = **std::ranges::max_element(
+      measured, {}, [](const Process* process) { return process->cost().added_ns(); });
+  std::string text = fmt::format("about {} of CPU time{}, a slowdown of {}",
+                                 format_duration(slowest.cost().added_ns()),
+                                 measured.size() > 1 ? " in " + describe(slowest) : "",
+                                 format_slowdown(proto::slowdown_of(slowest.cost())));
+  const Processes sampled =
+      those_that(measured, [](const Process& one) { return one.cost().has_sampled_since_ns(); });
+  if (!sampled.empty()) {
+    const proto::CaptureCost& first = sampled.front()->cost();
+    text += fmt::format(
+        "; it went over to sampling{} after {} to keep within {}, and --max-slowdown allows more",
+        processes.size() > 1 ? " in " + describe_all(sampled) : "",
+        format_duration(first.sampled_since_ns()),
+        first.max_slowdown() != 0 ? format_slowdown(first.max_slowdown()) : "its budget");
+  }
+  page.field("Cost", text);
+}
+
 std::string_view ending_of(const Recording& recording) {
   switch (recording.ending()) {
     case Recording::ENDING_STILL_RUNNING: return " and still open";
@@ -295,6 +319,7 @@ void write_overview(const Table& table, const Coverage& coverage, bool whole, Pa
   write_target(table, whole, page);
   write_processes(table, whole, page);
   write_source(table, page);
+  write_cost(table.processes, page);
   write_window(table, coverage, page);
   write_base(table, page);
   write_coverage(table, coverage, page);

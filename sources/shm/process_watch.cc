@@ -178,4 +178,17 @@ void ProcessWatch::list_silent_programs() {
   for (auto& [pid, process] : processes_) list_silent_program(pid, process);
 }
 
+Result<UnprivilegedEngine> open_unprivileged_engine(const engine::EngineOptions& options) {
+  UnprivilegedSource* source = nullptr;
+  auto engine = engine::Engine::create(options, [&] {
+    auto made = std::make_unique<UnprivilegedSource>();
+    source = made.get();
+    return Result<std::unique_ptr<engine::EventSource>>(std::move(made));
+  });
+  if (!engine) return fail(engine.error());
+  return ProcessWatch::start(**engine, *source).map([&](auto watch) {
+    return UnprivilegedEngine{std::move(*engine), std::move(watch)};
+  });
+}
+
 }  // namespace alloctrace::shm

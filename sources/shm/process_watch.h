@@ -58,4 +58,11 @@ class ProcessWatch final : public ProcessTracker {
   std::thread thread_;
 };
 
+// The tracker must be destroyed first.
+struct UnprivilegedEngine {
+  std::unique_ptr<engine::Engine> engine;
+  std::unique_ptr<ProcessTracker> tracker;
+};
+Result<UnprivilegedEngine> open_unprivileged_engine(const engine::EngineOptions& options);
+
 }  // namespace alloctrace::shm

@@ -72,6 +72,10 @@ std::optional<uint64_t> Questions::answer(const std::shared_ptr<RecordedProcess>
     };
   };
   pending.answer = 0;
+  if (process->own_control != nullptr && question_kind_of(question) != QUESTION_RULE &&
+      question_kind_of(question) != QUESTION_LIMITS) {
+    return 0;
+  }
   switch (question_kind_of(question)) {
     case QUESTION_RULE: return find_rule(*process, question);
     case QUESTION_START:
@@ -104,7 +108,9 @@ void Questions::scan(RecordedProcess& process) {
   const std::vector<model::CodeMapping> added = process.code.scan();
   if (added.empty()) return;
   process.add_findings({added.begin(), added.end()});
-  if (engine_.options().bpf_problem.empty()) return;  // perf records have told already
+  process.has_new_code = true;
+  if (engine_.options().bpf_problem.empty() || process.own_control != nullptr)
+    return;  // perf records have told already, or its capture will ask
   engine::ModuleLoadEvent event{process.pid, process.image, monotonic_ns()};
   for (const model::CodeMapping& mapping : added) event.code.push_back(mapping.code);
   engine_.pipeline().post(

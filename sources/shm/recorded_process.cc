@@ -13,13 +13,16 @@ constexpr size_t kMaxFindings = 1 << 20;
 
 RecordedProcess::RecordedProcess(uint32_t its_pid, model::ImageId its_image, uint32_t sample_bytes,
                                  const SharedMemory<recorder_region>& region,
-                                 engine::ModuleCache& modules)
+                                 engine::ModuleCache& modules, recorder_control* its_control,
+                                 uint64_t consumed)
     : pid(its_pid),
       image(its_image),
+      own_control(its_control),
       code(its_pid, region.inode, modules),
       tables(*region.memory),
       region_(region.memory),
-      decoder_(its_image, sample_bytes, std::bind_front(&RecordedProcess::take_findings, this)) {}
+      decoder_(its_image, sample_bytes, std::bind_front(&RecordedProcess::take_findings, this)),
+      consumed_(consumed) {}
 
 bool RecordedProcess::has_records() const {
   return !is_abandoned_ && shared(region_->ring[consumed_ % RING_SLOTS].head).load() != 0;
@@ -63,6 +66,7 @@ uint64_t RecordedProcess::drain(model::Model& model) {
     decoder_.apply({records.data(), count}, monotonic_ns(), model);
   }
   if (position != first) announce_progress();
+  estimated_allocations = static_cast<uint64_t>(decoder_.estimated_allocations());
   const uint64_t lost = shared(region_->lost_events).load();
   if (position != first || lost != 0 || is_abandoned_)
     decoder_.report_losses(std::max<uint64_t>(lost, is_abandoned_ ? 1 : 0), model);

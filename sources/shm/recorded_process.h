@@ -17,8 +17,10 @@ namespace alloctrace::shm {
 // One image that has connected: its region, and what the tracer knows of it.
 class RecordedProcess {
  public:
+  // An injected recorder has a control of its own, and its ring begins at `consumed`.
   RecordedProcess(uint32_t its_pid, model::ImageId its_image, uint32_t sample_bytes,
-                  const SharedMemory<recorder_region>& region, engine::ModuleCache& modules);
+                  const SharedMemory<recorder_region>& region, engine::ModuleCache& modules,
+                  recorder_control* its_control = nullptr, uint64_t consumed = 0);
 
   recorder_region& region() const { return *region_; }
 
@@ -30,6 +32,7 @@ class RecordedProcess {
 
   // Any thread may call the rest.
 
+  uint64_t consumed() const { return consumed_; }
   bool has_records() const;
   bool waits_for_room() const;
   // Wakes the threads that wait for an answer or for room.
@@ -43,6 +46,10 @@ class RecordedProcess {
 
   const uint32_t pid;
   const model::ImageId image;
+  recorder_control* const own_control;
+  std::atomic<uint64_t> waited_ns = 0;  // for room in its ring
+  std::atomic<uint64_t> estimated_allocations = 0;
+  std::atomic<bool> has_new_code = false;
   std::atomic<bool> is_in_model = false;  // ingest has seen its start, or never will
 
   // The question thread's own.
@@ -64,7 +71,7 @@ class RecordedProcess {
 
   const std::shared_ptr<recorder_region> region_;
   RingDecoder decoder_;
-  std::atomic<uint64_t> consumed_ = 0;
+  std::atomic<uint64_t> consumed_;
   std::atomic<bool> is_abandoned_ = false;
 
   mutable std::mutex mutex_;

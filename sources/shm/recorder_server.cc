@@ -31,9 +31,9 @@ void ring_doorbell(recorder_control& control) {
 
 }  // namespace
 
-RecorderServer::RecorderServer(RecorderSocket socket, SharedMemory<recorder_control> control,
-                               engine::Engine& engine, ProcessTracker& tracker,
-                               uint32_t sample_bytes)
+RecorderServer::RecorderServer(std::optional<RecorderSocket> socket,
+                               SharedMemory<recorder_control> control, engine::Engine& engine,
+                               ProcessTracker& tracker, uint32_t sample_bytes)
     : socket_(std::move(socket)),
       control_(std::move(control)),
       engine_(engine),
@@ -43,7 +43,7 @@ RecorderServer::RecorderServer(RecorderSocket socket, SharedMemory<recorder_cont
       processes_(std::make_shared<Processes>()),
       stop_(eventfd(0, EFD_CLOEXEC)) {}
 
-Result<std::unique_ptr<RecorderServer>> RecorderServer::start(RecorderSocket socket,
+Result<std::unique_ptr<RecorderServer>> RecorderServer::start(std::optional<RecorderSocket> socket,
                                                               engine::Engine& engine,
                                                               ProcessTracker& tracker,
                                                               uint32_t sample_bytes) {
@@ -55,9 +55,11 @@ Result<std::unique_ptr<RecorderServer>> RecorderServer::start(RecorderSocket soc
   if (!server->stop_) return fail_errno("cannot start the recorders' server");
   RecorderServer* self = server.get();
   engine.pipeline().post([self](engine::Ingest& ingest) { ingest.set_recorders(self); });
-  self->threads_.push_back(start_quiet_thread("recorders", [self] {
-    while (const auto caller = self->socket_.await_caller(self->stop_.get())) self->admit(*caller);
-  }));
+  if (self->socket_) {
+    self->threads_.push_back(start_quiet_thread("recorders", [self, &open = *self->socket_] {
+      while (const auto caller = open.await_caller(self->stop_.get())) self->admit(open, *caller);
+    }));
+  }
   self->threads_.push_back(start_quiet_thread("questions", [self] { self->serve_questions(); }));
   self->threads_.push_back(start_quiet_thread("heartbeat", [self] { self->keep_time(); }));
   return server;
@@ -91,7 +93,7 @@ void RecorderServer::change_processes(const std::function<void(Processes&)>& cha
 }
 
 // Whoever gets no welcome is listed as not covered, or tells so itself.
-void RecorderServer::admit(const RecorderSocket::Caller& caller) {
+void RecorderServer::admit(const RecorderSocket& socket, const RecorderSocket::Caller& caller) {
   auto region = create_shared<recorder_region>();
   if (!region) return;
   const auto image = caller.forked_from == 0
@@ -111,7 +113,23 @@ void RecorderServer::admit(const RecorderSocket::Caller& caller) {
     all.emplace(*image, process);
   });
   engine_.pipeline().post([process](engine::Ingest&) { process->is_in_model = true; });
-  socket_.welcome(caller, control_.fd.get(), region->fd.get());
+  socket.welcome(caller, control_.fd.get(), region->fd.get());
+}
+
+void RecorderServer::add(const std::shared_ptr<RecordedProcess>& process) {
+  process->is_in_model = process->has_started = true;
+  shared(process->own_control->tracer_sleeps) = 1;
+  change_processes([&](Processes& all) { all[process->image] = process; });
+  ring_doorbell(*control_.memory);
+}
+
+void RecorderServer::remove(const std::shared_ptr<RecordedProcess>& process) {
+  engine_.pipeline().call([&](engine::Ingest& ingest) {
+    const auto all = processes();
+    if (all->contains(process->image) && all->at(process->image) == process)
+      finish(ingest.model(), process->image);
+  });
+  process->abandon();
 }
 
 void RecorderServer::request_drain() {
@@ -192,11 +210,18 @@ void RecorderServer::serve_questions() {
   uint64_t asked_ns = 0;
   uint64_t confined_asked_ns = 0;
   while (!is_stopping_) {
-    const uint32_t doorbell = shared(control.doorbell);
+    std::vector<Watched> doorbells{{&control.doorbell, shared(control.doorbell)}};
+    const auto has_rung = [&] {
+      return std::ranges::any_of(doorbells,
+                                 [](auto& one) { return shared(*one.word) != one.seen; });
+    };
     bool must_poll = false;
     const auto all = processes();
     for (const auto& [image, process] : *all) {
       recorder_region& region = process->region();
+      // The heartbeat rings for any that do not fit.
+      if (recorder_control* own = process->own_control; own && doorbells.size() < kMostWatched)
+        doorbells.push_back({&own->doorbell, shared(own->doorbell)});
       if (process->waits_for_room()) request_drain();
       const bool asks = shared(region.asking) != 0 && shared(region.asking).exchange(0) != 0;
       if (asks || process->has_open_questions) questions_.serve(process);
@@ -208,13 +233,12 @@ void RecorderServer::serve_questions() {
       must_poll = must_poll || process->has_open_questions;
     }
     find_unconnected();
-    while (may_spin && !must_poll && shared(control.doorbell) == doorbell &&
-           monotonic_ns() < asked_ns + kLingerNs) {
+    while (may_spin && !must_poll && !has_rung() && monotonic_ns() < asked_ns + kLingerNs) {
     }
-    if (shared(control.doorbell) != doorbell) continue;
+    if (has_rung()) continue;
     must_poll = must_poll || monotonic_ns() < confined_asked_ns + kConfinedLingerNs;
     shared(control.tracer_sleeps) = 1;
-    await_change(control.doorbell, doorbell, must_poll ? 200us : 100ms);
+    await_change(doorbells, must_poll ? 200us : 100ms);
     shared(control.tracer_sleeps) = 0;
   }
 }
@@ -225,13 +249,17 @@ void RecorderServer::keep_time() {
   pollfd stop{stop_.get(), POLLIN, 0};
   for (uint64_t now_ns = 0, busy_ns = 0;
        poll(&stop, 1, now_ns > busy_ns + kQuietAfterNs ? kQuietTickMs : kTickMs) <= 0;) {
-    shared(control.now_ns) = now_ns = monotonic_ns();
+    const uint64_t before_ns = std::exchange(now_ns, monotonic_ns());
+    shared(control.now_ns) = now_ns;
     bool has_records = false;
     bool is_asked = false;
     const auto all = processes();
     for (const auto& [image, process] : *all) {
       recorder_region& region = process->region();
-      has_records = has_records || process->has_records() || process->waits_for_room();
+      if (process->own_control != nullptr) shared(process->own_control->now_ns) = now_ns;
+      const bool waits = process->waits_for_room();
+      if (waits && before_ns != 0) process->waited_ns += now_ns - before_ns;
+      has_records = has_records || waits || process->has_records();
       is_asked = is_asked || shared(region.asking) != 0 || shared(region.loading) != 0;
     }
     if (has_records) request_drain();

@@ -13,16 +13,17 @@
 
 namespace alloctrace::shm {
 
-// The tracer's side of every recorder in a run. Three threads work for it:
+// The tracer's side of every recorder in a run, or of every injected one. Three threads work for
+// it:
 //
-//   recorders   lets processes connect, and gives each its region
+//   recorders   lets a run's processes connect, and gives each its region
 //   questions   answers them
 //   heartbeat   keeps their clock, and has ingest empty the rings that hold records
 //
 // It must be destroyed before the engine. Processes that are still running then go on unrecorded.
 class RecorderServer final : private engine::RecorderSource {
  public:
-  static Result<std::unique_ptr<RecorderServer>> start(RecorderSocket socket,
+  static Result<std::unique_ptr<RecorderServer>> start(std::optional<RecorderSocket> socket,
                                                        engine::Engine& engine,
                                                        ProcessTracker& tracker,
                                                        uint32_t sample_bytes);
@@ -31,11 +32,15 @@ class RecorderServer final : private engine::RecorderSource {
   // Whether some process has forked, and its child has not been heard from.
   bool awaits_children() const;
 
+  // For an injected recorder, whose image the model has. Removing it applies its last records.
+  void add(const std::shared_ptr<RecordedProcess>& process);
+  void remove(const std::shared_ptr<RecordedProcess>& process);
+
  private:
   using InHand = std::array<std::atomic<bool>, UNCONNECTED_SLOTS>;
   using Processes = std::map<model::ImageId, std::shared_ptr<RecordedProcess>>;
 
-  RecorderServer(RecorderSocket socket, SharedMemory<recorder_control> control,
+  RecorderServer(std::optional<RecorderSocket> socket, SharedMemory<recorder_control> control,
                  engine::Engine& engine, ProcessTracker& tracker, uint32_t sample_bytes);
 
   void drain(model::Model& model) override;
@@ -44,14 +49,14 @@ class RecorderServer final : private engine::RecorderSource {
 
   std::shared_ptr<const Processes> processes() const;
   void change_processes(const std::function<void(Processes&)>& change);
-  void admit(const RecorderSocket::Caller& caller);
+  void admit(const RecorderSocket& socket, const RecorderSocket::Caller& caller);
   void serve_questions();
   void find_unconnected();
   bool serve_unconnected(pid_t own_pid, const std::function<void()>& done);
   void keep_time();
   void request_drain();
 
-  RecorderSocket socket_;
+  std::optional<RecorderSocket> socket_;
   const SharedMemory<recorder_control> control_;
   engine::Engine& engine_;
   ProcessTracker& tracker_;

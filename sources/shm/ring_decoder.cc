@@ -6,6 +6,7 @@ namespace alloctrace::shm {
 namespace {
 
 constexpr size_t kPrefetchDistance = 16;
+constexpr uint64_t kMaxBlockBytes = RECORD_VALUE_MASK >> 1;
 constexpr size_t kMaxPendingReallocs = 65536;
 constexpr uint64_t kMaxLostEvents = uint64_t{1} << 40;  // so that sums of them cannot overflow
 
@@ -38,9 +39,12 @@ void RingDecoder::apply(std::span<const word_pair> records, uint64_t now_ns, mod
     Stack* stack = kind_of(record) == RECORD_ALLOCATED ? find_stack(record.tail >> 48) : nullptr;
     if (stack != nullptr) {
       const bool is_freed = i + 1 < records.size() && frees_at_once(record, records[i + 1]);
-      heap.record_malloc(thread_byte_of(record),
-                         {value_of(record), record.tail & RECORD_VALUE_MASK, sample_bytes_}, *stack,
-                         is_freed);
+      const model::Allocation allocation{.block = value_of(record),
+                                         .bytes = record.tail & kMaxBlockBytes,
+                                         .is_chosen = has_flag(record, RECORD_CHOSEN)};
+      if (allocation.is_chosen)
+        estimated_allocations_ += 1 / model::chance_of_sampling(allocation.bytes, sample_bytes_);
+      heap.record_malloc(thread_byte_of(record), allocation, sample_bytes_, *stack, is_freed);
       if (is_freed) ++i;
     } else if (kind_of(record) == RECORD_FREED) {
       heap.record_free(thread_byte_of(record), free_of(record));

@@ -31,6 +31,9 @@ class RingDecoder {
   // Tells the model of the calls that the process could not send, and of the bad records.
   void report_losses(uint64_t lost_events, model::Model& model);
 
+  // From the chosen blocks alone.
+  double estimated_allocations() const { return estimated_allocations_; }
+
  private:
   struct Stack : model::RepeatedStack {
     bool is_whole = false;
@@ -50,6 +53,7 @@ class RingDecoder {
   std::optional<proto::Refusal::Circumstances> memory_limits_;
   absl::flat_hash_set<uint32_t> reallocating_;  // threads
   uint64_t bad_records_ = 0;
+  double estimated_allocations_ = 0;
 };
 
 }  // namespace alloctrace::shm

@@ -5,6 +5,7 @@
 #include <chrono>
 #include <cstdint>
 #include <memory>
+#include <span>
 
 #include "base/result.h"
 #include "base/unique_fd.h"
@@ -21,6 +22,9 @@ struct SharedMemory {
 // Zeroed. Its size is sealed, so no process can make the tracer's reads fault.
 Result<SharedMemory<void>> create_shared_memory(size_t bytes);
 
+// Of a memfd whose size is sealed already.
+Result<SharedMemory<void>> map_shared_memory(UniqueFd file, size_t bytes);
+
 template <class T>
 Result<SharedMemory<T>> create_shared() {
   return create_shared_memory(sizeof(T)).map([](SharedMemory<void> made) {
@@ -35,8 +39,13 @@ std::atomic_ref<Word> shared(Word& word) {
   return std::atomic_ref<Word>(word);
 }
 
-// Futexes. The first may return early.
-void await_change(uint32_t& word, uint32_t seen, std::chrono::microseconds at_most);
+// Futexes. A wait ends when any of the words has changed, and may end early.
+struct Watched {
+  uint32_t* word;
+  uint32_t seen;
+};
+inline constexpr size_t kMostWatched = 128;
+void await_change(std::span<const Watched> words, std::chrono::microseconds at_most);
 void wake_all(uint32_t& word);
 
 }  // namespace alloctrace::shm

@@ -30,7 +30,7 @@ std::vector<unwind_row> without_short_rows(std::span<const unwind_row> rows) {
 }  // namespace
 
 void SharedTables::count_question(const model::CodeMapping& mapping, uint64_t unloads) {
-  const size_t rows = engine::module_of(mapping.code)->table.rows().size();
+  const size_t rows = engine::module_of(mapping.code)->table.count_rows();
   if (++questions_[mapping.start] == kFewestQuestions + rows / kRowsWorthAQuestion)
     share(mapping, unloads);
 }
@@ -39,8 +39,10 @@ void SharedTables::count_question(const model::CodeMapping& mapping, uint64_t un
 void SharedTables::share(const model::CodeMapping& mapping, uint64_t unloads) {
   const auto is_it = [&](const model::CodeMapping& other) { return is_same_place(other, mapping); };
   if (shared_.size() == SHARED_TABLES || std::ranges::any_of(shared_, is_it)) return;
-  const std::vector<unwind_row> rows =
-      without_short_rows(engine::module_of(mapping.code)->table.rows());
+  engine::LoadedTable& loaded = engine::module_of(mapping.code)->table;
+  const std::vector<unwind_row> all = loaded.copy_rows();
+  if (all.size() != loaded.count_rows()) return;
+  const std::vector<unwind_row> rows = without_short_rows(all);
   if (rows_used_ + rows.size() > SHARED_ROWS) return;
   std::ranges::copy(rows, &region_.rows[rows_used_]);
   shared_table& table = region_.tables[shared_.size()];

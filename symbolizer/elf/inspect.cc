@@ -66,25 +66,37 @@ class FunctionFinder {
   FunctionFinder(const ElfFile& file, const std::vector<SymbolTable>& tables)
       : file_(file), tables_(tables) {}
 
+  // Call it for all, before at().
+  void list(const GElf_Sym& symbol) {
+    if (!is_function(symbol) || !can_decode(file_.header().e_machine, file_.word_bytes())) return;
+    if (!sites_) sites_.emplace(file_, tables_);
+    const ElfAddress entry{symbol.st_value};
+    listed_.insert({entry, sites_->follow_leading_jumps(entry).value_or(entry)});
+  }
+
   std::optional<Function> at(const GElf_Sym& symbol) {
-    const std::string_view code = file_.code_at({symbol.st_value});
-    if (GELF_ST_TYPE(symbol.st_info) != STT_FUNC || code.empty()) return std::nullopt;
-    if (!can_decode(file_.header().e_machine, file_.word_bytes())) {
-      const FileOffset entry = file_.offset_of(code);
+    if (!is_function(symbol)) return std::nullopt;
+    if (!sites_) {
+      const FileOffset entry = file_.offset_of(file_.code_at({symbol.st_value}));
       return Function{.entry = entry, .probe = entry, .has_unfollowed_exit = true};
     }
     const auto [known, is_new] = analysed_.try_emplace(symbol.st_value);
     if (is_new) {
-      if (!sites_) sites_.emplace(file_, tables_);
       known->second = sites_->analyse({symbol.st_value}, symbol.st_size);
+      sites_->analyse_for_hook({symbol.st_value}, symbol.st_size, listed_, known->second);
     }
     return known->second;
   }
 
  private:
+  bool is_function(const GElf_Sym& symbol) const {
+    return GELF_ST_TYPE(symbol.st_info) == STT_FUNC && !file_.code_at({symbol.st_value}).empty();
+  }
+
   const ElfFile& file_;
   const std::vector<SymbolTable>& tables_;
   std::optional<ProbeSites> sites_;
+  std::set<ElfAddress> listed_;
   std::map<uint64_t, Function> analysed_;
 };
 
@@ -116,6 +128,7 @@ ElfSummary inspect_file(const ElfFile& file, const InspectRequest& request) {
   summary.needs_ptrace = needs_ptrace(tables.front(), summary.has_interpreter);
   Definitions definitions = find_definitions(tables, request);
   FunctionFinder finder(file, tables);
+  for (const std::string& name : request.functions) finder.list(definitions[name].symbol);
   for (const std::string& name : request.functions) {
     Definition& definition = definitions[name];
     if (std::exchange(definition.is_listed_function, true)) continue;

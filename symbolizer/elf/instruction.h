@@ -3,11 +3,13 @@
 #include <cstdint>
 #include <optional>
 #include <string_view>
+#include <vector>
 
 #include "base/addresses.h"
+#include "symbolizer/elf_summary.h"
 
-// What placing a probe needs to know of machine code. Each architecture implements it in a file
-// of its own.
+// What placing a probe or a jump needs to know of machine code. Each architecture implements it in
+// a file of its own.
 namespace alloctrace::symbolizer {
 
 enum class Flow {
@@ -30,7 +32,7 @@ struct Instruction {
   bool is_padding = false;
   bool is_landing_mark = false;  // it only marks where an indirect jump may arrive
   ElfAddress target;
-  ElfAddress slot;  // where an indirect jump reads its target, if that is a fixed place
+  ElfAddress slot;  // where an indirect jump or call reads its target, if that is a fixed place
 };
 
 inline constexpr unsigned kMaxInstructionBytes = 15;
@@ -53,5 +55,16 @@ bool keeps_entry_state(std::string_view code);
 // How many bytes that instruction pushes, or pops if negative. Nothing if it sets the stack pointer
 // in another way.
 std::optional<int64_t> stack_growth(std::string_view code);
+
+// Whether that instruction, as a function's first, has the same effect when it is run a second time
+// with the stack pointer put back.
+bool is_repeatable(std::string_view code);
+
+// What stands for that instruction elsewhere. It lies at `offset` in its prologue. A call still
+// returns to its own place. Empty if it cannot be moved.
+std::vector<MovedInstruction> move_instruction(std::string_view code, uint8_t offset);
+
+// To that offset of the prologue.
+MovedInstruction jump_to(uint8_t offset);
 
 }  // namespace alloctrace::symbolizer

@@ -2,6 +2,7 @@
 #include <elf.h>
 
 #include <algorithm>
+#include <array>
 #include <span>
 
 #include "symbolizer/elf/instruction.h"
@@ -77,6 +78,35 @@ bool is_scratch(ZydisRegister written) {
   return whole == ZYDIS_REGISTER_RAX || whole == ZYDIS_REGISTER_R10 || whole == ZYDIS_REGISTER_R11;
 }
 
+ZydisRegister whole_of(ZydisRegister part) {
+  return ZydisRegisterGetLargestEnclosing(ZYDIS_MACHINE_MODE_LONG_64, part);
+}
+
+bool reads(const ZydisDecodedOperand& operand, ZydisRegister whole) {
+  if (operand.type == ZYDIS_OPERAND_TYPE_MEMORY)
+    return whole_of(operand.mem.base) == whole || whole_of(operand.mem.index) == whole;
+  return operand.type == ZYDIS_OPERAND_TYPE_REGISTER && whole_of(operand.reg.value) == whole &&
+         (operand.actions & ZYDIS_OPERAND_ACTION_MASK_READ) != 0;
+}
+
+// In the order of their DWARF numbers.
+constexpr std::array kRegisters{
+    ZYDIS_REGISTER_RAX, ZYDIS_REGISTER_RDX, ZYDIS_REGISTER_RCX, ZYDIS_REGISTER_RBX,
+    ZYDIS_REGISTER_RSI, ZYDIS_REGISTER_RDI, ZYDIS_REGISTER_RBP, ZYDIS_REGISTER_RSP,
+    ZYDIS_REGISTER_R8,  ZYDIS_REGISTER_R9,  ZYDIS_REGISTER_R10, ZYDIS_REGISTER_R11,
+    ZYDIS_REGISTER_R12, ZYDIS_REGISTER_R13, ZYDIS_REGISTER_R14, ZYDIS_REGISTER_R15};
+
+bool is_argument(ZydisRegister whole) {
+  return whole == ZYDIS_REGISTER_RDI || whole == ZYDIS_REGISTER_RSI ||
+         whole == ZYDIS_REGISTER_RDX || whole == ZYDIS_REGISTER_RCX || whole == ZYDIS_REGISTER_R8 ||
+         whole == ZYDIS_REGISTER_R9;
+}
+
+MovedInstruction with_link(uint8_t offset, std::string opcode, int64_t target) {
+  const auto link_at = static_cast<uint8_t>(opcode.size());
+  return {offset, std::move(opcode) + std::string(4, '\0'), link_at, target};
+}
+
 }  // namespace
 
 bool can_decode(uint16_t elf_machine, unsigned word_bytes) {
@@ -102,8 +132,8 @@ std::optional<Instruction> decode(std::string_view code, ElfAddress address) {
                           .is_landing_mark = raw.mnemonic == ZYDIS_MNEMONIC_ENDBR64};
   if (is_relative(raw)) {
     instruction.target = address + raw.length + static_cast<uint64_t>(raw.raw.imm[0].value.s);
-  } else if (raw.mnemonic == ZYDIS_MNEMONIC_JMP && raw.raw.modrm.mod == 0 &&
-             raw.raw.modrm.rm == 5) {
+  } else if ((raw.mnemonic == ZYDIS_MNEMONIC_JMP || raw.mnemonic == ZYDIS_MNEMONIC_CALL) &&
+             raw.raw.modrm.mod == 0 && raw.raw.modrm.rm == 5) {
     instruction.slot =
         address + raw.length + static_cast<uint64_t>(raw.raw.disp.value);  // *N(%rip)
   }
@@ -143,6 +173,74 @@ std::optional<int64_t> stack_growth(std::string_view code) {
   if (raw.mnemonic == ZYDIS_MNEMONIC_SUB) return operands[1].imm.value.s;
   if (raw.mnemonic == ZYDIS_MNEMONIC_ADD) return -operands[1].imm.value.s;
   return std::nullopt;
+}
+
+// A register that is overwritten unread held no argument.
+bool is_repeatable(std::string_view code) {
+  ZydisDecodedInstruction raw;
+  ZydisDecodedOperand all[ZYDIS_MAX_OPERAND_COUNT];
+  if (!ZYAN_SUCCESS(ZydisDecoderDecodeFull(decoder(), code.data(), code.size(), &raw, all)) ||
+      flow_of(raw) != Flow::kNext) {
+    return false;
+  }
+  if (raw.mnemonic == ZYDIS_MNEMONIC_PUSH || stack_growth(code).value_or(0) > 0) return true;
+  const std::span operands(all, raw.operand_count);
+  const bool clears = raw.mnemonic == ZYDIS_MNEMONIC_XOR &&
+                      all[1].type == ZYDIS_OPERAND_TYPE_REGISTER &&
+                      all[0].reg.value == all[1].reg.value;
+  return std::ranges::all_of(operands, [&](const ZydisDecodedOperand& operand) {
+    if ((operand.actions & ZYDIS_OPERAND_ACTION_MASK_WRITE) == 0) return true;
+    if (operand.type != ZYDIS_OPERAND_TYPE_REGISTER) return false;
+    const ZydisRegister whole = whole_of(operand.reg.value);
+    return is_scratch(operand.reg.value) ||
+           (is_argument(whole) && (clears || std::ranges::none_of(operands, [&](const auto& other) {
+                                     return reads(other, whole);
+                                   })));
+  });
+}
+
+MovedInstruction jump_to(uint8_t offset) { return with_link(offset, "\xe9", offset); }
+
+std::vector<MovedInstruction> move_instruction(std::string_view code, uint8_t offset) {
+  ZydisDecodedInstruction raw;
+  ZydisDecodedOperand operands[ZYDIS_MAX_OPERAND_COUNT];
+  if (!ZYAN_SUCCESS(ZydisDecoderDecodeFull(decoder(), code.data(), code.size(), &raw, operands)) ||
+      (raw.attributes & ZYDIS_ATTRIB_HAS_ADDRESSSIZE) != 0) {
+    return {};
+  }
+  const int64_t end = offset + raw.length;
+  const Flow flow = flow_of(raw);
+  MovedInstruction moved{offset, std::string(code.substr(0, raw.length))};
+  if (is_relative(raw)) {
+    const int64_t target = end + raw.raw.imm[0].value.s;
+    const bool is_conditional = raw.opcode_map == ZYDIS_OPCODE_MAP_DEFAULT
+                                    ? (raw.opcode & 0xf0) == 0x70
+                                    : (raw.opcode & 0xf0) == 0x80;
+    if (flow == Flow::kBranch && !is_conditional) return {};
+    moved = with_link(offset,
+                      flow == Flow::kBranch
+                          ? std::string{'\x0f', static_cast<char>(0x80 | (raw.opcode & 0x0f))}
+                          : "\xe9",
+                      target);
+  } else if ((raw.attributes & ZYDIS_ATTRIB_IS_RELATIVE) != 0) {
+    moved.link_at = raw.raw.disp.offset;
+    moved.link_target = end + raw.raw.disp.value;
+    if (flow == Flow::kCall) moved.code[raw.raw.modrm.offset] = '\x25';  // jmp *N(%rip)
+  } else if (flow == Flow::kCall) {
+    return {};
+  } else {
+    const auto growth = flow == Flow::kNext ? stack_growth(code) : 0;
+    moved.stack_growth = growth ? std::optional(static_cast<int32_t>(*growth)) : std::nullopt;
+    if (raw.mnemonic == ZYDIS_MNEMONIC_PUSH && operands[0].type == ZYDIS_OPERAND_TYPE_REGISTER) {
+      moved.saved_register = static_cast<uint8_t>(
+          std::ranges::find(kRegisters, whole_of(operands[0].reg.value)) - kRegisters.begin());
+    }
+  }
+  if (flow != Flow::kCall) return {moved};
+  return {{offset, "\x50", 0, 0, 8},               // push %rax
+          with_link(offset, "\x48\x8d\x05", end),  // lea END(%rip), %rax
+          {offset, "\x48\x87\x04\x24"},            // xchg %rax, (%rsp)
+          moved};
 }
 
 }  // namespace alloctrace::symbolizer

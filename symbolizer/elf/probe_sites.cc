@@ -8,12 +8,14 @@
 
 #include "symbolizer/elf/byte_reader.h"
 #include "symbolizer/elf/instruction.h"
+#include "symbolizer/elf/prologue.h"
 
 namespace alloctrace::symbolizer {
 namespace {
 
 constexpr size_t kMaxInstructions = 50'000;  // followed from one entry
 constexpr int kMaxPrefixInstructions = 16;
+constexpr int kMaxLeadingJumps = 8;
 
 }  // namespace
 
@@ -36,6 +38,8 @@ class ProbeSites::Descent {
 
   const std::set<ElfAddress>& returns() const { return returns_; }
   const std::set<ElfAddress>& tail_calls() const { return tail_calls_; }
+  const std::vector<ElfAddress>& targets() const { return targets_; }
+  const std::vector<Instruction>& calls() const { return calls_; }
   bool has_unfollowed_exit() const { return has_unfollowed_exit_; }
   bool branches_into(ElfRange range) const {
     return std::ranges::any_of(targets_, [&](ElfAddress to) { return range.contains(to); });
@@ -93,6 +97,7 @@ class ProbeSites::Descent {
           return;
         case Flow::kTrap: return;
         case Flow::kCall:
+          calls_.push_back(*instruction);
           if (!extent && path.depth.value_or(0) == 0) return give_up();
           path.presumed = path.presumed || !extent;
           // A call into the function's own body is a retpoline: an indirect jump in disguise.
@@ -112,7 +117,7 @@ class ProbeSites::Descent {
   }
 
   void follow_jump(const Path& path, const Instruction& jump) {
-    const ElfAddress slot = jump.flow == Flow::kJump ? slot_of_stub(jump.target) : jump.slot;
+    const ElfAddress slot = sites_.slot_of(jump);
     const Callee callee = sites_.callee_at(slot.value != 0 ? slot : jump.target);
     if (callee.returns_first_argument) {
       if (can_leave(path)) tail_calls_.insert(path.address);
@@ -125,16 +130,6 @@ class ProbeSites::Descent {
     } else {
       give_up();
     }
-  }
-
-  // The slot that a PLT entry jumps through, with or without an endbr64 first; otherwise 0.
-  ElfAddress slot_of_stub(ElfAddress address) {
-    auto instruction = decode(sites_.file_.code_at(address), address);
-    if (instruction && instruction->is_landing_mark) {
-      address = address + instruction->bytes;
-      instruction = decode(sites_.file_.code_at(address), address);
-    }
-    return instruction ? instruction->slot : ElfAddress{};
   }
 
   void give_up() { has_unfollowed_exit_ = true; }
@@ -151,6 +146,7 @@ class ProbeSites::Descent {
   ElfRange symbol_;
   std::vector<Path> pending_;
   std::vector<ElfAddress> targets_;
+  std::vector<Instruction> calls_;
   std::set<ElfAddress> returns_;
   std::set<ElfAddress> tail_calls_;
   absl::flat_hash_set<std::pair<uint64_t, std::optional<int64_t>>> visited_;
@@ -232,6 +228,69 @@ ProbeSites::Callee ProbeSites::callee_at(ElfAddress slot_or_entry) {
   return found == callees_->end() ? Callee() : found->second;
 }
 
+// The first instruction there, past an endbr64.
+std::optional<Instruction> ProbeSites::first_at(ElfAddress address) const {
+  const auto first = decode(file_.code_at(address), address);
+  if (!first || !first->is_landing_mark) return first;
+  return decode(file_.code_at(address + first->bytes), address + first->bytes);
+}
+
+// The slot that a jump or a call goes through, itself or by a PLT entry; otherwise 0.
+ElfAddress ProbeSites::slot_of(const Instruction& transfer) const {
+  if (transfer.target.value == 0) return transfer.slot;
+  const auto stub = first_at(transfer.target);
+  return stub && stub->flow == Flow::kIndirectJump ? stub->slot : ElfAddress{};
+}
+
+// Nothing if it leads to another file, or to where cannot be told.
+std::optional<ElfAddress> ProbeSites::destination_of(const Instruction& transfer) {
+  if (const ElfAddress slot = slot_of(transfer); slot.value != 0) return callee_at(slot).own_code;
+  return transfer.target.value != 0 ? std::optional(transfer.target) : std::nullopt;
+}
+
+// Nothing if the jumps lead out of the file.
+std::optional<ElfAddress> ProbeSites::follow_leading_jumps(ElfAddress entry) {
+  std::optional<ElfAddress> start = entry;
+  for (int jumps = 0; start && jumps < kMaxLeadingJumps; ++jumps) {
+    const auto first = first_at(*start);
+    if (!first || (first->flow != Flow::kJump &&
+                   (first->flow != Flow::kIndirectJump || first->slot.value == 0))) {
+      break;
+    }
+    start = destination_of(*first);
+  }
+  return start;
+}
+
+void ProbeSites::analyse_for_hook(ElfAddress entry, uint64_t symbol_bytes,
+                                  const std::set<ElfAddress>& listed, Function& function) {
+  const std::optional<ElfAddress> start = follow_leading_jumps(entry);
+  function.only_forwards = !start;
+  const std::string_view code = start ? file_.code_at(*start) : std::string_view();
+  if (!start || code.empty()) return;
+  const ElfRange own = bounds_of(*start, start == entry ? symbol_bytes : 0);
+  const Descent descent(*this, own);
+  const auto is_other_listed = [&](std::optional<ElfAddress> target) {
+    return target && target != start && listed.contains(*target);
+  };
+  function.calls_listed = std::ranges::any_of(descent.targets(), is_other_listed) ||
+                          std::ranges::any_of(descent.calls(), [&](const Instruction& call) {
+                            return is_other_listed(destination_of(call));
+                          });
+  function.prologue = find_prologue(code, *start, [&](ElfRange range) {
+    const auto next = listed.lower_bound(range.start);
+    return descent.branches_into(range) || (next != listed.end() && range.contains(*next)) ||
+           (descent.has_unfollowed_exit() && sweep_finds_branch_into(own, range));
+  });
+  if (function.prologue) function.prologue->start = file_.offset_of(code);
+}
+
+ElfRange ProbeSites::bounds_of(ElfAddress entry, uint64_t symbol_bytes) {
+  ElfRange own{entry, entry + std::min<uint64_t>(symbol_bytes, file_.code_at(entry).size())};
+  if (symbol_bytes == 0) own.end = extent_around(entry).value_or(own).end;
+  return own;
+}
+
 ElfAddress ProbeSites::first_emulated(ElfRange function) const {
   std::string_view code = clamped(file_.code_at(function.start), 0, function.end - function.start);
   std::optional<ElfAddress> second_best;
@@ -267,8 +326,7 @@ bool ProbeSites::sweep_finds_branch_into(ElfRange function, ElfRange prefix) con
 
 Function ProbeSites::analyse(ElfAddress entry, uint64_t symbol_bytes) {
   const std::string_view code = file_.code_at(entry);
-  ElfRange own{entry, entry + std::min<uint64_t>(symbol_bytes, code.size())};
-  if (symbol_bytes == 0) own.end = extent_around(entry).value_or(own).end;
+  const ElfRange own = bounds_of(entry, symbol_bytes);
   const Descent descent(*this, own);
 
   Function function{.entry = file_.offset_of(code),

@@ -2,10 +2,12 @@
 
 #include <map>
 #include <optional>
+#include <set>
 #include <vector>
 
 #include "symbolizer/elf/elf_file.h"
 #include "symbolizer/elf/frame_entries.h"
+#include "symbolizer/elf/instruction.h"
 #include "symbolizer/elf/symbol_table.h"
 
 namespace alloctrace::symbolizer {
@@ -20,6 +22,11 @@ class ProbeSites {
   // `entry` must be in an executable segment. `symbol_bytes` is 0 if unknown. Sets no name.
   Function analyse(ElfAddress entry, uint64_t symbol_bytes);
 
+  // Adds what a jump at its entry needs. `listed` has the entries of all that may get one.
+  void analyse_for_hook(ElfAddress entry, uint64_t symbol_bytes, const std::set<ElfAddress>& listed,
+                        Function& function);
+  std::optional<ElfAddress> follow_leading_jumps(ElfAddress entry);
+
  private:
   // Where a jump to an address, or through a slot of the GOT, leads.
   struct Callee {
@@ -29,6 +36,10 @@ class ProbeSites {
   class Descent;
 
   std::optional<ElfRange> extent_around(ElfAddress address);
+  ElfRange bounds_of(ElfAddress entry, uint64_t symbol_bytes);
+  std::optional<Instruction> first_at(ElfAddress address) const;
+  ElfAddress slot_of(const Instruction& transfer) const;
+  std::optional<ElfAddress> destination_of(const Instruction& transfer);
   void find_callees();
   Callee callee_at(ElfAddress slot_or_entry);
   ElfAddress first_emulated(ElfRange function) const;

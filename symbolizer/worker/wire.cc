@@ -57,6 +57,47 @@ bool lies_in_code(const Function& function, const std::vector<Segment>& segments
          std::ranges::all_of(function.tail_calls, is_code);
 }
 
+void encode_prologue(const Prologue& prologue, wire::Prologue& out) {
+  out.set_start(prologue.start.value);
+  out.set_code(prologue.code);
+  out.set_kept_bytes(prologue.kept_bytes);
+  out.set_kept_stack_growth(prologue.kept_stack_growth);
+  for (const MovedInstruction& instruction : prologue.moved) {
+    wire::MovedInstruction& moved = *out.add_moved();
+    moved.set_offset(instruction.offset);
+    moved.set_code(instruction.code);
+    moved.set_link_at(instruction.link_at);
+    moved.set_link_target(instruction.link_target);
+    if (instruction.stack_growth) moved.set_stack_growth(*instruction.stack_growth);
+    if (instruction.saved_register) moved.set_saved_register(*instruction.saved_register);
+  }
+}
+
+// Nothing for one that does not fit its limits, which is then never hooked.
+std::optional<Prologue> decode_prologue(const wire::Prologue& in,
+                                        const std::vector<Segment>& segments) {
+  Prologue prologue{
+      {in.start()}, in.code(), static_cast<uint8_t>(in.kept_bytes()), in.kept_stack_growth()};
+  size_t moved_bytes = 0;
+  for (const wire::MovedInstruction& moved : in.moved()) {
+    moved_bytes += moved.code().size();
+    if (moved.code().empty() || moved_bytes > kMaxMovedBytes ||
+        (moved.link_at() != 0 && moved.link_at() + sizeof(int32_t) > moved.code().size())) {
+      return std::nullopt;
+    }
+    prologue.moved.push_back(
+        {static_cast<uint8_t>(moved.offset()), moved.code(), static_cast<uint8_t>(moved.link_at()),
+         moved.link_target(),
+         moved.has_stack_growth() ? std::optional(moved.stack_growth()) : std::nullopt,
+         moved.has_saved_register() ? std::optional(static_cast<uint8_t>(moved.saved_register()))
+                                    : std::nullopt});
+  }
+  const bool fits = prologue.kept_bytes + kJumpBytes <= prologue.code.size() &&
+                    prologue.code.size() <= kMaxPrologueBytes &&
+                    to_elf_address(segments, prologue.start);
+  return fits ? std::optional(prologue) : std::nullopt;
+}
+
 void encode_probe(const UsdtProbe& probe, wire::UsdtProbe& out) {
   out.set_provider(probe.provider);
   out.set_name(probe.name);
@@ -131,6 +172,9 @@ std::string encode(const ElfSummary& summary) {
     for (const FileOffset offset : function.tail_calls) out.add_tail_calls(offset.value);
     out.set_has_unfollowed_exit(function.has_unfollowed_exit);
     out.set_probe_is_on_call(function.probe_is_on_call);
+    if (function.prologue) encode_prologue(*function.prologue, *out.mutable_prologue());
+    out.set_only_forwards(function.only_forwards);
+    out.set_calls_listed(function.calls_listed);
   }
   for (const std::string& name : summary.markers) message.add_markers(name);
   for (const UsdtProbe& probe : summary.usdt_probes)
@@ -156,6 +200,9 @@ Result<ElfSummary> decode_summary(const std::string& body, const InspectRequest&
     if (wanted.erase(in.name()) == 0) return malformed("a function that was not asked for");
     Function function{in.name(), {in.entry()}, {in.probe()}, {}, {}, in.has_unfollowed_exit()};
     function.probe_is_on_call = in.probe_is_on_call();
+    function.prologue = decode_prologue(in.prologue(), summary.segments);
+    function.only_forwards = in.only_forwards();
+    function.calls_listed = in.calls_listed();
     for (const uint64_t offset : in.returns()) function.returns.push_back({offset});
     for (const uint64_t offset : in.tail_calls()) function.tail_calls.push_back({offset});
     if (!lies_in_code(function, summary.segments)) return malformed("a probe outside the code");

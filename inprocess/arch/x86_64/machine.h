@@ -13,10 +13,16 @@
 struct call_frame {
   uintptr_t arguments[7];  // numbered from 1, as in struct probe_site; the first word is 0
   uintptr_t bx, fp;
+#if INJECTED
+  uintptr_t scratch[4];
+#endif
   uintptr_t return_address;
 };
 
 enum { THUNK_BYTES = 16 };
+
+// The red zone, the kernel's frame and the least state that it saves with XSAVE.
+enum { SMALLEST_SIGNAL_FRAME_BYTES = 128 + 440 + 832 };
 
 // It leaves errno alone, and passes any library that stands in front of libc's wrappers.
 static inline long raw_syscall(long number, long a, long b, long c, long d, long e, long f) {
@@ -40,6 +46,12 @@ static inline bool compare_and_swap_pair(struct word_pair* place, struct word_pa
 
 static inline void prefetch_for_writing(const void* address) {
   __asm__ volatile("prefetchw %a0" : : "p"(address));
+}
+
+static inline __u64 read_ticks(void) {
+  __u32 low = 0, high = 0;
+  __asm__ volatile("lfence; rdtsc" : "=a"(low), "=d"(high) : : "memory");
+  return (__u64)high << 32 | low;
 }
 
 static inline void pause_in_spin(void) { __builtin_ia32_pause(); }

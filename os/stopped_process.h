@@ -1,0 +1,79 @@
+#pragma once
+
+#include <chrono>
+#include <functional>
+#include <vector>
+
+#include "os/seccomp_filters.h"
+#include "os/stopped_thread.h"
+
+namespace alloctrace::os {
+
+// The name of the thread that stops a process, as it takes the first thread and then from there on.
+// The first tells BPF to have the process's allocator probes taken out (see abi/holds.h).
+inline constexpr const char* kArrivingInjector = "hook-installer";
+inline constexpr const char* kInjector = "alloctrace-hook";
+
+// Another process while all its threads are stopped. One of them can be made to call the kernel.
+// Errors' messages are clauses about "it".
+class StoppedProcess {
+ public:
+  struct Steps {
+    // It is traced by then, so nobody else can begin the same, but it still runs.
+    std::function<Status()> before_stop;
+    std::function<Status(StoppedProcess&)> while_stopped;
+  };
+
+  // `spare_code` has room for remote_call_code(), and is never run or read by the program. The
+  // steps run on a thread of their own; the first may run several times.
+  static Status run(pid_t pid, const ProcessMemory& memory, RuntimeAddress spare_code,
+                    const Steps& steps);
+
+  std::vector<StoppedThread>& threads() { return threads_; }
+
+  // An error if any thread's seccomp filter would not let the call through.
+  Status check_every_thread_may(const std::vector<SystemCall>& calls, std::string_view names);
+
+  // A call that the filter would not let through is not made. `name` is for messages.
+  Result<uint64_t> call(std::string_view name, const SystemCall& call);
+  // Gives the thread that made them its own registers back. There may be further calls after it.
+  void end_calls();
+  // For a call that stores an int through its second argument.
+  Result<int> call_for_int(std::string_view name, SystemCall call);
+
+  // Has the process map a new memfd, whose size is sealed, and returns our descriptor of it. The
+  // process keeps none. `place` may start at 0; otherwise the mapping replaces what is there.
+  struct NewFile {
+    std::string_view name;
+    uint64_t bytes = 0;
+    std::string_view content;
+  };
+  struct SharedFile {
+    UniqueFd file;
+    RuntimeAddress address;
+  };
+  Result<SharedFile> map_new_file(const NewFile& file, AddressRange place, int protection,
+                                  int sharing);
+
+ private:
+  StoppedProcess(pid_t pid, const ProcessMemory& memory, RuntimeAddress code)
+      : pid_(pid), memory_(memory), code_(code) {}
+
+  Status try_once(const Steps& steps, std::chrono::milliseconds patience);
+  Result<std::vector<pid_t>> seize_new_threads();
+  Status await_stops(std::vector<pid_t> running, std::chrono::steady_clock::time_point deadline);
+  Status begin_calls();
+  Result<uint64_t> call(std::string_view name, const SystemCall& call, int descriptor);
+  Result<UniqueFd> open_memfd(int descriptor, const NewFile& wanted) const;
+
+  const pid_t pid_;
+  const ProcessMemory& memory_;
+  const RuntimeAddress code_;
+  std::vector<pid_t> seized_;
+  std::vector<StoppedThread> threads_;
+  bool may_read_filters_ = may_read_seccomp_filters();
+  StoppedThread* caller_ = nullptr;
+  std::vector<SeccompFilter> filters_;  // the caller's
+};
+
+}  // namespace alloctrace::os

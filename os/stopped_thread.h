@@ -1,0 +1,83 @@
+// One thread that this one has stopped with ptrace. Each architecture implements it in a file of
+// its own.
+//
+// The tracer may be killed at any moment. So every change leaves the thread in a state from which
+// it goes on correctly by itself, and no stop is ever consumed, which would take a signal away.
+#pragma once
+
+#include <linux/seccomp.h>
+#include <sys/user.h>
+
+#include <array>
+#include <map>
+#include <optional>
+
+#include "os/process_memory.h"
+
+namespace alloctrace::os {
+
+// The code through which a thread makes the tracer's system calls, and finds its way back. It never
+// changes, and must lie somewhere in the process's code.
+std::string_view remote_call_code();
+
+// Whether the thread sleeps in a call that a stop would cut short, and that cannot be taken up
+// again.
+bool is_in_partial_transfer(pid_t thread);
+
+struct SystemCall {
+  long number = 0;
+  std::array<uint64_t, 6> arguments{};
+};
+
+// What a stop is for: a signal, or minus a ptrace event. Nothing while the thread runs, and 0 if it
+// has ended.
+std::optional<int> peek_at_stop(pid_t thread);
+
+class StoppedThread {
+ public:
+  // `code` is where remote_call_code() lies. A blocking call that the stop has interrupted is made
+  // to go on. Nothing if the thread has ended.
+  static std::optional<StoppedThread> take(pid_t thread, int stop, const ProcessMemory& memory,
+                                           RuntimeAddress code);
+
+  pid_t id() const { return id_; }
+  void release() const;
+
+  bool has_thread_pointer() const;
+  bool is_running_in(AddressRange range) const;
+  // If it, or a signal handler's return, would go on at a key of `places`, it goes to the value.
+  bool redirect(const std::map<RuntimeAddress, RuntimeAddress>& places);
+
+  // For system calls. The higher the better; 0 if it cannot make any.
+  int fitness() const;
+  // An error's message begins with "it".
+  Status begin_calls();
+  seccomp_data as_seen_by_seccomp(const SystemCall& call) const;
+  // Memory for a call's arguments, between begin_calls() and end_calls().
+  static constexpr size_t kScratchBytes = 32;
+  RuntimeAddress scratch() const;
+  // Returns the kernel's result. If the tracer dies, the thread closes `descriptor`, or the result
+  // if that is kResult.
+  static constexpr int kResult = -2;
+  std::optional<int64_t> call(const SystemCall& call, int descriptor);
+  void end_calls();
+
+ private:
+  StoppedThread(pid_t thread, int stop, const ProcessMemory& memory, RuntimeAddress code)
+      : id_(thread), stop_(stop), memory_(&memory), code_(code) {}
+
+  void resume_interrupted_call();
+  std::vector<RuntimeAddress> find_signal_frames() const;
+  bool leave_restartable_sequence();
+  bool run_until(int request, int wanted_stop) const;
+
+  pid_t id_;
+  int stop_;
+  const ProcessMemory* memory_;
+  RuntimeAddress code_;
+  user_regs_struct registers_{};  // with which it is to go on
+  uint64_t signal_mask_ = 0;
+  uint64_t frame_ = 0;
+};
+
+}  // namespace alloctrace::os

@@ -1,0 +1,63 @@
+#pragma once
+
+#include <memory>
+
+#include "engine/injected_copies.h"
+#include "os/stopped_process.h"
+#include "sources/shm/attach/hook_target.h"
+#include "sources/shm/shared_memory.h"
+
+namespace alloctrace::shm {
+
+// Changes what is injected into a process, while that is stopped. The tracer may be killed between
+// any two steps, so they come in an order that keeps the process sound: code, then the list of
+// jumps, then the jumps, and last the word that makes the hooks act.
+class HookInstaller {
+ public:
+  // It reads the process's maps, so make it before the stop.
+  explicit HookInstaller(const HookTarget& target);
+
+  const std::vector<engine::InjectedCopy>& copies() const { return copies_; }
+
+  // Maps this release's code unless it is there, and puts in the jumps that are missing. Those of
+  // other releases come out, and their sampler's interval passes to this one's.
+  Status install(os::StoppedProcess& process);
+
+  // These two are for after install().
+
+  // False if it was on already, with that interval.
+  Result<bool> start_sampler(uint32_t interval);
+
+  // The recorder then waits for its state to become SESSION_RECORDING.
+  struct Recorder {
+    SharedMemory<injected_region> shared;
+    RuntimeAddress base;
+    uint32_t ring_number = 0;
+  };
+  Result<Recorder> prepare_recorder(os::StoppedProcess& process, uint32_t interval);
+
+ private:
+  Status check_threads(os::StoppedProcess& process) const;
+  Status map_code(os::StoppedProcess& process);
+  Status clear_samples(os::StoppedProcess& process);
+  Result<RuntimeAddress> area_near(os::StoppedProcess& process, RuntimeAddress address);
+  Status add_hooks(os::StoppedProcess& process, const HookedFile& file);
+  Status save() const;
+  RuntimeAddress address_of(int32_t place) const;
+
+  const HookTarget& target_;
+  std::vector<engine::InjectedCopy> copies_;
+  std::vector<AddressRange> gaps_;     // in the address space, that nothing is meant to grow into
+  std::vector<AddressRange> regions_;  // of earlier recorders
+  RuntimeAddress base_;
+  std::unique_ptr<injected_header> header_ = std::make_unique<injected_header>();
+  std::unique_ptr<injected_state> state_ = std::make_unique<injected_state>();
+  std::vector<injected_jump> new_jumps_;
+  std::map<RuntimeAddress, RuntimeAddress> places_;
+};
+
+// Takes out the jumps of each copy that neither a sampler nor a live recorder is using. Returns
+// whether there were any. The process is stopped only then.
+Result<bool> remove_unused_hooks(pid_t pid);
+
+}  // namespace alloctrace::shm
