@@ -41,6 +41,7 @@ struct Stat {
   uint64_t flags = 0;
   uint64_t start_ticks = 0;
   uint64_t start_stack = 0;
+  uint64_t start_brk = 0;
   int wait_status = 0;
 };
 
@@ -57,7 +58,9 @@ std::optional<Stat> read_stat(pid_t pid) {
   stat.start_ticks = to_number(fields);
   for (int skipped = 0; skipped < 6; ++skipped) take_until(fields, ' ');
   stat.start_stack = to_number(fields);
-  for (int skipped = 0; skipped < 24; ++skipped) take_until(fields, ' ');
+  for (int skipped = 0; skipped < 19; ++skipped) take_until(fields, ' ');
+  stat.start_brk = to_number(fields);
+  for (int skipped = 0; skipped < 5; ++skipped) take_until(fields, ' ');
   stat.wait_status = static_cast<int>(to_number(fields));
   return stat;
 }
@@ -165,6 +168,8 @@ std::optional<int> read_wait_status(pid_t pid, int pidfd) {
 uint64_t read_initial_stack_pointer(pid_t pid) {
   return read_stat(pid).value_or(Stat()).start_stack;
 }
+
+RuntimeAddress read_heap_start(pid_t pid) { return {read_stat(pid).value_or(Stat()).start_brk}; }
 
 bool is_dead_thread(pid_t thread) {
   const auto stat = read_stat(thread);

@@ -48,6 +48,9 @@ std::vector<std::string> read_arguments(pid_t pid);
 // Where the program's first instruction found the stack; 0 if that cannot be read.
 uint64_t read_initial_stack_pointer(pid_t pid);
 
+// Where brk begins; 0 if that cannot be read.
+RuntimeAddress read_heap_start(pid_t pid);
+
 // Of all its threads. The kernel's share is a sample, taken at each tick.
 struct CpuTime {
   uint64_t total_ns = 0;

@@ -59,7 +59,7 @@ attach() {
       ;;
     sampled-capture)
       : >capture.log
-      alloctrace capture --no-daemon --pid "$2" --sample-bytes "$interval" -o out.alloctrace \
+      alloctrace capture --no-daemon --heap-source probes --pid "$2" --sample-bytes "$interval" -o out.alloctrace \
         >capture.log 2>&1 &
       tracer=$!
       await "$tracer" capture.log grep -q Capturing capture.log

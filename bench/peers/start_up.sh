@@ -43,7 +43,7 @@ for _ in $(seq "${ROUNDS:-7}"); do
   rm -f out.alloctrace
   : >capture.log
   began=$(now)
-  alloctrace capture --no-daemon --pid "$target" -o out.alloctrace >/dev/null 2>capture.log &
+  alloctrace capture --no-daemon --heap-source probes --pid "$target" -o out.alloctrace >/dev/null 2>capture.log &
   tracer=$!
   time_until begin "$began" is_capturing
   nap 0.5

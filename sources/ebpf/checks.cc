@@ -114,9 +114,9 @@ Check check_programs() {
   const auto attached =
       Programs::load(kPageBytes, MappingHook::kTracepoints, false)
           .and_then([](const auto& programs) {
-            return PageFaultHook(programs->fault_program_fd()).attach().and_then([&] {
-              return programs->attach_hooks();
-            });
+            return programs->probe_program_fd()
+                .and_then([&](int) { return PageFaultHook(programs->fault_program_fd()).attach(); })
+                .and_then([&] { return programs->attach_hooks(); });
           });
   return judge("BPF", attached, "the programs load and attach",
                "the kernel needs CONFIG_BPF_SYSCALL, CONFIG_BPF_EVENTS and "

@@ -13,6 +13,7 @@
 
 #include "base/addresses.h"
 #include "base/files.h"
+#include "base/task_thread.h"
 #include "bpf/tracer.skel.h"
 #include "os/self.h"
 #include "sources/ebpf/kernel_types.h"
@@ -43,6 +44,14 @@ uint64_t recursion_misses(const bpf_program* program) {
   return info.recursion_misses;
 }
 
+Status load_skeleton(tracer_bpf* skeleton) {
+  const int error = -tracer_bpf__load(skeleton);
+  if (error == 0) return {};
+  Error refusal = system_error(error, "the kernel refused the BPF programs");
+  refusal.message += "; run `alloctrace doctor`, or set ALLOCTRACE_DEBUG=1 for the kernel's log";
+  return fail(refusal);
+}
+
 }  // namespace
 
 Result<std::unique_ptr<Programs>> Programs::load(uint64_t ring_bytes, MappingHook hook,
@@ -65,18 +74,41 @@ Result<std::unique_ptr<Programs>> Programs::load(uint64_t ring_bytes, MappingHoo
   skeleton->rodata->pid_namespace = *pid_namespace;
   skeleton->rodata->rss_batch_pages = 2 * sysconf(_SC_NPROCESSORS_ONLN);
   bpf_map__set_max_entries(skeleton->maps.events, static_cast<uint32_t>(ring_bytes));
-  if (const int error = -tracer_bpf__load(skeleton); error != 0) {
-    Error refusal = system_error(error, "the kernel refused the BPF programs");
-    refusal.message += "; run `alloctrace doctor`, or set ALLOCTRACE_DEBUG=1 for the kernel's log";
-    return fail(refusal);
-  }
+  bpf_program__set_autoload(skeleton->progs.on_probe, false);
+  if (const Status loaded = load_skeleton(skeleton); !loaded) return fail(loaded.error());
+  std::packaged_task<Status()> rest(std::bind_front(&Programs::load_probe_program, programs.get()));
+  programs->probe_program_ = rest.get_future();
+  start_quiet_thread("verifier", [task = std::make_shared<decltype(rest)>(std::move(rest))] {
+    (*task)();
+  }).detach();
+  if (for_agent && !programs->probe_program_.get())
+    return fail(programs->probe_program_.get().error());
   bpf_test_run_opts run{.sz = sizeof run};
   bpf_prog_test_run_opts(bpf_program__fd(skeleton->progs.lock_tracepoint_is_cheap), &run);
   programs->lock_tracepoint_is_cheap_ = run.retval != 0;
   return programs;
 }
 
-Programs::~Programs() { tracer_bpf__destroy(skeleton_); }
+Status Programs::load_probe_program() {
+  probe_skeleton_ = tracer_bpf__open_opts(fast_open_options());
+  if (probe_skeleton_ == nullptr) return fail_errno("cannot open the BPF programs");
+  bpf_object* object = probe_skeleton_->obj;
+  for (bpf_program* program = nullptr; (program = bpf_object__next_program(object, program));)
+    bpf_program__set_autoload(program, program == probe_skeleton_->progs.on_probe);
+  const bpf_map* loaded = nullptr;
+  for (bpf_map* map = nullptr; (map = bpf_object__next_map(object, map));) {
+    loaded = bpf_object__next_map(skeleton_->obj, loaded);
+    if (const int error = -bpf_map__reuse_fd(map, bpf_map__fd(loaded)); error != 0)
+      return fail(system_error(error, "cannot share the BPF maps"));
+  }
+  return load_skeleton(probe_skeleton_);
+}
+
+Programs::~Programs() {
+  if (probe_program_.valid()) probe_program_.wait();
+  tracer_bpf__destroy(probe_skeleton_);
+  tracer_bpf__destroy(skeleton_);
+}
 
 // Those that see a call's end come first, so that every call that is seen to begin is seen whole.
 std::vector<bpf_program*> Programs::mapping_programs(MappingHook hook) const {
@@ -112,7 +144,11 @@ Result<std::vector<UniqueFd>> Programs::attach_hooks() const {
   return links;
 }
 
-int Programs::probe_program_fd() const { return bpf_program__fd(skeleton_->progs.on_probe); }
+Result<int> Programs::probe_program_fd() const {
+  return probe_program_.get().map(
+      [this] { return bpf_program__fd(probe_skeleton_->progs.on_probe); });
+}
+
 int Programs::fault_program_fd() const { return bpf_program__fd(skeleton_->progs.on_fault); }
 int Programs::process_map_fd() const { return bpf_map__fd(skeleton_->maps.processes); }
 int Programs::alarm_ring_fd() const { return bpf_map__fd(skeleton_->maps.alarms); }

@@ -4,6 +4,7 @@
 
 #include <atomic>
 #include <cstdint>
+#include <future>
 #include <memory>
 #include <optional>
 #include <span>
@@ -42,7 +43,8 @@ class Programs final : public engine::UnwindTableStore {
   Result<std::vector<UniqueFd>> attach_hooks() const;
   MappingHook mapping_hook() const { return hook_; }
 
-  int probe_program_fd() const;
+  // That program is the slowest to verify, and is seldom needed at once, so this may wait for it.
+  Result<int> probe_program_fd() const;
   int fault_program_fd() const;
   int ring_fd() const;
   int alarm_ring_fd() const;
@@ -85,9 +87,12 @@ class Programs final : public engine::UnwindTableStore {
  private:
   Programs(tracer_bpf* skeleton, MappingHook hook) : skeleton_(skeleton), hook_(hook) {}
 
+  Status load_probe_program();
   std::vector<bpf_program*> mapping_programs(MappingHook hook) const;
 
   tracer_bpf* skeleton_;
+  tracer_bpf* probe_skeleton_ = nullptr;  // has the same maps
+  std::shared_future<Status> probe_program_;
   MappingHook hook_;
   bool lock_tracepoint_is_cheap_ = false;
   std::atomic<uint64_t> chunks_ = 0;

@@ -102,14 +102,15 @@ Status UprobeSet::add_events(int file_fd, std::vector<Probe> probes, bool on_ret
 Status UprobeSet::attach_program(Event& event, bool on_return) {
   perf_event_attr waiting = attributes(event, InheritMode::kNone);
   waiting.enable_on_exec = 1;
+  const auto program = programs_.probe_program_fd();
+  if (!program) return fail(program.error());
   int error = 0;
   std::thread([&] {
     event.holder = open_perf_event(waiting, 0, -1);
     bpf_link_create_opts options{.sz = sizeof options};
     options.perf_event.bpf_cookie = on_return ? 0 : event.definition.number;
     if (event.holder) {
-      event.link.reset(bpf_link_create(programs_.probe_program_fd(), event.holder.get(),
-                                       BPF_PERF_EVENT, &options));
+      event.link.reset(bpf_link_create(*program, event.holder.get(), BPF_PERF_EVENT, &options));
     }
     error = errno;
   }).join();

@@ -50,7 +50,7 @@ static inline void prefetch_for_writing(const void* address) {
 
 static inline __u64 read_ticks(void) {
   __u32 low = 0, high = 0;
-  __asm__ volatile("lfence; rdtsc" : "=a"(low), "=d"(high) : : "memory");
+  __asm__ volatile("lfence; rdtsc; lfence" : "=a"(low), "=d"(high) : : "memory");
   return (__u64)high << 32 | low;
 }
 

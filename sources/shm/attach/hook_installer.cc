@@ -10,7 +10,7 @@
 
 #include "base/clock.h"
 #include "base/text.h"
-#include "os/process_maps.h"
+#include "os/process.h"
 #include "sources/shm/attach/injected_file.h"
 #include "sources/shm/attach/trampoline.h"
 
@@ -30,6 +30,8 @@ os::SystemCall mmap_zeros(RuntimeAddress place, uint64_t bytes, uint64_t protect
                           uint64_t flags) {
   return {SYS_mmap, {place.value, bytes, protection, kPrivateZeros | flags, ~uint64_t{0}}};
 }
+
+AddressRange area_below(RuntimeAddress end) { return {{end.value - TRAMPOLINE_AREA_BYTES}, end}; }
 
 std::string_view jump_of(const injected_jump& jump) {
   return {jump.jump, std::min<size_t>(jump.bytes, sizeof jump.jump)};
@@ -57,18 +59,17 @@ bool remove_jumps(const InjectedCopy& copy, const os::ProcessMemory& memory) {
 HookInstaller::HookInstaller(const HookTarget& target)
     : target_(target), copies_(engine::find_injected_copies(target.pid)) {
   RuntimeAddress end{kLowestAddress};
+  const RuntimeAddress heap = os::read_heap_start(target.pid);
   bool follows_heap = false;
   static_cast<void>(os::read_maps_entries(target.pid, [&](const os::MapsEntry& entry) {
     // The heap grows up and the stack down, so only the far end of their gaps will do.
     if (entry.range.start >= end + 2 * uint64_t{TRAMPOLINE_AREA_BYTES}) {
       if (entry.path != "[stack]" && entry.path != "[vsyscall]")
-        gaps_.push_back({{entry.range.start.value - TRAMPOLINE_AREA_BYTES}, entry.range.start});
-      if (!follows_heap && end.value != kLowestAddress)
+        gaps_.push_back(area_below(entry.range.start));
+      if (!follows_heap && !AddressRange{end, entry.range.start}.contains(heap))
         gaps_.push_back({end, end + TRAMPOLINE_AREA_BYTES});
     }
-    // Until the first brk, the heap is only a place after the program's data.
-    follows_heap = entry.path == "[heap]" || entry.is_writable();
-    if (entry.path.find("/ld-") != std::string_view::npos) follows_heap = false;
+    follows_heap = entry.path == "[heap]";
     end = std::max(end, entry.range.end);
     if (entry.path.starts_with("/memfd:alloctrace ") && entry.range.bytes() == kRegionBytes)
       regions_.push_back(entry.range);
@@ -95,6 +96,7 @@ Status HookInstaller::map_code(os::StoppedProcess& process) {
   const auto reserved = process.call("mmap", mmap_zeros({}, bytes, PROT_READ | PROT_WRITE, 0));
   if (!reserved) return fail(reserved.error());
   base_ = {*reserved};
+  gaps_.push_back(area_below(base_));  // it may have taken the best place
   // A huge page would add megabytes to a process that touches a few entries.
   static_cast<void>(process.call("madvise", {SYS_madvise, {*reserved, bytes, MADV_NOHUGEPAGE}}));
   const RuntimeAddress page = address_of(file.layout.process_page);
