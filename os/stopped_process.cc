@@ -28,6 +28,10 @@ using Clock = std::chrono::steady_clock;
 
 constexpr auto kLongestAttempts = 2s;
 constexpr auto kLongestStraggling = 2s;
+// A busy machine may keep some thread from a CPU for longer each time, and is then given longer.
+constexpr auto kLongestStop = 6ms;
+constexpr size_t kQuickTries = 4;
+constexpr size_t kTriesOfOneThread = 3;
 
 // kLimit stands for what may be otherwise in a moment.
 bool may_pass(const Status& outcome) {
@@ -73,56 +77,77 @@ Result<std::vector<SeccompFilter>> filters_of(const StoppedThread& thread) {
 Status StoppedProcess::run(pid_t pid, const ProcessMemory& memory, RuntimeAddress spare_code,
                            const Steps& steps) {
   const auto deadline = Clock::now() + kLongestAttempts;
-  for (int attempt = 0;; ++attempt) {
+  for (size_t attempt = 0;; ++attempt) {
     Status outcome;
     start_quiet_thread("injector", [&] {
-      StoppedProcess process(pid, memory, spare_code);
-      outcome = process.try_once(steps, 5ms * (1 << std::clamp(attempt - 3, 0, 8)));
+      outcome = StoppedProcess(pid, memory, spare_code).try_once(steps, attempt);
     }).join();
     if (!may_pass(outcome) || Clock::now() > deadline) return outcome;
-    std::this_thread::sleep_for(1ms * std::min(1 << std::min(attempt, 8), 20));
+    std::this_thread::sleep_for(1ms * std::min<size_t>(1 + attempt * attempt, 20));
   }
 }
 
-Status StoppedProcess::try_once(const Steps& steps, std::chrono::milliseconds patience) {
+Status StoppedProcess::try_once(const Steps& steps, size_t attempt) {
   if (Status known = check_seccomp_is_knowable(pid_); !known) return known;
-  if (std::ranges::any_of(list_threads(pid_), is_in_partial_transfer)) {
+  std::vector<std::pair<ThreadActivity, pid_t>> by_activity;
+  for (const pid_t thread : list_threads(pid_)) {
+    if (thread != pid_ || !is_dead_thread(thread))
+      by_activity.emplace_back(read_activity(thread), thread);
+  }
+  std::ranges::stable_sort(by_activity, std::greater(), [](auto& entry) { return entry.first; });
+  if (by_activity.empty()) return fail(ErrorKind::kNotFound, "it has ended");
+  if (by_activity.back().first == ThreadActivity::kPartialTransfer) {
     return fail(ErrorKind::kLimit,
                 "it has a thread in the middle of a transfer, which a stop would cut short");
   }
   ContinueTimer timer;
   timer.renew();
   pthread_setname_np(pthread_self(), kArrivingInjector);
-  auto running = seize_new_threads();
-  if (!running) return fail(running.error());
-  // From here on a signal stops a thread, so every way out goes through the stop.
-  Status outcome = steps.before_stop();
-  if (outcome && memory_.read(code_, remote_call_code().size()) != remote_call_code() &&
+  Status outcome;
+  std::vector<pid_t> running = seize_new_threads(outcome);
+  if (running.empty() && !outcome) return outcome;
+
+  // From here on even an ignored signal stops a thread, so every way out goes through the stop.
+  if (outcome) outcome = steps.before_stop();
+  if (memory_.read(code_, remote_call_code().size()) != remote_call_code() &&
       !memory_.write(code_, remote_call_code())) {
-    outcome = fail(ErrorKind::kUnsupported, "the kernel does not let its code be changed");
+    return fail(ErrorKind::kUnsupported, "the kernel does not let its code be changed");
   }
   ask_for_priority();
+  if (outcome && steps.make_calls) {
+    const pid_t caller = by_activity[attempt / kTriesOfOneThread % by_activity.size()].second;
+    outcome = std::erase(running, caller) != 0 ? make_calls(steps, caller)
+                                               : fail(ErrorKind::kLimit, "its threads keep ending");
+  }
   timer.renew();
   std::this_thread::sleep_for(1us);  // for a whole time slice
 
-  const auto deadline = Clock::now() + patience;
-  for (; running && !running->empty(); running = seize_new_threads()) {
-    for (const pid_t thread : *running) ptrace(PTRACE_INTERRUPT, thread, 0L, 0L);
-    if (Status stopped = await_stops(*running, deadline); !stopped) return stopped;
-  }
-  if (!running) return fail(running.error());
+  const size_t doublings = std::clamp(attempt, kQuickTries, kQuickTries + 8) - kQuickTries;
+  const auto deadline = Clock::now() + kLongestStop * (1 << doublings);
+  do {
+    for (const pid_t thread : running) ptrace(PTRACE_INTERRUPT, thread, 0L, 0L);
+    if (Status stopped = await_stops(running, deadline); !stopped)
+      return outcome ? stopped : outcome;
+    running = outcome ? seize_new_threads(outcome) : std::vector<pid_t>();
+  } while (!running.empty());
   if (!outcome) return outcome;
   if (threads_.empty()) return fail(ErrorKind::kNotFound, "it has ended");
-  outcome = steps.while_stopped(*this);
-  end_calls();
+  return steps.while_all_are_stopped(*this);
+}
+
+Status StoppedProcess::make_calls(const Steps& steps, pid_t thread) {
+  ptrace(PTRACE_INTERRUPT, thread, 0L, 0L);
+  Status outcome = await_stops({thread}, Clock::now() + kLongestStraggling);
+  if (!outcome) return outcome;
+  if (threads_.empty()) return fail(ErrorKind::kLimit, "its threads keep ending");
+  if (outcome = begin_calls(); !outcome) return outcome;
+  outcome = steps.make_calls(*this);
+  threads_.front().end_calls();
   return outcome;
 }
 
-void StoppedProcess::end_calls() {
-  if (caller_ != nullptr) std::exchange(caller_, nullptr)->end_calls();
-}
-
-Result<std::vector<pid_t>> StoppedProcess::seize_new_threads() {
+// On a failure, those that it has seized by then.
+std::vector<pid_t> StoppedProcess::seize_new_threads(Status& outcome) {
   std::vector<pid_t> added;
   for (const pid_t thread : list_threads(pid_)) {
     if (std::ranges::binary_search(seized_, thread)) continue;
@@ -130,7 +155,8 @@ Result<std::vector<pid_t>> StoppedProcess::seize_new_threads() {
       if (added.empty() && seized_.empty()) pthread_setname_np(pthread_self(), kInjector);
       added.push_back(thread);
     } else if (errno != ESRCH && !is_dead_thread(thread)) {
-      return explain_refusal(thread);
+      outcome = explain_refusal(thread);
+      break;
     }
   }
   seized_.insert(seized_.end(), added.begin(), added.end());
@@ -175,30 +201,27 @@ Status StoppedProcess::check_every_thread_may(const std::vector<SystemCall>& cal
 }
 
 Status StoppedProcess::begin_calls() {
-  StoppedThread& best = *std::ranges::max_element(threads_, {}, &StoppedThread::fitness);
-  if (best.fitness() == 0) return fail(ErrorKind::kLimit, "it is busy with signals");
+  StoppedThread& caller = threads_.front();
   if (may_read_filters_) {
-    auto filters = filters_of(best);
+    auto filters = filters_of(caller);
     if (!filters) return fail(filters.error());
     filters_ = std::move(*filters);
   }
   // The thread makes these if the tracer dies.
   for (const SystemCall& call :
        {SystemCall{SYS_close}, SystemCall{SYS_rt_sigprocmask, {SIG_SETMASK, 1, 0, 8}}}) {
-    if (!all_allow(filters_, best.as_seen_by_seccomp(call)))
+    if (!all_allow(filters_, caller.as_seen_by_seccomp(call)))
       return fail(ErrorKind::kUnsupported,
                   "its seccomp filter does not allow close and sigprocmask");
   }
-  return best.begin_calls().map([&] { caller_ = &best; });
+  return caller.begin_calls();
 }
 
 Result<uint64_t> StoppedProcess::call(std::string_view name, const SystemCall& call,
                                       int descriptor) {
-  if (Status begun = caller_ != nullptr ? Status() : begin_calls(); !begun)
-    return fail(begun.error());
-  if (!all_allow(filters_, caller_->as_seen_by_seccomp(call)))
+  if (!all_allow(filters_, threads_.front().as_seen_by_seccomp(call)))
     return fail(ErrorKind::kUnsupported, "its seccomp filter does not allow {}", name);
-  const std::optional<int64_t> result = caller_->call(call, descriptor);
+  const std::optional<int64_t> result = threads_.front().call(call, descriptor);
   if (!result) return fail(ErrorKind::kNotFound, "it has ended, or does not run");
   if (*result >= 0) return static_cast<uint64_t>(*result);
   return fail(ErrorKind::kUnsupported, "{}",
@@ -210,11 +233,9 @@ Result<uint64_t> StoppedProcess::call(std::string_view name, const SystemCall& c
 }
 
 Result<int> StoppedProcess::call_for_int(std::string_view name, SystemCall call) {
-  if (Status begun = caller_ != nullptr ? Status() : begin_calls(); !begun)
-    return fail(begun.error());
-  call.arguments[1] = caller_->scratch().value;
+  call.arguments[1] = threads_.front().scratch().value;
   return this->call(name, call).map([this](uint64_t) {
-    return memory_.read_value<int>(caller_->scratch()).value_or(0);
+    return memory_.read_value<int>(threads_.front().scratch()).value_or(0);
   });
 }
 
@@ -223,7 +244,8 @@ Result<int> StoppedProcess::call_for_int(std::string_view name, SystemCall call)
 Result<UniqueFd> StoppedProcess::open_memfd(int descriptor, const NewFile& wanted) const {
   const UniqueFd ours(memfd_create("", MFD_CLOEXEC));
   const UniqueFd theirs(
-      open(fmt::format("/proc/{}/fd/{}", caller_->id(), descriptor).c_str(), O_PATH | O_CLOEXEC));
+      open(fmt::format("/proc/{}/fd/{}", threads_.front().id(), descriptor).c_str(),
+           O_PATH | O_CLOEXEC));
   struct stat expected {};
   struct stat found {};
   if (fstat(ours.get(), &expected) != 0 || fstat(theirs.get(), &found) != 0)
@@ -243,14 +265,12 @@ Result<UniqueFd> StoppedProcess::open_memfd(int descriptor, const NewFile& wante
 Result<StoppedProcess::SharedFile> StoppedProcess::map_new_file(const NewFile& wanted,
                                                                 AddressRange place, int protection,
                                                                 int sharing) {
-  if (Status begun = caller_ != nullptr ? Status() : begin_calls(); !begun)
-    return fail(begun.error());
   std::string text(wanted.name);
   text.resize(StoppedThread::kScratchBytes);
-  memory_.write(caller_->scratch(), text);
+  memory_.write(threads_.front().scratch(), text);
   const auto descriptor =
       call("memfd_create",
-           {SYS_memfd_create, {caller_->scratch().value, MFD_CLOEXEC | MFD_ALLOW_SEALING}},
+           {SYS_memfd_create, {threads_.front().scratch().value, MFD_CLOEXEC | MFD_ALLOW_SEALING}},
            StoppedThread::kResult);
   if (!descriptor) return fail(descriptor.error());
   const auto number = static_cast<int>(*descriptor);

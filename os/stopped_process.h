@@ -14,18 +14,20 @@ namespace alloctrace::os {
 inline constexpr const char* kArrivingInjector = "hook-installer";
 inline constexpr const char* kInjector = "alloctrace-hook";
 
-// Another process while all its threads are stopped. One of them can be made to call the kernel.
+// Another process while one of its threads is stopped, and can be made to call the kernel; and then
+// while all are. Each call waits twice for that thread to get a CPU, so the others run meanwhile.
 // Errors' messages are clauses about "it".
 class StoppedProcess {
  public:
   struct Steps {
     // It is traced by then, so nobody else can begin the same, but it still runs.
     std::function<Status()> before_stop;
-    std::function<Status(StoppedProcess&)> while_stopped;
+    std::function<Status(StoppedProcess&)> make_calls;  // may be empty
+    std::function<Status(StoppedProcess&)> while_all_are_stopped;
   };
 
   // `spare_code` has room for remote_call_code(), and is never run or read by the program. The
-  // steps run on a thread of their own; the first may run several times.
+  // steps run on a thread of their own; all but the last may run several times.
   static Status run(pid_t pid, const ProcessMemory& memory, RuntimeAddress spare_code,
                     const Steps& steps);
 
@@ -36,8 +38,6 @@ class StoppedProcess {
 
   // A call that the filter would not let through is not made. `name` is for messages.
   Result<uint64_t> call(std::string_view name, const SystemCall& call);
-  // Gives the thread that made them its own registers back. There may be further calls after it.
-  void end_calls();
   // For a call that stores an int through its second argument.
   Result<int> call_for_int(std::string_view name, SystemCall call);
 
@@ -59,8 +59,9 @@ class StoppedProcess {
   StoppedProcess(pid_t pid, const ProcessMemory& memory, RuntimeAddress code)
       : pid_(pid), memory_(memory), code_(code) {}
 
-  Status try_once(const Steps& steps, std::chrono::milliseconds patience);
-  Result<std::vector<pid_t>> seize_new_threads();
+  Status try_once(const Steps& steps, size_t attempt);
+  Status make_calls(const Steps& steps, pid_t thread);
+  std::vector<pid_t> seize_new_threads(Status& outcome);
   Status await_stops(std::vector<pid_t> running, std::chrono::steady_clock::time_point deadline);
   Status begin_calls();
   Result<uint64_t> call(std::string_view name, const SystemCall& call, int descriptor);
@@ -70,9 +71,8 @@ class StoppedProcess {
   const ProcessMemory& memory_;
   const RuntimeAddress code_;
   std::vector<pid_t> seized_;
-  std::vector<StoppedThread> threads_;
+  std::vector<StoppedThread> threads_;  // the first makes the calls
   bool may_read_filters_ = may_read_seccomp_filters();
-  StoppedThread* caller_ = nullptr;
   std::vector<SeccompFilter> filters_;  // the caller's
 };
 

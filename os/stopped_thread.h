@@ -20,9 +20,15 @@ namespace alloctrace::os {
 // changes, and must lie somewhere in the process's code.
 std::string_view remote_call_code();
 
-// Whether the thread sleeps in a call that a stop would cut short, and that cannot be taken up
-// again.
-bool is_in_partial_transfer(pid_t thread);
+// What a thread is doing, in rising order of how little it minds a stop.
+enum class ThreadActivity {
+  kPartialTransfer,  // a call that a stop would cut short, and that cannot be taken up again
+  kRunning,
+  kWaitingAnew,  // a call whose timeout would start again
+  kSleeping,
+  kOnFutex,  // and so on a full-sized stack, even in Go
+};
+ThreadActivity read_activity(pid_t thread);
 
 struct SystemCall {
   long number = 0;
@@ -44,13 +50,10 @@ class StoppedThread {
   void release() const;
 
   bool has_thread_pointer() const;
-  bool is_running_in(AddressRange range) const;
   // If it, or a signal handler's return, would go on at a key of `places`, it goes to the value.
   bool redirect(const std::map<RuntimeAddress, RuntimeAddress>& places);
 
-  // For system calls. The higher the better; 0 if it cannot make any.
-  int fitness() const;
-  // An error's message begins with "it".
+  // The rest is for system calls. An error's message begins with "it".
   Status begin_calls();
   seccomp_data as_seen_by_seccomp(const SystemCall& call) const;
   // Memory for a call's arguments, between begin_calls() and end_calls().

@@ -10,6 +10,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <span>
 #include <thread>
 
 #include "os/proc_text.h"
@@ -91,7 +92,7 @@ std::string_view remote_call_code() {
 }
 
 // The file has the call's number, then its arguments in hexadecimal.
-bool is_in_partial_transfer(pid_t thread) {
+ThreadActivity read_activity(pid_t thread) {
   const std::string text = read_proc_file(thread, "syscall");
   std::string_view rest = text;
   const uint64_t number = to_number(take_until(rest, ' '));
@@ -100,15 +101,15 @@ bool is_in_partial_transfer(pid_t thread) {
     take_until(rest, 'x');
     argument = to_number(take_until(rest, ' '), 16);
   }
-  switch (number) {
-    case SYS_recvfrom: return (arguments[3] & MSG_WAITALL) != 0;
-    case SYS_recvmsg: return (arguments[2] & MSG_WAITALL) != 0;
-    case SYS_writev:
-    case SYS_pwritev2:
-    case SYS_sendmsg:
-    case SYS_sendmmsg: return true;
-    default: return false;
+  if (number == SYS_writev || number == SYS_pwritev2 || number == SYS_sendmsg ||
+      number == SYS_sendmmsg || (number == SYS_recvfrom && (arguments[3] & MSG_WAITALL) != 0) ||
+      (number == SYS_recvmsg && (arguments[2] & MSG_WAITALL) != 0)) {
+    return ThreadActivity::kPartialTransfer;
   }
+  if (text.empty() || text[0] == 'r' || text[0] == '-') return ThreadActivity::kRunning;
+  if (number == SYS_futex) return ThreadActivity::kOnFutex;
+  return fails_after_stop(static_cast<int64_t>(number)) ? ThreadActivity::kWaitingAnew
+                                                        : ThreadActivity::kSleeping;
 }
 
 std::optional<int> peek_at_stop(pid_t thread) {
@@ -159,19 +160,19 @@ void StoppedThread::resume_interrupted_call() {
 void StoppedThread::release() const { ptrace(PTRACE_DETACH, id_, 0L, long{std::max(stop_, 0)}); }
 
 bool StoppedThread::has_thread_pointer() const {
-  return registers_.cs == kUserCodeSegment &&
-         memory_->read_value<uint64_t>({registers_.fs_base}).value_or(0) != 0;
+  return registers_.cs == kUserCodeSegment && registers_.fs_base != 0;
 }
 
 // Returns where each has its instruction pointer. That is followed by the flags, which have bit 1
 // set, and by the code segment.
 std::vector<RuntimeAddress> StoppedThread::find_signal_frames() const {
   const RuntimeAddress start{registers_.rsp & ~uint64_t{7}};
-  std::vector<uint64_t> words(kDeepestHandlerBytes / sizeof(uint64_t));
-  const iovec ours{words.data(), kDeepestHandlerBytes};
+  std::array<uint64_t, kDeepestHandlerBytes / sizeof(uint64_t)> buffer;
+  const iovec ours{buffer.data(), kDeepestHandlerBytes};
   const iovec theirs{std::bit_cast<void*>(start.value), kDeepestHandlerBytes};
   const ssize_t bytes = process_vm_readv(id_, &ours, 1, &theirs, 1, 0);
-  words.resize(static_cast<size_t>(std::max<ssize_t>(bytes, 0)) / sizeof(uint64_t));
+  const std::span words(buffer.data(),
+                        static_cast<size_t>(std::max<ssize_t>(bytes, 0)) / sizeof(uint64_t));
   std::vector<RuntimeAddress> found;
   for (size_t i = 0; i + 2 < words.size(); ++i) {
     if ((words[i + 2] & 0xffffffffffff) == kUserCodeSegment && words[i + 1] >> 22 == 0 &&
@@ -180,10 +181,6 @@ std::vector<RuntimeAddress> StoppedThread::find_signal_frames() const {
     }
   }
   return found;
-}
-
-bool StoppedThread::is_running_in(AddressRange range) const {
-  return range.contains({registers_.rip});
 }
 
 bool StoppedThread::redirect(const std::map<RuntimeAddress, RuntimeAddress>& places) {
@@ -195,14 +192,6 @@ bool StoppedThread::redirect(const std::map<RuntimeAddress, RuntimeAddress>& pla
   if (place == places.end()) return true;
   registers_.rip = place->second.value;
   return ptrace(PTRACE_SETREGS, id_, 0L, &registers_) == 0;
-}
-
-// A thread that waits on a futex is on a full-sized stack, even in Go.
-int StoppedThread::fitness() const {
-  const uint64_t lowest = registers_.rsp - kRedZoneBytes - sizeof(CallFrame);
-  if (stop_ != -kInterruptStop || registers_.cs != kUserCodeSegment) return 0;
-  if (registers_.orig_rax == SYS_futex) return 3;
-  return round_down_to_page(lowest) == round_down_to_page(registers_.rsp) ? 2 : 1;
 }
 
 // The kernel would abort the sequence on the way back, but not if the thread first runs elsewhere.
@@ -218,6 +207,9 @@ bool StoppedThread::leave_restartable_sequence() {
 }
 
 Status StoppedThread::begin_calls() {
+  if (stop_ != -kInterruptStop) return fail(ErrorKind::kLimit, "it is busy with signals");
+  if (!has_thread_pointer())
+    return fail(ErrorKind::kLimit, "it has a thread that libc has not set up");
   std::array<uint64_t, 4> dispatch{};
   ptrace(static_cast<__ptrace_request>(kGetUserDispatch), id_, sizeof dispatch, dispatch.data());
   if (dispatch[0] != 0) return fail(ErrorKind::kUnsupported, "it intercepts its own system calls");

@@ -12,7 +12,6 @@
 #include "base/text.h"
 #include "os/process.h"
 #include "sources/shm/attach/injected_file.h"
-#include "sources/shm/attach/trampoline.h"
 
 namespace alloctrace::shm {
 namespace {
@@ -80,16 +79,6 @@ RuntimeAddress HookInstaller::address_of(int32_t place) const {
   return base_ + InjectedFile::get().offset_of(place);
 }
 
-Status HookInstaller::check_threads(os::StoppedProcess& process) const {
-  if (!std::ranges::all_of(process.threads(), &os::StoppedThread::has_thread_pointer))
-    return fail(ErrorKind::kLimit, "it has a thread that libc has not set up");
-  const auto counter = process.call_for_int("prctl", {SYS_prctl, {PR_GET_TSC}});
-  if (!counter) return fail(counter.error());
-  if (*counter != PR_TSC_ENABLE)
-    return fail(ErrorKind::kUnsupported, "it has turned off the time stamp counter");
-  return {};
-}
-
 Status HookInstaller::map_code(os::StoppedProcess& process) {
   const InjectedFile& file = InjectedFile::get();
   const uint64_t bytes = file.offset_of(file.layout.data_end);
@@ -114,21 +103,7 @@ Status HookInstaller::map_code(os::StoppedProcess& process) {
   *header_ = {.magic = INJECTED_MAGIC, .build = file.build, .spare_code = target_.spare_code.value};
   state_->session.process = std::bit_cast<process_state*>(page.value);
   state_->session.number = state_->session.unloads = 1;
-  return save();
-}
-
-// Blocks that were freed while the hooks were out would stay among the chosen ones for ever.
-Status HookInstaller::clear_samples(os::StoppedProcess& process) {
-  const injected_layout& layout = InjectedFile::get().layout;
-  const auto is_in_hook = [&](const os::StoppedThread& thread) {
-    return thread.is_running_in({base_, address_of(layout.code_end)});
-  };
-  if (header_->sampler_bytes != 0 || std::ranges::any_of(process.threads(), is_in_hook)) return {};
-  const RuntimeAddress start = address_of(layout.samples_start);
-  return process
-      .call("mmap", mmap_zeros(start, address_of(layout.samples_end) - start,
-                               PROT_READ | PROT_WRITE, MAP_FIXED))
-      .map([](uint64_t) {});
+  return save_session_and_header();
 }
 
 Result<RuntimeAddress> HookInstaller::area_near(os::StoppedProcess& process,
@@ -147,7 +122,7 @@ Result<RuntimeAddress> HookInstaller::area_near(os::StoppedProcess& process,
         continue;
       }
       area = gap.start.value;
-      return save().map([&] { return gap.start; });
+      return save_hooks().map([&] { return gap.start; });
     }
     break;
   }
@@ -176,106 +151,169 @@ Status HookInstaller::add_hooks(os::StoppedProcess& process, const HookedFile& f
     const auto made = index < MAX_ENTRY_POINTS ? make(index) : std::nullopt;
     if (!made) return fail(ErrorKind::kUnsupported, "it has no room for another hook");
     functions.push_back(made->function);
-
-    const std::string present = memory.read(start, prologue.code.size());
-    if (present ==
-        std::string(prologue.code).replace(prologue.kept_bytes, made->jump.size(), made->jump))
-      continue;
-    if (present != prologue.code) {
-      return fail(ErrorKind::kUnsupported, "something else has changed the code of {}",
-                  base_name(file.module->path));
-    }
     if (index == state_->hook_count) {
       if (!memory.write(*area + index * TRAMPOLINE_BYTES, made->code)) return unwritable();
       ++state_->hook_count;
     }
-    state_->hooks[index] = {entry,
-                            0,
-                            made->function.value,
-                            point.substitute ? functions.at(*point.substitute).value : 0,
-                            point.alignment_argument,
-                            point.site};
-    injected_jump& jump = new_jumps_.emplace_back(
-        injected_jump{made->jump_address.value, static_cast<uint8_t>(made->jump.size())});
-    made->jump.copy(jump.jump, sizeof jump.jump);
-    prologue.code.copy(jump.original, jump.bytes, prologue.kept_bytes);
-    places_.insert(made->places.begin(), made->places.end());
+    state_->hooks[index] = {
+        .entry = entry,
+        .function = made->function.value,
+        .substitute = point.substitute ? functions.at(*point.substitute).value : 0,
+        .alignment_argument = point.alignment_argument,
+        .site = point.site};
+    hooks_.push_back({&file, &prologue, *made});
   }
-  return {};
+  return save_hooks();
 }
 
-// The magic number comes with the header, so the state is there first.
-Status HookInstaller::save() const {
+// Running threads change the session, so this leaves that alone.
+Status HookInstaller::save_hooks() const {
+  constexpr size_t kFirst = offsetof(injected_state, hook_count);
+  const std::string_view all(reinterpret_cast<const char*>(state_.get()), sizeof *state_);
+  const RuntimeAddress place = address_of(InjectedFile::get().layout.state) + kFirst;
+  return target_.memory.write(place, all.substr(kFirst)) ? Status() : unwritable();
+}
+
+// The magic number comes with the header, so the session is there first.
+Status HookInstaller::save_session_and_header() const {
   const injected_layout& layout = InjectedFile::get().layout;
-  if (target_.memory.write_value(address_of(layout.state), *state_) &&
-      target_.memory.write_value(address_of(layout.header), *header_)) {
-    return {};
-  }
-  return unwritable();
+  const bool is_saved = target_.memory.write_value(address_of(layout.state), state_->session) &&
+                        target_.memory.write_value(address_of(layout.header), *header_);
+  return is_saved ? Status() : unwritable();
 }
 
-Status HookInstaller::install(os::StoppedProcess& process) {
+Status HookInstaller::prepare(os::StoppedProcess& process) {
   const os::ProcessMemory& memory = target_.memory;
   const InjectedFile& file = InjectedFile::get();
-  if (Status fit = check_threads(process); !fit) return fit;
-  uint32_t former_interval = 0;
-  bool is_recorded = false;
+  const auto counter = process.call_for_int("prctl", {SYS_prctl, {PR_GET_TSC}});
+  if (!counter) return fail(counter.error());
+  if (*counter != PR_TSC_ENABLE)
+    return fail(ErrorKind::kUnsupported, "it has turned off the time stamp counter");
   for (const InjectedCopy& copy : copies_) {
-    const bool is_ours = copy.header.build == file.build && base_.value == 0;
-    if (is_ours) {
+    if (copy.header.build == file.build && base_.value == 0) {
       base_ = copy.base;
-      is_recorded = engine::is_being_recorded(copy, memory);
       *header_ = copy.header;
       *state_ = memory.read_value<injected_state>(address_of(file.layout.state)).value_or(*state_);
     } else if (engine::is_being_recorded(copy, memory)) {
       return fail(ErrorKind::kInvalid, "another release of alloctrace is capturing it");
-    } else if (copy.header.jump_count != 0) {
-      former_interval = copy.header.sampler_bytes;
-      if (!remove_jumps(copy, memory)) return unwritable();
     }
   }
-  Status ready = base_.value == 0 ? map_code(process)
-                 : is_recorded    ? Status()
-                                  : clear_samples(process);
+  Status ready;
+  if (base_.value == 0) {
+    ready = map_code(process);
+  } else if (header_->jump_count == 0) {
+    // Blocks that were freed while the hooks were out would stay among the chosen ones for ever.
+    const RuntimeAddress start = address_of(file.layout.samples_start);
+    ready = process
+                .call("mmap", mmap_zeros(start, address_of(file.layout.samples_end) - start,
+                                         PROT_READ | PROT_WRITE, MAP_FIXED))
+                .map([](uint64_t) {});
+  }
   for (const HookedFile& hooked : target_.files)
     ready = ready.and_then([&] { return add_hooks(process, hooked); });
-  if (!ready) return ready;
+  return ready;
+}
+
+// It takes the last one's place. A thread that is still on its way through that finds no room in a
+// region of zeros, and no tracer.
+Status HookInstaller::map_region(os::StoppedProcess& process) {
+  const RuntimeAddress page = address_of(InjectedFile::get().layout.process_page);
+  if (!target_.memory.write_value(page, std::array<uint32_t, 2>{SESSION_CONNECTING, 0}))
+    return unwritable();
+  RuntimeAddress place{std::bit_cast<uint64_t>(state_->session.control)};
+  if (std::ranges::count(regions_, place, &AddressRange::start) == 0) place = {};
+  auto mapped = process.map_new_file({"alloctrace", kRegionBytes}, {place, place + kRegionBytes},
+                                     PROT_READ | PROT_WRITE, MAP_SHARED);
+  if (!mapped) return fail(mapped.error());
+  region_address_ = mapped->address;
+  // So that another try finds it.
+  target_.memory.write_value(
+      address_of(InjectedFile::get().layout.state) + offsetof(injected_state, session.control),
+      region_address_);
+  return map_shared_memory(std::move(mapped->file), kRegionBytes)
+      .map([this](SharedMemory<void> ours) {
+        region_ = {std::move(ours.fd), ours.inode,
+                   std::static_pointer_cast<injected_region>(ours.memory)};
+        shared(region_.memory->region.abandoned) = 1;
+      });
+}
+
+Result<std::vector<const HookInstaller::Hook*>> HookInstaller::find_missing_jumps() const {
+  std::vector<const Hook*> missing;
+  for (const Hook& hook : hooks_) {
+    const std::string& original = hook.prologue->code;
+    const std::string& jump = hook.trampoline.jump;
+    const std::string present =
+        target_.memory.read(hook.file->address_of(hook.prologue->start), original.size());
+    if (present == original) {
+      missing.push_back(&hook);
+    } else if (present !=
+               std::string(original).replace(hook.prologue->kept_bytes, jump.size(), jump)) {
+      return fail(ErrorKind::kUnsupported, "something else has changed the code of {}",
+                  base_name(hook.file->module->path));
+    }
+  }
+  return missing;
+}
+
+Status HookInstaller::put_in_jumps(os::StoppedProcess& process) {
+  const os::ProcessMemory& memory = target_.memory;
+  if (!std::ranges::all_of(process.threads(), &os::StoppedThread::has_thread_pointer))
+    return fail(ErrorKind::kLimit, "it has a thread that libc has not set up");
+  uint32_t former_interval = 0;
+  for (const InjectedCopy& copy : copies_) {
+    if (copy.base == base_ || copy.header.jump_count == 0) continue;
+    former_interval = copy.header.sampler_bytes;
+    if (!remove_jumps(copy, memory)) return unwritable();
+  }
+  const auto missing = find_missing_jumps();
+  if (!missing) return fail(missing.error());
+  const injected_layout& layout = InjectedFile::get().layout;
+  state_->session = memory.read_value<session>(address_of(layout.state)).value_or(state_->session);
 
   std::vector<injected_jump> jumps;
   std::ranges::copy_if(std::span(header_->jumps, header_->jump_count), std::back_inserter(jumps),
                        [&](const injected_jump& jump) { return is_in(jump, memory); });
-  jumps.insert(jumps.end(), new_jumps_.begin(), new_jumps_.end());
+  std::map<RuntimeAddress, RuntimeAddress> places;
+  for (const Hook* hook : *missing) {
+    const Trampoline& made = hook->trampoline;
+    injected_jump& jump = jumps.emplace_back(
+        injected_jump{made.jump_address.value, static_cast<uint8_t>(made.jump.size())});
+    made.jump.copy(jump.jump, sizeof jump.jump);
+    hook->prologue->code.copy(jump.original, jump.bytes, hook->prologue->kept_bytes);
+    places.insert(made.places.begin(), made.places.end());
+  }
   header_->jump_count = std::min<uint32_t>(jumps.size(), MAX_ENTRY_POINTS);
   std::copy_n(jumps.begin(), header_->jump_count, header_->jumps);
   std::ranges::fill(header_->hooked_files, 0);
   std::ranges::transform(target_.files, header_->hooked_files,
                          [](const HookedFile& hooked) { return hooked.module->identity.inode; });
   // The agent has missed the calls of an allocator that is only now hooked.
-  if (!new_jumps_.empty()) ++header_->sampler_starts;
-  if (Status saved = save(); !saved) return saved;
+  has_added_jumps_ = !missing->empty();
+  if (has_added_jumps_) ++header_->sampler_starts;
+  if (Status saved = save_session_and_header(); !saved) return saved;
 
-  process.end_calls();
   for (os::StoppedThread& thread : process.threads()) {
-    if (!places_.empty() && !thread.redirect(places_)) return unwritable();
+    if (!places.empty() && !thread.redirect(places)) return unwritable();
   }
-  for (const injected_jump& jump : new_jumps_) {
-    if (!memory.write({jump.address}, jump_of(jump))) return unwritable();
+  for (const Hook* hook : *missing) {
+    if (!memory.write(hook->trampoline.jump_address, hook->trampoline.jump)) return unwritable();
   }
   return former_interval != 0 ? start_sampler(former_interval).map([](bool) {}) : Status();
 }
 
 Result<bool> HookInstaller::start_sampler(uint32_t interval) {
-  if (header_->sampler_bytes == interval) return !new_jumps_.empty();
+  if (header_->sampler_bytes == interval) return has_added_jumps_;
   header_->sampler_bytes = interval;
   ++header_->sampler_starts;
   ++state_->session.number;
-  return save().map([] { return true; });
+  return save_session_and_header().map([] { return true; });
 }
 
 // A thread may still be on its way through the last capture's hook. All that it holds is made
 // stale: its place in the ring, its stack's number and its unwind rules.
-Result<HookInstaller::Recorder> HookInstaller::prepare_recorder(os::StoppedProcess& process,
-                                                                uint32_t interval) {
+Result<HookInstaller::Recorder> HookInstaller::set_up_recorder(os::StoppedProcess& process,
+                                                               uint32_t interval) {
   const Status allowed =
       process.check_every_thread_may({{SYS_futex, {1, FUTEX_WAIT_BITSET}},
                                       {SYS_futex, {1, FUTEX_WAKE}},
@@ -283,25 +321,10 @@ Result<HookInstaller::Recorder> HookInstaller::prepare_recorder(os::StoppedProce
                                       {SYS_clock_gettime, {CLOCK_MONOTONIC, 1}}},
                                      "futex and clock_gettime");
   if (!allowed) return fail(allowed.error());
+  const RuntimeAddress region = region_address_ + offsetof(injected_region, region);
   session& now = state_->session;
-  RuntimeAddress place{std::bit_cast<uint64_t>(now.control)};
-  if (std::ranges::count(regions_, place, &AddressRange::start) == 0) place = {};
-  auto mapped = process.map_new_file({"alloctrace", kRegionBytes}, {place, place + kRegionBytes},
-                                     PROT_READ | PROT_WRITE, MAP_SHARED);
-  if (!mapped) return fail(mapped.error());
-  auto ours = map_shared_memory(std::move(mapped->file), kRegionBytes);
-  if (!ours) return fail(ours.error());
-  Recorder recorder{
-      {std::move(ours->fd), ours->inode, std::static_pointer_cast<injected_region>(ours->memory)},
-      base_,
-      ++now.ring_number};
-  shared(recorder.shared.memory->region.abandoned) = 1;
-  shared(recorder.shared.memory->control.now_ns) = monotonic_ns();
-
-  const RuntimeAddress region = mapped->address + offsetof(injected_region, region);
-  const RuntimeAddress page = address_of(InjectedFile::get().layout.process_page);
-  now.control = std::bit_cast<recorder_control*>(mapped->address.value);
   now.region = std::bit_cast<recorder_region*>(region.value);
+  ++now.ring_number;
   ++now.number;
   ++now.unloads;
   now.stacks_sent += 2 * uint64_t{STACK_IDS};
@@ -310,12 +333,13 @@ Result<HookInstaller::Recorder> HookInstaller::prepare_recorder(os::StoppedProce
   now.loader_start = target_.loader_code.start.value;
   now.loader_bytes = target_.loader_code.bytes();
   now.loader_state = target_.loader_state.value;
-  header_->recorder_state = page.value;
+  header_->recorder_state = address_of(InjectedFile::get().layout.process_page).value;
   header_->recorder_stop = region.value + offsetof(recorder_region, stop);
-  header_->recorder_heartbeat = mapped->address.value + offsetof(recorder_control, now_ns);
-  if (!target_.memory.write_value(page, std::array<uint32_t, 2>{SESSION_CONNECTING, 0}))
-    return unwritable();
-  return save().map([&] { return std::move(recorder); });
+  header_->recorder_heartbeat = region_address_.value + offsetof(recorder_control, now_ns);
+  shared(region_.memory->control.now_ns) = monotonic_ns();
+  return save_session_and_header().map([&] {
+    return Recorder{std::move(region_), base_, now.ring_number};
+  });
 }
 
 Result<bool> remove_unused_hooks(pid_t pid) {
@@ -337,7 +361,7 @@ Result<bool> remove_unused_hooks(pid_t pid) {
     }
     return {};
   };
-  return os::StoppedProcess::run(pid, *memory, {unused[0].header.spare_code}, {look, remove})
+  return os::StoppedProcess::run(pid, *memory, {unused[0].header.spare_code}, {look, {}, remove})
       .map([] { return true; });
 }
 

@@ -86,11 +86,15 @@ Status PtraceInjector::install(const HookTarget& target, bool for_recorder, cons
   if (engine::find_injected_copies(target.pid).empty()) {
     if (Status room = check_headroom(target.pid); !room) return room;
   }
-  Status installed = os::StoppedProcess::run(
-      target.pid, target.memory, target.spare_code,
-      {before_stop, [&](os::StoppedProcess& process) {
-         return installer->install(process).and_then([&] { return finish(*installer, process); });
-       }});
+  const auto make_calls = [&](os::StoppedProcess& process) {
+    const Status prepared = installer->prepare(process);
+    return prepared && for_recorder ? installer->map_region(process) : prepared;
+  };
+  const auto while_stopped = [&](os::StoppedProcess& process) {
+    return installer->put_in_jumps(process).and_then([&] { return finish(*installer, process); });
+  };
+  Status installed = os::StoppedProcess::run(target.pid, target.memory, target.spare_code,
+                                             {before_stop, make_calls, while_stopped});
   if (!installed) static_cast<void>(remove_unused_hooks(target.pid));
   return installed;
 }
@@ -133,7 +137,7 @@ Result<std::unique_ptr<InjectedRecorder>> PtraceInjector::record(pid_t pid, uint
 
   HookInstaller::Recorder recorder;
   const Status installed = install(*target, true, [&](auto& installer, auto& process) {
-    return installer.prepare_recorder(process, interval).map([&](HookInstaller::Recorder made) {
+    return installer.set_up_recorder(process, interval).map([&](HookInstaller::Recorder made) {
       recorder = std::move(made);
     });
   });
