@@ -83,8 +83,10 @@ Words run_command(const Words& command, const std::string& file, const Words& fl
 }
 
 Words capture_command(pid_t pid, const std::string& file, const Words& flags) {
+  const bool has_source =
+      std::ranges::any_of(flags, [](auto& flag) { return flag.starts_with("--heap-source"); });
   return Words{kAlloctrace, "capture", "--no-daemon", "--pid", std::to_string(pid), "-o", file} +
-         flags;
+         (has_source ? Words{} : kWithProbes) + flags;
 }
 
 bool kernel_is_at_least(int major, int minor) {

@@ -33,6 +33,12 @@ void PrintTo(Source source, std::ostream* out);
 
 Words run_command(const Words& command, const std::string& file, const Words& flags = {},
                   Source source = Source::kProbes);
+
+// Flags for `capture`. The second leaves the choice to it, as a user does who gives none.
+inline const Words kWithProbes{"--heap-source", "probes"};
+inline const Words kWithDefaultSource{"--heap-source", "auto"};
+
+// It uses probes unless `flags` has a --heap-source.
 Words capture_command(pid_t pid, const std::string& file, const Words& flags = {});
 
 bool kernel_is_at_least(int major, int minor);
@@ -111,8 +117,8 @@ Traced trace_run(const Words& command, const Words& flags = {}, const Words& env
 // A capture of a program that prints "ready" and then waits for a byte of input.
 class Capture {
  public:
-  // Returns once the probes are in. `pid_label` says which number in the program's output is the
-  // PID to capture, when that is not the program's own.
+  // Returns once the probes or hooks are in. `pid_label` says which number in the program's output
+  // is the PID to capture, when that is not the program's own.
   explicit Capture(const Words& command, const Words& flags = {}, std::string_view pid_label = {});
 
   Child& target() { return target_; }

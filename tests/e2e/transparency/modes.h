@@ -25,7 +25,10 @@ inline std::vector<Mode> modes() {
       {"run_leaks", Tracer::kRun, {"--leaks"}},
       {"run_libc_mappings", Tracer::kRun, {"--mapping-source", "libc"}},
       {"capture", Tracer::kCapture, {}},
-      {"capture_sampled", Tracer::kCapture, {"--sample-bytes", "4K"}},
+      {"capture_probes", Tracer::kCapture, {"--heap-source", "probes"}},
+      {"capture_probes_sampled",
+       Tracer::kCapture,
+       {"--heap-source", "probes", "--sample-bytes", "4K"}},
       {"agent", Tracer::kAgent, {}},
   };
 }
