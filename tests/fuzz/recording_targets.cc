@@ -65,7 +65,8 @@ report::Options options_of(Choices choices, const proto::Recording& recording) {
   if (has(4)) options.top = 2;
   if (has(5) && has(6)) options.base = has(7) ? &recording : &other;
   if (has(5) && !has(6)) options.ignore = "lose|fill";
-  if (has(7) && !recording.processes().empty()) options.pid = recording.processes(0).pid();
+  if (has(7) && !recording.processes().empty())
+    options.selection.pid = recording.processes(0).pid();
   return options;
 }
 

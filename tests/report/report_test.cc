@@ -122,8 +122,8 @@ TEST(Processes, AreSummedOrSelectedAndAnExecRetiresWhatWasHeld) {
   EXPECT_EQ(b.render(kFolded), "f 320\n");
   EXPECT_EQ(b.render(kFolded, {.view = View::kMapped}), "f 320\n");
   EXPECT_EQ(b.render(kFolded, {.view = View::kPeak}), "f 321\n");
-  EXPECT_EQ(b.render(kFolded, {.pid = 100}), "f 20\n");
-  EXPECT_EQ(b.render(kFolded, {.view = View::kAllocated, .pid = 100}), "f 21\n");
+  EXPECT_EQ(b.render(kFolded, {.selection = {.pid = 100}}), "f 20\n");
+  EXPECT_EQ(b.render(kFolded, {.view = View::kAllocated, .selection = {.pid = 100}}), "f 21\n");
   expect_json(b, {}, R"({"/totals/live/bytes": 320, "/processes/0/totals/live/bytes": 0,
     "/processes/1/name": "next", "/processes/1/exit_code": 0,
     "/processes/2/namespace_pid": 7, "/processes/2/totals/live/bytes": 300})");
@@ -131,8 +131,8 @@ TEST(Processes, AreSummedOrSelectedAndAnExecRetiresWhatWasHeld) {
               AllOf(HasSubstr("Process next (PID 100) exited with status 0"),
                     HasSubstr("2 processes running 3 programs"), HasSubstr("(sum of peaks)"),
                     HasSubstr("93.8% of live: child (PID 101, 7 in its namespace)")));
-  EXPECT_THAT(b.render({.pid = 101}), Not(HasSubstr("sum of peaks")));
-  EXPECT_EQ(report::render(b.recording, {.pid = 7}).error().message,
+  EXPECT_THAT(b.render({.selection = {.pid = 101}}), Not(HasSubstr("sum of peaks")));
+  EXPECT_EQ(report::render(b.recording, {.selection = {.pid = 7}}).error().message,
             "PID 7 is not in the recording, which has 100 (next), 101 (child); the process that "
             "saw itself as 7 is 101");
 }
@@ -260,10 +260,12 @@ TEST(Text, SaysFirstWhatMakesTheFiguresDoubtful) {
   for (const std::string& warning : warnings) opening += "Warning: " + warning + " ";
   EXPECT_THAT(prose(b.render()), AllOf(StartsWith(opening), Not(HasSubstr("not freed")),
                                        HasSubstr("not seen to be freed")));
-  EXPECT_THAT(warnings_of(b, "kind", {.pid = 101}), ElementsAre("go_heap", "side_band_lost"));
+  EXPECT_THAT(warnings_of(b, "kind", {.selection = {.pid = 101}}),
+              ElementsAre("go_heap", "side_band_lost"));
 
   b.recording.mutable_losses()->set_events(1205);
-  expect_json(b, {.pid = 101}, R"({"/losses/events": 5, "/warnings/1/kind": "events_lost"})");
+  expect_json(b, {.selection = {.pid = 101}},
+              R"({"/losses/events": 5, "/warnings/1/kind": "events_lost"})");
 }
 
 TEST(Text, StatesWhatASampledCaptureCannotKnow) {

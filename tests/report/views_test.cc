@@ -154,7 +154,7 @@ TEST(HeapWindows, ThatAreStaleCarryTheirAgeAndAreNotAddedToCurrentOnes) {
   EXPECT_THAT(stderr_warnings(b, {}),
               Contains(AllOf(HasSubstr("42.0 s old"), HasSubstr("left out"))));
 
-  const Options alone{.view = View::kLive, .pid = 100};
+  const Options alone{.view = View::kLive, .selection = {.pid = 100}};
   EXPECT_EQ(b.render(Format::kFolded, alone), "[dated: 42.0 s old];old 5242880\n");
   EXPECT_THAT(pprof_traces(b, alone), HasSubstr("5242880B old [dated: 42.0 s old]"));
   const json report = json_of(b, alone);
@@ -282,7 +282,7 @@ TEST(Base, MatchesByNameAcrossRebuilds) {
   b.leak(b.stack_of({"added"}), 20);
   b.leak(b.stack({b.frame("grows", "b.c", 9)}), 500);
 
-  const Options options{.pid = 100, .base = &before.recording};
+  const Options options{.selection = {.pid = 100}, .base = &before.recording};
   EXPECT_EQ(b.render(Format::kFolded, options),
             "grows 100 500\nadded 0 20\napp+0x50 7 7\ngone 30 0\n");
   expect_json(b, options, R"({"/total": 390, "/totals/live/bytes": 527, "/base/pids": [55],

@@ -30,12 +30,13 @@ Value area_between(const std::vector<ReplayedRun::Block>& blocks, uint64_t from,
 
 void expect_tables_agree(const ReplayedRun& run, std::optional<uint32_t> pid) {
   const PageData page(rendered(run.recording, Format::kHtml));
-  const auto snapshots = read_massif(rendered(run.recording, Format::kMassif, {.pid = pid}));
+  const auto snapshots =
+      read_massif(rendered(run.recording, Format::kMassif, {.selection = {.pid = pid}}));
   for (const View view :
        {View::kLive, View::kPeak, View::kAllocated, View::kTemporary, View::kSpacetime}) {
     const char* name = kViewNames.at(static_cast<size_t>(view));
     SCOPED_TRACE(name);
-    const Options options{.view = view, .pid = pid, .top = 1000};
+    const Options options{.view = view, .selection = {.pid = pid}, .top = 1000};
     const auto in = [&](Format format) { return rendered(run.recording, format, options); };
     const bool seconds = view == View::kSpacetime;
     const Ranking ranking = read_folded(in(Format::kFolded), seconds);
@@ -134,7 +135,7 @@ TEST_P(Agreement, HoldsAcrossFormatsAndCharts) {
   for (const std::optional<uint32_t> pid : choices) {
     SCOPED_TRACE(pid.value_or(0));
     expect_tables_agree(run, pid);
-    expect_charts_agree(run, {.pid = pid}, run.exact_sums(View::kSpacetime, pid));
+    expect_charts_agree(run, {.selection = {.pid = pid}}, run.exact_sums(View::kSpacetime, pid));
   }
 
   const SumsByStack whole = run.exact_sums(View::kSpacetime, {});

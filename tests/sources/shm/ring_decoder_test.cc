@@ -18,18 +18,18 @@ word_pair whole_stack(uint64_t id, uint64_t site) {
       id << 48};
 }
 
-word_pair allocated(uint64_t block, uint64_t bytes, uint64_t id) {
-  return {record_head(RECORD_ALLOCATED, 0, 1, block), id << 48 | bytes};
+word_pair allocated(uint64_t block, uint64_t bytes, uint64_t id, uint64_t flags = 0) {
+  return {record_head(RECORD_ALLOCATED, flags, 1, block), id << 48 | bytes};
 }
 
 word_pair freed(uint64_t block, uint64_t flags = 0) {
   return {record_head(RECORD_FREED, flags, 1, block), 0};
 }
 
-proto::Recording decode(std::vector<word_pair> records) {
-  model::Replay replay;
+proto::Recording decode(std::vector<word_pair> records, uint32_t sample_bytes = 0) {
+  model::Replay replay({.sample_bytes = sample_bytes});
   const auto code = model::file_named("/bin/program");
-  RingDecoder decoder(model::kImage, 0, [&](uint64_t) {
+  RingDecoder decoder(model::kImage, sample_bytes, [&](uint64_t) {
     return std::vector<Finding>{model::CodeMapping{{kCodeStart}, {kCodeStart + 4096}, {0}, code}};
   });
   records.insert(records.begin(), {record_head(RECORD_SYNC, 0, 0, 0), 1});
@@ -43,6 +43,14 @@ TEST(RingDecoder, GivesAReusedIdItsNewStack) {
       {whole_stack(5, 1), allocated(0x1000, 10, 5), whole_stack(5, 2), allocated(0x2000, 20, 5)}));
   EXPECT_EQ(tally_of(sites.at(1).live()), Tally(10, 1));
   EXPECT_EQ(tally_of(sites.at(2).live()), Tally(20, 1));
+}
+
+// Blocks so large stand only for themselves.
+TEST(RingDecoder, GivesASampledProfileOnlyTheChosenBlocks) {
+  const std::vector records{whole_stack(5, 1), allocated(0x1000, 1000, 5),
+                            allocated(0x2000, 2000, 5, RECORD_CHOSEN)};
+  EXPECT_EQ(tally_of(by_site(decode(records, 16)).at(1).live()), Tally(2000, 1));
+  EXPECT_EQ(tally_of(by_site(decode(records)).at(1).live()), Tally(3000, 2));
 }
 
 TEST(RingDecoder, CountsEachBadRecordAsLostAndGoesOn) {
