@@ -10,6 +10,7 @@
 #include "base/files.h"
 #include "proto/recording_file.h"
 #include "tests/e2e/tracing/traced.h"
+#include "tests/report/recording_builder.h"
 
 namespace alloctrace::testing {
 namespace {
@@ -37,12 +38,17 @@ class AsNobody : public ::testing::Test {
   void SetUp() override {
     REQUIRE_ROOT();
     fs::permissions(scratch.path(), fs::perms::all);
-    fs::copy_file(kProgram, scratch.path("alloctrace"));
+    for (const std::string file : {"bin/alloctrace", "lib/liballoctrace.so"}) {
+      const fs::path copy = scratch.path(file);
+      fs::create_directory(copy.parent_path());
+      fs::permissions(copy.parent_path(), fs::perms::all);
+      fs::copy_file(ALLOCTRACE_BIN_DIR "/../" + file, copy);
+    }
   }
 
   Outcome alloctrace(const Words& words) const {
     return run(Words{"setpriv", "--reuid=65534", "--regid=65534", "--clear-groups",
-                     scratch.path("alloctrace")} +
+                     scratch.path("bin/alloctrace")} +
                words);
   }
 
@@ -77,9 +83,10 @@ TEST_F(AsNobody, ProbesAreRefused) {
   expect_error(alloctrace({"run", "--pool", "alloc=f", "--", "echo", "ran"}), 1, "needs root");
   Child target(subject({"--wait", "one_leak"}));
   const std::string file = scratch.path("a.alloctrace");
-  expect_error(
-      alloctrace({"capture", "--no-daemon", "--pid", std::to_string(target.pid()), "-o", file}), 1,
-      "needs root");
+  const Words capture{"capture", "--no-daemon", "--pid", std::to_string(target.pid()), "-o", file};
+  expect_error(alloctrace(capture + kWithProbes), 1, "needs root");
+  expect_error(alloctrace(capture + Words{"--pool", "alloc=f"}), 1, "needs root");
+  expect_error(alloctrace(capture), 1, "needs root");  // since the target is root's
   EXPECT_FALSE(fs::exists(file));
 }
 
@@ -103,7 +110,9 @@ TEST_F(AsNobody, SymbolizeNamesAStrippedProgramAfterwards) {
   expect_ledger(Traced(outcome, before.target, named));
 }
 
-Outcome capture_of(pid_t pid) { return run(capture_command(pid, "/dev/null", {"-d", "1ms"})); }
+Outcome capture_of(pid_t pid) {
+  return run(capture_command(pid, "/dev/null", kWithDefaultSource + Words{"-d", "1ms"}));
+}
 
 TEST(CaptureRefuses, APidThatDoesNotExist) {
   constexpr pid_t kAboveEveryPid = (1 << 22) + 1;
@@ -126,8 +135,9 @@ TEST(CaptureRefuses, AKernelThread) {
 
 TEST(CaptureCommand, WithoutAnAllocatorSaysWhatToDo) {
   REQUIRE_ROOT();
-  const Traced traced =
-      Capture({fixture("subject_without_symbols"), "--wait", "heap_and_mapping"}).finish();
+  const Traced traced = Capture({fixture("subject_without_symbols"), "--wait", "heap_and_mapping"},
+                                kWithDefaultSource)
+                            .finish();
   EXPECT_EQ(traced.tracer.status, 3);
   EXPECT_THAT(traced.tracer.err, ContainsRegex("no supported allocator.*--pool"));
   EXPECT_GE(traced.stacks().sum("mapped").bytes, traced.printed("mapped"));
@@ -194,8 +204,8 @@ TEST(OnATerminal, CaptureShowsProgressUntilCtrlC) {
   Child target(subject({"--wait", "one_leak"}));
   ASSERT_TRUE(target.await("ready"));
   Terminal terminal;
-  Child tracer(terminal.wrap(capture_command(target.pid(), file)));
-  ASSERT_TRUE(terminal.await(" mapped")) << terminal.screen;
+  Child tracer(terminal.wrap(capture_command(target.pid(), file, kWithDefaultSource)));
+  ASSERT_TRUE(terminal.await(" cost 1")) << terminal.screen;
   EXPECT_THAT(terminal.screen, ContainsRegex("\r[^\n]* 0 allocations +0 B live"));
   terminal.press_ctrl_c();
   ASSERT_TRUE(terminal.await("wrote ")) << terminal.screen;
@@ -257,7 +267,7 @@ TEST(Output, ThatCannotBeWrittenIsFoundBeforeTheWork) {
   const Child target(subject({"--wait", "one_leak"}));
   for (const std::string& file : {scratch.path("absent/a.alloctrace"), scratch.path()}) {
     expect_error(run(run_command({"echo", "ran"}, file)), 1, file);
-    expect_error(run(capture_command(target.pid(), file)), 1, file);
+    expect_error(run(capture_command(target.pid(), file, kWithDefaultSource)), 1, file);
   }
 }
 
@@ -285,6 +295,33 @@ TEST(ReportCommand, RefusesADamagedAndANewerRecording) {
   expect_error(report(newer), 1, "newer release");
 }
 
+TEST(ReportCommand, SelectsProcessesAndTakesBothMeaningsOfUnit) {
+  RecordingBuilder b;
+  b.process().set_unit("web.service");
+  b.add_process(101, "worker").set_parent_pid(100);
+  b.add_process(102, "db").set_container("0123456789ab");
+  const uint32_t stack = b.stack_of({"f"});
+  for (const int i : {0, 1, 2}) b.leak(stack, 100 << i, 1 << i, i);
+  const ScratchDir scratch;
+  const Words report{kProgram, "report", "--format", "folded",
+                     scratch.write("a.alloctrace", proto::encode_recording(b.recording).value())};
+  const auto total = [&](const Words& flags) {
+    const Outcome outcome = run(report + flags);
+    EXPECT_EQ(outcome.status, 0) << outcome.err;
+    uint64_t sum = 0;
+    for (const std::string& line : split(outcome.out))
+      sum += std::stoull(line.substr(line.rfind(' ')));
+    return sum;
+  };
+  EXPECT_EQ(total({"--name", "work*"}), 200);
+  EXPECT_EQ(total({"--container", "0123456789ab"}), 400);
+  EXPECT_EQ(total({"--pid", "100", "--children"}), 300);
+  EXPECT_EQ(total({"--unit", "web.service"}), 100);
+  EXPECT_EQ(total({"--unit", "count"}), 7);
+  EXPECT_EQ(total({"--unit", "web.service", "--children", "--unit", "count"}), 3);
+  expect_error(run(report + Words{"--name", "absent"}), 1, "--name absent");
+}
+
 TEST(Usage, ABadValueNamesItsFlag) {
   const std::vector<Words> cases{{"run", "--sample-bytes", "lots", "true"},
                                  {"run", "--sample-bytes", "2G", "true"},
@@ -297,11 +334,18 @@ TEST(Usage, ABadValueNamesItsFlag) {
                                  {"capture", "--pid", "12x"},
                                  {"capture", "--duration", "soon", "--pid", "4194305"},
                                  {"capture", "--duration", "0", "--pid", "4194305"},
+                                 {"capture", "--heap-source", "magic", "--pid", "4194305"},
+                                 {"capture", "--max-slowdown", "1x", "--pid", "4194305"},
+                                 {"capture", "--name", ""},
+                                 {"attach", "--sample-bytes", "2G", "--pid", "4194305"},
+                                 {"report", "--unit", "web", "a.alloctrace"},
                                  {"report", "--view", "best", "a.alloctrace"},
                                  {"report", "--format", "pdf", "a.alloctrace"}};
   for (const Words& words : cases) expect_error(run(Words{kProgram} + words), 2, words[1]);
   expect_error(run({kProgram, "run"}), 2, "COMMAND");
-  expect_error(run({kProgram, "capture"}), 2, "--pid");
+  for (const char* command : {"capture", "attach", "detach", "maps"})
+    expect_error(run({kProgram, command}), 2, "--pid, --name, --unit or --container");
+  expect_error(run({kProgram, "report", "--children", "a.alloctrace"}), 2, "--pid");
 }
 
 }  // namespace

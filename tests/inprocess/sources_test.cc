@@ -167,7 +167,7 @@ std::string ps_once_detached(Service& service, WatchedProcess::Source source) {
   const Daemon daemon(service.pid(),
                       "[agent]\nprobe_after = '100ms'\nretry_after = '1h'\nbudget = '0.1%'\n");
   daemon.await_watched(service.pid(), source);
-  EXPECT_THAT(daemon.cli({"ps"}).out, Not(HasSubstr("LD_PRELOAD")));
+  EXPECT_THAT(daemon.cli({"ps"}).out, Not(HasSubstr("alloctrace attach")));
   EXPECT_TRUE(eventually([&] {
     service.call("c");
     return daemon.processes()[service.pid()].source() == WatchedProcess::SOURCE_PAGES;
@@ -177,14 +177,19 @@ std::string ps_once_detached(Service& service, WatchedProcess::Source source) {
 
 TEST(Agent, AdvisesTheSamplerOnlyWhereItWouldServe) {
   REQUIRE_ROOT();
+  const auto advises_attaching = [](const Service& service) {
+    return HasSubstr("alloctrace attach --pid " + std::to_string(service.pid()) + "\n");
+  };
   Service plain({});
-  EXPECT_THAT(ps_once_detached(plain, WatchedProcess::SOURCE_PROBES), HasSubstr(kPreload + "\n"));
+  EXPECT_THAT(ps_once_detached(plain, WatchedProcess::SOURCE_PROBES), advises_attaching(plain));
+  // Hooks reach a linked-in allocator, which the preloaded sampler cannot.
   Service built_in(kSampledEnvironment, {fixture("built_in"), "serve"});
   EXPECT_THAT(ps_once_detached(built_in, WatchedProcess::SOURCE_PROBES),
-              Not(HasSubstr("LD_PRELOAD")));
+              advises_attaching(built_in));
   Service runaway({kPreload, "ALLOCTRACE_SAMPLE_BYTES=1"});
-  EXPECT_THAT(ps_once_detached(runaway, WatchedProcess::SOURCE_SAMPLER),
-              HasSubstr("a longer interval"));
+  EXPECT_THAT(
+      ps_once_detached(runaway, WatchedProcess::SOURCE_SAMPLER),
+      ::testing::AllOf(HasSubstr("a longer interval"), Not(HasSubstr("alloctrace attach"))));
 }
 
 TEST(Agent, TakesAForeignSamplerAndLowersItsSemaphoreOnDeath) {

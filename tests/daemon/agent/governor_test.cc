@@ -140,8 +140,9 @@ TEST(Governor, AndACaptureDisturbNeither) {
   drill.order("keep", 10);
   uint64_t kept = 10 * kMib;
 
-  for (const Words& flags : {Words{}, Words{"--no-daemon"}}) {
-    SCOPED_TRACE(flags.empty() ? "through the daemon" : "beside the daemon");
+  for (const Words& flags :
+       {kWithProbes, kWithProbes + Words{"--no-daemon"}, Words{}, Words{"--no-daemon"}}) {
+    SCOPED_TRACE(::testing::PrintToString(flags));
     const Traced captured = capture_during(daemon, drill.pid(), flags, [&] {
       drill.order("keep", 10);
       drill.order("churn", 20);
@@ -166,7 +167,7 @@ TEST(Governor, DoesNotCutShortACaptureOfAHotProcess) {
   const Daemon daemon(drill.pid(), kSmallBudget + kNoRetry);
   daemon.await_watched(drill.pid(), WatchedProcess::SOURCE_PROBES);
   const Traced captured =
-      capture_during(daemon, drill.pid(), {}, [&] { drill.order("churn", 30'000); });
+      capture_during(daemon, drill.pid(), kWithProbes, [&] { drill.order("churn", 30'000); });
   expect_nothing_lost(captured);
   EXPECT_EQ(captured.stacks().through("churn").sum("allocated").count, 30'000);
   EXPECT_EQ(captured.stacks().through("churn").sum("live").count, 0);

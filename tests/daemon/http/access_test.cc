@@ -27,8 +27,8 @@ constexpr uid_t kBob = 61002;
 
 std::string dump_route(pid_t pid) { return fmt::format("/v1/dump?pid={}", pid); }
 
-Reply capture_as(const Daemon& daemon, uid_t user, pid_t pid) {
-  return daemon.curl("/v1/captures", {"--data", start_body(pid)}, as_user(user));
+Reply capture_as(const Daemon& daemon, uid_t user, pid_t pid, const std::string& more = "") {
+  return daemon.curl("/v1/captures", {"--data", start_body(pid, more)}, as_user(user));
 }
 
 class OrdinaryUser : public ::testing::Test {
@@ -119,7 +119,8 @@ TEST_F(OrdinaryUser, LearnsNothingOfOthersFromErrorsStatusOrLists) {
 TEST_F(OrdinaryUserWithoutYama, CapturesTheirOwnProcessWithinTheBudgetAndTheirQuota) {
   Target own(as_user(kAlice));
   daemon_->await_watched(own.pid());
-  const auto capture = from_json<proto::Capture>(capture_as(*daemon_, kAlice, own.pid()));
+  const auto capture =
+      from_json<proto::Capture>(capture_as(*daemon_, kAlice, own.pid(), kAskForProbes));
   EXPECT_TRUE(capture.within_budget());
   const HeapTotals truth = own.allocate(3, 2, 100);
   const std::string route = "/v1/captures/" + capture.id() + "/recording";
@@ -138,6 +139,36 @@ TEST_F(OrdinaryUserWithoutYama, CapturesTheirOwnProcessWithinTheBudgetAndTheirQu
 
   own.child().send("0 1000000000 16\n");
   EXPECT_EQ(daemon_->await_finish(capture.id()).ending(), proto::Recording::ENDING_OVER_BUDGET);
+}
+
+TEST_F(OrdinaryUserWithoutYama, HasACaptureByHooksEndedWhenEvenSamplingCostsTooMuch) {
+  Target own(as_user(kAlice));
+  daemon_->await_watched(own.pid());
+  const std::string id =
+      from_json<proto::Capture>(capture_as(*daemon_, kAlice, own.pid(), R"("sample_bytes": 1)"))
+          .id();
+  EXPECT_EQ(own.patch_in_malloc(), Patch::kJump);
+  own.child().send("0 100000000000 16\n");
+  EXPECT_EQ(daemon_->await_finish(id).ending(), proto::Recording::ENDING_OVER_BUDGET);
+}
+
+TEST_F(OrdinaryUserWithoutYama, CapturesOneProcessAtATimeAndDumpsOnlyTheirOwnOfAList) {
+  Target own(as_user(kAlice));
+  Target roots;
+  daemon_->await_watched(own.pid());
+  daemon_->await_watched(roots.pid());
+  for (const std::string& more :
+       Words{R"("children": true)", fmt::format(R"("more_pids": [{}])", roots.pid())}) {
+    EXPECT_THAT(error_of(capture_as(*daemon_, kAlice, own.pid(), more)),
+                AllOf(StartsWith("403 denied"), HasSubstr("--no-daemon")));
+  }
+  EXPECT_EQ(roots.patch_in_malloc(), Patch::kNone);
+
+  const std::string route = fmt::format("/v1/dump?pids={},{}", roots.pid(), own.pid());
+  const auto dump = proto::decode_recording(daemon_->curl(route, {}, as_user(kAlice)).body, "");
+  ASSERT_TRUE(dump) << dump.error().message;
+  ASSERT_EQ(dump->processes_size(), 1);
+  EXPECT_EQ(dump->processes(0).pid(), own.pid());
 }
 
 TEST_F(OrdinaryUserWithoutYama, GetsNothingOfACaptureWhoseTargetLeftTheirReach) {
@@ -208,7 +239,7 @@ TEST(Namespaces, OfTheClientMustBeTheDaemons) {
       unsupported);
   EXPECT_THAT(error_of(daemon.curl(dump_route(target.pid()), {}, contained)), unsupported);
   EXPECT_THAT(error_of(daemon.curl("/v1/processes", {}, contained + as_user(kAlice))), unsupported);
-  EXPECT_FALSE(target.is_probed());
+  EXPECT_EQ(target.patch_in_malloc(), Patch::kNone);
 }
 
 // As Documentation/admin-guide/LSM/Yama.rst has it.

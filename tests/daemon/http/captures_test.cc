@@ -56,33 +56,45 @@ TimedCapture start_around(const Daemon& daemon, pid_t pid, std::chrono::millisec
   }
 }
 
+// Hooks are what a request gets that does not choose.
+class CaptureBy : public ::testing::TestWithParam<Patch> {
+ protected:
+  static std::string source() { return GetParam() == Patch::kBreakpoint ? kAskForProbes : ""; }
+  static std::string source_and(const std::string& more) {
+    return source().empty() ? more : source() + ", " + more;
+  }
+};
+
+INSTANTIATE_TEST_SUITE_P(Each, CaptureBy, ::testing::Values(Patch::kJump, Patch::kBreakpoint),
+                         ::testing::PrintToStringParamName());
+
 // With a libc of its own, each capture has new events; and each hit is at the same address.
-TEST(Capture, OneAfterAnotherEachSeeAThreadThatOnlyLeaks) {
+TEST_P(CaptureBy, OneAfterAnotherEachSeeAThreadThatOnlyLeaks) {
   REQUIRE_ROOT();
   const ScratchDir libraries;
   std::filesystem::copy_file("/lib/x86_64-linux-gnu/libc.so.6", libraries.path("libc.so.6"));
   Target target({"/usr/bin/env", "LD_LIBRARY_PATH=" + libraries.path()});
   Daemon daemon(target.pid());
   for (int round = 0; round < 3; ++round) {
-    const std::string id = daemon.start(target.pid());
+    const std::string id = daemon.start(target.pid(), source());
     target.allocate(10, 0, 100);
     EXPECT_EQ(totals_of(daemon.stop(id)), (HeapTotals{10, 1000})) << round;
-    ASSERT_TRUE(target.loses_its_probes());
+    ASSERT_TRUE(target.is_unpatched_soon());
   }
 }
 
-TEST(Capture, IsStartedReadStoppedAndDeleted) {
+TEST_P(CaptureBy, IsStartedReadStoppedAndDeleted) {
   REQUIRE_ROOT();
   Target target;
   Daemon daemon(target.pid());
-  const Reply created = daemon.post("/v1/captures", start_body(target.pid()));
+  const Reply created = daemon.post("/v1/captures", start_body(target.pid(), source()));
   const auto started = from_json<Capture>(created);
   const std::string& id = started.id();
   ASSERT_EQ(created.status, 201);
   EXPECT_THAT(created.head, HasSubstr("Location: /v1/captures/" + id));
   EXPECT_EQ(started.state(), Capture::STATE_RUNNING);
   EXPECT_EQ(started.process_name(), "on_demand");
-  EXPECT_TRUE(target.is_probed());
+  EXPECT_EQ(target.patch_in_malloc(), GetParam());
 
   const HeapTotals first = target.allocate(100, 50, 1000);
   const Recording so_far = daemon.recording(id);
@@ -97,7 +109,7 @@ TEST(Capture, IsStartedReadStoppedAndDeleted) {
   EXPECT_EQ(stopped.state(), Capture::STATE_FINISHED);
   EXPECT_EQ(stopped.ending(), Recording::ENDING_STOPPED);
   EXPECT_EQ(totals_of(stopped), second);
-  EXPECT_TRUE(target.loses_its_probes());
+  EXPECT_TRUE(target.is_unpatched_soon());
 
   target.allocate(5, 5, 64);
   EXPECT_EQ(daemon.stop(id).DebugString(), stopped.DebugString());
@@ -109,9 +121,9 @@ TEST(Capture, IsStartedReadStoppedAndDeleted) {
   EXPECT_THAT(error_of(daemon.curl("/v1/captures/" + id)), StartsWith("404 not_found"));
   EXPECT_EQ(daemon.status().finished_captures(), 0);
 
-  const std::string unwanted = daemon.start(target.pid());
+  const std::string unwanted = daemon.start(target.pid(), source());
   EXPECT_EQ(daemon.curl("/v1/captures/" + unwanted, {"--request", "DELETE"}).status, 204);
-  EXPECT_TRUE(target.loses_its_probes());
+  EXPECT_TRUE(target.is_unpatched_soon());
 }
 
 TEST(Capture, IsServedInEveryForm) {
@@ -152,14 +164,14 @@ TEST(Capture, IsServedInEveryForm) {
   EXPECT_THAT(error_of(daemon.curl(route + "?veiw=peak")), StartsWith("400 invalid: veiw"));
 }
 
-TEST(Capture, RunsBesideOthersOfTheSameAndOfAnotherProcess) {
+TEST_P(CaptureBy, RunsBesideOthersOfTheSameAndOfAnotherProcess) {
   REQUIRE_ROOT();
   Target one;
   Target other;
   Daemon daemon;
-  const std::string exact = daemon.start(one.pid());
-  const std::string sampled = daemon.start(one.pid(), R"("sample_bytes": "16K")");
-  const std::string separate = daemon.start(other.pid());
+  const std::string exact = daemon.start(one.pid(), source());
+  const std::string sampled = daemon.start(one.pid(), source_and(R"("sample_bytes": "16K")"));
+  const std::string separate = daemon.start(other.pid(), source());
   const auto list = from_json<proto::CaptureList>(daemon.curl("/v1/captures"));
   ASSERT_EQ(list.captures_size(), 3);
   EXPECT_EQ(list.captures(1).id(), sampled);
@@ -167,7 +179,7 @@ TEST(Capture, RunsBesideOthersOfTheSameAndOfAnotherProcess) {
   const HeapTotals first = one.allocate(500, 20, 2000);
   const HeapTotals others = other.allocate(11, 22, 33);
   EXPECT_EQ(totals_of(daemon.stop(exact)), first);
-  EXPECT_TRUE(one.is_probed());
+  EXPECT_EQ(one.patch_in_malloc(), GetParam());
 
   const HeapTotals second = one.allocate(10'000, 0, 2000);
   daemon.stop(sampled);
@@ -175,8 +187,8 @@ TEST(Capture, RunsBesideOthersOfTheSameAndOfAnotherProcess) {
   EXPECT_EQ(estimate.sample_bytes(), 16384);
   // About 1,150 samples: a fifth is seven standard deviations.
   EXPECT_NEAR(totals_of(estimate).live_bytes, second.live_bytes, second.live_bytes / 5.0);
-  EXPECT_TRUE(one.loses_its_probes());
-  EXPECT_TRUE(other.is_probed());
+  EXPECT_TRUE(one.is_unpatched_soon());
+  EXPECT_EQ(other.patch_in_malloc(), GetParam());
   EXPECT_EQ(totals_of(daemon.stop(separate)), others);
 }
 
@@ -195,7 +207,7 @@ TEST(Capture, EndsAtItsDurationWhileItIsBeingRead) {
   EXPECT_EQ(recording.ending(), Recording::ENDING_DURATION_ELAPSED);
   EXPECT_GE(recording.duration_ns(), std::chrono::nanoseconds(timed.duration).count());
   EXPECT_EQ(totals_of(recording), (HeapTotals{7, 15}));
-  EXPECT_TRUE(target.loses_its_probes());
+  EXPECT_TRUE(target.is_unpatched_soon());
   EXPECT_EQ(daemon.stop(id).ending(), Recording::ENDING_DURATION_ELAPSED);
 }
 
@@ -204,7 +216,8 @@ TEST(Capture, EndsAtItsDurationWhileAnotherIsStuckInNaming) {
   Target one;
   Target other;
   Daemon daemon;
-  const std::string stuck = daemon.start(one.pid());
+  // Hooks would start the worker that names frames before it can be told from the others.
+  const std::string stuck = daemon.start(one.pid(), kAskForProbes);
   one.allocate(1, 0, 8);
   // Only the worker that names frames is stopped: ingest waits for the one that makes tables.
   const std::set<pid_t> earlier = children_of(daemon.child().pid());
@@ -218,7 +231,7 @@ TEST(Capture, EndsAtItsDurationWhileAnotherIsStuckInNaming) {
   for (const pid_t symbolizer : symbolizers) kill(symbolizer, SIGSTOP);
   one.allocate(0, 1, 8);
   one.child().finish();
-  EXPECT_TRUE(other.loses_its_probes());
+  EXPECT_TRUE(other.is_unpatched_soon());
   EXPECT_TRUE(eventually([&] { return daemon.get(stuck).state() == Capture::STATE_FINISHING; }));
   other.allocate(3, 3, 16);
   for (const pid_t symbolizer : symbolizers) kill(symbolizer, SIGCONT);
@@ -276,7 +289,7 @@ TEST(Capture, LastsAsLongAsItsLeaseIsRenewed) {
   EXPECT_TRUE(daemon.get(neglected).lease_expired());
   EXPECT_EQ(daemon.get(neglected).ending(), Recording::ENDING_STOPPED);
   EXPECT_FALSE(stopped.lease_expired());
-  EXPECT_TRUE(target.loses_its_probes());
+  EXPECT_TRUE(target.is_unpatched_soon());
 }
 
 TEST(CliCapture, GoesThroughTheDaemonAndLeavesNothingThere) {

@@ -16,6 +16,7 @@ namespace alloctrace::testing {
 namespace {
 
 using namespace std::chrono_literals;
+using daemon::Attach;
 using daemon::Config;
 using daemon::Treatment;
 using ::testing::AllOf;
@@ -41,12 +42,12 @@ std::string shipped_config() {
 auto plain_settings(const Config& config) {
   const daemon::Policy& policy = config.policy;
   const symbolizer::DebugSearch& search = config.engine.debug_search;
-  return std::tuple(config.socket_path, config.state_dir, config.log_level, policy.treatment,
-                    policy.budget, policy.host_budget, policy.sample_bytes, policy.probe_after,
-                    policy.retry_after, policy.memory_cap_bytes, policy.max_stacks,
-                    policy.growth_window, policy.growth_bytes, config.engine.buffer_bytes,
-                    config.engine.mapping_source, config.engine.return_probes,
-                    search.debuginfod_deadline, search.debuginfod_cache_bytes);
+  return std::tuple(
+      config.socket_path, config.state_dir, config.log_level, policy.treatment, policy.attach,
+      policy.budget, policy.host_budget, policy.sample_bytes, policy.probe_after,
+      policy.retry_after, policy.memory_cap_bytes, policy.max_stacks, policy.growth_window,
+      policy.growth_bytes, config.engine.buffer_bytes, config.engine.mapping_source,
+      config.engine.return_probes, search.debuginfod_deadline, search.debuginfod_cache_bytes);
 }
 
 TEST(ConfigFile, AsShippedShowsTheDefaultsAndExamplesThatWork) {
@@ -69,6 +70,7 @@ TEST(ConfigFile, SetsEveryField) {
     pool = [{alloc = "get", size = 2, count = 3, free = "put", pointer = 4}]
     [agent]
     treatment = "pages"
+    attach = "rising"
     budget = "0.5%"
     host_budget = "200%"
     sample_bytes = "1K"
@@ -93,11 +95,12 @@ TEST(ConfigFile, SetsEveryField) {
     [[rule]]
     user = 1000
     budget = "5%"
+    attach = "always"
     sample_bytes = 64)");
-  EXPECT_EQ(plain_settings(config),
-            decltype(plain_settings(config))(
-                "/s", "/d", "debug", Treatment::kPages, 0.005, 2.0, 1024, 0ms, 2min, 1 << 30, 500,
-                1500ms, 2 << 20, 1 << 20, engine::MappingSource::kLibc, true, 3s, 5 << 20));
+  EXPECT_EQ(plain_settings(config), decltype(plain_settings(config))(
+                                        "/s", "/d", "debug", Treatment::kPages, Attach::kRising,
+                                        0.005, 2.0, 1024, 0ms, 2min, 1 << 30, 500, 1500ms, 2 << 20,
+                                        1 << 20, engine::MappingSource::kLibc, true, 3s, 5 << 20));
   EXPECT_EQ(config.scope.cgroup, "/a.slice");
   EXPECT_EQ(config.access_group, 0);
   EXPECT_THAT(config.engine.debug_search.debug_dirs, ElementsAre("/one", "/two"));
@@ -105,9 +108,10 @@ TEST(ConfigFile, SetsEveryField) {
   using ::testing::FieldsAre;
   constexpr auto kNo = std::nullopt;
   EXPECT_THAT(config.engine.pools, ElementsAre(FieldsAre("get", 2, 3, "put", 4)));
-  EXPECT_THAT(config.policy.rules,
-              ElementsAre(FieldsAre("e*", "u", "/c", "k", 0U, Treatment::kIgnore, kNo, kNo, kNo),
-                          FieldsAre(kNo, kNo, kNo, kNo, 1000U, kNo, 0.05, 64U, kNo)));
+  EXPECT_THAT(
+      config.policy.rules,
+      ElementsAre(FieldsAre("e*", "u", "/c", "k", 0U, Treatment::kIgnore, kNo, kNo, kNo, kNo),
+                  FieldsAre(kNo, kNo, kNo, kNo, 1000U, kNo, 0.05, 64U, Attach::kAlways, kNo)));
 }
 
 TEST(ConfigFile, HasRulesThatApplyAsPeopleMeanThem) {
@@ -139,6 +143,27 @@ TEST(ConfigFile, HasRulesThatApplyAsPeopleMeanThem) {
   EXPECT_FALSE(applies("container", std::string(64, 'c')));
 }
 
+TEST(ConfigFile, AttachesNeverUnlessTheAgentOrTheFirstRuleThatAppliesSaysSo) {
+  const std::string rules =
+      "[[rule]]\nunit = 'db'\nattach = ' Always '\n"
+      "[[rule]]\nunit = 'vault'\nattach = 'never'\n"
+      "[[rule]]\nunit = 'web'\nbudget = '2%'\n"
+      "[[rule]]\nunit = 'w*'\nattach = 'always'\n";
+  const auto decisions = [&](const std::string& agent) {
+    std::vector<Attach> all;
+    for (const std::string unit : {"db", "vault", "web", "other"}) {
+      proto::Process process;
+      process.set_unit(unit + ".service");
+      all.push_back(daemon::decide(config_of(agent + rules).policy, process).attach);
+    }
+    return all;
+  };
+  using enum Attach;
+  EXPECT_THAT(decisions(""), ElementsAre(kAlways, kNever, kNever, kNever));
+  EXPECT_THAT(decisions("[agent]\nattach = 'RISING'\n"),
+              ElementsAre(kAlways, kNever, kRising, kRising));
+}
+
 TEST(ConfigFile, IsReadAsPeopleTypeIt) {
   EXPECT_EQ(plain_settings(
                 config_of("\xef\xbb\xbf[Agent]\r\nHost-Budget = ' 2 % '\r\n\tTREATMENT='Pages'\r\n"
@@ -152,7 +177,10 @@ TEST(ConfigFile, ThatIsWrongGetsItsLineAndAdvice) {
   for (int i = 0; i < 17; ++i) many_pools += "[[pool]]\nalloc = 'a'\n";
   const std::vector<std::pair<std::string, std::string>> cases{
       {"[agent]\n\nbugdet = '1%'", "c.toml:3: unknown key 'bugdet'; did you mean 'budget'?"},
-      {"[agent]\r\nzzz = 1\r\n", ":2: unknown key 'zzz'; the keys here are treatment, budget"},
+      {"[agent]\r\nzzz = 1\r\n",
+       ":2: unknown key 'zzz'; the keys here are treatment, attach, budget"},
+      {"[agent]\nattach = true",
+       ":2: attach: 'true' is not a time to attach; choose never, rising"},
       {"budget = '1%'", ":1: unknown key 'budget'; it belongs under [agent]"},
       {"[log]\nbuffer = 1", "did you mean 'buffer_bytes', under [engine]?"},
       {"\n[[rules]]\nunit = 'a'", ":2: unknown section [rules]; did you mean [[rule]]?"},
@@ -239,7 +267,7 @@ TEST(ConfigFile, YieldsToFlagsAndIsReloadedUnlessItIsBad) {
 
   EXPECT_THAT(daemon.reload(kPagesOnly + fixed + "[engine]\nreturn_probes = false\n"),
               Not(HasSubstr("restart")));
-  EXPECT_TRUE(target.loses_its_probes());
+  EXPECT_TRUE(target.is_unpatched_soon());
 }
 
 }  // namespace

@@ -73,10 +73,10 @@ TEST(Daemon, LeavesNoProbeHoweverItEndsAndStartsAgain) {
   EXPECT_EQ(rival.status, 1);
   EXPECT_THAT(rival.err, HasSubstr("already listening"));
 
-  const std::string forgotten = daemon.start(target.pid());
+  const std::string forgotten = daemon.start(target.pid(), kAskForProbes);
   daemon.child().signal(SIGKILL);
   daemon.child().finish();
-  EXPECT_TRUE(target.loses_its_probes());
+  EXPECT_TRUE(target.is_unpatched_soon());
   EXPECT_TRUE(fs::is_socket(daemon.socket()));
   EXPECT_THAT(run({kCliProgram, "status", "--socket", daemon.socket()}).err,
               HasSubstr("no daemon is listening"));
@@ -90,7 +90,7 @@ TEST(Daemon, LeavesNoProbeHoweverItEndsAndStartsAgain) {
   const UniqueFd idle = daemon.connect();
   daemon.child().signal(SIGINT);
   EXPECT_EQ(daemon.child().finish().status, 0);
-  EXPECT_FALSE(target.is_probed());
+  EXPECT_EQ(target.patch_in_malloc(), Patch::kNone);
   EXPECT_FALSE(fs::exists(daemon.socket()));
 }
 
@@ -234,7 +234,7 @@ TEST(Scope, ReachesTheScopesDescendantsAndNothingElse) {
     EXPECT_THAT(error_of(daemon.post("/v1/captures", start_body(outside))),
                 AllOf(StartsWith("403 denied"), HasSubstr("outside the daemon's scope")));
   }
-  EXPECT_FALSE(stranger.is_probed());
+  EXPECT_EQ(stranger.patch_in_malloc(), Patch::kNone);
   EXPECT_EQ(daemon.curl(fmt::format("/v1/dump?pid={}", stranger.pid())).status, 403);
   EXPECT_THAT(daemon.processes(),
               ::testing::UnorderedElementsAre(::testing::Key(family.pid()), ::testing::_,

@@ -13,7 +13,7 @@
 #include <sstream>
 
 #include "daemon/agent/agent.h"
-#include "daemon/agent/probe_cost_calibrator.h"
+#include "engine/probes/probe_cost_calibrator.h"
 #include "proto/recording_file.h"
 #include "symbolizer/worker.h"
 
@@ -77,6 +77,7 @@ Target::Target(const std::vector<std::string>& wrapper)
   EXPECT_TRUE(child_.await("ready"));
   const std::string out = child_.out();
   malloc_address_ = std::stoull(out.substr(out.find("0x")), nullptr, 16);
+  original_malloc_ = start_of_malloc();
 }
 
 HeapTotals Target::allocate(size_t kept, size_t churned, size_t bytes) {
@@ -96,16 +97,23 @@ void Target::order(const std::string& line) {
   EXPECT_TRUE(child_.await(fmt::format("step {}:", ++steps_)));
 }
 
-bool Target::is_probed() const {
-  constexpr uint8_t kBreakpoint = 0xcc;
+Target::Code Target::start_of_malloc() const {
   const UniqueFd memory(open(fmt::format("/proc/{}/mem", pid()).c_str(), O_RDONLY | O_CLOEXEC));
-  uint8_t first = 0;
-  EXPECT_EQ(pread(memory.get(), &first, 1, static_cast<off_t>(malloc_address_)), 1);
-  return first == kBreakpoint;
+  Code code{};
+  EXPECT_EQ(pread(memory.get(), code.data(), code.size(), static_cast<off_t>(malloc_address_)),
+            code.size());
+  return code;
 }
 
-bool Target::loses_its_probes() const {
-  return eventually([this] { return !is_probed(); });
+Patch Target::patch_in_malloc() const {
+  constexpr uint8_t kBreakpoint = 0xcc;
+  const Code code = start_of_malloc();
+  if (code[0] == kBreakpoint) return Patch::kBreakpoint;
+  return code == original_malloc_ ? Patch::kNone : Patch::kJump;
+}
+
+bool Target::is_unpatched_soon() const {
+  return eventually([this] { return patch_in_malloc() == Patch::kNone; });
 }
 
 Daemon::Daemon(pid_t scope, const std::string& config, std::vector<std::string> wrapper)
@@ -247,7 +255,7 @@ std::string error_of(const Reply& reply) {
 
 int main(int argc, char** argv) {
   alloctrace::symbolizer::serve_if_worker(argc, argv);
-  alloctrace::daemon::serve_if_calibrator(argc, argv);
+  alloctrace::engine::serve_if_calibrator(argc, argv);
   testing::InitGoogleTest(&argc, argv);
   return RUN_ALL_TESTS();
 }

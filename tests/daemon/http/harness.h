@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <chrono>
 #include <cstdint>
 #include <functional>
@@ -26,6 +27,15 @@ bool kernel_lets_ptrace(uid_t user, pid_t pid);
 
 // Without allocator probes, so that any breakpoint is a capture's.
 inline const std::string kPagesOnly = "[agent]\ntreatment = 'pages'\n";
+
+// A member of a request to start a capture.
+inline const std::string kAskForProbes = R"("heap_source": "probes")";
+
+// What has been written into a function's first instructions.
+enum class Patch { kNone, kBreakpoint, kJump };
+inline void PrintTo(Patch patch, std::ostream* out) {
+  *out << (patch == Patch::kNone ? "none" : patch == Patch::kJump ? "hooks" : "probes");
+}
 
 struct HeapTotals {
   uint64_t allocations = 0;
@@ -55,15 +65,18 @@ class Target {
   // Has it take a name, stop being dumpable, or exec: see on_demand.c. The last is not waited for.
   void order(const std::string& line);
 
-  // Whether a breakpoint stands at the start of its malloc.
-  bool is_probed() const;
-  // Waits: the engine takes probes out just after the window closes, on another thread.
-  bool loses_its_probes() const;
+  Patch patch_in_malloc() const;
+  // Waits: the engine takes probes and hooks out just after the window closes, on another thread.
+  bool is_unpatched_soon() const;
 
  private:
+  using Code = std::array<uint8_t, 32>;
+  Code start_of_malloc() const;
+
   ScratchDir folder_;  // holds a copy of the program, where every user can run it
   Child child_;
   uint64_t malloc_address_ = 0;
+  Code original_malloc_{};
   int steps_ = 0;
 };
 
