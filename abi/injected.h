@@ -24,10 +24,11 @@ enum {
   MAX_HOOKED_FILES = 16,
   TRAMPOLINE_BYTES = 512,
   TRAMPOLINE_AREA_BYTES = MAX_ENTRY_POINTS * TRAMPOLINE_BYTES,
-  // Beside the values of enum probe_role: glibc's _dl_find_object, through which unwinders find the
-  // rules for the hooks' frames.
-  ROLE_FIND_OBJECT = 255,
 };
+
+// Beside the values of enum probe_role: libc's functions that can install a seccomp filter, and
+// glibc's _dl_find_object, through which unwinders find the rules for the hooks' frames.
+enum { ROLE_PRCTL = 253, ROLE_SYSCALL, ROLE_FIND_OBJECT };
 
 // At the ELF file's entry point. Each is an offset from there.
 struct injected_layout {

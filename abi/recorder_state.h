@@ -37,6 +37,7 @@ struct session {
   __u64 loader_state;                // the address of its struct r_debug
   __u64 unloads;                     // see QUESTION_RULE
   bool is_confined;
+  bool has_no_ticks;  // reading the time stamp counter would fault
   bool children_stay_stopped;
   struct recorder_address address;
   // A stack's ID is its number modulo STACK_IDS.

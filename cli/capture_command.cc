@@ -39,9 +39,12 @@ int deliver(const proto::Recording& recording, const Result<std::string>& bytes,
     return failure(saved.error());
   }
   if (covers_an_allocator(recording)) return kExitOk;
-  tell(
-      "no supported allocator was found in the process, so the recording holds only its mappings;"
-      " if it has one of its own, name it with --pool");
+  const bool has_allocator = std::ranges::any_of(
+      recording.processes(), [](const auto& process) { return !process.allocators().empty(); });
+  tell(has_allocator ? "no allocator is covered, and the warning above says why"
+                     : "no supported allocator was found in the process, so the recording holds "
+                       "only its mappings;"
+                       " if it has one of its own, name it with --pool");
   return kExitNoAllocator;
 }
 

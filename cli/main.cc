@@ -6,6 +6,7 @@
 #include "cli/flags/process_flags.h"
 #include "cli/flags/report_flags.h"
 #include "cli/flags/run_flags.h"
+#include "engine/probes/probe_cost_calibrator.h"
 #include "symbolizer/worker.h"
 
 namespace alloctrace::cli {
@@ -54,6 +55,7 @@ int parse_and_run(int argc, char** argv) {
 
 int main(int argc, char** argv) {
   alloctrace::symbolizer::serve_if_worker(argc, argv);
+  alloctrace::engine::serve_if_calibrator(argc, argv);
   try {
     return alloctrace::cli::parse_and_run(argc, argv);
   } catch (const std::exception& error) {

@@ -3,10 +3,10 @@
 #include <limits>
 
 #include "base/manual_page.h"
-#include "daemon/agent/probe_cost_calibrator.h"
 #include "daemon/config/config_values.h"
 #include "daemon/daemon.h"
 #include "engine/engine_flags.h"
+#include "engine/probes/probe_cost_calibrator.h"
 #include "symbolizer/worker.h"
 
 namespace alloctrace::daemon {
@@ -131,7 +131,7 @@ int parse_and_run(int argc, char** argv) {
 
 int main(int argc, char** argv) {
   alloctrace::symbolizer::serve_if_worker(argc, argv);
-  alloctrace::daemon::serve_if_calibrator(argc, argv);
+  alloctrace::engine::serve_if_calibrator(argc, argv);
   try {
     return alloctrace::daemon::parse_and_run(argc, argv);
   } catch (const std::exception& error) {

@@ -15,6 +15,7 @@
 #include "engine/engine.h"
 #include "engine/pagemap_scan.h"
 #include "engine/pipeline.h"
+#include "engine/probes/probe_cost_calibrator.h"
 #include "os/cgroups.h"
 #include "os/process.h"
 #include "proto/allocator_kind.h"
@@ -78,7 +79,7 @@ Result<std::unique_ptr<Capture>> Capture::start(Engine& engine, std::mutex& cont
   // It waits for nothing, since ingest may be far behind just when a process is being slowed.
   self->repeat("slowdown", kGoverningPeriod, [self] {
     for (const Target& target : self->targets()) {
-      if (!target->govern()) self->raise_alarm(true);
+      if (!target->govern(self->probe_hit_ns_)) self->raise_alarm(true);
     }
   });
   return capture;
@@ -208,6 +209,10 @@ void Capture::stop_threads() {
 // A new image is left alone for one period: most are a fork's on its way to an exec, or still in
 // the loader.
 void Capture::follow_processes() {
+  if (!is_calibrated_ && std::ranges::any_of(targets(), &CaptureTarget::has_hit_probes)) {
+    is_calibrated_ = true;
+    if (const uint64_t hit_ns = probe_cost_calibrator(engine_)()) probe_hit_ns_ = hit_ns;
+  }
   std::map<pid_t, Target> by_pid;
   for (const Target& target : targets()) {
     target->look_for_changes();
@@ -395,7 +400,10 @@ proto::Recording Capture::read() {
 
 proto::Recording Capture::finish(proto::Recording::Ending ending) {
   // The following thread may be waiting for ingest, which the probes' cost must not.
-  if (!over_budget_) stop_threads();
+  if (!over_budget_) {
+    stop_threads();
+    for (const Target& target : targets()) target->look_for_changes();
+  }
   model::Snapshot last = snapshot(ending);
   stop_threads();
   std::thread closer = start_quiet_thread("closer", [this] { close(); });

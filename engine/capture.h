@@ -109,6 +109,8 @@ class Capture {
   std::vector<Target> targets_;
   std::set<pid_t> young_children_;  // the following thread's
   uint64_t child_listings_ = 0;
+  bool is_calibrated_ = false;
+  std::atomic<uint64_t> probe_hit_ns_ = 2500;  // until then
 
   UniqueFd stop_;  // an eventfd
   std::vector<std::thread> threads_;

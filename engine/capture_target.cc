@@ -15,8 +15,6 @@ namespace {
 
 using Member = model::Profile::Member;
 
-// A hit's time is spent in the kernel, which bounds the estimate where this is too high.
-constexpr uint64_t kProbeHitNs = 2500;
 // What an ordinary user may have the daemon take in, and how far a burst may go beyond that.
 constexpr double kRecordsPerSecond = 2e6;
 constexpr double kMostExcessRecords = 2e6;
@@ -267,13 +265,13 @@ void CaptureTarget::follow_exec() {
 }
 
 std::optional<CaptureTarget::Reading> CaptureTarget::read_cost() const {
-  const auto cpu = os::read_cpu_time(pid_);
+  const auto cpu = os::read_cpu_ns(pid_);
   if (!cpu || has_ended()) return std::nullopt;
   return Reading{monotonic_ns(), *cpu, recorder_ ? recorder_->cost() : InjectedRecorder::Cost(),
                  engine_.source().find_process(pid_).value_or(traced_process{}).hits};
 }
 
-bool CaptureTarget::govern() {
+bool CaptureTarget::govern(uint64_t probe_hit_ns) {
   std::unique_lock lock(mutex_);
   const std::optional<Reading> now = reading_ ? read_cost() : std::nullopt;
   if (!now || !reading_) return true;
@@ -281,12 +279,9 @@ bool CaptureTarget::govern() {
   reading_ = now;
   const uint64_t elapsed_ns = now->time_ns - before.time_ns;
   const uint64_t waited_ns = gain(before.recorder.waited_ns, now->recorder.waited_ns);
-  const uint64_t added_ns = recorder_
-                                ? gain(before.recorder.added_ns, now->recorder.added_ns)
-                                : std::min(gain(before.hits, now->hits) * kProbeHitNs,
-                                           gain(before.cpu.in_kernel_ns, now->cpu.in_kernel_ns));
-  meter_.add(elapsed_ns, gain(before.cpu.total_ns, now->cpu.total_ns) + waited_ns,
-             added_ns + waited_ns);
+  const uint64_t added_ns = recorder_ ? gain(before.recorder.added_ns, now->recorder.added_ns)
+                                      : gain(before.hits, now->hits) * probe_hit_ns;
+  meter_.add(elapsed_ns, gain(before.cpu_ns, now->cpu_ns) + waited_ns, added_ns + waited_ns);
   if (options_.within_budget) {
     excess_records_ += static_cast<double>(gain(before.recorder.records, now->recorder.records)) -
                        kRecordsPerSecond * static_cast<double>(elapsed_ns) / 1e9;
@@ -316,6 +311,11 @@ bool CaptureTarget::go_over_to_sampling(std::unique_lock<std::mutex>& lock) {
   excess_records_ = 0;
   if (reading_) reading_ = read_cost();
   return true;
+}
+
+bool CaptureTarget::has_hit_probes() const {
+  const std::lock_guard lock(mutex_);
+  return !recorder_ && reading_ && reading_->hits != 0;
 }
 
 CaptureTarget::Progress CaptureTarget::progress() const {

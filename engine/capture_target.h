@@ -53,7 +53,8 @@ class CaptureTarget {
   void follow_exec();
 
   // Measures the cost since the last call. False if it is too high, and sampling cannot lower it.
-  bool govern();
+  bool govern(uint64_t probe_hit_ns);
+  bool has_hit_probes() const;
   struct Progress {
     double slowdown = 1;
     bool has_begun_sampling = false;
@@ -69,7 +70,7 @@ class CaptureTarget {
  private:
   struct Reading {
     uint64_t time_ns = 0;
-    os::CpuTime cpu;
+    uint64_t cpu_ns = 0;
     InjectedRecorder::Cost recorder;
     uint64_t hits = 0;
   };

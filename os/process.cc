@@ -244,16 +244,9 @@ std::vector<pid_t> list_numbered(const std::string& path) {
   return numbers;
 }
 
-// A process has three clocks: of ticks, of ticks in user mode, and the scheduler's.
-std::optional<CpuTime> read_cpu_time(pid_t pid) {
-  std::array<uint64_t, 3> ns{};
-  for (unsigned kind = 0; kind < ns.size(); ++kind) {
-    timespec time{};
-    if (clock_gettime(static_cast<clockid_t>(~static_cast<unsigned>(pid) << 3 | kind), &time) != 0)
-      return std::nullopt;
-    ns.at(kind) = static_cast<uint64_t>(time.tv_sec * 1'000'000'000 + time.tv_nsec);
-  }
-  return CpuTime{ns[2], ns[0] - std::min(ns[0], ns[1])};
+std::optional<uint64_t> read_cpu_ns(pid_t pid) {
+  clockid_t clock = 0;
+  return clock_getcpuclockid(pid, &clock) == 0 ? std::optional(clock_ns(clock)) : std::nullopt;
 }
 
 bool uses_shadow_stack(pid_t pid) {

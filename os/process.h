@@ -51,12 +51,8 @@ uint64_t read_initial_stack_pointer(pid_t pid);
 // Where brk begins; 0 if that cannot be read.
 RuntimeAddress read_heap_start(pid_t pid);
 
-// Of all its threads. The kernel's share is a sample, taken at each tick.
-struct CpuTime {
-  uint64_t total_ns = 0;
-  uint64_t in_kernel_ns = 0;
-};
-std::optional<CpuTime> read_cpu_time(pid_t pid);
+// Of all its threads.
+std::optional<uint64_t> read_cpu_ns(pid_t pid);
 
 bool uses_shadow_stack(pid_t pid);
 

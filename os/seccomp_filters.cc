@@ -2,6 +2,7 @@
 
 #include <linux/capability.h>
 #include <sys/ptrace.h>
+#include <sys/stat.h>
 
 #include <array>
 #include <bit>
@@ -85,7 +86,10 @@ bool has_seccomp_filter(pid_t pid) {
 
 bool may_read_seccomp_filters() {
   const std::string status = read_proc_file("/proc/thread-self/status");
-  return Fields(status).number("Seccomp") == 0 &&
+  constexpr ino_t kFirstUserNamespace = 0xeffffffd;
+  struct stat users {};
+  return stat("/proc/self/ns/user", &users) == 0 && users.st_ino == kFirstUserNamespace &&
+         Fields(status).number("Seccomp") == 0 &&
          (Fields(status).number("CapEff", 16) >> CAP_SYS_ADMIN & 1) != 0;
 }
 

@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <functional>
+#include <set>
 #include <vector>
 
 #include "os/seccomp_filters.h"
@@ -26,7 +27,9 @@ class StoppedProcess {
     std::function<Status(StoppedProcess&)> while_all_are_stopped;
   };
 
-  // `spare_code` has room for remote_call_code(), and is never run or read by the program. The
+  static constexpr size_t kSpareCodeBytes = 128;
+
+  // `spare_code` has so many bytes, and is never run or read by the program. The
   // steps run on a thread of their own; all but the last may run several times.
   static Status run(pid_t pid, const ProcessMemory& memory, RuntimeAddress spare_code,
                     const Steps& steps);
@@ -56,12 +59,23 @@ class StoppedProcess {
                                   int sharing);
 
  private:
-  StoppedProcess(pid_t pid, const ProcessMemory& memory, RuntimeAddress code)
-      : pid_(pid), memory_(memory), code_(code) {}
+  // What one attempt tells the next.
+  struct History {
+    size_t attempts = 0;
+    size_t starved = 0;       // those in which a thread was kept from a CPU
+    std::vector<pid_t> late;  // these are stopped ahead of the rest
+  };
 
-  Status try_once(const Steps& steps, size_t attempt);
+  StoppedProcess(pid_t pid, const ProcessMemory& memory, RuntimeAddress code, History& history)
+      : pid_(pid), memory_(memory), code_(code), history_(history) {}
+
+  Status try_once(const Steps& steps);
+  Status begin_tracing(pid_t first);
+  Status stop_early(pid_t thread);
   Status make_calls(const Steps& steps, pid_t thread);
-  std::vector<pid_t> seize_new_threads(Status& outcome);
+  Status stop_the_rest(Status outcome);
+  Status seize(pid_t thread);
+  void take(pid_t thread, int stop);
   Status await_stops(std::vector<pid_t> running, std::chrono::steady_clock::time_point deadline);
   Status begin_calls();
   Result<uint64_t> call(std::string_view name, const SystemCall& call, int descriptor);
@@ -70,9 +84,14 @@ class StoppedProcess {
   const pid_t pid_;
   const ProcessMemory& memory_;
   const RuntimeAddress code_;
-  std::vector<pid_t> seized_;
-  std::vector<StoppedThread> threads_;  // the first makes the calls
+  History& history_;
+  uint64_t nonce_ = 0;
+  bool has_other_program_ = false;
+  std::set<pid_t> seized_;
+  std::vector<pid_t> running_;  // of those
+  std::vector<StoppedThread> threads_;
   bool may_read_filters_ = may_read_seccomp_filters();
+  size_t caller_ = 0;                   // in `threads_`
   std::vector<SeccompFilter> filters_;  // the caller's
 };
 

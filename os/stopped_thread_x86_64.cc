@@ -1,9 +1,7 @@
-#include <fmt/format.h>
 #include <linux/audit.h>
 #include <linux/rseq.h>
 #include <sys/ptrace.h>
 #include <sys/socket.h>
-#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
 #include <sys/wait.h>
@@ -13,11 +11,12 @@
 #include <span>
 #include <thread>
 
+#include "os/partial_transfer.h"
 #include "os/proc_text.h"
 #include "os/stopped_thread.h"
 
 // The first entry closes the call's result and the second ebx, unless that is negative. Both then
-// take the signal mask and the registers from a CallFrame. The third writes the rest of what a stop
+// take the signal mask and the registers from a CallFrame. The third moves the rest of what a stop
 // has cut short, and takes a TransferFrame.
 // clang-format off
 asm(".pushsection .rodata\n"
@@ -32,7 +31,8 @@ asm(".pushsection .rodata\n"
     "popq %r8; popq %r9; popq %r10; popq %r11; popfq; ret $160\n"
     "alloctrace_remote_transfer:\n"
     "syscall; testq %rax, %rax; jns 3f; xorl %eax, %eax\n"
-    "3: popq %rsi; addq %rsi, %rax; popq %rsi; popq %rdx; popfq; ret $128\n"
+    "3: popq %rsi; addq %rsi, %rax; popq %rsi; popq %rdx; popfq; popq %rcx; popq %rsp; jmp *%rcx\n"
+    ".org alloctrace_remote_open + 120, 0xcc\n"  // all the room that it has
     "alloctrace_remote_end:\n"
     ".popsection\n");
 // clang-format on
@@ -60,7 +60,7 @@ struct CallFrame {
 };
 
 struct TransferFrame {
-  uint64_t done, si, dx, flags, ip;
+  uint64_t done, si, dx, flags, ip, sp;
 };
 
 uint64_t offset_of_entry(const char* entry) {
@@ -76,13 +76,6 @@ bool fails_after_stop(int64_t number) {
       SYS_sendmsg,    SYS_sendmmsg,     SYS_read,           SYS_readv,           SYS_preadv2,
       SYS_write,      SYS_writev,       SYS_pwritev2,       SYS_sendfile,        SYS_splice};
   return std::ranges::count(kCalls, number) != 0;
-}
-
-bool is_stream(pid_t thread, uint64_t descriptor) {
-  struct stat file {};
-  return stat(fmt::format("/proc/{}/fd/{}", thread, static_cast<int>(descriptor)).c_str(), &file) ==
-             0 &&
-         (S_ISFIFO(file.st_mode) || S_ISSOCK(file.st_mode) || S_ISCHR(file.st_mode));
 }
 
 }  // namespace
@@ -101,9 +94,7 @@ ThreadActivity read_activity(pid_t thread) {
     take_until(rest, 'x');
     argument = to_number(take_until(rest, ' '), 16);
   }
-  if (number == SYS_writev || number == SYS_pwritev2 || number == SYS_sendmsg ||
-      number == SYS_sendmmsg || (number == SYS_recvfrom && (arguments[3] & MSG_WAITALL) != 0) ||
-      (number == SYS_recvmsg && (arguments[2] & MSG_WAITALL) != 0)) {
+  if (number == SYS_sendmmsg || (number == SYS_recvmsg && (arguments[2] & MSG_WAITALL) != 0)) {
     return ThreadActivity::kPartialTransfer;
   }
   if (text.empty() || text[0] == 'r' || text[0] == '-') return ThreadActivity::kRunning;
@@ -139,20 +130,21 @@ void StoppedThread::resume_interrupted_call() {
   if (now.cs != kUserCodeSegment) return;
   if (result == -EINTR && fails_after_stop(number)) {
     now.rax = static_cast<uint64_t>(kRestartUnlessHandled);
-  } else if ((number == SYS_write || number == SYS_sendto) && result > 0 && now.rax < now.rdx &&
-             stop_ == -kInterruptStop && is_stream(id_, now.rdi)) {
-    const uint64_t frame = now.rsp - kRedZoneBytes - sizeof(TransferFrame);
-    if (!memory_->write_value({frame},
-                              TransferFrame{now.rax, now.rsi, now.rdx, now.eflags, now.rip})) {
+  } else {
+    const SystemCall made{number, {now.rdi, now.rsi, now.rdx, now.r10}};
+    const RuntimeAddress top{(now.rsp - kRedZoneBytes) & ~uint64_t{15}};
+    const auto rest =
+        result > 0 ? rest_of_transfer(id_, *memory_, made, now.rax, top) : std::nullopt;
+    if (!rest) return;
+    const uint64_t frame = rest->lowest_used.value - sizeof(TransferFrame);
+    if (!memory_->write_value(
+            {frame}, TransferFrame{now.rax, now.rsi, now.rdx, now.eflags, now.rip, now.rsp}))
       return;
-    }
-    now.rsi += now.rax;
-    now.rdx -= now.rax;
+    now.rsi = rest->call.arguments[1];
+    now.rdx = rest->call.arguments[2];
     now.rsp = frame;
     now.rip = code_.value + offset_of_entry(alloctrace_remote_transfer) + kSyscallInstructionBytes;
     now.rax = static_cast<uint64_t>(kRestartUnlessHandled);
-  } else {
-    return;
   }
   ptrace(PTRACE_SETREGS, id_, 0L, &now);
 }

@@ -7,7 +7,7 @@
 #include <random>
 
 #include "base/clock.h"
-#include "daemon/agent/probe_cost_calibrator.h"
+#include "engine/probes/probe_cost_calibrator.h"
 #include "engine/process_facts.h"
 #include "engine/trace_config_merger.h"
 
@@ -55,7 +55,7 @@ Result<std::unique_ptr<Agent>> Agent::start(engine::Engine& engine, const Scope&
   if (!events) return fail(events.error());
   agent->events_ = std::move(*events);
   if (const Status opened = agent->discovery_.open(); !opened) return fail(opened.error());
-  auto governor = Governor::start(engine, policy, probe_cost_calibrator(engine));
+  auto governor = Governor::start(engine, policy, engine::probe_cost_calibrator(engine));
   if (!governor) return fail(governor.error());
   agent->governor_ = std::move(*governor);
   engine.pipeline().call([&](engine::Ingest& ingest) { ingest.set_listener(agent.get()); });

@@ -21,7 +21,7 @@ std::string as_percent(double share) { return fmt::format("{:.3g}%", share * 100
 }  // namespace
 
 Result<std::unique_ptr<Governor>> Governor::start(engine::Engine& engine, const Policy& policy,
-                                                  MeasureHitNs measure_hit_ns) {
+                                                  engine::MeasureHitNs measure_hit_ns) {
   std::unique_ptr<Governor> governor(new Governor(engine, std::move(measure_hit_ns)));
   governor->holds_are_reliable_ = engine.source().describe().holds_are_reliable;
   governor->pass(policy);

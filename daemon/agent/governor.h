@@ -7,10 +7,10 @@
 #include <string>
 #include <vector>
 
-#include "daemon/agent/probe_cost_calibrator.h"
 #include "daemon/agent/rules.h"
 #include "engine/injected_copies.h"
 #include "engine/pipeline.h"
+#include "engine/probes/probe_cost_calibrator.h"
 #include "proto/agent.pb.h"
 
 namespace alloctrace::daemon {
@@ -22,7 +22,7 @@ namespace alloctrace::daemon {
 class Governor {
  public:
   static Result<std::unique_ptr<Governor>> start(engine::Engine& engine, const Policy& policy,
-                                                 MeasureHitNs measure_hit_ns);
+                                                 engine::MeasureHitNs measure_hit_ns);
   ~Governor();
 
   // Again when the policy or the process has changed.
@@ -80,7 +80,7 @@ class Governor {
 
   enum class Retry { kAtOnce, kLater, kWithBackOff };
 
-  Governor(engine::Engine& engine, MeasureHitNs measure_hit_ns)
+  Governor(engine::Engine& engine, engine::MeasureHitNs measure_hit_ns)
       : engine_(engine), measure_hit_ns_(std::move(measure_hit_ns)) {}
 
   // governor.cc: the budget.
@@ -108,7 +108,7 @@ class Governor {
   std::atomic<uint64_t> retry_after_ns_ = 0;
 
   // The agent's thread alone:
-  MeasureHitNs measure_hit_ns_;
+  engine::MeasureHitNs measure_hit_ns_;
   bool holds_are_reliable_ = false;
   uint64_t next_calibration_ns_ = 0;
   struct {

@@ -80,7 +80,7 @@ void Governor::look_for_injected_code() {
       addresses.push_back(copy.header_address);
     }
     const engine::InjectedVersion now = engine::read_injected_version(process, addresses);
-    const std::lock_guard relock(mutex_);
+    std::unique_lock relock(mutex_);
     const auto found = processes_.find(pid);
     if (found == processes_.end()) continue;
     Process& governed = found->second;
@@ -92,6 +92,12 @@ void Governor::look_for_injected_code() {
     if (now == before) continue;
     if (now.sampler == before.sampler && (governed.attachment || governed.overruns_in_a_row != 0))
       continue;
+    if (now.sampler == 0 && governed.attachment) {
+      const model::ImageId image = governed.image;
+      relock.unlock();
+      detach(pid, image, "its sampler was detached", Retry::kLater);
+      continue;
+    }
     governed.must_restart = governed.attachment != nullptr;
     governed.maps_sampler = now.sampler != 0;
     governed.next_try_ns = 0;

@@ -87,9 +87,11 @@ Result<std::vector<HookPoint>> plan_hooks(const ElfSummary& file, std::string_vi
     }
     hooks.push_back(std::move(hook));
   }
-  const Function* find_object = find_function(file, kFindObjectFunction);
-  if (find_object != nullptr && find_object->prologue)
-    hooks.push_back({find_object->entry, *find_object->prologue, {ROLE_FIND_OBJECT}});
+  for (const auto& [name, role] : kOtherHooks) {
+    const Function* other = find_function(file, name);
+    if (other != nullptr && other->prologue)
+      hooks.push_back({other->entry, *other->prologue, {role}});
+  }
   return hooks;
 }
 

@@ -201,7 +201,7 @@ symbolizer::InspectRequest allocator_symbols(const EngineOptions& options) {
                                      .providers = {kOtelProvider, kOwnProvider}};
   request.markers.insert(request.markers.end(),
                          {kGoogleTcmallocMarker, kDebugTcmallocMarker, kJemallocOperatorsMarker});
-  request.functions.emplace_back(kFindObjectFunction);
+  for (const auto& [name, role] : kOtherHooks) request.functions.emplace_back(name);
   for (const auto& [name, entry] : entry_points()) request.functions.push_back(name);
   for (const Pool& pool : options.pools) {
     request.functions.push_back(pool.alloc_function);

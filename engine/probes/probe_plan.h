@@ -1,8 +1,10 @@
 #pragma once
 
+#include <array>
 #include <string>
 #include <vector>
 
+#include "abi/injected.h"
 #include "engine/options.h"
 #include "engine/probes/entry_points.h"
 #include "engine/probes/probe_set.h"
@@ -27,7 +29,9 @@ inline constexpr const char* kGoogleTcmallocMarker = "TCMallocInternalMalloc";
 inline constexpr const char* kDebugTcmallocMarker = "_ZN11MallocBlock12kMagicMallocE";
 inline constexpr const char* kJemallocOperatorsMarker = "_ZL9handleOOMmb";
 
-inline constexpr const char* kFindObjectFunction = "_dl_find_object";
+// The functions that get a hook along with an allocator in their file.
+inline constexpr std::array<std::pair<const char*, uint8_t>, 3> kOtherHooks{
+    {{"prctl", ROLE_PRCTL}, {"syscall", ROLE_SYSCALL}, {"_dl_find_object", ROLE_FIND_OBJECT}}};
 
 const symbolizer::Function* find_function(const symbolizer::ElfSummary& file,
                                           const std::string& name);

@@ -1,6 +1,7 @@
 #include "inprocess/injected/services.h"
 
 #include "inprocess/recorder/block_choice.h"
+#include "inprocess/recorder/confinement.h"
 #include "inprocess/usdt.h"
 
 // bytes / (1 - exp(-bytes / interval)), which is bytes / 2 + interval * y * coth(y) where y is half
@@ -27,13 +28,14 @@ void fire_alloc_probe(uintptr_t block, __u64 bytes) {
 
 void fire_free_probe(uintptr_t block, __u64 is_temporary) { FIRE_FREE_PROBE(block, is_temporary); }
 
-// A longer time was spent waiting, or off the processor. The second reading tells what one costs.
+// A longer time was mostly spent off the processor. The second reading tells what one costs.
 void charge_time(__u64 since) {
-  enum { MOST_TICKS = 50000 };
-  const __u64 now = read_ticks();
-  const __u64 reading = read_ticks() - now;
-  if (now - since < MOST_TICKS && reading < MOST_TICKS)
-    ADD(session.region->hook_ticks, (__s64)(now - since - reading) * CALLS_PER_TIMING);
+  enum { MOST_TICKS = 500000 };
+  const __u64 now = ticks_if_allowed();
+  const __u64 reading = ticks_if_allowed() - now;
+  const __u64 spent = now - since < MOST_TICKS ? now - since : MOST_TICKS;
+  if (now != 0 && reading < MOST_TICKS / 1000)
+    ADD(session.region->hook_ticks, (__s64)(spent - reading) * CALLS_PER_TIMING);
 }
 
 // The start of glibc's struct dl_find_object.
@@ -48,7 +50,7 @@ extern const char __ehdr_start[] __attribute__((visibility("hidden")));
 extern const char __etext[] __attribute__((visibility("hidden")));
 extern const char eh_frame_hdr_start[] __attribute__((visibility("hidden")));
 
-bool find_own_object(const struct call_frame* frame) {
+static bool find_own_object(const struct call_frame* frame) {
   const uintptr_t pc = frame->arguments[1];
   struct found_object found = {0, (uintptr_t)__ehdr_start, (uintptr_t)__etext, 0,
                                (uintptr_t)eh_frame_hdr_start};
@@ -60,4 +62,17 @@ bool find_own_object(const struct call_frame* frame) {
   if (pc < found.start || pc >= found.end) return false;
   *(struct found_object*)frame->arguments[2] = found;
   return true;
+}
+
+bool on_other_call(const struct call_frame* frame, unsigned role) {
+  if (role == ROLE_FIND_OBJECT) return find_own_object(frame);
+  const long* given = (const long*)frame->arguments;
+  const enum confinement confinement =
+      role == ROLE_PRCTL ? confinement_by_prctl((int)given[1], (int)given[2], given[3])
+                         : confinement_by_syscall(given[1], (int)given[2], (int)given[3], given[4]);
+  if (confinement == NOT_CONFINED) return false;
+  if (confinement == CONFINED_WITHOUT_TICKS) STORE(session.has_no_ticks, true);
+  if (is_connected()) STORE(session.region->confined, 1);
+  STORE(session.is_confined, true);
+  return false;
 }

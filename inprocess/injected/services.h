@@ -15,7 +15,7 @@ void fire_free_probe(uintptr_t block, __u64 is_temporary);
 // timed.
 void charge_time(__u64 since);
 
-// Answers a call of _dl_find_object, if it asks about injected code.
-bool find_own_object(const struct call_frame* frame);
+// For the hooks that are not on an allocator. True if it has answered the call itself, with 0.
+bool on_other_call(const struct call_frame* frame, unsigned role);
 
 #pragma GCC visibility pop

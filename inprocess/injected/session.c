@@ -34,7 +34,8 @@ enum session_state update_state(void) {
 }
 
 bool read_precise_clock(struct timespec* now) {
-  return raw_syscall(SYS_clock_gettime, CLOCK_MONOTONIC, (long)now, 0, 0, 0, 0) == 0;
+  return !LOAD(session.is_confined) &&
+         raw_syscall(SYS_clock_gettime, CLOCK_MONOTONIC, (long)now, 0, 0, 0, 0) == 0;
 }
 
 void* memset(void* place, int byte, size_t bytes) {

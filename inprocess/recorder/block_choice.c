@@ -6,7 +6,7 @@ static __u64 draw_gap(struct thread_state* thread, unsigned whom) {
   const __u32 interval = whom == FOR_RECORDER ? LOAD(session.sample_bytes) : sampler_interval();
   if (!interval) return ~0ULL;
   // An injected recorder is not told of a fork, after which a child would choose as its parent.
-  if (INJECTED) thread->random ^= read_ticks();
+  if (INJECTED) thread->random ^= ticks_if_allowed();
   thread->random = thread->random * 6364136223846793005 + 1442695040888963407;
   return draw_sample_gap((thread->random ^ thread->random >> 29) * 0xbf58476d1ce4e5b9 >> 32,
                          interval);

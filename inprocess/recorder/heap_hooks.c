@@ -126,7 +126,7 @@ ALWAYS_INLINE uintptr_t call_allocator(struct call* call, __u64 bytes) {
           : ((any_function*)hook->function)(arguments[1], arguments[2], arguments[3], arguments[4],
                                             arguments[5], arguments[6]);
   call->thread->outer = NULL;
-  if (INJECTED && UNLIKELY(call->timed_since)) call->timed_since = read_ticks();
+  if (INJECTED && UNLIKELY(call->timed_since)) call->timed_since = ticks_if_allowed();
   return result;
 }
 
@@ -206,8 +206,8 @@ __attribute__((section("heap_hook"))) struct call_outcome on_heap_call(
     const struct call_frame* frame, unsigned index) {
   const struct heap_hook* hook = &hooks[index];
   struct call_outcome outcome = {0, hook->function};
-  if (INJECTED && UNLIKELY(hook->site.role == ROLE_FIND_OBJECT))
-    return find_own_object(frame) ? (struct call_outcome){0, 0} : outcome;
+  if (INJECTED && UNLIKELY(hook->site.role >= ROLE_PRCTL))
+    return on_other_call(frame, hook->site.role) ? (struct call_outcome){0, 0} : outcome;
   struct call call = {frame, index, this_thread(), is_recording(), 0};
   if (INJECTED && UNLIKELY(call.records && !call.thread->owner)) {
     count_lost_event();
@@ -220,7 +220,7 @@ __attribute__((section("heap_hook"))) struct call_outcome on_heap_call(
     return outcome;
   }
   if (INJECTED && call.records && UNLIKELY(++call.thread->calls % CALLS_PER_TIMING == 0))
-    call.timed_since = read_ticks();
+    call.timed_since = ticks_if_allowed();
   if (UNLIKELY(is_in_loader(frame->return_address)) && call.records) watch_loader();
 
   if (hook->site.role != ROLE_FREE) {

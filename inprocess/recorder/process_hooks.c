@@ -1,9 +1,8 @@
 // Each of these ends in a jump, since dlopen looks at its return address to find its caller.
 #include <dlfcn.h>
-#include <linux/seccomp.h>
-#include <sys/prctl.h>
 #include <sys/syscall.h>
 
+#include "inprocess/recorder/confinement.h"
 #include "inprocess/recorder/libc_hooks.h"
 #include "inprocess/recorder/waiting.h"
 
@@ -29,25 +28,13 @@ static void* on_dlmopen(Lmid_t space, const char* path, int flags) {
   return original.dlmopen(space, path, flags);
 }
 
-// A null filter only asks whether the kernel has them. Without the time stamp counter, reading the
-// clock faults.
-static bool confines(int option, long mode, long filter) {
-  return (option == PR_SET_SECCOMP && (mode == SECCOMP_MODE_STRICT || filter)) ||
-         (option == PR_SET_TSC && mode == PR_TSC_SIGSEGV) ||
-         (option == PR_SET_SYSCALL_USER_DISPATCH && mode);
-}
-
 static int on_prctl(long option, long a, long b, long c, long d) {
-  if (confines((int)option, (int)a, b)) confine();
+  if (confinement_by_prctl((int)option, (int)a, b)) confine();
   return original.prctl(option, a, b, c, d);
 }
 
 static long on_syscall(long number, long a, long b, long c, long d, long e, long f) {
-  if (number == SYS_seccomp ? ((int)a == SECCOMP_SET_MODE_STRICT && !(int)b) ||
-                                  ((int)a == SECCOMP_SET_MODE_FILTER && c)
-                            : number == SYS_prctl && confines((int)a, (int)b, c)) {
-    confine();
-  }
+  if (confinement_by_syscall(number, (int)a, (int)b, c)) confine();
   if (number == SYS_execve) return on_execve((char*)a, (char**)b, (char**)c);
   if (number == SYS_execveat) return on_execveat((int)a, (char*)b, (char**)c, (char**)d, (int)e);
   return original.syscall(number, a, b, c, d, e, f);

@@ -69,3 +69,6 @@ static inline bool is_connected(void) {
   const enum session_state state = update_state();
   return state == SESSION_RECORDING || state == SESSION_STOPPED;
 }
+
+// Otherwise 0.
+static inline __u64 ticks_if_allowed(void) { return LOAD(session.has_no_ticks) ? 0 : read_ticks(); }

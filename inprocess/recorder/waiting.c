@@ -12,7 +12,7 @@
 enum {
   SILENT_WAITS = 10,
   SPINS_BEFORE_SLEEP = 200,  // an answer takes a microsecond if the tracer has a CPU
-  SPINS_IN_A_WAIT = 4000000,
+  SPINS_IN_A_WAIT = WAIT_NS / 25,
 };
 
 bool tracer_is_alive(struct patience* patience) {

@@ -123,9 +123,10 @@ void write_source(const Table& table, Page& page) {
   for (const Process* process : table.processes) {
     for (const proto::Allocator& allocator : process->allocators()) {
       if (!allocator.covered()) continue;
-      covered.insert(process->has_sampler()
-                         ? fmt::format("the sampler in {}", base_name(allocator.path()))
-                         : allocator.name());
+      covered.insert(!process->has_sampler() ? allocator.name()
+                     : allocator.path().starts_with("/memfd:")
+                         ? "the attached sampler"
+                         : fmt::format("the sampler in {}", base_name(allocator.path())));
     }
   }
   const uint64_t sample_bytes = heap_sample_bytes(recording, table.processes);

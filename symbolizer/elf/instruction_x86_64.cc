@@ -205,7 +205,8 @@ std::vector<MovedInstruction> move_instruction(std::string_view code, uint8_t of
   ZydisDecodedInstruction raw;
   ZydisDecodedOperand operands[ZYDIS_MAX_OPERAND_COUNT];
   if (!ZYAN_SUCCESS(ZydisDecoderDecodeFull(decoder(), code.data(), code.size(), &raw, operands)) ||
-      (raw.attributes & ZYDIS_ATTRIB_HAS_ADDRESSSIZE) != 0) {
+      (raw.attributes & ZYDIS_ATTRIB_HAS_ADDRESSSIZE) != 0 ||
+      raw.mnemonic == ZYDIS_MNEMONIC_SYSCALL) {  // the kernel may go back to it
     return {};
   }
   const int64_t end = offset + raw.length;

@@ -46,6 +46,9 @@ bool remove_jumps(const InjectedCopy& copy, const os::ProcessMemory& memory) {
     return memory.write_value(copy.header_address + field, uint32_t{0});
   };
   if (!clear(offsetof(injected_header, sampler_bytes))) return false;
+  // Its tracer may only be stopped, and must learn of the gap. A child has its parent's region.
+  if (memory.read_value<uint32_t>({copy.header.recorder_state}).value_or(0) == SESSION_RECORDING)
+    memory.write_value({copy.header.recorder_stop}, uint32_t{1});
   for (const injected_jump& jump : std::span(copy.header.jumps, copy.header.jump_count)) {
     if (is_in(jump, memory) && !memory.write({jump.address}, {jump.original, jump_of(jump).size()}))
       return false;
@@ -138,8 +141,8 @@ Status HookInstaller::add_hooks(os::StoppedProcess& process, const HookedFile& f
     const auto area = area_near(process, start);
     if (!area) return fail(area.error());
     const auto make = [&](uint64_t index) {
-      return make_trampoline(
-          point, {start, *area + index * TRAMPOLINE_BYTES, base_, static_cast<uint32_t>(index)});
+      return make_trampoline(point, {start, *area + index * TRAMPOLINE_BYTES, base_,
+                                     static_cast<uint32_t>(index), file.probe_sites});
     };
     const uint64_t entry = file.address_of(point.entry).value;
     uint64_t index = 0;
@@ -148,12 +151,13 @@ Status HookInstaller::add_hooks(os::StoppedProcess& process, const HookedFile& f
       if (same && memory.read(*area + index * TRAMPOLINE_BYTES, same->code.size()) == same->code)
         break;
     }
+    while (index < MAX_ENTRY_POINTS && !make(index)) ++index;
     const auto made = index < MAX_ENTRY_POINTS ? make(index) : std::nullopt;
     if (!made) return fail(ErrorKind::kUnsupported, "it has no room for another hook");
     functions.push_back(made->function);
-    if (index == state_->hook_count) {
+    if (index >= state_->hook_count) {
       if (!memory.write(*area + index * TRAMPOLINE_BYTES, made->code)) return unwritable();
-      ++state_->hook_count;
+      state_->hook_count = index + 1;
     }
     state_->hooks[index] = {
         .entry = entry,
@@ -329,6 +333,7 @@ Result<HookInstaller::Recorder> HookInstaller::set_up_recorder(os::StoppedProces
   ++now.unloads;
   now.stacks_sent += 2 * uint64_t{STACK_IDS};
   now.sample_bytes = interval;
+  now.is_confined = false;
   now.initial_sp = target_.initial_sp;
   now.loader_start = target_.loader_code.start.value;
   now.loader_bytes = target_.loader_code.bytes();

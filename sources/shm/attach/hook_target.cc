@@ -9,15 +9,13 @@
 #include "engine/probes/emulator_detection.h"
 #include "engine/probes/probe_manager.h"
 #include "os/process.h"
-#include "os/stopped_thread.h"
+#include "os/stopped_process.h"
 
 namespace alloctrace::shm {
 namespace {
 
 using engine::ProbeKinds;
 using proto::Allocator;
-
-constexpr uint64_t kSpareCodeBytes = 128;
 
 std::vector<model::CodeMapping> find_code(engine::Engine& engine, pid_t pid) {
   std::vector<model::CodeMapping> found;
@@ -39,7 +37,7 @@ std::optional<RuntimeAddress> find_spare_code(const model::CodeMapping& mapping,
                                               const symbolizer::ElfSummary& file) {
   for (const symbolizer::Segment& segment : file.segments) {
     const uint64_t end = segment.offset.value + std::max(segment.file_bytes, segment.memory_bytes);
-    const FileOffset spare{round_up_to_page(end) - kSpareCodeBytes};
+    const FileOffset spare{round_up_to_page(end) - os::StoppedProcess::kSpareCodeBytes};
     const uint64_t page_end = round_up_to_page(segment.address.value + segment.memory_bytes);
     const auto shares_page = [&](const symbolizer::Segment& other) {
       return other.address > segment.address && other.address.value < page_end;
@@ -128,7 +126,7 @@ Result<HookTarget> HookTarget::examine(engine::Engine& engine, pid_t pid) {
   if (target.files.empty()) return fail(ErrorKind::kUnsupported, "it has no supported allocator");
   if (target.files.size() > MAX_HOOKED_FILES)
     return fail(ErrorKind::kUnsupported, "it has more than {} allocators", int{MAX_HOOKED_FILES});
-  if (target.spare_code.value == 0 || os::remote_call_code().size() > kSpareCodeBytes)
+  if (target.spare_code.value == 0)
     return fail(ErrorKind::kUnsupported, "its code has no spare bytes through which to enter");
   return target;
 }

@@ -133,7 +133,8 @@ void InjectedSession::begin(model::ImageId image) {
 
 std::vector<proto::Allocator> InjectedSession::allocators_from(size_t first) {
   std::unique_lock lock(mutex_);
-  const bool has_new_code = process_ && process_->has_new_code.exchange(false);
+  const bool has_new_code = process_ && (process_->has_new_code.exchange(false) ||
+                                         shared(process_->region().loading) != 0);
   lock.unlock();
   const std::lock_guard allocators_lock(allocators_mutex_);
   std::vector<proto::Allocator>& all = target_.allocators;

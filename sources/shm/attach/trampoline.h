@@ -4,6 +4,7 @@
 
 #include <map>
 #include <optional>
+#include <span>
 #include <string>
 
 #include "engine/probes/hook_plan.h"
@@ -26,10 +27,12 @@ struct TrampolinePlaces {
   RuntimeAddress prologue;
   RuntimeAddress trampoline;
   RuntimeAddress injected_base;
-  uint32_t index = 0;  // of its hook
+  uint32_t index = 0;                       // of its hook
+  std::span<const FileOffset> probe_sites;  // of its file
 };
 
-// Nothing if something that the prologue refers to is out of reach.
+// Nothing if something that the prologue refers to is out of reach; or if the jump would have a
+// breakpoint's byte where probes go, which the kernel may one day take for one of its own.
 std::optional<Trampoline> make_trampoline(const engine::HookPoint& hook,
                                           const TrampolinePlaces& at);
 

@@ -3,6 +3,7 @@
 //   64           the check, which jumps to `wanted`;  restore the three
 //      function: the prologue;  jmp back
 //  352           unwind rules
+#include <algorithm>
 #include <array>
 #include <bit>
 #include <utility>
@@ -97,7 +98,7 @@ std::string code_before_function(const HookPoint& hook, const TrampolinePlaces& 
   const injected_layout& layout = file.layout;
   std::string code = "\x41\xbb" + bytes_of(at.index) + "\xff\x25\0\0\0\0"s +
                      bytes_of(at.injected_base + file.offset_of(layout.thunk));
-  code.resize(kEntry, '\xcc');
+  code.resize(kEntry, '\x90');
   code += "\x48\x8d\xa4\x24" + bytes_of(hook.prologue.kept_stack_growth);
   code += "\x48\x89\x44\x24\xf8\x4c\x89\x54\x24\xf0\x4c\x89\x5c\x24\xe8";
   code += "\x49\xbb" + bytes_of(at.injected_base + file.layout_offset);
@@ -108,6 +109,13 @@ std::string code_before_function(const HookPoint& hook, const TrampolinePlaces& 
   return code + "\x48\x8b\x44\x24\xf8\x4c\x8b\x54\x24\xf0\x4c\x8b\x5c\x24\xe8";
 }
 
+bool has_false_breakpoint(const std::string& jump, FileOffset start, const TrampolinePlaces& at) {
+  return std::ranges::any_of(at.probe_sites, [&](FileOffset site) {
+    return site - start < jump.size() &&
+           static_cast<uint8_t>(jump[site - start]) == BREAKPOINT_BYTE;
+  });
+}
+
 }  // namespace
 
 std::optional<Trampoline> make_trampoline(const HookPoint& hook, const TrampolinePlaces& at) {
@@ -116,7 +124,7 @@ std::optional<Trampoline> make_trampoline(const HookPoint& hook, const Trampolin
   made.function = at.trampoline + made.code.size();
   made.jump_address = at.prologue + prologue.kept_bytes;
   UnwindRules rules;
-  rules.advance(kEntry);
+  rules.advance(kEntry - 1);
   rules.set_depth(prologue.kept_stack_growth);
   rules.advance(kEntryStateFrom);
   rules.set_depth(0);
@@ -141,9 +149,12 @@ std::optional<Trampoline> make_trampoline(const HookPoint& hook, const Trampolin
     rules.set_depth(moved.stack_growth ? std::optional(depth) : std::nullopt);
     if (moved.saved_register) rules.note_push(*moved.saved_register, depth);
   }
-  const auto link = distance(made.jump_address + symbolizer::kJumpBytes, at.trampoline + kEntry);
-  if (!link || made.code.size() > TRAMPOLINE_UNWIND_OFFSET) return std::nullopt;
-  made.jump = '\xe9' + *link;
+  for (const size_t entry : {kEntry - 1, kEntry}) {  // a nop comes before it
+    const auto link = distance(made.jump_address + symbolizer::kJumpBytes, at.trampoline + entry);
+    if (link && !has_false_breakpoint('\xe9' + *link, prologue.start + prologue.kept_bytes, at))
+      made.jump = '\xe9' + *link;
+  }
+  if (made.jump.empty() || made.code.size() > TRAMPOLINE_UNWIND_OFFSET) return std::nullopt;
   made.code.resize(TRAMPOLINE_UNWIND_OFFSET, '\xcc');
   made.code += rules.section();
   return made.code.size() <= TRAMPOLINE_BYTES ? std::optional(made) : std::nullopt;

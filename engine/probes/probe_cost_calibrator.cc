@@ -1,4 +1,4 @@
-#include "daemon/agent/probe_cost_calibrator.h"
+#include "engine/probes/probe_cost_calibrator.h"
 
 #include <poll.h>
 #include <spawn.h>
@@ -20,13 +20,15 @@
 extern "C" void* __libc_malloc(size_t);
 extern "C" void __libc_free(void*);
 
-namespace alloctrace::daemon {
+namespace alloctrace::engine {
 namespace {
 
 constexpr std::string_view kCalibratorArgument = "--calibrate-probes";
 constexpr int kRounds = 5;
 constexpr int kPairsPerRound = 60;
 constexpr int kAnswerTimeoutMs = 10'000;
+
+bool can_serve = false;
 
 // The median round, scaled to all of them.
 uint64_t time_allocations() {
@@ -42,7 +44,7 @@ uint64_t time_allocations() {
 
 class ProbeCostCalibrator {
  public:
-  explicit ProbeCostCalibrator(engine::Engine& engine) : engine_(engine) {}
+  explicit ProbeCostCalibrator(Engine& engine) : engine_(engine) {}
   ProbeCostCalibrator(const ProbeCostCalibrator&) = delete;
   ProbeCostCalibrator& operator=(const ProbeCostCalibrator&) = delete;
   ~ProbeCostCalibrator();
@@ -54,10 +56,10 @@ class ProbeCostCalibrator {
  private:
   Result<uint64_t> await_answer() const;
 
-  engine::Engine& engine_;
+  Engine& engine_;
   pid_t pid_ = 0;
   UniqueFd channel_;
-  engine::BatchAttachmentRef attachment_;
+  BatchAttachmentRef attachment_;
 };
 
 ProbeCostCalibrator::~ProbeCostCalibrator() {
@@ -66,7 +68,7 @@ ProbeCostCalibrator::~ProbeCostCalibrator() {
   waitpid(pid_, nullptr, 0);
   if (attachment_) engine_.probes().detach(attachment_);
   engine_.pipeline().call(
-      [this](engine::Ingest& ingest) { ingest.drop_if_unwatched(static_cast<uint32_t>(pid_)); });
+      [this](Ingest& ingest) { ingest.drop_if_unwatched(static_cast<uint32_t>(pid_)); });
 }
 
 Status ProbeCostCalibrator::spawn() {
@@ -91,13 +93,13 @@ Status ProbeCostCalibrator::spawn() {
 
 Status ProbeCostCalibrator::attach() {
   const auto pid = static_cast<uint32_t>(pid_);
-  const auto following = engine_.source().follow(pid_, engine::InheritMode::kNone);
+  const auto following = engine_.source().follow(pid_, InheritMode::kNone);
   if (!following) return fail(following.error());
   std::vector<model::CodeRef> code = engine_.pipeline().code_of(pid);
   std::erase_if(code,
                 [](const auto& file) { return !base_name(file->path).starts_with("libc.so"); });
-  attachment_ = std::make_shared<engine::BatchAttachment>(
-      pid, engine_.probes().select(pid, code).probes, [](const std::string&) {});
+  attachment_ = std::make_shared<BatchAttachment>(pid, engine_.probes().select(pid, code).probes,
+                                                  [](const std::string&) {});
   engine_.probes().attach_batch({attachment_});
   return engine_.configs().start_for_capture(pid).map([](uint32_t) {});
 }
@@ -128,6 +130,7 @@ Result<uint64_t> ProbeCostCalibrator::measure_ns() {
 }  // namespace
 
 void serve_if_calibrator(int argc, char** argv) {
+  can_serve = true;
   if (argc != 2 || argv[1] != kCalibratorArgument) return;
   prctl(PR_SET_NAME, "alloctrace-cost");
   char request = 0;
@@ -138,8 +141,9 @@ void serve_if_calibrator(int argc, char** argv) {
   _exit(0);
 }
 
-MeasureHitNs probe_cost_calibrator(engine::Engine& engine) {
+MeasureHitNs probe_cost_calibrator(Engine& engine) {
   return [&engine, child = std::shared_ptr<ProbeCostCalibrator>()]() mutable {
+    if (!can_serve) return uint64_t{0};
     Status ready;
     if (!child) {
       child = std::make_shared<ProbeCostCalibrator>(engine);
@@ -151,4 +155,4 @@ MeasureHitNs probe_cost_calibrator(engine::Engine& engine) {
   };
 }
 
-}  // namespace alloctrace::daemon
+}  // namespace alloctrace::engine
