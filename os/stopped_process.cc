@@ -36,7 +36,8 @@ constexpr auto kLongestAttempts = 2s;
 constexpr auto kLongestStraggling = 2s;
 // A busy machine may keep some thread from a CPU for longer each time, and is then given longer.
 constexpr auto kLongestStop = 6ms;
-constexpr size_t kQuickTries = 4;
+constexpr size_t kQuickTries = 3;
+constexpr size_t kMostStarvedTries = kQuickTries + 8;
 constexpr size_t kTriesOfOneThread = 3;
 constexpr auto kLongestSecondWait = 20ms;
 constexpr auto kReapingPeriod = 20ms;
@@ -99,6 +100,7 @@ Status StoppedProcess::run(pid_t pid, const ProcessMemory& memory, RuntimeAddres
   ContinueTimer timer;
   for (History history;; ++history.attempts) {
     timer.renew();
+    const size_t starved = history.starved;
     std::packaged_task<Status()> attempt(
         [&] { return StoppedProcess(pid, memory, spare_code, history).try_once(steps); });
     std::future<Status> end = attempt.get_future();
@@ -107,7 +109,8 @@ Status StoppedProcess::run(pid_t pid, const ProcessMemory& memory, RuntimeAddres
       reap_dead_threads(pid);
     tracer.join();
     Status outcome = end.get();
-    if (!may_pass(outcome) || Clock::now() > deadline) return outcome;
+    const bool gets_longer = history.starved != starved && starved < kMostStarvedTries;
+    if (!may_pass(outcome) || (Clock::now() > deadline && !gets_longer)) return outcome;
     std::this_thread::sleep_for(1ms *
                                 std::min<size_t>(1 + history.attempts * history.attempts, 20));
   }
@@ -197,7 +200,8 @@ Status StoppedProcess::stop_the_rest(Status outcome) {
   };
   seize_all();
   std::this_thread::sleep_for(1us);  // for a whole time slice
-  const size_t doublings = std::clamp(history_.starved, kQuickTries, kQuickTries + 6) - kQuickTries;
+  const size_t doublings =
+      std::clamp(history_.starved, kQuickTries, kMostStarvedTries) - kQuickTries;
   const auto deadline = Clock::now() + kLongestStop * (1 << doublings);
   for (; !running_.empty(); seize_all()) {
     for (const pid_t thread : running_) ptrace(PTRACE_INTERRUPT, thread, 0L, 0L);

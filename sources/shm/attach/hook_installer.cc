@@ -32,6 +32,12 @@ os::SystemCall mmap_zeros(RuntimeAddress place, uint64_t bytes, uint64_t protect
 
 AddressRange area_below(RuntimeAddress end) { return {{end.value - TRAMPOLINE_AREA_BYTES}, end}; }
 
+// One would add megabytes to a process that touches a few entries.
+void refuse_huge_pages(os::StoppedProcess& process, AddressRange range) {
+  static_cast<void>(
+      process.call("madvise", {SYS_madvise, {range.start.value, range.bytes(), MADV_NOHUGEPAGE}}));
+}
+
 std::string_view jump_of(const injected_jump& jump) {
   return {jump.jump, std::min<size_t>(jump.bytes, sizeof jump.jump)};
 }
@@ -89,8 +95,7 @@ Status HookInstaller::map_code(os::StoppedProcess& process) {
   if (!reserved) return fail(reserved.error());
   base_ = {*reserved};
   gaps_.push_back(area_below(base_));  // it may have taken the best place
-  // A huge page would add megabytes to a process that touches a few entries.
-  static_cast<void>(process.call("madvise", {SYS_madvise, {*reserved, bytes, MADV_NOHUGEPAGE}}));
+  refuse_huge_pages(process, {base_, base_ + bytes});
   const RuntimeAddress page = address_of(file.layout.process_page);
   const auto mapped =
       process.call("madvise", {SYS_madvise, {page.value, kPageBytes, MADV_WIPEONFORK}})
@@ -207,11 +212,12 @@ Status HookInstaller::prepare(os::StoppedProcess& process) {
     ready = map_code(process);
   } else if (header_->jump_count == 0) {
     // Blocks that were freed while the hooks were out would stay among the chosen ones for ever.
-    const RuntimeAddress start = address_of(file.layout.samples_start);
+    const AddressRange samples{address_of(file.layout.samples_start),
+                               address_of(file.layout.samples_end)};
     ready = process
-                .call("mmap", mmap_zeros(start, address_of(file.layout.samples_end) - start,
-                                         PROT_READ | PROT_WRITE, MAP_FIXED))
-                .map([](uint64_t) {});
+                .call("mmap",
+                      mmap_zeros(samples.start, samples.bytes(), PROT_READ | PROT_WRITE, MAP_FIXED))
+                .map([&](uint64_t) { refuse_huge_pages(process, samples); });
   }
   for (const HookedFile& hooked : target_.files)
     ready = ready.and_then([&] { return add_hooks(process, hooked); });
