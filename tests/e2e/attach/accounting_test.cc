@@ -60,9 +60,8 @@ TEST(PlainCapture, IsExactWithoutCapabilities) {
 TEST(PlainCapture, IsExactInAReadOnlyContainerWithASeccompFilter) {
   REQUIRE_ROOT();
   const ScratchDir root;
-  Drill service(Words{"unshare", "--mount", "--pid", "--net", "--kill-child",
-                      ALLOCTRACE_SOURCE_DIR "/tests/e2e/attach/fixtures/read_only_container.sh",
-                      root.path()} +
+  const char* script = ALLOCTRACE_SOURCE_DIR "/tests/e2e/attach/fixtures/read_only_container.sh";
+  Drill service(Words{"unshare", "--mount", "--pid", "--net", "--kill-child", script, root.path()} +
                 service_command());
   ASSERT_TRUE(service.order("allow_few_calls"));
   ASSERT_EQ(service.pid(), 1);

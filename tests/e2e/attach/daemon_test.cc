@@ -168,7 +168,7 @@ TEST(Attach, KeepsTheAgentsFiguresThroughCaptures) {
 TEST(AttachSetting, AlwaysAttachesWhatARuleNamesAndLetsADetachStand) {
   REQUIRE_ROOT();
   Drill chosen(service_command("jemalloc_service")), other(service_command());
-  const MappedCode chosen_code(chosen.pid()), other_code(other.pid());
+  const MappedCode other_code(other.pid());
   const Daemon daemon(getpid(), kEagerProbes +
                                     "sample_bytes = '16K'\ntreatment = 'pages'\n[[rule]]\n"
                                     "executable = 'jemalloc_service'\ntreatment = 'auto'\n"
@@ -179,7 +179,10 @@ TEST(AttachSetting, AlwaysAttachesWhatARuleNamesAndLetsADetachStand) {
   EXPECT_EQ(other_code.changed_bytes(), 0);
 
   ASSERT_TRUE(detach(chosen.pid()));
-  daemon.await_watched(chosen.pid(), WatchedProcess::SOURCE_PROBES);
+  // By the time that it has attached to a newcomer, the agent has looked at the first again.
+  const Drill newcomer(service_command("jemalloc_service"));
+  await_sampler(daemon, newcomer.pid());
+  EXPECT_THAT(run(detach_command(by_pid(chosen.pid()))).out, HasSubstr("was not attached"));
 }
 
 TEST(AttachSetting, RisingAttachesOnceAProcessGrows) {

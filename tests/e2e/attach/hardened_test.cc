@@ -21,7 +21,10 @@ void expect_declined(Drill& service, const std::string& reason) {
   }
   EXPECT_EQ(code.changed_bytes(), 0);
   EXPECT_EQ(descriptors_of(service.pid()), descriptors);
+}
 
+void expect_probes_instead(Drill& service, const std::string& reason) {
+  expect_declined(service, reason);
   Tracer tracer(by_pid(service.pid()));
   const uint64_t leaked = service.order("leak", 100);
   const Traced traced = tracer.stop();
@@ -35,7 +38,7 @@ TEST(Declined, UnderASeccompFilterThatKillsOnMemfdCreate) {
   REQUIRE_ROOT();
   Drill service(service_command());
   ASSERT_TRUE(service.order("forbid_memfd"));
-  expect_declined(service, "seccomp filter does not allow memfd_create");
+  expect_probes_instead(service, "seccomp filter does not allow memfd_create");
 }
 
 TEST(Declined, UnderAnotherPtracer) {
@@ -43,6 +46,12 @@ TEST(Declined, UnderAnotherPtracer) {
   Drill service(service_command());
   ASSERT_EQ(ptrace(PTRACE_SEIZE, service.pid(), 0L, 0L), 0);
   expect_declined(service, fmt::format("being traced by attach_tests (PID {})", getpid()));
+
+  // Probes would mislead a debugger, so they stay out too.
+  const Traced traced = Tracer(by_pid(service.pid())).stop();
+  EXPECT_THAT(traced.recording.processes(0).probes_reason(), HasSubstr("being traced by"));
+  EXPECT_THAT(traced.allocator("glibc").value().problem(), HasSubstr("a debugger is attached"));
+  EXPECT_GT(service.order("leak", 1), 0);
 }
 
 TEST(Declined, NearTheLimitOnAddressSpace) {
@@ -51,7 +60,7 @@ TEST(Declined, NearTheLimitOnAddressSpace) {
   const uint64_t bytes = status_bytes(service.pid(), "VmSize") + 16 * kMib;
   const rlimit limit{bytes, bytes};
   ASSERT_EQ(prlimit(service.pid(), RLIMIT_AS, &limit, nullptr), 0);
-  expect_declined(service, "limit on address space");
+  expect_probes_instead(service, "limit on address space");
 }
 
 TEST(Declined, UnderASeccompFilterThatAUserCannotRead) {

@@ -64,6 +64,13 @@ void attach_and_detach_twice(pid_t pid) {
   }
 }
 
+std::jthread repeat_quickly(const std::function<void()>& action) {
+  return std::jthread([action](const std::stop_token& stop) {
+    for (; !stop.stop_requested(); std::this_thread::sleep_for(std::chrono::microseconds(200)))
+      action();
+  });
+}
+
 TEST(BlockedCalls, GoOnInEveryThread) {
   expect_undisturbed(kBlockingCalls, [](pid_t pid) {
     expect_in_process(Tracer(by_pid(pid)).stop());
@@ -78,16 +85,21 @@ TEST(BlockedCalls, GoOnInTheThreadThatMapsTheHooks) {
   }
 }
 
+// The kernel drops an ignored signal only while its thread is not traced.
+TEST(BlockedCalls, GoOnUnderIgnoredSignals) {
+  expect_undisturbed(kBlockingCalls, [](pid_t pid) {
+    const std::jthread sender = repeat_quickly([pid] { kill(pid, SIGWINCH); });
+    for (int i = 0; i < 2 && !HasFailure(); ++i) attach_and_detach_twice(pid);
+  });
+}
+
 TEST(QueuedSignals, AllArriveInOrder) {
   Drill service(service_command());
   service.order("count_signals");
   int sent = 0;
   {
-    const std::jthread sender([&, pid = service.pid()](const std::stop_token& stop) {
-      while (!stop.stop_requested()) {
-        if (sigqueue(pid, SIGRTMIN, {.sival_int = sent}) == 0) ++sent;
-        std::this_thread::sleep_for(std::chrono::microseconds(200));
-      }
+    const std::jthread sender = repeat_quickly([&] {
+      if (sigqueue(service.pid(), SIGRTMIN, {.sival_int = sent}) == 0) ++sent;
     });
     for (int i = 0; i < 4; ++i) attach_and_detach_twice(service.pid());
   }

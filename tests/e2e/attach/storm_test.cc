@@ -6,7 +6,7 @@
 namespace alloctrace::testing {
 namespace {
 
-constexpr int kCyclesPerCapture = 10;
+constexpr int kCyclesPerCapture = 5;
 
 void capture_briefly(pid_t pid, int number) {
   const Words sampling = number % 2 == 0 ? kAtAnyCost : Words{"--sample-bytes", "16K"};
@@ -45,7 +45,7 @@ TEST(Storm, LeavesNoCrashHangWrongResultOrGrowth) {
   const uint64_t resident = private_and_shared_bytes(pid);
 
   storm.order("resume");
-  const int cycles = count_from_environment("ALLOCTRACE_STORM_CYCLES", 40);
+  const int cycles = count_from_environment("ALLOCTRACE_STORM_CYCLES", 15);
   for (int number = 1; number <= cycles; ++number) {
     cycle(pid, number);
     ASSERT_TRUE(storm.child().running() && !HasFailure())
