@@ -38,7 +38,8 @@
   .endr
   .fill 16, 8, 0x1230
 
-# abi/recorder.h: a clock, a stack, a block that is resized and freed, and a refusal.
+# abi/recorder.h: a clock, a stack, a block that is resized and freed, a refusal, and a
+# chosen block that stays.
 .section .ring.calls
 .quad 8 << 60, 1
 .quad 7 << 60, 1000
@@ -50,3 +51,4 @@
 .quad 1 << 60 | 1 << 48 | 0x6000, 3 << 48 | 128
 .quad 2 << 60 | 1 << 56 | 1 << 48 | 0x6000, 0
 .quad 5 << 60 | 12 << 16 | 3, 1 << 50
+.quad 1 << 60 | 8 << 56 | 1 << 48 | 0x7000, 3 << 48 | 5000
