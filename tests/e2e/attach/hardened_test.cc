@@ -91,5 +91,17 @@ TEST(Hooked, UnderMemoryDenyWriteExecute) {
 
 TEST(Hooked, WithSealedCode) { expect_hooked_after("seal_code", kernel_is_at_least(6, 10)); }
 
+// The recorder would make those calls to wait for room in its ring.
+TEST(Hooked, ThroughASeccompFilterThatComesDuringTheCapture) {
+  Drill service(service_command());
+  Tracer tracer(by_pid(service.pid()) + kAtAnyCost);
+  ASSERT_TRUE(service.order("forbid_futex_and_clock"));
+  const uint64_t churned = service.order("churn", 500'000);
+  const Traced traced = tracer.stop();
+  expect_in_process(traced);
+  EXPECT_EQ(traced.stacks().through("churn").sum("allocated").bytes, churned);
+  EXPECT_EQ(service.child().finish().status, 0);
+}
+
 }  // namespace
 }  // namespace alloctrace::testing

@@ -61,6 +61,18 @@ TEST(StoppedTracer, IsLeftBehindAndSparesItsSuccessor) {
   EXPECT_EQ(code.changed_bytes(), 0);
 }
 
+TEST(StoppedTracer, WarnsOfTheGapThatADetachHasMade) {
+  Drill service(service_command());
+  const MappedCode code(service.pid());
+  Tracer tracer(by_pid(service.pid()));
+  ASSERT_TRUE(tracer.child().pause());
+  ASSERT_TRUE(eventually([&] { return !detach(service.pid()) || code.changed_bytes() == 0; }));
+  EXPECT_EQ(code.changed_bytes(), 0);
+  service.order("leak", 100);
+  tracer.child().signal(SIGCONT);
+  EXPECT_FALSE(tracer.stop().allocator("glibc").value().covered());
+}
+
 // A target, with what a killed tracer must not have changed.
 class Victim {
  public:

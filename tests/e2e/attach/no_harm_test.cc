@@ -43,8 +43,8 @@ TEST(OwnProfiler, UnwindsThroughTheHooks) {
   }
 }
 
-const Words kBlockingCalls{"epoll_wait", "sigtimedwait", "nanosleep", "poll",
-                           "read",       "accept",       "write"};
+const Words kBlockingCalls{"epoll_wait", "sigtimedwait", "nanosleep", "poll",    "read",
+                           "accept",     "write",        "writev",    "sendmsg", "recv"};
 
 void expect_undisturbed(const Words& calls, const std::function<void(pid_t)>& disturb) {
   Child target(Words{attach_fixture("delicate"), "blocked_in"} + calls);
@@ -52,15 +52,15 @@ void expect_undisturbed(const Words& calls, const std::function<void(pid_t)>& di
   ASSERT_TRUE(eventually([&] { return has_threads_in_state(target.pid(), calls.size(), 'S'); }));
   disturb(target.pid());
   const Outcome outcome = target.finish();
-  EXPECT_EQ(outcome.status, 0) << outcome.err;
+  ASSERT_EQ(outcome.status, 0) << outcome.err;
   for (const std::string& call : calls) EXPECT_THAT(outcome.out, HasSubstr(call + " returned"));
 }
 
 // The second round finds the calls as the first has resumed them.
 void attach_and_detach_twice(pid_t pid) {
   for (int round = 0; round < 2; ++round) {
-    EXPECT_TRUE(attach(pid));
-    EXPECT_TRUE(detach(pid));
+    ASSERT_TRUE(attach(pid));
+    ASSERT_TRUE(detach(pid));
   }
 }
 

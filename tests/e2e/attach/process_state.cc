@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <fmt/core.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -58,8 +59,11 @@ size_t MappedCode::changed_bytes() const {
 
 std::map<std::string, std::string> descriptors_of(pid_t pid) {
   std::map<std::string, std::string> files;
-  for (const auto& entry : std::filesystem::directory_iterator(fmt::format("/proc/{}/fd", pid)))
-    files[entry.path().filename()] = std::filesystem::read_symlink(entry);
+  for (const auto& entry : std::filesystem::directory_iterator(fmt::format("/proc/{}/fd", pid))) {
+    struct stat file {};
+    stat(entry.path().c_str(), &file);
+    files[entry.path().filename()] = fmt::format("{}:{}", file.st_dev, file.st_ino);
+  }
   return files;
 }
 

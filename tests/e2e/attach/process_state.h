@@ -22,7 +22,7 @@ class MappedCode {
   std::map<uint64_t, std::string> by_address_;
 };
 
-// What each descriptor refers to.
+// Each descriptor's device and inode. Its name will not do, since ctest renames an inherited log.
 std::map<std::string, std::string> descriptors_of(pid_t pid);
 
 // A line of each thread's status, such as "SigBlk", by the thread's ID.
