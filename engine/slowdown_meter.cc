@@ -21,7 +21,11 @@ void SlowdownMeter::add(uint64_t elapsed_ns, uint64_t cpu_ns, uint64_t added_ns)
   recent_cpu_ns_ = recent_cpu_ns_ * kept + cpu;
   recent_added_ns_ = recent_added_ns_ * kept + added;
   if (!limit_) return;
-  const double allowed = std::max((1 - 1 / *limit_) * cpu, kFreeShareOfCore * elapsed);
+  // A process that is starved of CPU runs in few periods, and the others must not make up for
+  // those.
+  const bool is_slight = recent_added_ns_ < kFreeShareOfCore * kMemoryNs;
+  const double allowed =
+      std::max((1 - 1 / *limit_) * cpu, is_slight ? kFreeShareOfCore * elapsed : 0);
   excess_ns_ = std::max(0.0, excess_ns_ + added - allowed);
 }
 

@@ -33,15 +33,15 @@ using namespace std::chrono_literals;
 using Clock = std::chrono::steady_clock;
 
 constexpr auto kLongestAttempts = 2s;
-constexpr auto kLongestStraggling = 2s;
-// A busy machine may keep some thread from a CPU for longer each time, and is then given longer.
-constexpr auto kLongestStop = 6ms;
-constexpr size_t kQuickTries = 3;
-constexpr size_t kMostStarvedTries = kQuickTries + 8;
+constexpr size_t kFewestAttempts = 5;
 constexpr size_t kTriesOfOneThread = 3;
-constexpr auto kLongestSecondWait = 20ms;
+// For how long the others wait for a thread in uninterruptible sleep, and for one that needs a CPU.
+constexpr auto kPatienceWithSleep = 6ms;
+constexpr auto kPatienceWithLoad = 100ms;
+constexpr auto kLongestStraggling = 2s;
 constexpr auto kReapingPeriod = 20ms;
 constexpr size_t kNoncePlace = StoppedProcess::kSpareCodeBytes - sizeof(uint64_t);
+constexpr const char* kHeldByAnother = "another alloctrace is holding it";
 constexpr const char* kRanAnotherProgram = "it has ended, or has gone on to another program";
 
 // kLimit stands for what may be otherwise in a moment.
@@ -53,7 +53,7 @@ Failure explain_refusal(pid_t thread) {
   const pid_t ptracer = read_status(thread).value_or(ProcessStatus()).ptracer;
   const std::string name = ptracer != 0 ? read_proc_file(ptracer, "comm") : "";
   if (name.starts_with("alloctrace-") || name.starts_with(kArrivingInjector))
-    return fail(ErrorKind::kLimit, "another alloctrace is holding it");
+    return fail(ErrorKind::kLimit, "{}", kHeldByAnother);
   if (ptracer != 0) {
     return fail(ErrorKind::kUnsupported, "it is being traced by {} (PID {})",
                 printable(name.substr(0, name.find('\n'))), ptracer);
@@ -85,6 +85,34 @@ void reap_dead_threads(pid_t pid) {
   }
 }
 
+bool sleeps_uninterruptibly(pid_t thread) {
+  const std::string status = read_proc_file(thread, "status");
+  return Fields(status).find("State").value_or("").starts_with('D');
+}
+
+// While the main thread or a child's parent is traced, the kernel no longer drops the ignored
+// signals that are sent to it, such as SIGCHLD. It wakes any thread for them, whose epoll_wait then
+// fails. So those threads are seized last, when every other is sure to stop.
+struct Candidate {
+  bool gets_signals = false;
+  ThreadActivity activity = ThreadActivity::kRunning;
+  pid_t thread = 0;
+};
+
+std::vector<Candidate> rank_threads(pid_t pid) {
+  std::vector<Candidate> ranked;
+  for (const pid_t thread : list_threads(pid)) {
+    if (thread == pid && is_dead_thread(thread)) continue;
+    ranked.push_back(
+        {thread == pid || !read_proc_file(pid, fmt::format("task/{}/children", thread)).empty(),
+         read_activity(thread), thread});
+  }
+  std::ranges::stable_sort(ranked, std::greater(), [](const Candidate& one) {
+    return std::pair(!one.gets_signals, one.activity);
+  });
+  return ranked;
+}
+
 // As a child of vfork does. The other process's threads would run on through the patching.
 bool shares_parents_memory(pid_t pid) {
   const auto status = read_status(pid);
@@ -100,7 +128,6 @@ Status StoppedProcess::run(pid_t pid, const ProcessMemory& memory, RuntimeAddres
   ContinueTimer timer;
   for (History history;; ++history.attempts) {
     timer.renew();
-    const size_t starved = history.starved;
     std::packaged_task<Status()> attempt(
         [&] { return StoppedProcess(pid, memory, spare_code, history).try_once(steps); });
     std::future<Status> end = attempt.get_future();
@@ -109,43 +136,51 @@ Status StoppedProcess::run(pid_t pid, const ProcessMemory& memory, RuntimeAddres
       reap_dead_threads(pid);
     tracer.join();
     Status outcome = end.get();
-    const bool gets_longer = history.starved != starved && starved < kMostStarvedTries;
-    if (!may_pass(outcome) || (Clock::now() > deadline && !gets_longer)) return outcome;
+    if (!may_pass(outcome) || (Clock::now() > deadline && history.attempts >= kFewestAttempts))
+      return outcome;
+    // Two tracers must not keep meeting.
     std::this_thread::sleep_for(1ms *
-                                std::min<size_t>(1 + history.attempts * history.attempts, 20));
+                                    std::min<size_t>(1 + history.attempts * history.attempts, 20) +
+                                Clock::now().time_since_epoch() % 2ms);
   }
 }
 
 Status StoppedProcess::try_once(const Steps& steps) {
   if (Status known = check_seccomp_is_knowable(pid_); !known) return known;
   if (shares_parents_memory(pid_)) return fail(ErrorKind::kLimit, "it shares its parent's memory");
-  std::vector<std::pair<ThreadActivity, pid_t>> by_activity;
-  for (const pid_t thread : list_threads(pid_)) {
-    if (thread != pid_ || !is_dead_thread(thread))
-      by_activity.emplace_back(read_activity(thread), thread);
-  }
-  if (by_activity.empty()) return fail(ErrorKind::kNotFound, "it has ended");
-  const pid_t first = by_activity.front().second;
-  std::ranges::stable_sort(by_activity, std::greater(), [](auto& entry) { return entry.first; });
-  if (by_activity.back().first == ThreadActivity::kPartialTransfer) {
+  const std::vector<Candidate> ranked = rank_threads(pid_);
+  if (ranked.empty()) return fail(ErrorKind::kNotFound, "it has ended");
+  if (std::ranges::count(ranked, ThreadActivity::kPartialTransfer, &Candidate::activity) != 0) {
     return fail(ErrorKind::kLimit,
                 "it has a thread in the middle of a transfer, which a stop would cut short");
   }
-  if (Status begun = begin_tracing(first); !begun) return begun;
+  std::vector<pid_t> all(ranked.size());
+  std::ranges::transform(ranked, all.begin(), &Candidate::thread);
+  const Candidate& caller = ranked[history_.attempts / kTriesOfOneThread % ranked.size()];
+  const bool stops_alone = steps.make_calls && !caller.gets_signals;
+  if (Status begun = begin_tracing(stops_alone ? caller.thread : all.front()); !begun) return begun;
 
   // From here on even an ignored signal stops a thread, so every way out goes through the stop.
   Status outcome = steps.before_stop();
   ask_for_priority();
-  for (const pid_t late : std::vector(history_.late))
-    outcome = outcome.and_then([&] { return stop_early(late); });
-  if (outcome && steps.make_calls) {
-    const size_t choice = history_.attempts / kTriesOfOneThread % by_activity.size();
-    outcome = make_calls(steps, by_activity[choice].second);
+  for (const auto& [thread, times] : std::map(history_.lateness)) {
+    if (outcome && times > 1 && std::ranges::count(all, thread) != 0) outcome = stop_first(thread);
   }
-  return stop_the_rest(outcome).and_then([&] { return steps.while_all_are_stopped(*this); });
+  if (outcome && stops_alone) outcome = stop_first(caller.thread);
+  if (outcome && stops_alone) outcome = make_calls(steps, caller.thread);
+  outcome = stop(all, outcome);
+  if (outcome && steps.make_calls && !stops_alone) outcome = make_calls(steps, caller.thread);
+  if (has_rival()) {
+    memory_.write_value(code_ + kNoncePlace, ~nonce_);  // so that it starts again too
+    return fail(ErrorKind::kLimit, "{}", kHeldByAnother);
+  }
+  if (has_missed_nonce_) return fail(ErrorKind::kNotFound, "{}", kRanAnotherProgram);
+  if (outcome && threads_.empty()) return fail(ErrorKind::kNotFound, "it has ended");
+  return outcome.and_then([&] { return steps.while_all_are_stopped(*this); });
 }
 
-// The number shows in each thread that runs the program whose memory we have, and in no other.
+// The nonce shows in each thread that runs the program whose memory we have, and in no other. A
+// tracer that has come in through another thread overwrites it.
 Status StoppedProcess::begin_tracing(pid_t first) {
   pthread_setname_np(pthread_self(), kArrivingInjector);
   if (Status seized = seize(first); !seized) return seized;
@@ -161,55 +196,51 @@ Status StoppedProcess::begin_tracing(pid_t first) {
   return {};
 }
 
+bool StoppedProcess::has_rival() const {
+  return memory_.read_value<uint64_t>(code_ + kNoncePlace).value_or(nonce_) != nonce_;
+}
+
 // It is no error if the thread has ended.
 Status StoppedProcess::seize(pid_t thread) {
   if (seized_.contains(thread)) return {};
   if (ptrace(PTRACE_SEIZE, thread, 0L, long{PTRACE_O_TRACESYSGOOD}) != 0)
     return errno == ESRCH || is_dead_thread(thread) ? Status() : explain_refusal(thread);
   seized_.insert(thread);
-  running_.push_back(thread);
   return {};
 }
 
-Status StoppedProcess::stop_early(pid_t thread) {
-  if (access(fmt::format("/proc/{}/task/{}", pid_, thread).c_str(), F_OK) != 0) return {};
-  if (Status seized = seize(thread); !seized || std::erase(running_, thread) == 0) return seized;
+Status StoppedProcess::stop_first(pid_t thread) {
+  if (Status seized = seize(thread); !seized || !seized_.contains(thread)) return seized;
+  if (!interrupted_.insert(thread).second) return {};
   ptrace(PTRACE_INTERRUPT, thread, 0L, 0L);
-  return await_stops(
-      {thread}, Clock::now() + (threads_.empty() ? std::chrono::milliseconds(kLongestStraggling)
-                                                 : kLongestSecondWait));
+  stopping_.push_back(thread);
+  return await_stops();
 }
 
 Status StoppedProcess::make_calls(const Steps& steps, pid_t thread) {
-  Status outcome = stop_early(thread);
-  if (!outcome) return outcome;
   caller_ = static_cast<size_t>(std::ranges::find(threads_, thread, &StoppedThread::id) -
                                 threads_.begin());
-  if (caller_ == threads_.size()) return fail(ErrorKind::kLimit, "its threads keep ending");
-  if (outcome = begin_calls(); !outcome) return outcome;
-  outcome = steps.make_calls(*this);
+  if (caller_ == threads_.size() || has_missed_nonce_)
+    return fail(ErrorKind::kLimit, "its threads keep ending");
+  if (Status begun = begin_calls(); !begun) return begun;
+  Status outcome = steps.make_calls(*this);
   threads_[caller_].end_calls();
   return outcome;
 }
 
-// After a failure it seizes no more.
-Status StoppedProcess::stop_the_rest(Status outcome) {
-  const auto seize_all = [&] {
-    for (const pid_t thread : outcome ? list_threads(pid_) : std::vector<pid_t>())
-      outcome = outcome.and_then([&] { return seize(thread); });
-  };
-  seize_all();
+// In that order, and then any that have started since. After a failure it seizes no more.
+Status StoppedProcess::stop(std::vector<pid_t> threads, Status outcome) {
   std::this_thread::sleep_for(1us);  // for a whole time slice
-  const size_t doublings =
-      std::clamp(history_.starved, kQuickTries, kMostStarvedTries) - kQuickTries;
-  const auto deadline = Clock::now() + kLongestStop * (1 << doublings);
-  for (; !running_.empty(); seize_all()) {
-    for (const pid_t thread : running_) ptrace(PTRACE_INTERRUPT, thread, 0L, 0L);
-    const Status stopped = await_stops(std::exchange(running_, {}), deadline);
-    if (outcome) outcome = stopped;
+  for (size_t listings = 0;; ++listings, threads = list_threads(pid_)) {
+    for (const pid_t thread : threads) {
+      if (outcome) outcome = seize(thread);
+      if (!seized_.contains(thread) || !interrupted_.insert(thread).second) continue;
+      ptrace(PTRACE_INTERRUPT, thread, 0L, 0L);
+      stopping_.push_back(thread);
+    }
+    if (stopping_.empty() && (listings > 0 || !outcome)) return outcome;
+    if (Status stopped = await_stops(); !stopped) return outcome ? stopped : outcome;
   }
-  if (has_other_program_) return fail(ErrorKind::kNotFound, "{}", kRanAnotherProgram);
-  return outcome && threads_.empty() ? fail(ErrorKind::kNotFound, "it has ended") : outcome;
 }
 
 void StoppedProcess::take(pid_t thread, int stop) {
@@ -217,35 +248,44 @@ void StoppedProcess::take(pid_t thread, int stop) {
   const iovec ours{&seen, sizeof seen};
   const iovec theirs{std::bit_cast<void*>(code_.value + kNoncePlace), sizeof seen};
   if (process_vm_readv(thread, &ours, 1, &theirs, 1, 0) < 0 && errno == ESRCH) return;
-  if (seen != nonce_) {
-    has_other_program_ = true;
-  } else if (const auto stopped = StoppedThread::take(thread, stop, memory_, code_)) {
+  has_missed_nonce_ = has_missed_nonce_ || seen != nonce_;
+  if (const auto stopped =
+          StoppedThread::take(thread, stop, memory_, seen == nonce_ ? code_ : RuntimeAddress()))
     threads_.push_back(*stopped);
-  }
 }
 
-// Past the deadline the others are let go. A late thread is still waited for, since its call may
-// have to be taken up again.
-Status StoppedProcess::await_stops(std::vector<pid_t> running, Clock::time_point deadline) {
-  for (pid_t late = 0;; std::this_thread::sleep_for(late != 0 ? 200us : 10us)) {
-    std::erase_if(running, [this](pid_t thread) {
-      const std::optional<int> stop = peek_at_stop(thread);
-      if (stop.value_or(0) != 0) take(thread, *stop);
-      return stop.has_value() || (thread == pid_ && is_dead_thread(thread));
-    });
-    if (late == 0 && running.empty()) return {};
-    if (late == 0 && Clock::now() <= deadline) continue;
-    for (const StoppedThread& thread : std::exchange(threads_, {})) thread.release();
-    if (late == 0) {
-      late = running.front();
-      const bool is_starved = read_activity(late) == ThreadActivity::kRunning;
-      history_.starved += is_starved ? 1 : 0;
-      if (!is_starved && std::ranges::count(history_.late, late) == 0)
-        history_.late.push_back(late);
+void StoppedProcess::poll_stops() {
+  std::erase_if(stopping_, [this](pid_t thread) {
+    const std::optional<int> stop = peek_at_stop(thread);
+    if (stop.value_or(0) != 0) take(thread, *stop);
+    return stop.has_value() || (thread == pid_ && is_dead_thread(thread));
+  });
+}
+
+// A thread that waits for a CPU may have been woken from a call that has to be taken up again. So
+// it is still waited for after the others have been let go.
+Status StoppedProcess::await_stops() {
+  const Clock::time_point start = Clock::now();
+  for (poll_stops(); !stopping_.empty(); poll_stops()) {
+    const auto waited = Clock::now() - start;
+    const bool holds_others = !threads_.empty();
+    const bool all_sleep = holds_others && waited > kPatienceWithSleep &&
+                           std::ranges::all_of(stopping_, sleeps_uninterruptibly);
+    if (!all_sleep && waited < (holds_others ? kPatienceWithLoad : kLongestStraggling)) {
+      std::this_thread::sleep_for(waited > kPatienceWithSleep ? 200us : 10us);
+      continue;
     }
-    if (running.empty() || Clock::now() > deadline + kLongestStraggling)
-      return fail(ErrorKind::kLimit, "its thread {} does not stop", late);
+    const pid_t late = stopping_.front();
+    for (const pid_t thread : stopping_) ++history_.lateness[thread];
+    while (!all_sleep && !stopping_.empty() && Clock::now() < start + kLongestStraggling) {
+      for (const StoppedThread& thread : std::exchange(threads_, {})) thread.release();
+      std::this_thread::sleep_for(200us);
+      poll_stops();
+    }
+    stopping_.clear();
+    return fail(ErrorKind::kLimit, "its thread {} does not stop", late);
   }
+  return {};
 }
 
 Status StoppedProcess::check_every_thread_may(const std::vector<SystemCall>& calls,

@@ -1,7 +1,7 @@
 #pragma once
 
-#include <chrono>
 #include <functional>
+#include <map>
 #include <set>
 #include <vector>
 
@@ -21,7 +21,7 @@ inline constexpr const char* kInjector = "alloctrace-hook";
 class StoppedProcess {
  public:
   struct Steps {
-    // It is traced by then, so nobody else can begin the same, but it still runs.
+    // It is traced by then, but still runs.
     std::function<Status()> before_stop;
     std::function<Status(StoppedProcess&)> make_calls;  // may be empty
     std::function<Status(StoppedProcess&)> while_all_are_stopped;
@@ -62,8 +62,7 @@ class StoppedProcess {
   // What one attempt tells the next.
   struct History {
     size_t attempts = 0;
-    size_t starved = 0;       // those in which a thread was kept from a CPU
-    std::vector<pid_t> late;  // these are stopped ahead of the rest
+    std::map<pid_t, size_t> lateness;  // how often each thread was late
   };
 
   StoppedProcess(pid_t pid, const ProcessMemory& memory, RuntimeAddress code, History& history)
@@ -71,12 +70,14 @@ class StoppedProcess {
 
   Status try_once(const Steps& steps);
   Status begin_tracing(pid_t first);
-  Status stop_early(pid_t thread);
+  Status stop_first(pid_t thread);
   Status make_calls(const Steps& steps, pid_t thread);
-  Status stop_the_rest(Status outcome);
+  Status stop(std::vector<pid_t> threads, Status outcome);
   Status seize(pid_t thread);
   void take(pid_t thread, int stop);
-  Status await_stops(std::vector<pid_t> running, std::chrono::steady_clock::time_point deadline);
+  void poll_stops();
+  Status await_stops();
+  bool has_rival() const;
   Status begin_calls();
   Result<uint64_t> call(std::string_view name, const SystemCall& call, int descriptor);
   Result<UniqueFd> open_memfd(int descriptor, const NewFile& wanted) const;
@@ -86,9 +87,10 @@ class StoppedProcess {
   const RuntimeAddress code_;
   History& history_;
   uint64_t nonce_ = 0;
-  bool has_other_program_ = false;
+  bool has_missed_nonce_ = false;
   std::set<pid_t> seized_;
-  std::vector<pid_t> running_;  // of those
+  std::set<pid_t> interrupted_;
+  std::vector<pid_t> stopping_;
   std::vector<StoppedThread> threads_;
   bool may_read_filters_ = may_read_seccomp_filters();
   size_t caller_ = 0;                   // in `threads_`

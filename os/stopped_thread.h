@@ -41,8 +41,8 @@ std::optional<int> peek_at_stop(pid_t thread);
 
 class StoppedThread {
  public:
-  // `code` is where remote_call_code() lies. A blocking call that the stop has interrupted is made
-  // to go on. Nothing if the thread has ended.
+  // `code` is where remote_call_code() lies, or 0 if that is in doubt. A blocking call that the
+  // stop has interrupted is made to go on. Nothing if the thread has ended.
   static std::optional<StoppedThread> take(pid_t thread, int stop, const ProcessMemory& memory,
                                            RuntimeAddress code);
 

@@ -133,8 +133,9 @@ void StoppedThread::resume_interrupted_call() {
   } else {
     const SystemCall made{number, {now.rdi, now.rsi, now.rdx, now.r10}};
     const RuntimeAddress top{(now.rsp - kRedZoneBytes) & ~uint64_t{15}};
-    const auto rest =
-        result > 0 ? rest_of_transfer(id_, *memory_, made, now.rax, top) : std::nullopt;
+    const auto rest = result > 0 && code_.value != 0
+                          ? rest_of_transfer(id_, *memory_, made, now.rax, top)
+                          : std::nullopt;
     if (!rest) return;
     const uint64_t frame = rest->lowest_used.value - sizeof(TransferFrame);
     if (!memory_->write_value(
