@@ -128,13 +128,18 @@ Status StoppedProcess::run(pid_t pid, const ProcessMemory& memory, RuntimeAddres
   ContinueTimer timer;
   for (History history;; ++history.attempts) {
     timer.renew();
-    std::packaged_task<Status()> attempt(
-        [&] { return StoppedProcess(pid, memory, spare_code, history).try_once(steps); });
+    pid_t tracer_id = 0;
+    std::packaged_task<Status()> attempt([&] {
+      tracer_id = gettid();
+      return StoppedProcess(pid, memory, spare_code, history).try_once(steps);
+    });
     std::future<Status> end = attempt.get_future();
     std::thread tracer = start_quiet_thread("injector", std::ref(attempt));
     for (; end.wait_for(kReapingPeriod) != std::future_status::ready; timer.renew())
       reap_dead_threads(pid);
     tracer.join();
+    // That returns a moment before the kernel lets them go.
+    while (tgkill(getpid(), tracer_id, 0) == 0) std::this_thread::sleep_for(20us);
     Status outcome = end.get();
     if (!may_pass(outcome) || (Clock::now() > deadline && history.attempts >= kFewestAttempts))
       return outcome;

@@ -44,6 +44,12 @@ tracing_filter() {
   echo "$(joined "${wanted[@]}")-$(joined "${unwanted[@]}")"
 }
 
+# ptrace, the restarting of calls, seccomp filters, and uprobes on a memfd.
+attach_filter() {
+  [[ $1 == quick ]] || { echo '*' && return; }
+  joined 'PlainCapture.*Container*' BlockedCalls.GoOnUnderIgnoredSignals Attach.TakesOverFromTheAgentsProbes
+}
+
 # Both kernels run the tests of the whole machine, of mounts and of CPUs. They share the others.
 systemd_filter() {
   local older='*Swapped*:*Socket*'
@@ -57,7 +63,11 @@ arguments_of() {
   [[ $kernel == 6.1 ]] || arguments+=(--preempt full)
   [[ $extent == quick ]] || arguments+=(--timeout 3600)
   case $1 in
-    tracing-*) arguments+=(-- tracing_tests "--gtest_filter=$(tracing_filter "$kernel" "$extent")") ;;
+    tracing-*)
+      # shellcheck disable=SC2016
+      arguments+=(-- sh -c 'tracing_tests --gtest_filter="$1" && attach_tests --gtest_filter="$2"' sh
+        "$(tracing_filter "$kernel" "$extent")" "$(attach_filter "$extent")")
+      ;;
     agent-*)
       arguments+=(-- agent_tests)
       [[ $extent == all ]] || arguments+=("--gtest_filter=Quick*")
