@@ -90,29 +90,6 @@ bool sleeps_uninterruptibly(pid_t thread) {
   return Fields(status).find("State").value_or("").starts_with('D');
 }
 
-// While the main thread or a child's parent is traced, the kernel no longer drops the ignored
-// signals that are sent to it, such as SIGCHLD. It wakes any thread for them, whose epoll_wait then
-// fails. So those threads are seized last, when every other is sure to stop.
-struct Candidate {
-  bool gets_signals = false;
-  ThreadActivity activity = ThreadActivity::kRunning;
-  pid_t thread = 0;
-};
-
-std::vector<Candidate> rank_threads(pid_t pid) {
-  std::vector<Candidate> ranked;
-  for (const pid_t thread : list_threads(pid)) {
-    if (thread == pid && is_dead_thread(thread)) continue;
-    ranked.push_back(
-        {thread == pid || !read_proc_file(pid, fmt::format("task/{}/children", thread)).empty(),
-         read_activity(thread), thread});
-  }
-  std::ranges::stable_sort(ranked, std::greater(), [](const Candidate& one) {
-    return std::pair(!one.gets_signals, one.activity);
-  });
-  return ranked;
-}
-
 // As a child of vfork does. The other process's threads would run on through the patching.
 bool shares_parents_memory(pid_t pid) {
   const auto status = read_status(pid);
@@ -153,28 +130,26 @@ Status StoppedProcess::run(pid_t pid, const ProcessMemory& memory, RuntimeAddres
 Status StoppedProcess::try_once(const Steps& steps) {
   if (Status known = check_seccomp_is_knowable(pid_); !known) return known;
   if (shares_parents_memory(pid_)) return fail(ErrorKind::kLimit, "it shares its parent's memory");
-  const std::vector<Candidate> ranked = rank_threads(pid_);
+  const std::vector<RankedThread> ranked = rank_threads(pid_);
   if (ranked.empty()) return fail(ErrorKind::kNotFound, "it has ended");
-  if (std::ranges::count(ranked, ThreadActivity::kPartialTransfer, &Candidate::activity) != 0) {
+  if (std::ranges::count(ranked, ThreadActivity::kPartialTransfer, &RankedThread::activity) != 0) {
     return fail(ErrorKind::kLimit,
                 "it has a thread in the middle of a transfer, which a stop would cut short");
   }
-  std::vector<pid_t> all(ranked.size());
-  std::ranges::transform(ranked, all.begin(), &Candidate::thread);
-  const Candidate& caller = ranked[history_.attempts / kTriesOfOneThread % ranked.size()];
-  const bool stops_alone = steps.make_calls && !caller.gets_signals;
-  if (Status begun = begin_tracing(stops_alone ? caller.thread : all.front()); !begun) return begun;
+  const RankedThread& caller = ranked[history_.attempts / kTriesOfOneThread % ranked.size()];
+  if (Status begun = begin_tracing(caller.id); !begun) return begun;
 
   // From here on even an ignored signal stops a thread, so every way out goes through the stop.
-  Status outcome = steps.before_stop();
+  Status outcome = ranked.size() == 1 ? steps.look() : Status();
   ask_for_priority();
-  for (const auto& [thread, times] : std::map(history_.lateness)) {
-    if (outcome && times > 1 && std::ranges::count(all, thread) != 0) outcome = stop_first(thread);
+  for (const RankedThread& thread : ranked) {
+    if (outcome && history_.lateness[thread.id] > 1) outcome = stop_first(thread.id);
   }
-  if (outcome && stops_alone) outcome = stop_first(caller.thread);
-  if (outcome && stops_alone) outcome = make_calls(steps, caller.thread);
-  outcome = stop(all, outcome);
-  if (outcome && steps.make_calls && !stops_alone) outcome = make_calls(steps, caller.thread);
+  if (outcome && !caller.gets_signals()) outcome = stop_first(caller.id);
+  if (caller.gets_signals()) outcome = stop_all(ranked, outcome);
+  if (outcome && ranked.size() > 1) outcome = steps.look();
+  if (outcome && steps.make_calls) outcome = make_calls(steps, caller.id);
+  outcome = stop_all(ranked, outcome);
   if (has_rival()) {
     memory_.write_value(code_ + kNoncePlace, ~nonce_);  // so that it starts again too
     return fail(ErrorKind::kLimit, "{}", kHeldByAnother);
@@ -214,12 +189,18 @@ Status StoppedProcess::seize(pid_t thread) {
   return {};
 }
 
-Status StoppedProcess::stop_first(pid_t thread) {
-  if (Status seized = seize(thread); !seized || !seized_.contains(thread)) return seized;
-  if (!interrupted_.insert(thread).second) return {};
+// After a failure it seizes no more.
+void StoppedProcess::interrupt(pid_t thread, Status& outcome) {
+  if (outcome) outcome = seize(thread);
+  if (!seized_.contains(thread) || !interrupted_.insert(thread).second) return;
   ptrace(PTRACE_INTERRUPT, thread, 0L, 0L);
   stopping_.push_back(thread);
-  return await_stops();
+}
+
+Status StoppedProcess::stop_first(pid_t thread) {
+  Status outcome;
+  interrupt(thread, outcome);
+  return outcome ? await_stops() : outcome;
 }
 
 Status StoppedProcess::make_calls(const Steps& steps, pid_t thread) {
@@ -233,16 +214,19 @@ Status StoppedProcess::make_calls(const Steps& steps, pid_t thread) {
   return outcome;
 }
 
-// In that order, and then any that have started since. After a failure it seizes no more.
-Status StoppedProcess::stop(std::vector<pid_t> threads, Status outcome) {
+// The main thread is the likeliest of the last to be in an epoll_wait.
+Status StoppedProcess::stop_all(const std::vector<RankedThread>& ranked, Status outcome) {
   std::this_thread::sleep_for(1us);  // for a whole time slice
-  for (size_t listings = 0;; ++listings, threads = list_threads(pid_)) {
-    for (const pid_t thread : threads) {
-      if (outcome) outcome = seize(thread);
-      if (!seized_.contains(thread) || !interrupted_.insert(thread).second) continue;
-      ptrace(PTRACE_INTERRUPT, thread, 0L, 0L);
-      stopping_.push_back(thread);
+  std::vector<pid_t> last{pid_};
+  for (const RankedThread& thread : ranked) {
+    if (thread.gets_signals()) {
+      last.push_back(thread.id);
+    } else {
+      interrupt(thread.id, outcome);
     }
+  }
+  for (size_t listings = 0;; ++listings, last = list_threads(pid_)) {
+    for (const pid_t thread : last) interrupt(thread, outcome);
     if (stopping_.empty() && (listings > 0 || !outcome)) return outcome;
     if (Status stopped = await_stops(); !stopped) return outcome ? stopped : outcome;
   }

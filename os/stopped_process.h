@@ -5,6 +5,7 @@
 #include <set>
 #include <vector>
 
+#include "os/ranked_threads.h"
 #include "os/seccomp_filters.h"
 #include "os/stopped_thread.h"
 
@@ -21,8 +22,7 @@ inline constexpr const char* kInjector = "alloctrace-hook";
 class StoppedProcess {
  public:
   struct Steps {
-    // It is traced by then, but still runs.
-    std::function<Status()> before_stop;
+    std::function<Status()> look;  // nobody else can change its hooks from then on
     std::function<Status(StoppedProcess&)> make_calls;  // may be empty
     std::function<Status(StoppedProcess&)> while_all_are_stopped;
   };
@@ -72,7 +72,8 @@ class StoppedProcess {
   Status begin_tracing(pid_t first);
   Status stop_first(pid_t thread);
   Status make_calls(const Steps& steps, pid_t thread);
-  Status stop(std::vector<pid_t> threads, Status outcome);
+  Status stop_all(const std::vector<RankedThread>& ranked, Status outcome);
+  void interrupt(pid_t thread, Status& outcome);
   Status seize(pid_t thread);
   void take(pid_t thread, int stop);
   void poll_stops();

@@ -69,7 +69,7 @@ void PtraceInjector::displace_probes(pid_t pid) {
 // What a failure leaves behind is taken out again.
 Status PtraceInjector::install(const HookTarget& target, bool for_recorder, const Finish& finish) {
   std::optional<HookInstaller> installer;
-  const auto before_stop = [&]() -> Status {
+  const auto look = [&]() -> Status {
     const std::vector<InjectedCopy>& copies = installer.emplace(target).copies();
     const auto is_recorded = [&](const InjectedCopy& copy) {
       return engine::is_being_recorded(copy, target.memory);
@@ -83,6 +83,9 @@ Status PtraceInjector::install(const HookTarget& target, bool for_recorder, cons
     if (target.find_breakpoints() == Breakpoints::kNone) return {};
     return fail(ErrorKind::kUnsupported, "another tool has breakpoints in its allocator");
   };
+  // That takes a while, so it is not left until a thread is stopped.
+  if (engine_.probes().has_allocator_probes(static_cast<uint32_t>(target.pid)))
+    displace_probes(target.pid);
   if (engine::find_injected_copies(target.pid).empty()) {
     if (Status room = check_headroom(target.pid); !room) return room;
   }
@@ -94,7 +97,7 @@ Status PtraceInjector::install(const HookTarget& target, bool for_recorder, cons
     return installer->put_in_jumps(process).and_then([&] { return finish(*installer, process); });
   };
   Status installed = os::StoppedProcess::run(target.pid, target.memory, target.spare_code,
-                                             {before_stop, make_calls, while_stopped});
+                                             {look, make_calls, while_stopped});
   if (!installed) static_cast<void>(remove_unused_hooks(target.pid));
   return installed;
 }
