@@ -33,7 +33,7 @@ Result<std::vector<pid_t>> list_candidates(const ProcessSelection& selection,
 
 Result<std::vector<pid_t>> find_processes(const ProcessSelection& selection,
                                           const api::DaemonClient* daemon) {
-  const auto candidates = list_candidates(selection, daemon);
+  auto candidates = list_candidates(selection, daemon);
   if (!candidates || selection.is_single()) return candidates;
   std::vector<ProcessIdentity> all;
   for (const pid_t pid : *candidates) {
@@ -41,7 +41,8 @@ Result<std::vector<pid_t>> find_processes(const ProcessSelection& selection,
     if (identity && pid != getpid()) all.push_back(std::move(*identity));
   }
   const std::set<uint32_t> chosen = selection.choose(all);
-  std::ranges::stable_partition(all, [&](auto& one) { return !chosen.contains(one.parent_pid); });
+  std::stable_partition(all.begin(), all.end(),
+                        [&](auto& one) { return !chosen.contains(one.parent_pid); });
   std::vector<pid_t> pids;
   for (const ProcessIdentity& process : all) {
     if (chosen.contains(process.pid)) pids.push_back(static_cast<pid_t>(process.pid));

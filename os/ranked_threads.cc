@@ -24,7 +24,7 @@ std::vector<RankedThread> rank_threads(pid_t pid) {
                       UniqueFd(open(children.c_str(), O_RDONLY | O_CLOEXEC))});
   }
   std::ranges::stable_sort(ranked, std::greater(), &RankedThread::activity);
-  std::ranges::stable_partition(ranked, std::not_fn(&RankedThread::gets_signals));
+  std::stable_partition(ranked.begin(), ranked.end(), std::not_fn(&RankedThread::gets_signals));
   return ranked;
 }
 

@@ -19,7 +19,7 @@ title_of() {
   case $1 in
     agent) echo 'alloctrace: the agent, which detaches its probes' ;;
     sampler) echo 'alloctrace: the agent and the sampler' ;;
-    sampled-capture) echo "alloctrace: \`capture --sample-bytes\`" ;;
+    sampled-capture) echo "alloctrace: \`capture --heap-source probes --sample-bytes\`" ;;
     sampled-run) echo "alloctrace: \`run --sample-bytes\`" ;;
     exact) echo "alloctrace: \`run\`" ;;
     probes) echo "alloctrace: \`run --heap-source probes\`" ;;

@@ -59,7 +59,8 @@ HookPoint::Check check_for(const Function& function, probe_site site) {
 
 Result<std::vector<HookPoint>> plan_hooks(const ElfSummary& file, std::string_view file_name) {
   std::vector<HeapFunction> functions = heap_functions(file);
-  std::ranges::stable_partition(functions, [](auto& one) { return !one.entry.site.transparent; });
+  std::stable_partition(functions.begin(), functions.end(),
+                        [](auto& one) { return !one.entry.site.transparent; });
   std::vector<HookPoint> hooks;
   for (const HeapFunction& one : functions) {
     const Function& function = *one.function;
