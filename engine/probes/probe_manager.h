@@ -142,6 +142,7 @@ class ProbeManager {
   bool cover_by_recorder(const ModuleLoadEvent& event, std::vector<proto::Allocator>& found);
   void go_over_to_probes(const ModuleLoadEvent& event, std::string reason);
   void describe_anew(const ModuleLoadEvent& event);
+  bool has_been_replaced(const ModuleLoadEvent& event) const;
   Process& process_of_recorder(const ModuleLoadEvent& event);
 
   Result<uint64_t> attach_file(uint32_t pid, const FileProbesRef& probes);

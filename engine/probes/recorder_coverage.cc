@@ -139,6 +139,12 @@ void ProbeManager::describe_anew(const ModuleLoadEvent& event) {
   examine(event);
 }
 
+// A process stops waiting for a stalled tracer, and may have gone on to another program.
+bool ProbeManager::has_been_replaced(const ModuleLoadEvent& event) const {
+  const auto process = processes_.find(event.pid);
+  return process != processes_.end() && process->second.image > event.image;
+}
+
 // Without BPF, a process may be heard of after its parent has been forgotten.
 ProbeManager::Process& ProbeManager::process_of_recorder(const ModuleLoadEvent& event) {
   Process& process = processes_[event.pid];
@@ -152,6 +158,7 @@ ProbeManager::Process& ProbeManager::process_of_recorder(const ModuleLoadEvent& 
 void ProbeManager::recorder_started(RecorderStart start, const std::function<void()>& done) {
   const bool posted = thread_.post([this, start = std::move(start), done] {
     const ModuleLoadEvent& event = start.process;
+    if (has_been_replaced(event)) return done();
     Process& process = process_of_recorder(event);
     if (process.recorder.state != Recorder::State::kAbsent) {
       process.recorder = {
@@ -174,6 +181,7 @@ void ProbeManager::recorder_misses(ModuleLoadEvent process, Missed extent, std::
                                    const std::function<void()>& done) {
   const bool posted =
       thread_.post([this, event = std::move(process), extent, why = std::move(problem), done] {
+        if (has_been_replaced(event)) return done();
         Recorder& recorder = process_of_recorder(event).recorder;
         if (options_.heap_source == HeapSourceChoice::kInProcess) {
           if (extent == Missed::kAll) recorder = {};

@@ -62,9 +62,9 @@ std::optional<uint64_t> Questions::answer(const std::shared_ptr<RecordedProcess>
   if (pending.is_done) {
     return *pending.is_done ? std::optional(std::exchange(pending, {}).answer) : std::nullopt;
   }
-  // Only probes are worth waiting for.
+  // BPF's word of the process's next fork, exec or exit would overtake this, unless it waits.
   const auto defer = [&]() -> std::function<void()> {
-    if (engine_.options().heap_source != engine::HeapSourceChoice::kAuto) return [] {};
+    if (!engine_.options().bpf_problem.empty()) return [] {};
     pending.is_done = std::make_shared<std::atomic<bool>>();
     return [is_done = pending.is_done, wake = wake_] {
       *is_done = true;
@@ -143,8 +143,8 @@ std::optional<uint64_t> Questions::find_rule(RecordedProcess& process, const wor
   return as_answer(module->table.find(offset));
 }
 
-void Questions::report_missed(engine::ModuleLoadEvent event, bool misses_all, std::string problem,
-                              std::function<void()> done) {
+void Questions::report_missed(const engine::ModuleLoadEvent& event, bool misses_all,
+                              const std::string& problem, const std::function<void()>& done) {
   using Missed = engine::ProbeManager::Missed;
   engine_.pipeline().post([=, &probes = engine_.probes()](engine::Ingest&) {
     probes.recorder_misses(event, misses_all ? Missed::kAll : Missed::kSome, problem, done);
@@ -153,7 +153,7 @@ void Questions::report_missed(engine::ModuleLoadEvent event, bool misses_all, st
 
 // Returns 0 if the program must be left alone.
 uint64_t Questions::start(const std::shared_ptr<RecordedProcess>& process,
-                          std::function<void()> done) {
+                          const std::function<void()>& done) {
   recorder_start& told = process->region().start;
   std::vector<model::CodeMapping> mappings = process->code.scan();
   if (const auto parent = std::exchange(process->parent, nullptr); parent && mappings.empty())
@@ -166,7 +166,7 @@ uint64_t Questions::start(const std::shared_ptr<RecordedProcess>& process,
   if (shared(told.has_sanitizer) != 0) problem = "it has a sanitizer";
   if (mappings.empty()) problem = "it does not let the tracer read its memory map";
   if (!problem.empty()) {
-    report_missed(start.process, true, problem, std::move(done));
+    report_missed(start.process, true, problem, done);
     return 0;
   }
   for (__u64* address : {&told.allocator, &told.libc, &told.loader}) {

@@ -33,11 +33,12 @@ class Questions {
   std::optional<uint64_t> answer(const std::shared_ptr<RecordedProcess>& process, size_t slot,
                                  const word_pair& question);
   std::optional<uint64_t> find_rule(RecordedProcess& process, const word_pair& question);
-  uint64_t start(const std::shared_ptr<RecordedProcess>& process, std::function<void()> done);
+  uint64_t start(const std::shared_ptr<RecordedProcess>& process,
+                 const std::function<void()>& done);
   std::optional<pid_t> find_named_process(const RecordedProcess& process, pid_t named);
   void note_exec(const RecordedProcess& process, const word_pair& question, std::string program);
-  void report_missed(engine::ModuleLoadEvent event, bool misses_all, std::string problem,
-                     std::function<void()> done);
+  void report_missed(const engine::ModuleLoadEvent& event, bool misses_all,
+                     const std::string& problem, const std::function<void()>& done);
 
   engine::Engine& engine_;
   ProcessTracker& tracker_;

@@ -60,6 +60,27 @@ TEST_F(ProbeManager, TakesInheritedProbesFromADebuggedChildAlone) {
   EXPECT_TRUE(source_->has_probes(sibling));
 }
 
+TEST_F(ProbeManager, TakesNoLateWordOfARecorderForTheProgramThatReplacedIt) {
+  engine_ = FakeSource::make_engine(source_, {.heap_source = engine::HeapSourceChoice::kInProcess});
+  const pid_t parent = start_process();
+  const pid_t child = start_process();
+  const auto capture = engine_->start({.pid = parent, .launches_command = true}).value();
+  source_->fork(parent, child);
+  engine_->settle();
+  const uint32_t image = engine_->image_of(child);
+  const auto begins = [&](uint32_t of_image) {
+    bool has_begun = false;
+    engine_->probes().recorder_started({.process = {static_cast<uint32_t>(child), of_image},
+                                        .begin = [&] { has_begun = true; },
+                                        .stop = [] {}},
+                                       [] {});
+    engine_->settle();
+    return has_begun;
+  };
+  EXPECT_FALSE(begins(image - 1));
+  EXPECT_TRUE(begins(image));
+}
+
 TEST(ProbePlan, LeavesOutAFunctionThatBeginsWithACallWhereThereAreShadowStacks) {
   symbolizer::ElfSummary file;
   file.functions.push_back({.name = "malloc", .returns = {{9}}, .probe_is_on_call = true});

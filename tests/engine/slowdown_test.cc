@@ -34,7 +34,9 @@ TEST(SlowdownMeter, PassesItsLimitOnceTheExcessAddsUpTo50Ms) {
 
 TEST(SlowdownMeter, AllowsAnIdleProcessATwentiethOfACore) {
   EXPECT_EQ(periods_within(2, 5, 4), 0);
-  EXPECT_EQ(periods_within(2, 9, 8), 17);
+  // The excess is 3 ms a period until the last second's cost passes 50 ms, and 3.5 ms from the
+  // 10th.
+  EXPECT_EQ(periods_within(2, 9, 8), 16);
 }
 
 TEST(SlowdownMeter, ForgivesShortBurstsButGivesNoCreditForAQuietPast) {
