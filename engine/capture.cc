@@ -235,6 +235,7 @@ void Capture::follow_processes() {
   });
   if (by_pid.empty() && running.empty()) return raise_alarm(false);
   std::vector<Target> alive;
+  alive.reserve(by_pid.size());
   for (const auto& [pid, target] : by_pid) alive.push_back(target);
   for (const auto& [pid, image, start_ns] : running) {
     Target target = by_pid[pid];
