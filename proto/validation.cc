@@ -79,7 +79,8 @@ class Validator {
     depths_.push_back(std::max(frame.locations_size(), 1));
     require_index("module", frame.module(), recording_.modules_size());
     for (const Location& location : frame.locations()) {
-      require_index("string", std::max(location.function(), location.file()),
+      require_index("string",
+                    std::max({location.function(), location.file(), location.short_name()}),
                     recording_.strings_size());
     }
   }

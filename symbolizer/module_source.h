@@ -2,10 +2,15 @@
 
 #include <chrono>
 #include <cstdint>
+#include <memory>
 #include <string>
 #include <vector>
 
 namespace alloctrace::symbolizer {
+
+namespace names {
+class Debuginfod;
+}
 
 // Where the names of one module can be read. The descriptors stay the caller's.
 struct ModuleSource {
@@ -23,6 +28,10 @@ struct DebugSearch {
   std::chrono::milliseconds debuginfod_deadline{30'000};  // for all modules of one recording
   std::string debuginfod_cache_dir;                       // empty: the user's cache folder
   uint64_t debuginfod_cache_bytes = uint64_t{2} << 30;
+  // A client that outlasts one recording, with its deadline and its list of failed servers.
+  // Without it, each recording gets a new one.
+  std::shared_ptr<names::Debuginfod> debuginfod;
+  bool wants_short_names = false;  // see proto::Location
 };
 
 }  // namespace alloctrace::symbolizer

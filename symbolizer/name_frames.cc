@@ -120,16 +120,19 @@ void name_module(Module& module, ModuleSource source, const std::vector<Frame*>&
       location.set_function(strings.intern(answer.strings[place.function]));
       location.set_file(strings.intern(answer.strings[place.file]));
       location.set_line(place.line);
+      location.set_short_name(strings.intern(answer.strings[place.short_name]));
     }
   }
 
   if (gain > 0 || (gain == 0 && has_improved)) {
     module.set_names(answer.names);
     module.set_debug_file(answer.debug_file);
-    module.set_problem(answer.problem);
-  } else if (!answer.problem.empty() && quality(module.names()) < quality(Module::NAMES_DWARF)) {
-    module.set_problem(answer.problem);
+  } else if (answer.problem.empty() || quality(module.names()) == quality(Module::NAMES_DWARF) ||
+             (answer.problem_is_routine && !module.problem().empty())) {
+    return;
   }
+  module.set_problem(answer.problem);
+  module.set_problem_is_routine(answer.problem_is_routine);
 }
 
 // Only for files that were read here: a recording of another machine has other packages.

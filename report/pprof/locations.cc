@@ -2,17 +2,9 @@
 
 #include <algorithm>
 
+#include "base/stable_hash.h"
+
 namespace alloctrace::report {
-namespace {
-
-// FNV-1a, mixed further. Unlike the standard hashes, it is the same in every run and release.
-uint64_t stable_hash(std::string_view text, uint64_t hash = 0xcbf29ce484222325) {
-  for (const char byte : text) hash = (hash ^ static_cast<uint8_t>(byte)) * 0x100000001b3;
-  hash = (hash ^ hash >> 32) * 0x9e3779b97f4a7c15;
-  return hash ^ hash >> 29;
-}
-
-}  // namespace
 
 // Never 0, and below 2^63. Two of a thousand modules share a range with a chance of 0.4%, and
 // their frames are then confused only if they also have the same offset.

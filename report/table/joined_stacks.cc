@@ -17,6 +17,7 @@ proto::Recording join_stacks(const proto::Recording& recording, const proto::Rec
     for (proto::Location& location : *frame.mutable_locations()) {
       location.set_function(moved_string(location.function()));
       location.set_file(moved_string(location.file()));
+      location.set_short_name(moved_string(location.short_name()));
     }
   }
   for (const proto::Stack& original : base.stacks()) {

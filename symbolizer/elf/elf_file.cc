@@ -34,11 +34,6 @@ std::vector<Section> read_sections(Elf* elf) {
 
 }  // namespace
 
-bool Section::is_still_compressed() const {
-  GElf_Shdr now;
-  return gelf_getshdr(handle, &now) != nullptr && (now.sh_flags & SHF_COMPRESSED) != 0;
-}
-
 std::optional<Note> read_note(ByteReader& notes) {
   const auto header = notes.read<Elf32_Nhdr>();
   // A hole in a sparse file would otherwise be read to its end.
@@ -162,21 +157,33 @@ const Section* ElfFile::find_debug_section(std::string_view suffix) const {
   return section != nullptr ? section : find_section(fmt::format(".zdebug_{}", suffix));
 }
 
-std::string_view ElfFile::bytes_of(const Section& section) const {
-  if (section.header.sh_type == SHT_NOBITS) return {};
-  // libdw inflates the .zdebug_* sections when it opens the file.
-  if ((section.header.sh_flags & SHF_COMPRESSED) == 0 && !section.name.starts_with(".zdebug_")) {
-    return clamped(image_, section.header.sh_offset, section.header.sh_size);
+Result<std::string_view> ElfFile::read(const Section& section) const {
+  if (section.header.sh_type == SHT_NOBITS) return std::string_view();
+  const std::string_view stored = clamped(image_, section.header.sh_offset, section.header.sh_size);
+  const bool has_flag = (section.header.sh_flags & SHF_COMPRESSED) != 0;
+  if (!has_flag && !section.name.starts_with(".zdebug_")) return stored;
+  if (!inflated_.contains(section.handle)) {
+    inflated_.emplace(section.handle, has_flag
+                                          ? inflate_section(section.handle, stored, word_bytes())
+                                          : inflate_gnu_section(section.handle, stored));
   }
-  if (section.is_still_compressed() && elf_compress(section.handle, 0, 0) < 0) return {};
-  const Elf_Data* data = elf_getdata(section.handle, nullptr);
-  if (data == nullptr || data->d_buf == nullptr) return {};
-  return {static_cast<const char*>(data->d_buf), data->d_size};
+  const Result<InflatedSection>& inflated = inflated_.at(section.handle);
+  if (inflated) return inflated->bytes;
+  return fail(inflated.error().kind, "has a section {} that {}", section.name,
+              inflated.error().message);
+}
+
+Result<std::string_view> ElfFile::read_debug_section(std::string_view suffix) const {
+  const Section* section = find_debug_section(suffix);
+  return section == nullptr ? std::string_view() : read(*section);
+}
+
+std::string_view ElfFile::bytes_of(const Section& section) const {
+  return read(section).value_or(std::string_view());
 }
 
 std::string_view ElfFile::debug_bytes(std::string_view suffix) const {
-  const Section* section = find_debug_section(suffix);
-  return section == nullptr ? std::string_view() : bytes_of(*section);
+  return read_debug_section(suffix).value_or(std::string_view());
 }
 
 std::string_view ElfFile::segment_bytes_at(ElfAddress address, uint32_t required_flags) const {
@@ -223,9 +230,20 @@ std::string ElfFile::build_id() const {
   return to_hex({static_cast<const char*>(bytes), static_cast<size_t>(size)});
 }
 
-Dwarf* ElfFile::dwarf() {
-  if (!dwarf_) dwarf_.reset(dwarf_begin_elf(handle(), DWARF_C_READ, nullptr));
-  return dwarf_.get();
+Result<Dwarf*> ElfFile::dwarf() {
+  if (dwarf_) return dwarf_->get();
+  std::vector<DwarfReader::Part> parts;
+  for (const std::string_view suffix : {"info", "types", "abbrev", "line", "line_str", "str",
+                                        "str_offsets", "addr", "ranges", "rnglists"}) {
+    const auto bytes = read_debug_section(suffix);
+    if (!bytes) return fail(bytes.error());
+    parts.push_back({fmt::format(".debug_{}", suffix), *bytes});
+  }
+  if (const Section* link = find_section(".gnu_debugaltlink")) {
+    parts.push_back({std::string(link->name), bytes_of(*link)});
+  }
+  return DwarfReader::open(parts).map(
+      [this](DwarfReader&& reader) { return dwarf_.emplace(std::move(reader)).get(); });
 }
 
 bool ElfFile::is_go() const {

@@ -3,6 +3,7 @@
 #include <elfutils/libdw.h>
 #include <gelf.h>
 
+#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -11,6 +12,8 @@
 #include "base/c_handle.h"
 #include "base/result.h"
 #include "symbolizer/elf/byte_reader.h"
+#include "symbolizer/elf/compressed_section.h"
+#include "symbolizer/elf/dwarf_reader.h"
 #include "symbolizer/elf/elf_limits.h"
 #include "symbolizer/elf_summary.h"
 
@@ -20,8 +23,6 @@ struct Section {
   std::string_view name;
   GElf_Shdr header;  // as stored, even once the section has been inflated
   Elf_Scn* handle;
-
-  bool is_still_compressed() const;
 };
 
 struct Note {
@@ -65,7 +66,11 @@ class ElfFile {
   // ".debug_`suffix`", or its older compressed form ".zdebug_`suffix`".
   const Section* find_debug_section(std::string_view suffix) const;
 
-  // Inflated, if it is compressed. Empty when the file does not hold it.
+  // Inflated, if it is compressed. Empty when the file does not hold it. An error's message
+  // completes "the file ...".
+  Result<std::string_view> read(const Section& section) const;
+  Result<std::string_view> read_debug_section(std::string_view suffix) const;
+  // The same, but empty in place of an error.
   std::string_view bytes_of(const Section& section) const;
   std::string_view debug_bytes(std::string_view suffix) const;
 
@@ -84,7 +89,8 @@ class ElfFile {
   std::string build_id() const;  // hexadecimal; empty without one
   bool is_go() const;
 
-  Dwarf* dwarf();  // null when it has none
+  // Of the sections that names need. An error's message completes "the file ...".
+  Result<Dwarf*> dwarf();
 
  private:
   ElfFile() = default;
@@ -96,7 +102,8 @@ class ElfFile {
   std::string_view segment_bytes_at(ElfAddress address, uint32_t required_flags) const;
 
   CHandle<Elf, elf_end> elf_;
-  CHandle<Dwarf, dwarf_end> dwarf_;
+  mutable std::map<Elf_Scn*, Result<InflatedSection>> inflated_;
+  std::optional<DwarfReader> dwarf_;
   GElf_Ehdr header_{};
   std::string_view image_;
   std::vector<GElf_Phdr> program_headers_;

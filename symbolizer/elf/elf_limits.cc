@@ -56,13 +56,15 @@ Status check_table_sizes(Elf* elf, std::string_view image) {
     GElf_Shdr header;
     if (gelf_getshdr(handle, &header) == nullptr) return {};
     ByteReader stored(clamped(image, header.sh_offset, header.sh_size));
-    if (header.sh_type == SHT_SYMTAB || header.sh_type == SHT_DYNSYM) {
-      const size_t count = stored.rest().size() / gelf_fsize(elf, ELF_T_SYM, 1, EV_CURRENT);
-      if (count > kMaxSymbols) return too_many(count, "symbols", kMaxSymbols);
-    }
+    uint64_t bytes = stored.rest().size();
     if ((header.sh_flags & SHF_COMPRESSED) != 0) {
-      inflated += gelf_getclass(elf) == ELFCLASS32 ? stored.read<Elf32_Chdr>().ch_size
-                                                   : stored.read<Elf64_Chdr>().ch_size;
+      bytes = gelf_getclass(elf) == ELFCLASS32 ? stored.read<Elf32_Chdr>().ch_size
+                                               : stored.read<Elf64_Chdr>().ch_size;
+      inflated += bytes;
+    }
+    if (header.sh_type == SHT_SYMTAB || header.sh_type == SHT_DYNSYM) {
+      const size_t count = bytes / gelf_fsize(elf, ELF_T_SYM, 1, EV_CURRENT);
+      if (count > kMaxSymbols) return too_many(count, "symbols", kMaxSymbols);
     }
   }
   // The older compressed form, .zdebug_*, is known only by its name.

@@ -32,7 +32,7 @@ bool BuildIdSearch::search_further(const std::string& build_id) {
     if (known_.contains(build_id)) return true;
   }
   if (search_.debuginfod_urls.empty() || downloads_.contains(build_id)) return false;
-  if (!debuginfod_) debuginfod_.emplace(search_);
+  if (!debuginfod_) debuginfod_ = std::make_shared<Debuginfod>(search_);
   Result<std::string> path = debuginfod_->fetch(build_id);
   if (path && !open_elf_file(-1, *path)) {
     debuginfod_->discard(*path);
@@ -46,6 +46,12 @@ std::string BuildIdSearch::problem(const std::string& build_id) const {
   const auto download = downloads_.find(build_id);
   if (download == downloads_.end() || download->second) return index_problem_;
   return download->second.error().message + (index_problem_.empty() ? "" : "; " + index_problem_);
+}
+
+bool BuildIdSearch::was_complete(const std::string& build_id) const {
+  const auto download = downloads_.find(build_id);
+  return index_problem_.empty() && (download == downloads_.end() || download->second ||
+                                    download->second.error().kind == ErrorKind::kNotFound);
 }
 
 void BuildIdSearch::refuse(const std::string& path) {

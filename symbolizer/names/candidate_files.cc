@@ -49,12 +49,37 @@ std::string CandidateFiles::path(uint32_t number) const {
 void CandidateFiles::list(const FileQuery& query) {
   pending_.clear();
   offered_.clear();
+  if (query.kind() == FileQuery::KIND_PACKAGE) return list_packages(query);
   if (root_fd_ >= 0) list_in_root(query, root_fd_);
   for (const std::string& directory : debug_dirs_) list_in_debug_dir(query, directory);
   list_in_root(query, kOwnRoot);
   for (auto [it, end] = known_.equal_range(query.build_id()); it != end; ++it) {
     pending_.emplace_back(kOwnRoot, it->second);
   }
+}
+
+void CandidateFiles::list_packages(const FileQuery& query) {
+  const std::string beside_module = module_path_ + ".dwp";
+  const std::string base(base_name(beside_module));
+  std::vector<std::string> paths{beside_module};
+  if (const std::string debug_file = path(query.referrer()); !debug_file.empty()) {
+    paths.push_back(directory_of(debug_file) + base);
+    paths.push_back(debug_file + ".dwp");
+    if (debug_file.ends_with(".debug")) {
+      paths.push_back(debug_file.substr(0, debug_file.rfind('.')) + ".dwp");
+    }
+  }
+  paths.push_back(std::string(kSystemDebugDir) + beside_module);
+
+  const auto add_all = [&](int root_fd) {
+    for (const std::string& each : paths) pending_.emplace_back(root_fd, each);
+  };
+  if (root_fd_ >= 0) add_all(root_fd_);
+  for (const std::string& directory : debug_dirs_) {
+    pending_.emplace_back(kOwnRoot, fmt::format("{}/{}", directory, base));
+    pending_.emplace_back(kOwnRoot, directory + beside_module);
+  }
+  add_all(kOwnRoot);
 }
 
 void CandidateFiles::list_in_root(const FileQuery& query, int root_fd) {

@@ -40,6 +40,7 @@ class CandidateFiles {
 
  private:
   void list(const proto::FileQuery& query);
+  void list_packages(const proto::FileQuery& query);
   void list_in_root(const proto::FileQuery& query, int root_fd);
   void list_in_debug_dir(const proto::FileQuery& query, const std::string& directory);
 

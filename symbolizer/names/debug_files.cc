@@ -36,9 +36,7 @@ bool DebugFiles::search(proto::FileQuery query, const std::function<Result<bool>
     ++received_;
     const Result<bool> done = accept(fd.get());
     if (!done) {
-      auto& problem = *reply_.add_problems();
-      problem.set_refused_file(received_);
-      problem.set_text(done.error().message);
+      add_problem(done.error().message, received_);
     } else if (*done) {
       // Wrong files along the way have cost nothing.
       while (reply_.problems_size() > earlier_problems) reply_.mutable_problems()->RemoveLast();
@@ -49,7 +47,11 @@ bool DebugFiles::search(proto::FileQuery query, const std::function<Result<bool>
   return false;
 }
 
-void DebugFiles::add_problem(const std::string& text) { reply_.add_problems()->set_text(text); }
+void DebugFiles::add_problem(const std::string& text, uint32_t refused_file) {
+  auto& problem = *reply_.add_problems();
+  problem.set_text(text);
+  problem.set_refused_file(refused_file);
+}
 
 std::vector<DebugFiles::Match> DebugFiles::find_debug_files(const ParsedFile* module,
                                                             const std::string& build_id,
@@ -89,7 +91,7 @@ std::optional<ElfFile> DebugFiles::find_shared_file(std::string_view name,
     auto elf = ElfFile::open_whole(fd);
     if (!elf) return fail(elf.error());
     if (elf->build_id() != build_id) return of_another_build(elf->build_id());
-    if (elf->dwarf() == nullptr) return fail(ErrorKind::kInvalid, "has no debug information");
+    if (const auto dwarf = elf->dwarf(); !dwarf) return fail(dwarf.error());
     found = std::move(*elf);
     return true;
   });
@@ -100,9 +102,43 @@ std::optional<ElfFile> DebugFiles::find_shared_file(std::string_view name,
   return found;
 }
 
-std::optional<SplitUnit> DebugFiles::find_split_unit(const ElfFile& linked, Dwarf_Die skeleton) {
-  const std::string_view name = SplitUnit::file_name(skeleton);
-  auto query = query_for(proto::FileQuery::KIND_SPLIT, name, "");
+// A package has no build ID, so every candidate is kept, and each unit is sought in them by its ID.
+const std::vector<DebugFiles::OfferedPackage>& DebugFiles::offered_packages() {
+  if (offered_packages_) return *offered_packages_;
+  std::vector<OfferedPackage> offered;
+  search(query_for(proto::FileQuery::KIND_PACKAGE, "", ""), [&](int fd) -> Result<bool> {
+    offered.push_back({DwarfPackage::open(fd), received_});
+    return false;
+  });
+  return offered_packages_.emplace(std::move(offered));
+}
+
+std::optional<SplitUnit> DebugFiles::find_split_unit(const ElfFile& linked, Dwarf_Die skeleton,
+                                                     Packages& known) {
+  const auto open_in = [&](const std::shared_ptr<const DwarfPackage>& package) {
+    return SplitUnit::open(package, linked, skeleton);
+  };
+  for (const auto& package : known) {
+    if (auto split = open_in(package)) return std::move(*split);
+  }
+  std::vector<std::pair<std::string, uint32_t>> refusals;
+  for (const auto& [package, number] : offered_packages()) {
+    auto split = package.and_then(open_in);
+    if (split) {
+      known.push_back(*package);
+      return std::move(*split);
+    }
+    refusals.emplace_back(split.error().message, number);
+  }
+  if (auto split = find_dwo_file(linked, skeleton)) return split;
+  for (const auto& [why, number] : refusals) add_problem(why, number);
+  add_problem(fmt::format("inlined calls are left out: no usable {} or .dwp package was found",
+                          SplitUnit::file_name(skeleton)));
+  return std::nullopt;
+}
+
+std::optional<SplitUnit> DebugFiles::find_dwo_file(const ElfFile& linked, Dwarf_Die skeleton) {
+  auto query = query_for(proto::FileQuery::KIND_SPLIT, SplitUnit::file_name(skeleton), "");
   query.set_directory(std::string(string_of(skeleton, DW_AT_comp_dir).substr(0, PATH_MAX)));
   std::optional<SplitUnit> found;
   search(std::move(query), [&](int fd) -> Result<bool> {
@@ -111,7 +147,6 @@ std::optional<SplitUnit> DebugFiles::find_split_unit(const ElfFile& linked, Dwar
     found = std::move(*split);
     return true;
   });
-  if (!found) add_problem(fmt::format("inlined calls are left out: no usable {} was found", name));
   return found;
 }
 

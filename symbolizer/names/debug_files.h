@@ -43,17 +43,29 @@ class DebugFiles {
 
   // For the DWARF in the last of those files, or else in the module.
   std::optional<ElfFile> find_shared_file(std::string_view name, const std::string& build_id);
-  std::optional<SplitUnit> find_split_unit(const ElfFile& linked, Dwarf_Die skeleton);
+  // `known` has the packages that served earlier units, and gains the one that serves this.
+  using Packages = std::vector<std::shared_ptr<const DwarfPackage>>;
+  std::optional<SplitUnit> find_split_unit(const ElfFile& linked, Dwarf_Die skeleton,
+                                           Packages& known);
 
  private:
+  struct OfferedPackage {
+    Result<std::shared_ptr<const DwarfPackage>> package;
+    uint32_t number = 0;
+  };
+
+  const std::vector<OfferedPackage>& offered_packages();
+  std::optional<SplitUnit> find_dwo_file(const ElfFile& linked, Dwarf_Die skeleton);
+
   // Offers candidates to `accept` until it says true. It refuses one with an error.
   bool search(proto::FileQuery query, const std::function<Result<bool>(int fd)>& accept);
-  void add_problem(const std::string& text);
+  void add_problem(const std::string& text, uint32_t refused_file = 0);
 
   const FileProvider& parent_;
   proto::NamingReply& reply_;
   uint32_t received_ = 0;
   uint32_t dwarf_holder_ = 0;
+  std::optional<std::vector<OfferedPackage>> offered_packages_;
 };
 
 }  // namespace alloctrace::symbolizer::names

@@ -41,6 +41,9 @@ std::string default_cache_dir() {
   return user == nullptr ? "" : fmt::format("{}/.cache{}", user->pw_dir, kOurs);
 }
 
+// Recordings and logs are passed around.
+std::string without_password(const std::string& url) { return url.substr(url.rfind('@') + 1); }
+
 }  // namespace
 
 // One handle, so that the connection is kept from one module to the next.
@@ -106,8 +109,9 @@ class Debuginfod::Http {
   CurlHandle curl_;
 };
 
-Debuginfod::Debuginfod(const DebugSearch& search)
-    : cache_dir_(search.debuginfod_cache_dir.empty() ? default_cache_dir()
+Debuginfod::Debuginfod(const DebugSearch& search, Announce announce)
+    : announce_(std::move(announce)),
+      cache_dir_(search.debuginfod_cache_dir.empty() ? default_cache_dir()
                                                      : search.debuginfod_cache_dir),
       cache_bytes_(search.debuginfod_cache_bytes),
       time_left_(search.debuginfod_deadline) {
@@ -130,16 +134,18 @@ Result<std::string> Debuginfod::fetch(const std::string& build_id) {
 
   Error outcome{ErrorKind::kNotFound, "debuginfod has no file for this build"};
   for (Server& server : servers_) {
+    if (server.lacked_build_ids.contains(build_id)) continue;
     const Status fetched = download(server, build_id, path);
     if (fetched) {
       trim_cache(path);
       return path;
     }
-    if (fetched.error().kind == ErrorKind::kNotFound) continue;
-    // A recording is passed around, and a URL may hold a password.
-    const std::string shown = server.url.substr(server.url.rfind('@') + 1);
-    outcome = {ErrorKind::kSystem,
-               fmt::format("debuginfod {}: {}", shown, fetched.error().message)};
+    if (fetched.error().kind == ErrorKind::kNotFound) {
+      server.lacked_build_ids.insert(build_id);
+      continue;
+    }
+    outcome = {ErrorKind::kSystem, fmt::format("debuginfod {}: {}", without_password(server.url),
+                                               fetched.error().message)};
   }
   return fail(outcome);
 }
@@ -162,6 +168,7 @@ Status Debuginfod::download(Server& server, const std::string& build_id, const s
   const UniqueFd fd(mkostemp(draft.data(), O_CLOEXEC));
   if (!fd) return cache_failure();
 
+  if (!std::exchange(server.was_asked, true)) announce_(without_password(server.url));
   // A silent server must leave time for those after it.
   const auto servers_left = servers_.data() + servers_.size() - &server;
   const auto start = Clock::now();

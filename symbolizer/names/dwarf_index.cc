@@ -13,12 +13,16 @@ namespace {
 constexpr uint32_t kNoScope = UINT32_MAX;
 constexpr int kMaxNesting = 1024;
 
+// From the function's entry, its abstract origin or its declaration.
+std::string_view inherited_string(Dwarf_Die& die, unsigned name) {
+  Dwarf_Attribute attribute;
+  const char* text = dwarf_formstring(dwarf_attr_integrate(&die, name, &attribute));
+  return text == nullptr ? "" : text;
+}
+
 std::string_view function_name(Dwarf_Die& die) {
   for (const unsigned name : {DW_AT_linkage_name, DW_AT_MIPS_linkage_name, DW_AT_name}) {
-    Dwarf_Attribute attribute;
-    if (const char* text = dwarf_formstring(dwarf_attr_integrate(&die, name, &attribute))) {
-      return text;
-    }
+    if (const std::string_view text = inherited_string(die, name); !text.empty()) return text;
   }
   return {};
 }
@@ -51,11 +55,11 @@ bool may_hold_functions(int tag) {
 
 class DwarfIndex::Unit {
  public:
-  Unit(Dwarf_Die root, const DwarfIndex& index, DebugFiles& files)
+  Unit(Dwarf_Die root, DwarfIndex& index, DebugFiles& files)
       : lines_(index.line_sections_, number_of(root, DW_AT_stmt_list, UINT64_MAX),
                string_of(root, DW_AT_comp_dir), index.code_) {
     if (!SplitUnit::file_name(root).empty()) {
-      split_ = files.find_split_unit(index.elf_, root);
+      split_ = files.find_split_unit(index.elf_, root, index.packages_);
       lacks_split_ = !split_;
     }
     add_children(split_ ? split_->root() : root, kNoScope, 0, index.code_);
@@ -80,6 +84,7 @@ class DwarfIndex::Unit {
     for (; scope != kNoScope && scopes_[scope].caller != kNoScope; scope = scopes_[scope].caller) {
       Dwarf_Die& call = scopes_[scope].die;
       place.function = function_name(call);
+      place.short_name = inherited_string(call, DW_AT_name);
       if (!place.function.empty() && chain.size() + 1 < kMaxInlineDepth) chain.push_back(place);
       place = {.file = lines_.path(number_of(call, DW_AT_call_file, UINT64_MAX)),
                .line = static_cast<uint32_t>(number_of(call, DW_AT_call_line))};
@@ -171,7 +176,7 @@ void DwarfIndex::prepare(DebugFiles& files) {
   shared_ = files.find_shared_file(
       name, to_hex({static_cast<const char*>(id), static_cast<size_t>(id_bytes)}));
   if (!shared_) return;
-  dwarf_setalt(dwarf_, shared_->dwarf());
+  dwarf_setalt(dwarf_, *shared_->dwarf());
   for (auto& unit : units_) unit.reset();  // their directories may be named in it
 }
 

@@ -36,6 +36,7 @@ class DwarfIndex {
   const ElfFile& elf_;
   Dwarf* dwarf_;
   std::optional<ElfFile> shared_;  // what dwz moved out of this file
+  DebugFiles::Packages packages_;
   LineSections line_sections_;
   RangeIndex code_;
   std::vector<Dwarf_Die> roots_;

@@ -29,7 +29,8 @@ constexpr size_t kShownProblems = 3;
 bool append_chains(const NamingReply& reply, size_t address_count, ModuleAnswer& answer) {
   const int places = reply.functions_size();
   if (std::cmp_not_equal(reply.depths_size(), address_count) || reply.files_size() != places ||
-      reply.lines_size() != places || !Module::Names_IsValid(static_cast<int>(reply.names()))) {
+      reply.lines_size() != places || reply.short_names_size() != places ||
+      !Module::Names_IsValid(static_cast<int>(reply.names()))) {
     return false;
   }
   const auto first_string = static_cast<uint32_t>(answer.strings.size());
@@ -40,8 +41,12 @@ bool append_chains(const NamingReply& reply, size_t address_count, ModuleAnswer&
     auto& chain = answer.chains.emplace_back();
     for (; chain.size() < depth; ++next) {
       const uint32_t function = reply.functions(next), file = reply.files(next);
-      if (std::cmp_greater_equal(std::max(function, file), reply.strings_size())) return false;
-      chain.push_back({first_string + function, first_string + file, reply.lines(next)});
+      const uint32_t short_name = reply.short_names(next);
+      if (std::cmp_greater_equal(std::max({function, file, short_name}), reply.strings_size())) {
+        return false;
+      }
+      chain.push_back({first_string + function, first_string + file, reply.lines(next),
+                       first_string + short_name});
     }
   }
   return true;
@@ -93,11 +98,14 @@ ModuleAnswer ModuleLookup::look_up(const Module& module, ModuleSource source,
     }
     pass->problems.insert(pass->problems.begin(), failure);
   }
+  bool is_routine = pass->problems.empty();
   for (const std::string& id : pass->missing_build_ids) {
     pass->problems.push_back(by_build_id_.problem(id));
+    is_routine = is_routine && by_build_id_.was_complete(id);
   }
   for (const std::string& path : pass->refused_paths) by_build_id_.refuse(path);
   pass->answer.problem = summarize(pass->problems);
+  pass->answer.problem_is_routine = is_routine && !pass->answer.problem.empty();
   return std::move(pass->answer);
 }
 
@@ -110,6 +118,7 @@ Result<ModuleLookup::Pass> ModuleLookup::run_pass(const Module& module, ModuleSo
                    : read_dwarf ? NamingRequest::TASK_NAME_ELF
                                 : NamingRequest::TASK_NAME_ELF_WITHOUT_DWARF);
   request.set_build_id(module.build_id());
+  request.set_wants_short_names(search_.wants_short_names);
 
   Pass pass;
   ModuleAnswer& answer = pass.answer;

@@ -18,6 +18,7 @@ struct ModuleAnswer {
     uint32_t function;  // index into strings
     uint32_t file;      // index into strings
     uint32_t line;
+    uint32_t short_name;  // index into strings
   };
   std::vector<std::vector<Place>> chains;  // for each address; empty when it has no name
   std::vector<std::string> strings;
@@ -27,6 +28,7 @@ struct ModuleAnswer {
   proto::Module::Names names = proto::Module::NAMES_NONE;
   std::string debug_file;
   std::string problem;
+  bool problem_is_routine = false;
 };
 
 // Has the worker name the modules of one recording.

@@ -119,6 +119,15 @@ bool ParsedFile::has_symbol_table() {
   return elf_.find_section(SHT_SYMTAB) != nullptr || symbols().has_private_functions();
 }
 
+Status ParsedFile::check_symbol_table() const {
+  for (const char* name : {".symtab", ".strtab"}) {
+    const Section* section = elf_.find_section(name);
+    if (section == nullptr) continue;
+    if (const auto bytes = elf_.read(*section); !bytes) return fail(bytes.error());
+  }
+  return {};
+}
+
 // MiniDebugInfo is an xz-compressed ELF file in .gnu_debugdata. libdwfl unpacks it for a file that
 // has no .symtab, and gives it only as the file that one of the symbols comes from.
 Elf* ParsedFile::unpack_mini_debug_info() {
@@ -149,21 +158,9 @@ const FunctionIndex& ParsedFile::symbols() {
 
 Result<DwarfIndex*> ParsedFile::dwarf() {
   if (dwarf_) return &*dwarf_;
-  Dwarf_Addr bias = 0;
-  Dwarf* dwarf = dwfl_module_getdwarf(module_, &bias);
-  // libdw passes over a section that it cannot inflate, and leaves it marked as compressed.
-  for (const Section& section : elf_.sections()) {
-    const bool is_needed = section.name == ".debug_info" || section.name == ".debug_abbrev" ||
-                           section.name == ".debug_line" || section.name == ".debug_str";
-    if (is_needed && section.is_still_compressed()) {
-      return fail(ErrorKind::kUnsupported,
-                  "{} is damaged, too large, or compressed in a way that this libdw cannot read "
-                  "(zstd needs elfutils 0.189)",
-                  section.name);
-    }
-  }
-  if (dwarf == nullptr) return fail(ErrorKind::kInvalid, "libdw cannot read it");
-  DwarfIndex& index = dwarf_.emplace(elf_, dwarf);
+  const auto dwarf = elf_.dwarf();
+  if (!dwarf) return fail(dwarf.error().kind, "it {}", dwarf.error().message);
+  DwarfIndex& index = dwarf_.emplace(elf_, *dwarf);
   if (!index.empty()) return &index;
   dwarf_.reset();
   return fail(ErrorKind::kInvalid, "it describes no code");

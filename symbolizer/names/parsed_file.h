@@ -35,7 +35,8 @@ class ParsedFile {
   uint32_t crc();
 
   bool has_dwarf() const;
-  bool has_symbol_table();  // more than exported symbols
+  bool has_symbol_table();            // more than exported symbols
+  Status check_symbol_table() const;  // that it inflates; the message completes "the file ..."
 
   const FunctionIndex& symbols();  // from .symtab, or else from .dynsym and MiniDebugInfo
   Result<DwarfIndex*> dwarf();

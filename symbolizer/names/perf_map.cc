@@ -16,8 +16,23 @@ namespace {
 constexpr std::string_view kBlank = " \t\r";
 constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
 
+constexpr size_t kMaxLineBytes = size_t{1} << 20;
 // Enough for two numbers and a name that will be marked as cut.
 constexpr size_t kKeptLineBytes = kMaxNameBytes + 128;
+
+// When the line is full, its end gives way to a hash, so that every byte still tells names apart.
+void extend_line(std::string& line, std::string_view more) {
+  while (more.size() > kMaxLineBytes - line.size()) {
+    const size_t room = kMaxLineBytes - line.size();
+    line += more.substr(0, room);
+    more.remove_prefix(room);
+    const size_t hash =
+        std::hash<std::string_view>()(std::string_view(line).substr(kKeptLineBytes));
+    line.resize(kKeptLineBytes);
+    line += std::to_string(hash);
+  }
+  line += more;
+}
 
 void skip_blanks(std::string_view& text) {
   text.remove_prefix(std::min(text.find_first_not_of(kBlank), text.size()));
@@ -48,7 +63,8 @@ void apply_line(std::string_view line, std::span<const uint64_t> addresses, Perf
   for (auto it = std::ranges::lower_bound(addresses, *start);
        it != addresses.end() && *it - *start < *size; ++it) {
     if (!name) {
-      name = std::make_shared<std::string>(line.substr(0, line.find_last_not_of(kBlank) + 1));
+      name = std::make_shared<std::string>(
+          name_text(line.substr(0, line.find_last_not_of(kBlank) + 1)));
     }
     found.names[it - addresses.begin()] = name;
   }
@@ -74,7 +90,7 @@ Result<PerfMapNames> read_perf_map(int fd, std::span<const uint64_t> addresses) 
     offset += count;
     for (std::string_view rest(buffer.data(), count);;) {
       const size_t end = rest.find('\n');
-      line += rest.substr(0, std::min(end, kKeptLineBytes - line.size()));
+      extend_line(line, rest.substr(0, end));
       if (end == std::string_view::npos) break;
       apply_line(line, addresses, found);
       line.clear();

@@ -22,7 +22,10 @@ using proto::NamingRequest;
 // Appends call chains to a reply. Their text must outlive it.
 class ChainWriter {
  public:
-  explicit ChainWriter(NamingReply& reply) : reply_(reply) { reply_.add_strings(); }
+  ChainWriter(const NamingRequest& request, NamingReply& reply)
+      : reply_(reply), wants_short_names_(request.wants_short_names()) {
+    reply_.add_strings();
+  }
 
   void add(const CallChain& chain) {
     reply_.add_depths(static_cast<uint32_t>(chain.size()));
@@ -30,6 +33,7 @@ class ChainWriter {
       reply_.add_functions(intern(place.function, true));
       reply_.add_files(intern(place.file, false));
       reply_.add_lines(place.line);
+      reply_.add_short_names(wants_short_names_ ? intern(place.short_name, false) : 0);
     }
   }
 
@@ -48,6 +52,7 @@ class ChainWriter {
   };
 
   NamingReply& reply_;
+  bool wants_short_names_;
   absl::flat_hash_map<std::pair<std::string_view, bool>, uint32_t, Hash> indexes_;
 };
 
@@ -119,6 +124,10 @@ class ModuleNames {
       reply_.set_debug_file(files_[0].number);
     }
     for (const auto& [file, number] : files_) {
+      if (const Status symbols = file->check_symbol_table(); !symbols) {
+        reply_.add_problems()->set_text(fmt::format(
+            "{} {}", number == 0 ? "the file" : "its debug file", symbols.error().message));
+      }
       if (go_table_ == nullptr) go_table_ = file->go_table();
       if (dwarf_ != nullptr || !read_dwarf || number == 0 || !file->has_dwarf()) continue;
       dwarf_ = file->dwarf().value_or(nullptr);
@@ -141,7 +150,7 @@ class ModuleNames {
 void name_elf(const NamingRequest& request, int fd, const FileProvider& parent,
               NamingReply& reply) {
   ModuleNames module(request, fd, parent, reply);
-  ChainWriter writer(reply);
+  ChainWriter writer(request, reply);
   for (const uint64_t address : request.addresses()) writer.add(module.find(address));
 }
 
@@ -160,7 +169,7 @@ void name_generated_code(const NamingRequest& request, int fd, NamingReply& repl
   }
   reply.set_was_read(true);
   if (map->has_entries) reply.set_names(Module::NAMES_PERF_MAP);
-  ChainWriter writer(reply);
+  ChainWriter writer(request, reply);
   for (const auto& name : map->names) writer.add(name ? CallChain{{*name}} : CallChain());
 }
 

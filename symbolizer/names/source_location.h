@@ -11,6 +11,7 @@ struct SourceLocation {
   std::string_view function;  // mangled
   std::string_view file;
   uint32_t line = 0;
+  std::string_view short_name;  // DW_AT_name, of an inlined call alone
 };
 
 // The innermost inlined call first, the function that holds the code last.

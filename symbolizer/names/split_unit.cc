@@ -26,9 +26,35 @@ std::string_view SplitUnit::file_name(Dwarf_Die unit) {
 Result<SplitUnit> SplitUnit::open(int fd, const ElfFile& linked, Dwarf_Die skeleton) {
   auto elf = ElfFile::open_whole(fd);
   if (!elf) return fail(elf.error());
-  SplitUnit split(std::move(*elf));
-  Dwarf* dwarf = split.elf_.dwarf();
-  if (dwarf == nullptr) return fail(ErrorKind::kInvalid, "has no debug information");
+  const auto file = std::make_shared<const ElfFile>(std::move(*elf));
+  auto sections = SplitSections::of(*file);
+  if (!sections) return fail(sections.error());
+  // With -fdebug-types-section, gcc gives each type a section of this name too.
+  for (const Section& section : file->sections()) {
+    if (section.name != ".debug_info.dwo") continue;
+    SplitSections one = *sections;
+    one.info = file->bytes_of(section);
+    if (auto split = read(file, one, linked, skeleton)) return split;
+  }
+  return read(file, *sections, linked, skeleton);
+}
+
+Result<SplitUnit> SplitUnit::open(const std::shared_ptr<const DwarfPackage>& package,
+                                  const ElfFile& linked, Dwarf_Die skeleton) {
+  return package->find(unit_id(skeleton)).and_then([&](const SplitSections& sections) {
+    return read(package, sections, linked, skeleton);
+  });
+}
+
+Result<SplitUnit> SplitUnit::read(std::shared_ptr<const void> file, const SplitSections& sections,
+                                  const ElfFile& linked, Dwarf_Die skeleton) {
+  auto reader = DwarfReader::open({{".debug_info.dwo", sections.info},
+                                   {".debug_abbrev.dwo", sections.abbreviations},
+                                   {".debug_str.dwo", sections.strings},
+                                   {".debug_str_offsets.dwo", sections.string_offsets}});
+  if (!reader) return fail(reader.error());
+  SplitUnit split(std::move(file), std::move(*reader));
+  Dwarf* dwarf = split.dwarf_.get();
 
   Dwarf_CU* unit = nullptr;
   do {
@@ -44,12 +70,12 @@ Result<SplitUnit> SplitUnit::open(int fd, const ElfFile& linked, Dwarf_Die skele
   };
   if (split.version_ >= 5) {
     split.addresses_ = linked_part("addr", DW_AT_addr_base);
-    split.range_lists_ = split.elf_.debug_bytes("rnglists.dwo");
+    split.range_lists_ = sections.range_lists;
   } else {
     split.addresses_ = linked_part("addr", DW_AT_GNU_addr_base);
     split.range_lists_ = linked_part("ranges", DW_AT_GNU_ranges_base);
   }
-  split.info_ = split.elf_.debug_bytes("info.dwo");
+  split.info_ = sections.info;
   dwarf_lowpc(&skeleton, &split.base_address_);
   return split;
 }

@@ -2,16 +2,19 @@
 
 #include <elfutils/libdw.h>
 
+#include <memory>
 #include <string_view>
 #include <vector>
 
 #include "base/result.h"
 #include "symbolizer/elf/elf_file.h"
+#include "symbolizer/names/dwarf_package.h"
 #include "symbolizer/names/range_index.h"
 
 namespace alloctrace::symbolizer::names {
 
-// The part of a unit that -gsplit-dwarf left in a .dwo file.
+// The part of a unit that -gsplit-dwarf left in a .dwo file, which may since have been packed into
+// a .dwp file.
 //
 // Its addresses are indexes into the linked file. libdw joins the two only when it has opened
 // the .dwo by its path, which the worker cannot do, so they are resolved here.
@@ -22,12 +25,18 @@ class SplitUnit {
 
   // An error's message completes "the file ...".
   static Result<SplitUnit> open(int fd, const ElfFile& linked, Dwarf_Die skeleton);
+  static Result<SplitUnit> open(const std::shared_ptr<const DwarfPackage>& package,
+                                const ElfFile& linked, Dwarf_Die skeleton);
 
   Dwarf_Die root() const { return root_; }
   std::vector<PcRange> ranges(Dwarf_Die& die) const;
 
  private:
-  explicit SplitUnit(ElfFile elf) : elf_(std::move(elf)) {}
+  SplitUnit(std::shared_ptr<const void> file, DwarfReader dwarf)
+      : file_(std::move(file)), dwarf_(std::move(dwarf)) {}
+
+  static Result<SplitUnit> read(std::shared_ptr<const void> file, const SplitSections& sections,
+                                const ElfFile& linked, Dwarf_Die skeleton);
 
   uint64_t number(const Dwarf_Attribute& attribute) const;
   uint64_t address_at(uint64_t index) const;
@@ -35,7 +44,8 @@ class SplitUnit {
   std::vector<PcRange> read_range_list(const Dwarf_Attribute& attribute) const;
   std::vector<PcRange> read_old_range_list(const Dwarf_Attribute& attribute) const;
 
-  ElfFile elf_;
+  std::shared_ptr<const void> file_;  // holds the sections
+  DwarfReader dwarf_;
   Dwarf_Die root_{};
   Dwarf_Half version_ = 0;
   uint8_t address_bytes_ = 0;

@@ -8,6 +8,7 @@
 #include <chrono>
 #include <csignal>
 #include <cstdio>
+#include <cstdlib>
 #include <stdexcept>
 #include <thread>
 
@@ -15,6 +16,10 @@
 
 namespace alloctrace::testing {
 namespace {
+
+// alloctrace, valgrind, gdb and binutils would all ask the developer's servers, and get other
+// names.
+[[maybe_unused]] const int kForgotServers = unsetenv("DEBUGINFOD_URLS");
 
 UniqueFd create_log() {
   UniqueFd fd(memfd_create("output", MFD_CLOEXEC));

@@ -79,7 +79,7 @@ TEST_F(AbsurdFile, ThatInflatesAThousandfoldIsRefused) {
   const std::string whole = scratch_.path("whole");
   words_of(
       {"/usr/bin/objcopy", "--add-section=.debug_macro=" + zeros, fixture("frames_bfd"), whole});
-  for (const std::string kind : {"zlib-gabi", "zlib-gnu"}) {
+  for (const std::string kind : {"zlib-gabi", "zlib-gnu", "zstd"}) {
     const std::string small = scratch_.path(kind);
     words_of({"/usr/bin/objcopy", "--compress-debug-sections=" + kind, whole, small});
     image_ = contents(small);

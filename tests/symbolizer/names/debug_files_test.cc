@@ -333,6 +333,7 @@ TEST_F(Debuginfod, AnUnknownBuildAndAWrongCachedFileAreExplained) {
   build("-O1", "served/other");
   ASSERT_NO_FATAL_FAILURE(serve());
   expect_problem("debuginfod has no file for this build");
+  EXPECT_TRUE(name_program().module().problem_is_routine());
   install("served/other", cached());
   expect_problem(HasSubstr("another build"));
   EXPECT_FALSE(std::filesystem::exists(cached()));
@@ -350,6 +351,7 @@ TEST_F(Debuginfod, ASilentServerIsGivenUpOnceForAllModules) {
   expect_same(subject, expected_);
   EXPECT_THAT(subject.module(1).problem(), AllOf(HasSubstr(silent.url()), HasSubstr("deadline")));
   EXPECT_THAT(subject.module(2).problem(), HasSubstr("deadline"));
+  EXPECT_FALSE(subject.module(2).problem_is_routine());
   EXPECT_EQ(silent.take_connections(), 1);
   EXPECT_EQ(shell("find cache -type f"), "");
 }

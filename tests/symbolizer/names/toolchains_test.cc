@@ -173,7 +173,27 @@ TEST_F(Naming, NamesArePrintableAndBounded) {
   shell("objcopy --redefine-syms=renames lib.so");
   const Subject subject = name("lib.so", all);
   EXPECT_EQ(subject.calls(52), Calls{"\\x1b[2J\\xff"});
-  EXPECT_EQ(subject.calls(48), Calls{std::string(4093, 'x') + "..."});
+  const std::string cut = subject.calls(48).at(0);
+  EXPECT_EQ(cut.size(), 4096U);
+  EXPECT_THAT(cut, ::testing::MatchesRegex("x+[.]{3}#[0-9a-f]{16}"));
+}
+
+TEST_F(Naming, LongNamesThatDifferInOneByteStayDistinct) {
+  shell("gcc -shared -nostdlib $S/symbols.s -o plain.so");
+  const std::vector<Site> all = sites("plain.so");
+  // The longer is past the demangler's limit.
+  for (const size_t half : {5000, 20'000}) {
+    const auto mangled = [&](char middle) {
+      return fmt::format("_Z{0}{1}{2}{1}v", 2 * half + 1, std::string(half, 'x'), middle);
+    };
+    scratch_.write("renames", fmt::format("inner {0}\nouter {1}\nsized {0}.part\n", mangled('a'),
+                                          mangled('b')));
+    shell("objcopy --redefine-syms=renames plain.so lib.so");
+    const Subject subject = name("lib.so", all);
+    EXPECT_NE(subject.calls(52), subject.calls(48));
+    EXPECT_NE(subject.calls(52), subject.calls(0));
+    EXPECT_EQ(subject.calls(48), subject.calls(63));
+  }
 }
 
 class Rust : public Naming {

@@ -50,6 +50,16 @@ TEST_F(PerfMap, LaterEntriesWinAndOtherLinesAreSkipped) {
   EXPECT_EQ(subject.module().names(), Module::NAMES_PERF_MAP);
 }
 
+TEST_F(PerfMap, LongNamesThatDifferInOneByteStayDistinct) {
+  for (const size_t half : {5000, 1'200'000}) {
+    scratch_.write("map", fmt::format("1000 1 {0}a{0}\n2000 1 {0}b{0}\n3000 1 {0}a{0}\n",
+                                      std::string(half, 'x')));
+    const Subject subject = name_in("map", {0x1000, 0x2000, 0x3000});
+    EXPECT_NE(subject.calls(0), subject.calls(1));
+    EXPECT_EQ(subject.calls(0), subject.calls(2));
+  }
+}
+
 // The worker has less memory than the file's one long line would take.
 TEST_F(PerfMap, OfAHugeFileTheEndIsRead) {
   shell("echo '1000 10 early' >map; truncate -s 8G map; printf '\\n2000 10 late\\n' >>map");
