@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <initializer_list>
 
+#include "base/stable_hash.h"
+
 namespace alloctrace::report {
 namespace {
 
@@ -185,6 +187,12 @@ std::string shorten(std::string_view text, size_t columns) {
   size_t tail = text.size();
   for (size_t seen = 0; seen < kept - kept / 3;) seen += starts_character(text[--tail]) ? 1 : 0;
   return std::string(text.substr(0, head)).append(kGap).append(text.substr(tail));
+}
+
+std::string shorten_distinctly(std::string_view text, size_t columns) {
+  if (width(text) <= columns) return std::string(text);
+  const std::string suffix = distinguishing_suffix(text);
+  return shorten(text, columns - std::min(columns, suffix.size())) + suffix;
 }
 
 size_t width(std::string_view text) {

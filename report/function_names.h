@@ -49,6 +49,9 @@ std::string shorten_function(std::string_view name, size_t columns);
 // At most `columns` characters, with "..." in place of the middle.
 std::string shorten(std::string_view text, size_t columns);
 
+// The same for text that is also a key: if it is shortened, it ends in a hash of the whole.
+std::string shorten_distinctly(std::string_view text, size_t columns);
+
 // The number of characters in UTF-8 text.
 size_t width(std::string_view text);
 

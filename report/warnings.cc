@@ -7,6 +7,7 @@
 
 #include "base/text.h"
 #include "base/units.h"
+#include "report/module_problems.h"
 #include "report/phrases.h"
 
 namespace alloctrace::report {
@@ -242,6 +243,7 @@ void warn_of_recording(const proto::Recording& recording, const Processes& proce
   warn_of_heap_windows(processes, view, warnings);
   warn_of_leak_scans(processes, view, warnings);
   warn_of_samplers(processes, view, warnings);
+  for (const auto& text : module_problems(recording, processes)) warnings.add("names", "{}", text);
   if (view != View::kResident && view != View::kGrowth) return;
   const auto is_unconfirmed = [](const Process& process) {
     return process.resident_unconfirmed() && process.fate() != Process::FATE_REPLACED;

@@ -76,7 +76,8 @@ std::string_view site_of(const std::vector<FrameRef>& frames) {
 
 StackRef make_stack(std::vector<FrameRef> frames, bool truncated) {
   static const FrameRef kTruncatedFrame = marker_frame(report::kTruncated);
-  std::string site = report::shorten(report::without_signature(site_of(frames)), kSiteColumns);
+  std::string site =
+      report::shorten_distinctly(report::without_signature(site_of(frames)), kSiteColumns);
   if (truncated) frames.push_back(kTruncatedFrame);
   uint64_t key = 0;
   for (const FrameRef& frame : frames) key = absl::HashOf(key, frame->address);

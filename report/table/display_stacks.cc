@@ -9,6 +9,7 @@
 
 #include "base/text.h"
 #include "report/function_names.h"
+#include "report/table/module_names.h"
 
 namespace alloctrace::report {
 namespace {
@@ -39,10 +40,9 @@ class TextOrder {
   std::vector<std::pair<std::string, const void*>> texts_;
 };
 
-std::string address_name(const proto::Recording& recording, const proto::Frame& frame) {
+std::string address_name(std::string_view module, const proto::Frame& frame) {
   constexpr size_t kLongestFileName = 255;
-  return fmt::format("{}+{:#x}",
-                     shorten(base_name(recording.modules(frame.module()).path()), kLongestFileName),
+  return fmt::format("{}+{:#x}", shorten_distinctly(module, kLongestFileName),
                      frame.has_elf_address() ? frame.elf_address() : frame.file_offset());
 }
 
@@ -83,7 +83,9 @@ DisplayStacks::DisplayStacks(const proto::Recording& recording, const Options& o
       keep_allocator_frames_(options.allocator_frames),
       has_focus_(options.focus.has_value()),
       has_ignore_(options.ignore.has_value()),
-      grouping_(options.grouping) {
+      grouping_(options.grouping),
+      module_names_(
+          module_names(recording, options.base != nullptr ? options.base->modules_size() : 0)) {
   for (int index = 0; index < recording.frames_size(); ++index) {
     first_frame_.push_back(static_cast<uint32_t>(frames_.size()));
     add_frames(recording.frames(index), static_cast<uint32_t>(index));
@@ -111,7 +113,8 @@ void DisplayStacks::add_frames(const proto::Frame& frame, uint32_t index) {
   std::string_view address;
   for (size_t i = first; i < frames_.size(); ++i) {
     if (frames_[i].named) continue;
-    if (address.empty()) address = addresses_.emplace_back(address_name(recording_, frame));
+    if (address.empty())
+      address = addresses_.emplace_back(address_name(module_names_[frame.module()], frame));
     frames_[i].name = address;
   }
 }
@@ -146,7 +149,7 @@ void DisplayStacks::add_group_frames() {
     DisplayFrame group = frames_[i];
     group.inlined = false;
     if (grouping_ == Grouping::kModule) {
-      const std::string_view name = base_name(module(group).path());
+      const std::string_view name = module_names_[recorded(group).module()];
       group = {.name = name.empty() ? "[unknown]" : name, .frame = group.frame, .named = true};
     }
     frames_.push_back(group);

@@ -88,6 +88,7 @@ class DisplayStacks {
   bool has_focus_;
   bool has_ignore_;
   Grouping grouping_;
+  std::vector<std::string_view> module_names_;
   std::vector<DisplayFrame> frames_;
   std::vector<uint32_t> first_frame_;  // of each recorded frame, and then the end
   std::deque<std::string> addresses_;  // the names of unnamed frames

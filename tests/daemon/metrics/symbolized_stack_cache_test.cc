@@ -33,7 +33,7 @@ class StackCache : public ::testing::Test {
           frame.set_unnamed(proto::Frame::UNNAMED_GENERATED_CODE);
         } else {
           frame.add_locations()->set_function(named.strings_size());
-          named.add_strings(fmt::format("f{}", frame.file_offset()));
+          named.add_strings(fmt::format("{0}f{1}{0}", padding, frame.file_offset()));
         }
       }
       return named;
@@ -41,6 +41,7 @@ class StackCache : public ::testing::Test {
     return asked;
   }
 
+  std::string padding;  // on both sides of each name
   daemon::SymbolizedStackCache cache;
 };
 
@@ -55,6 +56,14 @@ TEST_F(StackCache, SymbolizesEachFrameOnceAndForgetsStacksThatAreGone) {
   EXPECT_EQ(cache[3]->site, "f20");
   EXPECT_TRUE(cache.wants(1, 0));
   EXPECT_FALSE(cache.wants(3, 0));
+}
+
+TEST_F(StackCache, SitesThatAreShortenedAlikeStayDistinct) {
+  padding = std::string(200, 'x');
+  update(std::make_shared<model::Code>(proto::Module::KIND_FILE, "/bin/app"),
+         {{1, {10}}, {2, {20}}});
+  EXPECT_NE(cache[1]->site, cache[2]->site);
+  EXPECT_EQ(cache[1]->site.size(), 120U);
 }
 
 TEST_F(StackCache, RetriesGeneratedCodeEveryFiveMinutesAndHidesItsAddresses) {

@@ -1,0 +1,15 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "report/table/views.h"
+
+namespace alloctrace::report {
+
+// Sentences on why modules in the stacks of `processes` have fewer names, lines or inlined calls
+// than they should. A file that is merely stripped has no problem.
+std::vector<std::string> module_problems(const proto::Recording& recording,
+                                         const Processes& processes);
+
+}  // namespace alloctrace::report
