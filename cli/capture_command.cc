@@ -4,6 +4,7 @@
 #include "base/files.h"
 #include "cli/capture_watch.h"
 #include "cli/commands.h"
+#include "cli/debuginfod_servers.h"
 #include "cli/running_processes.h"
 #include "cli/terminal.h"
 #include "os/process.h"
@@ -49,9 +50,11 @@ int deliver(const proto::Recording& recording, const Result<std::string>& bytes,
 }
 
 // Without BPF there are still the hooks.
-Result<std::unique_ptr<engine::Engine>> create_engine(const CaptureArguments& arguments,
-                                                      pid_t pid) {
+Result<std::unique_ptr<engine::Engine>> create_engine(const CaptureArguments& arguments, pid_t pid,
+                                                      const CaptureWatch& watch) {
   engine::EngineOptions options = arguments.engine;
+  choose_debuginfod_servers(options.debug_search, arguments.without_debuginfod,
+                            [&watch] { watch.show(""); });
   options.first_target = pid;
   auto engine = ebpf::create_engine(options);
   if (engine) shm::add_injector(**engine);
@@ -63,7 +66,7 @@ Result<std::unique_ptr<engine::Engine>> create_engine(const CaptureArguments& ar
 
 int capture_here(const CaptureArguments& arguments, const std::vector<pid_t>& pids,
                  OutputFile& output, CaptureWatch& watch) {
-  const auto engine = create_engine(arguments, pids[0]);
+  const auto engine = create_engine(arguments, pids[0], watch);
   if (!engine) return failure(engine.error());
   const auto started = (*engine)->start(
       {.pid = pids[0],

@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "base/units.h"
+#include "cli/debuginfod_servers.h"
 #include "cli/terminal.h"
 #include "engine/pipeline.h"
 #include "sources/ebpf/ebpf_source.h"
@@ -37,6 +38,8 @@ Result<std::unique_ptr<CommandTracer>> CommandTracer::start(const RunArguments& 
   const bool takes_library = tracer->program_kind_ != PROGRAM_FOREIGN;
 
   engine::EngineOptions options = arguments.engine;
+  choose_debuginfod_servers(options.debug_search, arguments.without_debuginfod);
+  options.debug_search.wants_short_names = !arguments.suppression_files.empty();
   auto library = PreloadedLibrary::find();
   if (library) {
     tracer->library_ = std::move(*library);

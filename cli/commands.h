@@ -22,6 +22,7 @@ struct RunArguments {
   std::optional<int> error_exitcode;
   uint64_t sample_bytes = 0;
   std::optional<std::string> output;
+  bool without_debuginfod = false;
   engine::EngineOptions engine{.heap_source = engine::HeapSourceChoice::kAuto};
 };
 int run_command(const RunArguments& arguments);
@@ -35,6 +36,7 @@ struct CaptureArguments {
   std::optional<std::string> output;
   std::optional<std::string> socket;
   bool without_daemon = false;
+  bool without_debuginfod = false;
   engine::EngineOptions engine;
 };
 int capture_command(const CaptureArguments& arguments);
@@ -59,6 +61,7 @@ struct SymbolizeArguments {
   std::string file;
   std::string output;
   symbolizer::DebugSearch search;
+  bool without_debuginfod = false;
 };
 int symbolize_command(const SymbolizeArguments& arguments);
 

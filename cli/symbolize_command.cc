@@ -2,6 +2,7 @@
 #include "base/output_file.h"
 #include "base/units.h"
 #include "cli/commands.h"
+#include "cli/debuginfod_servers.h"
 #include "cli/terminal.h"
 #include "proto/recording_file.h"
 #include "symbolizer/name_frames.h"
@@ -30,8 +31,10 @@ int symbolize_command(const SymbolizeArguments& arguments) {
 
   const std::string before = count_names(*recording);
   const std::vector<symbolizer::ModuleSource> by_build_id(recording->modules().size());
+  symbolizer::DebugSearch search = arguments.search;
+  choose_debuginfod_servers(search, arguments.without_debuginfod);
   symbolizer::Worker worker;
-  symbolizer::name_frames(*recording, by_build_id, arguments.search, worker);
+  symbolizer::name_frames(*recording, by_build_id, search, worker);
   const Status saved = proto::encode_recording(*recording).and_then([&](const std::string& bytes) {
     return output->commit(bytes);
   });

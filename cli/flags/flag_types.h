@@ -110,4 +110,11 @@ std::pair<CLI::App&, Arguments&> add_command(CLI::App& app, int& status, const c
   return {*command, *arguments};
 }
 
+inline void add_no_debuginfod(CLI::App& command, bool& disabled, const char* group) {
+  command
+      .add_flag("--no-debuginfod", disabled,
+                "Ask no debuginfod server (default: those in DEBUGINFOD_URLS)")
+      ->group(group);
+}
+
 }  // namespace alloctrace::cli

@@ -38,6 +38,7 @@ inline void add_capture(CLI::App& app, int& status) {
   command.add_flag("--no-daemon", arguments.without_daemon,
                    "Trace from this process even if a daemon is there; any Engine flag implies it");
   engine::add_engine_flags(command, arguments.engine);
+  add_no_debuginfod(command, arguments.without_debuginfod, "Engine");
   *engine_flags =
       command.get_options([](CLI::Option* flag) { return flag->get_group() == "Engine"; });
 }

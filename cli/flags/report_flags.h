@@ -81,6 +81,7 @@ inline void add_symbolize(CLI::App& app, int& status) {
       ->required()
       ->type_name("OUT");
   engine::add_debug_flags(command, arguments.search, "Options");
+  add_no_debuginfod(command, arguments.without_debuginfod, "Options");
 }
 
 }  // namespace alloctrace::cli

@@ -53,6 +53,7 @@ inline void add_run(CLI::App& app, int& status) {
   command.add_option("-o,--output", arguments.output, "Save the recording")->type_name("FILE");
   add_leak_flags(command, arguments);
   engine::add_engine_flags(command, arguments.engine);
+  add_no_debuginfod(command, arguments.without_debuginfod, "Engine");
 }
 
 }  // namespace alloctrace::cli
