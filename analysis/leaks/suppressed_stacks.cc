@@ -10,10 +10,12 @@ namespace {
 // A frame or an inlined call.
 struct Call {
   std::string_view function = "???";  // as valgrind spells no name
+  std::string_view short_name;        // what valgrind calls an inlined function
   std::string_view object;
   std::string_view file;
   uint32_t line = 0;
   bool is_allocator = false;
+  bool is_inlined = false;
 };
 
 // Whether `pattern` covers all of `items`, where a run wildcard stands for any number of them.
@@ -57,11 +59,18 @@ std::string_view public_name(std::string_view function) {
   return function;
 }
 
+bool accepts_function(const FramePattern& pattern, const Call& call) {
+  // What valgrind writes when the function is described in another unit, as after LTO or dwz.
+  if (call.is_inlined && pattern.demangled == "UnknownInlinedFun") return true;
+  const auto accepts = [&](std::string_view name) {
+    return !name.empty() && (name == pattern.demangled || any_glob_matches(pattern.globs, name));
+  };
+  return accepts(call.function) || accepts(public_name(call.function)) || accepts(call.short_name);
+}
+
 bool accepts_call(const FramePattern& pattern, const Call& call) {
   switch (pattern.kind) {
-    case FramePattern::Kind::kFunction:
-      return any_glob_matches(pattern.globs, call.function) ||
-             any_glob_matches(pattern.globs, public_name(call.function));
+    case FramePattern::Kind::kFunction: return accepts_function(pattern, call);
     case FramePattern::Kind::kObject:
       return any_glob_matches(pattern.globs, call.object) ||
              (call.is_allocator && pattern.globs[0].find("vgpreload") != std::string::npos);
@@ -81,6 +90,8 @@ std::vector<Call> calls_of(const proto::Recording& recording, const proto::Stack
     if (frame.locations().empty()) calls.push_back(call);
     for (const proto::Location& location : frame.locations()) {
       call.function = recording.strings(location.function());
+      call.short_name = recording.strings(location.short_name());
+      call.is_inlined = &location != &*frame.locations().rbegin();
       call.file = recording.strings(location.file());
       call.line = location.line();
       call.is_allocator |= call.function.starts_with("operator new");

@@ -9,6 +9,7 @@
 #include "base/files.h"
 #include "base/text.h"
 #include "symbolizer/names/demangle.h"
+#include "symbolizer/names/name_text.h"
 
 namespace alloctrace::leaks {
 namespace {
@@ -84,6 +85,10 @@ std::optional<std::string> glob_from_mangled(std::string_view mangled) {
   return glob.ends_with('*') ? glob : glob + '*';
 }
 
+std::string_view without_version(std::string_view symbol) {
+  return symbol.substr(0, symbol.find('@', 1));
+}
+
 std::vector<std::string> function_globs(std::string_view pattern) {
   if (pattern == "(below main)") return {"__libc_start_call_main", "__libc_start_main*"};
   if (pattern == "clone") return {"clone", "clone3"};  // valgrind makes glibc fall back to clone
@@ -91,18 +96,23 @@ std::vector<std::string> function_globs(std::string_view pattern) {
   for (const std::string_view form : {"_Znw", "_Zna", "_Zn*", "_Zn?", "operator new"}) {
     if (pattern.starts_with(form)) return {"operator new*"};
   }
-  pattern = pattern.substr(0, pattern.find('@', 1));  // the symbol's version
+  pattern = without_version(pattern);
   std::vector<std::string> globs{printable(pattern)};
-  if (pattern.find_first_of("*?") == std::string_view::npos) {
-    std::string plain = printable(symbolizer::names::demangle(pattern));
-    if (plain != globs[0]) globs.push_back(std::move(plain));
-  } else if (pattern.starts_with("_Z")) {
+  if (pattern.starts_with("_Z") && pattern.find_first_of("*?") != std::string_view::npos) {
     if (const auto glob = glob_from_mangled(pattern)) {
       globs.push_back(*glob);
       globs.push_back("* " + *glob);  // a template's name begins with its return type
     }
   }
   return globs;
+}
+
+FramePattern function_pattern(std::string_view text) {
+  namespace names = symbolizer::names;
+  // A very long name is cut as the recording's are.
+  return {.kind = FramePattern::Kind::kFunction,
+          .globs = function_globs(text),
+          .demangled = names::name_text(names::demangle(without_version(text)))};
 }
 
 FramePattern source_pattern(std::string_view text) {
@@ -191,7 +201,7 @@ class SuppressionParser {
     if (line_ == "...") return FramePattern();
     const auto [key, value] = key_and_value(line_);
     if (value.empty() || line_.size() > kMaxLineBytes) return std::nullopt;
-    if (key == "fun") return FramePattern{FramePattern::Kind::kFunction, function_globs(value)};
+    if (key == "fun") return function_pattern(value);
     if (key == "obj") return FramePattern{FramePattern::Kind::kObject, {printable(value)}};
     if (key == "src") return source_pattern(value);
     return std::nullopt;

@@ -17,6 +17,7 @@ struct FramePattern {
   Kind kind = Kind::kAnyFrames;
   std::vector<std::string> globs;  // any one will do
   uint32_t line = 0;               // for kSource; 0 is any
+  std::string demangled;  // for kFunction: a whole name, in which * is a pointer and no wildcard
 };
 
 struct StackRule {

@@ -264,6 +264,34 @@ TEST(Suppressions, ThatValgrindGeneratedMatchHere) {
   }
 }
 
+// Only half of the rules are given at a time, so one that matched too much would show.
+TEST(Suppressions, ThatValgrindGeneratedForInlinedCallsMatchTheirOwnBlocks) {
+  REQUIRE_ROOT();
+  std::istringstream log(memcheck({fixture("inlined")}, {"--gen-suppressions=all"}));
+  std::map<uint64_t, std::string> rules;  // by the size of the block
+  uint64_t bytes = 0;
+  for (std::string line; std::getline(log, line);) {
+    if (!line.starts_with("==")) {
+      rules[bytes] += line + "\n";
+    } else if (line.find(" in loss record ") != std::string::npos) {
+      std::erase(line, ',');
+      bytes = std::stoull(line.substr(line.find(' ')));
+    }
+  }
+  // The lambda and Crate::operator() have the same rule, as valgrind names them alike.
+  ASSERT_EQ(rules[4], rules[256]);
+  constexpr uint64_t kSome = 1 + 4 + 16 + 64 + 256 + 1024;
+  for (const auto& [sizes, source] :
+       {std::pair{kSome, Source::kProbes}, {2047 - kSome, Source::kDefault}}) {
+    std::string chosen;
+    for (const auto& [size, rule] : rules) chosen += (size & sizes) != 0 ? rule : "";
+    const ScratchDir scratch;
+    const Traced traced =
+        check({fixture("inlined")}, {"--suppressions", scratch.write("rules", chosen)}, source);
+    EXPECT_EQ(suppressed(traced).first, sizes) << chosen << traced.stacks().describe();
+  }
+}
+
 TEST(Suppressions, MatchWhatTheySayAndNoMore) {
   REQUIRE_ROOT();
   const auto rule = [](const std::string& body) {
