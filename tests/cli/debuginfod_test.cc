@@ -137,7 +137,8 @@ TEST_F(DebuginfodUrls, ThatLackAFileRaiseNoWarning) {
 
 TEST_F(DebuginfodUrls, ServeSymbolizeToo) {
   const std::string file = scratch_.write("a.alloctrace", trace("").encoded);
-  const Words symbolize{ALLOCTRACE_BIN_DIR "/alloctrace", "symbolize", file, "-o", file};
+  const std::string program = ALLOCTRACE_BIN_DIR "/alloctrace";
+  const Words symbolize{program, "symbolize", file, "-o", file};
   run(symbolize + Words{"--no-debuginfod"}, {}, environment(server_.url()));
   EXPECT_THAT(server_.requests(), ::testing::IsEmpty());
   const Outcome outcome = run(symbolize, {}, environment(server_.url()));
