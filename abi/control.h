@@ -17,6 +17,8 @@ enum probe_role {
   ROLE_MREMAP,
   ROLE_BRK,
   ROLE_MADVISE,
+  ROLE_SHMAT,
+  ROLE_SHMDT,
   ROLE_MPROTECT,       // only as a system call that was refused memory
   ROLE_SAMPLED_ALLOC,  // these two are a sampler's USDT probes, and have a sampler_site as well
   ROLE_SAMPLED_FREE,
@@ -108,6 +110,17 @@ struct file_key {
   __u64 bytes;
   __u64 modified_ns;
   __u64 device;
+};
+
+// An executable mapping that may hold a copy of a file's text.
+struct code_memory {
+  __u64 image;
+  __u64 start, end;
+};
+
+struct text_copy {
+  struct file_key file;  // zero if the memory is no copy
+  __u64 file_offset;     // of the memory's start
 };
 
 struct unwind_table {

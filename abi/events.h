@@ -23,6 +23,7 @@ enum event_type {
   EVENT_STACK_CHUNK,    // chunk_event
   EVENT_STARTED,        // process_event
   EVENT_ENDED,          // process_event
+  EVENT_CODE_SAMPLE,    // code_sample_event
 };
 
 enum event_flag {
@@ -74,7 +75,8 @@ struct call_event {
 struct rss_event {
   struct event_header header;
   __u64 anonymous_pages, file_pages, swap_pages;
-  __u64 huge_fault;  // the address of a fault that brought in a huge page, or 0
+  __u64 huge_start;  // of a huge page that a fault has just brought in, or 0
+  __u64 huge_bytes;
 };
 
 struct memory_limits_event {
@@ -95,6 +97,16 @@ struct chunk_event {
   struct event_header header;
   __u64 address;
   __u8 bytes[STACK_CHUNK_BYTES];
+};
+
+enum { CODE_SAMPLE_BYTES = 1024 };
+
+struct code_sample_event {
+  struct event_header header;
+  struct code_memory memory;
+  __u64 is_running;  // otherwise it has only been made executable, and may yet be written
+  __u64 address;
+  __u8 bytes[CODE_SAMPLE_BYTES];
 };
 
 enum { EXEC_EXTENTS = 5 };

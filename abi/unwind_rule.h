@@ -29,7 +29,8 @@ struct unwind_rule {
   __u8 kind;
   __s8 fp_slot;
   __s8 bx_slot;
-  __u8 unused;  // zero
+  // 1 if it comes from the machine code. With UNWIND_NONE, that code may keep no frame pointer.
+  __u8 inferred;
 };
 
 // Rows are sorted by file offset. Each holds up to the next, and the last is UNWIND_NONE.

@@ -16,6 +16,11 @@ SHARED_INLINE __u64 unwind_pc(const struct unwind_walk* walk) {
   return walk->ip - 1 + walk->interrupted;
 }
 
+// How a walk ends that has reached the outermost frame.
+SHARED_INLINE enum unwind_end unwind_root(const struct unwind_walk* walk) {
+  return walk->may_have_skipped ? UNWIND_END_NO_RULE : UNWIND_END_ROOT;
+}
+
 SHARED_INLINE int unwind_restore(const struct unwind_walk* walk, struct unwind_memory* memory,
                                  __u64 base, __s8 slot, __u64* value) {
   if (slot == UNWIND_SLOT_UNCHANGED) return 1;
@@ -63,11 +68,12 @@ SHARED_INLINE enum unwind_end unwind_step(struct unwind_walk* walk, struct unwin
       rule.fp_slot = UNWIND_SLOT_UNCHANGED;
       break;
     case UNWIND_SIGNAL: return unwind_out_of_signal(walk, memory);
-    case UNWIND_ROOT: return UNWIND_END_ROOT;
+    case UNWIND_ROOT: return unwind_root(walk);
     case UNWIND_NONE:
-      // The entry code of ld.so and of musl has no rules, and calls from the very top of the stack.
-      if (walk->initial_sp - walk->sp <= ENTRY_CODE_STACK_BYTES) return UNWIND_END_ROOT;
-      if (walk->fp == 0 && walk->by_frame_pointer) return UNWIND_END_ROOT;
+      // Entry code may have no rules, and calls from the very top of the stack.
+      if (walk->initial_sp - walk->sp <= ENTRY_CODE_STACK_BYTES) return unwind_root(walk);
+      if (walk->fp == 0 && walk->by_frame_pointer) return unwind_root(walk);
+      walk->may_have_skipped |= rule.inferred;
       on_failure = UNWIND_END_NO_RULE;
       if (walk->fp & (word - 1)) return on_failure;
       cfa = walk->fp + -FRAME_POINTER_SLOT * word;
@@ -97,7 +103,7 @@ SHARED_INLINE enum unwind_end unwind_step(struct unwind_walk* walk, struct unwin
   walk->sp = cfa;
   walk->interrupted = 0;
   walk->by_frame_pointer = rule.kind == UNWIND_NONE;
-  if (walk->ip == 0) return walk->by_frame_pointer ? on_failure : UNWIND_END_ROOT;
+  if (walk->ip == 0) return walk->by_frame_pointer ? on_failure : unwind_root(walk);
   return UNWIND_GOING;
 }
 

@@ -36,4 +36,5 @@ struct unwind_walk {
   __u8 interrupted;       // ip is an instruction yet to run, not a return address
   __u8 by_frame_pointer;  // the last step had no rule
   __u8 end;
+  __u64 may_have_skipped;  // a frame pointer was followed out of code that may keep none
 };

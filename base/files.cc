@@ -23,6 +23,13 @@ Result<std::string> read_all(int fd, size_t max_bytes, std::string_view name) {
   }
 }
 
+std::string read_at_most(int fd, uint64_t offset, size_t bytes) {
+  std::string found(bytes, '\0');
+  const ssize_t count = pread(fd, found.data(), bytes, static_cast<off_t>(offset));
+  found.resize(count > 0 ? static_cast<size_t>(count) : 0);
+  return found;
+}
+
 Result<std::string> read_file(const std::string& path, size_t max_bytes) {
   const UniqueFd fd(open(path.c_str(), O_RDONLY | O_CLOEXEC));
   if (!fd) return fail_errno("cannot read {}", path);

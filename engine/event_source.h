@@ -81,6 +81,7 @@ class EventSource {
   virtual std::vector<traced_process> processes() const = 0;
   virtual DeathWatch& deaths() = 0;
   virtual ModuleCache& modules() = 0;
+  virtual void describe_code(const code_memory&, const text_copy&) {}  // answers a code sample
 
   // Probes. `probes` have distinct offsets. An alarm says that a process has spent its allowance of
   // hits. The marks decide which calls are held.

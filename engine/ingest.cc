@@ -7,6 +7,7 @@
 
 #include "abi/arch.h"
 #include "base/text.h"
+#include "engine/text_copies.h"
 
 namespace alloctrace::engine {
 namespace {
@@ -57,7 +58,8 @@ bool ends_resize(const event_header& event) {
 model::Rss rss_of(const rss_event& event) {
   model::Rss rss{event.anonymous_pages * kPageBytes, event.file_pages * kPageBytes,
                  event.swap_pages * kPageBytes};
-  if (event.huge_fault != 0) rss.huge_fault = RuntimeAddress{event.huge_fault};
+  if (event.huge_start != 0)
+    rss.huge_page = {{event.huge_start}, {event.huge_start + event.huge_bytes}};
   return rss;
 }
 
@@ -170,6 +172,7 @@ void Ingest::apply(const TaskEvent& event) {
 
 void Ingest::map_code(const TaskEvent& event, const model::CodeMapping& mapping) {
   model_.spaces().map(event.pid, mapping);
+  if (mapping.origin == model::CodeOrigin::kCopy) return;
   const auto image = model_.image_of(event.pid);
   if (!image || in_exec_.contains(event.pid) || !module_of(mapping.code)->file) return;
   if (auto load = load_event(event.pid, *image, event.time_ns, mapping.code))
@@ -219,6 +222,7 @@ void Ingest::apply(const event_header& event) {
       walks_.begin(as<deferred_event>(event), model_.spaces().of(event.pid));
       break;
     case EVENT_STACK_CHUNK: walks_.add(as<chunk_event>(event)); break;
+    case EVENT_CODE_SAMPLE: apply_sample(as<code_sample_event>(event)); break;
     case EVENT_RSS: model_.record_rss(context_of(event), rss_of(as<rss_event>(event))); break;
     case EVENT_MEMORY_LIMITS:
       if (memory_limits_.size() > kMaxPendingRefusals) memory_limits_.clear();
@@ -248,7 +252,7 @@ void Ingest::apply_call(const call_event& event) {
   if (header.type == EVENT_ALLOCATED) {
     model_.record_malloc(context, allocation_of(event), stack);
   } else if (header.type == EVENT_REMAPPED) {
-    model_.record_mapping(context, mapping_call_of(event), stack);
+    apply_mapping(event, stack);
   } else if (header.type == EVENT_TOUCHED) {
     model_.record_page_fault(context, {event.address}, stack);
   } else if (header.type == EVENT_DISCARDED) {
@@ -257,6 +261,21 @@ void Ingest::apply_call(const call_event& event) {
   } else {
     apply_refusal(event, stack);
   }
+}
+
+void Ingest::apply_mapping(const call_event& event, const model::RawStack& stack) {
+  const event_header& header = event.header;
+  model::MappingCall call = mapping_call_of(event);
+  if (header.role == ROLE_SHMAT) segments_.attach(context_of(header), call);
+  if (header.role == ROLE_SHMDT) call = segments_.detach(header.image, call);
+  model_.record_mapping(context_of(header), call, stack);
+  if (header.role == ROLE_MREMAP && call.start != call.old_start)
+    model_.spaces().move(header.pid, call.old_start, {call.start, call.start + call.bytes});
+}
+
+void Ingest::apply_sample(const code_sample_event& event) {
+  const auto copy = apply_code_sample(event, model_.spaces(), tables_);
+  if (copy && event.is_running != 0) source_.describe_code(event.memory, *copy);
 }
 
 void Ingest::apply_refusal(const call_event& event, const model::RawStack& stack) {
@@ -324,6 +343,7 @@ void Ingest::end_image(const process_event& event) {
   }
   totals_.lost_events += event.counters.lost_events;
   walks_.forget(end.image);
+  segments_.forget(end.image);
   if (recorders_ != nullptr) recorders_->finish(model_, end.image);
   const uint32_t pid = event.header.pid;
   if (!model_.pid_of(end.image)) return;
@@ -345,6 +365,7 @@ void Ingest::drop_if_unwatched(uint32_t pid) {
   if (const auto process = source_.find_process(static_cast<pid_t>(pid))) {
     totals_.lost_events += process->counters.lost_events;
     walks_.forget(process->image);
+    segments_.forget(process->image);
   }
   source_.unwatch(static_cast<pid_t>(pid));
   in_exec_.erase(pid);

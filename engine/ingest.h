@@ -8,6 +8,7 @@
 #include "engine/privileged_execs.h"
 #include "engine/probes/probe_manager.h"
 #include "engine/recorder_frames.h"
+#include "engine/shared_segments.h"
 #include "model/model.h"
 
 namespace alloctrace::engine {
@@ -65,6 +66,8 @@ class Ingest {
   void apply(const TaskEvent& event);
   void apply(const event_header& event);
   void apply_call(const call_event& event);
+  void apply_mapping(const call_event& event, const model::RawStack& stack);
+  void apply_sample(const code_sample_event& event);
   void apply_refusal(const call_event& event, const model::RawStack& stack);
   void map_code(const TaskEvent& event, const model::CodeMapping& mapping);
   void start_image(const process_event& event);
@@ -83,6 +86,7 @@ class Ingest {
   model::Model model_;
   DeferredWalks walks_;
   RecorderFrames recorder_frames_;
+  SharedSegments segments_;
   std::vector<model::HeapCall> heap_calls_;  // their stacks lie in the present batch
   // The new program is being mapped; no image has it yet. True if it has lost its perf events.
   absl::flat_hash_map<uint32_t, bool> in_exec_;

@@ -1,7 +1,9 @@
 #include "engine/unwind_table_loader.h"
 
 #include <algorithm>
+#include <future>
 
+#include "base/files.h"
 #include "base/private_mount.h"
 #include "os/process.h"
 
@@ -66,13 +68,32 @@ bool UnwindTableLoader::await(const ModuleRef& code) {
   return code->table.await(kPatience);
 }
 
-// Code whose rules cannot be had gets an empty table: its frames are walked by frame pointer, or
-// end the stack as truncated.
+std::optional<std::string> UnwindTableLoader::read(const ModuleRef& code, FileOffset offset,
+                                                   size_t bytes) {
+  if (is_reading_.exchange(true)) return std::nullopt;
+  const auto task =
+      std::make_shared<std::packaged_task<std::string()>>([code, offset, bytes, this] {
+        std::string text = read_at_most(code->file.get(), offset.value, bytes);
+        is_reading_ = false;
+        return code->is_intact() ? text : std::string();
+      });
+  std::future<std::string> result = task->get_future();
+  if (!thread_.post_first([task] { (*task)(); })) {
+    is_reading_ = false;
+    return std::nullopt;
+  }
+  if (result.wait_for(kPatience) != std::future_status::ready) return std::nullopt;
+  return result.get();
+}
+
+// Code whose rules cannot be had is walked by frame pointer. A file's code need not keep one, so
+// those stacks count as truncated.
 void UnwindTableLoader::load(const ModuleRef& code) {
   if (code->table.is_ready()) return;
   std::vector<unwind_row> rows;
   if (code->file) {
     auto compiled = compile(*code);
+    rows = {{0, {.kind = UNWIND_NONE, .inferred = 1}}};
     if (compiled && code->is_intact()) rows = std::move(*compiled);
     fresh_.push_back(code);
   }

@@ -27,6 +27,10 @@ class UnwindTableLoader {
   // The same, and false if the table is not ready in time.
   bool await(const ModuleRef& code);
 
+  // Reads from the file on the loader's thread, so that a hung file system cannot stop the caller.
+  // Nothing if that takes too long, and at once while such a read is still under way.
+  std::optional<std::string> read(const ModuleRef& code, FileOffset offset, size_t bytes);
+
   // Gives back the memory that only a recently loaded table is worth.
   void rest();
 
@@ -45,6 +49,7 @@ class UnwindTableLoader {
   std::list<Parsed> ahead_;
   std::vector<std::weak_ptr<MappedModule>> fresh_,
       stale_;  // loaded since the last rest, and before it
+  std::atomic<bool> is_reading_ = false;
   TaskThread thread_;
 };
 

@@ -16,6 +16,9 @@
 // Unmapping needs no record, since unmapped code cannot be on a stack and the next mapping at its
 // address replaces it. A fork copies the parent's address space, an exec empties it, and the exit
 // of the last thread removes it.
+//
+// The exception is a file whose place is taken by memory that may be a copy of it. It is kept as
+// that memory's original, and comes back once the bytes have been found to agree.
 #pragma once
 
 #include <absl/container/flat_hash_map.h>
@@ -40,7 +43,12 @@ class AddressSpace {
   void map(const CodeMapping& mapping);
 
   std::optional<CodePosition> locate(RuntimeAddress address) const;
-  std::vector<CodeRef> code() const;  // each once
+  std::optional<CodePosition> locate_original(RuntimeAddress address) const;
+  bool is_mapped_from_file(RuntimeAddress address) const;
+
+  // Each once. The first leaves out a file that is there only as a copy.
+  std::vector<CodeRef> code() const;
+  std::vector<CodeRef> code_with_copies() const;
 
   // The first file mapped after the exec.
   const CodeRef& executable() const { return executable_; }
@@ -54,9 +62,11 @@ class AddressSpace {
   struct Source {
     CodeRef code;
     uint64_t offset_minus_address;  // holds for every fragment when the range is split
+    CodeOrigin origin;
   };
 
   RangeMap<Source> ranges_;
+  RangeMap<Source> originals_;
   CodeRef executable_;
   uint64_t version_ = 0;
   absl::flat_hash_set<uint32_t> threads_;
@@ -65,6 +75,10 @@ class AddressSpace {
 class AddressSpaces {
  public:
   void map(uint32_t pid, const CodeMapping& mapping) { spaces_[pid].map(mapping); }
+  // For mremap, which has no record of its own.
+  void move(uint32_t pid, RuntimeAddress from, AddressRange to);
+  // `memory` is a copy of the original at `address`, as far as that reaches.
+  void restore_original(uint32_t pid, AddressRange memory, RuntimeAddress address);
   void add_thread(uint32_t pid, uint32_t thread);
   void fork(uint32_t parent_pid, uint32_t child_pid);
   void exec(uint32_t pid);

@@ -36,11 +36,19 @@ using CodeRef = std::shared_ptr<Code>;
 
 inline uint64_t key_of_code(const CodeRef& code) { return code ? code->key : 0; }
 
+// engine/text_copies.h explains copies.
+enum class CodeOrigin : uint8_t {
+  kMapped,
+  kPerhapsCopy,  // of the file whose place it takes
+  kCopy,         // the code is that file; probes on the file do not reach the copy
+};
+
 struct CodeMapping {
   RuntimeAddress start;
   RuntimeAddress end;
   FileOffset offset;  // of `start`; for generated code, `start` itself
   CodeRef code;
+  CodeOrigin origin = CodeOrigin::kMapped;
 };
 
 // From an enum unwind_end.
@@ -91,7 +99,7 @@ struct HeapCall {
   RawStack stack;
 };
 
-// One mmap, munmap, mremap or brk. Either range may be empty.
+// One mmap, munmap, mremap, brk, shmat or shmdt. Either range may be empty.
 struct MappingCall {
   uint64_t began_ns = 0;
   RuntimeAddress old_start;
@@ -105,7 +113,7 @@ struct Rss {
   uint64_t anonymous_bytes = 0;
   uint64_t file_bytes = 0;
   uint64_t swap_bytes = 0;
-  std::optional<RuntimeAddress> huge_fault;  // a fault here has just brought in a huge page
+  std::optional<AddressRange> huge_page;  // a fault has just brought it in
 };
 
 // What a process's page tables say of its sampled pages.

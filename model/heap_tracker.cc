@@ -9,7 +9,6 @@ namespace {
 constexpr size_t kFailuresKept = 128;
 // 256 over the golden ratio, and odd: it visits every value, far apart.
 constexpr uint8_t kDitherStep = 159;
-constexpr uint64_t kHugePageBytes = uint64_t{2} << 20;
 
 }  // namespace
 
@@ -149,10 +148,7 @@ void HeapTracker::record_page_fault(RuntimeAddress address, StackId stack) {
 }
 
 void HeapTracker::record_rss(const Rss& rss) {
-  if (rss.huge_fault) {
-    const RuntimeAddress start{rss.huge_fault->value / kHugePageBytes * kHugePageBytes};
-    pages_.populate({start, start + kHugePageBytes}, event_ns_, rows_);
-  }
+  if (rss.huge_page) pages_.populate(*rss.huge_page, event_ns_, rows_);
   rss_ = rss;
   levels_.resident_bytes = rss.anonymous_bytes + rss.file_bytes;
   timeline_.record(now_ns_, levels_);

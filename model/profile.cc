@@ -33,7 +33,7 @@ size_t Profile::fold_idle_stacks(StackId rest, const std::vector<bool>& chosen) 
 // fill the daemon's descriptors and the disk with them.
 void Profile::release_unloaded_code(const AddressSpace& space) {
   constexpr size_t kUnloadedFilesKept = 16;
-  const std::vector<CodeRef> mapped = space.code();
+  const std::vector<CodeRef> mapped = space.code_with_copies();
   if (!mapped.empty() && stacks_.modules_held() > mapped.size() + kUnloadedFilesKept) {
     const StackId rest = stacks_.overflow();
     fold_idle_stacks(rest, stacks_.stacks_outside(mapped));

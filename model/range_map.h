@@ -57,6 +57,15 @@ class RangeMap {
     for (const auto& [end, range] : by_end_) visit(range);
   }
 
+  // Calls `visit(overlap, value)` for each range that overlaps `wanted`.
+  template <class Visit>
+  void for_each_in(AddressRange wanted, Visit visit) const {
+    for (auto next = by_end_.upper_bound(wanted.start);
+         next != by_end_.end() && next->second.start < wanted.end; ++next) {
+      visit(wanted.intersection(next->second), next->second.value);
+    }
+  }
+
   size_t size() const { return by_end_.size(); }
 
  private:

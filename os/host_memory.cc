@@ -28,6 +28,14 @@ proto::Postmortem::Host read_host_memory() {
 
 uint64_t read_max_map_count() { return read_vm_setting("max_map_count"); }
 
+uint64_t read_default_huge_page_bytes() {
+  return Fields(read_proc_file("/proc/meminfo")).bytes("Hugepagesize");
+}
+
+uint64_t read_transparent_huge_page_bytes() {
+  return to_number(read_proc_file("/sys/kernel/mm/transparent_hugepage/hpage_pmd_size"));
+}
+
 std::optional<uint64_t> read_memory_stall_ns() {
   // The first line is "some avg10=0.00 avg60=0.00 avg300=0.00 total=MICROSECONDS".
   constexpr std::string_view kLabel = "total=";

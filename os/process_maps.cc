@@ -1,6 +1,12 @@
 #include "os/process_maps.h"
 
+#include <elf.h>
+#include <sys/stat.h>
+#include <sys/sysmacros.h>
+
 #include <algorithm>
+#include <cstring>
+#include <filesystem>
 
 #include "base/files.h"
 #include "os/process.h"
@@ -58,6 +64,24 @@ MappedCode as_mapped_code(const MapsEntry& entry) {
   const uint64_t major = to_number(take_until(minor, ':'), 16);
   return {entry.range.start, entry.range.end,         entry.offset,
           entry.inode,       std::string(entry.path), major << 20 | to_number(minor, 16)};
+}
+
+std::optional<ProgramFile> read_program_file(pid_t pid) {
+  const std::string link = process_folder(pid) + "/exe";
+  std::error_code error;
+  const std::string path = std::filesystem::read_symlink(link, error);
+  struct stat info {};
+  if (error || stat(link.c_str(), &info) != 0) return std::nullopt;
+  const uint64_t device = uint64_t{major(info.st_dev)} << 20 | minor(info.st_dev);
+  const std::string vector = read_file(process_folder(pid) + "/auxv", kPageBytes).value_or("");
+  Elf64_auxv_t given{};
+  for (size_t at = 0; at + sizeof given <= vector.size(); at += sizeof given) {
+    std::memcpy(&given, &vector[at], sizeof given);
+    if (given.a_type == AT_ENTRY)
+      return ProgramFile{{.inode = info.st_ino, .path = path, .device = device},
+                         {given.a_un.a_val}};
+  }
+  return std::nullopt;
 }
 
 ProcessMaps parse_maps(std::string_view text) {

@@ -5,6 +5,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -49,6 +50,14 @@ struct MappedCode {
 };
 
 MappedCode as_mapped_code(const MapsEntry& entry);
+
+struct ProgramFile {
+  MappedCode file;  // with an empty range
+  RuntimeAddress entry;
+};
+
+// What a 64-bit process executed, whether or not any of it is still mapped.
+std::optional<ProgramFile> read_program_file(pid_t pid);
 
 struct ProcessMaps {
   std::vector<MappedCode> code;

@@ -133,6 +133,12 @@ static __always_inline struct file_key key_of_file(struct file* file) {
                            modified_ns(inode));
 }
 
+static __always_inline struct file* file_at(struct task_struct* task, __u32 fd) {
+  struct file* file = NULL;
+  bpf_probe_read_kernel(&file, sizeof(__u64), BPF_CORE_READ(task, files, fdt, fd) + fd);
+  return file;
+}
+
 // For a private mapping of a file.
 static long describe_vma(struct task_struct* task, struct vm_area_struct* vma,
                          struct hold_request* request) {
@@ -183,10 +189,7 @@ __noinline int hold_after_mmap(const struct mmap_call* call) {
   const int is_data =
       marks & (MARK_OWN | MARK_INHERITED) && may_map_data(call->protection, call->flags);
   if (!is_code && !is_data) return 0;
-  struct file* file = NULL;
-  bpf_probe_read_kernel(&file, sizeof(__u64),
-                        BPF_CORE_READ(task, files, fdt, fd) + (__u32)call->fd);
-  request.file = key_of_file(file);
+  request.file = key_of_file(file_at(task, call->fd));
   request.start = call->address;
   request.end = call->address + ((call->bytes + PAGE_BYTES - 1) & -(__u64)PAGE_BYTES);
   request.offset = call->offset;

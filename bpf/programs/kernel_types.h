@@ -18,6 +18,7 @@ enum {
   BPF_MAP_TYPE_HASH = 1,
   BPF_MAP_TYPE_ARRAY = 2,
   BPF_MAP_TYPE_PROG_ARRAY = 3,
+  BPF_MAP_TYPE_LRU_HASH = 9,
   BPF_MAP_TYPE_RINGBUF = 27,
 };
 
@@ -40,6 +41,7 @@ enum {
   VM_SHARED = 8,
   VM_LOCKED = 0x2000,
   VM_LOCKONFAULT = 0x80000,
+  VM_HUGETLB = 0x400000,
   PROT_WRITE = 2,
   PROT_EXEC = 4,
   MAP_SHARED = 1,
@@ -59,6 +61,8 @@ enum {
   MAX_PID_NAMESPACE_LEVEL = 32,
 };
 
+#define HUGETLBFS_MAGIC 0x958458f6
+
 struct bpf_ringbuf {
   unsigned long consumer_pos, producer_pos;
 } RELOCATED;
@@ -69,6 +73,7 @@ struct bpf_ringbuf_map {
 
 struct super_block {
   __u32 s_dev;
+  unsigned long s_blocksize, s_magic;
 } RELOCATED;
 
 struct timespec64 {
@@ -78,6 +83,7 @@ struct timespec64 {
 
 struct inode {
   unsigned long i_ino;
+  unsigned i_nlink;
   __s64 i_size;
   struct super_block* i_sb;
   __s64 i_mtime_sec;

@@ -56,7 +56,7 @@ __noinline int take_known_frames(struct thread_state* thread) {
     thread->event.frames[depth] = pc;
     if (rule.kind == UNWIND_ROOT) {
       walk->depth = depth + 1;
-      walk->end = UNWIND_END_ROOT;
+      walk->end = unwind_root(walk);
       return 0;
     }
 

@@ -4,11 +4,10 @@
 #include "abi/sampling.h"
 #include "bpf/programs/stacks.h"
 
-enum {
-  RSS_STEP_PAGES = 64,
-  // A huge page is 512. The counters move in batches, so a jump can fall a little short.
-  HUGE_JUMP_PAGES = 400,
-};
+enum { RSS_STEP_PAGES = 64 };
+
+// A power of two; 0 where the kernel has no transparent huge pages.
+const volatile __u64 transparent_huge_page_bytes = 0;
 
 // With hundreds of CPUs, one batch of ordinary faults is a jump as large.
 const volatile __u64 rss_batch_pages = 0;
@@ -34,7 +33,9 @@ __noinline int report_rss(struct traced_process* process, __u64 fault) {
   struct mm_struct* mm = bpf_get_current_task_btf()->mm;
   const __u64 anonymous = RSS_PAGES(mm, MM_ANONPAGES);
   const __u64 file = RSS_PAGES(mm, MM_FILEPAGES) + RSS_PAGES(mm, MM_SHMEMPAGES);
-  const int jumped = anonymous >= process->anonymous_pages + HUGE_JUMP_PAGES &&
+  // The counters move in batches, so a jump can fall a little short.
+  const __u64 huge_jump_pages = transparent_huge_page_bytes / PAGE_BYTES * 25 / 32;
+  const int jumped = huge_jump_pages && anonymous >= process->anonymous_pages + huge_jump_pages &&
                      anonymous > process->anonymous_pages + rss_batch_pages;
   const __u64 huge_fault = jumped ? process->last_fault : 0;
   process->anonymous_pages = anonymous;
@@ -42,8 +43,12 @@ __noinline int report_rss(struct traced_process* process, __u64 fault) {
 
   const __u64 change = anonymous + file - process->reported_pages;
   if (change + RSS_STEP_PAGES < 2 * RSS_STEP_PAGES && !huge_fault) return 0;
-  struct rss_event event = {header_for(process, EVENT_RSS), anonymous, file,
-                            RSS_PAGES(mm, MM_SWAPENTS), huge_fault};
+  struct rss_event event = {header_for(process, EVENT_RSS),
+                            anonymous,
+                            file,
+                            RSS_PAGES(mm, MM_SWAPENTS),
+                            huge_fault & -transparent_huge_page_bytes,
+                            transparent_huge_page_bytes};
   if (send_event(&event.header, sizeof event)) process->reported_pages = anonymous + file;
   return 0;
 }

@@ -95,7 +95,8 @@ __noinline int end_call(struct thread_state* thread, struct traced_process* proc
   if (is_heap_call(call)) {
     sent = end_heap_call(thread, call, result, process->settings.sample_bytes);
   } else {
-    const int returns_int = call->site.role == ROLE_MUNMAP || call->site.role == ROLE_MADVISE;
+    const int returns_int = call->site.role == ROLE_MUNMAP || call->site.role == ROLE_MADVISE ||
+                            call->site.role == ROLE_SHMDT;
     sent = end_mapping_call(thread, call, returns_int ? (__s64)(__s32)result : result);
     if (call->populates) process->last_fault = 0;  // that jump is no huge page
     report_rss(process, 0);

@@ -59,6 +59,7 @@ __noinline int walk_stack(struct thread_state* thread, __u64 callee_pc, __u64 al
   walk->allocator_slot = allocator_slot;
   walk->initial_sp = task->mm->start_stack;
   walk->by_frame_pointer = 0;
+  walk->may_have_skipped = 0;
   walk->end = UNWIND_GOING;
   note_hijacks(walk, task);
   revalidate_regions(thread, task->mm);

@@ -15,9 +15,20 @@ static __always_inline int enter_syscall(__u64 number) {
   return 0;
 }
 
-// mprotect maps nothing, but it is where thread stacks and reserved heaps are refused their memory.
+// mprotect maps nothing, but it is where thread stacks and reserved heaps are refused their memory,
+// and where a copy of text becomes executable.
 static __always_inline int finished_syscall_role(__u64 number, __u64 result) {
-  return result == -(__u64)ENOMEM && is_mprotect(number) ? ROLE_MPROTECT : syscall_role(number);
+  return (result == 0 || result == -(__u64)ENOMEM) && is_mprotect(number) ? ROLE_MPROTECT
+                                                                          : syscall_role(number);
+}
+
+// Returns 1 if the call was refused memory. ENOMEM is also its answer to a hole in the range.
+__noinline int end_mprotect(struct thread_state* thread, __u64 result) {
+  if (!thread) return 0;
+  const __u64* arguments = &thread->arguments[1];
+  if (result != 0) return end_of_mappings(arguments[0], arguments[1]) != 0;
+  if (arguments[2] & PROT_EXEC) look_for_text_copy(thread, arguments[0]);
+  return 0;
 }
 
 // The arguments are still in their registers.
@@ -29,6 +40,9 @@ static __always_inline int leave_syscall(const struct pt_regs* regs, __u64 resul
   if (!process) return 0;
   struct thread_state* thread = current_thread(process);
   if (!thread) return 0;
+  read_syscall_arguments(regs, &thread->arguments[1]);
+  thread->arguments[5] = mmap_fd(regs);
+  if (role == ROLE_MPROTECT && !end_mprotect(thread, result)) return 0;
   struct pending_call* call = &thread->syscall;
   if (!call->began_ns) {
     // A refusal or madvise need not take the lock. Any other call began before the process was
@@ -37,7 +51,6 @@ static __always_inline int leave_syscall(const struct pt_regs* regs, __u64 resul
     begin_mapping_call(call);
   }
   call->site.role = role;
-  read_syscall_arguments(regs, &thread->arguments[1]);
   read_mapping_call(call, &thread->arguments[1]);
   start_walk_in_user_mode(&thread->deferred.walk);
   if (!end_mapping_call(thread, call, result)) count_lost_event(process);

@@ -20,7 +20,10 @@ struct pending_call {
   __u64 bytes;
   __u64 old_bytes;
   __u64 began_ns;
-  __u64 inner_result;  // of the last allocation made inside a transparent call
+  union {
+    __u64 inner_result;  // of the last allocation made inside a transparent call
+    __u64 pages_before;  // of the address space, before a mapping call
+  };
   struct probe_site site;
   __u32 populates;
   __u32 may_map_data;
@@ -58,6 +61,8 @@ struct thread_state {
   __u32 region_count;  // ever added; the newest CODE_REGIONS are kept
   struct code_region regions[CODE_REGIONS];
   struct code_region region;   // of the current frame
+  __u32 copy_hint;             // of that region
+  __u32 code_is_new;           // the region is looked up for a call that changed it
   __u32 first_row, row_count;  // what is left of a search
   struct unwind_rule rule;
   struct unwind_memory memory;
@@ -67,6 +72,11 @@ struct thread_state {
 };
 
 _Static_assert(sizeof(struct thread_state) <= 4000, "a map's element is limited to a page");
+
+// Callbacks take a pointer to the BPF stack.
+struct in_thread {
+  struct thread_state* thread;
+};
 
 // By the address of the task. Task storage would free itself, but it refuses a thread whenever
 // another was preempted inside it on the same CPU.

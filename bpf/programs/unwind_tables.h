@@ -4,7 +4,7 @@
 // of mappings here that a dlclose, a fork or an exec could make stale.
 #pragma once
 
-#include "bpf/programs/threads.h"
+#include "bpf/programs/text_copies.h"
 
 enum { RULE_CACHE_BITS = 16 };
 
@@ -49,7 +49,7 @@ struct {
 static __always_inline int load_rule(volatile struct cached_rule* cached, __u64 key,
                                      struct unwind_rule* rule) {
   const __u64 bits = cached->rule;
-  *rule = (struct unwind_rule){bits, bits >> 32, bits >> 40, bits >> 48};
+  *rule = (struct unwind_rule){bits, bits >> 32, bits >> 40, bits >> 48, bits >> 56};
   return cached->check == (key ^ bits * RULE_MIXER);
 }
 
@@ -60,11 +60,6 @@ static __always_inline void store_rule(volatile struct cached_rule* cached, __u6
   cached->rule = bits;
   cached->check = key ^ bits * RULE_MIXER;
 }
-
-// Callbacks take a pointer to the BPF stack.
-struct in_thread {
-  struct thread_state* thread;
-};
 
 static __always_inline __u64 modified_ns(struct inode* inode) {
   const __u64 second = 1000000000;
@@ -95,6 +90,9 @@ static long describe_region(struct task_struct* task, struct vm_area_struct* vma
     key->bytes = inode->i_size;
     key->modified_ns = modified_ns(inode);
     key->device = inode->i_sb->s_dev;
+    thread->copy_hint = hint_for(task, vma, inode);
+  } else {
+    thread->copy_hint = hint_for(task, vma, NULL);
   }
   return 0;
 }
@@ -138,6 +136,10 @@ __noinline int find_region(struct thread_state* thread, __u64 pc) {
   const long error = bpf_find_vma(bpf_get_current_task_btf(), pc, describe_region, &in, 0);
   if (error && error != -ENOENT) return LOOKUP_LATER;
   if (!region->end) return LOOKUP_NOT_CODE;
+  if (!trace_back_copy(&in, pc)) {
+    *key = (struct file_key){};
+    return LOOKUP_LATER;
+  }
   if (key->device) {
     const struct file_key on_stack = *key;  // Linux 6.1 takes no key from a function's argument
     const struct unwind_table* table = bpf_map_lookup_elem(&tables, &on_stack);
@@ -147,6 +149,16 @@ __noinline int find_region(struct thread_state* thread, __u64 pc) {
   }
   thread->regions[thread->region_count++ & (CODE_REGIONS - 1)] = *region;
   return LOOKUP_FOUND;
+}
+
+// After a call that may have put a copy of text at `address`. The tracer then knows of the copy
+// before it has to finish a walk through it.
+static __always_inline void look_for_text_copy(struct thread_state* thread, __u64 address) {
+  thread->region.end = 0;
+  thread->region_count = 0;
+  thread->code_is_new = 1;
+  find_region(thread, address);
+  thread->code_is_new = 0;
 }
 
 struct row_search {

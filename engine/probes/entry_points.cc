@@ -125,7 +125,9 @@ Table build_table() {
          {"munmap", {ROLE_MUNMAP}},
          {"mremap", {ROLE_MREMAP}},
          {"madvise", {ROLE_MADVISE}},
-         {"brk", {ROLE_BRK}}});
+         {"brk", {ROLE_BRK}},
+         {"shmat", {ROLE_SHMAT}},
+         {"shmdt", {ROLE_SHMDT}}});
   }
   return table;
 }

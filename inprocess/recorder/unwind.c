@@ -17,10 +17,11 @@ struct unwind_memory {
   uintptr_t page;    // the latest that was read outside the thread's own stack
   bool is_unproven;  // nothing shows that this page is part of a stack, and will stay mapped
   bool has_guessed;
+  bool has_inferred;  // a rule did not come from the compiler
   bool began_on_own_stack;
 };
 
-// Unwind rules lead only to frames that exist, so a confined process still follows those.
+// A compiler's rules lead only to frames that exist, so a confined process still follows those.
 static bool may_read(struct unwind_memory* memory, uintptr_t address) {
   if (address % sizeof address != 0) return false;
   const uintptr_t page = address & -(uintptr_t)PAGE_BYTES;
@@ -31,7 +32,8 @@ static bool may_read(struct unwind_memory* memory, uintptr_t address) {
     return true;
   }
   if (page == memory->page) return true;
-  if (LOAD(session.is_confined) ? memory->has_guessed : !is_readable_page(page)) return false;
+  const bool is_trusted = !memory->has_guessed && !memory->has_inferred;
+  if (LOAD(session.is_confined) ? !is_trusted : !is_readable_page(page)) return false;
   memory->page = page;
   memory->is_unproven = true;
   return true;
@@ -61,6 +63,7 @@ static void step(struct unwind_memory* memory, struct unwind_rule rule) {
   struct unwind_walk* walk = &memory->walk;
   if (!memory->has_guessed) memory->is_unproven = false;  // it held a return address
   if (rule.kind == UNWIND_NONE) memory->has_guessed = true;
+  if (rule.inferred) memory->has_inferred = true;
   if (rule.kind == UNWIND_NONE || rule.kind == UNWIND_FP || rule.kind == UNWIND_REALIGNED)
     depend_on(memory, &memory->fp_source, walk->fp);
   if (rule.kind == UNWIND_BX) depend_on(memory, &memory->bx_source, walk->bx);

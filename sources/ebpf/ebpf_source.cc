@@ -147,6 +147,9 @@ class EbpfSource final : public engine::EventSource {
   void mark_process(pid_t pid, uint32_t probe_marks) override {
     programs_->mark_process(pid, probe_marks);
   }
+  void describe_code(const code_memory& memory, const text_copy& copy) override {
+    programs_->describe_code(memory, copy);
+  }
   void mark_prepared(const file_key& file, uint32_t for_whom) override {
     programs_->mark_prepared(file, for_whom);
   }

@@ -15,6 +15,7 @@
 #include "base/files.h"
 #include "base/task_thread.h"
 #include "bpf/tracer.skel.h"
+#include "os/host_memory.h"
 #include "os/self.h"
 #include "sources/ebpf/kernel_types.h"
 
@@ -73,6 +74,9 @@ Result<std::unique_ptr<Programs>> Programs::load(uint64_t ring_bytes, MappingHoo
   skeleton->rodata->ring_bytes = ring_bytes;
   skeleton->rodata->pid_namespace = *pid_namespace;
   skeleton->rodata->rss_batch_pages = 2 * sysconf(_SC_NPROCESSORS_ONLN);
+  skeleton->rodata->default_huge_page_bytes =
+      std::max(os::read_default_huge_page_bytes(), kPageBytes);
+  skeleton->rodata->transparent_huge_page_bytes = os::read_transparent_huge_page_bytes();
   bpf_map__set_max_entries(skeleton->maps.events, static_cast<uint32_t>(ring_bytes));
   bpf_program__set_autoload(skeleton->progs.on_probe, false);
   if (const Status loaded = load_skeleton(skeleton); !loaded) return fail(loaded.error());
@@ -269,6 +273,11 @@ Status Programs::set_probed_span(const file_key& file, std::optional<probed_span
     return fail(system_error(error, "cannot describe a probe to the kernel"));
   }
   return {};
+}
+
+// Until it succeeds, BPF goes on handing those walks to the tracer.
+void Programs::describe_code(const code_memory& memory, const text_copy& copy) const {
+  bpf_map_update_elem(bpf_map__fd(skeleton_->maps.text_copies), &memory, &copy, BPF_ANY);
 }
 
 void Programs::set_hold_cpus(std::span<const int> cpus, bool is_real_time) const {

@@ -11,6 +11,7 @@
 
 #include "base/clock.h"
 #include "base/task_thread.h"
+#include "engine/text_copies.h"
 #include "os/process.h"
 
 namespace alloctrace::ebpf {
@@ -234,6 +235,13 @@ std::optional<PerfRecord> Reader::follow_new_cpus() {
   return PerfRecord{since_ns, 0, 0, RecordsLost{.count = 1, .page_faults = 1}};
 }
 
+model::CodeMapping Reader::resolve(uint32_t pid, const os::MappedCode& found, uint64_t time_ns) {
+  model::CodeMapping mapping = modules_.resolve(pid, found, time_ns);
+  if (engine::may_hold_text_copy(found, mapping.code))
+    mapping.origin = model::CodeOrigin::kPerhapsCopy;
+  return mapping;
+}
+
 void Reader::drain_perf_rings() {
   std::vector<PerfRecord> records;
   if (auto missed = follow_new_cpus()) records.push_back(*std::move(missed));
@@ -250,7 +258,7 @@ void Reader::drain_perf_rings() {
         [&]<class What>(What& what) {
           if constexpr (std::is_same_v<What, os::MappedCode>) {
             held_back_.push_back({record.time_ns, record.pid, record.thread,
-                                  modules_.resolve(record.pid, what, record.time_ns)});
+                                  resolve(record.pid, what, record.time_ns)});
           } else {
             held_back_.push_back({record.time_ns, record.pid, record.thread, what});
           }
@@ -278,10 +286,15 @@ void Reader::scan_now(uint32_t pid, std::optional<uint64_t> backdated_ns) {
   }
   const auto mappings = os::read_mapped_code(process);
   if (!mappings) return;
-  for (const os::MappedCode& found : *mappings) {
-    const model::CodeMapping mapping = modules_.resolve(pid, found, time_ns);
+  const auto add = [&](const model::CodeMapping& mapping) {
     if (backdated_ns) held_back_.push_back({*backdated_ns, pid, pid, mapping});
     held_back_.push_back({time_ns, pid, pid, mapping});
+  };
+  engine::TextCopyFinder copies(pid, modules_, time_ns);
+  for (const os::MappedCode& found : *mappings) {
+    const model::CodeMapping mapping = resolve(pid, found, time_ns);
+    add(mapping);
+    for (const model::CodeMapping& copy : copies.find_in(found, mapping.code)) add(copy);
   }
 }
 

@@ -61,6 +61,7 @@ class Reader {
   void serve();
   void gather();
   std::optional<PerfRecord> follow_new_cpus();
+  model::CodeMapping resolve(uint32_t pid, const os::MappedCode& found, uint64_t time_ns);
   void drain_perf_rings();
   void set_followed(uint32_t pid, bool followed);
   bool is_followed(uint32_t pid) const { return pid < followed_.size() && followed_[pid]; }

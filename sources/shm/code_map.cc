@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "base/clock.h"
+#include "engine/text_copies.h"
 
 namespace alloctrace::shm {
 namespace {
@@ -14,9 +15,14 @@ bool is_same_mapping(const os::MappedCode& a, const os::MappedCode& b) {
          a.device == b.device;
 }
 
+bool is_same_copy(const model::CodeMapping& a, const model::CodeMapping& b) {
+  return a.start == b.start && a.end == b.end && a.offset == b.offset && a.code == b.code;
+}
+
 }  // namespace
 
 // A file that has since been deleted cannot be opened again, so a known mapping keeps its module.
+// Anonymous memory looks the same whatever it holds, so a known copy is compared again.
 std::vector<model::CodeMapping> CodeMap::scan() {
   scanned_ns_ = monotonic_ns();
   std::vector<os::MappedCode> mappings;
@@ -30,26 +36,36 @@ std::vector<model::CodeMapping> CodeMap::scan() {
   if (!is_same_image) return {};  // or it has ended, or no longer lets us look
   std::vector<Entry> entries;
   std::vector<model::CodeMapping> added;
+  engine::TextCopyFinder finder(pid_, modules_, scanned_ns_);
   for (os::MappedCode& found : mappings) {
     if (!entries.empty() && found.start < entries.back().found.end) continue;
     const Entry* known = entry_at(found.start);
     const engine::ModuleRef module = known ? engine::module_of(known->mapping.code) : nullptr;
-    if (known && is_same_mapping(known->found, found) && (!module->file || module->is_intact())) {
+    if (known && is_same_mapping(known->found, found) && (!module->file || module->is_intact()) &&
+        (known->copies.empty() ||
+         std::ranges::equal(known->copies, finder.find_in(found, module), is_same_copy))) {
       entries.push_back(*known);
     } else {
-      added.push_back(modules_.resolve(pid_, found, scanned_ns_));
-      entries.push_back({std::move(found), added.back()});
+      const model::CodeMapping mapping = modules_.resolve(pid_, found, scanned_ns_);
+      std::vector<model::CodeMapping> copies = finder.find_in(found, mapping.code);
+      entries.push_back({std::move(found), mapping, std::move(copies)});
+      entries.back().append_to(added);
     }
   }
   entries_ = std::move(entries);
   return added;
 }
 
+void CodeMap::Entry::append_to(std::vector<model::CodeMapping>& mappings) const {
+  mappings.push_back(mapping);
+  mappings.insert(mappings.end(), copies.begin(), copies.end());
+}
+
 std::vector<model::CodeMapping> CodeMap::inherit(const CodeMap& parent) {
   entries_ = parent.entries_;
   std::vector<model::CodeMapping> added;
   added.reserve(entries_.size());
-  for (const Entry& entry : entries_) added.push_back(entry.mapping);
+  for (const Entry& entry : entries_) entry.append_to(added);
   return added;
 }
 
@@ -61,7 +77,11 @@ const CodeMap::Entry* CodeMap::entry_at(RuntimeAddress address) const {
 
 const model::CodeMapping* CodeMap::find(RuntimeAddress address) const {
   const Entry* entry = entry_at(address);
-  return entry != nullptr ? &entry->mapping : nullptr;
+  if (entry == nullptr) return nullptr;
+  for (const model::CodeMapping& copy : entry->copies) {
+    if (copy.start <= address && address < copy.end) return &copy;
+  }
+  return &entry->mapping;
 }
 
 std::vector<model::CodeRef> CodeMap::code() const {

@@ -27,6 +27,9 @@ class CodeMap {
   struct Entry {
     os::MappedCode found;
     model::CodeMapping mapping;
+    std::vector<model::CodeMapping> copies;  // of files' text, inside `mapping`
+
+    void append_to(std::vector<model::CodeMapping>& mappings) const;
   };
 
   const Entry* entry_at(RuntimeAddress address) const;

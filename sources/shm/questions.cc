@@ -112,7 +112,9 @@ void Questions::scan(RecordedProcess& process) {
   if (engine_.options().bpf_problem.empty() || process.own_control != nullptr)
     return;  // perf records have told already, or its capture will ask
   engine::ModuleLoadEvent event{process.pid, process.image, monotonic_ns()};
-  for (const model::CodeMapping& mapping : added) event.code.push_back(mapping.code);
+  for (const model::CodeMapping& mapping : added) {
+    if (mapping.origin != model::CodeOrigin::kCopy) event.code.push_back(mapping.code);
+  }
   engine_.pipeline().post(
       [&probes = engine_.probes(), event](engine::Ingest&) { probes.code_mapped(event); });
 }

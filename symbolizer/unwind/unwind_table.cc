@@ -7,19 +7,26 @@
 #include "symbolizer/elf/frame_entries.h"
 #include "symbolizer/unwind/architecture.h"
 #include "symbolizer/unwind/cfa_program.h"
+#include "symbolizer/unwind/inferred_rules.h"
 
 namespace alloctrace::symbolizer {
 namespace {
 
 class TableBuilder {
  public:
-  explicit TableBuilder(const FrameRegisters& registers) : registers_(registers) {}
+  TableBuilder(const FrameRegisters& registers, std::vector<unwind_row> inferred)
+      : registers_(registers), inferred_(std::move(inferred)) {}
 
   bool is_full() const { return rows_.size() > kMaxUnwindRows; }
-  std::vector<unwind_row> take() { return std::move(rows_); }
+  std::vector<unwind_row> take() {
+    add_inferred_until(UINT32_MAX);
+    if (!rows_.empty()) set_from(rows_.back().file_offset, {.kind = UNWIND_NONE});
+    return std::move(rows_);
+  }
 
   // `code` is the entry's, and starts at `offset` in the file.
   void add(const FrameEntry& entry, std::string_view code, uint64_t offset) {
+    add_inferred_until(offset);
     for (CfaProgram program(entry, registers_); program.next() && !is_full();) {
       const uint64_t start = offset + (program.start() - entry.start);
       const unwind_rule rule =
@@ -36,6 +43,14 @@ class TableBuilder {
   }
 
  private:
+  void add_inferred_until(uint64_t offset) {
+    for (; inferred_taken_ < inferred_.size(); ++inferred_taken_) {
+      const unwind_row& row = inferred_[inferred_taken_];
+      if (row.file_offset > offset) break;
+      set_from(row.file_offset, row.rule);
+    }
+  }
+
   // Entries that start with endbr64 push their index at another place than UNWIND_PLT assumes.
   void spell_out_unusual_plt(const CfaProgram& program, uint64_t offset) {
     const uint64_t push_end = plt_push_end(program.state(), registers_).value_or(PLT_PUSH_END);
@@ -55,6 +70,8 @@ class TableBuilder {
   }
 
   FrameRegisters registers_;
+  std::vector<unwind_row> inferred_;
+  size_t inferred_taken_ = 0;
   std::vector<unwind_row> rows_;
 };
 
@@ -76,7 +93,7 @@ Result<std::vector<unwind_row>> compile_unwind_table(const ElfFile& file) {
   }
   if (!std::ranges::is_sorted(by_offset)) std::ranges::sort(by_offset);
 
-  TableBuilder builder(*registers);
+  TableBuilder builder(*registers, infer_unwind_rows(file, entries));
   for (const auto& [offset, entry] : by_offset) {
     const std::string_view code = file.image().substr(offset, entry->end - entry->start);
     if (offset + code.size() > UINT32_MAX) {

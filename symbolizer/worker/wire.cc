@@ -267,7 +267,7 @@ Result<std::vector<unwind_row>> decode_unwind_table(const std::string& body) {
   if (rows.empty()) return rows;
   std::memcpy(rows.data(), body.data(), body.size());
   for (size_t i = 0; i < rows.size(); ++i) {
-    if (rows[i].rule.kind > UNWIND_UNSUPPORTED || rows[i].rule.unused != 0 ||
+    if (rows[i].rule.kind > UNWIND_UNSUPPORTED || rows[i].rule.inferred > 1 ||
         (i > 0 && rows[i].file_offset <= rows[i - 1].file_offset)) {
       return malformed("a malformed unwind table");
     }

@@ -86,6 +86,13 @@ TEST_F(UnwindStep, WithoutRulesFollowsFramePointersToTheirEnd) {
   EXPECT_EQ(step({}), UNWIND_END_ROOT);
 }
 
+TEST_F(UnwindStep, ThatMayHaveSkippedAFrameNeverCompletes) {
+  memory.words = {{2000, 0}, {2008, 0x500}};
+  ASSERT_EQ(step({.kind = UNWIND_NONE, .inferred = 1}), UNWIND_GOING);
+  EXPECT_EQ(step({}), UNWIND_END_NO_RULE);
+  EXPECT_EQ(step({0, UNWIND_ROOT}), UNWIND_END_NO_RULE);
+}
+
 TEST_F(UnwindStep, WithFourByteWords) {
   walk.word_bytes = 4;
   memory.words = {{1000, 77}, {1012, 0x500}};

@@ -15,6 +15,9 @@ enum {
 // The most that hand-written entry code pushes before it calls into C.
 enum { ENTRY_CODE_STACK_BYTES = 32 };
 
+// The ABI has SP at a multiple of this before each call.
+enum { CALL_ALIGNMENT_BYTES = 16 };
+
 // A call pushes its return address, which is therefore the word below the CFA.
 SHARED_INLINE __u64 return_address_slot(__u64 cfa, __u64 word) { return cfa - word; }
 

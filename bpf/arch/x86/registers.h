@@ -31,7 +31,7 @@ struct mm_struct___x86 {
 } RELOCATED;
 
 enum { NOT_A_MAPPING_CALL = -1, I386_CODE_SEGMENT = 0x23 };
-enum { SYSCALL_MPROTECT = 10, SYSCALL_PTRACE = 101 };
+enum { SYSCALL_MPROTECT = 10, I386_SYSCALL_MPROTECT = 125, SYSCALL_PTRACE = 101 };
 
 // X(the kernel's function) for each mapping system call.
 // clang-format off
@@ -40,7 +40,8 @@ enum { SYSCALL_MPROTECT = 10, SYSCALL_PTRACE = 101 };
   X(__x64_sys_munmap)  X(__ia32_sys_munmap)         \
   X(__x64_sys_mremap)  X(__ia32_sys_mremap)         \
   X(__x64_sys_brk)     X(__ia32_sys_brk)            \
-  X(__x64_sys_madvise) X(__ia32_sys_madvise)
+  X(__x64_sys_madvise) X(__ia32_sys_madvise)        \
+  X(__x64_sys_shmat)   X(__x64_sys_shmdt)
 // And for those of which only the end matters.
 #define ENDING_SYSCALL_FUNCTIONS(X) X(__x64_sys_mprotect) X(__ia32_sys_mprotect) X(__x64_sys_ptrace)
 // clang-format on
@@ -101,6 +102,8 @@ static __always_inline int native_syscall_role(__u64 number) {
     case 12: return ROLE_BRK;
     case 25: return ROLE_MREMAP;
     case 28: return ROLE_MADVISE;
+    case 30: return ROLE_SHMAT;
+    case 67: return ROLE_SHMDT;
     default: return NOT_A_MAPPING_CALL;
   }
 }
@@ -125,7 +128,9 @@ static __always_inline int syscall_role(__u64 number) {
 }
 
 static __always_inline int is_mprotect(__u64 number) {
-  return number == (in_i386_syscall(bpf_get_current_task_btf()) ? 125 : SYSCALL_MPROTECT);
+  if (number != SYSCALL_MPROTECT && number != I386_SYSCALL_MPROTECT) return 0;
+  return number ==
+         (in_i386_syscall(bpf_get_current_task_btf()) ? I386_SYSCALL_MPROTECT : SYSCALL_MPROTECT);
 }
 
 static __always_inline int is_native_syscall(__u64 number, __u64 wanted) {

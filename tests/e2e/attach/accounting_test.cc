@@ -19,9 +19,6 @@ Words every_call(const char* program, const char* allocator) {
 
 Words standard_calls(const std::string& path) { return {path, "--wait", "standard_calls"}; }
 
-// musl has no unwind rules for its own code, which calls main.
-constexpr Stacks kMuslStacks = Stacks::kMayBeTruncated;
-
 class ExactCapture : public ::testing::TestWithParam<Program> {};
 
 TEST_P(ExactCapture, EqualsTheLedger) {
@@ -36,8 +33,8 @@ INSTANTIATE_TEST_SUITE_P(
     Each, ExactCapture,
     ::testing::Values(Program{"glibc", every_call("glibc_shared", "glibc")},
                       Program{"glibc_static", standard_calls(fixture("glibc_static"))},
-                      Program{"musl", standard_calls(fixture("musl_shared")), kMuslStacks},
-                      Program{"musl_static", standard_calls(fixture("musl_static")), kMuslStacks},
+                      Program{"musl", standard_calls(fixture("musl_shared"))},
+                      Program{"musl_static", standard_calls(fixture("musl_static"))},
                       Program{"jemalloc", every_call("jemalloc_shared", "jemalloc")},
                       Program{"jemalloc_linked_in", every_call("jemalloc_static", "jemalloc")},
                       Program{"tcmalloc", every_call("tcmalloc_shared", "tcmalloc")},
@@ -98,12 +95,12 @@ TEST_P(SampledHooks, GiveEachCallOneChance) {
 
 INSTANTIATE_TEST_SUITE_P(
     Each, SampledHooks,
-    ::testing::Values(
-        preloading("glibc", ""), preloading("jemalloc", "libjemalloc.so.2"),
-        preloading("tcmalloc", "libtcmalloc_minimal.so.4"),
-        preloading("mimalloc", "libmimalloc.so.2"),
-        Program{"musl", {attach_fixture("musl_sampled"), "every_way_to_malloc"}, kMuslStacks},
-        Program{"own_allocator", {attach_fixture("own_allocator"), "every_way_to_malloc"}}));
+    ::testing::Values(preloading("glibc", ""), preloading("jemalloc", "libjemalloc.so.2"),
+                      preloading("tcmalloc", "libtcmalloc_minimal.so.4"),
+                      preloading("mimalloc", "libmimalloc.so.2"),
+                      Program{"musl", {attach_fixture("musl_sampled"), "every_way_to_malloc"}},
+                      Program{"own_allocator",
+                              {attach_fixture("own_allocator"), "every_way_to_malloc"}}));
 
 }  // namespace
 }  // namespace alloctrace::testing

@@ -21,6 +21,8 @@ tracing_filter() {
     Heap.CountsEachEntryPointOfGlibcOnce
     Heap.ThirtyThreadsFreeEachOthersBlocks
     'Source/Mappings.AgreeWithProc/*'
+    Source/Mappings.FollowSystemVSegments/syscalls
+    Stacks/EachSource.NamesTextThatWasMoved/probes
     Stacks.ReachMainThroughAwkwardFrames
     Plugins.AtOneAddressEachHaveTheirOwnLeak
     'Overlay/Container.IsNamedByCaptureAfterItsRootIsGone/musl'

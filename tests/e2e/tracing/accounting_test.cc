@@ -123,6 +123,16 @@ TEST_P(Mappings, OfHugePagesAreRoundedUpToThem) {
   expect_ledger(trace({"huge_mappings"}));
 }
 
+TEST_P(Mappings, FollowSystemVSegments) {
+  REQUIRE_ROOT();
+  expect_ledger(trace({"shared_segments"}));
+}
+
+TEST(Mprotect, IsRefusedMemoryByALimitButNotByAHole) {
+  REQUIRE_ROOT();
+  expect_ledger(trace_run(scenario({"protections"}), {"--mapping-source", "syscalls"}));
+}
+
 // The page tables of a living process would correct any mistake, so this one has ended.
 TEST_P(Mappings, GainAndLoseOnlyThePagesThatTheKernelGivesAndTakes) {
   REQUIRE_ROOT();

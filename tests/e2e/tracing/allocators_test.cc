@@ -84,8 +84,7 @@ TEST(Allocators, Musl) {
   for (const char* program : {"musl_shared", "musl_static"}) {
     SCOPED_TRACE(program);
     const Traced traced = trace_run({fixture(program), "standard_calls"});
-    // musl has no unwind rules for its own code, which calls main.
-    expect_ledger(traced, Stacks::kMayBeTruncated);
+    expect_ledger(traced);
     expect_covered(traced, "musl");
   }
 }

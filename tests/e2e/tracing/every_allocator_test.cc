@@ -20,10 +20,8 @@ class Accounting : public ::testing::TestWithParam<Subject> {
             name};
   }
 
-  // musl has no unwind rules for its own code, which calls main.
   static void expect_exact(const Traced& traced) {
-    const bool is_musl = std::string_view(GetParam().program).starts_with("musl");
-    expect_ledger(traced, is_musl ? Stacks::kMayBeTruncated : Stacks::kComplete);
+    expect_ledger(traced);
     const proto::Process& process = *traced.recording.processes().rbegin();
     EXPECT_EQ(process.abandoned_calls(), 0U);
     for (const proto::Allocator& allocator : process.allocators())

@@ -163,13 +163,12 @@ TEST_P(Container, IsNamedByCaptureAfterItsRootIsGone) {
   expect_traced_and_named(Capture(command({"--wait", "standard_calls"}), {}, "outer_pid").finish());
 }
 
-// musl has no unwind rules for its own code, which calls main.
 INSTANTIATE_TEST_SUITE_P(
     Overlay, Container,
-    ::testing::Values(
-        Image{"musl", "musl_shared", "/lib/ld-musl-x86_64.so.1", Stacks::kMayBeTruncated},
-        Image{"glibc", "scenarios", "/lib64/ld-linux-x86-64.so.2 /lib/x86_64-linux-gnu/libc.so.6",
-              Stacks::kComplete}));
+    ::testing::Values(Image{"musl", "musl_shared", "/lib/ld-musl-x86_64.so.1", Stacks::kComplete},
+                      Image{"glibc", "scenarios",
+                            "/lib64/ld-linux-x86-64.so.2 /lib/x86_64-linux-gnu/libc.so.6",
+                            Stacks::kComplete}));
 
 }  // namespace
 }  // namespace alloctrace::testing

@@ -81,8 +81,7 @@ TEST_P(Recorder, CountsEachCallOfEachSharedAllocatorOnce) {
   }
   expect_recorded(trace({fixture("glibc_shared"), "every_call", "jemalloc"}, {},
                         {"LD_PRELOAD=libjemalloc.so.2"}));
-  // musl has no unwind rules for its own code, which calls main.
-  expect_recorded(trace({fixture("musl_shared"), "standard_calls"}), Stacks::kMayBeTruncated);
+  expect_recorded(trace({fixture("musl_shared"), "standard_calls"}));
 }
 
 TEST_P(Recorder, WalksAwkwardStacksToTheirRoots) {

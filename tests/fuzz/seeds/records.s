@@ -31,7 +31,7 @@
 
   .section .unwind_step.rules
   .quad 0x401000, 0x100, 0x120, 0x140, 0x10000, 0x108, 0x7fff0000
-  .fill 9, 8, 0
+  .fill 10, 8, 0
   .irp kind, 1, 2, 5, 0
   .long 16
   .byte \kind, -2, 0, 0

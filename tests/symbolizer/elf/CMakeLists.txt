@@ -18,6 +18,7 @@ set(library -shared -nostdlib -Wl,-soname,libsites.so.1,--build-id=0xa1b2c3d4e5f
 elf_fixture(sites_bfd sites.S ${library} -Wl,--hash-style=gnu)
 elf_fixture(sites_lld sites.S ${library} -Wl,--hash-style=sysv -fuse-ld=lld)
 elf_fixture(rules rules.S -shared -nostdlib)
+elf_fixture(no_rules no_rules.S -shared -nostdlib)
 elf_fixture(frames_bfd frames.c -O2)
 elf_fixture(frames_lld frames.c -O2 -fuse-ld=lld -no-pie)
 elf_fixture(frames_ibt frames.c -O2 -fcf-protection -Wl,-z,ibtplt)

@@ -109,6 +109,7 @@ std::map<int, int> expect_agreement_with_readelf(const std::string& path) {
   std::map<int, int> kinds;
   uint64_t bytes_with_rules = 0;
   for (size_t i = 0; i + 1 < rows.size(); ++i) {
+    if (rows[i].rule.inferred != 0) continue;
     ++kinds[rows[i].rule.kind];
     EXPECT_NE(std::memcmp(&rows[i].rule, &rows[i + 1].rule, sizeof(unwind_rule)), 0);
     if (rows[i].rule.kind != UNWIND_NONE) {
@@ -179,16 +180,69 @@ TEST(UnwindTable, NeedsNoSectionHeaders) {
     const Rows whole = table_of(path);
     const Rows bare = table_of(scratch.write("bare", without_section_headers(contents(path))));
     ASSERT_FALSE(whole.empty());
-    ASSERT_EQ(bare.size(), whole.size());
-    EXPECT_EQ(std::memcmp(bare.data(), whole.data(), whole.size() * sizeof(unwind_row)), 0);
+    for (const unwind_row& row : whole) {
+      if (row.rule.inferred != 0 || row.rule.kind == UNWIND_NONE) continue;
+      ASSERT_EQ(text_of(rule_at(bare, row.file_offset)), text_of(row.rule)) << row.file_offset;
+    }
   }
 }
 
-TEST(UnwindTable, IsEmptyWithoutUnwindInformation) {
+TEST(InferredRules, AreThoseThatTheFixtureStates) {
+  const std::map<std::string, unwind_rule> expected = {
+      {"at_leaf", {8, UNWIND_SP}},
+      {"at_saves", {48, UNWIND_SP, -2, -3}},
+      {"at_tail_call", {8, UNWIND_SP}},
+      {"at_cold", {48, UNWIND_SP, -2, -3}},
+      {"at_called_by_pointer", {8, UNWIND_SP}},
+      {"at_after_its_push", {16, UNWIND_SP, 0, -2}},
+      {"at_variable_frame", {16, UNWIND_FP, -2}},
+      {"at_after_leave", {8, UNWIND_SP}},
+      {"at_case", {48, UNWIND_SP}},
+      {"at_case_without_exit", {0, UNWIND_UNSUPPORTED}},
+      {"at_unbalanced", {0, UNWIND_UNSUPPORTED}},
+      {"at_other_stack", {0, UNWIND_UNSUPPORTED}},
+      {"at_thread_start", {0, UNWIND_ROOT}},
+      {"at_before_trampoline", {160, UNWIND_SIGNAL}},
+      {"at_trampoline", {160, UNWIND_SIGNAL}}};
+  const auto labels = code_labels(fixture("no_rules"));
+  const Rows rows = table_of(fixture("no_rules"));
+  for (const auto& [label, rule] : expected) {
+    EXPECT_EQ(text_of(rule_at(rows, labels.at(label))), text_of(rule)) << label;
+  }
+}
+
+// The compiler's rules go on naming a register's slot after it has been popped.
+bool is_same_slot(int8_t inferred, int8_t stated) {
+  return inferred == stated || inferred == UNWIND_SLOT_UNCHANGED || inferred == UNWIND_SLOT_LOST;
+}
+
+TEST(InferredRules, AgreeWithTheCompilersOnceThoseAreRemoved) {
   const testing::ScratchDir scratch;
-  words_of({"/usr/bin/objcopy", "-R.eh_frame", "-R.eh_frame_hdr", fixture("rules"),
-            scratch.path("none")});
-  EXPECT_TRUE(table_of(scratch.path("none")).empty());
+  for (const char* path :
+       {"/lib64/ld-linux-x86-64.so.2", "/usr/lib/x86_64-linux-gnu/libelf.so.1"}) {
+    words_of({"/usr/bin/objcopy", "--rename-section", ".eh_frame=.unused", "--rename-section",
+              ".eh_frame_hdr=.unused_hdr", path, scratch.path("bare")});
+    std::string image = contents(scratch.path("bare"));
+    const std::string_view index_header("\x50\xe5\x74\x64", 4);  // PT_GNU_EH_FRAME
+    image.replace(image.find(index_header), index_header.size(), index_header.size(), '\0');
+    const Rows inferred = table_of(scratch.write("bare", image));
+    size_t stated = 0;
+    size_t found = 0;
+    for (const auto& [offset, rule] : table_of(path)) {
+      if (rule.kind != UNWIND_SP || rule.inferred != 0) continue;
+      ++stated;
+      const unwind_rule other = rule_at(inferred, offset);
+      if (other.kind != UNWIND_SP) continue;
+      ++found;
+      ASSERT_EQ(other.inferred, 1);
+      EXPECT_TRUE(other.cfa_offset == rule.cfa_offset &&
+                  is_same_slot(other.fp_slot, rule.fp_slot) &&
+                  is_same_slot(other.bx_slot, rule.bx_slot))
+          << path << std::hex << " at " << offset << ": " << text_of(other) << ", not "
+          << text_of(rule);
+    }
+    EXPECT_GT(found, stated * 9 / 10) << path;
+  }
 }
 
 }  // namespace
