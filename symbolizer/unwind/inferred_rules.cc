@@ -5,6 +5,7 @@
 
 #include "abi/arch.h"
 #include "symbolizer/unwind/frame_layout.h"
+#include "symbolizer/unwind/go_rules.h"
 #include "symbolizer/unwind/uncovered_code.h"
 
 namespace alloctrace::symbolizer {
@@ -286,11 +287,7 @@ void add_rows_of_gap(const UncoveredCode::Gap& gap, uint64_t offset, const Uncov
   add(gap.code.size(), {.kind = UNWIND_NONE});
 }
 
-}  // namespace
-
-std::vector<unwind_row> infer_unwind_rows(const ElfFile& file, const FrameEntries& entries) {
-  // Go keeps frame pointers, and switches stacks in ways that only they can follow.
-  if (file.is_go()) return {};
+std::vector<unwind_row> infer_from_all_paths(const ElfFile& file, const FrameEntries& entries) {
   const UncoveredCode code(file, entries);
   const FrameAnalysis analysis(file, code);
   std::vector<unwind_row> rows;
@@ -298,6 +295,14 @@ std::vector<unwind_row> infer_unwind_rows(const ElfFile& file, const FrameEntrie
     const uint64_t offset = file.offset_of(gap.code).value;
     if (offset + gap.code.size() <= UINT32_MAX) add_rows_of_gap(gap, offset, code, analysis, rows);
   }
+  return rows;
+}
+
+}  // namespace
+
+std::vector<unwind_row> infer_unwind_rows(const ElfFile& file, const FrameEntries& entries) {
+  std::vector<unwind_row> rows =
+      file.is_go() ? infer_go_rows(file, entries) : infer_from_all_paths(file, entries);
   std::ranges::stable_sort(rows, {}, &unwind_row::file_offset);
   return rows;
 }

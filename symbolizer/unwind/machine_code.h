@@ -47,6 +47,9 @@ std::optional<FrameInstruction> decode_frame_instruction(std::string_view code, 
 // The length of the no-op or filler byte at the start of `code`, or 0. It is quick.
 unsigned padding_bytes(std::string_view code);
 
+// Whether it is the trap that linkers put between functions.
+bool is_function_filler(char byte);
+
 // The length of the rt_sigreturn call at the start of `code`, or 0.
 unsigned sigreturn_bytes(std::string_view code);
 

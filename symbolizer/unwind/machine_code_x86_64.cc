@@ -162,9 +162,11 @@ std::optional<FrameInstruction> decode_frame_instruction(std::string_view code,
   return instruction;
 }
 
+bool is_function_filler(char byte) { return byte == '\xcc'; }
+
 unsigned padding_bytes(std::string_view code) {
   if (code.empty()) return 0;
-  if (code[0] == '\0' || code[0] == '\xcc') return 1;
+  if (code[0] == '\0' || is_function_filler(code[0])) return 1;
   const size_t prefixes = code.substr(0, kMaxInstructionBytes).find_first_not_of("\x66\x2e");
   if (prefixes == std::string_view::npos) return 0;
   const std::string_view rest = code.substr(prefixes);

@@ -49,25 +49,6 @@ std::vector<ElfRange> ranges_of_code(const ElfFile& file) {
   return ranges;
 }
 
-std::vector<UncoveredCode::Gap> find_gaps(const ElfFile& file, const FrameEntries& entries) {
-  std::vector<UncoveredCode::Gap> gaps;
-  auto entry = entries.all().begin();
-  ElfAddress reached;
-  for (const ElfRange& range : ranges_of_code(file)) {
-    const std::string_view all = file.code_at(range.start);
-    for (reached = std::max(reached, range.start); reached < range.end;) {
-      while (entry != entries.all().end() && entry->end <= reached) ++entry;
-      const bool has_entry = entry != entries.all().end() && entry->start < range.end;
-      if (const ElfAddress end = has_entry ? entry->start : range.end; reached < end) {
-        const std::string_view code = all.substr(reached - range.start, end - reached);
-        if (padding_run(code) < code.size()) gaps.push_back({reached, code});
-      }
-      reached = has_entry ? entry->end : range.end;
-    }
-  }
-  return gaps;
-}
-
 // Sorted. The cold part of a function has a symbol too, but begins inside that function's frame.
 std::vector<ElfAddress> functions_in(const std::vector<UncoveredCode::Gap>& gaps,
                                      const ElfFile& file) {
@@ -90,6 +71,26 @@ std::vector<ElfAddress> functions_in(const std::vector<UncoveredCode::Gap>& gaps
 }
 
 }  // namespace
+
+std::vector<UncoveredCode::Gap> UncoveredCode::find_gaps(const ElfFile& file,
+                                                         const FrameEntries& entries) {
+  std::vector<UncoveredCode::Gap> gaps;
+  auto entry = entries.all().begin();
+  ElfAddress reached;
+  for (const ElfRange& range : ranges_of_code(file)) {
+    const std::string_view all = file.code_at(range.start);
+    for (reached = std::max(reached, range.start); reached < range.end;) {
+      while (entry != entries.all().end() && entry->end <= reached) ++entry;
+      const bool has_entry = entry != entries.all().end() && entry->start < range.end;
+      if (const ElfAddress end = has_entry ? entry->start : range.end; reached < end) {
+        const std::string_view code = all.substr(reached - range.start, end - reached);
+        if (padding_run(code) < code.size()) gaps.push_back({reached, code});
+      }
+      reached = has_entry ? entry->end : range.end;
+    }
+  }
+  return gaps;
+}
 
 UncoveredCode::UncoveredCode(const ElfFile& file, const FrameEntries& entries)
     : gaps(find_gaps(file, entries)) {

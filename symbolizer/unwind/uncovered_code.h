@@ -41,6 +41,8 @@ struct UncoveredCode {
     bool may_return = false;  // some path from here leaves the function other than by a trap
   };
 
+  static std::vector<Gap> find_gaps(const ElfFile& file, const FrameEntries& entries);
+
   UncoveredCode(const ElfFile& file, const FrameEntries& entries);
 
   uint32_t node_at(ElfAddress address) const;  // or kElsewhere

@@ -30,8 +30,8 @@
 // - The few DWARF expressions in common use have kinds of their own (abi/unwind_rule.h): PLT
 //   entries, realigned stacks and signal trampolines. Any other is UNWIND_UNSUPPORTED, which ends
 //   a walk and marks its stack as cut short.
-// - Code without call frame information gets rules from its instructions (inferred_rules.h). Go's
-//   is UNWIND_NONE, where a walk follows the frame pointer.
+// - Code without call frame information gets rules from its instructions (inferred_rules.h). Most
+//   of Go's is UNWIND_NONE, where a walk follows the frame pointer.
 //
 // elf/frame_entries finds each function's bytecode, cfa_program runs it, and architecture.h turns
 // each of its states into a rule.

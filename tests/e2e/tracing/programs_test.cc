@@ -201,6 +201,12 @@ Traced trace_go(const char* program) {
   EXPECT_TRUE(traced.allocator("go").has_value());
   EXPECT_GE(traced.stacks().through("runtime.sysMap").sum("mapped").bytes, uint64_t{256} << 20)
       << traced.stacks().describe();
+  // Its mmap ends in a function that has no frame. The runtime's source gives the caller.
+  const Selection raw = traced.stacks().through("runtime.sysMmap");
+  for (const Selection::Row& row : raw.rows()) {
+    const Words functions = raw.functions(row);
+    EXPECT_EQ(functions.size() > 1 ? functions[1] : "", "runtime.mmap") << raw.describe();
+  }
   return traced;
 }
 
