@@ -31,7 +31,8 @@ enum event_flag {
   EVENT_NESTED_FREE = 2,   // the allocator itself made this call; the block need not be known
   EVENT_RELEASES_OLD = 4,  // the block of the thread's EVENT_REALLOC_BEGUN is gone
   EVENT_KEEPS_OLD = 8,     // that block is still live
-  EVENT_BY_EXEC = 16,
+  EVENT_BY_EXEC = 16,          // of a start or an end
+  EVENT_OF_STACK = 16,         // of a mapping call: it has MAP_STACK
   EVENT_IN_WRAPPER = 32,       // the innermost frame is libc's wrapper, not a system call's site
   EVENT_POPULATED = 64,        // the new range is in RAM already, and will take no faults
   EVENT_STATUS_UNKNOWN = 128,  // of an end that BPF did not see
@@ -58,7 +59,10 @@ struct call_event {
   struct event_header header;
   __u64 address;
   __u64 bytes;
-  __u64 old_address;
+  union {
+    __u64 old_address;
+    __u64 stack_pointer;  // at a fault
+  };
   union {
     __u64 old_bytes;
     __u64 weighted_bytes;  // of an allocation in a sampler's heap

@@ -85,6 +85,7 @@ enum question_kind {
   QUESTION_BYPASS,       // calls are about to bypass the hooks; `value` is an enum recorder_bypass
   QUESTION_EXEC,         // the process in `value` runs another program; `flags` is its program_kind
   QUESTION_EXEC_FAILED,  // of the process in `value`
+  QUESTION_EXIT,         // look at the process's code and memory for the last time
 };
 
 enum question_flag {

@@ -48,7 +48,7 @@ model::Allocation allocation_of(const call_event& event) {
 
 model::MappingCall mapping_call_of(const call_event& event) {
   return {event.began_ns,  {event.old_address}, event.old_bytes,
-          {event.address}, event.bytes,         (event.header.flags & EVENT_POPULATED) != 0};
+          {event.address}, event.bytes,         (event.header.flags & EVENT_POPULATED) != 0, (event.header.flags & EVENT_OF_STACK) != 0};
 }
 
 bool ends_resize(const event_header& event) {
@@ -174,6 +174,8 @@ void Ingest::map_code(const TaskEvent& event, const model::CodeMapping& mapping)
   model_.spaces().map(event.pid, mapping);
   if (mapping.origin == model::CodeOrigin::kCopy) return;
   const auto image = model_.image_of(event.pid);
+  if (image && mapping.code->kind == proto::Module::KIND_ANONYMOUS)
+    model_.record_generated_code(*image, {mapping.start, mapping.end});
   if (!image || in_exec_.contains(event.pid) || !module_of(mapping.code)->file) return;
   if (auto load = load_event(event.pid, *image, event.time_ns, mapping.code))
     count_unprobed_unless(probes_.code_mapped(*std::move(load)));
@@ -254,7 +256,7 @@ void Ingest::apply_call(const call_event& event) {
   } else if (header.type == EVENT_REMAPPED) {
     apply_mapping(event, stack);
   } else if (header.type == EVENT_TOUCHED) {
-    model_.record_page_fault(context, {event.address}, stack);
+    model_.record_page_fault(context, {{event.address}, {event.stack_pointer}}, stack);
   } else if (header.type == EVENT_DISCARDED) {
     model_.record_discard(context, {{event.old_address}, {event.old_address + event.old_bytes}},
                           event.began_ns);

@@ -107,6 +107,13 @@ struct MappingCall {
   RuntimeAddress start;
   uint64_t bytes = 0;
   bool populated = false;  // the new range is in RAM already
+  bool is_stack = false;   // by MAP_STACK
+};
+
+struct PageFault {
+  RuntimeAddress address;
+  RuntimeAddress stack_pointer;
+  bool is_in_code = false;  // the page is executable, and no file's
 };
 
 struct Rss {

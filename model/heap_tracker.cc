@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "proto/outside_heap.h"
+
 namespace alloctrace::model {
 namespace {
 
@@ -41,6 +43,7 @@ void HeapTracker::record_malloc(uint32_t thread, const Allocation& allocation, R
   row.allocated_variance += block.variance();
   allocations_ += amount.count;
   totals_.allocated += amount;
+  place_block(allocation.block, amount);
   add_block(block);
 }
 
@@ -132,9 +135,18 @@ void HeapTracker::forget_heap() {
   peak_ns_ = now_ns_;
 }
 
-void HeapTracker::record_mapping(MappingCall call, StackId stack) {
+void HeapTracker::assume_mapped(std::span<const AddressRange> extents,
+                                std::optional<proto::OutsideHeap::Kind> kind) {
+  pages_.assume(extents, kind ? pages_.sites().find_or_add({*kind}) : MappingSites::kNone);
+}
+
+void HeapTracker::record_mapping(MappingCall call, StackId stack,
+                                 const std::optional<MappingSites::Site>& site) {
   call.began_ns = in_window(call.began_ns);
-  pages_.record_mapping(call, call.bytes != 0 ? rows_.find_or_add(stack) : 0, event_ns_, rows_);
+  const RowId row = call.bytes != 0 ? rows_.find_or_add(stack) : 0;
+  if (call.bytes != 0)
+    rows_[row].site = site ? pages_.sites().find_or_add(*site) : MappingSites::kNone;
+  pages_.record_mapping(call, row, event_ns_, rows_);
   levels_.mapped_bytes = pages_.mapped_bytes();
   timeline_.record(now_ns_, levels_);
 }
@@ -143,15 +155,40 @@ void HeapTracker::record_discard(AddressRange range, uint64_t began_ns) {
   pages_.record_discard(range, in_window(began_ns), rows_);
 }
 
-void HeapTracker::record_page_fault(RuntimeAddress address, StackId stack) {
-  pages_.record_page_fault(address, rows_.find_or_add(stack), event_ns_, rows_);
+void HeapTracker::record_page_fault(const PageFault& fault, StackId stack) {
+  pages_.record_page_fault(fault, rows_.find_or_add(stack), event_ns_, rows_);
 }
 
 void HeapTracker::record_rss(const Rss& rss) {
   if (rss.huge_page) pages_.populate(*rss.huge_page, event_ns_, rows_);
   rss_ = rss;
+  peak_anonymous_bytes_ = std::max(peak_anonymous_bytes_, rss.anonymous_bytes);
   levels_.resident_bytes = rss.anonymous_bytes + rss.file_bytes;
   timeline_.record(now_ns_, levels_);
+}
+
+void HeapTracker::record_anonymous_growth(uint64_t bytes) {
+  anonymous_growth_ = bytes;
+  peak_anonymous_growth_ = std::max(peak_anonymous_growth_, bytes);
+  peak_anonymous_bytes_ = std::max(peak_anonymous_bytes_, bytes);
+}
+
+std::vector<proto::OutsideHeap> HeapTracker::outside_heap(
+    const proto::Process& facts, uint64_t sample_bytes,
+    std::vector<uint32_t>* entry_of_site) const {
+  if (facts.has_heap_window() && facts.heap_window().state() != proto::HeapWindow::STATE_CURRENT)
+    return {};
+  sample_bytes = std::max(sample_bytes, facts.sampler().sample_bytes());
+  if (peak_anonymous_growth_ == 0)
+    return pages_.sites().outside_heap({facts, sample_bytes, peak_anonymous_bytes_}, entry_of_site);
+  const uint64_t allowed =
+      memory_for_blocks(peak_bytes_ + rows_.blocks_at_peak() * kBlockOverheadBytes, sample_bytes);
+  if (peak_anonymous_growth_ < allowed + proto::kLeastMissingBytes) return {};
+  proto::OutsideHeap unplaced;
+  unplaced.set_kind(proto::OutsideHeap::KIND_UNPLACED);
+  unplaced.set_bytes(anonymous_growth_ - std::min(anonymous_growth_, allowed));
+  unplaced.set_peak_bytes(peak_anonymous_growth_ - allowed);
+  return {unplaced};
 }
 
 void HeapTracker::apply_pagemap_scan(PagemapScan scan) {
@@ -187,7 +224,7 @@ void HeapTracker::close(bool keep_regions) {
   reallocs_ = {};
   rows_.close();
   pages_.forget_samples();
-  if (!keep_regions) pages_ = PageTracker(0);
+  if (!keep_regions) pages_.forget_mappings();
 }
 
 void HeapTracker::write(const WriteOptions& options, proto::Process& process) const {
@@ -204,7 +241,11 @@ void HeapTracker::write(const WriteOptions& options, proto::Process& process) co
     process.set_end_swap_bytes(rss_->swap_bytes);
   }
   timeline_.write(now_ns_, rows_.open_bands(now_ns_), options.first_stack, process);
-  rows_.write(now_ns_, options.first_stack, options.growth_mark, process);
+  process.set_peak_anonymous_bytes(peak_anonymous_bytes_);
+  std::vector<uint32_t> entry_of_site;
+  for (proto::OutsideHeap& part : outside_heap(process, options.sample_bytes, &entry_of_site))
+    *process.add_outside_heap() = std::move(part);
+  rows_.write(now_ns_, options.first_stack, options.growth_mark, entry_of_site, process);
   if (options.with_regions) pages_.write_regions(options.first_stack, rows_, process);
 }
 

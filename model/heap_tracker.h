@@ -32,6 +32,7 @@
 #include <optional>
 #include <vector>
 
+#include "abi/arch.h"
 #include "model/block_table.h"
 #include "model/events.h"
 #include "model/page_tracker.h"
@@ -53,6 +54,7 @@ class HeapTracker {
     StackId first_stack = 0;  // added to every stack's number
     std::optional<size_t> growth_mark;
     bool with_regions = false;
+    uint64_t sample_bytes = 0;  // of its heap figures
   };
 
   // `origin_ns` is the start of the recording's window, from which its times are written.
@@ -93,6 +95,7 @@ class HeapTracker {
     row.temporary += amount;
     totals_.allocated += amount;
     ++allocations_;
+    place_block(allocation.block, amount);
     timeline_.record_instant(now_ns_, raised_bytes);
     return true;
   }
@@ -111,12 +114,17 @@ class HeapTracker {
   // Resets the heap's views to zero.
   void forget_heap();
 
-  void assume_mapped(std::span<const AddressRange> extents) { pages_.assume(extents); }
+  // Their pages count as outside the heap if they have a `kind`.
+  void assume_mapped(std::span<const AddressRange> extents,
+                     std::optional<proto::OutsideHeap::Kind> kind = {});
   std::vector<AddressRange> extents() const { return pages_.extents(); }
-  void record_mapping(MappingCall call, StackId stack);
+  void record_mapping(MappingCall call, StackId stack, const std::optional<MappingSites::Site>& site = {});
   void record_discard(AddressRange range, uint64_t began_ns);
-  void record_page_fault(RuntimeAddress address, StackId stack);
+  void record_page_fault(const PageFault& fault, StackId stack);
+  void record_generated_code(AddressRange range) { pages_.record_generated_code(range); }
   void record_rss(const Rss& rss);
+  // Without BPF, where mappings and pages are not seen: how much has come since the image began.
+  void record_anonymous_growth(uint64_t bytes);
   void apply_pagemap_scan(PagemapScan scan);
 
   void record_failure(const AllocationFailure& failure, StackId stack);
@@ -131,6 +139,10 @@ class HeapTracker {
 
   // Writes the figures as of the last advance().
   void write(const WriteOptions& options, proto::Process& process) const;
+
+  // Empty without current heap figures. `entry_of_site` may be null.
+  std::vector<proto::OutsideHeap> outside_heap(const proto::Process& facts, uint64_t sample_bytes,
+                                               std::vector<uint32_t>* entry_of_site) const;
 
   template <class Visit>
   void for_each_block(Visit visit) const {
@@ -158,6 +170,15 @@ class HeapTracker {
     std::optional<Block> block;
   };
 
+  // Only one block in so many bytes is looked up among the mappings, and stands for the rest.
+  void place_block(BlockKey block, Amount amount) {
+    constexpr uint64_t kBytesBetweenLookups = 64 << 10;
+    unplaced_bytes_ += amount.bytes + amount.count * kBlockOverheadBytes;
+    if (unplaced_bytes_ < kBytesBetweenLookups) return;
+    const RuntimeAddress address{block & ((uint64_t{1} << HEAP_ID_SHIFT) - 1)};
+    pages_.record_blocks(address, std::exchange(unplaced_bytes_, 0));
+  }
+
   void close_spans();
   void add_block(const Block& block);
   void subtract_block(const Block& block, bool temporary);
@@ -181,6 +202,10 @@ class HeapTracker {
   uint64_t unmatched_frees_ = 0;
   uint64_t peak_bytes_ = 0;
   uint64_t peak_ns_;
+  uint64_t unplaced_bytes_ = 0;
+  uint64_t peak_anonymous_bytes_ = 0;
+  uint64_t anonymous_growth_ = 0;
+  uint64_t peak_anonymous_growth_ = 0;
   uint8_t dither_ = 0;
 };
 

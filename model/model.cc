@@ -14,7 +14,7 @@ proto::Process facts_of_running(const InitialProcessState& process) {
 
 void set_initial_state(const InitialProcessState& process, Profile::Member& member) {
   member.counters = member.counters_before = process.counters;
-  member.tracker.assume_mapped(process.extents);
+  member.tracker.assume_mapped(process.extents, proto::OutsideHeap::KIND_OLDER);
   if (process.rss) member.tracker.record_rss(*process.rss);
 }
 
@@ -138,7 +138,10 @@ void Model::record_image_start(const ImageStart& start) {
                                                            start.image, start.time_ns, facts);
     image.members.push_back(&image.continuous->member());
   }
-  for (Profile::Member* member : image.members) member->tracker.assume_mapped(extents);
+  // A child's copies of its parent's pages are not memory that it has allocated.
+  const auto kind =
+      start.by_exec ? std::optional(proto::OutsideHeap::KIND_STATIC_DATA) : std::nullopt;
+  for (Profile::Member* member : image.members) member->tracker.assume_mapped(extents, kind);
 
   // An image that ended in an exec was kept only to pass its profiles on.
   if (origin->ended) origin->in_scope = false;
@@ -197,7 +200,7 @@ void Model::record_mapping(const EventContext& caller, const MappingCall& call,
   }
   for (Profile::Member* member : route(caller)) {
     if (call.bytes != 0 && member->profile->has_room(*member)) {
-      member->tracker.record_mapping(call, stack_for(*member, stack));
+      member->tracker.record_mapping(call, stack_for(*member, stack), MappingSites::site_of(call, stack, spaces_.of(member->facts.pid())));
     } else {
       member->tracker.record_mapping({call.began_ns, call.old_start, call.old_bytes, call.start},
                                      0);
@@ -217,12 +220,21 @@ void Model::record_discard(const EventContext& caller, AddressRange range, uint6
   for (Profile::Member* member : route(caller)) member->tracker.record_discard(range, began_ns);
 }
 
-void Model::record_page_fault(const EventContext& caller, RuntimeAddress address,
-                              const RawStack& stack) {
+void Model::record_page_fault(const EventContext& caller, PageFault fault, const RawStack& stack) {
   for (Profile::Member* member : route(caller)) {
     if (!member->profile->has_room(*member)) continue;
-    member->tracker.record_page_fault(address, stack_for(*member, stack));
+    const auto code = spaces_.of(member->facts.pid()).locate(fault.address);
+    fault.is_in_code = code && (*code->code)->kind == proto::Module::KIND_ANONYMOUS;
+    member->tracker.record_page_fault(fault, stack_for(*member, stack));
   }
+}
+
+void Model::record_generated_code(ImageId image, AddressRange range) {
+  for (Profile::Member* member : members_of(image)) member->tracker.record_generated_code(range);
+}
+
+void Model::record_anonymous_growth(ImageId image, uint64_t bytes) {
+  for (Profile::Member* member : members_of(image)) member->tracker.record_anonymous_growth(bytes);
 }
 
 void Model::record_rss(const EventContext& caller, const Rss& rss) {

@@ -13,9 +13,9 @@ uint64_t page_of(RuntimeAddress address) { return address.value / kPageBytes; }
 
 }  // namespace
 
-void PageTracker::assume(std::span<const AddressRange> extents) {
+void PageTracker::assume(std::span<const AddressRange> extents, SiteId site) {
   for (const AddressRange& extent : extents)
-    mappings_.assign(extent.start, extent.end, {kNoRow, 0});
+    mappings_.assign(extent.start, extent.end, {kNoRow, site, 0});
 }
 
 std::vector<AddressRange> PageTracker::extents() const {
@@ -36,6 +36,13 @@ void PageTracker::unmap(AddressRange range, uint64_t made_until_ns, StackRows& r
   });
 }
 
+PageTracker::Samples::iterator PageTracker::remove_sample(Samples::iterator sample,
+                                                          StackRows& rows) {
+  --rows[sample->second.row].page_samples;
+  sites_.remove_sample(sample->second.site);
+  return samples_.erase(sample);
+}
+
 void PageTracker::record_discard(AddressRange range, uint64_t began_ns, StackRows& rows) {
   auto sample = samples_.lower_bound(page_of(range.start));
   while (sample != samples_.end() && sample->first < page_of(range.end)) {
@@ -43,8 +50,7 @@ void PageTracker::record_discard(AddressRange range, uint64_t began_ns, StackRow
       ++sample;
       continue;
     }
-    --rows[sample->second.row].page_samples;
-    sample = samples_.erase(sample);
+    sample = remove_sample(sample, rows);
   }
 }
 
@@ -74,26 +80,54 @@ void PageTracker::record_mapping(const MappingCall& call, RowId row, uint64_t no
   if (call.bytes == 0) return;
   unmap(after, kAnyTime, rows);
   record_discard({after.start + (in_place ? kept_bytes : 0), after.end}, call.began_ns, rows);
-  mappings_.assign(after.start, after.end, {row, now_ns});
+  mappings_.assign(after.start, after.end, {row, rows[row].site, now_ns});
   rows[row].mapped += {call.bytes, 1};
   mapped_bytes_ += call.bytes;
   if (call.populated) populate(after, now_ns, rows);
   for (const AddressRange& range : moved) populate(range, now_ns, rows);
 }
 
-void PageTracker::record_page_fault(RuntimeAddress address, RowId row, uint64_t now_ns,
+// musl and most coroutine libraries map their stacks without MAP_STACK.
+SiteId PageTracker::site_of(const PageFault& fault) {
+  constexpr uint64_t kLargestFrameBytes = uint64_t{1} << 20;
+  if (fault.is_in_code) return sites_.find_or_add({proto::OutsideHeap::KIND_GENERATED_CODE});
+  const auto* mapping = mappings_.find(fault.address);
+  if (mapping == nullptr || mapping->value.site == MappingSites::kNone) return MappingSites::kNone;
+  const bool is_in_frame = fault.address + kPageBytes - fault.stack_pointer < kLargestFrameBytes &&
+                           mappings_.find(fault.stack_pointer) == mapping;
+  return is_in_frame ? sites_.find_or_add({proto::OutsideHeap::KIND_THREAD_STACKS})
+                     : mapping->value.site;
+}
+
+void PageTracker::record_page_fault(const PageFault& fault, RowId row, uint64_t now_ns,
                                     StackRows& rows) {
-  const auto [sample, added] = samples_.try_emplace(page_of(address), Charge{row, now_ns});
-  if (!added) --rows[std::exchange(sample->second, {row, now_ns}).row].page_samples;
+  const uint64_t page = page_of(fault.address);
+  if (const auto older = samples_.find(page); older != samples_.end()) remove_sample(older, rows);
+  sites_.add_sample((samples_[page] = {row, site_of(fault), now_ns}).site);
   ++rows[row].page_samples;
+}
+
+void PageTracker::record_generated_code(AddressRange range) {
+  for (auto sample = samples_.lower_bound(page_of(range.start));
+       sample != samples_.end() && sample->first < page_of(range.end); ++sample) {
+    SiteId& site = sample->second.site;
+    sites_.remove_sample(site);
+    site = sites_.find_or_add({proto::OutsideHeap::KIND_GENERATED_CODE});
+    sites_.add_sample(site);
+  }
+}
+
+void PageTracker::record_blocks(RuntimeAddress address, uint64_t bytes) {
+  if (const auto* mapping = mappings_.find(address)) sites_.add_blocks(mapping->value.site, bytes);
 }
 
 void PageTracker::charge_to_mapper(uint64_t page, uint64_t now_ns, StackRows& rows) {
   const auto* mapping = mappings_.find({page * kPageBytes});
   if (mapping == nullptr || mapping->value.row == kNoRow) return;
-  if (samples_.try_emplace(page, Charge{mapping->value.row, now_ns}).second) {
-    ++rows[mapping->value.row].page_samples;
-  }
+  const auto [row, site, made_ns] = mapping->value;
+  if (!samples_.try_emplace(page, Charge{row, site, now_ns}).second) return;
+  ++rows[row].page_samples;
+  sites_.add_sample(site);
 }
 
 void PageTracker::populate(AddressRange range, uint64_t now_ns, StackRows& rows) {
@@ -117,8 +151,7 @@ void PageTracker::apply_pagemap_scan(const PagemapScan& scan, StackRows& rows) {
       ++sample;
       continue;
     }
-    --rows[sample->second.row].page_samples;
-    sample = samples_.erase(sample);
+    sample = remove_sample(sample, rows);
   }
   for (const uint64_t page : scan.resident_pages) {
     const auto* mapping = mappings_.find({page * kPageBytes});

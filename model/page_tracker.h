@@ -6,6 +6,7 @@
 #include <span>
 
 #include "model/events.h"
+#include "model/mapping_sites.h"
 #include "model/range_map.h"
 #include "model/stack_rows.h"
 
@@ -18,39 +19,53 @@ class PageTracker {
   explicit PageTracker(ImageId image) : image_(image) {}
 
   // Ranges that are there without any call having been seen.
-  void assume(std::span<const AddressRange> extents);
+  void assume(std::span<const AddressRange> extents, SiteId site);
   std::vector<AddressRange> extents() const;
 
-  // `row` is needed if anything is mapped.
+  // `row` is needed if anything is mapped, and its `site` must be set.
   void record_mapping(const MappingCall& call, RowId row, uint64_t now_ns, StackRows& rows);
   void record_discard(AddressRange range, uint64_t began_ns, StackRows& rows);
 
-  void record_page_fault(RuntimeAddress address, RowId row, uint64_t now_ns, StackRows& rows);
+  void record_page_fault(const PageFault& fault, RowId row, uint64_t now_ns, StackRows& rows);
+  // The pages of `range` have been made executable.
+  void record_generated_code(AddressRange range);
+  // Counted blocks of that many bytes were placed in the mapping at `address`.
+  void record_blocks(RuntimeAddress address, uint64_t bytes);
   // The sampled pages of `range` came in without faults of their own.
   void populate(AddressRange range, uint64_t now_ns, StackRows& rows);
   void apply_pagemap_scan(const PagemapScan& scan, StackRows& rows);
 
   void write_regions(StackId first_stack, const StackRows& rows, proto::Process& process) const;
   void forget_samples() { samples_.clear(); }
+  void forget_mappings() { mappings_ = {}; }
+
+  MappingSites& sites() { return sites_; }
+  const MappingSites& sites() const { return sites_; }
 
   uint64_t mapped_bytes() const { return mapped_bytes_; }
   size_t entries() const { return mappings_.size() + samples_.size(); }
-  size_t memory_bytes() const { return mappings_.size() * 96 + samples_.size() * 32; }
+  size_t memory_bytes() const { return mappings_.size() * 96 + samples_.size() * 32 + sites_.memory_bytes(); }
 
  private:
   static constexpr RowId kNoRow = ~RowId{0};
 
   struct Charge {
     RowId row;
+    SiteId site;
     uint64_t made_ns;
   };
+  using Samples = absl::btree_map<uint64_t, Charge>;  // by page number
+
+  Samples::iterator remove_sample(Samples::iterator sample, StackRows& rows);
+  SiteId site_of(const PageFault& fault);
 
   void unmap(AddressRange range, uint64_t made_until_ns, StackRows& rows);
   void charge_to_mapper(uint64_t page, uint64_t now_ns, StackRows& rows);
 
   ImageId image_;
   RangeMap<Charge> mappings_;
-  absl::btree_map<uint64_t, Charge> samples_;  // by page number
+  Samples samples_;
+  MappingSites sites_;
   uint64_t mapped_bytes_ = 0;
 };
 

@@ -156,6 +156,7 @@ void Profile::write(uint64_t time_ns, const proto::Losses& shared_losses,
     if (running) member.tracker.advance(time_ns);
     proto::Process& process = *recording.add_processes() = member.facts;
     how.with_regions = always_with_regions || !running || member.tracker.had_failure();
+    how.sample_bytes = member.sample_bytes;
     member.tracker.write(how, process);
     restrict_allocators(member.source, process);
     process.set_resident_unconfirmed(!running);

@@ -111,7 +111,7 @@ void StackRows::close() {
 }
 
 void StackRows::write(uint64_t now_ns, StackId first_stack, std::optional<size_t> growth_mark,
-                      proto::Process& process) const {
+                      const std::vector<uint32_t>& entry_of_site, proto::Process& process) const {
   for (Row row : rows_) {
     if (row.unused) continue;
     update_areas(row, now_ns);
@@ -125,6 +125,7 @@ void StackRows::write(uint64_t now_ns, StackId first_stack, std::optional<size_t
     write_amount(row.failed, [&] { return usage->mutable_failed(); });
     write_amount({row.page_samples * kBytesPerPageSample, uint64_t{row.page_samples} * PAGE_GROUP},
                  [&] { return usage->mutable_resident(); });
+    if (row.site < entry_of_site.size()) usage->set_outside_heap(entry_of_site[row.site]);
     if (growth_mark) {
       const int64_t samples = int64_t{row.page_samples} - row.marked_samples.at(*growth_mark);
       usage->set_grown_bytes(samples * static_cast<int64_t>(kBytesPerPageSample));

@@ -42,6 +42,7 @@ struct Row {
   Amount mapped, failed;
   double allocated_variance = 0;
   uint32_t page_samples = 0;
+  uint32_t site = ~uint32_t{0};  // of its mappings; see mapping_sites.h
   std::array<uint32_t, kGrowthMarks> marked_samples{};
 };
 
@@ -89,6 +90,13 @@ class StackRows {
   // The heap is larger than ever: every row's `live` is now its share of the peak.
   void record_peak() { ++peak_number_; }
 
+  uint64_t blocks_at_peak() const {
+    uint64_t blocks = 0;
+    for (const Row& row : rows_)
+      blocks += (row.peak_number == peak_number_ ? row.peak : row.live).count;
+    return blocks;
+  }
+
   // Each row's area since the last span was closed.
   std::vector<Timeline::Band> open_bands(uint64_t now_ns) const;
   std::vector<Timeline::Band> close_bands(uint64_t now_ns);
@@ -107,8 +115,9 @@ class StackRows {
   // No row will be added.
   void close();
 
+  // `entry_of_site` is from MappingSites::outside_heap().
   void write(uint64_t now_ns, StackId first_stack, std::optional<size_t> growth_mark,
-             proto::Process& process) const;
+             const std::vector<uint32_t>& entry_of_site, proto::Process& process) const;
   size_t memory_bytes() const;
 
  private:

@@ -9,6 +9,7 @@
 #include "base/units.h"
 #include "report/module_problems.h"
 #include "report/phrases.h"
+#include "report/table/outside_heap.h"
 
 namespace alloctrace::report {
 namespace {
@@ -97,6 +98,27 @@ void warn_of_allocators(const proto::Recording& recording, const Processes& proc
         problem.processes, "probes_late",
         "The probes on {1} were attached up to {2} late in {0}; earlier calls are missing.",
         problem.allocator, format_duration(problem.late_ns));
+  }
+}
+
+// The largest of each kind and file speaks for the others.
+void warn_of_outside_heap(const proto::Recording& recording, const Processes& processes,
+                          const DisplayStacks& stacks, uint32_t first_stack, Warnings& warnings) {
+  std::vector<OutsidePart> parts = find_outside_heap(processes);
+  std::erase_if(parts, std::not_fn(&OutsidePart::needs_warning));
+  std::map<std::string_view, size_t> alike;
+  for (const OutsidePart& part : parts) ++alike[part.what];
+  for (const OutsidePart& part : parts) {
+    const size_t count = std::exchange(alike[part.what], 0);
+    if (count == 0) continue;
+    const bool is_unknown =
+        part.kind == OutsideKind::kUnknown || part.kind == OutsideKind::kUnplaced;
+    warnings.add(is_unknown ? "memory_not_followed" : "outside_heap",
+                 "{} of {}, {} of its anonymous memory, is missing from the heap views{}. {}",
+                 format_size(part.bytes, View::kResident), describe(*part.process),
+                 format_share(part.bytes, part.anonymous_bytes),
+                 count > 1 ? ", and less in " + counted(count - 1, "other process") : "",
+                 explain(part, recording, stacks, first_stack));
   }
 }
 
@@ -293,9 +315,12 @@ std::string left_out_text(const Table& table) {
 
 std::vector<Warning> find_warnings(const Table& table) {
   Warnings warnings;
+  warn_of_outside_heap(table.recording, table.processes, table.stacks, 0, warnings);
   warn_of_recording(table.recording, table.processes, table.view, warnings);
   if (table.base != nullptr) {
     warnings.prefix = "In the base: ";
+    warn_of_outside_heap(table.base->recording, table.base->processes, table.stacks,
+                         table.base->first_stack, warnings);
     warn_of_recording(table.base->recording, table.base->processes, table.view, warnings);
     warnings.prefix.clear();
     warnings.add_about(restarted_since_base(table), "began_again",

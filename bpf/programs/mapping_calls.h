@@ -81,6 +81,7 @@ static __always_inline void read_mapping_call(struct pending_call* call, const _
   call->bytes = 0;
   call->old_bytes = 0;
   call->populates = 0;
+  call->is_stack = call->site.role == ROLE_MMAP && arguments[3] & MAP_STACK;
   call->may_map_data = call->site.role == ROLE_MMAP && may_map_data(arguments[2], arguments[3]);
   switch (call->site.role) {
     case ROLE_MMAP:
@@ -158,6 +159,7 @@ __noinline int end_mapping_call(struct thread_state* thread, const struct pendin
   event->header.role = call->site.role;
   event->header.flags = call->pc ? EVENT_IN_WRAPPER : 0;
   if (call->populates) event->header.flags |= EVENT_POPULATED;
+  if (call->is_stack) event->header.flags |= EVENT_OF_STACK;
   event->header.heap = 0;
   event->began_ns = call->began_ns;
   event->sample_bytes = 0;

@@ -82,6 +82,7 @@ int on_fault(__u64* context) {
   thread->event.header.type = EVENT_TOUCHED;
   thread->event.header.flags = 0;
   thread->event.address = address;
+  thread->event.stack_pointer = thread->deferred.walk.sp;
   if (!send_with_stack(thread, 0)) count_lost_event(process);
   return 0;
 }

@@ -25,7 +25,8 @@ struct pending_call {
     __u64 pages_before;  // of the address space, before a mapping call
   };
   struct probe_site site;
-  __u32 populates;
+  __u16 populates;
+  __u16 is_stack;
   __u32 may_map_data;
 };
 

@@ -3,11 +3,13 @@
 
 #include "base/clock.h"
 #include "base/text.h"
+#include "base/units.h"
 #include "daemon/agent/agent.h"
 #include "daemon/agent/own_cost.h"
 #include "engine/pagemap_scan.h"
 #include "engine/process_facts.h"
 #include "model/heap_source.h"
+#include "proto/outside_heap.h"
 
 namespace alloctrace::daemon {
 namespace {
@@ -20,6 +22,17 @@ void describe_unseen_allocator(const model::Profile::Member& member, proto::Watc
                      ? "Go's own heap is not in its live heap"
                      : fmt::format("the {} of {} is not in its live heap: {}", unseen->name(),
                                    base_name(unseen->path()), unseen->problem()));
+}
+
+void describe_outside_heap(const model::Profile::Member& member, proto::WatchedProcess& row) {
+  const auto parts = member.tracker.outside_heap(member.facts, member.sample_bytes, nullptr);
+  row.set_missing_bytes(proto::missing_bytes(parts, member.tracker.rss().value_or(model::Rss()).anonymous_bytes));
+  if (row.missing_bytes() == 0) return;
+  const auto largest = std::ranges::find_if(parts, proto::may_be_heap);
+  row.set_reason(fmt::format(
+      "{}{} is not in its live heap; `alloctrace dump` tells what it is",
+      format_bytes(row.missing_bytes()),
+      largest->module().empty() ? "" : fmt::format(" from {}", base_name(largest->module()))));
 }
 
 }  // namespace
@@ -50,6 +63,7 @@ void describe_heap(model::ContinuousProfile& continuous, uint64_t least_growth_b
     row.set_reason("its sampler has given no sample yet");
     row.set_heap_partial(true);
   }
+  if (current) describe_outside_heap(member, row);
   if (current) describe_unseen_allocator(member, row);
   row.set_watched_ns(now_ns - member.tracker.start_ns());
   row.set_mapped_bytes(member.tracker.mapped_bytes());

@@ -89,7 +89,7 @@ void write_service_gauges(const ServiceSet& services, MetricsWriter& out) {
              "Allocated and not freed, in the processes whose heap is being followed now.")
       .add_each(services, &ServiceFigures::live_heap_bytes);
   out.family("service_heap_coverage_ratio",
-             "The share of anonymous memory in processes whose allocators are all followed now.")
+             "The share of anonymous memory whose heap, if it has one, is being followed now.")
       .add_each(services, heap_coverage);
   out.family("service_growth_bytes_per_second",
              "The slope of anonymous and swapped memory over the growth window.")

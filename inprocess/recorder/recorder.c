@@ -127,8 +127,7 @@ void finish_starting_recorder(void) {
   hide_recorder_variables();
 }
 
-// A plugin may have brought an allocator of its own a moment ago.
-__attribute__((destructor)) static void show_latest_code(void) {
-  if (has_started && is_connected() && LOAD(session.region->loading))
-    ask_afresh(QUESTION_SCAN, 0, 0, NULL, NULL);
+// A plugin may have brought an allocator of its own a moment ago, or one may hold unseen memory.
+__attribute__((destructor)) static void announce_exit(void) {
+  if (has_started && is_connected()) ask_afresh(QUESTION_EXIT, 0, 0, NULL, NULL);
 }

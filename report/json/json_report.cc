@@ -4,6 +4,7 @@
 #include "report/formats.h"
 #include "report/json/objects.h"
 #include "report/table/coverage.h"
+#include "report/table/outside_heap.h"
 #include "report/warnings.h"
 
 namespace alloctrace::report {
@@ -69,6 +70,7 @@ Json coverage_json(const Table& table) {
   return Json::object(
       {{"complete_share", share(coverage.complete)},
        {"named_share", share(coverage.named)},
+       {"heap_share", heap_coverage(table.processes)},
        {"frames", coverage.frames},
        {"named_frames", coverage.named_frames},
        {"unmatched_frees", coverage.unmatched_frees},

@@ -4,6 +4,7 @@
 #include "proto/uint128.h"
 #include "report/json/objects.h"
 #include "report/phrases.h"
+#include "report/table/outside_heap.h"
 
 namespace alloctrace::report {
 namespace {
@@ -53,6 +54,21 @@ Json memory_json(const Table& table, const proto::Process& process) {
        {"gap_bytes", breakdown.gap},
        {"reserved_bytes", breakdown.reserved},
        {"confirmed", !process.resident_unconfirmed()}});
+}
+
+Json outside_heap_json(const Table& table, const proto::Process& process) {
+  const auto stack_json = [&](uint32_t index) {
+    return Json::array(table.stacks.ungrouped_stack(index).frames,
+                       [&](uint32_t frame) { return frame_json(table, frame); });
+  };
+  return Json::array(find_outside_heap({&process}), [&](const OutsidePart& part) {
+    return Json::object({{"kind", key_of(part.kind)},
+                         {"description", part.what},
+                         {"module", text_or_null(part.recorded->module())},
+                         {"bytes", part.recorded->bytes()},
+                         {"peak_bytes", part.recorded->peak_bytes()},
+                         {"stacks", Json::array(part.stacks, stack_json)}});
+  });
 }
 
 Json heap_window_json(const proto::Process& process) {
@@ -153,6 +169,7 @@ Json process_json(const Table& table, const proto::Process& process) {
        {"user", value_if(process.has_user(), process.user())},
        {"totals", totals_json(table.recording, {&process})},
        {"memory", memory_json(table, process)},
+       {"outside_heap", outside_heap_json(table, process)},
        {"heap_window", heap_window_json(process)},
        {"heap_from", heap_source_word(process)},
        {"probes_reason", text_or_null(process.probes_reason())},

@@ -6,6 +6,7 @@
 #include "base/units.h"
 #include "report/function_names.h"
 #include "report/table/breakdowns.h"
+#include "report/table/outside_heap.h"
 #include "report/text/sections.h"
 
 namespace alloctrace::report {
@@ -15,6 +16,7 @@ using proto::Process;
 
 constexpr size_t kScreenBreakdowns = 5;
 constexpr size_t kScreenRising = 3;
+constexpr size_t kScreenOutside = 3;
 
 std::string size_text(Sum bytes) { return format_size(bytes, View::kResident); }
 
@@ -139,6 +141,19 @@ void write_memory_breakdowns(const Table& table, bool whole, Page& page) {
   const bool wanted = whole || table.view == View::kResident ||
                       table.recording.origin() == proto::Recording::ORIGIN_AGENT;
   if (wanted && !holders.empty()) write_breakdown_table(table, holders, whole, page);
+}
+
+void write_outside_heap(const Table& table, bool whole, Page& page) {
+  const std::vector<OutsidePart> parts = find_outside_heap(table.processes);
+  const size_t count = whole ? parts.size() : std::min(parts.size(), kScreenOutside);
+  for (size_t i = 0; i < count; ++i) {
+    const OutsidePart& part = parts[i];
+    page.field(i == 0 ? "Not heap" : "",
+               fmt::format("{}{}{}: {}", size_text(part.bytes),
+                           part.process->fate() == Process::FATE_RUNNING ? "" : " at most",
+                           table.processes.size() > 1 ? " in " + describe(*part.process) : "",
+                           part.what));
+  }
 }
 
 void write_rising(const Table& table, bool whole, Page& page) {

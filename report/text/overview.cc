@@ -7,6 +7,7 @@
 #include "base/units.h"
 #include "proto/capture_cost.h"
 #include "report/function_names.h"
+#include "report/table/outside_heap.h"
 #include "report/text/sections.h"
 #include "report/warnings.h"
 
@@ -328,6 +329,7 @@ void write_overview(const Table& table, const Coverage& coverage, bool whole, Pa
   if (!filtered.empty()) page.field("Filters", filtered);
   write_leak_summary(table, page);
   write_rising(table, whole, page);
+  write_outside_heap(table, whole, page);
   write_memory_breakdowns(table, whole, page);
 }
 

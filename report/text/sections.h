@@ -20,6 +20,7 @@ std::string one_line_stack(const Table& table, const Row& row, size_t columns);
 
 // Parts of the overview.
 void write_memory_breakdowns(const Table& table, bool whole, Page& page);
+void write_outside_heap(const Table& table, bool whole, Page& page);
 void write_rising(const Table& table, bool whole, Page& page);
 void write_leak_summary(const Table& table, Page& page);
 

@@ -27,6 +27,9 @@ class ProcessTracker {
 
   // Puts the programs that have not connected by now into the recording.
   virtual void list_silent_programs() = 0;
+
+  // The process is about to exit, and its RSS will go with it.
+  virtual void read_memory(pid_t pid) = 0;
 };
 
 // BPF sees every fork, exec and exit for itself.
@@ -45,6 +48,7 @@ class KernelProcessTracker final : public ProcessTracker {
   void expect_program(pid_t, std::string, program_kind, Told) override {}
   void cancel_program(pid_t) override {}
   void list_silent_programs() override {}
+  void read_memory(pid_t) override {}
 
  private:
   const engine::EventSource& source_;

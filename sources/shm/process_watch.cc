@@ -12,6 +12,8 @@ namespace alloctrace::shm {
 namespace {
 
 constexpr uint64_t kLatestAnnouncementNs = 10'000'000'000;
+constexpr uint64_t kReadingMs = 100;
+constexpr uint64_t kNsBetweenReadings = 5'000'000;  // one takes about 20 microseconds
 
 const char* why_silent(program_kind kind) {
   switch (kind) {
@@ -63,13 +65,36 @@ ProcessWatch::~ProcessWatch() {
 }
 
 void ProcessWatch::await_ends() {
+  uint64_t next_reading_ns = 0;
   for (epoll_event ready{};;) {
-    if (epoll_wait(ends_.get(), &ready, 1, -1) != 1) continue;
+    if (monotonic_ns() >= next_reading_ns) {
+      const std::lock_guard lock(mutex_);
+      for (auto& [pid, process] : processes_) read_memory(pid, process);
+      next_reading_ns = monotonic_ns() + std::max(kReadingMs * 1'000'000, processes_.size() * kNsBetweenReadings);
+    }
+    if (epoll_wait(ends_.get(), &ready, 1, kReadingMs) != 1) continue;
     const auto pid = static_cast<pid_t>(ready.data.u32);
     if (pid == 0) return;
     const std::lock_guard lock(mutex_);
     end_process(pid);
   }
+}
+
+// What an image had at its first reading is inherited, or older than the window.
+void ProcessWatch::read_memory(pid_t pid, Process& process) {
+  const auto bytes = os::read_status(pid).value_or(os::ProcessStatus()).anonymous_bytes;
+  if (!bytes || process.image == 0 || process.expected) return;
+  const uint64_t first = process.first_anonymous_bytes.value_or(*bytes);
+  process.first_anonymous_bytes = first;
+  engine_.pipeline().post([image = process.image, growth = *bytes - std::min(*bytes, first)](
+                              engine::Ingest& ingest) {
+    ingest.model().record_anonymous_growth(image, growth);
+  });
+}
+
+void ProcessWatch::read_memory(pid_t pid) {
+  const std::lock_guard lock(mutex_);
+  if (processes_.contains(pid)) read_memory(pid, processes_.at(pid));
 }
 
 // It does nothing for one that is running, which may be a later one with the same PID.
@@ -107,6 +132,7 @@ model::ImageId ProcessWatch::replace_image(pid_t pid, Process& process, process_
     source_.end_image({header_of(pid, process.image, start.header.time_ns, EVENT_BY_EXEC)});
   start.header.flags = EVENT_BY_EXEC;
   start.origin_image = process.image;
+  process.first_anonymous_bytes = 0;
   return process.image = source_.start_image(start);
 }
 
@@ -151,6 +177,7 @@ std::optional<model::ImageId> ProcessWatch::image_after_fork(pid_t pid, model::I
   process_event start = start_of(pid, *status, monotonic_ns());
   start.origin_image = parent;
   process->was_announced = true;
+  process->first_anonymous_bytes = status->anonymous_bytes;
   return process->image = source_.start_image(start);
 }
 

@@ -11,7 +11,8 @@ namespace alloctrace::shm {
 
 // Follows a run's processes without BPF. An image starts when its recorder connects, and ends at
 // the next such exec or when its pidfd says so. A program that was announced and never connects
-// gets an image too, whose allocator is listed as not covered.
+// gets an image too, whose allocator is listed as not covered. Each one's anonymous RSS is read now
+// and then, as the only check on its heap figures.
 class ProcessWatch final : public ProcessTracker {
  public:
   static Result<std::unique_ptr<ProcessWatch>> start(engine::Engine& engine,
@@ -23,6 +24,7 @@ class ProcessWatch final : public ProcessTracker {
   void expect_program(pid_t pid, std::string name, program_kind kind, Told when) override;
   void cancel_program(pid_t pid) override;
   void list_silent_programs() override;
+  void read_memory(pid_t pid) override;
 
  private:
   struct Program {
@@ -37,6 +39,7 @@ class ProcessWatch final : public ProcessTracker {
     model::ImageId image = 0;  // 0 before its first
     std::optional<Program> expected;
     bool was_announced = false;
+    std::optional<uint64_t> first_anonymous_bytes;
   };
 
   ProcessWatch(engine::Engine& engine, UnprivilegedSource& source);
@@ -44,6 +47,7 @@ class ProcessWatch final : public ProcessTracker {
   Process* find_or_add(pid_t pid);
   model::ImageId replace_image(pid_t pid, Process& process, process_event start);
   void list_silent_program(pid_t pid, Process& process);
+  void read_memory(pid_t pid, Process& process);
   void end_process(pid_t pid);
   void await_ends();
 

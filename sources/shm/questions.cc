@@ -82,6 +82,10 @@ std::optional<uint64_t> Questions::answer(const std::shared_ptr<RecordedProcess>
       if (!std::exchange(process->has_started, true)) pending.answer = start(process, defer());
       break;
     case QUESTION_SCAN: scan(*process); break;
+    case QUESTION_EXIT:
+      if (shared(process->region().loading) != 0) scan(*process);
+      tracker_.read_memory(static_cast<pid_t>(process->pid));
+      break;
     case QUESTION_LIMITS: process->add_findings({engine::read_memory_limits(process->pid)}); break;
     case QUESTION_FILTERS:
       return engine::has_more_filters_than_tracer(static_cast<pid_t>(process->pid)) ? 1 : 0;

@@ -1,0 +1,75 @@
+// The check that needs no list of allocators: resident memory, summed by the call site that mapped
+// it, against the counted blocks that were placed there.
+//
+//   site                        resident   blocks placed there
+//   libc.so.6, in sysmalloc      300 MiB               290 MiB   an allocator that is followed
+//   app, in grow_arena           100 MiB                     0   outside the heap
+//
+// It goes by addresses and not by names, so it holds for stripped code and for every heap source.
+// Blocks count for as long as the site does, since an allocator keeps the pages of freed ones.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "model/address_spaces.h"
+#include "model/events.h"
+
+namespace alloctrace::model {
+
+using SiteId = uint32_t;
+
+class MappingSites {
+ public:
+  static constexpr SiteId kNone = ~SiteId{0};  // for memory that is not checked
+
+  struct Site {
+    proto::OutsideHeap::Kind kind = proto::OutsideHeap::KIND_MAPPED;
+    uint64_t address = 0;
+    std::string module;
+
+    bool operator==(const Site&) const = default;
+  };
+
+  // Of a mapping call. Nothing if it was made inside a counted call, whose memory that is.
+  static std::optional<Site> site_of(const MappingCall& call, const RawStack& stack,
+                                     const AddressSpace& space);
+
+  // kNone if there are too many.
+  SiteId find_or_add(const Site& site);
+
+  void add_sample(SiteId site);
+  void remove_sample(SiteId site);
+  void add_blocks(SiteId site, uint64_t bytes);
+
+  struct HeapFacts {
+    const proto::Process& process;  // for its allocators and its heap window
+    uint64_t sample_bytes = 0;
+    uint64_t peak_anonymous_bytes = 0;
+  };
+  // One entry for each kind and module. `entry_of_site` gets each site's number there, from 1.
+  std::vector<proto::OutsideHeap> outside_heap(const HeapFacts& heap,
+                                               std::vector<uint32_t>* entry_of_site) const;
+
+  size_t memory_bytes() const { return sites_.capacity() * 2 * sizeof(Counted); }
+
+ private:
+  struct Counted {
+    Site site;
+    uint32_t samples = 0;
+    uint32_t peak_samples = 0;
+    uint64_t block_bytes = 0;
+  };
+
+  std::vector<Counted> sites_;
+};
+
+// What an allocator may keep in RAM for blocks of that size, by rounding and for its own books.
+uint64_t memory_for_blocks(uint64_t block_bytes, uint64_t sample_bytes);
+
+// Counted with each block's size: the smallest chunk that glibc gives out.
+inline constexpr uint64_t kBlockOverheadBytes = 32;
+
+}  // namespace alloctrace::model

@@ -1,0 +1,51 @@
+// What a process's memory outside the heap is, in words, and whether a report must begin with it.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "report/table/table.h"
+
+namespace alloctrace::report {
+
+enum class OutsideKind {
+  kUnknown,  // it may be an allocator that is not followed
+  kRuntimeHeap,
+  kThreadStacks,
+  kGeneratedCode,
+  kStaticData,
+  kOlderMappings,
+  kUnplaced,
+};
+
+struct OutsidePart {
+  const proto::Process* process = nullptr;
+  const proto::OutsideHeap* recorded = nullptr;
+  OutsideKind kind = OutsideKind::kUnknown;
+  std::string what;  // a noun phrase
+  // At the end for a running process. One that has ended may have given it all back by then, so
+  // these are its peaks.
+  uint64_t bytes = 0;
+  uint64_t anonymous_bytes = 0;
+  std::vector<uint32_t> stacks;  // the few that mapped the most, in the process's recording
+
+  bool needs_warning() const;
+};
+
+// Largest first.
+std::vector<OutsidePart> find_outside_heap(const Processes& processes);
+
+// The word for JSON.
+std::string_view key_of(OutsideKind kind);
+
+// The share of anonymous memory that the heap views do not miss, as in the daemon's metrics.
+// Nothing if no process has both heap figures and a known RSS.
+std::optional<double> heap_coverage(const Processes& processes);
+
+// The sentences after "N MiB of PROCESS is missing from the heap views". `first_stack` is where the
+// part's recording has its stacks in `stacks`.
+std::string explain(const OutsidePart& part, const proto::Recording& recording,
+                    const DisplayStacks& stacks, uint32_t first_stack);
+
+}  // namespace alloctrace::report
