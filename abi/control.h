@@ -11,6 +11,9 @@ enum probe_role {
   ROLE_ALLOCATE,
   ROLE_REALLOCATE,
   ROLE_FREE,
+  ROLE_FREE_HEAP,  // it releases every block of the mimalloc heap in pointer_argument
+  // The C++ library's aligned operator new, which rounds its size up before it calls malloc's kin.
+  ROLE_ALIGNED_NEW,
   ROLE_RETURN,  // a `ret`, or a tail call that returns pointer_argument, in place of a return probe
   ROLE_MMAP,
   ROLE_MUNMAP,
@@ -24,10 +27,15 @@ enum probe_role {
   ROLE_SAMPLED_FREE,
 };
 
+// Whether a call's entry tells all that is needed.
+SHARED_INLINE int ends_at_entry(__u8 role) { return role >= ROLE_FREE && role < ROLE_RETURN; }
+
 enum probe_result {
   RESULT_POINTER,  // the block, or null
   RESULT_STORED,   // an error number; the block is stored through pointer_argument
-  RESULT_RESIZED,  // the size that the block, left in place, now has
+  RESULT_RESIZED,  // less than the size that was asked for, unless the block now has that in place
+  RESULT_STRING,   // the block, whose size is that of the string in it
+  RESULT_POINTER_OR_FREED,  // the block, or null; the old one is released either way
 };
 
 // How a call's end is seen.

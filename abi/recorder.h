@@ -121,11 +121,6 @@ struct question_slot {
   char program[96];  // of QUESTION_EXEC
 };
 
-struct recorder_entry_point {
-  char name[56];
-  struct probe_site site;
-};
-
 struct recorder_start {
   __u64 allocator;    // an address in the library whose functions are hooked
   __u64 libc;         // the same for libc, whose allocator that one may have replaced
@@ -190,8 +185,6 @@ struct recorder_hello {
 // With the control's descriptor and the region's. The tracer hangs up on a stranger.
 struct recorder_welcome {
   char secret[SECRET_CHARS];
-  __u32 entry_point_count;  // 0 after a fork
-  struct recorder_entry_point entry_points[MAX_ENTRY_POINTS];
 };
 
 // The value of RECORDER_VARIABLE, which is followed by the program's own "LD_PRELOAD=..." if it has

@@ -50,6 +50,7 @@ struct heap_hook {
   __u64 code_bytes;
   __u64 function;  // runs it without passing the hook again
   // For an injected hook on a function that may throw: one that allocates the same and does not.
+  // For ROLE_FREE_HEAP: mi_heap_visit_blocks, or 0.
   __u64 substitute;
   __u64 alignment_argument;  // if it is not 0, the substitute is a memalign
   struct probe_site site;

@@ -2,8 +2,11 @@
 
 #include <sys/stat.h>
 #include <sys/sysmacros.h>
+#include <unistd.h>
 
 #include <algorithm>
+
+#include "symbolizer/inspect_module.h"
 
 namespace alloctrace::engine {
 namespace {
@@ -15,7 +18,23 @@ unwind_rule rule_at(std::span<const unwind_row> rows, FileOffset offset) {
   return after == rows.begin() ? unwind_rule{} : std::prev(after)->rule;
 }
 
+uint64_t in_nanoseconds(timespec time) {
+  return static_cast<uint64_t>(time.tv_sec) * 1'000'000'000 + static_cast<uint64_t>(time.tv_nsec);
+}
+
+// Of both ends of the file, which have its build ID and the last of its names.
+size_t fingerprint_of(int fd, uint64_t file_bytes) {
+  constexpr size_t kEndBytes = 16 << 10;
+  std::string ends(2 * kEndBytes, '\0');
+  const auto last = static_cast<off_t>(file_bytes - std::min<uint64_t>(file_bytes, kEndBytes));
+  if (pread(fd, ends.data(), kEndBytes, 0) < 0 || pread(fd, &ends[kEndBytes], kEndBytes, last) < 0)
+    return 0;
+  return std::hash<std::string>()(ends);
+}
+
 }  // namespace
+
+uint64_t change_time_ns(const struct stat& info) { return in_nanoseconds(info.st_ctim); }
 
 std::optional<file_key> identify_file(int fd) {
   struct stat info {};
@@ -23,8 +42,7 @@ std::optional<file_key> identify_file(int fd) {
   return file_key{
       .inode = info.st_ino,
       .bytes = static_cast<uint64_t>(info.st_size),
-      .modified_ns = static_cast<uint64_t>(info.st_mtim.tv_sec) * 1'000'000'000 +
-                     static_cast<uint64_t>(info.st_mtim.tv_nsec),
+      .modified_ns = in_nanoseconds(info.st_mtim),
       .device = uint64_t{major(info.st_dev)} << 20 | minor(info.st_dev),
   };
 }
@@ -111,9 +129,26 @@ void LoadedTable::shrink() {
   rows_ = std::vector<unwind_row>();
 }
 
+void MappedModule::hold(UniqueFd opened, const file_key& its_identity) {
+  identity = its_identity;
+  struct stat info {};
+  if (fstat(opened.get(), &info) == 0) checked_change_ns_ = change_time_ns(info);
+  fingerprint_ = fingerprint_of(opened.get(), identity.bytes);
+  file = HeldFile(std::move(opened));
+}
+
+// `cp -p` and `rsync --inplace` put the mtime back. The ctime also moves when the file is deleted
+// or renamed, so then the contents decide.
 bool MappedModule::is_intact() const {
-  const auto now = identify_file(file.get());
-  return now && now->bytes == identity.bytes && now->modified_ns == identity.modified_ns;
+  const auto now = file.status();
+  if (!now || static_cast<uint64_t>(now->st_size) != identity.bytes ||
+      in_nanoseconds(now->st_mtim) != identity.modified_ns) {
+    return false;
+  }
+  if (change_time_ns(*now) == checked_change_ns_) return true;
+  if (fingerprint_of(file.open().get(), identity.bytes) != fingerprint_) return false;
+  checked_change_ns_ = change_time_ns(*now);
+  return true;
 }
 
 void MappedModule::offer_summary(symbolizer::ElfSummary parsed) {
@@ -127,7 +162,9 @@ const Result<symbolizer::ElfSummary>& MappedModule::summary(
       summary_ = fail(Error{ErrorKind::kNotFound, problem});
       return;
     }
-    summary_ = worker.inspect(file.get(), request);
+    const UniqueFd opened = file.open();
+    summary_ =
+        symbolizer::inspect_module(worker, {opened.get(), root ? root->get() : -1}, path, request);
     if (!is_intact()) summary_ = fail(Error{ErrorKind::kInvalid, kChangedSinceMapped});
   });
   return summary_;

@@ -14,6 +14,7 @@
 #include <vector>
 
 #include "abi/control.h"
+#include "base/held_file.h"
 #include "base/result.h"
 #include "base/unique_fd.h"
 #include "model/events.h"
@@ -23,6 +24,8 @@ namespace alloctrace::engine {
 
 // As `stat` gives it, with the device in the kernel's own encoding.
 std::optional<file_key> identify_file(int fd);
+// When anything of the file last changed. Unlike its mtime, no writer can put that back.
+uint64_t change_time_ns(const struct stat& info);
 bool same_file(const file_key& a, const file_key& b);
 
 // The kernel's copies of unwind tables. A table is used once a file is bound to it.
@@ -96,13 +99,16 @@ class MappedModule : public model::Code {
 
   // False once the file has been written to or truncated: it is no longer what was mapped.
   bool is_intact() const;
+  // Sets `file` and what tells whether it is intact.
+  void hold(UniqueFd opened, const file_key& its_identity);
+  size_t fingerprint() const { return fingerprint_; }
 
   // Parsed on first use. Every caller passes the same request.
   const Result<symbolizer::ElfSummary>& summary(symbolizer::Worker& worker,
                                                 const symbolizer::InspectRequest& request);
   void offer_summary(symbolizer::ElfSummary parsed);  // of this very version of the file
 
-  UniqueFd file;  // absent for generated code, and for a file that was not to be had
+  HeldFile file;  // absent for generated code, and for a file that was not to be had
   file_key identity{};
   bool release_promptly = false;         // holding `file` keeps a device or a mount in use
   std::shared_ptr<const UniqueFd> root;  // of the first process that mapped it
@@ -113,6 +119,9 @@ class MappedModule : public model::Code {
   uint64_t last_mapped_ns = 0;  // the module cache's
 
  private:
+  size_t fingerprint_ = 0;
+  // The file's ctime when it was last found to have that fingerprint.
+  mutable std::atomic<uint64_t> checked_change_ns_ = 0;
   std::once_flag inspected_;
   Result<symbolizer::ElfSummary> summary_;
 };

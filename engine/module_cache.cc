@@ -7,9 +7,11 @@
 
 #include <array>
 #include <cstring>
+#include <filesystem>
 
 #include "base/clock.h"
 #include "base/deleted_path.h"
+#include "base/files.h"
 #include "base/in_root.h"
 #include "base/private_mount.h"
 #include "base/text.h"
@@ -53,6 +55,19 @@ uint64_t as_unix_ns(uint64_t time_ns) {
 // A time stamp in the future is only a wrong clock.
 bool written_since(const file_key& file, uint64_t time_ns) {
   return file.modified_ns > as_unix_ns(time_ns) && file.modified_ns <= unix_ns();
+}
+
+// A writer may have put the mtime back. Deleting or renaming a file moves its ctime as well, and
+// changes nothing in it.
+bool changed_in_place_since(int fd, std::string_view path, uint64_t time_ns) {
+  struct stat info {};
+  if (fstat(fd, &info) != 0 || info.st_nlink != 1 ||
+      !written_since({.modified_ns = change_time_ns(info)}, time_ns)) {
+    return false;
+  }
+  std::error_code failed;
+  return base_name(printable(std::filesystem::read_symlink(path_of_fd(fd), failed).native())) ==
+         base_name(path);
 }
 
 template <class Map>
@@ -102,13 +117,13 @@ ModuleRef ModuleCache::file_code(uint32_t pid, const os::MappedCode& mapping, ui
     return code_without_file(proto::Module::KIND_FILE, path, proto::Frame::UNNAMED_FILE_UNAVAILABLE,
                              file ? "it could not be read" : file.error().message);
   }
-  if (written_since(*identity, time_ns)) {
+  if (written_since(*identity, time_ns) || changed_in_place_since(file->get(), path, time_ns)) {
     return code_without_file(proto::Module::KIND_FILE, path, proto::Frame::UNNAMED_FILE_DAMAGED,
                              kChangedSinceMapped);
   }
 
   auto& known = files_[{identity->device, identity->inode, identity->bytes, identity->modified_ns}];
-  if (ModuleRef code = known.lock()) return code;
+  if (ModuleRef code = known.lock(); code && code->is_intact()) return code;
   const bool mount_is_free = move_to_private_mount(*file, mount_namespace);
   if (!*file) {
     return code_without_file(proto::Module::KIND_FILE, path, proto::Frame::UNNAMED_FILE_UNAVAILABLE,
@@ -116,10 +131,9 @@ ModuleRef ModuleCache::file_code(uint32_t pid, const os::MappedCode& mapping, ui
   }
   auto code = std::make_shared<MappedModule>(proto::Module::KIND_FILE, path, tables_);
   code->release_promptly = !mount_is_free || is_on_removable_storage(file->get());
-  code->file = std::move(*file);
-  code->identity = *identity;
-  code->key =
-      absl::HashOf(path, identity->device, identity->inode, identity->bytes, identity->modified_ns);
+  code->hold(std::move(*file), *identity);
+  code->key = absl::HashOf(path, identity->device, identity->inode, identity->bytes,
+                           identity->modified_ns, code->fingerprint());
   code->root = root_of(pid, *code, mount_namespace);
   code->table.bind(*identity);  // right on most file systems; elsewhere BPF will tell its key
   known = code;

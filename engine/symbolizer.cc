@@ -60,7 +60,7 @@ ModuleFacts read_file_module(MappedModule& code, const Result<symbolizer::ElfSum
   module.set_build_id(summary->build_id);
   if (code.root) reading.source.root_fd = code.root->get();
   if (code.is_intact()) {
-    reading.source.fd = code.file.get();
+    reading.source.held = &code.file;
   } else {
     module.set_problem(kChangedSinceMapped);
     reading.unnamed = proto::Frame::UNNAMED_FILE_DAMAGED;

@@ -4,8 +4,10 @@
 #include <future>
 
 #include "base/files.h"
+#include "base/deleted_path.h"
 #include "base/private_mount.h"
 #include "os/process.h"
+#include "symbolizer/inspect_module.h"
 
 namespace alloctrace::engine {
 namespace {
@@ -26,6 +28,7 @@ UnwindTableLoader::UnwindTableLoader() : thread_("tables", kMaxWaitingTables) {
 void UnwindTableLoader::parse_ahead(pid_t pid, symbolizer::InspectRequest symbols) {
   thread_.post([this, pid, symbols = std::move(symbols)] {
     const UniqueFd mount_namespace = os::open_mount_namespace(pid);
+    const UniqueFd root = os::open_root(pid);
     for (const auto& mapping : os::read_mapped_code(pid).value_or(std::vector<os::MappedCode>())) {
       if (mapping.inode == 0 || ahead_.size() == kMaxParsedAhead) continue;
       auto file = os::open_mapped_file(pid, mapping);
@@ -33,8 +36,10 @@ void UnwindTableLoader::parse_ahead(pid_t pid, symbolizer::InspectRequest symbol
       if (!identity || (!ahead_.empty() && same_file(ahead_.back().identity, *identity))) continue;
       move_to_private_mount(*file, mount_namespace);
       auto rows = worker_->unwind_table(file->get());
-      auto summary =
-          rows.and_then([&](const auto&) { return worker_->inspect(file->get(), symbols); });
+      auto summary = rows.and_then([&](const auto&) {
+        return symbolizer::inspect_module(*worker_, {file->get(), root.get()},
+                                          std::string(without_deleted_mark(mapping.path)), symbols);
+      });
       if (summary)
         ahead_.push_back({std::move(*file), *identity, std::move(*rows), std::move(*summary)});
     }
@@ -46,7 +51,7 @@ Result<std::vector<unwind_row>> UnwindTableLoader::compile(MappedModule& code) {
       ahead_, [&](const Parsed& parsed) { return same_file(parsed.identity, code.identity); });
   if (found == ahead_.end()) {
     if (!worker_) worker_ = std::make_unique<symbolizer::Worker>();
-    return worker_->unwind_table(code.file.get());
+    return worker_->unwind_table(code.file.open().get());
   }
   Parsed parsed = std::move(*found);
   ahead_.erase(found);

@@ -2,6 +2,7 @@
 #include <malloc.h>
 #include <stdlib.h>
 
+#include "inprocess/hooked_calls.h"
 #include "inprocess/next.h"
 #include "inprocess/sampling.h"
 
@@ -53,19 +54,19 @@ EXPORTED int posix_memalign(void** place, size_t alignment, size_t bytes) {
   if (only_forwards()) return NEXT(posix_memalign)(place, alignment, bytes);
   const size_t before = progress();
   const int error = NEXT(posix_memalign)(place, alignment, bytes);
-  if (!error) counted(*place, bytes, before);
+  if (!error) counted(*place, unrounded(this_thread(), bytes), before);
   return error;
 }
 
 // NOLINTBEGIN(bugprone-macro-parentheses)
-#define ALIGNED_ALLOCATION(name, parameters, arguments) \
-  EXPORTED void* name parameters {                      \
-    const bool forwards = only_forwards();              \
-    const __auto_type next = NEXT(name);                \
-    if (!next) return NULL;                             \
-    if (forwards) return next arguments;                \
-    const size_t before = progress();                   \
-    return counted(next arguments, bytes, before);      \
+#define ALIGNED_ALLOCATION(name, parameters, arguments)                      \
+  EXPORTED void* name parameters {                                           \
+    const bool forwards = only_forwards();                                   \
+    const __auto_type next = NEXT(name);                                     \
+    if (!next) return NULL;                                                  \
+    if (forwards) return next arguments;                                     \
+    const size_t before = progress();                                        \
+    return counted(next arguments, unrounded(this_thread(), bytes), before); \
   }
 
 ALIGNED_ALLOCATION(aligned_alloc, (size_t alignment, size_t bytes), (alignment, bytes))

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "inprocess/allocator_hooks.h"
 #include "inprocess/dynamic_symbols.h"
 #include "inprocess/recorder/recorder.h"
 
@@ -84,6 +85,8 @@ enum hook_mode resolve_hooks(void) {
   }
   known_hook_mode = mode;
   if (mode == HOOKS_RECORD) start_recorder();
+  if (mode < HOOKS_FORWARD && library && !earlier[HOOK_malloc].function)
+    hook_allocator_for_sampler();
   return mode;
 }
 

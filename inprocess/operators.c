@@ -6,6 +6,7 @@
 // since the linker takes ours in place of that library's. They then do what its would.
 #include <stdlib.h>
 
+#include "inprocess/hooked_calls.h"
 #include "inprocess/message.h"
 #include "inprocess/next.h"
 #include "inprocess/sampling.h"
@@ -58,9 +59,12 @@ static inline __attribute__((always_inline)) void* new_block(size_t bytes, uintp
   const enum hook_mode mode = hook_mode();
   operator_new* next = next_function(hook);
   if (!next) return new_without_next(bytes, second, form);
+  if (form & ALIGNED) note_aligned_new(this_thread(), bytes, second);
   if (mode != HOOKS_SAMPLE) return next(bytes, second, third);
   const size_t before = progress();
-  return counted(next(bytes, second, third), bytes, before);
+  void* block = next(bytes, second, third);
+  if (form & ALIGNED) note_aligned_new(this_thread(), 0, 0);
+  return counted(block, bytes, before);
 }
 
 __attribute__((noinline)) static void delete_slowly(void* block, uintptr_t second, uintptr_t third,

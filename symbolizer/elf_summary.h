@@ -67,6 +67,11 @@ struct Function {
   std::optional<Prologue> prologue;
   bool only_forwards = false;  // it is a jump to another file's function
   bool calls_listed = false;   // it calls, or goes on into, another of the requested functions
+
+  // Only for one that is traced: the requested functions and markers that it calls, its own or
+  // imported, by way of any of the file's other functions.
+  std::vector<std::string> reaches;
+  bool calls_unknown = false;  // also through a pointer, or an import that could allocate
 };
 
 inline constexpr size_t kMaxUsdtProbes = 4096;
@@ -86,6 +91,10 @@ struct InspectRequest {
   std::vector<std::string> functions;  // exact, mangled names, without symbol versions
   std::vector<std::string> markers;    // symbols of any type whose presence tells what this is
   std::vector<std::string> providers;  // of USDT probes
+  std::vector<std::string> traced;     // those of `functions` whose calls are to be followed
+  // Where a stripped file's symbols are looked for, beside the usual places. Not sent to the
+  // worker.
+  std::vector<std::string> debug_dirs;
 };
 
 struct ElfSummary {

@@ -6,6 +6,8 @@
 #include <string>
 #include <vector>
 
+#include "base/held_file.h"
+
 namespace alloctrace::symbolizer {
 
 namespace names {
@@ -20,6 +22,7 @@ struct ModuleSource {
   // The root folder of a process that mapped it (O_PATH), in which debug files are looked for
   // before the tracer's own; -1 for the tracer's own alone.
   int root_fd = -1;
+  const HeldFile* held = nullptr;  // in place of `fd`, where there may be too many to have open
 };
 
 struct DebugSearch {

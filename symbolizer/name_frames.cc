@@ -145,8 +145,8 @@ void add_packages(proto::Recording& recording, std::span<const ModuleSource> sou
   std::map<std::pair<dev_t, ino_t>, Root> roots;
   for (int i = 0; i < recording.modules_size() && std::cmp_less(i, sources.size()); ++i) {
     Module& module = *recording.mutable_modules(i);
-    if (module.kind() != Module::KIND_FILE || sources[i].fd < 0 || !module.package().empty() ||
-        quality(module.names()) == quality(Module::NAMES_DWARF)) {
+    if (module.kind() != Module::KIND_FILE || (sources[i].fd < 0 && sources[i].held == nullptr) ||
+        !module.package().empty() || quality(module.names()) == quality(Module::NAMES_DWARF)) {
       continue;
     }
     struct stat info {};
@@ -191,9 +191,11 @@ void name_frames(proto::Recording& recording, std::span<const ModuleSource> sour
   StringTable strings(recording);
   names::ModuleLookup lookup(search, worker);
   for (size_t i = 0; i < frames_by_module.size(); ++i) {
-    name_module(*recording.mutable_modules(static_cast<int>(i)),
-                i < sources.size() ? sources[i] : ModuleSource{}, frames_by_module[i], lookup,
-                strings);
+    ModuleSource source = i < sources.size() ? sources[i] : ModuleSource{};
+    const UniqueFd opened = source.held != nullptr ? source.held->open() : UniqueFd();
+    if (opened) source.fd = opened.get();
+    name_module(*recording.mutable_modules(static_cast<int>(i)), source, frames_by_module[i],
+                lookup, strings);
   }
   add_packages(recording, sources);
   cut_deep_stacks(recording);

@@ -76,7 +76,7 @@ Result<Message> Worker::exchange(Channel& channel, const Request& request) {
     if (!reply || reply->kind == MessageKind::kAnswer || reply->kind == MessageKind::kFailure) {
       return reply;
     }
-    if (reply->kind != MessageKind::kFileQuery || request.kind != MessageKind::kName) {
+    if (reply->kind != MessageKind::kFileQuery) {
       return fail(ErrorKind::kInvalid, "an unexpected message");
     }
     if (reply->body.size() > kMaxQueryBytes || queries == kMaxQueries) {
@@ -103,13 +103,14 @@ Result<std::string> Worker::call(const Request& request) {
 }
 
 Result<std::string> Worker::call_about(int fd, MessageKind kind, std::string_view body,
-                                       size_t max_answer_bytes) {
+                                       size_t max_answer_bytes, const FileProvider& provide) {
   if (fcntl(fd, F_GETFD) < 0) return fail_errno("cannot hand a file to the ELF worker");
-  return call({kind, body, fd, max_answer_bytes, limits_.deadline});
+  return call({kind, body, fd, max_answer_bytes, limits_.deadline, provide});
 }
 
-Result<ElfSummary> Worker::inspect(int fd, const InspectRequest& request) {
-  return call_about(fd, MessageKind::kInspect, encode(request), kMaxSummaryBytes)
+Result<ElfSummary> Worker::inspect(int fd, const InspectRequest& request,
+                                   const FileProvider& provide) {
+  return call_about(fd, MessageKind::kInspect, encode(request), kMaxSummaryBytes, provide)
       .and_then([&](const std::string& body) { return decode_summary(body, request); });
 }
 

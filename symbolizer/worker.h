@@ -43,7 +43,8 @@ class Worker {
   Status start();
   pid_t pid() const { return process_.pid(); }  // 0 while there is no process
 
-  Result<ElfSummary> inspect(int fd, const InspectRequest& request);
+  Result<ElfSummary> inspect(int fd, const InspectRequest& request,
+                             const FileProvider& provide = provide_no_file);
 
   // Empty for a file without unwind information.
   Result<std::vector<unwind_row>> unwind_table(int fd);
@@ -61,7 +62,8 @@ class Worker {
   static Result<Message> exchange(Channel& channel, const Request& request);
   Result<std::string> call(const Request& request);
   Result<std::string> call_about(int fd, MessageKind kind, std::string_view body,
-                                 size_t max_answer_bytes);
+                                 size_t max_answer_bytes,
+                                 const FileProvider& provide = provide_no_file);
 
   WorkerLimits limits_;
   WorkerProcess process_;

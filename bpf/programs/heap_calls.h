@@ -58,6 +58,9 @@ static __always_inline int note_free(struct thread_state* thread, const struct p
 // call->site is set. Returns 0 if an event was lost.
 static __always_inline int begin_heap_call(struct thread_state* thread, struct pending_call* call) {
   call->bytes = requested_bytes(thread, &call->site);
+  if (thread->new_alignment && call->bytes - thread->new_bytes <= thread->new_alignment)
+    call->bytes = thread->new_bytes;
+  thread->new_alignment = 0;
   call->pointer = argument(thread, call->site.pointer_argument);
   call->inner_result = ~0ULL;
   if (call->site.role != ROLE_REALLOCATE || !call->pointer) return 1;
@@ -81,6 +84,27 @@ static __always_inline int is_sampled(struct thread_state* thread, __u64 bytes, 
   return sampled;
 }
 
+struct string_scan {
+  struct thread_state* thread;
+  __u64 start, bytes;
+};
+
+// The event's frames are free until its stack is walked.
+static long scan_string(__u32 index, struct string_scan* scan) {
+  enum { ROOM = sizeof scan->thread->event.frames };
+  const long read =
+      bpf_probe_read_user_str(scan->thread->event.frames, ROOM, (void*)scan->start + scan->bytes);
+  scan->bytes = read < 0 ? 0 : scan->bytes + (read == ROOM ? ROOM - 1 : read);
+  return read != ROOM;
+}
+
+// With its terminator. 0 if it cannot be read.
+__noinline __u64 string_bytes(struct thread_state* thread, __u64 start) {
+  if (!thread) return 0;
+  struct string_scan scan = {thread, start, 0};
+  return bpf_loop(1 << 20, scan_string, &scan, 0) < 1 << 20 ? scan.bytes : 0;
+}
+
 // `call` has been taken off the pending calls, and the walk's registers are its caller's. Returns
 // 0 if an event was lost.
 __noinline int end_heap_call(struct thread_state* thread, const struct pending_call* call,
@@ -90,6 +114,7 @@ __noinline int end_heap_call(struct thread_state* thread, const struct pending_c
   const __u8 heap = call->site.heap;
   const int resizes = call->site.role == ROLE_REALLOCATE && call->pointer;
   __u64 block = result;
+  __u64 bytes = call->bytes;
   event->error_number = 0;
   if (call->site.result == RESULT_STORED) {
     block = 0;
@@ -100,20 +125,25 @@ __noinline int end_heap_call(struct thread_state* thread, const struct pending_c
       return send_block_event(thread, EVENT_REALLOC_ENDED, EVENT_KEEPS_OLD, heap, 0);
     }
     block = call->pointer;
+  } else if (call->site.result == RESULT_STRING && block) {
+    bytes = string_bytes(thread, block);
+    if (!bytes) return 0;
   }
   if (block == call->inner_result) return 1;
   struct pending_call* outer = innermost_call(thread);
   if (outer && outer->site.transparent) outer->inner_result = block;
 
   // Null for no bytes is no refusal: that is how realloc(p, 0) frees.
-  const int refused = !block && (call->bytes || event->error_number);
+  const int refused = !block && (bytes || event->error_number);
   __u8 flags = 0;
-  if (resizes) flags = refused ? EVENT_KEEPS_OLD : EVENT_RELEASES_OLD;
+  if (resizes)
+    flags = refused && call->site.result != RESULT_POINTER_OR_FREED ? EVENT_KEEPS_OLD
+                                                                    : EVENT_RELEASES_OLD;
   if (block) {
     thread->last_allocated = block_key(block, heap);
     thread->last_freed = 0;
   }
-  if (!refused && !(block && is_sampled(thread, call->bytes, sample_bytes))) {
+  if (!refused && !(block && is_sampled(thread, bytes, sample_bytes))) {
     return !resizes || send_block_event(thread, EVENT_REALLOC_ENDED, flags, heap, 0);
   }
   event->header.type = refused ? EVENT_REFUSED : EVENT_ALLOCATED;
@@ -121,7 +151,7 @@ __noinline int end_heap_call(struct thread_state* thread, const struct pending_c
   event->header.flags = flags;
   event->header.heap = heap;
   event->address = block;
-  event->bytes = call->bytes;
+  event->bytes = bytes;
   event->sample_bytes = sample_bytes;
   if (refused) send_memory_limits(&event->header);
   return send_with_stack(thread, call->pc);

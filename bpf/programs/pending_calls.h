@@ -115,6 +115,12 @@ __noinline int begin_call(struct thread_state* thread, struct traced_process* pr
   const __u64 pc = thread->deferred.walk.ip;
   if (thread->pending_count) drop_left_calls(thread, process, slot);
   if (site->role == ROLE_FREE) return note_free(thread, site, pc);
+  if (site->role == ROLE_FREE_HEAP) return 0;  // which blocks go is not to be known from here
+  if (site->role == ROLE_ALIGNED_NEW) {
+    thread->new_bytes = thread->arguments[1];
+    thread->new_alignment = thread->arguments[2];
+    return 1;
+  }
 
   const int nested = thread->pending_count != 0;
   __u64 return_address = 0;

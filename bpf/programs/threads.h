@@ -54,6 +54,7 @@ struct thread_state {
   __u64 changes;                              // the process's, at that hit
   __u64 last_allocated;
   __u64 last_freed, last_freed_at;
+  __u64 new_bytes, new_alignment;  // see ROLE_ALIGNED_NEW
   __u64 bytes_to_sample;
   __u32 sample_bytes;  // the mean that bytes_to_sample was drawn with
 

@@ -3,17 +3,13 @@
 #include <map>
 #include <string>
 
-#include "abi/control.h"
+#include "abi/entry_points.h"
 
 namespace alloctrace::engine {
 
-// The allocator that a function's name points to. kAny is for names that several define.
-enum class Family { kAny, kJemalloc, kTcmalloc, kMimalloc };
-
 struct EntryPoint {
   probe_site site;
-  Family family = Family::kAny;
-  bool is_cxx_operator = false;
+  allocator_family family = FAMILY_ANY;
 };
 
 // The functions of every known allocator, and libc's mapping wrappers, by symbol name.

@@ -25,10 +25,10 @@ bool is_at(const Function& function, FileOffset start) {
 bool is_allocators_own(const ElfSummary& file, const std::vector<HeapFunction>& all,
                        const HeapFunction& one) {
   const auto is_named_alias = [&](const HeapFunction& other) {
-    return other.entry.family != Family::kAny && one.function->prologue &&
+    return other.entry.family > FAMILY_OPERATOR && one.function->prologue &&
            is_at(*other.function, one.function->prologue->start);
   };
-  return !one.entry.is_cxx_operator || file.soname.starts_with("libjemalloc") ||
+  return one.entry.family != FAMILY_OPERATOR || file.soname.starts_with("libjemalloc") ||
          file.soname.starts_with("libmimalloc") || has_marker(file, kJemallocOperatorsMarker) ||
          std::ranges::any_of(all, is_named_alias);
 }
@@ -66,7 +66,11 @@ Result<std::vector<HookPoint>> plan_hooks(const ElfSummary& file, std::string_vi
     const Function& function = *one.function;
     const auto is_its = [&](const HookPoint& hook) { return is_at(function, hook.prologue.start); };
     const bool is_own = is_allocators_own(file, functions, one);
-    if (function.only_forwards || std::ranges::any_of(hooks, is_its) ||
+    // malloc cannot stand in for one that takes a heap or a block. Those are left to their callees.
+    const bool lacks_substitute =
+        one.entry.site.transparent != 0 && (one.entry.site.role == ROLE_REALLOCATE ||
+                                            function.name.find("heap_") != std::string::npos);
+    if (function.only_forwards || lacks_substitute || std::ranges::any_of(hooks, is_its) ||
         (!is_own && function.calls_listed)) {
       continue;
     }
@@ -88,6 +92,8 @@ Result<std::vector<HookPoint>> plan_hooks(const ElfSummary& file, std::string_vi
     }
     hooks.push_back(std::move(hook));
   }
+  if (const Function* rounding = find_rounding_new(file); rounding && rounding->prologue)
+    hooks.push_back({rounding->entry, *rounding->prologue, {ROLE_ALIGNED_NEW}});
   for (const auto& [name, role] : kOtherHooks) {
     const Function* other = find_function(file, name);
     if (other != nullptr && other->prologue)

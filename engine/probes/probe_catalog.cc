@@ -46,8 +46,9 @@ Result<FileProbesRef> ProbeCatalog::define(const ModuleRef& module, ProbeKinds k
       Breakpoints{portable_file_key(module->identity.inode, module->identity.bytes, 0),
                   std::string(base_name(module->path)), summary_of(*module)->segments,
                   kinds == ProbeKinds::kHeap});
+  const UniqueFd file = module->file.open();
   for (const Probe& probe : plan.probes) {
-    if (pread(module->file.get(), &breakpoints->original_bytes[probe.offset], 1,
+    if (pread(file.get(), &breakpoints->original_bytes[probe.offset], 1,
               static_cast<off_t>(probe.offset.value)) != 1) {
       return fail(Error{ErrorKind::kInvalid, kChangedSinceMapped});
     }

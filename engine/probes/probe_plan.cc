@@ -18,12 +18,21 @@ using symbolizer::Function;
 
 const std::vector<std::string> kMuslMarkers{"__dls3", "__libc_malloc_impl", "__init_libc"};
 
-Allocator::Kind kind_of(Family family) {
+constexpr const char* kBasicNew = "_Znwm";
+constexpr const char* kAlignedNew = "_ZnwmSt11align_val_t";
+// Beside the wrappers among the entry points.
+const std::vector<std::string> kMappingMarkers{"mmap64", "sbrk"};
+// A failing operator new gets its exception from malloc, which says nothing of its blocks.
+const std::vector<std::string> kThrowingMarkers{"__cxa_allocate_exception", "__cxa_throw",
+                                                "_ZSt17__throw_bad_allocv"};
+
+// Unspecified for a name that several allocators define.
+Allocator::Kind kind_of(allocator_family family) {
   switch (family) {
-    case Family::kJemalloc: return Allocator::KIND_JEMALLOC;
-    case Family::kTcmalloc: return Allocator::KIND_TCMALLOC;
-    case Family::kMimalloc: return Allocator::KIND_MIMALLOC;
-    default: return Allocator::KIND_OTHER_MALLOC;
+    case FAMILY_JEMALLOC: return Allocator::KIND_JEMALLOC;
+    case FAMILY_TCMALLOC: return Allocator::KIND_TCMALLOC;
+    case FAMILY_MIMALLOC: return Allocator::KIND_MIMALLOC;
+    default: return Allocator::KIND_UNSPECIFIED;
   }
 }
 
@@ -39,7 +48,7 @@ Allocator::Kind owner_of_malloc(const ElfSummary& file) {
   for (const Function& alias : file.functions) {
     const auto known = entry_points().find(alias.name);
     if (alias.entry == malloc->entry && known != entry_points().end() &&
-        known->second.family != Family::kAny) {
+        kind_of(known->second.family) != Allocator::KIND_UNSPECIFIED) {
       return kind_of(known->second.family);
     }
   }
@@ -54,12 +63,48 @@ bool is_libc(Allocator::Kind kind) {
   return kind == Allocator::KIND_GLIBC || kind == Allocator::KIND_MUSL;
 }
 
-// The C++ library's own operators go through malloc.
-bool belongs_to_heap(const EntryPoint& entry, Allocator::Kind malloc_owner) {
-  return entry.site.role < ROLE_MMAP &&
-         (entry.family != Family::kAny || (malloc_owner != Allocator::KIND_UNSPECIFIED &&
-                                           !(entry.is_cxx_operator && is_libc(malloc_owner))));
+// Whether its code gets memory without any function that is followed. Where that cannot be told,
+// its blocks may lie within malloc's, and would count twice.
+bool new_bypasses_malloc(const ElfSummary& file) {
+  const Function* basic = find_function(file, kBasicNew);
+  if (basic == nullptr || basic->returns.empty()) return false;
+  bool maps_memory = false;
+  for (const std::string& name : basic->reaches) {
+    const auto known = entry_points().find(name);
+    if (known != entry_points().end() && known->second.site.role <= ROLE_REALLOCATE) return false;
+    maps_memory |= known != entry_points().end() ? known->second.site.role >= ROLE_MMAP
+                                                 : std::ranges::count(kMappingMarkers, name) != 0;
+  }
+  return maps_memory || !basic->calls_unknown;
 }
+
+// Which allocator each of a file's entry points belongs to.
+class Owners {
+ public:
+  explicit Owners(const ElfSummary& file) : of_malloc(owner_of_malloc(file)) {
+    const bool has_own_malloc = of_malloc != Allocator::KIND_UNSPECIFIED && !is_libc(of_malloc);
+    of_operators_ = has_own_malloc              ? of_malloc
+                    : new_bypasses_malloc(file) ? Allocator::KIND_OPERATOR_NEW
+                                                : Allocator::KIND_UNSPECIFIED;
+  }
+
+  // Unspecified for a function that only goes through one of another.
+  Allocator::Kind of(const EntryPoint& entry) const {
+    if (entry.site.role >= ROLE_MMAP) return Allocator::KIND_UNSPECIFIED;
+    switch (entry.family) {
+      case FAMILY_ANY: return of_malloc;
+      case FAMILY_OPERATOR: return of_operators_;
+      case FAMILY_MIMALLOC_OVERRIDE:
+        return of_malloc == Allocator::KIND_MIMALLOC ? of_malloc : Allocator::KIND_UNSPECIFIED;
+      default: return kind_of(entry.family);
+    }
+  }
+
+  const Allocator::Kind of_malloc;
+
+ private:
+  Allocator::Kind of_operators_;
+};
 
 // Gathers probes. Aliases share one, and the cautious reading of an address wins.
 class ProbeList {
@@ -74,12 +119,12 @@ class ProbeList {
       return fmt::format("{} begins with a call, where a probe could break a shadow stack",
                          printable(function.name));
     }
-    const bool ends_at_ret = !options_.return_probes || may_unwind || site.role == ROLE_FREE;
+    const bool ends_at_ret = !options_.return_probes || may_unwind || ends_at_entry(site.role) != 0;
     site.ending = ends_at_ret ? ENDS_AT_RET : ENDS_IN_RETURN_PROBE;
     const Entry entry{&function, site};
     const auto [known, added] = entries_.try_emplace(function.probe, entry);
     if (!added && may_unwind) known->second = entry;
-    if (!ends_at_ret || site.role == ROLE_FREE || !function.has_unfollowed_exit) return "";
+    if (!ends_at_ret || ends_at_entry(site.role) != 0 || !function.has_unfollowed_exit) return "";
     return fmt::format(
         "{} can leave by a jump that cannot be followed, and blocks that it returns that way are "
         "not seen",
@@ -90,7 +135,7 @@ class ProbeList {
     std::map<FileOffset, probe_site> sites;
     for (const auto& [offset, entry] : entries_) {
       sites[offset] = entry.site;
-      if (entry.site.role == ROLE_FREE || entry.site.ending != ENDS_AT_RET) continue;
+      if (ends_at_entry(entry.site.role) != 0 || entry.site.ending != ENDS_AT_RET) continue;
       for (const FileOffset ret : entry.function->returns)
         sites.insert({ret, {.role = ROLE_RETURN}});
       for (const FileOffset jump : entry.function->tail_calls)
@@ -124,27 +169,27 @@ proto::Allocator describe(Allocator::Kind kind, const std::string& path,
 // Returns the kind of each allocator, with what is not covered of it.
 std::map<Allocator::Kind, std::string> add_known_allocators(const ElfSummary& file,
                                                             ProbeKinds kinds, ProbeList& list) {
-  const Allocator::Kind malloc_owner = owner_of_malloc(file);
-  const bool has_malloc = malloc_owner != Allocator::KIND_UNSPECIFIED;
+  const Owners owners(file);
   // Other allocators wrap mmap too, and call libc's.
-  const bool holds_libc = is_libc(malloc_owner) || (file.soname.empty() && !file.has_interpreter);
+  const bool holds_libc =
+      is_libc(owners.of_malloc) || (file.soname.empty() && !file.has_interpreter);
   std::map<Allocator::Kind, std::string> problems;
-  if (has_malloc) problems.try_emplace(malloc_owner);
+  if (owners.of_malloc != Allocator::KIND_UNSPECIFIED) problems.try_emplace(owners.of_malloc);
   for (const Function& function : file.functions) {
     const auto known = entry_points().find(function.name);
     if (known == entry_points().end()) continue;
     const EntryPoint& entry = known->second;
-    const bool is_of_heap = belongs_to_heap(entry, malloc_owner);
+    const Allocator::Kind owner = owners.of(entry);
     const bool is_wrapper = entry.site.role >= ROLE_MMAP;
-    if (is_wrapper != (kinds == ProbeKinds::kWrappers) || !(is_wrapper ? holds_libc : is_of_heap))
+    if (is_wrapper != (kinds == ProbeKinds::kWrappers) ||
+        !(is_wrapper ? holds_libc : owner != Allocator::KIND_UNSPECIFIED))
       continue;
     // An exception that crosses a return probe terminates the process.
     const std::string problem = list.add(function, entry.site, entry.site.transparent != 0);
-    if (is_wrapper) continue;
-    std::string& first =
-        problems[entry.family == Family::kAny ? malloc_owner : kind_of(entry.family)];
-    if (first.empty()) first = problem;
+    if (!is_wrapper && problems[owner].empty()) problems[owner] = problem;
   }
+  if (const Function* rounding = find_rounding_new(file); rounding && kinds == ProbeKinds::kHeap)
+    list.add(*rounding, {ROLE_ALIGNED_NEW}, false);
   return problems;
 }
 
@@ -186,19 +231,31 @@ const Function* find_function(const ElfSummary& file, const std::string& name) {
 }
 
 std::vector<HeapFunction> heap_functions(const ElfSummary& file) {
-  const Allocator::Kind malloc_owner = owner_of_malloc(file);
+  const Owners owners(file);
   std::vector<HeapFunction> found;
   for (const Function& function : file.functions) {
     const auto known = entry_points().find(function.name);
-    if (known != entry_points().end() && belongs_to_heap(known->second, malloc_owner))
+    if (known != entry_points().end() && owners.of(known->second) != Allocator::KIND_UNSPECIFIED)
       found.push_back({&function, known->second});
   }
   return found;
 }
 
+const Function* find_rounding_new(const ElfSummary& file) {
+  const Function* aligned = find_function(file, kAlignedNew);
+  return aligned != nullptr && !aligned->only_forwards &&
+                 Owners(file).of(entry_points().at(kAlignedNew)) == Allocator::KIND_UNSPECIFIED
+             ? aligned
+             : nullptr;
+}
+
 symbolizer::InspectRequest allocator_symbols(const EngineOptions& options) {
   symbolizer::InspectRequest request{.markers = kMuslMarkers,
-                                     .providers = {kOtelProvider, kOwnProvider}};
+                                     .providers = {kOtelProvider, kOwnProvider},
+                                     .traced = {kBasicNew},
+                                     .debug_dirs = options.debug_search.debug_dirs};
+  for (const auto* markers : {&kMappingMarkers, &kThrowingMarkers})
+    request.markers.insert(request.markers.end(), markers->begin(), markers->end());
   request.markers.insert(request.markers.end(),
                          {kGoogleTcmallocMarker, kDebugTcmallocMarker, kJemallocOperatorsMarker});
   for (const auto& [name, role] : kOtherHooks) request.functions.emplace_back(name);

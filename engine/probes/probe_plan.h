@@ -43,6 +43,9 @@ struct HeapFunction {
 };
 std::vector<HeapFunction> heap_functions(const symbolizer::ElfSummary& file);
 
+// The file's function for ROLE_ALIGNED_NEW, or null.
+const symbolizer::Function* find_rounding_new(const symbolizer::ElfSummary& file);
+
 // What to look for in every file.
 symbolizer::InspectRequest allocator_symbols(const EngineOptions& options);
 

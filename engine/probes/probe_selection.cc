@@ -21,6 +21,8 @@ auto has_allocator(proto::Allocator::Kind kind) {
 void add_to_selection(ProbeCatalog& catalog, const Plans& plans, ProbeKinds kinds,
                       ProbeSelection& selection) {
   for (const auto& [module, plan] : plans) {
+    // The size that aligned new asked for is not worth probes in the host's C++ library.
+    if (plan.allocators.empty()) continue;
     const auto probes = catalog.define(module, kinds, plan);
     if (probes && *probes) selection.probes.push_back(*probes);
     for (proto::Allocator allocator : plan.allocators) {
@@ -88,8 +90,9 @@ ProbeSelection ProbeManager::select(uint32_t pid, const std::vector<model::CodeR
   add_to_selection(catalog_, samplers, ProbeKinds::kSampler, selection);
   selection.by_sampler = !selection.probes.empty();
   selection.sampler_would_serve =
-      !selection.by_sampler &&
-      std::ranges::any_of(calls, [](const auto& file) { return !file.second.probes.empty(); });
+      !selection.by_sampler && std::ranges::any_of(calls, [](const auto& file) {
+        return !file.second.allocators.empty() && !file.second.probes.empty();
+      });
   if (selection.by_sampler) {
     for (auto& [module, plan] : calls) plan.probes.clear();  // their allocators are still listed
   }

@@ -4,25 +4,26 @@
 // call is recorded, and the outer finds that its result is known already.
 #include "inprocess/recorder/heap_hooks.h"
 
+#include "inprocess/hooked_calls.h"
 #include "inprocess/injected/services.h"
+#include "inprocess/next.h"
 #include "inprocess/recorder/block_choice.h"
 #include "inprocess/recorder/loader_watch.h"
 #include "inprocess/recorder/unwind.h"
 #include "inprocess/recorder/waiting.h"
-
-typedef uintptr_t any_function(uintptr_t, uintptr_t, uintptr_t, uintptr_t, uintptr_t, uintptr_t);
 
 #if INJECTED
 #define hooks injected_state.hooks
 #else
 static struct heap_hook hooks[MAX_ENTRY_POINTS];
 
-void* add_heap_hook(void* function, size_t code_bytes, struct probe_site site) {
+void* add_heap_hook(void* function, size_t code_bytes, struct probe_site site, void* substitute) {
   const uintptr_t entry = (uintptr_t)function;
   unsigned index = 0;
   while (hooks[index].entry && hooks[index].entry != entry) ++index;
   if (!hooks[index].entry)
-    hooks[index] = (struct heap_hook){entry, code_bytes, entry, .site = site};
+    hooks[index] =
+        (struct heap_hook){entry, code_bytes, entry, (uintptr_t)substitute, .site = site};
   return (void*)&heap_thunks[(size_t)index * THUNK_BYTES];
 }
 #endif
@@ -104,14 +105,6 @@ __attribute__((noinline)) static void send_refusal(const struct call_frame* fram
             true);
 }
 
-// All ones when the product overflows.
-static inline __u64 requested_bytes(const struct call_frame* frame, struct probe_site site) {
-  __u64 bytes = frame->arguments[site.size_argument];
-  if (!site.count_argument) return bytes;
-  return __builtin_mul_overflow(bytes, frame->arguments[site.count_argument], &bytes) ? ~0ULL
-                                                                                      : bytes;
-}
-
 ALWAYS_INLINE uintptr_t call_allocator(struct call* call, __u64 bytes) {
   const struct heap_hook* hook = &hooks[call->index];
   const uintptr_t* arguments = call->frame->arguments;
@@ -145,46 +138,64 @@ ALWAYS_INLINE void record_block(const struct call* call, uintptr_t block, __u64 
 ALWAYS_INLINE uintptr_t allocate(struct call* call) {
   struct thread_state* thread = call->thread;
   const struct probe_site site = hooks[call->index].site;
-  const uintptr_t* arguments = call->frame->arguments;
-  const __u64 bytes = requested_bytes(call->frame, site);
-  const uintptr_t old = site.role == ROLE_REALLOCATE ? arguments[site.pointer_argument] : 0;
+  const __u64 asked = requested_bytes(call->frame, site);
+  const __u64 bytes = unrounded(thread, asked);
+  const uintptr_t old =
+      site.role == ROLE_REALLOCATE ? call->frame->arguments[site.pointer_argument] : 0;
   const size_t old_choice = old ? take_choice(old) : 0;
   const bool resizes = old && release(call, RECORD_REALLOC_BEGUN, old, old_choice);
-  const unsigned whom = choose_block(thread, bytes);
+  unsigned whom = site.result != RESULT_STRING ? choose_block(thread, bytes) : 0;
 
   const __u32 results_before = thread->results;
-  const uintptr_t result = call_allocator(call, bytes);
+  const uintptr_t returned = call_allocator(call, asked);
   // The allocator may have run a handler of the program's, which may have forked.
   if (UNLIKELY(LOAD(session.process->state) != SESSION_RECORDING) && !is_connected())
     call->records = false;
 
-  uintptr_t block = result;
-  __u32 error_number = 0;
-  if (UNLIKELY(site.result == RESULT_STORED)) {
-    error_number = (__u32)result;
-    block = error_number ? 0 : *(const uintptr_t*)arguments[site.pointer_argument];
-  } else if (UNLIKELY(site.result == RESULT_RESIZED)) {
-    block = result < bytes ? 0 : old;
-  }
-  // Null for no bytes is no refusal: that is how realloc(p, 0) frees.
-  const bool refused = !block && (bytes || error_number);
+  const struct heap_result result = read_result(call->frame, site, bytes, returned);
+  const uintptr_t block = result.block;
   if (resizes && call->records)
-    send_release(thread, RECORD_REALLOC_ENDED, refused ? 0 : RECORD_RELEASES_OLD, 0);
-  if (UNLIKELY(refused && old_choice)) {
+    send_release(thread, RECORD_REALLOC_ENDED, result.keeps_old ? 0 : RECORD_RELEASES_OLD, 0);
+  if (UNLIKELY(result.keeps_old && old_choice)) {
     keep_choice(old, old_choice);
     if (INJECTED && old_choice & FOR_SAMPLER) fire_alloc_probe(old, old_choice >> 2);
   }
   if (thread->results++ != results_before && thread->last_allocated == disguised((void*)block))
-    return result;
+    return returned;
+  if (UNLIKELY(site.result == RESULT_STRING)) whom = choose_block(thread, result.bytes);
   thread->last_allocated = disguised((void*)block);
   thread->bytes_to_sample_then = thread->bytes_to_sample;
 
   if (__builtin_expect(block != 0, 1)) {
-    record_block(call, block, bytes, whom);
-  } else if (refused && call->records && site.result != RESULT_RESIZED) {
-    send_refusal(call->frame, call->index, bytes, error_number);
+    record_block(call, block, result.bytes, whom);
+  } else if (result.refused && call->records && site.result != RESULT_RESIZED) {
+    send_refusal(call->frame, call->index, bytes, result.error_number);
   }
-  return result;
+  return returned;
+}
+
+static bool release_visited(const void* heap, const void* area, void* block, size_t bytes,
+                            void* context) {
+  (void)heap, (void)area, (void)bytes;
+  const struct call* call = context;
+  if (!block) return true;
+  call->thread->last_freed = disguised(block);  // the block need not be known
+  release(call, RECORD_FREED, (uintptr_t)block, take_choice((uintptr_t)block));
+  return true;
+}
+
+// Blocks that cannot be listed stay live, and the report must say that some figures are wrong.
+__attribute__((noinline)) static void note_rare_call(struct call call) {
+  const struct heap_hook* hook = &hooks[call.index];
+  if (hook->site.role == ROLE_ALIGNED_NEW) {
+    note_aligned_new(call.thread, call.frame->arguments[1], call.frame->arguments[2]);
+  } else if (hook->substitute) {
+    visit_heap(call.frame, hook, release_visited, &call);
+  } else if (call.records) {
+    count_lost_event();
+  } else if (INJECTED) {
+    fire_alloc_probe(1, UNKNOWN_BYTES >> 2);
+  }
 }
 
 extern const char __start_heap_hook[] __attribute__((visibility("hidden")));
@@ -205,6 +216,9 @@ ALWAYS_INLINE bool is_inner_call(const struct call* call) {
 __attribute__((section("heap_hook"))) struct call_outcome on_heap_call(
     const struct call_frame* frame, unsigned index) {
   const struct heap_hook* hook = &hooks[index];
+#if !INJECTED
+  if (UNLIKELY(known_hook_mode < HOOKS_FORWARD)) return on_sampled_call(frame, hook);
+#endif
   struct call_outcome outcome = {0, hook->function};
   if (INJECTED && UNLIKELY(hook->site.role >= ROLE_PRCTL))
     return on_other_call(frame, hook->site.role) ? (struct call_outcome){0, 0} : outcome;
@@ -215,7 +229,7 @@ __attribute__((section("heap_hook"))) struct call_outcome on_heap_call(
   }
   if (!(call.records || sampler_interval()) || is_inner_call(&call)) {
     // It may have come here because the countdown ran out, which must not favour the next call.
-    if (INJECTED && hook->site.role != ROLE_FREE)
+    if (INJECTED && !ends_at_entry(hook->site.role))
       choose_block(call.thread, requested_bytes(frame, hook->site));
     return outcome;
   }
@@ -223,10 +237,12 @@ __attribute__((section("heap_hook"))) struct call_outcome on_heap_call(
     call.timed_since = ticks_if_allowed();
   if (UNLIKELY(is_in_loader(frame->return_address)) && call.records) watch_loader();
 
-  if (hook->site.role != ROLE_FREE) {
+  if (!ends_at_entry(hook->site.role)) {
     outcome.result = allocate(&call);
     // The function itself runs the program's new-handler, and throws.
     if (!INJECTED || outcome.result || !hook->substitute) outcome.jump_to = 0;
+  } else if (UNLIKELY(hook->site.role != ROLE_FREE)) {
+    note_rare_call(call);
   } else if (frame->arguments[hook->site.pointer_argument]) {
     const uintptr_t block = frame->arguments[hook->site.pointer_argument];
     release(&call, RECORD_FREED, block, take_choice(block));

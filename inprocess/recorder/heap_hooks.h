@@ -14,8 +14,11 @@ struct call_outcome {
 extern const char heap_thunks[], heap_thunk_return[];
 
 // Returns the thunk that stands for `function`, which `site` describes.
-void* add_heap_hook(void* function, size_t code_bytes, struct probe_site site);
+void* add_heap_hook(void* function, size_t code_bytes, struct probe_site site, void* substitute);
 
 struct call_outcome on_heap_call(const struct call_frame* frame, unsigned index);
+
+// Takes its place when the library is a sampler.
+struct call_outcome on_sampled_call(const struct call_frame* frame, const struct heap_hook* hook);
 
 #pragma GCC visibility pop

@@ -4,6 +4,7 @@
 #include <sys/auxv.h>
 #include <sys/syscall.h>
 
+#include "inprocess/allocator_hooks.h"
 #include "inprocess/dynamic_symbols.h"
 #include "inprocess/next.h"
 #include "inprocess/recorder/clock.h"
@@ -20,7 +21,6 @@ enum { MAX_LIBC_HOOKS = 64 };
 
 // Too large for a stack, and needed only at the start.
 struct start_memory {
-  struct recorder_welcome welcome;
   struct redirection redirections[MAX_ENTRY_POINTS + MAX_LIBC_HOOKS];
   size_t count;
 };
@@ -34,16 +34,6 @@ static const char* tracer_address(void) {
 }
 
 bool is_recorder_wanted(void) { return tracer_address() != NULL; }
-
-// The first definition from `object` on. Its symbol is null if there is none.
-static struct redirection find_function(const struct link_map* object, const char* name) {
-  for (; object; object = object->l_next) {
-    const struct dynamic_symbols symbols = read_dynamic_symbols(object);
-    ElfW(Sym)* symbol = is_glibc_loader(&symbols) ? NULL : find_symbol(&symbols, name);
-    if (symbol) return (struct redirection){object, symbol, find_definition(&symbols, name), NULL};
-  }
-  return (struct redirection){NULL, NULL, NULL, NULL};
-}
 
 // Programs that were linked with an older glibc ask for the older version of a name.
 static void add_libc_hooks(struct start_memory* memory, const struct libc_hook* hook) {
@@ -64,26 +54,6 @@ static void add_libc_hooks(struct start_memory* memory, const struct libc_hook* 
   }
 }
 
-// Of the functions that the allocator lacks, only libc's that this library exports are hooked. The
-// C++ library's operators go through malloc, and a wrapper may call libc's inner names.
-static void add_heap_hooks(struct start_memory* memory, const struct link_map* allocator,
-                           const struct link_map* libc) {
-  const struct dynamic_symbols symbols = read_dynamic_symbols(allocator);
-  const struct recorder_welcome* welcome = &memory->welcome;
-  for (size_t i = 0; i < welcome->entry_point_count && i < MAX_ENTRY_POINTS - 1; ++i) {
-    const struct recorder_entry_point* entry = &welcome->entry_points[i];
-    const enum hook exported = find_hook(entry->name);
-    const bool is_own = find_symbol(&symbols, entry->name) != NULL;
-    if (!is_own && exported == HOOK_COUNT) continue;
-    struct redirection found = find_function(is_own ? allocator : libc, entry->name);
-    if (!is_own && found.definer != libc) continue;
-    found.hook = add_heap_hook(found.function, found.symbol->st_size, entry->site);
-    if (is_own) memory->redirections[memory->count++] = found;
-    if (exported != HOOK_COUNT && next_functions[exported] == found.function)
-      next_functions[exported] = found.hook;
-  }
-}
-
 static bool hook_process(struct start_memory* memory) {
   const struct redirection allocator = find_function(this_library()->l_next, "malloc");
   const struct redirection libc = find_function(this_library()->l_next, "__errno_location");
@@ -96,19 +66,20 @@ static bool hook_process(struct start_memory* memory) {
                                        .hook_return = (uintptr_t)heap_thunk_return,
                                        .has_sanitizer = known_hook_mode == HOOKS_FORWARD};
   if (!begin_recording(start) || start.has_sanitizer) return false;
-  if (is_recording()) add_heap_hooks(memory, allocator.definer, libc.definer);
+  if (is_recording())
+    memory->count = hook_allocator(allocator.definer, libc.definer, memory->redirections);
   add_libc_hooks(memory, exec_hooks);
   add_libc_hooks(memory, process_hooks);
   add_libc_hooks(memory, limit_hooks);
-  redirect(memory->redirections, memory->count);
+  redirect(memory->redirections, memory->count, NULL);
   return true;
 }
 
 void start_recorder(void) {
   struct start_memory* memory = map_private(sizeof *memory);
   if (!memory) return;
-  has_started = open_session(tracer_address(), &memory->welcome) && create_stack_cache() &&
-                create_rule_cache() && hook_process(memory);
+  has_started = open_session(tracer_address()) && create_stack_cache() && create_rule_cache() &&
+                hook_process(memory);
   raw_syscall(SYS_munmap, (long)memory, sizeof *memory, 0, 0, 0, 0);
 }
 

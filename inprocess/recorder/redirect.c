@@ -9,6 +9,8 @@
 struct patcher {
   const struct redirection* list;
   size_t count;
+  const struct link_map* spared;
+  uintptr_t lowest, highest;  // of the functions
   const struct dl_phdr_info* object;
   // The segment that has been made writable for now.
   uintptr_t start, end;
@@ -58,10 +60,27 @@ static void patch_slots(struct patcher* patcher, struct relocations relocations)
     const ElfW(Rela)* relocation = &relocations.first[at];
     if (!holds_address(ELF64_R_TYPE(relocation->r_info))) continue;
     uintptr_t* slot = (uintptr_t*)(patcher->object->dlpi_addr + relocation->r_offset);
+    if (*slot < patcher->lowest || *slot > patcher->highest) continue;
     for (size_t i = 0; i < patcher->count; ++i) {
       if (*slot != (uintptr_t)patcher->list[i].function) continue;
       patch_word(patcher, slot, (uintptr_t)patcher->list[i].hook);
       break;
+    }
+  }
+}
+
+// A lazy slot would be bound to the changed symbol, unless another object's comes first.
+static void bind_own_slots(struct patcher* patcher, const struct dynamic_symbols* symbols) {
+  for (size_t at = 0; !symbols->binds_now && at < symbols->plt_relocations.count; ++at) {
+    const ElfW(Rela)* relocation = &symbols->plt_relocations.first[at];
+    const ElfW(Sym)* symbol = &symbols->symbols[ELF64_R_SYM(relocation->r_info)];
+    for (size_t i = 0; i < patcher->count; ++i) {
+      void* function = patcher->list[i].function;
+      if (patcher->list[i].symbol == symbol &&
+          find_first_definition(symbols->names + symbol->st_name) == function) {
+        patch_word(patcher, (uintptr_t*)(symbols->load_bias + relocation->r_offset),
+                   (uintptr_t)function);
+      }
     }
   }
 }
@@ -76,19 +95,28 @@ static int patch_object(struct dl_phdr_info* object, size_t bytes, void* context
   }
   if (!map.l_ld || map.l_ld == _DYNAMIC) return 0;
   patcher->object = object;
+  const struct dynamic_symbols symbols = read_dynamic_symbols(&map);
+  const bool is_spared = patcher->spared && patcher->spared->l_ld == map.l_ld;
+  if (is_spared) bind_own_slots(patcher, &symbols);
   for (size_t i = 0; i < patcher->count; ++i) {
     const struct redirection* each = &patcher->list[i];
     if (each->definer->l_ld == map.l_ld && ELF64_ST_TYPE(each->symbol->st_info) == STT_FUNC)
       patch_word(patcher, &each->symbol->st_value, (uintptr_t)each->hook - map.l_addr);
   }
-  const struct dynamic_symbols symbols = read_dynamic_symbols(&map);
-  patch_slots(patcher, symbols.data_relocations);
-  patch_slots(patcher, symbols.plt_relocations);
+  if (!is_spared) {
+    patch_slots(patcher, symbols.data_relocations);
+    patch_slots(patcher, symbols.plt_relocations);
+  }
   protect_again(patcher);
   return 0;
 }
 
-void redirect(const struct redirection* list, size_t count) {
-  struct patcher patcher = {.list = list, .count = count};
+void redirect(const struct redirection* list, size_t count, const struct link_map* spared) {
+  struct patcher patcher = {.list = list, .count = count, .spared = spared, .lowest = UINTPTR_MAX};
+  for (size_t i = 0; i < count; ++i) {
+    const uintptr_t function = (uintptr_t)list[i].function;
+    if (function < patcher.lowest) patcher.lowest = function;
+    if (function > patcher.highest) patcher.highest = function;
+  }
   dl_iterate_phdr(patch_object, &patcher);
 }

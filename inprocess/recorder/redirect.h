@@ -15,5 +15,7 @@ struct redirection {
   void* hook;
 };
 
-// The process must have one thread. This library's own slots are left as they are.
-__attribute__((visibility("hidden"))) void redirect(const struct redirection* list, size_t count);
+// The process must have one thread. This library's own slots are left as they are. Those of
+// `spared`, which may be null, go on leading to the functions themselves.
+__attribute__((visibility("hidden"))) void redirect(const struct redirection* list, size_t count,
+                                                    const struct link_map* spared);

@@ -71,12 +71,13 @@ static bool say_hello(long socket, const struct recorder_hello* hello) {
 }
 
 // The descriptors are those of the control and the region; any that did not come stays -1.
-static bool receive_welcome(long socket, void* welcome, size_t bytes, int fds[2]) {
+static bool receive_welcome(long socket, int fds[2]) {
+  struct recorder_welcome welcome = {{0}};
   union {
     struct cmsghdr header;
     char bytes[CMSG_SPACE(2 * sizeof(int))];
   } rights = {0};
-  struct iovec data = {welcome, bytes};
+  struct iovec data = {&welcome, sizeof welcome};
   struct msghdr message = {
       .msg_iov = &data, .msg_iovlen = 1, .msg_control = &rights, .msg_controllen = sizeof rights};
   struct patience patience = {0};
@@ -87,7 +88,7 @@ static bool receive_welcome(long socket, void* welcome, size_t bytes, int fds[2]
   if (result > 0 && message.msg_controllen != 0 && rights.header.cmsg_type == SCM_RIGHTS)
     memcpy(fds, CMSG_DATA(&rights.header), rights.header.cmsg_len - CMSG_LEN(0));
   return result >= SECRET_CHARS && fds[1] >= 0 &&
-         memcmp(welcome, session.address.welcome_secret, SECRET_CHARS) == 0;
+         memcmp(welcome.secret, session.address.welcome_secret, SECRET_CHARS) == 0;
 }
 
 static bool map_shared_memory(const int fds[2]) {
@@ -101,15 +102,14 @@ static bool map_shared_memory(const int fds[2]) {
   return true;
 }
 
-static bool connect_to_tracer(void* welcome, size_t welcome_bytes) {
+static bool connect_to_tracer(void) {
   struct recorder_hello hello = {RECORDER_PROTOCOL, session.ring_number, {0}};
   memcpy(hello.secret, session.address.hello_secret, SECRET_CHARS);
   const long socket = raw_syscall(SYS_socket, AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, 0, 0, 0);
   if (socket < 0) return false;
   int fds[2] = {-1, -1};
-  const bool connected = say_hello(socket, &hello) &&
-                         receive_welcome(socket, welcome, welcome_bytes, fds) &&
-                         map_shared_memory(fds);
+  const bool connected =
+      say_hello(socket, &hello) && receive_welcome(socket, fds) && map_shared_memory(fds);
   close_descriptor(socket);
   for (int i = 0; i < 2; ++i) {
     if (fds[i] >= 0) close_descriptor(fds[i]);
@@ -117,10 +117,10 @@ static bool connect_to_tracer(void* welcome, size_t welcome_bytes) {
   return connected;
 }
 
-bool open_session(const char* address, struct recorder_welcome* welcome) {
+bool open_session(const char* address) {
   if (strlen(address) < sizeof session.address) return false;
   memcpy(&session.address, address, sizeof session.address);
-  if (has_more_filters_than_tracer() || !connect_to_tracer(welcome, sizeof *welcome)) return false;
+  if (has_more_filters_than_tracer() || !connect_to_tracer()) return false;
   session.sample_bytes = session.region->sample_bytes;
   session.initial_sp = session.region->initial_sp;
   session.process = map_private(PAGE_BYTES);
@@ -173,11 +173,9 @@ static void connect_child(void) {
                                    __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST)) {
     return;
   }
-  char secret[SECRET_CHARS];
   if (session.children_stay_stopped) {
     STORE(session.process->state, SESSION_UNCONNECTED);
-  } else if (session.is_confined || tracer_is_stalled() ||
-             !connect_to_tracer(secret, sizeof secret)) {
+  } else if (session.is_confined || tracer_is_stalled() || !connect_to_tracer()) {
     report_unconnected();
     STORE(session.process->state, SESSION_UNCONNECTED);
   } else {

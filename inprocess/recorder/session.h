@@ -33,7 +33,7 @@ extern struct session session;
 
 // After an exec. `address` is the value of RECORDER_VARIABLE. False if the tracer cannot be
 // reached.
-bool open_session(const char* address, struct recorder_welcome* welcome);
+bool open_session(const char* address);
 
 // Tells the tracer what was hooked, and waits for it to put in any probes. False if the program
 // must be left alone.

@@ -27,9 +27,10 @@ struct thread_state {
   uintptr_t outer_frame;
   __u32 results;  // of allocating calls, so far
   __u32 calls;
-  uintptr_t last_allocated;    // disguised; 0 once it has been freed
-  __u64 bytes_to_sample_then;  // any allocation since has changed bytes_to_sample
-  uintptr_t last_freed;        // disguised
+  uintptr_t last_allocated;        // disguised; 0 once it has been freed
+  __u64 bytes_to_sample_then;      // any allocation since has changed bytes_to_sample
+  uintptr_t last_freed;            // disguised
+  __u64 new_bytes, new_alignment;  // see note_aligned_new()
 
   struct ring_cursor cursor;
   struct stack_bounds stack;

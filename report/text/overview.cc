@@ -246,12 +246,19 @@ void write_window(const Table& table, const Coverage& coverage, Page& page) {
 void write_coverage(const Table& table, const Coverage& coverage, Page& page) {
   const Sum whole = table.figures.in(table.unit);
   if (whole == 0) return;
-  page.field("Coverage",
-             fmt::format("{} of {} on complete stacks, {} from named functions; {} of {} named",
-                         format_share(coverage.complete.in(table.unit), whole),
-                         table.unit == Unit::kBytes ? "bytes" : "the count",
-                         format_share(coverage.named.in(table.unit), whole),
-                         format_count(coverage.named_frames), counted(coverage.frames, "frame")));
+  constexpr Sum kParts = 100'000;
+  const auto followed = static_cast<Sum>(heap_coverage(table.processes).value_or(1) * kParts);
+  const bool tells_of_heap = info(table.view).of_heap && followed != 0 && followed < kParts;
+  page.field(
+      "Coverage",
+      fmt::format("{} of {} on complete stacks, {} from named functions; {} of {} named{}",
+                  format_share(coverage.complete.in(table.unit), whole),
+                  table.unit == Unit::kBytes ? "bytes" : "the count",
+                  format_share(coverage.named.in(table.unit), whole),
+                  format_count(coverage.named_frames), counted(coverage.frames, "frame"),
+                  tells_of_heap ? fmt::format("; the heap views cover {} of anonymous memory",
+                                              format_share(followed, kParts))
+                                : ""));
 }
 
 void write_base(const Table& table, Page& page) {

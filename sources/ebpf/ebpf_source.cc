@@ -113,7 +113,8 @@ class EbpfSource final : public engine::EventSource {
   Result<std::unique_ptr<engine::ProbeSet>> define_probes(
       const engine::MappedModule& module, std::span<const engine::Probe> probes) override {
     return add_span(module.identity, probes).and_then([&](Subscription span) {
-      return UprobeSet::create(*programs_, *tracefs_, module.file.get(), probes, std::move(span));
+      return UprobeSet::create(*programs_, *tracefs_, module.file.open().get(), probes,
+                               std::move(span));
     });
   }
 

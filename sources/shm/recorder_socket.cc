@@ -9,7 +9,6 @@
 #include <random>
 
 #include "abi/preload.h"
-#include "engine/probes/entry_points.h"
 #include "os/proc_text.h"
 
 namespace alloctrace::shm {
@@ -26,21 +25,6 @@ recorder_address make_address() {
       address.seccomp_filters, "{:04}",
       std::min(count_seccomp_filters(os::read_proc_file(getpid(), "status").c_str()), 9999U));
   return address;
-}
-
-// The same table as the probes have, but for libc's mapping wrappers.
-const recorder_welcome& entry_point_list() {
-  static const recorder_welcome kList = [] {
-    recorder_welcome list{};
-    for (const auto& [name, entry] : engine::entry_points()) {
-      if (entry.site.role > ROLE_FREE) continue;
-      recorder_entry_point& listed = std::span(list.entry_points)[list.entry_point_count++];
-      name.copy(listed.name, sizeof listed.name - 1);
-      listed.site = entry.site;
-    }
-    return list;
-  }();
-  return kList;
 }
 
 }  // namespace
@@ -105,16 +89,11 @@ std::optional<RecorderSocket::Caller> RecorderSocket::await_caller(int stop_fd) 
 }
 
 void RecorderSocket::welcome(const Caller& caller, int control_fd, int region_fd) const {
-  const recorder_welcome& list = entry_point_list();
-  const size_t list_bytes =
-      sizeof list.entry_point_count + list.entry_point_count * sizeof(recorder_entry_point);
-  std::array<iovec, 2> parts{
-      {{const_cast<char*>(address_.welcome_secret), SECRET_CHARS},
-       {const_cast<__u32*>(&list.entry_point_count), caller.forked_from == 0 ? list_bytes : 0}}};
+  iovec secret{const_cast<char*>(address_.welcome_secret), sizeof(recorder_welcome)};
   const std::array fds{control_fd, region_fd};
   alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof fds)> rights{};
-  msghdr message{.msg_iov = parts.data(),
-                 .msg_iovlen = parts.size(),
+  msghdr message{.msg_iov = &secret,
+                 .msg_iovlen = 1,
                  .msg_control = rights.data(),
                  .msg_controllen = rights.size()};
   cmsghdr* header = CMSG_FIRSTHDR(&message);

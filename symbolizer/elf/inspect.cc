@@ -3,6 +3,7 @@
 #include <absl/container/flat_hash_map.h>
 
 #include <algorithm>
+#include <array>
 #include <climits>
 #include <map>
 
@@ -60,6 +61,53 @@ Definitions find_definitions(const std::vector<SymbolTable>& tables,
   return definitions;
 }
 
+// The C and C++ runtimes' own functions, none of which hands out memory.
+bool is_runtime_support(std::string_view import) {
+  constexpr std::array<std::string_view, 8> kPrefixes{"__",       "_ZSt", "_ZNSt", "_Unwind_",
+                                                      "pthread_", "mem",  "abort", "sched_"};
+  return std::ranges::any_of(kPrefixes, [&](auto start) { return import.starts_with(start); });
+}
+
+// Fills in `reaches` and `calls_unknown`. It does not look into what it reaches.
+void trace_calls(ProbeSites& sites, ElfAddress entry, const Definitions& definitions,
+                 Function& function) {
+  constexpr size_t kMaxFunctions = 256;
+  std::map<ElfAddress, std::string_view> names;
+  for (const auto& [name, definition] : definitions) {
+    if (definition.rank != Rank::kUndefined && definition.symbol.st_value != entry.value)
+      names[{definition.symbol.st_value}] = name;
+  }
+  std::set<std::string_view> reached;
+  std::set<ElfAddress> seen{entry};
+  for (std::vector pending{entry}; !pending.empty();) {
+    const ProbeSites::Transfers transfers = sites.transfers_of(pending.back());
+    pending.pop_back();
+    function.calls_unknown |= transfers.has_indirect;
+    for (const std::string_view import : transfers.imports) {
+      if (definitions.contains(import)) {
+        reached.insert(import);
+      } else {
+        function.calls_unknown |= !is_runtime_support(import);
+      }
+    }
+    for (const ElfAddress target : transfers.jumps) {
+      if (names.contains(target)) reached.insert(names.at(target));
+    }
+    for (const ElfAddress callee : transfers.calls) {
+      if (names.contains(callee)) {
+        reached.insert(names.at(callee));
+      } else if (seen.insert(callee).second) {
+        pending.push_back(callee);
+      }
+    }
+    if (seen.size() > kMaxFunctions) {
+      function.calls_unknown = true;
+      return;
+    }
+  }
+  function.reaches.assign(reached.begin(), reached.end());
+}
+
 // Analyses each address once, since allocators give one function many names.
 class FunctionFinder {
  public:
@@ -88,6 +136,11 @@ class FunctionFinder {
     return known->second;
   }
 
+  void trace(const GElf_Sym& symbol, const Definitions& definitions, Function& function) {
+    function.calls_unknown = !sites_;
+    if (sites_) trace_calls(*sites_, {symbol.st_value}, definitions, function);
+  }
+
  private:
   bool is_function(const GElf_Sym& symbol) const {
     return GELF_ST_TYPE(symbol.st_info) == STT_FUNC && !file_.code_at({symbol.st_value}).empty();
@@ -114,7 +167,8 @@ bool needs_ptrace(const SymbolTable& dynamic_symbols, bool is_program) {
 
 }  // namespace
 
-ElfSummary inspect_file(const ElfFile& file, const InspectRequest& request) {
+ElfSummary inspect_file(const ElfFile& file, const InspectRequest& request,
+                        const std::vector<SymbolTable>& more_symbols) {
   ElfSummary summary{.build_id = file.build_id(),
                      .is_64_bit = file.word_bytes() == 8,
                      .is_go = file.is_go(),
@@ -124,7 +178,8 @@ ElfSummary inspect_file(const ElfFile& file, const InspectRequest& request) {
     summary.soname = string_at(file.dynamic_strings(), *soname, NAME_MAX);
   }
 
-  const std::vector<SymbolTable> tables = SymbolTable::all_in(file);
+  std::vector<SymbolTable> tables = SymbolTable::all_in(file);
+  tables.insert(tables.end(), more_symbols.begin(), more_symbols.end());
   summary.needs_ptrace = needs_ptrace(tables.front(), summary.has_interpreter);
   Definitions definitions = find_definitions(tables, request);
   FunctionFinder finder(file, tables);
@@ -134,6 +189,8 @@ ElfSummary inspect_file(const ElfFile& file, const InspectRequest& request) {
     if (std::exchange(definition.is_listed_function, true)) continue;
     if (auto function = finder.at(definition.symbol)) {
       function->name = name;
+      if (std::ranges::count(request.traced, name) != 0)
+        finder.trace(definition.symbol, definitions, *function);
       summary.functions.push_back(std::move(*function));
     }
   }

@@ -16,6 +16,7 @@ namespace {
 constexpr size_t kMaxInstructions = 50'000;  // followed from one entry
 constexpr int kMaxPrefixInstructions = 16;
 constexpr int kMaxLeadingJumps = 8;
+constexpr size_t kMaxImportBytes = 64;
 
 }  // namespace
 
@@ -40,6 +41,7 @@ class ProbeSites::Descent {
   const std::set<ElfAddress>& tail_calls() const { return tail_calls_; }
   const std::vector<ElfAddress>& targets() const { return targets_; }
   const std::vector<Instruction>& calls() const { return calls_; }
+  const std::vector<Instruction>& jumps_out() const { return jumps_out_; }
   bool has_unfollowed_exit() const { return has_unfollowed_exit_; }
   bool branches_into(ElfRange range) const {
     return std::ranges::any_of(targets_, [&](ElfAddress to) { return range.contains(to); });
@@ -128,6 +130,7 @@ class ProbeSites::Descent {
     } else if (slot.value == 0 && path.depth == 0 && !sites_.initial_hooks_.empty()) {
       for (const ElfAddress hook : sites_.initial_hooks_) branch(path, hook);
     } else {
+      jumps_out_.push_back(jump);
       give_up();
     }
   }
@@ -147,6 +150,7 @@ class ProbeSites::Descent {
   std::vector<Path> pending_;
   std::vector<ElfAddress> targets_;
   std::vector<Instruction> calls_;
+  std::vector<Instruction> jumps_out_;
   std::set<ElfAddress> returns_;
   std::set<ElfAddress> tail_calls_;
   absl::flat_hash_set<std::pair<uint64_t, std::optional<int64_t>>> visited_;
@@ -217,6 +221,8 @@ void ProbeSites::find_callees() {
         callee.returns_first_argument = returns_first_argument(symbols_.front(), symbol);
         if (GELF_ST_TYPE(symbol.st_info) == STT_FUNC && symbol.st_shndx != SHN_UNDEF)
           callee.own_code = ElfAddress{symbol.st_value};
+        if (symbol.st_shndx == SHN_UNDEF)
+          callee.import = symbols_.front().name_of(symbol, kMaxImportBytes);
       }
     }
   }
@@ -260,6 +266,24 @@ std::optional<ElfAddress> ProbeSites::follow_leading_jumps(ElfAddress entry) {
     start = destination_of(*first);
   }
   return start;
+}
+
+ProbeSites::Transfers ProbeSites::transfers_of(ElfAddress entry) {
+  const Descent descent(*this, bounds_of(entry, 0));
+  Transfers found{.jumps = descent.targets()};
+  for (const auto* list : {&descent.calls(), &descent.jumps_out()}) {
+    for (const Instruction& transfer : *list) {
+      const std::string_view import = callee_at(slot_of(transfer)).import;
+      if (const auto own = destination_of(transfer)) {
+        found.calls.push_back(*own);
+      } else if (!import.empty()) {
+        found.imports.push_back(import);
+      } else {
+        found.has_indirect = true;
+      }
+    }
+  }
+  return found;
 }
 
 void ProbeSites::analyse_for_hook(ElfAddress entry, uint64_t symbol_bytes,

@@ -27,11 +27,21 @@ class ProbeSites {
                         Function& function);
   std::optional<ElfAddress> follow_leading_jumps(ElfAddress entry);
 
+  // Where the function at `entry` calls or jumps to.
+  struct Transfers {
+    std::vector<ElfAddress> calls;
+    std::vector<ElfAddress> jumps;  // they have been followed, and may lie within it
+    std::vector<std::string_view> imports;
+    bool has_indirect = false;
+  };
+  Transfers transfers_of(ElfAddress entry);
+
  private:
   // Where a jump to an address, or through a slot of the GOT, leads.
   struct Callee {
     std::optional<ElfAddress> own_code;  // unless another file interposes it
     bool returns_first_argument = false;
+    std::string_view import;
   };
   class Descent;
 

@@ -56,16 +56,24 @@ std::optional<PcRange> linked_extent(const ElfFile& elf) {
   return extent;
 }
 
+using CachedFile = std::pair<Identity, std::shared_ptr<ParsedFile>>;
+
+// The most recently used first.
+std::list<CachedFile>& cached_files() {
+  static std::list<CachedFile> cache;
+  return cache;
+}
+
 }  // namespace
 
-Result<std::shared_ptr<ParsedFile>> ParsedFile::open(int fd) {
-  using Entry = std::pair<Identity, std::shared_ptr<ParsedFile>>;
-  static std::list<Entry> cache;  // the most recently used first
+void ParsedFile::clear_cache() { cached_files().clear(); }
 
+Result<std::shared_ptr<ParsedFile>> ParsedFile::open(int fd) {
+  std::list<CachedFile>& cache = cached_files();
   struct stat info {};
   if (fstat(fd, &info) != 0) return fail_errno("cannot be read");
   const Identity identity = identity_of(info);
-  if (const auto hit = std::ranges::find(cache, identity, &Entry::first); hit != cache.end()) {
+  if (const auto hit = std::ranges::find(cache, identity, &CachedFile::first); hit != cache.end()) {
     cache.splice(cache.begin(), cache, hit);
     return hit->second;
   }
@@ -145,15 +153,17 @@ Elf* ParsedFile::unpack_mini_debug_info() {
   return nullptr;
 }
 
-const FunctionIndex& ParsedFile::symbols() {
-  if (symbols_) return *symbols_;
-  std::vector tables{SymbolTable::all_in(elf_).back()};
-  if (Elf* unpacked = unpack_mini_debug_info()) {
-    if (auto mini = ElfFile::share(unpacked)) {
-      tables.push_back(SymbolTable::all_in(mini_debug_info_.emplace(std::move(*mini))).back());
-    }
+std::vector<SymbolTable> ParsedFile::symbol_tables() {
+  if (Elf* unpacked = mini_debug_info_ ? nullptr : unpack_mini_debug_info()) {
+    if (auto mini = ElfFile::share(unpacked)) mini_debug_info_.emplace(std::move(*mini));
   }
-  return symbols_.emplace(tables);
+  std::vector tables{SymbolTable::all_in(elf_).back()};
+  if (mini_debug_info_) tables.push_back(SymbolTable::all_in(*mini_debug_info_).back());
+  return tables;
+}
+
+const FunctionIndex& ParsedFile::symbols() {
+  return symbols_ ? *symbols_ : symbols_.emplace(symbol_tables());
 }
 
 Result<DwarfIndex*> ParsedFile::dwarf() {

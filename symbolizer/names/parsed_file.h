@@ -28,6 +28,9 @@ class ParsedFile {
   // message completes "the file ...".
   static Result<std::shared_ptr<ParsedFile>> open(int fd);
 
+  // Lets go of the cached files, which stay mapped until then.
+  static void clear_cache();
+
   explicit ParsedFile(ElfFile elf) : elf_(std::move(elf)) {}
 
   std::string build_id() const { return elf_.build_id(); }
@@ -38,7 +41,9 @@ class ParsedFile {
   bool has_symbol_table();            // more than exported symbols
   Status check_symbol_table() const;  // that it inflates; the message completes "the file ..."
 
-  const FunctionIndex& symbols();  // from .symtab, or else from .dynsym and MiniDebugInfo
+  // .symtab, or else .dynsym and then MiniDebugInfo's.
+  std::vector<SymbolTable> symbol_tables();
+  const FunctionIndex& symbols();  // from those
   Result<DwarfIndex*> dwarf();
   const GoTable* go_table();  // null when it has none
 

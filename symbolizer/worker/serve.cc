@@ -9,6 +9,7 @@
 #include "symbolizer/elf/inspect.h"
 #include "symbolizer/layout/read_layout.h"
 #include "symbolizer/names/serve_naming.h"
+#include "symbolizer/names/stripped_symbols.h"
 #include "symbolizer/unwind/unwind_table.h"
 #include "symbolizer/worker.h"
 #include "symbolizer/worker/channel.h"
@@ -29,7 +30,7 @@ void send_to(Channel& parent, MessageKind kind, std::string_view body) {
   if (!parent.send(kind, body, -1, kNoDeadline)) _exit(1);
 }
 
-Result<std::string> answer_about_file(const Message& request) {
+Result<std::string> answer_about_file(const Message& request, const FileProvider& provide) {
   const int fd = request.fd.get();
   const auto file = ElfFile::open(fd);
   if (!file) return fail(file.error());
@@ -37,7 +38,8 @@ Result<std::string> answer_about_file(const Message& request) {
   switch (request.kind) {
     case MessageKind::kInspect:
       return decode_inspect_request(request.body).map([&](const InspectRequest& wanted) {
-        return encode(inspect_file(*file, wanted));
+        return encode(
+            inspect_file(*file, wanted, names::StrippedSymbols(*file, fd, provide).tables()));
       });
     case MessageKind::kUnwindTable: return compile_unwind_table(*file).map(encoded);
     case MessageKind::kLayout: return read_layout(*file, fd).map(encoded);
@@ -46,11 +48,12 @@ Result<std::string> answer_about_file(const Message& request) {
 }
 
 Result<std::string> answer(const Message& request, Channel& parent) {
-  if (request.kind != MessageKind::kName) return answer_about_file(request);
-  auto reply = serve_naming(request.body, request.fd.get(), [&](std::string_view query) {
+  const FileProvider provide = [&](std::string_view query) {
     send_to(parent, MessageKind::kFileQuery, query);
     return receive_from(parent).fd;
-  });
+  };
+  if (request.kind != MessageKind::kName) return answer_about_file(request, provide);
+  auto reply = serve_naming(request.body, request.fd.get(), provide);
   if (reply && reply->size() > kMaxMessageBytes) {
     return fail(ErrorKind::kLimit, "the names take more than {} MiB", kMaxMessageBytes >> 20);
   }

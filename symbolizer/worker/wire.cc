@@ -144,6 +144,7 @@ std::string encode(const InspectRequest& request) {
   for (const std::string& name : request.functions) message.add_functions(name);
   for (const std::string& name : request.markers) message.add_markers(name);
   for (const std::string& name : request.providers) message.add_providers(name);
+  for (const std::string& name : request.traced) message.add_traced(name);
   return message.SerializeAsString();
 }
 
@@ -152,7 +153,8 @@ Result<InspectRequest> decode_inspect_request(const std::string& body) {
   if (!message.ParseFromString(body)) return fail(ErrorKind::kInvalid, "a malformed request");
   return InspectRequest{{message.functions().begin(), message.functions().end()},
                         {message.markers().begin(), message.markers().end()},
-                        {message.providers().begin(), message.providers().end()}};
+                        {message.providers().begin(), message.providers().end()},
+                        {message.traced().begin(), message.traced().end()}};
 }
 
 std::string encode(const ElfSummary& summary) {
@@ -175,6 +177,8 @@ std::string encode(const ElfSummary& summary) {
     if (function.prologue) encode_prologue(*function.prologue, *out.mutable_prologue());
     out.set_only_forwards(function.only_forwards);
     out.set_calls_listed(function.calls_listed);
+    for (const std::string& name : function.reaches) out.add_reaches(name);
+    out.set_calls_unknown(function.calls_unknown);
   }
   for (const std::string& name : summary.markers) message.add_markers(name);
   for (const UsdtProbe& probe : summary.usdt_probes)
@@ -203,6 +207,8 @@ Result<ElfSummary> decode_summary(const std::string& body, const InspectRequest&
     function.prologue = decode_prologue(in.prologue(), summary.segments);
     function.only_forwards = in.only_forwards();
     function.calls_listed = in.calls_listed();
+    function.reaches.assign(in.reaches().begin(), in.reaches().end());
+    function.calls_unknown = in.calls_unknown();
     for (const uint64_t offset : in.returns()) function.returns.push_back({offset});
     for (const uint64_t offset : in.tail_calls()) function.tail_calls.push_back({offset});
     if (!lies_in_code(function, summary.segments)) return malformed("a probe outside the code");

@@ -54,7 +54,9 @@ Status add_file(engine::ProbeCatalog& catalog, const model::CodeMapping& mapping
                 const symbolizer::ElfSummary& summary, HookTarget& target) {
   const engine::ModuleRef module = engine::module_of(mapping.code);
   engine::ProbePlan plan = catalog.plan(*module, ProbeKinds::kHeap);
-  if (plan.allocators.empty()) return {};
+  // A library that is never unloaded is worth a hook for ROLE_ALIGNED_NEW alone.
+  if (plan.allocators.empty() && !(summary.is_64_bit && summary.soname.starts_with("libstdc++.")))
+    return {};
   if (!summary.is_64_bit) return fail(ErrorKind::kUnsupported, "it is a 32-bit program");
   auto hooks = engine::plan_hooks(summary, base_name(module->path));
   if (!hooks) return fail(hooks.error());
@@ -123,7 +125,8 @@ Result<HookTarget> HookTarget::examine(engine::Engine& engine, pid_t pid) {
       target.spare_code = find_spare_code(mapping, *summary).value_or(RuntimeAddress());
     }
   }
-  if (target.files.empty()) return fail(ErrorKind::kUnsupported, "it has no supported allocator");
+  if (std::ranges::none_of(target.allocators, &Allocator::covered))
+    return fail(ErrorKind::kUnsupported, "it has no supported allocator");
   if (target.files.size() > MAX_HOOKED_FILES)
     return fail(ErrorKind::kUnsupported, "it has more than {} allocators", int{MAX_HOOKED_FILES});
   if (target.spare_code.value == 0)

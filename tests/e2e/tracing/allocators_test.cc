@@ -1,4 +1,6 @@
 // Each common allocator is found however it got into the process, or is named as not covered.
+#include <gmock/gmock.h>
+
 #include "tests/e2e/tracing/traced.h"
 
 namespace alloctrace::testing {
@@ -41,6 +43,37 @@ INSTANTIATE_TEST_SUITE_P(Each, Allocator,
                                            Build{"tcmalloc", "glibc_shared", "libtcmalloc.so.4"},
                                            Build{"mimalloc", "mimalloc_shared"},
                                            Build{"mimalloc", "glibc_shared", "libmimalloc.so.2"}));
+
+// At an interval of one byte, a block of 100 is sampled for sure, and stands for itself.
+TEST(Allocators, TheSamplerSeesEachOnesOwnFunctions) {
+  REQUIRE_ROOT();
+  for (const std::string allocator : {"jemalloc", "tcmalloc", "mimalloc"}) {
+    SCOPED_TRACE(allocator);
+    const Traced traced = trace_run({fixture(allocator + "_shared"), "extended_calls", allocator},
+                                    {"--sampler", "--sample-bytes", "1"}, {}, Source::kDefault);
+    EXPECT_TRUE(traced.recording.processes(0).has_sampler());
+    expect_ledger(traced);
+  }
+}
+
+TEST(Allocators, AlignedNewCountsAsItWasAskedFor) {
+  REQUIRE_ROOT();
+  const Words command{fixture("glibc_shared"), "small_aligned_new"};
+  expect_ledger(trace_run(command, {}, {}, Source::kUnprivileged));
+  expect_ledger(Capture({command[0], "--wait", command[1]}, kWithDefaultSource).finish());
+  // With a chance of 1 - exp(-8) for each block.
+  const Traced sampled = trace_run(command, {"--sampler", "--sample-bytes", "1"}, {}, Source::kDefault);
+  EXPECT_THAT(sampled.stacks().through("by_small_aligned_new").sum("allocated").bytes,
+              ::testing::AllOf(::testing::Ge(8U), ::testing::Le(18U)));
+}
+
+TEST(Allocators, ADestroyedHeapTakesItsBlocksAlongOrTheReportSaysSo) {
+  REQUIRE_ROOT();
+  const Words command{fixture("mimalloc_shared"), "destroyed_heap"};
+  expect_ledger(trace_run(command, {}, {}, Source::kUnprivileged));
+  expect_ledger(trace_run(command, {"--sampler", "--sample-bytes", "1"}, {}, Source::kDefault));
+  EXPECT_EQ(trace_run(command).recording.losses().events(), 1U);
+}
 
 void expect_found_on_dlopen(const std::string& allocator, const std::string& library) {
   const Traced traced = trace_run({fixture("glibc_shared"), "opened_later", allocator, library}, {},

@@ -75,6 +75,34 @@ TEST_F(Plugins, OverwrittenInPlaceNeverLendEachOtherNames) {
   expect_entry(traced, traced.ledger().at(1));
 }
 
+TEST_F(Plugins, OverwrittenWithTheSameSizeAndTimeNeverLendEachOtherNames) {
+  REQUIRE_ROOT();
+  for (const Source source : {Source::kProbes, Source::kUnprivileged}) {
+    std::filesystem::copy_file(fixture("plugin_a.so"), a_,
+                               std::filesystem::copy_options::overwrite_existing);
+    const Traced traced = trace_run(scenario({"overwritten_plugin", a_, b_, "-p"}), {}, {}, source);
+    EXPECT_EQ(traced.target.status, 0) << traced.target.err;
+    expect_own_name_or_reason(traced, traced.ledger().at(0));
+    expect_entry(traced, traced.ledger().at(1));
+  }
+}
+
+TEST_F(Plugins, KeepTheirNamesWhenTheyOutnumberTheDescriptors) {
+  REQUIRE_ROOT();
+  constexpr size_t kPlugins = 500;
+  for (const Source source : {Source::kDefault, Source::kUnprivileged}) {
+    Words command = scenario({"every_plugin"});
+    for (size_t i = 0; i < kPlugins; ++i)
+      std::filesystem::copy_file(a_, command.emplace_back(scratch_.path(std::to_string(i) + ".so")));
+    const std::string file = scratch_.path("run.alloctrace");
+    const Outcome outcome =
+        run(Words{"prlimit", "--nofile=200:200"} + run_command(command, file, {}, source));
+    EXPECT_EQ(Traced(outcome, outcome, file).stacks().through("leak_in_a").complete().sum("live").count,
+              kPlugins)
+        << outcome.err;
+  }
+}
+
 TEST_F(Plugins, TruncatedAfterUseGiveTheReason) {
   REQUIRE_ROOT();
   const Traced traced = trace_run(scenario({"truncated_plugin", a_}));

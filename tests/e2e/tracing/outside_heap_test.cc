@@ -1,0 +1,85 @@
+// Memory that no followed allocator accounts for is named, and only a heap raises an alarm.
+#include <gmock/gmock.h>
+
+#include "tests/e2e/tracing/recorded.h"
+
+namespace alloctrace::testing {
+namespace {
+
+// One page in 64 is sampled, one from each group, so only a mapping's ends are uncertain.
+constexpr double kTouchedBytes = 80 << 20;
+constexpr double kPageSampleError = 12 << 20;
+
+nlohmann::json largest_outside_part(const nlohmann::json& report) {
+  return report.at("processes").back().at("outside_heap").at(0);
+}
+
+TEST(OutsideHeap, AnUnknownAllocatorIsNamedWithItsModuleAndItsStack) {
+  REQUIRE_ROOT();
+  const Traced traced =
+      trace_run({fixture("matrix/unknown_shared"), "--now"}, {}, {}, Source::kDefault);
+  const nlohmann::json report = json_of(traced);
+  const nlohmann::json part = largest_outside_part(report);
+  EXPECT_EQ(part.at("kind"), "unknown");
+  EXPECT_THAT(part.at("module").get<std::string>(), ::testing::EndsWith("/libmatrix_arena.so"));
+  EXPECT_NEAR(part.at("bytes").get<double>(), 100e6, kPageSampleError);
+  Words names;
+  for (const nlohmann::json& frame : part.at("stacks").at(0)) names.push_back(frame.at("name"));
+  EXPECT_THAT(names, ::testing::IsSupersetOf({"grow_arena", "arena_take", "hoard"}));
+  EXPECT_LT(report.at("coverage").at("heap_share"), 0.15);
+  EXPECT_TRUE(traced.tracer.err.starts_with("Warning: ")) << traced.tracer.err;
+}
+
+TEST(OutsideHeap, IsCoveredOnceItIsNamedAsAPool) {
+  REQUIRE_ROOT();
+  const nlohmann::json report = json_of(
+      trace_run({fixture("matrix/unknown_shared"), "--now"}, {"--pool", "alloc=arena_take,size=1"}));
+  EXPECT_EQ(report.at("warnings"), nlohmann::json::array());
+  EXPECT_EQ(report.at("coverage").at("heap_share"), 1);
+}
+
+TEST(OutsideHeap, CountsAtItsPeakInAProgramThatGaveItBack) {
+  REQUIRE_ROOT();
+  const nlohmann::json report = json_of(trace_run(scenario({"arena_given_back"})));
+  EXPECT_EQ(report.at("warnings").at(0).at("kind"), "memory_not_followed");
+  EXPECT_EQ(largest_outside_part(report).at("bytes"), 0);
+  EXPECT_NEAR(largest_outside_part(report).at("peak_bytes").get<double>(), kTouchedBytes, kPageSampleError);
+}
+
+TEST(OutsideHeap, StacksAndGeneratedCodeAreNamedWithoutAnAlarm) {
+  REQUIRE_ROOT();
+  for (const char* kind : {"thread_stacks", "generated_code"}) {
+    SCOPED_TRACE(kind);
+    const nlohmann::json report = json_of(trace_run(scenario({kind}), {}, {}, Source::kDefault));
+    EXPECT_EQ(report.at("warnings"), nlohmann::json::array());
+    EXPECT_EQ(report.at("coverage").at("heap_share"), 1);
+    EXPECT_EQ(largest_outside_part(report).at("kind"), kind);
+    EXPECT_NEAR(largest_outside_part(report).at("peak_bytes").get<double>(), kTouchedBytes, kPageSampleError);
+  }
+}
+
+TEST(OutsideHeap, IsNotWhatAFollowedAllocatorKeepsOfFreedBlocks) {
+  REQUIRE_ROOT();
+  for (const char* preload : {"LD_PRELOAD=", "LD_PRELOAD=libjemalloc.so.2", "LD_PRELOAD=libmimalloc.so.2"}) {
+    for (const auto& [flags, source] : {std::pair{Words{"--sampler"}, Source::kDefault},
+                                        {Words{}, Source::kUnprivileged}}) {
+      SCOPED_TRACE(preload);
+      const nlohmann::json report =
+          json_of(trace_run(scenario({"fragmented_heap"}), flags, {preload}, source));
+      EXPECT_EQ(report.at("warnings"), nlohmann::json::array());
+      EXPECT_EQ(report.at("coverage").at("heap_share"), 1);
+    }
+  }
+}
+
+TEST(OutsideHeap, ARuntimesOwnHeapIsNamedAsThat) {
+  REQUIRE_ROOT();
+  const nlohmann::json report = json_of(trace_run(
+      {"/usr/bin/python3", "-c", "kept = None\nfor i in range(2000000): kept = (kept, i)"}, {}, {},
+      Source::kDefault));
+  EXPECT_EQ(report.at("warnings").at(0).at("kind"), "outside_heap");
+  EXPECT_EQ(largest_outside_part(report).at("kind"), "runtime_heap");
+}
+
+}  // namespace
+}  // namespace alloctrace::testing
