@@ -102,7 +102,8 @@ Result<Traced> trace_command(CommandTracer& tracer, const RunArguments& argument
   if (!capture) return fail(capture.error());
 
   leaks::Scans scans;
-  leaks::ExitScans scanner([&](pid_t pid) { return heap_of(**capture, pid); }, scans);
+  leaks::ExitScans scanner([&](pid_t pid) { return heap_of(**capture, pid); },
+                           [&](pid_t pid) { return (*capture)->jemalloc_memory(pid); }, scans);
   os::PtraceSupervisor supervisor(
       launch->pid(),
       [&](pid_t pid) {

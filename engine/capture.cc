@@ -336,6 +336,22 @@ std::vector<LiveBlock> Capture::live_blocks(pid_t stopped_pid) {
   });
 }
 
+std::vector<AddressRange> Capture::jemalloc_memory(pid_t stopped_pid) {
+  engine_.settle();
+  return pipeline_.call([&](Ingest& ingest) {
+    std::vector<AddressRange> all;
+    const auto image = ingest.model().image_of(static_cast<uint32_t>(stopped_pid));
+    for (const model::Profile::Member* member : ingest.model().members_of(image.value_or(0))) {
+      for (const proto::Allocator& allocator : member->facts.allocators()) {
+        if (allocator.kind() != proto::Allocator::KIND_JEMALLOC || !allocator.covered()) continue;
+        const auto ranges = member->tracker.pages().memory_of_allocator(allocator.path());
+        all.insert(all.end(), ranges.begin(), ranges.end());
+      }
+    }
+    return all;
+  });
+}
+
 void Capture::scan_pagemaps() {
   if (!engine_.options().bpf_problem.empty()) return;
   const auto running = pipeline_.call([this](Ingest& ingest) {

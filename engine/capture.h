@@ -72,6 +72,8 @@ class Capture {
 
   // The heap of a process that is stopped, in no order. Blocks of a user's pool are left out.
   std::vector<LiveBlock> live_blocks(pid_t pid);
+  // What its jemalloc has mapped. Empty without BPF.
+  std::vector<AddressRange> jemalloc_memory(pid_t pid);
 
  private:
   using Target = std::shared_ptr<CaptureTarget>;

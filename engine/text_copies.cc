@@ -136,7 +136,7 @@ bool may_hold_text_copy(const os::MappedCode& mapping, const model::CodeRef& cod
   if (code->kind != proto::Module::KIND_FILE) return code->kind == proto::Module::KIND_ANONYMOUS;
   if (mapping.path.ends_with(kDeletedMark)) return true;
   struct statfs system {};
-  return mapping.device >> 20 == 0 && fstatfs(module_of(code)->file.get(), &system) == 0 &&
+  return mapping.device >> 20 == 0 && fstatfs(module_of(code)->file.open().get(), &system) == 0 &&
          system.f_type == HUGETLBFS_MAGIC;
 }
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <future>
 
-#include "base/files.h"
 #include "base/deleted_path.h"
+#include "base/files.h"
 #include "base/private_mount.h"
 #include "os/process.h"
 #include "symbolizer/inspect_module.h"
@@ -78,7 +78,7 @@ std::optional<std::string> UnwindTableLoader::read(const ModuleRef& code, FileOf
   if (is_reading_.exchange(true)) return std::nullopt;
   const auto task =
       std::make_shared<std::packaged_task<std::string()>>([code, offset, bytes, this] {
-        std::string text = read_at_most(code->file.get(), offset.value, bytes);
+        std::string text = read_at_most(code->file.open().get(), offset.value, bytes);
         is_reading_ = false;
         return code->is_intact() ? text : std::string();
       });

@@ -118,7 +118,8 @@ class HeapTracker {
   void assume_mapped(std::span<const AddressRange> extents,
                      std::optional<proto::OutsideHeap::Kind> kind = {});
   std::vector<AddressRange> extents() const { return pages_.extents(); }
-  void record_mapping(MappingCall call, StackId stack, const std::optional<MappingSites::Site>& site = {});
+  void record_mapping(MappingCall call, StackId stack,
+                      const std::optional<MappingSites::Site>& site = {});
   void record_discard(AddressRange range, uint64_t began_ns);
   void record_page_fault(const PageFault& fault, StackId stack);
   void record_generated_code(AddressRange range) { pages_.record_generated_code(range); }
@@ -161,6 +162,7 @@ class HeapTracker {
   uint64_t mapped_bytes() const { return levels_.mapped_bytes; }
   uint64_t allocations() const { return allocations_; }
   const std::optional<Rss>& rss() const { return rss_; }
+  const PageTracker& pages() const { return pages_; }
   const StackRows& rows() const { return rows_; }
   const Totals& totals() const { return totals_; }
 

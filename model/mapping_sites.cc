@@ -28,13 +28,11 @@ bool heap_was_always_watched(const proto::Process& process) {
 }  // namespace
 
 // libc's wrappers are two frames deep at most, as in brk and sbrk. A third is libc's own doing.
-std::optional<MappingSites::Site> MappingSites::site_of(const MappingCall& call,
-                                                        const RawStack& stack,
-                                                        const AddressSpace& space) {
+MappingSites::Site MappingSites::site_of(const MappingCall& call, const RawStack& stack,
+                                         const AddressSpace& space) {
   constexpr size_t kWrapperFrames = 2;
   if (call.is_stack) return Site{OutsideHeap::KIND_THREAD_STACKS};
-  if (stack.allocator_frames > 1) return std::nullopt;
-  Site site;
+  Site site{.is_in_counted_call = stack.allocator_frames > 1};
   for (size_t depth = 0; depth < std::min(stack.addresses.size(), kWrapperFrames + 1); ++depth) {
     const auto position = space.locate({stack.addresses[depth]});
     if (!position) break;
@@ -70,6 +68,14 @@ void MappingSites::add_blocks(SiteId site, uint64_t bytes) {
   if (site != kNone) sites_[site].block_bytes += std::min(bytes, kAddressLimit);
 }
 
+bool MappingSites::serves_allocator(SiteId site, const std::string& path) const {
+  return site != kNone && sites_[site].site.module == path &&
+         std::ranges::any_of(sites_, [&](const Counted& other) {
+           return other.site.address == sites_[site].site.address &&
+                  (other.site.is_in_counted_call || other.block_bytes != 0);
+         });
+}
+
 uint64_t memory_for_blocks(uint64_t block_bytes, uint64_t sample_bytes) {
   constexpr uint64_t kUnsampledIntervals = 12;  // so many pass without a sample once in 160,000
   return 2 * std::min(block_bytes, kAddressLimit) + kUnsampledIntervals * sample_bytes;
@@ -81,6 +87,7 @@ std::vector<OutsideHeap> MappingSites::outside_heap(const HeapFacts& heap,
   if (entry_of_site != nullptr) entry_of_site->assign(sites_.size(), 0);
   for (size_t id = 0; id < sites_.size(); ++id) {
     const auto& [site, samples, peak_samples, block_bytes] = sites_[id];
+    if (site.is_in_counted_call) continue;
     const auto is_its_allocator = [&, &path = site.module](const proto::Allocator& allocator) {
       return allocator.covered() && allocator.path() == path;
     };
@@ -115,7 +122,7 @@ std::vector<OutsideHeap> MappingSites::outside_heap(const HeapFacts& heap,
   for (size_t id = 0; entry_of_site != nullptr && id < sites_.size(); ++id) {
     const Counted& counted = sites_[id];
     for (uint32_t number = 0; number < entries.size(); ++number) {
-      if (entries[number].kind() == counted.site.kind &&
+      if (!counted.site.is_in_counted_call && entries[number].kind() == counted.site.kind &&
           entries[number].module() == counted.site.module &&
           counted.peak_samples * kSiteSampleBytes > memory_for_blocks(counted.block_bytes, 0)) {
         (*entry_of_site)[id] = number + 1;

@@ -10,7 +10,6 @@
 #pragma once
 
 #include <cstdint>
-#include <optional>
 #include <string>
 #include <vector>
 
@@ -29,13 +28,12 @@ class MappingSites {
     proto::OutsideHeap::Kind kind = proto::OutsideHeap::KIND_MAPPED;
     uint64_t address = 0;
     std::string module;
+    bool is_in_counted_call = false;  // whose memory it then is
 
     bool operator==(const Site&) const = default;
   };
 
-  // Of a mapping call. Nothing if it was made inside a counted call, whose memory that is.
-  static std::optional<Site> site_of(const MappingCall& call, const RawStack& stack,
-                                     const AddressSpace& space);
+  static Site site_of(const MappingCall& call, const RawStack& stack, const AddressSpace& space);
 
   // kNone if there are too many.
   SiteId find_or_add(const Site& site);
@@ -43,6 +41,9 @@ class MappingSites {
   void add_sample(SiteId site);
   void remove_sample(SiteId site);
   void add_blocks(SiteId site, uint64_t bytes);
+
+  // Whether the allocator in that file gets memory at this site, for blocks or for itself.
+  bool serves_allocator(SiteId site, const std::string& path) const;
 
   struct HeapFacts {
     const proto::Process& process;  // for its allocators and its heap window

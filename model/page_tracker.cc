@@ -24,6 +24,15 @@ std::vector<AddressRange> PageTracker::extents() const {
   return extents;
 }
 
+std::vector<AddressRange> PageTracker::memory_of_allocator(const std::string& path) const {
+  std::vector<AddressRange> ranges;
+  mappings_.for_each([&](const auto& range) {
+    if (sites_.serves_allocator(range.value.site, path))
+      append_range(ranges, {range.start, range.end});
+  });
+  return ranges;
+}
+
 void PageTracker::unmap(AddressRange range, uint64_t made_until_ns, StackRows& rows) {
   mappings_.erase_if(range.start, range.end, [&](const auto& held, uint64_t cut, int pieces_left) {
     if (held.value.made_ns > made_until_ns) return false;

@@ -39,12 +39,17 @@ class PageTracker {
   void forget_samples() { samples_.clear(); }
   void forget_mappings() { mappings_ = {}; }
 
+  // What the allocator in that file has mapped in the window.
+  std::vector<AddressRange> memory_of_allocator(const std::string& path) const;
+
   MappingSites& sites() { return sites_; }
   const MappingSites& sites() const { return sites_; }
 
   uint64_t mapped_bytes() const { return mapped_bytes_; }
   size_t entries() const { return mappings_.size() + samples_.size(); }
-  size_t memory_bytes() const { return mappings_.size() * 96 + samples_.size() * 32 + sites_.memory_bytes(); }
+  size_t memory_bytes() const {
+    return mappings_.size() * 96 + samples_.size() * 32 + sites_.memory_bytes();
+  }
 
  private:
   static constexpr RowId kNoRow = ~RowId{0};

@@ -1,8 +1,10 @@
 #include "os/process_maps.h"
 
 #include <elf.h>
+#include <fcntl.h>
 #include <sys/stat.h>
 #include <sys/sysmacros.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cstring>
@@ -53,6 +55,17 @@ void parse_maps_entries(std::string_view text, const MapsVisitor& visit) {
 
 Status read_maps_entries(pid_t pid, const MapsVisitor& visit) {
   return read_entries(process_folder(pid) + "/maps", kMaxMapsBytes, visit);
+}
+
+void read_lowest_maps_entries(pid_t pid, const MapsVisitor& visit) {
+  const UniqueFd file(open((process_folder(pid) + "/maps").c_str(), O_RDONLY | O_CLOEXEC));
+  std::string text(kPageBytes, '\0');
+  // Each read gives whole lines, up to a page of them.
+  for (int pages = 0; pages < 4; ++pages) {
+    const ssize_t bytes = read(file.get(), text.data(), text.size());
+    if (bytes <= 0 || text[bytes - 1] != '\n') return;
+    parse_maps_entries(std::string_view(text).substr(0, bytes), visit);
+  }
 }
 
 Status read_smaps_entries(pid_t pid, const MapsVisitor& visit) {

@@ -37,6 +37,8 @@ struct MapsEntry {
 using MapsVisitor = std::function<void(const MapsEntry&)>;
 void parse_maps_entries(std::string_view text, const MapsVisitor& visit);
 Status read_maps_entries(pid_t pid, const MapsVisitor& visit);
+// Only the first hundred or so. The kernel's work grows with the number that it lists.
+void read_lowest_maps_entries(pid_t pid, const MapsVisitor& visit);
 Status read_smaps_entries(pid_t pid, const MapsVisitor& visit);  // slow: it walks every page
 
 // An executable mapping, from PERF_RECORD_MMAP2 or /proc/PID/maps.

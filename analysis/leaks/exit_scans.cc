@@ -104,7 +104,8 @@ Result<Scan> ExitScans::scan(pid_t pid, pid_t held_thread, Process& process) {
   }
   EndedProcess ended{.held_thread = held_thread,
                      .blocks = live_blocks_(pid),
-                     .inherited_blocks = std::move(process.inherited_blocks)};
+                     .inherited_blocks = std::move(process.inherited_blocks),
+                     .jemalloc_memory = jemalloc_memory_(pid)};
   for (auto& [thread, state] : process.stopped_threads) ended.threads.push_back(std::move(state));
   for (auto& [pointer, state] : process.finished_threads) {
     ended.finished_threads.push_back(std::move(state));

@@ -21,8 +21,12 @@ class ExitScans : public os::PtraceSupervisor::Observer {
  public:
   using LiveBlocks = std::function<std::vector<HeapBlock>(pid_t)>;
 
-  ExitScans(LiveBlocks live_blocks, Scans& scans)
-      : live_blocks_(std::move(live_blocks)), scans_(scans) {}
+  using JemallocMemory = std::function<std::vector<AddressRange>(pid_t)>;
+
+  ExitScans(LiveBlocks live_blocks, JemallocMemory jemalloc_memory, Scans& scans)
+      : live_blocks_(std::move(live_blocks)),
+        jemalloc_memory_(std::move(jemalloc_memory)),
+        scans_(scans) {}
 
   void on_new_task(pid_t task) override;
   void on_exec(pid_t pid) override;
@@ -42,6 +46,7 @@ class ExitScans : public os::PtraceSupervisor::Observer {
   Result<Scan> scan(pid_t pid, pid_t held_thread, Process& process);
 
   LiveBlocks live_blocks_;
+  JemallocMemory jemalloc_memory_;
   Scans& scans_;
   std::map<pid_t, Process> processes_;
   std::map<pid_t, pid_t> process_of_exiting_;

@@ -84,7 +84,8 @@ std::string gap_in_tracing(const proto::Recording& recording, const proto::Proce
   return covered ? "" : "no supported allocator was found, so there were no blocks to check";
 }
 
-void add_warnings(const proto::Process& process, std::vector<std::string>& problems) {
+void add_warnings(const proto::Process& process, const Scan& scan,
+                  std::vector<std::string>& problems) {
   if (process.fate() == proto::Process::FATE_KILLED) {
     problems.push_back(
         fmt::format("signal {} killed it in the middle of its work", process.signal()));
@@ -96,7 +97,8 @@ void add_warnings(const proto::Process& process, std::vector<std::string>& probl
     if (!allocator.covered() || allocator.late_ns() != 0) {
       problems.push_back(fmt::format(
           "some of {}'s blocks went unseen, and what only they point to may seem lost", name));
-    } else if (kind != proto::Allocator::KIND_GLIBC) {
+    } else if (kind != proto::Allocator::KIND_GLIBC &&
+               !(kind == proto::Allocator::KIND_JEMALLOC && scan.left_out_jemalloc)) {
       problems.push_back(fmt::format(
           "{}'s free memory cannot be told from the program's, so stale pointers may hide leaks",
           name));
@@ -120,7 +122,7 @@ void record_process(const proto::Recording& recording, const Result<Scan>& scan,
                       format_count(unclassified)));
     }
     if (!scan->warning.empty()) problems.push_back(scan->warning);
-    add_warnings(process, problems);
+    add_warnings(process, *scan, problems);
   }
   std::string& text = *process.mutable_leak_scan()->mutable_problem();
   for (const std::string& problem : problems) text += (text.empty() ? "" : "; ") + problem;

@@ -105,6 +105,8 @@ Result<Scan> scan_process(EndedProcess process) {
 
   GlibcHeaps heaps = find_glibc_heaps(*memory);
   std::vector<MemoryRange> excluded = std::move(heaps.ranges);
+  for (const AddressRange range : process.jemalloc_memory)
+    excluded.push_back({range.start.value, range.end.value});
   add_unused_stacks(*memory, process, excluded);
   PointerGraph graph(*memory, blocks);
   add_root_memory(*memory, std::move(excluded), blocks, graph);
@@ -115,6 +117,7 @@ Result<Scan> scan_process(EndedProcess process) {
   }
 
   Scan scan{sum_by_stack(blocks, graph.classify())};
+  scan.left_out_jemalloc = !process.jemalloc_memory.empty();
   if (!heaps.complete) {
     scan.warning = "glibc's main heap is not all in the brk area, so stale pointers may hide leaks";
   }

@@ -8,6 +8,7 @@
 #include "analysis/leaks/heap_block.h"
 #include "analysis/leaks/leak_class.h"
 #include "analysis/leaks/thread_state.h"
+#include "base/addresses.h"
 #include "base/result.h"
 
 namespace alloctrace::leaks {
@@ -18,7 +19,8 @@ struct EndedProcess {
   std::vector<ThreadState> threads;
   std::vector<ThreadState> finished_threads;  // libc may have kept their stacks for reuse
   std::vector<HeapBlock> blocks;
-  std::vector<HeapBlock> inherited_blocks;  // as they were at the fork; in order
+  std::vector<HeapBlock> inherited_blocks;    // as they were at the fork; in order
+  std::vector<AddressRange> jemalloc_memory;  // its bookkeeping there points to every large block
 };
 
 struct Finding {
@@ -31,7 +33,8 @@ struct Finding {
 
 struct Scan {
   std::vector<Finding> findings;
-  std::string warning;  // why leaks may have been missed
+  std::string warning;             // why leaks may have been missed
+  bool left_out_jemalloc = false;  // its own memory was no root
 };
 
 Result<Scan> scan_process(EndedProcess process);

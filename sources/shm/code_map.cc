@@ -6,6 +6,7 @@
 
 #include "base/clock.h"
 #include "engine/text_copies.h"
+#include "os/process.h"
 
 namespace alloctrace::shm {
 namespace {
@@ -21,10 +22,9 @@ bool is_same_copy(const model::CodeMapping& a, const model::CodeMapping& b) {
 
 }  // namespace
 
-// A file that has since been deleted cannot be opened again, so a known mapping keeps its module.
-// Anonymous memory looks the same whatever it holds, so a known copy is compared again.
 std::vector<model::CodeMapping> CodeMap::scan() {
   scanned_ns_ = monotonic_ns();
+  const uint64_t initial_sp = os::read_initial_stack_pointer(static_cast<pid_t>(pid_));
   std::vector<os::MappedCode> mappings;
   bool is_same_image = false;
   static_cast<void>(
@@ -34,9 +34,36 @@ std::vector<model::CodeMapping> CodeMap::scan() {
         if (entry.is_executable()) mappings.push_back(os::as_mapped_code(entry));
       }));
   if (!is_same_image) return {};  // or it has ended, or no longer lets us look
+  initial_sp_ = initial_sp;
+  std::vector<model::CodeMapping> added =
+      replace_entries(std::move(mappings), {UINT64_MAX}, scanned_ns_);
+  scan_took_ns_ = monotonic_ns() - scanned_ns_;
+  return added;
+}
+
+// The kernel puts new mappings below the others. A later program has another initial stack pointer.
+std::vector<model::CodeMapping> CodeMap::scan_lowest() {
+  constexpr size_t kManyEntries = 64;
+  if (entries_.size() < kManyEntries) return {};
+  std::vector<os::MappedCode> mappings;
+  RuntimeAddress end;
+  const uint64_t now_ns = monotonic_ns();
+  os::read_lowest_maps_entries(static_cast<pid_t>(pid_), [&](const os::MapsEntry& entry) {
+    if (entry.is_executable()) mappings.push_back(os::as_mapped_code(entry));
+    end = entry.range.end;
+  });
+  if (initial_sp_ == 0 || os::read_initial_stack_pointer(static_cast<pid_t>(pid_)) != initial_sp_)
+    return {};
+  return replace_entries(std::move(mappings), end, now_ns);
+}
+
+// A file that has since been deleted cannot be opened again, so a known mapping keeps its module.
+// Anonymous memory looks the same whatever it holds, so a known copy is compared again.
+std::vector<model::CodeMapping> CodeMap::replace_entries(std::vector<os::MappedCode> mappings,
+                                                         RuntimeAddress end, uint64_t now_ns) {
   std::vector<Entry> entries;
   std::vector<model::CodeMapping> added;
-  engine::TextCopyFinder finder(pid_, modules_, scanned_ns_);
+  engine::TextCopyFinder finder(pid_, modules_, now_ns);
   for (os::MappedCode& found : mappings) {
     if (!entries.empty() && found.start < entries.back().found.end) continue;
     const Entry* known = entry_at(found.start);
@@ -46,12 +73,15 @@ std::vector<model::CodeMapping> CodeMap::scan() {
          std::ranges::equal(known->copies, finder.find_in(found, module), is_same_copy))) {
       entries.push_back(*known);
     } else {
-      const model::CodeMapping mapping = modules_.resolve(pid_, found, scanned_ns_);
+      const model::CodeMapping mapping = modules_.resolve(pid_, found, now_ns);
       std::vector<model::CodeMapping> copies = finder.find_in(found, mapping.code);
       entries.push_back({std::move(found), mapping, std::move(copies)});
       entries.back().append_to(added);
     }
   }
+  const auto rest = std::ranges::partition_point(
+      entries_, [&](const Entry& each) { return each.found.start < end; });
+  entries.insert(entries.end(), std::move_iterator(rest), std::move_iterator(entries_.end()));
   entries_ = std::move(entries);
   return added;
 }

@@ -109,7 +109,10 @@ std::optional<uint64_t> Questions::answer(const std::shared_ptr<RecordedProcess>
 
 void Questions::scan(RecordedProcess& process) {
   shared(process.region().loading) = 0;
-  const std::vector<model::CodeMapping> added = process.code.scan();
+  add_code(process, process.code.scan());
+}
+
+void Questions::add_code(RecordedProcess& process, const std::vector<model::CodeMapping>& added) {
   if (added.empty()) return;
   process.add_findings({added.begin(), added.end()});
   process.has_new_code = true;
@@ -133,7 +136,8 @@ std::optional<uint64_t> Questions::find_rule(RecordedProcess& process, const wor
         monotonic_ns() < process.code.scanned_ns() + kScanIntervalForGuessesNs) {
       return as_answer({.kind = UNWIND_PERHAPS_UNMAPPED});
     }
-    scan(process);
+    add_code(process, process.code.scan_lowest());
+    if (process.code.find(pc) == nullptr) scan(process);
   }
   const model::CodeMapping* mapping = process.code.find(pc);
   if (mapping == nullptr) return as_answer({.kind = UNWIND_UNMAPPED});

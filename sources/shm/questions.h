@@ -33,6 +33,7 @@ class Questions {
   std::optional<uint64_t> answer(const std::shared_ptr<RecordedProcess>& process, size_t slot,
                                  const word_pair& question);
   std::optional<uint64_t> find_rule(RecordedProcess& process, const word_pair& question);
+  void add_code(RecordedProcess& process, const std::vector<model::CodeMapping>& added);
   uint64_t start(const std::shared_ptr<RecordedProcess>& process,
                  const std::function<void()>& done);
   std::optional<pid_t> find_named_process(const RecordedProcess& process, pid_t named);

@@ -227,7 +227,8 @@ void RecorderServer::serve_questions() {
       if (asks || process->has_open_questions) questions_.serve(process);
       if (asks) (shared(region.confined) != 0 ? confined_asked_ns : asked_ns) = monotonic_ns();
       if (shared(region.loading) != 0 && process->has_started &&
-          monotonic_ns() > process->code.scanned_ns() + kScanIntervalNs) {
+          monotonic_ns() > process->code.scanned_ns() +
+                               std::max(kScanIntervalNs, 10 * process->code.scan_took_ns())) {
         questions_.scan(*process);
       }
       must_poll = must_poll || process->has_open_questions;

@@ -32,7 +32,9 @@ Traced trace_leak(const Cell& cell, const std::string& file, Way way, const Word
     case Way::kRun: return trace_run(command, flags, {}, Source::kDefault);
     case Way::kSampler: return trace_run(command, flags + Words{"--sampler"}, {}, Source::kDefault);
     case Way::kUnprivileged: return trace_run(command, flags, {}, Source::kUnprivileged);
-    default: return Capture(command, flags + kWithDefaultSource + Words{"--max-slowdown", "none"}).finish();
+    default:
+      return Capture(command, flags + kWithDefaultSource + Words{"--max-slowdown", "none"})
+          .finish();
   }
 }
 
@@ -53,7 +55,8 @@ class Matrix : public ::testing::TestWithParam<Cell> {
  protected:
   void check(const std::string& file, bool is_stripped) {
     const Cell& cell = GetParam();
-    for (const Way way : {Way::kProbes, Way::kRun, Way::kSampler, Way::kUnprivileged, Way::kCapture}) {
+    for (const Way way :
+         {Way::kProbes, Way::kRun, Way::kSampler, Way::kUnprivileged, Way::kCapture}) {
       SCOPED_TRACE(static_cast<int>(way));
       const Traced traced = trace_leak(cell, file, way);
       ASSERT_EQ(traced.target.status, 0) << traced.target.err;
@@ -93,7 +96,8 @@ TEST_P(Matrix, Stripped) {
 std::vector<Cell> every_cell() {
   std::vector<Cell> cells{{"new", "static"}};
   for (const char* allocator : {"glibc", "musl", "jemalloc", "tcmalloc", "mimalloc", "unknown"}) {
-    for (const char* linkage : {"shared", "static", "plugin"}) cells.push_back({allocator, linkage});
+    for (const char* linkage : {"shared", "static", "plugin"})
+      cells.push_back({allocator, linkage});
   }
   std::erase_if(cells, [](auto& c) { return c.allocator == "mimalloc" && c.linkage == "static"; });
   return cells;
@@ -106,12 +110,14 @@ class StrippedAllocator : public ::testing::TestWithParam<Cell> {
  protected:
   void SetUp() override {
     REQUIRE_ROOT();
-    shell(R"(mkdir elsewhere; objcopy --only-keep-debug "$0" elsewhere/app.debug; strip -o app "$0")");
+    shell(
+        R"(mkdir elsewhere; objcopy --only-keep-debug "$0" elsewhere/app.debug; strip -o app "$0")");
   }
 
   void shell(const std::string& script) const {
-    const Outcome outcome = run({"sh", "-ec", "cd \"$1\"; " + script,
-                                 fixture("matrix/jemalloc_" + GetParam().linkage), scratch_.path()});
+    const Outcome outcome =
+        run({"sh", "-ec", "cd \"$1\"; " + script, fixture("matrix/jemalloc_" + GetParam().linkage),
+             scratch_.path()});
     ASSERT_EQ(outcome.status, 0) << outcome.err;
   }
 
@@ -132,9 +138,22 @@ TEST_P(StrippedAllocator, IsFoundThroughItsDebugLink) {
   EXPECT_FALSE(is_found(Way::kProbes));
 }
 
+// jemalloc's own records point to each of these blocks.
+TEST_P(StrippedAllocator, HasItsLeakClassedAsLost) {
+  shell("mv elsewhere/app.debug .; objcopy --add-gnu-debuglink=app.debug app");
+  const Traced traced = trace_leak(GetParam(), scratch_.path("app"), Way::kRun,
+                                   {"--leaks", "--error-exitcode", "23"});
+  EXPECT_EQ(traced.tracer.status, 23);
+  uint64_t lost = 0;
+  const Selection leak = traced.stacks().through("hoard");
+  for (const Selection::Row& row : leak.rows()) lost += row.usage->definitely_lost().count();
+  EXPECT_GE(lost, 95U);  // a register or a stale word may point to a few
+}
+
 TEST_P(StrippedAllocator, IsFoundThroughMiniDebugInfo) {
-  shell("strip --strip-debug -o mini elsewhere/app.debug; xz mini;"
-        "objcopy --add-section .gnu_debugdata=mini.xz app");
+  shell(
+      "strip --strip-debug -o mini elsewhere/app.debug; xz mini;"
+      "objcopy --add-section .gnu_debugdata=mini.xz app");
   EXPECT_TRUE(is_found(Way::kRun));
 }
 
