@@ -2,10 +2,10 @@
 
 #include <sys/stat.h>
 #include <sys/sysmacros.h>
-#include <unistd.h>
 
 #include <algorithm>
 
+#include "base/files.h"
 #include "symbolizer/inspect_module.h"
 
 namespace alloctrace::engine {
@@ -25,11 +25,9 @@ uint64_t in_nanoseconds(timespec time) {
 // Of both ends of the file, which have its build ID and the last of its names.
 size_t fingerprint_of(int fd, uint64_t file_bytes) {
   constexpr size_t kEndBytes = 16 << 10;
-  std::string ends(2 * kEndBytes, '\0');
-  const auto last = static_cast<off_t>(file_bytes - std::min<uint64_t>(file_bytes, kEndBytes));
-  if (pread(fd, ends.data(), kEndBytes, 0) < 0 || pread(fd, &ends[kEndBytes], kEndBytes, last) < 0)
-    return 0;
-  return std::hash<std::string>()(ends);
+  const uint64_t last = file_bytes - std::min<uint64_t>(file_bytes, kEndBytes);
+  return std::hash<std::string>()(read_at_most(fd, 0, kEndBytes) +
+                                  read_at_most(fd, last, kEndBytes));
 }
 
 }  // namespace

@@ -121,6 +121,17 @@ TEST(Metrics, GiveNoCoverageToASamplerBehindTheAllocator) {
   EXPECT_EQ(series.at(of_service("heap_coverage_ratio", "behind")), 0);
 }
 
+TEST(Metrics, GiveNoCoverageToMemoryThatNoAllocatorAccountsFor) {
+  REQUIRE_ROOT();
+  Service service("arena");
+  Daemon daemon(service.pid(), kExactHeaps);
+  daemon.await_watched(service.pid(), Watched::SOURCE_PROBES);
+  service.order("keep 200 100000");
+  service.order("arena 60000000");
+  EXPECT_NEAR(Watcher(daemon).scrape().at(of_service("heap_coverage_ratio", "arena")), 0.25, 0.03);
+  EXPECT_NEAR(daemon.await_watched(service.pid()).missing_bytes(), 60e6, 1e6);
+}
+
 TEST(Metrics, KeepCountingAcrossDetachingAndEvictionAndShowNoStaleHeap) {
   REQUIRE_ROOT();
   Service service("busy");
