@@ -16,7 +16,8 @@ using proto::Allocator;
 using symbolizer::ElfSummary;
 using symbolizer::Function;
 
-const std::vector<std::string> kMuslMarkers{"__dls3", "__libc_malloc_impl", "__init_libc"};
+constexpr const char* kMuslAllocatorMarker = "__libc_malloc_impl";
+const std::vector<std::string> kMuslMarkers{"__dls3", kMuslAllocatorMarker, "__init_libc"};
 
 constexpr const char* kBasicNew = "_Znwm";
 constexpr const char* kAlignedNew = "_ZnwmSt11align_val_t";
@@ -40,6 +41,9 @@ Allocator::Kind kind_of(allocator_family family) {
 Allocator::Kind owner_of_malloc(const ElfSummary& file) {
   const Function* malloc = find_function(file, "malloc");
   if (malloc == nullptr) malloc = find_function(file, "__libc_malloc");
+  // A static musl links only what is used, and its aligned functions do not go through malloc.
+  if (malloc == nullptr && std::ranges::count(file.markers, kMuslAllocatorMarker) != 0)
+    malloc = find_function(file, "aligned_alloc");
   if (malloc == nullptr) return Allocator::KIND_UNSPECIFIED;
   if (find_function(file, "mallocx") != nullptr) return Allocator::KIND_JEMALLOC;
   if (find_function(file, "mi_malloc") != nullptr && file.soname.starts_with("libmimalloc")) {

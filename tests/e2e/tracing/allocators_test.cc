@@ -122,6 +122,11 @@ TEST(Allocators, Musl) {
   }
 }
 
+TEST(Allocators, AStaticMuslWithoutMalloc) {
+  REQUIRE_ROOT();
+  EXPECT_EQ(trace_run({fixture("musl_aligned_only")}).stacks().through("main").sum("live").bytes, 1234U);
+}
+
 TEST(Allocators, StaticGlibc) {
   REQUIRE_ROOT();
   const Traced traced = trace_run({fixture("glibc_static"), "standard_calls"});
