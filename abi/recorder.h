@@ -85,6 +85,7 @@ enum question_kind {
   QUESTION_BYPASS,       // calls are about to bypass the hooks; `value` is an enum recorder_bypass
   QUESTION_EXEC,         // the process in `value` runs another program; `flags` is its program_kind
   QUESTION_EXEC_FAILED,  // of the process in `value`
+  QUESTION_NEW_CODE,     // answer once the code that is mapped has any probes that it needs
   QUESTION_EXIT,         // look at the process's code and memory for the last time
 };
 
@@ -134,6 +135,7 @@ struct recorder_region {
   // Written by the tracer, once.
   __u32 image;
   __u32 sample_bytes;
+  __u64 awaits_new_code;  // BPF cannot hold a process that the tracer ptraces for --leaks
   __u64 initial_sp;
   // Set when the process gets probes instead. Calls that begin later are not recorded.
   __u32 stop;

@@ -38,6 +38,9 @@ size_t hook_allocator(const struct link_map* allocator, const struct link_map* l
                         ? find_definition(&symbols, "mi_heap_visit_blocks")
                         : NULL;
     found.hook = add_heap_hook(found.function, found.symbol->st_size, entry->site, visitor);
+    // Some mallocs are one call of memalign.
+    found.stays_inward = entry->site.role == ROLE_ALLOCATE && entry->site.size_argument > 1 &&
+                         !entry->site.count_argument && entry->family == FAMILY_ANY;
     if (is_own) list[count++] = found;
     if (exported != HOOK_COUNT && next_functions[exported] == found.function)
       next_functions[exported] = found.hook;

@@ -130,6 +130,7 @@ void HeapTracker::freeze_heap() {
 void HeapTracker::forget_heap() {
   freeze_heap();
   rows_.forget_heap();
+  pages_.sites().forget_blocks();
   timeline_.forget_heap();
   frozen_bytes_ = allocations_ = peak_bytes_ = 0;
   peak_ns_ = now_ns_;
@@ -161,6 +162,7 @@ void HeapTracker::record_page_fault(const PageFault& fault, StackId stack) {
 
 void HeapTracker::record_rss(const Rss& rss) {
   if (rss.huge_page) pages_.populate(*rss.huge_page, event_ns_, rows_);
+  if (!rss_) first_anonymous_bytes_ = rss.anonymous_bytes;
   rss_ = rss;
   peak_anonymous_bytes_ = std::max(peak_anonymous_bytes_, rss.anonymous_bytes);
   levels_.resident_bytes = rss.anonymous_bytes + rss.file_bytes;
@@ -179,10 +181,15 @@ std::vector<proto::OutsideHeap> HeapTracker::outside_heap(
   if (facts.has_heap_window() && facts.heap_window().state() != proto::HeapWindow::STATE_CURRENT)
     return {};
   sample_bytes = std::max(sample_bytes, facts.sampler().sample_bytes());
-  if (peak_anonymous_growth_ == 0)
-    return pages_.sites().outside_heap({facts, sample_bytes, peak_anonymous_bytes_}, entry_of_site);
-  const uint64_t allowed =
-      memory_for_blocks(peak_bytes_ + rows_.blocks_at_peak() * kBlockOverheadBytes, sample_bytes);
+  // Most processes have too little to be worth a walk through their rows at every scrape.
+  if (peak_anonymous_bytes_ < kLeastListedBytes) return {};
+  const uint64_t peak_block_bytes = peak_bytes_ + rows_.blocks_at_peak() * kBlockOverheadBytes;
+  if (peak_anonymous_growth_ == 0) {
+    return pages_.sites().outside_heap(
+        {facts, sample_bytes, peak_block_bytes, first_anonymous_bytes_, peak_anonymous_bytes_},
+        entry_of_site);
+  }
+  const uint64_t allowed = memory_for_blocks(peak_block_bytes, sample_bytes);
   if (peak_anonymous_growth_ < allowed + proto::kLeastMissingBytes) return {};
   proto::OutsideHeap unplaced;
   unplaced.set_kind(proto::OutsideHeap::KIND_UNPLACED);

@@ -205,6 +205,7 @@ class HeapTracker {
   uint64_t peak_bytes_ = 0;
   uint64_t peak_ns_;
   uint64_t unplaced_bytes_ = 0;
+  uint64_t first_anonymous_bytes_ = 0;
   uint64_t peak_anonymous_bytes_ = 0;
   uint64_t anonymous_growth_ = 0;
   uint64_t peak_anonymous_growth_ = 0;

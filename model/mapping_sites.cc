@@ -1,6 +1,7 @@
 #include "model/mapping_sites.h"
 
 #include <algorithm>
+#include <functional>
 
 #include "abi/sampling.h"
 #include "base/text.h"
@@ -12,8 +13,6 @@ using proto::OutsideHeap;
 
 constexpr size_t kMaxSites = 256;
 constexpr uint64_t kSiteSampleBytes = uint64_t{PAGE_GROUP} * kPageBytes;
-// Less is what every process has in its libraries' data and its stack.
-constexpr uint64_t kLeastListedBytes = uint64_t{4} << 20;
 
 bool is_c_library(const Code& code) {
   const std::string_view name = base_name(code.path);
@@ -21,8 +20,8 @@ bool is_c_library(const Code& code) {
          name.starts_with("libc-") || name.starts_with("ld-musl");
 }
 
-bool heap_was_always_watched(const proto::Process& process) {
-  return !process.has_heap_window() && !process.predates_window();
+bool is_entry_of(const MappingSites::Site& site, const OutsideHeap& entry) {
+  return entry.kind() == site.kind && entry.module() == site.module;
 }
 
 }  // namespace
@@ -68,6 +67,10 @@ void MappingSites::add_blocks(SiteId site, uint64_t bytes) {
   if (site != kNone) sites_[site].block_bytes += std::min(bytes, kAddressLimit);
 }
 
+void MappingSites::forget_blocks() {
+  for (Counted& counted : sites_) counted.unwatched_samples = counted.peak_samples;
+}
+
 bool MappingSites::serves_allocator(SiteId site, const std::string& path) const {
   return site != kNone && sites_[site].site.module == path &&
          std::ranges::any_of(sites_, [&](const Counted& other) {
@@ -81,53 +84,63 @@ uint64_t memory_for_blocks(uint64_t block_bytes, uint64_t sample_bytes) {
   return 2 * std::min(block_bytes, kAddressLimit) + kUnsampledIntervals * sample_bytes;
 }
 
+// A followed allocator's threads may each keep as much as the whole heap ever had. Code that only
+// supplies one with memory is held to the heap's peak, or a busy process could hide any leak there.
+uint64_t MappingSites::accounted_bytes(const Counted& counted, const HeapFacts& heap) const {
+  const bool is_of_allocator =
+      std::ranges::any_of(heap.process.allocators(), [&](const proto::Allocator& allocator) {
+        return allocator.covered() && allocator.path() == counted.site.module;
+      });
+  if (!is_of_allocator && counted.block_bytes == 0) return 0;
+  const uint64_t block_bytes =
+      is_of_allocator ? counted.block_bytes : std::min(counted.block_bytes, heap.peak_block_bytes);
+  return counted.unwatched_samples * kSiteSampleBytes +
+         memory_for_blocks(block_bytes, heap.sample_bytes);
+}
+
+// A page that is only read is sampled too, and takes no anonymous memory. One in an older mapping
+// may be a copy of a page that the process had before a fork.
+uint64_t MappingSites::most_new_bytes(const Counted& counted, const HeapFacts& heap) const {
+  if (counted.site.kind != OutsideHeap::KIND_OLDER) return heap.peak_anonymous_bytes;
+  uint64_t elsewhere = heap.first_anonymous_bytes;
+  for (const Counted& other : sites_)
+    elsewhere += &other == &counted ? 0 : other.peak_samples * kSiteSampleBytes;
+  return heap.peak_anonymous_bytes - std::min(heap.peak_anonymous_bytes, elsewhere);
+}
+
 std::vector<OutsideHeap> MappingSites::outside_heap(const HeapFacts& heap,
                                                     std::vector<uint32_t>* entry_of_site) const {
   std::vector<OutsideHeap> entries;
-  if (entry_of_site != nullptr) entry_of_site->assign(sites_.size(), 0);
+  std::vector<bool> is_outside(sites_.size());
   for (size_t id = 0; id < sites_.size(); ++id) {
-    const auto& [site, samples, peak_samples, block_bytes] = sites_[id];
-    if (site.is_in_counted_call) continue;
-    const auto is_its_allocator = [&, &path = site.module](const proto::Allocator& allocator) {
-      return allocator.covered() && allocator.path() == path;
+    const Counted& counted = sites_[id];
+    const Site& site = counted.site;
+    if (site.is_in_counted_call || counted.peak_samples == 0) continue;
+    const auto beyond_blocks = [&, accounted = accounted_bytes(counted, heap)](uint64_t samples) {
+      const uint64_t bytes = std::min(samples * kSiteSampleBytes, most_new_bytes(counted, heap));
+      return bytes - std::min(bytes, accounted);
     };
-    // Blocks that went there while nobody watched would look like another allocator's.
-    if (site.kind == OutsideHeap::KIND_MAPPED && !heap_was_always_watched(heap.process) &&
-        (block_bytes != 0 || std::ranges::any_of(heap.process.allocators(), is_its_allocator))) {
-      continue;
-    }
-    const bool may_hold_blocks =
-        block_bytes != 0 || std::ranges::any_of(heap.process.allocators(), is_its_allocator);
-    const uint64_t allowed =
-        may_hold_blocks ? memory_for_blocks(block_bytes, heap.sample_bytes) : 0;
-    const auto beyond_blocks = [&](uint64_t count) {
-      return count * kSiteSampleBytes - std::min(count * kSiteSampleBytes, allowed);
-    };
-    if (beyond_blocks(peak_samples) == 0) continue;
-    auto entry = std::ranges::find_if(entries, [&, &its = site](const OutsideHeap& other) {
-      return other.kind() == its.kind && other.module() == its.module;
-    });
+    is_outside[id] = beyond_blocks(counted.peak_samples) != 0;
+    if (!is_outside[id]) continue;
+    auto entry = std::ranges::find_if(entries, std::bind_front(is_entry_of, std::cref(site)));
     if (entry == entries.end()) {
       entry = entries.emplace(entry);
       entry->set_kind(site.kind);
       entry->set_module(site.module);
     }
-    // A page that is only read is sampled too, and takes no anonymous memory.
     const auto capped = [&](uint64_t bytes) { return std::min(bytes, heap.peak_anonymous_bytes); };
-    entry->set_bytes(capped(entry->bytes() + beyond_blocks(samples)));
-    entry->set_peak_bytes(capped(entry->peak_bytes() + beyond_blocks(peak_samples)));
+    entry->set_bytes(capped(entry->bytes() + beyond_blocks(counted.samples)));
+    entry->set_peak_bytes(capped(entry->peak_bytes() + beyond_blocks(counted.peak_samples)));
   }
   std::erase_if(entries, [](const auto& entry) { return entry.peak_bytes() < kLeastListedBytes; });
   std::ranges::stable_sort(entries, std::greater(), &OutsideHeap::peak_bytes);
-  for (size_t id = 0; entry_of_site != nullptr && id < sites_.size(); ++id) {
-    const Counted& counted = sites_[id];
-    for (uint32_t number = 0; number < entries.size(); ++number) {
-      if (!counted.site.is_in_counted_call && entries[number].kind() == counted.site.kind &&
-          entries[number].module() == counted.site.module &&
-          counted.peak_samples * kSiteSampleBytes > memory_for_blocks(counted.block_bytes, 0)) {
-        (*entry_of_site)[id] = number + 1;
-      }
-    }
+  if (entry_of_site == nullptr) return entries;
+  entry_of_site->assign(sites_.size(), 0);
+  for (size_t id = 0; id < sites_.size(); ++id) {
+    const auto entry =
+        std::ranges::find_if(entries, std::bind_front(is_entry_of, std::cref(sites_[id].site)));
+    if (is_outside[id] && entry != entries.end())
+      (*entry_of_site)[id] = static_cast<uint32_t>(entry - entries.begin() + 1);
   }
   return entries;
 }

@@ -6,7 +6,7 @@
 //   app, in grow_arena           100 MiB                     0   outside the heap
 //
 // It goes by addresses and not by names, so it holds for stripped code and for every heap source.
-// Blocks count for as long as the site does, since an allocator keeps the pages of freed ones.
+// Freed blocks go on counting, since an allocator keeps their pages.
 #pragma once
 
 #include <cstdint>
@@ -42,12 +42,23 @@ class MappingSites {
   void remove_sample(SiteId site);
   void add_blocks(SiteId site, uint64_t bytes);
 
+  // The heap's figures begin anew, and lack the blocks in what is resident now.
+  void forget_blocks();
+
+  // Some allocators make their whole heap executable.
+  bool is_allocators(SiteId site) const {
+    const Counted& counted = sites_[site];
+    return counted.site.is_in_counted_call ||
+           (counted.site.kind == proto::OutsideHeap::KIND_MAPPED && counted.block_bytes != 0);
+  }
   // Whether the allocator in that file gets memory at this site, for blocks or for itself.
   bool serves_allocator(SiteId site, const std::string& path) const;
 
   struct HeapFacts {
-    const proto::Process& process;  // for its allocators and its heap window
+    const proto::Process& process;  // for its allocators
     uint64_t sample_bytes = 0;
+    uint64_t peak_block_bytes = 0;  // with kBlockOverheadBytes
+    uint64_t first_anonymous_bytes = 0;
     uint64_t peak_anonymous_bytes = 0;
   };
   // One entry for each kind and module. `entry_of_site` gets each site's number there, from 1.
@@ -62,13 +73,20 @@ class MappingSites {
     uint32_t samples = 0;
     uint32_t peak_samples = 0;
     uint64_t block_bytes = 0;
+    uint32_t unwatched_samples = 0;  // the most that it had before forget_blocks()
   };
+
+  uint64_t accounted_bytes(const Counted& counted, const HeapFacts& heap) const;
+  uint64_t most_new_bytes(const Counted& counted, const HeapFacts& heap) const;
 
   std::vector<Counted> sites_;
 };
 
 // What an allocator may keep in RAM for blocks of that size, by rounding and for its own books.
 uint64_t memory_for_blocks(uint64_t block_bytes, uint64_t sample_bytes);
+
+// Less is what every process has in its libraries' data and its stack.
+inline constexpr uint64_t kLeastListedBytes = uint64_t{4} << 20;
 
 // Counted with each block's size: the smallest chunk that glibc gives out.
 inline constexpr uint64_t kBlockOverheadBytes = 32;

@@ -138,9 +138,8 @@ void Model::record_image_start(const ImageStart& start) {
                                                            start.image, start.time_ns, facts);
     image.members.push_back(&image.continuous->member());
   }
-  // A child's copies of its parent's pages are not memory that it has allocated.
   const auto kind =
-      start.by_exec ? std::optional(proto::OutsideHeap::KIND_STATIC_DATA) : std::nullopt;
+      start.by_exec ? proto::OutsideHeap::KIND_STATIC_DATA : proto::OutsideHeap::KIND_OLDER;
   for (Profile::Member* member : image.members) member->tracker.assume_mapped(extents, kind);
 
   // An image that ended in an exec was kept only to pass its profiles on.
@@ -200,7 +199,9 @@ void Model::record_mapping(const EventContext& caller, const MappingCall& call,
   }
   for (Profile::Member* member : route(caller)) {
     if (call.bytes != 0 && member->profile->has_room(*member)) {
-      member->tracker.record_mapping(call, stack_for(*member, stack), MappingSites::site_of(call, stack, spaces_.of(member->facts.pid())));
+      member->tracker.record_mapping(
+          call, stack_for(*member, stack),
+          MappingSites::site_of(call, stack, spaces_.of(member->facts.pid())));
     } else {
       member->tracker.record_mapping({call.began_ns, call.old_start, call.old_bytes, call.start},
                                      0);

@@ -99,9 +99,10 @@ void PageTracker::record_mapping(const MappingCall& call, RowId row, uint64_t no
 // musl and most coroutine libraries map their stacks without MAP_STACK.
 SiteId PageTracker::site_of(const PageFault& fault) {
   constexpr uint64_t kLargestFrameBytes = uint64_t{1} << 20;
-  if (fault.is_in_code) return sites_.find_or_add({proto::OutsideHeap::KIND_GENERATED_CODE});
   const auto* mapping = mappings_.find(fault.address);
   if (mapping == nullptr || mapping->value.site == MappingSites::kNone) return MappingSites::kNone;
+  if (fault.is_in_code && !sites_.is_allocators(mapping->value.site))
+    return sites_.find_or_add({proto::OutsideHeap::KIND_GENERATED_CODE});
   const bool is_in_frame = fault.address + kPageBytes - fault.stack_pointer < kLargestFrameBytes &&
                            mappings_.find(fault.stack_pointer) == mapping;
   return is_in_frame ? sites_.find_or_add({proto::OutsideHeap::KIND_THREAD_STACKS})
@@ -120,6 +121,7 @@ void PageTracker::record_generated_code(AddressRange range) {
   for (auto sample = samples_.lower_bound(page_of(range.start));
        sample != samples_.end() && sample->first < page_of(range.end); ++sample) {
     SiteId& site = sample->second.site;
+    if (site != MappingSites::kNone && sites_.is_allocators(site)) continue;
     sites_.remove_sample(site);
     site = sites_.find_or_add({proto::OutsideHeap::KIND_GENERATED_CODE});
     sites_.add_sample(site);

@@ -72,6 +72,19 @@ Status read_smaps_entries(pid_t pid, const MapsVisitor& visit) {
   return read_entries(process_folder(pid) + "/smaps", kMaxSmapsBytes, visit);
 }
 
+uint64_t read_stack_bytes(pid_t pid) {
+  constexpr uint64_t kLargestGuardBytes = 64 << 10;
+  uint64_t bytes = 0;
+  RuntimeAddress guard_end;
+  static_cast<void>(read_smaps_entries(pid, [&](const MapsEntry& entry) {
+    if (entry.path == "[stack]" || (entry.inode == 0 && entry.range.start == guard_end))
+      bytes += entry.details.bytes("Anonymous");
+    if (entry.inode == 0 && !entry.is_readable() && entry.range.bytes() <= kLargestGuardBytes)
+      guard_end = entry.range.end;
+  }));
+  return bytes;
+}
+
 MappedCode as_mapped_code(const MapsEntry& entry) {
   std::string_view minor = entry.device;
   const uint64_t major = to_number(take_until(minor, ':'), 16);

@@ -41,6 +41,10 @@ Status read_maps_entries(pid_t pid, const MapsVisitor& visit);
 void read_lowest_maps_entries(pid_t pid, const MapsVisitor& visit);
 Status read_smaps_entries(pid_t pid, const MapsVisitor& visit);  // slow: it walks every page
 
+// The anonymous memory in RAM of the main stack, and of every mapping just above a small guard, as
+// threads' stacks are. As slow as smaps.
+uint64_t read_stack_bytes(pid_t pid);
+
 // An executable mapping, from PERF_RECORD_MMAP2 or /proc/PID/maps.
 struct MappedCode {
   RuntimeAddress start;

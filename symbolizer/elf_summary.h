@@ -57,7 +57,8 @@ struct Function {
   // entry. Otherwise `entry`.
   FileOffset probe;
 
-  // Every `ret` that a call can leave by, following jumps into the file's other functions.
+  // Every `ret` that a call can leave by, following jumps into the file's other functions. Empty if
+  // there are too many of those.
   std::vector<FileOffset> returns;
   // Jumps to memset or memcpy, which return their first argument.
   std::vector<FileOffset> tail_calls;
@@ -69,9 +70,8 @@ struct Function {
   bool calls_listed = false;   // it calls, or goes on into, another of the requested functions
 
   // Only for one that is traced: the requested functions and markers that it calls, its own or
-  // imported, by way of any of the file's other functions.
+  // imported, by way of any of the file's other functions. Empty if there are too many of those.
   std::vector<std::string> reaches;
-  bool calls_unknown = false;  // also through a pointer, or an import that could allocate
 };
 
 inline constexpr size_t kMaxUsdtProbes = 4096;

@@ -1,6 +1,7 @@
 #include "analysis/leaks/scan.h"
 
 #include <algorithm>
+#include <bit>
 #include <map>
 #include <set>
 #include <tuple>
@@ -52,6 +53,24 @@ void add_root_memory(ProcessMemory& memory, std::vector<MemoryRange> excluded,
       done = std::max(done, next->end);
     }
     if (done < mapping.range.end) add_between_blocks({done, mapping.range.end});
+  }
+}
+
+// A program may use all of malloc_usable_size(). jemalloc has four size classes to each doubling.
+void add_slack_of_jemalloc(ProcessMemory& memory, std::span<const AddressRange> its_memory,
+                           std::span<const HeapBlock> blocks, PointerGraph& graph) {
+  constexpr uint64_t kQuantumBytes = 16;
+  for (const AddressRange range : its_memory) {
+    auto block = std::ranges::partition_point(
+        blocks, [&](const HeapBlock& b) { return b.address < range.start.value; });
+    for (; block != blocks.end() && block->address < range.end.value; ++block) {
+      const uint64_t step = std::max(kQuantumBytes, std::bit_floor(block->bytes) / 4);
+      uint64_t end = block->address + (block->bytes + step - 1) / step * step;
+      if (block + 1 != blocks.end()) end = std::min(end, block[1].address);
+      if (end <= block->contents().end) continue;
+      memory.for_each_piece({block->contents().end, end},
+                            [&](uint64_t, auto words) { graph.add_roots(words); });
+    }
   }
 }
 
@@ -110,6 +129,7 @@ Result<Scan> scan_process(EndedProcess process) {
   add_unused_stacks(*memory, process, excluded);
   PointerGraph graph(*memory, blocks);
   add_root_memory(*memory, std::move(excluded), blocks, graph);
+  add_slack_of_jemalloc(*memory, process.jemalloc_memory, blocks, graph);
   for (const ThreadState& thread : process.threads) graph.add_roots(thread.registers);
   if (memory->unreadable_bytes() != 0) {
     return fail(ErrorKind::kSystem, "{} of its memory could not be read",

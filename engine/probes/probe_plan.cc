@@ -19,6 +19,7 @@ using symbolizer::Function;
 constexpr const char* kMuslAllocatorMarker = "__libc_malloc_impl";
 const std::vector<std::string> kMuslMarkers{"__dls3", kMuslAllocatorMarker, "__init_libc"};
 
+constexpr const char* kLibcMarker = "__libc_start_main";
 constexpr const char* kBasicNew = "_Znwm";
 constexpr const char* kAlignedNew = "_ZnwmSt11align_val_t";
 // Beside the wrappers among the entry points.
@@ -59,16 +60,19 @@ Allocator::Kind owner_of_malloc(const ElfSummary& file) {
   if (std::ranges::count(file.markers, kGoogleTcmallocMarker) != 0) return Allocator::KIND_TCMALLOC;
   if (std::ranges::find_first_of(file.markers, kMuslMarkers) != file.markers.end())
     return Allocator::KIND_MUSL;
-  return find_function(file, "__libc_malloc") != nullptr ? Allocator::KIND_GLIBC
-                                                         : Allocator::KIND_OTHER_MALLOC;
+  // Replacements define glibc's inner names too.
+  return find_function(file, "__libc_malloc") != nullptr &&
+                 std::ranges::count(file.markers, kLibcMarker) != 0
+             ? Allocator::KIND_GLIBC
+             : Allocator::KIND_OTHER_MALLOC;
 }
 
 bool is_libc(Allocator::Kind kind) {
   return kind == Allocator::KIND_GLIBC || kind == Allocator::KIND_MUSL;
 }
 
-// Whether its code gets memory without any function that is followed. Where that cannot be told,
-// its blocks may lie within malloc's, and would count twice.
+// Whether its code gets memory from the kernel, and none from a function that is followed. Any
+// other's blocks may lie within malloc's, and would count twice.
 bool new_bypasses_malloc(const ElfSummary& file) {
   const Function* basic = find_function(file, kBasicNew);
   if (basic == nullptr || basic->returns.empty()) return false;
@@ -79,7 +83,7 @@ bool new_bypasses_malloc(const ElfSummary& file) {
     maps_memory |= known != entry_points().end() ? known->second.site.role >= ROLE_MMAP
                                                  : std::ranges::count(kMappingMarkers, name) != 0;
   }
-  return maps_memory || !basic->calls_unknown;
+  return maps_memory;
 }
 
 // Which allocator each of a file's entry points belongs to.
@@ -260,8 +264,8 @@ symbolizer::InspectRequest allocator_symbols(const EngineOptions& options) {
                                      .debug_dirs = options.debug_search.debug_dirs};
   for (const auto* markers : {&kMappingMarkers, &kThrowingMarkers})
     request.markers.insert(request.markers.end(), markers->begin(), markers->end());
-  request.markers.insert(request.markers.end(),
-                         {kGoogleTcmallocMarker, kDebugTcmallocMarker, kJemallocOperatorsMarker});
+  request.markers.insert(request.markers.end(), {kGoogleTcmallocMarker, kDebugTcmallocMarker,
+                                                 kJemallocOperatorsMarker, kLibcMarker});
   for (const auto& [name, role] : kOtherHooks) request.functions.emplace_back(name);
   for (const auto& [name, entry] : entry_points()) request.functions.push_back(name);
   for (const Pool& pool : options.pools) {

@@ -6,6 +6,7 @@
 
 #include "inprocess/recorder/rule_cache.h"
 #include "inprocess/recorder/stack_cache.h"
+#include "inprocess/recorder/waiting.h"
 
 #pragma GCC visibility push(hidden)
 
@@ -22,6 +23,8 @@ static inline bool is_in_loader(uintptr_t address) {
 static inline void watch_loader(void) {
   const volatile struct r_debug* loader = (const struct r_debug*)session.loader_state;
   if (loader->r_state == RT_ADD) STORE(session.region->loading, 1);
+  if (!INJECTED && loader->r_state == RT_ADD && session.region->awaits_new_code)
+    ask_afresh(QUESTION_NEW_CODE, 0, 0, NULL, NULL);
   if (loader->r_state != RT_DELETE) return;
   forget_rules();
   forget_cached_stacks();

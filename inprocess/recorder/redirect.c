@@ -70,16 +70,19 @@ static void patch_slots(struct patcher* patcher, struct relocations relocations)
 }
 
 // A lazy slot would be bound to the changed symbol, unless another object's comes first.
-static void bind_own_slots(struct patcher* patcher, const struct dynamic_symbols* symbols) {
-  for (size_t at = 0; !symbols->binds_now && at < symbols->plt_relocations.count; ++at) {
-    const ElfW(Rela)* relocation = &symbols->plt_relocations.first[at];
+static void bind_own_slots(struct patcher* patcher, const struct dynamic_symbols* symbols,
+                           struct relocations relocations) {
+  for (size_t at = 0; at < relocations.count; ++at) {
+    const ElfW(Rela)* relocation = &relocations.first[at];
+    if (!holds_address(ELF64_R_TYPE(relocation->r_info)) || relocation->r_addend) continue;
     const ElfW(Sym)* symbol = &symbols->symbols[ELF64_R_SYM(relocation->r_info)];
+    uintptr_t* slot = (uintptr_t*)(symbols->load_bias + relocation->r_offset);
     for (size_t i = 0; i < patcher->count; ++i) {
-      void* function = patcher->list[i].function;
-      if (patcher->list[i].symbol == symbol &&
-          find_first_definition(symbols->names + symbol->st_name) == function) {
-        patch_word(patcher, (uintptr_t*)(symbols->load_bias + relocation->r_offset),
-                   (uintptr_t)function);
+      const struct redirection* each = &patcher->list[i];
+      if (each->symbol == symbol && *slot != (uintptr_t)each->function &&
+          (each->stays_inward ||
+           find_first_definition(symbols->names + symbol->st_name) == each->function)) {
+        patch_word(patcher, slot, (uintptr_t)each->function);
       }
     }
   }
@@ -97,7 +100,10 @@ static int patch_object(struct dl_phdr_info* object, size_t bytes, void* context
   patcher->object = object;
   const struct dynamic_symbols symbols = read_dynamic_symbols(&map);
   const bool is_spared = patcher->spared && patcher->spared->l_ld == map.l_ld;
-  if (is_spared) bind_own_slots(patcher, &symbols);
+  if (is_spared) {
+    bind_own_slots(patcher, &symbols, symbols.data_relocations);
+    bind_own_slots(patcher, &symbols, symbols.plt_relocations);
+  }
   for (size_t i = 0; i < patcher->count; ++i) {
     const struct redirection* each = &patcher->list[i];
     if (each->definer->l_ld == map.l_ld && ELF64_ST_TYPE(each->symbol->st_info) == STT_FUNC)

@@ -6,6 +6,7 @@
 #pragma once
 
 #include <link.h>
+#include <stdbool.h>
 #include <stddef.h>
 
 struct redirection {
@@ -13,6 +14,8 @@ struct redirection {
   ElfW(Sym) * symbol;
   void* function;
   void* hook;
+  bool
+      stays_inward;  // a spared definer's own calls go to `function`, whoever else defines the name
 };
 
 // The process must have one thread. This library's own slots are left as they are. Those of

@@ -19,21 +19,24 @@ constexpr size_t kOutsideNameColumns = 40;
 // Memory that is known for what it is surprises nobody, until it is most of a large process.
 constexpr uint64_t kLeastDominantBytes = uint64_t{64} << 20;
 
-// By how the name of the file that maps it begins. These only choose the words.
+// By the name of the file that maps it, up to its first dot.
 constexpr std::pair<std::string_view, std::string_view> kRuntimeHeaps[] = {
-    {"libjvm.", "the JVM's own heaps"},
+    {"libjvm", "the JVM's own heaps"},
     {"java", "the JVM's own heaps"},
     {"node", "V8's heap"},
-    {"libnode.", "V8's heap"},
-    {"libv8", "V8's heap"},
+    {"nodejs", "V8's heap"},
+    {"libnode", "V8's heap"},
     {"python", "CPython's arenas for small objects"},
-    {"libpython", "CPython's arenas for small objects"},
-    {"libgc.", "the Boehm collector's heap"},
+    {"python3", "CPython's arenas for small objects"},
+    {"libpython3", "CPython's arenas for small objects"},
+    {"libgc", "the Boehm collector's heap"},
     {"cc1", "the heap of GCC's collector"},
+    {"cc1plus", "the heap of GCC's collector"},
     {"lto1", "the heap of GCC's collector"},
     {"f951", "the heap of GCC's collector"},
-    {"libcoreclr.", "the .NET collector's heap"},
-    {"libruby", "Ruby's object heap"}};
+    {"libcoreclr", "the .NET collector's heap"},
+    {"libruby", "Ruby's object heap"},
+    {"libruby-3", "Ruby's object heap"}};
 
 const proto::Allocator* allocator_in(const proto::Process& process, const std::string& path) {
   const auto found = std::ranges::find(process.allocators(), path, &proto::Allocator::path);
@@ -59,11 +62,12 @@ std::pair<OutsideKind, std::string> name_outside_part(const proto::Process& proc
       part.kind() == OutsideHeap::KIND_MAPPED ? part.module() : process.executable();
   const std::string_view file = base_name(path);
   if (is_go_file(process, path)) return {OutsideKind::kRuntimeHeap, "Go's heap"};
-  for (const auto& [start, heap] : kRuntimeHeaps) {
-    if (file.starts_with(start)) return {OutsideKind::kRuntimeHeap, std::string(heap)};
+  for (const auto& [name, heap] : kRuntimeHeaps) {
+    if (file.substr(0, file.find_first_of(".")) == name)
+      return {OutsideKind::kRuntimeHeap, std::string(heap)};
   }
   if (part.kind() == OutsideHeap::KIND_OLDER)
-    return {OutsideKind::kOlderMappings, "mappings from before the window"};
+    return {OutsideKind::kOlderMappings, "mappings from before the window or a fork"};
   if (part.kind() != OutsideHeap::KIND_MAPPED)
     return {OutsideKind::kUnplaced, "memory that no followed allocator accounts for"};
   if (file.starts_with("ld-linux")) return {OutsideKind::kStaticData, "its libraries' static data"};
@@ -95,6 +99,7 @@ std::string_view what_would_cover(const OutsidePart& part, const proto::Recordin
   const std::string& path = part.recorded->module();
   const proto::Allocator* listed = allocator_in(*part.process, path);
   if (listed != nullptr && !listed->covered()) return "That file's allocator is not covered.";
+  if (listed != nullptr && listed->late_ns() != 0) return "That file's allocator was covered late.";
   const auto module = std::ranges::find(recording.modules(), path, &proto::Module::path);
   if (module != recording.modules().end() &&
       module->names() <= proto::Module::NAMES_EXPORTED_SYMBOLS) {
@@ -142,9 +147,9 @@ std::vector<OutsidePart> find_outside_heap(const Processes& processes) {
 }
 
 std::string_view key_of(OutsideKind kind) {
-  constexpr std::array<std::string_view, 7> kKeys{"unknown",        "runtime_heap", "thread_stacks",
-                                                  "generated_code", "static_data",  "older_mappings",
-                                                  "unplaced"};
+  constexpr std::array<std::string_view, 7> kKeys{
+      "unknown",     "runtime_heap",   "thread_stacks", "generated_code",
+      "static_data", "older_mappings", "unplaced"};
   return kKeys.at(static_cast<size_t>(kind));
 }
 
@@ -172,9 +177,10 @@ std::string explain(const OutsidePart& part, const proto::Recording& recording,
                     const DisplayStacks& stacks, uint32_t first_stack) {
   if (part.recorded->kind() == OutsideHeap::KIND_UNPLACED) {
     return part.kind == OutsideKind::kRuntimeHeap
-               ? fmt::format("It is likely to be {}. As root, --view resident shows who touched it.",
-                             part.what)
-               : "It may be an allocator that is not followed, static data or thread stacks. Run "
+               ? fmt::format(
+                     "It is likely to be {}. As root, --view resident shows who touched it.",
+                     part.what)
+               : "It may be an allocator that is not followed, or static data. Run "
                  "as root to see which code mapped it.";
   }
   if (part.kind != OutsideKind::kUnknown)

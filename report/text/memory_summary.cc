@@ -148,11 +148,11 @@ void write_outside_heap(const Table& table, bool whole, Page& page) {
   const size_t count = whole ? parts.size() : std::min(parts.size(), kScreenOutside);
   for (size_t i = 0; i < count; ++i) {
     const OutsidePart& part = parts[i];
-    page.field(i == 0 ? "Not heap" : "",
-               fmt::format("{}{}{}: {}", size_text(part.bytes),
-                           part.process->fate() == Process::FATE_RUNNING ? "" : " at most",
-                           table.processes.size() > 1 ? " in " + describe(*part.process) : "",
-                           part.what));
+    page.field(
+        i == 0 ? "Not heap" : "",
+        fmt::format("{}{}{}: {}", size_text(part.bytes),
+                    part.process->fate() == Process::FATE_RUNNING ? "" : " at its peak",
+                    table.processes.size() > 1 ? " in " + describe(*part.process) : "", part.what));
   }
 }
 

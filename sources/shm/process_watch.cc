@@ -7,6 +7,7 @@
 #include "base/clock.h"
 #include "engine/pipeline.h"
 #include "os/process.h"
+#include "proto/outside_heap.h"
 
 namespace alloctrace::shm {
 namespace {
@@ -70,7 +71,8 @@ void ProcessWatch::await_ends() {
     if (monotonic_ns() >= next_reading_ns) {
       const std::lock_guard lock(mutex_);
       for (auto& [pid, process] : processes_) read_memory(pid, process);
-      next_reading_ns = monotonic_ns() + std::max(kReadingMs * 1'000'000, processes_.size() * kNsBetweenReadings);
+      next_reading_ns =
+          monotonic_ns() + std::max(kReadingMs * 1'000'000, processes_.size() * kNsBetweenReadings);
     }
     if (epoll_wait(ends_.get(), &ready, 1, kReadingMs) != 1) continue;
     const auto pid = static_cast<pid_t>(ready.data.u32);
@@ -86,8 +88,16 @@ void ProcessWatch::read_memory(pid_t pid, Process& process) {
   if (!bytes || process.image == 0 || process.expected) return;
   const uint64_t first = process.first_anonymous_bytes.value_or(*bytes);
   process.first_anonymous_bytes = first;
-  engine_.pipeline().post([image = process.image, growth = *bytes - std::min(*bytes, first)](
-                              engine::Ingest& ingest) {
+  uint64_t growth = *bytes - std::min(*bytes, first);
+  // Only growth by a quarter is worth the slow look at the stacks.
+  if (growth >= std::max(proto::kLeastMissingBytes, process.growth_at_stacks / 4 * 5)) {
+    process.stack_bytes = os::read_stack_bytes(pid);
+    process.growth_at_stacks = growth;
+    const auto after = os::read_status(pid).value_or(os::ProcessStatus()).anonymous_bytes;
+    if (!after || *after < *bytes) return;  // threads may have ended meanwhile
+  }
+  growth -= std::min(growth, process.stack_bytes);
+  engine_.pipeline().post([image = process.image, growth](engine::Ingest& ingest) {
     ingest.model().record_anonymous_growth(image, growth);
   });
 }
@@ -132,7 +142,7 @@ model::ImageId ProcessWatch::replace_image(pid_t pid, Process& process, process_
     source_.end_image({header_of(pid, process.image, start.header.time_ns, EVENT_BY_EXEC)});
   start.header.flags = EVENT_BY_EXEC;
   start.origin_image = process.image;
-  process.first_anonymous_bytes = 0;
+  process.first_anonymous_bytes = process.growth_at_stacks = process.stack_bytes = 0;
   return process.image = source_.start_image(start);
 }
 

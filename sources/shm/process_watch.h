@@ -40,6 +40,8 @@ class ProcessWatch final : public ProcessTracker {
     std::optional<Program> expected;
     bool was_announced = false;
     std::optional<uint64_t> first_anonymous_bytes;
+    uint64_t stack_bytes = 0;
+    uint64_t growth_at_stacks = 0;  // when those were read
   };
 
   ProcessWatch(engine::Engine& engine, UnprivilegedSource& source);

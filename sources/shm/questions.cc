@@ -82,6 +82,11 @@ std::optional<uint64_t> Questions::answer(const std::shared_ptr<RecordedProcess>
       if (!std::exchange(process->has_started, true)) pending.answer = start(process, defer());
       break;
     case QUESTION_SCAN: scan(*process); break;
+    case QUESTION_NEW_CODE:
+      if (engine_.options().awaits_new_code)
+        engine_.catch_up(
+            process->pid, [] { return true; }, std::nullopt);
+      break;
     case QUESTION_EXIT:
       if (shared(process->region().loading) != 0) scan(*process);
       tracker_.read_memory(static_cast<pid_t>(process->pid));

@@ -102,6 +102,8 @@ void RecorderServer::admit(const RecorderSocket& socket, const RecorderSocket::C
   if (!image || processes()->contains(*image)) return;
   region->memory->image = *image;
   region->memory->sample_bytes = sample_bytes_;
+  region->memory->awaits_new_code =
+      engine_.options().awaits_new_code && engine_.options().bpf_problem.empty() ? 1 : 0;
   region->memory->initial_sp = os::read_initial_stack_pointer(caller.pid);
   const auto process = std::make_shared<RecordedProcess>(caller.pid, *image, sample_bytes_, *region,
                                                          engine_.source().modules());

@@ -3,7 +3,6 @@
 #include <absl/container/flat_hash_map.h>
 
 #include <algorithm>
-#include <array>
 #include <climits>
 #include <map>
 
@@ -61,16 +60,9 @@ Definitions find_definitions(const std::vector<SymbolTable>& tables,
   return definitions;
 }
 
-// The C and C++ runtimes' own functions, none of which hands out memory.
-bool is_runtime_support(std::string_view import) {
-  constexpr std::array<std::string_view, 8> kPrefixes{"__",       "_ZSt", "_ZNSt", "_Unwind_",
-                                                      "pthread_", "mem",  "abort", "sched_"};
-  return std::ranges::any_of(kPrefixes, [&](auto start) { return import.starts_with(start); });
-}
-
-// Fills in `reaches` and `calls_unknown`. It does not look into what it reaches.
-void trace_calls(ProbeSites& sites, ElfAddress entry, const Definitions& definitions,
-                 Function& function) {
+// For Function::reaches. It does not look into what it reaches.
+std::vector<std::string> trace_calls(ProbeSites& sites, ElfAddress entry,
+                                     const Definitions& definitions) {
   constexpr size_t kMaxFunctions = 256;
   std::map<ElfAddress, std::string_view> names;
   for (const auto& [name, definition] : definitions) {
@@ -82,13 +74,8 @@ void trace_calls(ProbeSites& sites, ElfAddress entry, const Definitions& definit
   for (std::vector pending{entry}; !pending.empty();) {
     const ProbeSites::Transfers transfers = sites.transfers_of(pending.back());
     pending.pop_back();
-    function.calls_unknown |= transfers.has_indirect;
     for (const std::string_view import : transfers.imports) {
-      if (definitions.contains(import)) {
-        reached.insert(import);
-      } else {
-        function.calls_unknown |= !is_runtime_support(import);
-      }
+      if (definitions.contains(import)) reached.insert(import);
     }
     for (const ElfAddress target : transfers.jumps) {
       if (names.contains(target)) reached.insert(names.at(target));
@@ -100,12 +87,9 @@ void trace_calls(ProbeSites& sites, ElfAddress entry, const Definitions& definit
         pending.push_back(callee);
       }
     }
-    if (seen.size() > kMaxFunctions) {
-      function.calls_unknown = true;
-      return;
-    }
+    if (seen.size() > kMaxFunctions) return {};
   }
-  function.reaches.assign(reached.begin(), reached.end());
+  return {reached.begin(), reached.end()};
 }
 
 // Analyses each address once, since allocators give one function many names.
@@ -136,9 +120,9 @@ class FunctionFinder {
     return known->second;
   }
 
-  void trace(const GElf_Sym& symbol, const Definitions& definitions, Function& function) {
-    function.calls_unknown = !sites_;
-    if (sites_) trace_calls(*sites_, {symbol.st_value}, definitions, function);
+  std::vector<std::string> trace(const GElf_Sym& symbol, const Definitions& definitions) {
+    return sites_ ? trace_calls(*sites_, {symbol.st_value}, definitions)
+                  : std::vector<std::string>();
   }
 
  private:
@@ -190,7 +174,7 @@ ElfSummary inspect_file(const ElfFile& file, const InspectRequest& request,
     if (auto function = finder.at(definition.symbol)) {
       function->name = name;
       if (std::ranges::count(request.traced, name) != 0)
-        finder.trace(definition.symbol, definitions, *function);
+        function->reaches = finder.trace(definition.symbol, definitions);
       summary.functions.push_back(std::move(*function));
     }
   }

@@ -278,8 +278,6 @@ ProbeSites::Transfers ProbeSites::transfers_of(ElfAddress entry) {
         found.calls.push_back(*own);
       } else if (!import.empty()) {
         found.imports.push_back(import);
-      } else {
-        found.has_indirect = true;
       }
     }
   }

@@ -32,7 +32,6 @@ class ProbeSites {
     std::vector<ElfAddress> calls;
     std::vector<ElfAddress> jumps;  // they have been followed, and may lie within it
     std::vector<std::string_view> imports;
-    bool has_indirect = false;
   };
   Transfers transfers_of(ElfAddress entry);
 

@@ -178,7 +178,6 @@ std::string encode(const ElfSummary& summary) {
     out.set_only_forwards(function.only_forwards);
     out.set_calls_listed(function.calls_listed);
     for (const std::string& name : function.reaches) out.add_reaches(name);
-    out.set_calls_unknown(function.calls_unknown);
   }
   for (const std::string& name : summary.markers) message.add_markers(name);
   for (const UsdtProbe& probe : summary.usdt_probes)
@@ -208,7 +207,6 @@ Result<ElfSummary> decode_summary(const std::string& body, const InspectRequest&
     function.only_forwards = in.only_forwards();
     function.calls_listed = in.calls_listed();
     function.reaches.assign(in.reaches().begin(), in.reaches().end());
-    function.calls_unknown = in.calls_unknown();
     for (const uint64_t offset : in.returns()) function.returns.push_back({offset});
     for (const uint64_t offset : in.tail_calls()) function.tail_calls.push_back({offset});
     if (!lies_in_code(function, summary.segments)) return malformed("a probe outside the code");

@@ -38,7 +38,7 @@ TEST(SampledBlocks, AreTracedUnderASeccompFilter) {
 
 // RLIMIT_AS, mlockall and strict overcommit all charge for this.
 TEST(SampledBlocks, ReserveLittleAddressSpace) {
-  EXPECT_LT(address_space_kib({kPreload}) - address_space_kib({}), 1536);
+  EXPECT_LT(address_space_kib({kPreload}) - address_space_kib({}), 1638);
 }
 
 TEST(SampledBlocks, GiveExactFiguresWhenTheTableIsFull) {

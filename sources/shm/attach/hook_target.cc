@@ -75,6 +75,7 @@ Status add_file(engine::ProbeCatalog& catalog, const model::CodeMapping& mapping
   if (hooks->empty()) return {};
   HookedFile& file = target.files.emplace_back(
       HookedFile{module, mapping.start.value - mapping.offset.value, std::move(*hooks)});
+  if (plan.allocators.empty()) return {};  // the agent has no probes there
   for (const engine::Probe& probe : plan.probes) file.probe_sites.push_back(probe.offset);
   return {};
 }

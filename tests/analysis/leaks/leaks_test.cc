@@ -214,11 +214,14 @@ TEST(Processes, OutliveAKilledTracer) {
   EXPECT_EQ(tracer.out(), "ready\nalive\n");
 }
 
-TEST(Processes, AnotherAllocatorIsScannedWithAWarning) {
+TEST(Processes, AnAllocatorWhoseMemoryIsNotKnownIsScannedWithAWarning) {
   REQUIRE_ROOT();
   const Traced traced = check({fixture("heaps_jemalloc"), "long_lists", "1000", "0"});
   EXPECT_EQ(classes_of(traced.stacks().through("list"))["still reachable"], Figure(24000, 1000));
-  EXPECT_THAT(traced.recording.processes(0).leak_scan().problem(), HasSubstr("jemalloc"));
+  EXPECT_EQ(traced.recording.processes(0).leak_scan().problem(), "");
+  const Traced other =
+      check(Words{"env", "LD_PRELOAD=libmimalloc.so.2"} + heaps({"long_lists", "1000", "0"}));
+  EXPECT_THAT(other.recording.processes(1).leak_scan().problem(), HasSubstr("mimalloc"));
 }
 
 TEST(ErrorExitcode, IsForLostBlocksAlone) {

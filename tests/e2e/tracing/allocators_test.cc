@@ -56,13 +56,24 @@ TEST(Allocators, TheSamplerSeesEachOnesOwnFunctions) {
   }
 }
 
+// Its malloc is a call of its memalign, through the PLT.
+TEST(Allocators, TheSamplerCountsElectricFencesBlocksOnce) {
+  REQUIRE_ROOT();
+  const Traced traced =
+      trace_run({"sh", "-c", R"(LD_PRELOAD=$LD_PRELOAD:libefence.so exec "$0" --now)",
+                 fixture("matrix/glibc_shared")},
+                {"--sampler", "--sample-bytes", "1K"}, {}, Source::kDefault);
+  EXPECT_EQ(traced.stacks().through("hoard").sum("allocated").bytes, 100'000'000U);
+}
+
 TEST(Allocators, AlignedNewCountsAsItWasAskedFor) {
   REQUIRE_ROOT();
   const Words command{fixture("glibc_shared"), "small_aligned_new"};
   expect_ledger(trace_run(command, {}, {}, Source::kUnprivileged));
   expect_ledger(Capture({command[0], "--wait", command[1]}, kWithDefaultSource).finish());
   // With a chance of 1 - exp(-8) for each block.
-  const Traced sampled = trace_run(command, {"--sampler", "--sample-bytes", "1"}, {}, Source::kDefault);
+  const Traced sampled =
+      trace_run(command, {"--sampler", "--sample-bytes", "1"}, {}, Source::kDefault);
   EXPECT_THAT(sampled.stacks().through("by_small_aligned_new").sum("allocated").bytes,
               ::testing::AllOf(::testing::Ge(8U), ::testing::Le(18U)));
 }
@@ -124,7 +135,8 @@ TEST(Allocators, Musl) {
 
 TEST(Allocators, AStaticMuslWithoutMalloc) {
   REQUIRE_ROOT();
-  EXPECT_EQ(trace_run({fixture("musl_aligned_only")}).stacks().through("main").sum("live").bytes, 1234U);
+  EXPECT_EQ(trace_run({fixture("musl_aligned_only")}).stacks().through("main").sum("live").bytes,
+            1234U);
 }
 
 TEST(Allocators, StaticGlibc) {

@@ -63,6 +63,22 @@ TEST(OutsideHeap, StacksAndGeneratedCodeAreNamedWithoutAnAlarm) {
   }
 }
 
+TEST(OutsideHeap, StacksRaiseNoAlarmWithoutBpfEither) {
+  const Traced traced =
+      trace_run({fixture("glibc_shared"), "thread_stacks"}, {}, {}, Source::kUnprivileged);
+  EXPECT_EQ(json_of(traced).at("warnings"), nlohmann::json::array());
+}
+
+TEST(OutsideHeap, InAChildIsWhatItAddsToAnInheritedMappingAndNotWhatItCopies) {
+  REQUIRE_ROOT();
+  const Words command{fixture("glibc_shared"), "arena_from_before_fork"};
+  const nlohmann::json added = largest_outside_part(json_of(trace_run(command)));
+  EXPECT_EQ(added.at("kind"), "older_mappings");
+  EXPECT_NEAR(added.at("bytes").get<double>(), kTouchedBytes, kPageSampleError);
+  const nlohmann::json copied = json_of(trace_run(command + Words{"filled"}));
+  EXPECT_EQ(copied.at("processes").back().at("outside_heap"), nlohmann::json::array());
+}
+
 TEST(OutsideHeap, IsNotWhatAFollowedAllocatorKeepsOfFreedBlocks) {
   REQUIRE_ROOT();
   for (const char* program : {"glibc_shared", "jemalloc_shared", "mimalloc_shared"}) {
