@@ -46,9 +46,19 @@ model::Allocation allocation_of(const call_event& event) {
   return allocation;
 }
 
+// The probe on one of libc's wrappers marks that frame as an allocator's too.
+bool is_inside_allocator(const event_header& event, const model::RawStack& stack) {
+  return stack.allocator_frames > ((event.flags & EVENT_IN_WRAPPER) != 0 ? 1 : 0);
+}
+
 model::MappingCall mapping_call_of(const call_event& event) {
-  return {event.began_ns,  {event.old_address}, event.old_bytes,
-          {event.address}, event.bytes,         (event.header.flags & EVENT_POPULATED) != 0, (event.header.flags & EVENT_OF_STACK) != 0};
+  return {.began_ns = event.began_ns,
+          .old_start = {event.old_address},
+          .old_bytes = event.old_bytes,
+          .start = {event.address},
+          .bytes = event.bytes,
+          .populated = (event.header.flags & EVENT_POPULATED) != 0,
+          .is_stack = (event.header.flags & EVENT_OF_STACK) != 0};
 }
 
 bool ends_resize(const event_header& event) {
@@ -268,6 +278,7 @@ void Ingest::apply_call(const call_event& event) {
 void Ingest::apply_mapping(const call_event& event, const model::RawStack& stack) {
   const event_header& header = event.header;
   model::MappingCall call = mapping_call_of(event);
+  call.is_in_counted_call = is_inside_allocator(event.header, stack);
   if (header.role == ROLE_SHMAT) segments_.attach(context_of(header), call);
   if (header.role == ROLE_SHMDT) call = segments_.detach(header.image, call);
   model_.record_mapping(context_of(header), call, stack);
@@ -286,8 +297,7 @@ void Ingest::apply_refusal(const call_event& event, const model::RawStack& stack
   if (auto found = memory_limits_.extract(header.thread))
     refusal.memory_limits = std::move(found.mapped());
   // An allocator tries several ways to grow. Its own answer is the one request that failed.
-  const uint32_t own_frames = (header.flags & EVENT_IN_WRAPPER) != 0 ? 1 : 0;
-  if (refusal.call != proto::Refusal::CALL_HEAP && stack.allocator_frames > own_frames) return;
+  if (refusal.call != proto::Refusal::CALL_HEAP && is_inside_allocator(header, stack)) return;
   model_.record_failure(context_of(header), refusal, stack);
 }
 

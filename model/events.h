@@ -106,8 +106,9 @@ struct MappingCall {
   uint64_t old_bytes = 0;
   RuntimeAddress start;
   uint64_t bytes = 0;
-  bool populated = false;  // the new range is in RAM already
-  bool is_stack = false;   // by MAP_STACK
+  bool populated = false;           // the new range is in RAM already
+  bool is_in_counted_call = false;  // an allocator made it, inside a call that is followed
+  bool is_stack = false;            // by MAP_STACK
 };
 
 struct PageFault {

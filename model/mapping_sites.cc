@@ -31,7 +31,7 @@ MappingSites::Site MappingSites::site_of(const MappingCall& call, const RawStack
                                          const AddressSpace& space) {
   constexpr size_t kWrapperFrames = 2;
   if (call.is_stack) return Site{OutsideHeap::KIND_THREAD_STACKS};
-  Site site{.is_in_counted_call = stack.allocator_frames > 1};
+  Site site{.is_in_counted_call = call.is_in_counted_call};
   for (size_t depth = 0; depth < std::min(stack.addresses.size(), kWrapperFrames + 1); ++depth) {
     const auto position = space.locate({stack.addresses[depth]});
     if (!position) break;

@@ -90,6 +90,9 @@ void PageTracker::record_mapping(const MappingCall& call, RowId row, uint64_t no
   unmap(after, kAnyTime, rows);
   record_discard({after.start + (in_place ? kept_bytes : 0), after.end}, call.began_ns, rows);
   mappings_.assign(after.start, after.end, {row, rows[row].site, now_ns});
+  for (auto early = early_blocks_.lower_bound(after.start);
+       early != early_blocks_.end() && early->first < after.end; early = early_blocks_.erase(early))
+    sites_.add_blocks(rows[row].site, early->second);
   rows[row].mapped += {call.bytes, 1};
   mapped_bytes_ += call.bytes;
   if (call.populated) populate(after, now_ns, rows);
@@ -129,7 +132,11 @@ void PageTracker::record_generated_code(AddressRange range) {
 }
 
 void PageTracker::record_blocks(RuntimeAddress address, uint64_t bytes) {
-  if (const auto* mapping = mappings_.find(address)) sites_.add_blocks(mapping->value.site, bytes);
+  constexpr size_t kMaxEarlyBlocks = 4096;  // without BPF, no mapping ever comes
+  if (const auto* mapping = mappings_.find(address))
+    return sites_.add_blocks(mapping->value.site, bytes);
+  if (early_blocks_.size() == kMaxEarlyBlocks) early_blocks_.clear();
+  early_blocks_[address] += bytes;
 }
 
 void PageTracker::charge_to_mapper(uint64_t page, uint64_t now_ns, StackRows& rows) {

@@ -36,7 +36,10 @@ class PageTracker {
   void apply_pagemap_scan(const PagemapScan& scan, StackRows& rows);
 
   void write_regions(StackId first_stack, const StackRows& rows, proto::Process& process) const;
-  void forget_samples() { samples_.clear(); }
+  void forget_samples() {
+    samples_.clear();
+    early_blocks_.clear();
+  }
   void forget_mappings() { mappings_ = {}; }
 
   // What the allocator in that file has mapped in the window.
@@ -48,7 +51,8 @@ class PageTracker {
   uint64_t mapped_bytes() const { return mapped_bytes_; }
   size_t entries() const { return mappings_.size() + samples_.size(); }
   size_t memory_bytes() const {
-    return mappings_.size() * 96 + samples_.size() * 32 + sites_.memory_bytes();
+    return mappings_.size() * 96 + (samples_.size() + early_blocks_.size()) * 32 +
+           sites_.memory_bytes();
   }
 
  private:
@@ -71,6 +75,8 @@ class PageTracker {
   RangeMap<Charge> mappings_;
   Samples samples_;
   MappingSites sites_;
+  // A recorder's ring can be ahead of the event of the mapping that a block lies in.
+  absl::btree_map<RuntimeAddress, uint64_t> early_blocks_;
   uint64_t mapped_bytes_ = 0;
 };
 

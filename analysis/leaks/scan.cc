@@ -68,7 +68,7 @@ void add_slack_of_jemalloc(ProcessMemory& memory, std::span<const AddressRange> 
       uint64_t end = block->address + (block->bytes + step - 1) / step * step;
       if (block + 1 != blocks.end()) end = std::min(end, block[1].address);
       if (end <= block->contents().end) continue;
-      memory.for_each_piece({block->contents().end, end},
+      memory.for_each_piece({block->contents().end & -sizeof(uint64_t), end},
                             [&](uint64_t, auto words) { graph.add_roots(words); });
     }
   }

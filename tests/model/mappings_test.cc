@@ -9,6 +9,23 @@
 namespace alloctrace::model {
 namespace {
 
+TEST(Mappings, AreOutsideTheHeapUnlessBlocksLieInThemWhicheverIsHeardOfFirst) {
+  Replay replay;
+  const uint64_t bytes = 32 * kMiB;
+  replay.model.record_rss(replay.caller(), {3 * bytes});
+  replay.allocate(1, kHeapStart, bytes);
+  replay.map(2, kHeapStart, bytes, true);
+  replay.map(3, kHeapStart + bytes, bytes, true);
+  replay.allocate(1, kHeapStart + bytes, bytes);
+  replay.map(4, kHeapStart + 2 * bytes, bytes, true);
+  const proto::Recording recording = replay.read();
+  ASSERT_EQ(recording.processes(0).outside_heap_size(), 1);
+  EXPECT_EQ(recording.processes(0).outside_heap(0).bytes(), bytes);
+  EXPECT_EQ(recording.processes(0).outside_heap(0).module(), "/bin/program");
+  for (const auto& [site, usage] : by_site(recording))
+    EXPECT_EQ(usage.outside_heap(), site == 4 ? 1U : 0U) << site;
+}
+
 TEST(Mappings, MatchAnOwnerKeptForEachPage) {
   Replay replay;
   std::mt19937_64 random(3);

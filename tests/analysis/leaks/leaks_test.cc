@@ -224,6 +224,14 @@ TEST(Processes, AnAllocatorWhoseMemoryIsNotKnownIsScannedWithAWarning) {
   EXPECT_THAT(other.recording.processes(1).leak_scan().problem(), HasSubstr("mimalloc"));
 }
 
+TEST(Processes, JemallocsBlocksAreScannedUpToTheirUsableSize) {
+  REQUIRE_ROOT();
+  const Traced traced =
+      check({fixture("heaps_jemalloc"), "pointers_in_slack"}, {"--error-exitcode", "23"});
+  EXPECT_EQ(traced.tracer.status, 0) << traced.tracer.err;
+  EXPECT_GT(traced.stacks().through("pointers_in_slack").sum("live").count, 1 + 4100 / 8U);
+}
+
 TEST(ErrorExitcode, IsForLostBlocksAlone) {
   REQUIRE_ROOT();
   EXPECT_EQ(check(heaps({"cycles"}), {"--error-exitcode", "23"}).tracer.status, 23);

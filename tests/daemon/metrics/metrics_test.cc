@@ -129,7 +129,8 @@ TEST(Metrics, GiveNoCoverageToMemoryThatNoAllocatorAccountsFor) {
   service.order("keep 200 100000");
   service.order("arena 60000000");
   EXPECT_NEAR(Watcher(daemon).scrape().at(of_service("heap_coverage_ratio", "arena")), 0.25, 0.03);
-  EXPECT_NEAR(daemon.await_watched(service.pid()).missing_bytes(), 60e6, 1e6);
+  EXPECT_NEAR(daemon.await_watched(service.pid(), Watched::SOURCE_PROBES).missing_bytes(), 60e6,
+              1e6);
 }
 
 TEST(Metrics, KeepCountingAcrossDetachingAndEvictionAndShowNoStaleHeap) {
