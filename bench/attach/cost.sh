@@ -60,6 +60,8 @@ redis_trial() {
   began=$(now)
   redis-benchmark -h 127.0.0.1 -p "$port" -t set,get,lpush,hset -r 100000 -P 32 -n "$requests" -q >/dev/null
   echo "$((($(now) - began) * 200000 / requests))" >>"redis.$1"
+  redis-cli -h 127.0.0.1 -p "$port" info cpu |
+    awk -F : '$1 ~ /^used_cpu_(sys|user)$/ { sum += $2 } END { print sum }' >>"redis-cpu.$1"
   redis-cli -h 127.0.0.1 -p "$port" shutdown nosave
   wait
   [[ $1 != exact ]] || alloctrace report out.alloctrace --format json |
@@ -96,6 +98,9 @@ added after | row 'added once that has ended' ' ns'
 added attached | row "added by \`attach\`" ' ns'
 for mode in sampled exact heaptrack probes; do
   quotients "redis.$mode" redis.untraced | row "redis under load: $mode" x
+done
+for mode in sampled exact heaptrack; do
+  quotients "redis-cpu.$mode" redis-cpu.untraced | row "redis's own CPU time: $mode" x
 done
 for mode in root user; do
   row "from the command to the first event, as $mode" ' ms' <"begin.$mode"
