@@ -233,7 +233,9 @@ void CaptureTarget::look_for_changes() {
   const std::vector<proto::Allocator> added = recorder->take_allocators();
   const bool gave_up = state == InjectedRecorder::State::kGaveUp;
   has_noted_end_ = state != InjectedRecorder::State::kRecording;
-  if (state == InjectedRecorder::State::kImageGone && !has_ended())
+  // One that is exiting loses its memory some time before its pidfd says that it has ended.
+  if (state == InjectedRecorder::State::kImageGone && !has_ended() &&
+      os::read_status(pid_).value_or(os::ProcessStatus()).anonymous_bytes)
     engine_.injector()->note_exec(pid_);
   if (added.empty() && !gave_up) return;
   change_member([added, gave_up](Member& member) {

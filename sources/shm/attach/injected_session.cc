@@ -93,9 +93,10 @@ bool InjectedSession::is_current() const {
 }
 
 State InjectedSession::state() const {
+  // In this order, since the image may go between the two readings.
+  const bool records = shared(recorder_.shared.memory->region.stop) == 0 && is_current();
   if (!target_.memory.read_value<char>(recorder_.base)) return State::kImageGone;
-  return shared(recorder_.shared.memory->region.stop) != 0 || !is_current() ? State::kGaveUp
-                                                                            : State::kRecording;
+  return records ? State::kRecording : State::kGaveUp;
 }
 
 // Frees must not be left out while allocations are not, so `every_call` comes first.

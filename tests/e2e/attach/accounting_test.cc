@@ -82,6 +82,18 @@ Program preloading(const char* name, const std::string& library) {
   return {name, Words{"env", "LD_PRELOAD=" + library} + scenario({"every_way_to_malloc"})};
 }
 
+// Giving back 1 GiB keeps it between losing its memory and ending for longer than the capture's
+// period for noticing an exec.
+TEST(PlainCapture, TakesASlowExitForNoExec) {
+  const Traced traced = capture_to_end(
+      {"/usr/bin/python3", "-c",
+       "import mmap, os; m = mmap.mmap(-1, 1 << 30, mmap.MAP_PRIVATE | mmap.MAP_POPULATE)\n"
+       "print('ready', flush=True); os.read(0, 1); os._exit(0)"},
+      kAtAnyCost, without_privileges());
+  EXPECT_EQ(traced.recording.processes_size(), 1);
+  expect_in_process(traced);
+}
+
 class SampledHooks : public ::testing::TestWithParam<Program> {};
 
 // In most allocators, calloc, realloc or aligned_alloc goes on to malloc.
