@@ -27,10 +27,10 @@ enum event_type {
 };
 
 enum event_flag {
-  EVENT_TEMPORARY = 1,     // the block is the thread's latest allocation
-  EVENT_NESTED_FREE = 2,   // the allocator itself made this call; the block need not be known
-  EVENT_RELEASES_OLD = 4,  // the block of the thread's EVENT_REALLOC_BEGUN is gone
-  EVENT_KEEPS_OLD = 8,     // that block is still live
+  EVENT_TEMPORARY = 1,         // the block is the thread's latest allocation
+  EVENT_NESTED_FREE = 2,       // the allocator itself made this call; the block need not be known
+  EVENT_RELEASES_OLD = 4,      // the block of the thread's EVENT_REALLOC_BEGUN is gone
+  EVENT_KEEPS_OLD = 8,         // that block is still live
   EVENT_BY_EXEC = 16,          // of a start or an end
   EVENT_OF_STACK = 16,         // of a mapping call: it has MAP_STACK
   EVENT_IN_WRAPPER = 32,       // the innermost frame is libc's wrapper, not a system call's site

@@ -6,11 +6,17 @@ namespace alloctrace::proto {
 namespace {
 
 constexpr std::pair<Allocator::Kind, const char*> kAllocatorNames[] = {
-    {Allocator::KIND_GLIBC, "glibc"},         {Allocator::KIND_JEMALLOC, "jemalloc"},
-    {Allocator::KIND_OTHER_MALLOC, "malloc"}, {Allocator::KIND_MIMALLOC, "mimalloc"},
-    {Allocator::KIND_MUSL, "musl"},           {Allocator::KIND_TCMALLOC, "tcmalloc"},
-    {Allocator::KIND_POOL, "pool"},           {Allocator::KIND_GO, "go"},
-    {Allocator::KIND_OWN_SAMPLER, "sampler"}, {Allocator::KIND_FOREIGN_SAMPLER, "otel_memory"}, {Allocator::KIND_OPERATOR_NEW, "operator new"}};
+    {Allocator::KIND_GLIBC, "glibc"},
+    {Allocator::KIND_JEMALLOC, "jemalloc"},
+    {Allocator::KIND_OTHER_MALLOC, "malloc"},
+    {Allocator::KIND_MIMALLOC, "mimalloc"},
+    {Allocator::KIND_MUSL, "musl"},
+    {Allocator::KIND_TCMALLOC, "tcmalloc"},
+    {Allocator::KIND_POOL, "pool"},
+    {Allocator::KIND_GO, "go"},
+    {Allocator::KIND_OWN_SAMPLER, "sampler"},
+    {Allocator::KIND_FOREIGN_SAMPLER, "otel_memory"},
+    {Allocator::KIND_OPERATOR_NEW, "operator new"}};
 
 }  // namespace
 

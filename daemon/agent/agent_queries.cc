@@ -26,7 +26,8 @@ void describe_unseen_allocator(const model::Profile::Member& member, proto::Watc
 
 void describe_outside_heap(const model::Profile::Member& member, proto::WatchedProcess& row) {
   const auto parts = member.tracker.outside_heap(member.facts, member.sample_bytes, nullptr);
-  row.set_missing_bytes(proto::missing_bytes(parts, member.tracker.rss().value_or(model::Rss()).anonymous_bytes));
+  row.set_missing_bytes(
+      proto::missing_bytes(parts, member.tracker.rss().value_or(model::Rss()).anonymous_bytes));
   if (row.missing_bytes() == 0) return;
   const auto largest = std::ranges::find_if(parts, proto::may_be_heap);
   row.set_reason(fmt::format(

@@ -135,7 +135,9 @@ std::string processes_section(Listed processes) {
     html += fmt::format(
         "<tr><td><a href=\"report{}\">{} ({})</a><td>{}{}<td class=\"muted\">{}<td>{}\n", query,
         as_html(row.name()), row.pid(), as_html(process->labels.service), figure_cells(figures),
-        row.has_live_heap_bytes() && !row.heap_partial() && row.missing_bytes() == 0 ? "" : as_html(row.reason()),
+        row.has_live_heap_bytes() && !row.heap_partial() && row.missing_bytes() == 0
+            ? ""
+            : as_html(row.reason()),
         profile_links(query));
   }
   return html + "</table>\n" + left_out(all, processes.size(), "smaller ones");

@@ -151,7 +151,9 @@ std::vector<std::string> warnings_of(ProfileKind kind,
   warnings.emplace_back(
       "Blocks from before a process's heap was followed, such as those of its start-up, are "
       "missing.");
-  if (const auto partial = count([](const auto& facts) { return facts.row.heap_partial() || facts.row.missing_bytes() != 0; })) {
+  if (const auto partial = count([](const auto& facts) {
+        return facts.row.heap_partial() || facts.row.missing_bytes() != 0;
+      })) {
     warnings.push_back(
         fmt::format("{} of {} processes have an allocator that is not seen, such as Go's, or a "
                     "sampler that has given no sample; /debug/pprof/resident has their memory.",

@@ -63,7 +63,7 @@ std::pair<OutsideKind, std::string> name_outside_part(const proto::Process& proc
   const std::string_view file = base_name(path);
   if (is_go_file(process, path)) return {OutsideKind::kRuntimeHeap, "Go's heap"};
   for (const auto& [name, heap] : kRuntimeHeaps) {
-    if (file.substr(0, file.find_first_of(".")) == name)
+    if (file.substr(0, file.find('.')) == name)
       return {OutsideKind::kRuntimeHeap, std::string(heap)};
   }
   if (part.kind() == OutsideHeap::KIND_OLDER)

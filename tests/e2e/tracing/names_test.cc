@@ -93,12 +93,14 @@ TEST_F(Plugins, KeepTheirNamesWhenTheyOutnumberTheDescriptors) {
   for (const Source source : {Source::kDefault, Source::kUnprivileged}) {
     Words command = scenario({"every_plugin"});
     for (size_t i = 0; i < kPlugins; ++i)
-      std::filesystem::copy_file(a_, command.emplace_back(scratch_.path(std::to_string(i) + ".so")));
+      std::filesystem::copy_file(a_,
+                                 command.emplace_back(scratch_.path(std::to_string(i) + ".so")));
     const std::string file = scratch_.path("run.alloctrace");
     const Outcome outcome =
         run(Words{"prlimit", "--nofile=200:200"} + run_command(command, file, {}, source));
-    EXPECT_EQ(Traced(outcome, outcome, file).stacks().through("leak_in_a").complete().sum("live").count,
-              kPlugins)
+    EXPECT_EQ(
+        Traced(outcome, outcome, file).stacks().through("leak_in_a").complete().sum("live").count,
+        kPlugins)
         << outcome.err;
   }
 }
