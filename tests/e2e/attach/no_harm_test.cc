@@ -101,7 +101,11 @@ TEST(QueuedSignals, AllArriveInOrder) {
     const std::jthread sender = repeat_quickly([&] {
       if (sigqueue(service.pid(), SIGRTMIN, {.sival_int = sent}) == 0) ++sent;
     });
-    for (int i = 0; i < 4; ++i) attach_and_detach_twice(service.pid());
+    // On a busy machine the signals can keep ahead of the tracer, which then declines.
+    for (int i = 0; i < 8; ++i) {
+      ASSERT_TRUE(eventually([&] { return static_cast<bool>(attach(service.pid())); }));
+      ASSERT_TRUE(eventually([&] { return static_cast<bool>(detach(service.pid())); }));
+    }
   }
   EXPECT_GT(sent, 0);
   EXPECT_EQ(service.order("count_signals"), sent);
