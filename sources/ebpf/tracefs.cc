@@ -11,6 +11,7 @@
 #include <cstdlib>
 #include <set>
 #include <sstream>
+#include <thread>
 
 #include "base/clock.h"
 #include "base/files.h"
@@ -114,8 +115,13 @@ Result<Tracefs::Event> Tracefs::define(int file_fd, std::span<const Place> place
   return event;
 }
 
+// The kernel refuses while any perf event on it is open. An event that stayed would keep its file
+// system in use.
 void Tracefs::remove(const Event& event) const {
-  static_cast<void>(command(fmt::format("-:{}/e{}\n", group_, event.number)));
+  constexpr int kMostTries = 20;
+  const std::string line = fmt::format("-:{}/e{}\n", group_, event.number);
+  for (int tries = 1; !command(line) && event.trace_id != 0 && tries < kMostTries; ++tries)
+    std::this_thread::sleep_for(std::chrono::milliseconds(50));
 }
 
 }  // namespace alloctrace::ebpf
