@@ -11,7 +11,7 @@
 namespace alloctrace::proto {
 namespace {
 
-constexpr size_t kViews = 10;
+constexpr size_t kViews = 11;
 
 std::array<double, kViews> figures_in(const Usage& usage) {
   const auto as_double = [](auto... figures) {
@@ -20,7 +20,7 @@ std::array<double, kViews> figures_in(const Usage& usage) {
   return as_double(usage.live().bytes(), usage.peak().bytes(), usage.allocated().bytes(),
                    usage.allocated().count(), usage.temporary().count(),
                    load(usage.byte_nanoseconds()), usage.mapped().bytes(), usage.resident().bytes(),
-                   usage.failed().count(),
+                   usage.failed().count(), usage.pinned().bytes(),
                    usage.definitely_lost().bytes() + usage.indirectly_lost().bytes());
 }
 

@@ -98,10 +98,16 @@ class Validator {
 
   void check(const Usage& usage) {
     require_stack(usage.stack());
+    check_figures(usage);
+  }
+
+  void check_figures(const Usage& usage) {
     require(add_spacetime(usage.byte_nanoseconds(), spacetime_) &&
                 add_spacetime(usage.block_nanoseconds(), spacetime_),
             "{} has an impossible spacetime");
     require(classes_fit_live(usage), "the leak classes of {} exceed its live heap");
+    require(usage.pinned().count() <= usage.live().count(),
+            "{} has more blocks that pin pages than live ones");
     for (const double variance : {usage.live_variance(), usage.allocated_variance()}) {
       require(variance >= 0 && variance <= kMaxVariance,
               "{} has an impossible variance");  // or NaN
@@ -125,6 +131,14 @@ class Validator {
   void check(const Process& process) {
     for (const Usage& usage : process.usage()) check(usage);
     for (const Refusal& refusal : process.refusals()) require_stack(refusal.stack());
+    const BlockGroups& groups = process.groups();
+    for (const auto* list : {&groups.threads(), &groups.sizes(), &groups.ages()}) {
+      for (const BlockGroup& group : *list) {
+        check_figures(group.usage());
+        require(!group.has_most() || group.least() <= group.most(),
+                "a group of blocks of {} runs backwards");
+      }
+    }
     check_timeline(process);
     uint64_t last_end = 0;
     for (const Region& region : process.regions()) {

@@ -22,11 +22,12 @@ enum class View {
   kFailed,
   kResident,
   kGrowth,
-  kLost
+  kLost,
+  kPinned
 };
 enum class Format { kText, kJson, kFolded, kPprof, kMassif, kHtml };
 enum class Unit { kBytes, kCount };
-enum class Grouping { kStack, kFunction, kLine, kModule };
+enum class Grouping { kStack, kFunction, kLine, kModule, kThread, kSize, kAge };
 
 // In any letter case. An error lists the choices.
 Result<View> parse_view(std::string_view name);

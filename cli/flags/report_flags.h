@@ -17,10 +17,10 @@ inline void add_report(CLI::App& app, int& status) {
       report_command);
   report::Options& options = arguments.options;
   command.add_option("FILE", arguments.file, "A *.alloctrace recording")->required()->type_name("");
-  add_parsed(
-      command, "--view", "VIEW", options.view, report::parse_view,
-      "live, peak, allocated, temporary, spacetime, mapped, resident, growth, failed or lost "
-      "(default: live; in text, the one with the most to say)");
+  add_parsed(command, "--view", "VIEW", options.view, report::parse_view,
+             "live, peak, allocated, temporary, spacetime, mapped, resident, growth, failed, lost "
+             "or pinned "
+             "(default: live; in text, the one with the most to say)");
   add_parsed(command, "--format", "FORMAT", options.format, report::parse_format,
              "text (default), json, folded, pprof, massif or html");
   const auto set_unit = [&options](const std::vector<std::string>& words) {

@@ -39,6 +39,47 @@ MemoryBreakdown breakdown_of(const proto::Recording& recording, const proto::Pro
   return breakdown;
 }
 
+// The estimates may together exceed the RSS. So the surest are taken from it first, and each gets
+// no more than is left.
+std::optional<RssParts> rss_parts_of(const proto::Process& process) {
+  const proto::ResidentParts& resident = process.resident_parts();
+  const bool has_pages = !resident.has_polled_anonymous_bytes();
+  if (!process.has_resident_parts() || process.fate() == proto::Process::FATE_REPLACED ||
+      (has_pages && !process.has_end_anonymous_bytes())) {
+    return {};
+  }
+  const Sum file = has_pages ? process.end_file_bytes() : resident.polled_file_bytes();
+  Sum left = has_pages ? process.end_anonymous_bytes() : resident.polled_anonymous_bytes();
+  RssParts split{.rss = left + file, .live_heap = total_of(process, View::kLive).bytes};
+  const auto take = [&](RssParts::Index part, Sum bytes) {
+    split.parts.at(part) = std::min(bytes, left);
+    left -= split[part];
+  };
+  const auto less = [](Sum a, Sum b) { return a - std::min(a, b); };
+
+  split.parts[RssParts::kFile] = file;
+  const proto::HeapPages& pages = process.heap_pages();
+  const bool is_exact = has_heap_pages(process);
+  if (is_exact) {
+    take(RssParts::kPinned, total_of(process, View::kPinned).bytes);
+    take(RssParts::kLive, less(split.live_heap, pages.absent_bytes()));
+    take(RssParts::kOverhead, pages.overhead_bytes());
+  } else {
+    take(RssParts::kLive,
+         has_pages ? std::min(split.live_heap, Sum{resident.heap_bytes()} + resident.older_bytes())
+                   : split.live_heap);
+  }
+  if (has_pages) {
+    take(RssParts::kStacks, resident.stack_bytes());
+    take(RssParts::kOtherMappings, resident.other_bytes());
+    const Sum used = split[RssParts::kLive] + split[RssParts::kOverhead] + split[RssParts::kPinned];
+    take(is_exact ? RssParts::kFree : RssParts::kAllocator, less(resident.heap_bytes(), used));
+  }
+  take(RssParts::kOlder, resident.older_bytes());
+  take(RssParts::kUnknown, left);
+  return split;
+}
+
 LeakBreakdown leaks_of(const Processes& processes) {
   LeakBreakdown breakdown;
   for (const proto::Process* process : processes) {

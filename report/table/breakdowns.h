@@ -26,6 +26,50 @@ struct MemoryBreakdown {
 };
 MemoryBreakdown breakdown_of(const proto::Recording& recording, const proto::Process& process);
 
+// A process's RSS at its end, in parts that add up to it.
+struct RssParts {
+  enum Index : size_t {
+    kLive,       // what the live heap has in RAM
+    kOverhead,   // the allocator's headers and rounding
+    kFree,       // that the allocator keeps
+    kPinned,     // the pinned view's total
+    kAllocator,  // the three above together, where they cannot be told apart
+    kStacks,
+    kOtherMappings,
+    kOlder,  // from before the window or the fork
+    kFile,
+    kUnknown,
+    kCount
+  };
+
+  Sum operator[](Index index) const { return parts.at(index).value_or(0); }
+  Sum gap() const { return rss - (*this)[kLive]; }
+
+  Sum rss = 0;
+  Sum live_heap = 0;                             // in RAM or not
+  std::array<std::optional<Sum>, kCount> parts;  // absent where the recording cannot tell
+};
+
+struct RssPartInfo {
+  std::string_view key;
+  std::string_view name;
+  bool is_estimate;
+};
+inline constexpr std::array<RssPartInfo, RssParts::kCount> kRssParts{
+    {{"live", "live blocks", true},
+     {"overhead", "allocator overhead", true},
+     {"free", "free memory that the allocator keeps", true},
+     {"pinned", "pinned by a few live blocks", true},
+     {"allocator", "the allocator's overhead, free memory and pinned pages", true},
+     {"stacks", "stacks", true},
+     {"other_mappings", "other mappings", true},
+     {"older", "from before tracing began, or inherited", true},
+     {"file", "file-backed or shared", false},
+     {"unknown", "not attributed", true}}};
+
+// Nothing without an RSS or current heap figures, after an exec, or from an older release.
+std::optional<RssParts> rss_parts_of(const proto::Process& process);
+
 struct LeakClass {
   std::string_view key;
   std::string_view name;

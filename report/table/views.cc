@@ -88,6 +88,8 @@ bool has_view(const proto::Recording& recording, const Processes& processes, Vie
     case View::kGrowth: return std::ranges::any_of(processes, &proto::Process::has_growth);
     case View::kLost:
       return std::ranges::any_of(processes, [](auto* process) { return was_scanned(*process); });
+    case View::kPinned:
+      return std::ranges::any_of(processes, [](auto* process) { return has_heap_pages(*process); });
     default:
       return !info(view).of_heap || processes.empty() ||
              !std::ranges::all_of(processes, [](auto* process) { return lacks_heap(*process); });
@@ -175,6 +177,7 @@ Figures figures_of(const proto::Process& process, const proto::Usage& usage, Vie
       return replaced || !process.has_growth() ? Figures{}
                                                : resident_at(resident_after_growth(usage));
     case View::kLost: return from(usage.definitely_lost()) += from(usage.indirectly_lost());
+    case View::kPinned: return replaced ? Figures{} : from(usage.pinned());
   }
   return {};
 }

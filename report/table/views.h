@@ -40,7 +40,7 @@ struct ViewInfo {
 };
 
 // In the order of the enumeration.
-inline constexpr std::array<ViewInfo, 10> kViews{{{View::kLive, "live", "block", true},
+inline constexpr std::array<ViewInfo, 11> kViews{{{View::kLive, "live", "block", true},
                                                   {View::kPeak, "peak", "block", true},
                                                   {View::kAllocated, "allocated", "block", true},
                                                   {View::kTemporary, "temporary", "block", true},
@@ -49,12 +49,16 @@ inline constexpr std::array<ViewInfo, 10> kViews{{{View::kLive, "live", "block",
                                                   {View::kFailed, "failed", "request", false},
                                                   {View::kResident, "resident", "page", false},
                                                   {View::kGrowth, "growth", "page", false},
-                                                  {View::kLost, "lost", "block", true}}};
+                                                  {View::kLost, "lost", "block", true},
+                                                  {View::kPinned, "pinned", "block", true}}};
 
 inline const ViewInfo& info(View view) { return kViews.at(static_cast<size_t>(view)); }
 
-inline constexpr std::array<std::string_view, 4> kGroupingNames{"stack", "function", "line",
-                                                                "module"};
+inline constexpr std::array<std::string_view, 7> kGroupingNames{
+    "stack", "function", "line", "module", "thread", "size", "age"};
+
+// Whether it sums blocks by something that their stacks do not tell.
+inline bool is_by_block(Grouping grouping) { return grouping >= Grouping::kThread; }
 
 using Processes = std::vector<const proto::Process*>;
 
@@ -79,6 +83,11 @@ const proto::Process* last_image(const Processes& processes, uint32_t pid);
 bool has_view(const proto::Recording& recording, const Processes& processes, View view);
 
 bool was_scanned(const proto::Process& process);  // for leaks
+
+// Whether it is known how its live blocks lay in pages, which the pinned view needs.
+inline bool has_heap_pages(const proto::Process& process) {
+  return process.has_heap_pages() && process.heap_pages().problem().empty();
+}
 
 // Whether the agent's probes were attached after the process had started.
 bool heap_began_late(const proto::Process& process);

@@ -49,6 +49,7 @@ std::string title_of(const Table& table) {
     case View::kResident: return "Resident (anonymous memory in RAM, by who first touched it)";
     case View::kGrowth: return "Growth (the change in resident memory)";
     case View::kLost: return "Lost (no pointer leads to it)";
+    case View::kPinned: return "Pinned (unused memory in mostly empty pages, by who keeps them)";
   }
   return {};
 }
@@ -60,6 +61,7 @@ std::string_view why_empty(const Table& table) {
     return "No sampled page that was touched in the window is in RAM.";
   if (table.view == View::kGrowth) return "No stack has been seen to grow or shrink yet.";
   if (table.view == View::kLost) return "No block is definitely or indirectly lost.";
+  if (table.view == View::kPinned) return "No live block is known to keep a mostly empty page.";
   if (info(table.view).of_heap && !has_view(table.recording, table.processes, table.view)) {
     return "The agent has had no probes on the allocator.";
   }
