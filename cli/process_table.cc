@@ -4,6 +4,7 @@
 #include <map>
 #include <numeric>
 
+#include "api/live_heap.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "report/function_names.h"
@@ -45,8 +46,7 @@ std::string short_age(uint64_t age_ns) {
 }
 
 std::string heap_cell(const WatchedProcess& process) {
-  if (process.has_live_heap_bytes()) return format_bytes(process.live_heap_bytes());
-  if (!process.has_dated_heap_bytes()) return "-";
+  if (process.dated_heap_bytes() == 0) return api::LiveHeap().add(process).text();
   return fmt::format("{} {} ago", format_bytes(process.dated_heap_bytes()),
                      short_age(process.dated_heap_age_ns()));
 }

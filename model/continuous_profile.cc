@@ -2,7 +2,17 @@
 
 #include <algorithm>
 
+#include "abi/sampling.h"
+
 namespace alloctrace::model {
+namespace {
+
+// A change in the RSS is reported only once it amounts to a group of pages.
+uint64_t most_anonymous_bytes(const std::optional<Rss>& rss) {
+  return rss ? rss->anonymous_bytes + rss->swap_bytes + PAGE_GROUP * kPageBytes : UINT64_MAX;
+}
+
+}  // namespace
 
 ContinuousProfile::ContinuousProfile(const ProfileOptions& options,
                                      const proto::Losses& shared_losses, ImageId image,
@@ -31,6 +41,7 @@ void ContinuousProfile::open_heap(uint64_t time_ns) {
   window.set_state(proto::HeapWindow::STATE_CURRENT);
   window.set_start_ns(member_.tracker.in_window(time_ns));
   window.clear_reason();
+  older_bytes_ = most_anonymous_bytes(member_.tracker.rss());
 }
 
 void ContinuousProfile::close_heap(uint64_t time_ns, const std::string& reason) {
@@ -46,6 +57,7 @@ void ContinuousProfile::close_heap(uint64_t time_ns, const std::string& reason) 
 // What is swapped out has still leaked.
 void ContinuousProfile::sample_growth(uint64_t time_ns, uint64_t least_bytes) {
   failure_snapshot_.expire(time_ns);
+  older_bytes_ = std::min(older_bytes_, most_anonymous_bytes(member_.tracker.rss()));
   const Rss rss = member_.tracker.rss().value_or(Rss());
   const GrowthDetector::Point point{member_.tracker.in_window(time_ns),
                                     rss.anonymous_bytes + rss.swap_bytes};

@@ -30,6 +30,9 @@ class ContinuousProfile {
   // The probes are detached, so the heap's figures are stale from now on.
   void close_heap(uint64_t time_ns, const std::string& reason);
 
+  // At most so much of its memory is from before open_heap(), and may hold blocks that are unseen.
+  uint64_t older_bytes() const { return older_bytes_; }
+
   void sample_growth(uint64_t time_ns, uint64_t least_bytes);
   GrowthDetector::Verdict growth(uint64_t least_bytes) const {
     return growth_.evaluate(least_bytes);
@@ -56,6 +59,7 @@ class ContinuousProfile {
  private:
   Profile profile_;
   Profile::Member& member_;
+  uint64_t older_bytes_ = UINT64_MAX;
   GrowthDetector growth_;
   FailureSnapshot failure_snapshot_;
 };

@@ -32,6 +32,16 @@ Floors floors_of(std::span<const Point> points) {
   return floors;
 }
 
+// From the first floor to the last. A few points are split in halves instead of quarters.
+int64_t rate_of(std::span<const Point> points) {
+  if (points.size() < 2) return 0;
+  if (points.size() < kFewestPoints) {
+    return slope(lowest(points.first(points.size() / 2)), lowest(points.last(points.size() / 2)));
+  }
+  const Floors floors = floors_of(points);
+  return slope(floors.front(), floors.back());
+}
+
 // A floor is the lowest point of a quarter. Each must be well above the one before.
 bool is_climbing(const Floors& floors, Point newest, uint64_t least_bytes) {
   if (floors.back().bytes <= floors.front().bytes) return false;
@@ -73,6 +83,12 @@ std::optional<size_t> GrowthDetector::Scale::add(Point point, uint64_t least_byt
   return mark;
 }
 
+// Start-up is taken to be the first half of what has been seen, up to kStartUpPoints.
+std::span<const Point> GrowthDetector::Scale::points_after_start_up() const {
+  const uint64_t later = added - std::min<uint64_t>(added / 2, kStartUpPoints);
+  return std::span(points).last(std::min<uint64_t>(later, points.size()));
+}
+
 // A process is rising when its minimum usage goes up in each quarter of the window and either
 // reaches a new high or has climbed for far longer than ever before. A sawtooth's ramp does
 // neither.
@@ -80,12 +96,10 @@ GrowthDetector::Verdict GrowthDetector::Scale::evaluate(uint64_t least_bytes) co
   Verdict verdict;
   verdict.mark = marked_ns[0] == 0 || (marked_ns[1] != 0 && marked_ns[1] < marked_ns[0]) ? 1 : 0;
   verdict.since_ns = marked_ns[verdict.mark];
-  if (points.empty()) return verdict;
-  verdict.bytes_per_second = slope(points.front(), points.back());
+  verdict.bytes_per_second = rate_of(points);
   if (points.size() < kFewestPoints) return verdict;
 
   const Floors floors = floors_of(points);
-  verdict.bytes_per_second = slope(floors.front(), floors.back());
   const auto first_quarter = std::span(points).first(points.size() / kQuarters);
   const uint64_t old_height =
       std::max(highest_before, std::ranges::max(first_quarter, {}, &Point::bytes).bytes);
@@ -99,7 +113,7 @@ std::vector<size_t> GrowthDetector::add(Point point, uint64_t least_bytes) {
   std::vector<size_t> marks;
   if (const auto mark = scales_[0].add(point, least_bytes)) marks.push_back(*mark);
   if (scales_[0].added % kPointsPerWindow != 0) return marks;
-  const Point floor{point.time_ns, lowest(scales_[0].points).bytes};
+  const Point floor{point.time_ns, lowest(scales_[0].points_after_start_up()).bytes};
   if (const auto mark = scales_[1].add(floor, least_bytes)) marks.push_back(2 + *mark);
   return marks;
 }
@@ -108,6 +122,7 @@ GrowthDetector::Verdict GrowthDetector::evaluate(uint64_t least_bytes) const {
   Verdict quick = scales_[0].evaluate(least_bytes);
   // A ramp is believed only after a whole window: every program grows as it starts.
   quick.rising = quick.rising && scales_[0].points.size() == kPointsPerWindow;
+  quick.bytes_per_second = rate_of(scales_[0].points_after_start_up());
   Verdict slow = scales_[1].evaluate(least_bytes);
   slow.mark += 2;
   return slow.rising && !quick.rising ? slow : quick;

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <vector>
 
 namespace alloctrace::model {
@@ -20,9 +21,9 @@ class GrowthDetector {
 
   struct Verdict {
     bool rising = false;
-    int64_t bytes_per_second = 0;
-    size_t mark = 0;        // the stacks' growth is to be counted from this mark,
-    uint64_t since_ns = 0;  // which was set at this time, or never (0)
+    int64_t bytes_per_second = 0;  // without start-up
+    size_t mark = 0;               // the stacks' growth is to be counted from this mark,
+    uint64_t since_ns = 0;         // which was set at this time, or never (0)
   };
 
   // A mark saves each stack's resident size, to measure its growth from (StackRows::mark_growth).
@@ -47,6 +48,7 @@ class GrowthDetector {
     std::optional<size_t> add(Point point, uint64_t least_bytes);
     void follow_climb(uint64_t least_bytes);
     Verdict evaluate(uint64_t least_bytes) const;
+    std::span<const Point> points_after_start_up() const;
 
     std::vector<Point> points;
     uint64_t highest_before = 0;  // among the points that have left

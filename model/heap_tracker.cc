@@ -55,8 +55,10 @@ void HeapTracker::add_block(const Block& block) {
   row.live += amount;
   row.live_variance += block.variance();
   levels_.live_bytes += amount.bytes;
+  live_blocks_ += amount.count;
   if (levels_.live_bytes > peak_bytes_) {
     peak_bytes_ = levels_.live_bytes;
+    blocks_at_peak_ = live_blocks_;
     peak_ns_ = now_ns_;
     rows_.record_peak();
   }
@@ -71,6 +73,7 @@ void HeapTracker::subtract_block(const Block& block, bool temporary) {
   if (temporary) row.temporary += amount;
   row.live_variance = row.live.count == 0 ? 0 : std::max(0.0, row.live_variance - block.variance());
   levels_.live_bytes -= amount.bytes;
+  live_blocks_ -= amount.count;
   timeline_.record(now_ns_, levels_);
 }
 
@@ -122,6 +125,7 @@ void HeapTracker::keep_only_chosen(uint32_t sample_bytes) {
 void HeapTracker::freeze_heap() {
   rows_.freeze_live(now_ns_);
   frozen_bytes_ = std::exchange(levels_.live_bytes, 0);
+  live_blocks_ = 0;
   blocks_ = {};
   reallocs_ = {};
   timeline_.record(now_ns_, levels_);
@@ -132,7 +136,7 @@ void HeapTracker::forget_heap() {
   rows_.forget_heap();
   pages_.sites().forget_blocks();
   timeline_.forget_heap();
-  frozen_bytes_ = allocations_ = peak_bytes_ = 0;
+  frozen_bytes_ = allocations_ = peak_bytes_ = blocks_at_peak_ = 0;
   peak_ns_ = now_ns_;
 }
 
@@ -181,9 +185,8 @@ std::vector<proto::OutsideHeap> HeapTracker::outside_heap(
   if (facts.has_heap_window() && facts.heap_window().state() != proto::HeapWindow::STATE_CURRENT)
     return {};
   sample_bytes = std::max(sample_bytes, facts.sampler().sample_bytes());
-  // Most processes have too little to be worth a walk through their rows at every scrape.
   if (peak_anonymous_bytes_ < kLeastListedBytes) return {};
-  const uint64_t peak_block_bytes = peak_bytes_ + rows_.blocks_at_peak() * kBlockOverheadBytes;
+  const uint64_t peak_block_bytes = peak_bytes_ + blocks_at_peak_ * kBlockOverheadBytes;
   if (peak_anonymous_growth_ == 0) {
     return pages_.sites().outside_heap(
         {facts, sample_bytes, peak_block_bytes, first_anonymous_bytes_, peak_anonymous_bytes_},

@@ -202,7 +202,9 @@ class HeapTracker {
   uint64_t frozen_bytes_ = 0;
   uint64_t allocations_ = 0;
   uint64_t unmatched_frees_ = 0;
+  uint64_t live_blocks_ = 0;
   uint64_t peak_bytes_ = 0;
+  uint64_t blocks_at_peak_ = 0;
   uint64_t peak_ns_;
   uint64_t unplaced_bytes_ = 0;
   uint64_t first_anonymous_bytes_ = 0;

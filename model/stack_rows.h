@@ -90,11 +90,10 @@ class StackRows {
   // The heap is larger than ever: every row's `live` is now its share of the peak.
   void record_peak() { ++peak_number_; }
 
-  uint64_t blocks_at_peak() const {
-    uint64_t blocks = 0;
-    for (const Row& row : rows_)
-      blocks += (row.peak_number == peak_number_ ? row.peak : row.live).count;
-    return blocks;
+  double live_variance() const {
+    double variance = 0;
+    for (const Row& row : rows_) variance += row.live_variance;
+    return variance;
   }
 
   // Each row's area since the last span was closed.

@@ -116,11 +116,4 @@ class Agent final : private engine::ScopeListener {
   std::thread thread_;
 };
 
-// A process as `alloctrace ps` and the metrics show it.
-void describe_identity(const proto::Process& facts, proto::WatchedProcess& row);
-
-// On the ingest thread.
-void describe_heap(model::ContinuousProfile& continuous, uint64_t least_growth_bytes,
-                   proto::WatchedProcess& row);
-
 }  // namespace alloctrace::daemon

@@ -2,82 +2,13 @@
 #include <algorithm>
 
 #include "base/clock.h"
-#include "base/text.h"
-#include "base/units.h"
 #include "daemon/agent/agent.h"
 #include "daemon/agent/own_cost.h"
+#include "daemon/agent/process_row.h"
 #include "engine/pagemap_scan.h"
 #include "engine/process_facts.h"
-#include "model/heap_source.h"
-#include "proto/outside_heap.h"
 
 namespace alloctrace::daemon {
-namespace {
-
-void describe_unseen_allocator(const model::Profile::Member& member, proto::WatchedProcess& row) {
-  const auto unseen = model::find_unseen_allocator(member.source, member.facts);
-  if (!unseen) return;
-  row.set_heap_partial(true);
-  row.set_reason(unseen->kind() == proto::Allocator::KIND_GO
-                     ? "Go's own heap is not in its live heap"
-                     : fmt::format("the {} of {} is not in its live heap: {}", unseen->name(),
-                                   base_name(unseen->path()), unseen->problem()));
-}
-
-void describe_outside_heap(const model::Profile::Member& member, proto::WatchedProcess& row) {
-  const auto parts = member.tracker.outside_heap(member.facts, member.sample_bytes, nullptr);
-  row.set_missing_bytes(
-      proto::missing_bytes(parts, member.tracker.rss().value_or(model::Rss()).anonymous_bytes));
-  if (row.missing_bytes() == 0) return;
-  const auto largest = std::ranges::find_if(parts, proto::may_be_heap);
-  row.set_reason(fmt::format(
-      "{}{} is not in its live heap; `alloctrace dump` tells what it is",
-      format_bytes(row.missing_bytes()),
-      largest->module().empty() ? "" : fmt::format(" from {}", base_name(largest->module()))));
-}
-
-}  // namespace
-
-void describe_identity(const proto::Process& facts, proto::WatchedProcess& row) {
-  row.set_pid(facts.pid());
-  row.set_namespace_pid(facts.namespace_pid());
-  row.set_user(facts.user());
-  row.set_name(facts.name());
-  row.set_executable(facts.executable());
-  row.set_unit(facts.unit());
-  row.set_container(facts.container());
-  row.set_cgroup(facts.cgroup());
-}
-
-void describe_heap(model::ContinuousProfile& continuous, uint64_t least_growth_bytes,
-                   proto::WatchedProcess& row) {
-  const model::Profile::Member& member = continuous.member();
-  const proto::HeapWindow& window = member.facts.heap_window();
-  const uint64_t now_ns = member.tracker.in_window(monotonic_ns());
-  const bool current = window.state() == proto::HeapWindow::STATE_CURRENT;
-  row.set_source(current ? proto::WatchedProcess::SOURCE_PROBES
-                         : proto::WatchedProcess::SOURCE_PAGES);
-  if (current && member.facts.has_sampler()) row.set_source(proto::WatchedProcess::SOURCE_SAMPLER);
-  row.set_reason(current ? "within its budget" : window.reason());
-  // Only a sample shows that the sampler stands in front of the allocator.
-  if (current && member.facts.has_sampler() && member.tracker.allocations() == 0) {
-    row.set_reason("its sampler has given no sample yet");
-    row.set_heap_partial(true);
-  }
-  if (current) describe_outside_heap(member, row);
-  if (current) describe_unseen_allocator(member, row);
-  row.set_watched_ns(now_ns - member.tracker.start_ns());
-  row.set_mapped_bytes(member.tracker.mapped_bytes());
-  if (current) row.set_live_heap_bytes(member.tracker.live_bytes());
-  if (window.state() == proto::HeapWindow::STATE_DATED) {
-    row.set_dated_heap_bytes(member.tracker.live_bytes());
-    row.set_dated_heap_age_ns(now_ns - window.end_ns());
-  }
-  const model::GrowthDetector::Verdict growth = continuous.growth(least_growth_bytes);
-  row.set_rising(growth.rising);
-  row.set_growth_bytes_per_second(growth.bytes_per_second);
-  row.set_lost_events(member.counters.lost_events - member.counters_before.lost_events);
-}
 
 bool Agent::watches(pid_t pid) {
   const auto process = engine_.source().find_process(pid);

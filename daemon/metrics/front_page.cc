@@ -74,8 +74,7 @@ std::string figure_cells(const ServiceFigures& figures) {
                                         format_bytes(static_cast<uint64_t>(std::abs(growth)));
   if (figures.rising_processes != 0) trend = fmt::format("<strong>rising, {}</strong>", trend);
   return fmt::format(R"(<td class="number">{}<td class="number">{}<td class="number">{})",
-                     format_bytes(figures.resident_bytes),
-                     figures.live_heap_bytes ? format_bytes(*figures.live_heap_bytes) : "-", trend);
+                     format_bytes(figures.resident_bytes), as_html(figures.heap.text()), trend);
 }
 
 std::string left_out(size_t all, size_t listed, std::string_view which) {

@@ -7,6 +7,7 @@
 #include <span>
 
 #include "abi/sampling.h"
+#include "api/live_heap.h"
 #include "base/addresses.h"
 #include "report/pprof/profile_writer.h"
 
@@ -151,12 +152,11 @@ std::vector<std::string> warnings_of(ProfileKind kind,
   warnings.emplace_back(
       "Blocks from before a process's heap was followed, such as those of its start-up, are "
       "missing.");
-  if (const auto partial = count([](const auto& facts) {
-        return facts.row.heap_partial() || facts.row.missing_bytes() != 0;
-      })) {
+  if (const auto partial = count([](const auto& facts) { return api::lacks_memory(facts.row); })) {
     warnings.push_back(
-        fmt::format("{} of {} processes have an allocator that is not seen, such as Go's, or a "
-                    "sampler that has given no sample; /debug/pprof/resident has their memory.",
+        fmt::format("{} of {} processes have memory that is older than their probes, an allocator "
+                    "that is not seen, such as Go's, or a sampler that has given no sample; "
+                    "/debug/pprof/resident has their memory.",
                     partial, processes.size()));
   }
   if (const auto unseen =

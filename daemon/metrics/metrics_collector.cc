@@ -1,16 +1,14 @@
 #include "daemon/metrics/metrics_collector.h"
 
 #include <absl/container/flat_hash_map.h>
-#include <re2/re2.h>
 
 #include <algorithm>
 #include <csignal>
 
 #include "abi/sampling.h"
 #include "base/clock.h"
-#include "base/deleted_path.h"
-#include "base/text.h"
-#include "daemon/agent/agent.h"
+#include "daemon/agent/process_row.h"
+#include "daemon/metrics/service_name.h"
 #include "engine/deaths/cgroup_use.h"
 #include "engine/deaths/death_context.h"
 #include "engine/pipeline.h"
@@ -35,26 +33,9 @@ const proto::Process& nearest_with_cgroup(model::Model& model, const proto::Proc
   return *known;
 }
 
-// For each connection to a socket with Accept=yes, systemd starts an instance that is named for the
-// peer: COUNT-PID-UID or COUNT-ADDRESS:PORT-ADDRESS:PORT. Those are one service, their template.
-std::string service_of_unit(const std::string& unit) {
-  static const RE2 kPerConnection(R"(@\d+-(?:[\d_]+(?:-[\d_]+)+|.*:.*-.*:.*)\.service$)");
-  std::string service = unit;
-  if (service.find('@') != std::string::npos) RE2::Replace(&service, kPerConnection, "@.service");
-  return service;
-}
-
-// A scope is no service: it holds whatever a login runs, and its name often has a PID in it.
 Labels labels_of(model::Model& model, const proto::Process& facts) {
   const proto::Process& placed = nearest_with_cgroup(model, facts);
-  const std::string unit =
-      placed.unit().ends_with(".service") ? service_of_unit(placed.unit()) : "";
-  std::string_view service = placed.container().empty() ? unit : placed.container();
-  if (service.empty()) service = without_deleted_mark(base_name(facts.executable()));
-  if (service.empty()) service = facts.name();
-  if (service.empty()) service = "[unknown]";
-  if (service == kOtherServices) service = "[other]";
-  return {std::string(service), facts.name(), placed.container()};
+  return {service_name(facts, placed), facts.name(), placed.container()};
 }
 
 std::optional<double> share_of_limit(uint64_t used, uint64_t limit) {
@@ -62,16 +43,15 @@ std::optional<double> share_of_limit(uint64_t used, uint64_t limit) {
   return static_cast<double>(used) / static_cast<double>(limit);
 }
 
-// Drops the processes that have ended meanwhile.
-void add_kernel_figures(const std::vector<memory_facts>& listed,
-                        std::vector<ProcessMetrics>& processes) {
-  absl::flat_hash_map<uint32_t, const memory_facts*> by_image;
-  for (const memory_facts& facts : listed) by_image[facts.image] = &facts;
+// What the kernel counts of each running process, by image.
+absl::flat_hash_map<uint32_t, ProcessMetrics> kernel_figures(
+    const std::vector<memory_facts>& listed) {
+  absl::flat_hash_map<uint32_t, ProcessMetrics> by_image;
   const auto groups = engine::use_of_cgroups(listed);
-  std::erase_if(processes, [&](const auto& process) { return !by_image.contains(process.image); });
   const uint64_t max_mappings = os::read_max_map_count();
-  for (ProcessMetrics& process : processes) {
-    const memory_facts& facts = *by_image[process.image];
+  for (const memory_facts& facts : listed) {
+    ProcessMetrics& process = by_image[facts.image];
+    process.image = facts.image;
     process.row.set_anonymous_bytes(facts.anonymous_bytes);
     process.row.set_resident_bytes(facts.anonymous_bytes + facts.shared_bytes + facts.file_bytes);
     process.swap_bytes = facts.swap_bytes;
@@ -83,6 +63,24 @@ void add_kernel_figures(const std::vector<memory_facts>& listed,
       const uint64_t held = groups.at(limit.id).held_bytes();
       shares.cgroup = std::max(shares.cgroup, share_of_limit(held, limit.limit_bytes));
     }
+  }
+  return by_image;
+}
+
+// One sample can weigh more than a small process. The stacks share its size in proportion.
+void cap_stacks(uint64_t sampled_live_bytes, ProcessMetrics& process) {
+  const auto scale = [](uint64_t& figure, uint64_t size, uint64_t estimate) {
+    if (estimate > size) figure = static_cast<uint64_t>(__uint128_t{figure} * size / estimate);
+  };
+  uint64_t sampled_resident_bytes = 0;
+  for (const StackMetrics& stack : process.stacks) sampled_resident_bytes += stack.resident_bytes;
+  for (StackMetrics& stack : process.stacks) {
+    scale(stack.resident_bytes, process.row.anonymous_bytes() + process.swap_bytes,
+          sampled_resident_bytes);
+    if (stack.live.count == 0) continue;
+    scale(stack.live.bytes, process.row.live_heap_bytes(), sampled_live_bytes);
+    scale(stack.live.count, process.row.live_heap_bytes(), sampled_live_bytes);
+    stack.live.count = std::max<uint64_t>(stack.live.count, 1);
   }
 }
 
@@ -103,6 +101,7 @@ void read_stacks(model::ContinuousProfile& continuous,
                               .allocated = allocated,
                               .resident_bytes = page_samples * kPageBytes * PAGE_GROUP});
   });
+  cap_stacks(continuous.member().tracker.live_bytes(), process);
   // Copying frames would be most of the work, and is seldom needed.
   if (std::ranges::none_of(process.stacks, [&](const StackMetrics& stack) {
         return stack.key != StackMetrics::kNotKept && wants_frames(stack.key);
@@ -156,21 +155,18 @@ void MetricsCollector::retire(model::Model& model, uint32_t image,
   count(continuous, labels_of(model, facts), oom_killed ? 1 : 0);
 }
 
-ProcessMetrics MetricsCollector::read_process(model::Model& model,
-                                              model::ContinuousProfile& continuous,
-                                              uint64_t least_growth_bytes) {
+void MetricsCollector::read_process(model::Model& model, model::ContinuousProfile& continuous,
+                                    uint64_t least_growth_bytes, ProcessMetrics& process) {
   const model::Profile::Member& member = continuous.member();
-  ProcessMetrics process{.labels = labels_of(model, member.facts),
-                         .tracker_start_ns = member.tracker.start_ns(),
-                         .allocated = continuous.totals().allocated,
-                         .heap_window_ns = member.facts.heap_window().start_ns(),
-                         .sample_bytes = member.facts.heap_window().sample_bytes()};
-  if (member.facts.has_sampler()) process.sample_bytes = member.facts.sampler().sample_bytes();
+  process.labels = labels_of(model, member.facts);
+  process.tracker_start_ns = member.tracker.start_ns();
+  process.allocated = continuous.totals().allocated;
+  process.heap_window_ns = member.facts.heap_window().start_ns();
+  process.sample_bytes = sample_bytes_of(member.facts);
   describe_identity(member.facts, process.row);
   describe_heap(continuous, least_growth_bytes, process.row);
   process.lost_any = process.row.lost_events() + continuous.totals().lost_blocks != 0;
   count(continuous, process.labels, 0);
-  return process;
 }
 
 Result<MetricsSnapshot> MetricsCollector::read(uint64_t least_growth_bytes,
@@ -182,6 +178,9 @@ Result<MetricsSnapshot> MetricsCollector::read(uint64_t least_growth_bytes,
     return images;
   });
   std::ranges::sort(waiting, std::greater());
+  const auto listed = engine_.source().deaths().list_processes({});
+  if (!listed) return fail(listed.error());
+  auto running = kernel_figures(*listed);
   snapshot.processes.reserve(waiting.size());
   while (!waiting.empty()) {
     pipeline_.call([&](engine::Ingest& ingest) {
@@ -192,18 +191,15 @@ Result<MetricsSnapshot> MetricsCollector::read(uint64_t least_growth_bytes,
           if (model.is_in_scope(waiting.back())) ++snapshot.ignored_processes;
           continue;
         }
-        ProcessMetrics& process =
-            snapshot.processes.emplace_back(read_process(model, *continuous, least_growth_bytes));
+        const auto found = running.find(waiting.back());
+        if (found == running.end()) continue;  // it has just ended
+        ProcessMetrics& process = snapshot.processes.emplace_back(std::move(found->second));
+        read_process(model, *continuous, least_growth_bytes, process);
         add_stacks(*continuous, process);
-        process.image = waiting.back();
         work += kWorkPerProcess + process.stacks.size();
       }
     });
   }
-
-  const auto listed = engine_.source().deaths().list_processes({});
-  if (!listed) return fail(listed.error());
-  add_kernel_figures(*listed, snapshot.processes);
   snapshot.counted =
       pipeline_.call([this](engine::Ingest&) { return std::exchange(counted_, {}); });
   return snapshot;

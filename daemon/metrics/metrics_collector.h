@@ -42,8 +42,8 @@ class MetricsCollector {
   // On the ingest thread.
   void count(model::ContinuousProfile& continuous, const Labels& labels, uint64_t oom_kills);
   void retire(model::Model& model, uint32_t image, model::ContinuousProfile& continuous);
-  ProcessMetrics read_process(model::Model& model, model::ContinuousProfile& continuous,
-                              uint64_t least_growth_bytes);
+  void read_process(model::Model& model, model::ContinuousProfile& continuous,
+                    uint64_t least_growth_bytes, ProcessMetrics& process);
 
   engine::Engine& engine_;
   engine::Pipeline& pipeline_;

@@ -66,7 +66,8 @@ double in_seconds(uint64_t time_ns) { return static_cast<double>(time_ns) / 1e9;
 
 std::optional<double> heap_coverage(const ServiceFigures& service) {
   if (service.anonymous_bytes == 0) return {};
-  return static_cast<double>(service.covered_bytes) / static_cast<double>(service.anonymous_bytes);
+  return static_cast<double>(service.heap.covered_bytes()) /
+         static_cast<double>(service.anonymous_bytes);
 }
 
 void write_service_gauges(const ServiceSet& services, MetricsWriter& out) {
@@ -87,9 +88,12 @@ void write_service_gauges(const ServiceSet& services, MetricsWriter& out) {
       .add_each(services, &ServiceFigures::mapped_bytes);
   out.family("service_live_heap_bytes",
              "Allocated and not freed, in the processes whose heap is being followed now.")
-      .add_each(services, &ServiceFigures::live_heap_bytes);
+      .add_each(services, [](const auto& service) { return service.heap.bytes(); });
+  out.family("service_live_heap_below_bytes",
+             "In place of the live heap when no sampled block is live: what it is less than.")
+      .add_each(services, [](const auto& service) { return service.heap.below_bytes(); });
   out.family("service_heap_coverage_ratio",
-             "The share of anonymous memory whose heap, if it has one, is being followed now.")
+             "The share of anonymous memory that the heap figures speak for.")
       .add_each(services, heap_coverage);
   out.family("service_growth_bytes_per_second",
              "The slope of anonymous and swapped memory over the growth window.")

@@ -22,11 +22,7 @@ void ServiceFigures::add(const ProcessMetrics& process) {
   anonymous_bytes += row.anonymous_bytes();
   swap_bytes += process.swap_bytes;
   mapped_bytes += row.mapped_bytes();
-  if (row.has_live_heap_bytes()) {
-    live_heap_bytes = live_heap_bytes.value_or(0) + row.live_heap_bytes();
-    if (!row.heap_partial())
-      covered_bytes += row.anonymous_bytes() - std::min(row.anonymous_bytes(), row.missing_bytes());
-  }
+  heap.add(row);
   growth_bytes_per_second += row.growth_bytes_per_second();
   rising_processes += row.rising() ? 1 : 0;
   limits = {std::max(limits.cgroup, process.limits.cgroup),

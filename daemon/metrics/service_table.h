@@ -2,9 +2,9 @@
 
 #include <cstdint>
 #include <map>
-#include <optional>
 #include <string>
 
+#include "api/live_heap.h"
 #include "daemon/metrics/metrics_snapshot.h"
 
 namespace alloctrace::daemon {
@@ -18,8 +18,7 @@ struct ServiceFigures {
   uint64_t anonymous_bytes = 0;
   uint64_t swap_bytes = 0;
   uint64_t mapped_bytes = 0;
-  std::optional<uint64_t> live_heap_bytes;  // of the processes whose heap figures are current
-  uint64_t covered_bytes = 0;  // the anonymous memory of those with no unseen allocator
+  api::LiveHeap heap;
   int64_t growth_bytes_per_second = 0;
   uint64_t rising_processes = 0;
   LimitShares limits;  // the highest of any process

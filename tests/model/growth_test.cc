@@ -45,6 +45,20 @@ TEST(Growth, ARampIsFlaggedWithItsRateAfterOneWindow) {
   EXPECT_NEAR(*looks.flagged_seconds.begin(), kWindowSeconds, kWindowSeconds / 8);
 }
 
+TEST(Growth, TheRateLeavesStartUpOut) {
+  const auto start_up = [](double seconds) { return 25 * std::min(seconds, 20.0); };
+  for (const double windows : {0.02, 0.1, 0.2, 0.5, 1.0, 1.2}) {
+    EXPECT_EQ(Looks(windows, start_up).last.bytes_per_second, 0) << windows;
+  }
+  for (const double windows : {0.1, 0.2, 0.5, 1.0, 1.2}) {
+    const Looks leak(windows, [&](double seconds) { return start_up(seconds) + seconds / 8; });
+    EXPECT_NEAR(leak.last.bytes_per_second, kMiB / 8.0, 100) << windows;
+  }
+  const Looks slow(20, [&](double seconds) { return start_up(seconds) + seconds / 100; });
+  EXPECT_TRUE(slow.last.rising);
+  EXPECT_NEAR(slow.last.bytes_per_second, kMiB / 100.0, kMiB / 2000.0);
+}
+
 TEST(Growth, ASlowLeakShowsUnderALargeSawtooth) {
   const Looks looks(60, [](double seconds) { return sawtooth(seconds, 47) + seconds / 100; });
   EXPECT_TRUE(looks.last.rising);

@@ -1,6 +1,7 @@
 #include <csignal>
 #include <random>
 
+#include "daemon/agent/process_row.h"
 #include "daemon/metrics/service_table.h"
 #include "tests/daemon/metrics/scraped.h"
 
@@ -131,6 +132,58 @@ TEST(Metrics, GiveNoCoverageToMemoryThatNoAllocatorAccountsFor) {
   EXPECT_NEAR(Watcher(daemon).scrape().at(of_service("heap_coverage_ratio", "arena")), 0.25, 0.03);
   EXPECT_NEAR(daemon.await_watched(service.pid(), Watched::SOURCE_PROBES).missing_bytes(), 60e6,
               1e6);
+}
+
+TEST(Metrics, ClaimNothingOfAHeapThatIsOlderThanTheAgent) {
+  REQUIRE_ROOT();
+  Service service("late");
+  service.order("keep 300 100000");
+  Daemon daemon(service.pid(), kExactHeaps);
+  Watcher watcher(daemon);
+  const Watched row = daemon.await_watched(service.pid(), Watched::SOURCE_PROBES);
+  EXPECT_NEAR(row.unseen_bytes(), service.bytes_of("RssAnon"), 1e6);
+  Series series = watcher.scrape();
+  EXPECT_LT(series.at(of_service("heap_coverage_ratio", "late")), 0.02);
+  EXPECT_FALSE(series.contains(of_service("live_heap_bytes", "late")));
+  EXPECT_FALSE(series.contains(of_service("live_heap_below_bytes", "late")));
+  EXPECT_THAT(daemon.cli({"ps"}).out, AllOf(HasSubstr(" unknown "), Not(HasSubstr(" 0 B "))));
+
+  service.order("keep 100 100000");
+  series = watcher.scrape();
+  EXPECT_EQ(series.at(of_service("live_heap_bytes", "late")), 10'000'000);
+  EXPECT_NEAR(series.at(of_service("heap_coverage_ratio", "late")), 0.25, 0.03);
+  EXPECT_THAT(daemon.cli({"ps"}).out, HasSubstr(" > 9.5 MiB "));
+}
+
+TEST(Metrics, BoundAHeapWithoutSamplesByTheProcessSize) {
+  REQUIRE_ROOT();
+  Service service("tiny");
+  Daemon daemon(service.pid(), "[agent]\nprobe_after = 0\nbudget = '10000%'\n");
+  daemon.await_watched(service.pid(), Watched::SOURCE_PROBES);
+  const Series series = Watcher(daemon).scrape();
+  EXPECT_FALSE(series.contains(of_service("live_heap_bytes", "tiny")));
+  EXPECT_THAT(series.at(of_service("live_heap_below_bytes", "tiny")),
+              AllOf(::testing::Gt(0), ::testing::Le(service.bytes_of("VmRSS"))));
+  EXPECT_THAT(daemon.cli({"ps"}).out, ::testing::ContainsRegex(" < [0-9.]+ KiB "));
+}
+
+TEST(ProcessRow, HasNoEstimateAboveItsSizeUnlessChanceCannotExplainIt) {
+  constexpr uint32_t kInterval = 512 << 10;
+  constexpr uint64_t kSize = 200 << 10;
+  const auto live_heap_with = [](uint64_t block_bytes) {
+    model::ContinuousProfile continuous({}, {}, 1, 0, {});
+    continuous.prepare_heap(0, kInterval);
+    continuous.open_heap(0);
+    model::HeapTracker& tracker = continuous.member().tracker;
+    tracker.record_malloc(1, {.block = 0x1000, .bytes = block_bytes, .sample_bytes = kInterval},
+                          tracker.row_of(0));
+    Watched row;
+    row.set_anonymous_bytes(kSize);
+    daemon::describe_heap(continuous, 0, row);
+    return row.live_heap_bytes();
+  };
+  EXPECT_EQ(live_heap_with(64), kSize);
+  EXPECT_EQ(live_heap_with(100 << 20), 100 << 20) << "a block that was never touched";
 }
 
 TEST(Metrics, KeepCountingAcrossDetachingAndEvictionAndShowNoStaleHeap) {

@@ -227,9 +227,9 @@ TEST(Profiles, DoNotPassTheCHeapOfAGoProgramOffAsItsWholeHeap) {
   Daemon daemon(go.pid(), kExactHeaps);
   EXPECT_THAT(daemon.await_watched(go.pid(), kProbed).reason(), HasSubstr("Go's own heap"));
   EXPECT_EQ(Watcher(daemon).scrape().at(of_service("heap_coverage_ratio", "prometheus")), 0);
-  EXPECT_THAT(Pprof(daemon.curl("/debug/pprof/heap")).message.DebugString(),
-              AllOf(HasSubstr("1 of 1 processes have an allocator that is not seen"),
-                    HasSubstr("those of its start-up")));
+  EXPECT_THAT(
+      Pprof(daemon.curl("/debug/pprof/heap")).message.DebugString(),
+      AllOf(HasSubstr("an allocator that is not seen"), HasSubstr("those of its start-up")));
 }
 
 TEST(Profiles, OpenInGoToolPprofWithResidentMemoryForAProcessWithoutProbes) {
