@@ -20,6 +20,17 @@ bool fits_unit(const std::optional<std::string>& pattern, std::string_view unit)
   return !pattern || fits_pattern(pattern, unit) || fits_pattern(*pattern + ".service", unit);
 }
 
+bool fits_path(const std::optional<std::string>& pattern, std::string_view path) {
+  if (!pattern) return true;
+  path = without_deleted_mark(path);
+  // A star in a bare name must not reach into the folders: "test*" is not for /test/bin/sh.
+  if (pattern->find('/') == std::string::npos) {
+    return *pattern == base_name(path) || fits_pattern(pattern, base_name(path));
+  }
+  const std::string relative = pattern->substr(pattern->starts_with("./") ? 2 : 0);
+  return *pattern == path || fits_pattern(pattern, path) || fits_pattern("*/" + relative, path);
+}
+
 std::string short_container_id(std::string given) {
   if (given.size() == kContainerIdDigits &&
       given.find_first_not_of("0123456789abcdef") == std::string::npos) {
@@ -33,7 +44,7 @@ bool ProcessSelection::matches(const ProcessIdentity& process) const {
   return (!pid || process.pid == *pid) &&
          (fits_pattern(name, process.name) || fits_pattern(name, base_name(program)) ||
           name == program) &&
-         fits_unit(unit, process.unit) &&
+         fits_path(executable, process.executable) && fits_unit(unit, process.unit) &&
          (!container || fits_pattern(short_container_id(*container), process.container));
 }
 
@@ -59,6 +70,7 @@ std::string ProcessSelection::describe() const {
   std::vector<std::string> flags;
   if (pid) flags.push_back(fmt::format("--pid {}", *pid));
   if (name) flags.push_back("--name " + printable(*name));
+  if (executable) flags.push_back("--exe " + printable(*executable));
   if (unit) flags.push_back("--unit " + printable(*unit));
   if (container) flags.push_back("--container " + printable(*container));
   return fmt::format("{}", fmt::join(flags, " "));

@@ -1,4 +1,4 @@
-// Choosing processes by --pid, --name, --unit and --container, and by the agent's rules.
+// Choosing processes by --pid, --name, --exe, --unit and --container, and by the agent's rules.
 #pragma once
 
 #include <cstdint>
@@ -14,6 +14,8 @@ namespace alloctrace {
 // there is no pattern. A unit's may leave out ".service".
 bool fits_pattern(const std::optional<std::string>& pattern, std::string_view text);
 bool fits_unit(const std::optional<std::string>& pattern, std::string_view unit);
+// A pattern without a slash is for the file's name. One with a slash is for the path, or its end.
+bool fits_path(const std::optional<std::string>& pattern, std::string_view path);
 
 // A container is known by the start of its ID. This shortens a whole one, and leaves a name alone.
 inline constexpr size_t kContainerIdDigits = 64;
@@ -31,9 +33,9 @@ struct ProcessIdentity {
 
 // A process must meet every condition that is given.
 struct ProcessSelection {
-  bool is_empty() const { return !pid && !name && !unit && !container; }
+  bool is_empty() const { return !pid && !name && !executable && !unit && !container; }
   // Whether it is one PID and nothing else.
-  bool is_single() const { return pid && !name && !unit && !container && !children; }
+  bool is_single() const { return pid && !name && !executable && !unit && !container && !children; }
 
   bool matches(const ProcessIdentity& process) const;
   // With `children`, their descendants too.
@@ -47,6 +49,7 @@ struct ProcessSelection {
   std::optional<std::string> unit;
   std::optional<std::string> container;
   bool children = false;
+  std::optional<std::string> executable;  // for fits_path()
 };
 
 }  // namespace alloctrace

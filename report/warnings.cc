@@ -275,6 +275,24 @@ void warn_of_recording(const proto::Recording& recording, const Processes& proce
                      "were gone. Pages that were swapped out, or only read, still count.");
 }
 
+void warn_of_peak(const HeapPeak& peak, Warnings& warnings) {
+  constexpr Sum kNegligibleParts = 20;
+  const Sum negligible = peak.figures.bytes / kNegligibleParts;
+  if (peak.at_most_bytes - peak.figures.bytes > negligible) {
+    warnings.add("peak_uncertain",
+                 "The processes were seen to hold {} at one moment. Their timelines are too coarse "
+                 "to rule out up to {}; --pid PID gives one process's exact peak.",
+                 format_size(peak.figures.bytes, View::kPeak),
+                 format_size(peak.at_most_bytes, View::kPeak));
+  }
+  if (peak.unknown_stack_bytes > negligible) {
+    warnings.add("peak_stacks_unknown",
+                 "{} of the peak is shown as [truncated]: it is in processes that were not at "
+                 "their own peaks then. --pid PID shows one process's own peak.",
+                 format_size(peak.unknown_stack_bytes, View::kPeak));
+  }
+}
+
 // After its own restart, an eviction or a time without probes, the agent counts from zero.
 Processes restarted_since_base(const Table& table) {
   const auto start_unix_ns = [&](const proto::Recording& recording, const Process& process) {
@@ -317,11 +335,13 @@ std::vector<Warning> find_warnings(const Table& table) {
   Warnings warnings;
   warn_of_outside_heap(table.recording, table.processes, table.stacks, 0, warnings);
   warn_of_recording(table.recording, table.processes, table.view, warnings);
+  if (table.peak) warn_of_peak(*table.peak, warnings);
   if (table.base != nullptr) {
     warnings.prefix = "In the base: ";
     warn_of_outside_heap(table.base->recording, table.base->processes, table.stacks,
                          table.base->first_stack, warnings);
     warn_of_recording(table.base->recording, table.base->processes, table.view, warnings);
+    if (table.base_peak) warn_of_peak(*table.base_peak, warnings);
     warnings.prefix.clear();
     warnings.add_about(restarted_since_base(table), "began_again",
                        "The agent's figures of {} began again between the two dumps, so what seems "

@@ -45,7 +45,7 @@ inline void add_report(CLI::App& app, int& status) {
       ->allow_extra_args(false);
   command.add_flag("--lines", options.lines, "Tell stacks apart by file and line");
   add_selection(command, options.selection,
-                {.pid_help = "Only this process", .is_required = false, .has_unit = false});
+                {.pid_help = "Only this process", .is_required = false, .has_unit = false, .has_exe = true});
   add_parsed(command, "--top", "N", options.top, parse_positive,
              "Show N stacks, each whole (default: what fits a screen)");
   command.add_flag("--allocator-frames", options.allocator_frames,

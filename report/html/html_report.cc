@@ -38,9 +38,6 @@ Json table_data(const Table& table, StackTree& tree) {
        {"stacks", Json::array(table.rows, [&](const Row& row) { return tree.add(row); })},
        {"values", Json::array(table.rows, &Row::value)}});
   if (table.age_ns) data.add({{"age_ns", table.age_ns}});
-  if (table.view == View::kPeak && table.processes.size() > 1) {
-    data.add({{"meaning", "the sum of each process's own peak"}});
-  }
   if (table.compares()) {
     return data.add(
         {{"base_total", table.base_total}, {"bases", Json::array(table.rows, &Row::base_value)}});

@@ -14,7 +14,7 @@ StackTree::StackTree(const proto::Recording& recording, const DisplayStacks& sta
       frames_{{.name = kTruncated, .label = 0},
               {.name = "[other stacks]", .label = static_cast<uint32_t>(stacks.frame_count() + 1)}},
       frame_of_display_(stacks.frame_count()),
-      node_of_stack_(recording.stacks().size()),
+      node_of_stack_(recording.stacks().size() + 1),
       other_(child(0, kOtherFrame)) {}
 
 uint32_t StackTree::add_recorded(uint32_t stack) {

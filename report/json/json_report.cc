@@ -94,6 +94,21 @@ Json base_json(const Table& table) {
                        {"totals", totals_json(recording, processes)}});
 }
 
+Json peak_json(const Table& table) {
+  if (!has_view(table.recording, table.processes, View::kPeak)) return {};
+  const HeapPeak peak = find_heap_peak(table.processes);
+  return Json::object({{"time_ns", peak.time_ns},
+                       {"bytes", peak.figures.bytes},
+                       {"at_most_bytes", peak.at_most_bytes},
+                       {"unknown_stack_bytes", peak.unknown_stack_bytes},
+                       {"processes", Json::array(peak.shares, [](const HeapPeak::Share& share) {
+                          return Json::object({{"pid", share.process->pid()},
+                                               {"name", share.process->name()},
+                                               {"bytes", share.figures.bytes},
+                                               {"is_own_peak", share.is_own_peak}});
+                        })}});
+}
+
 Json report_json(const Table& table) {
   return Json::object(
       {{"schema_version", kSchemaVersion},
@@ -110,6 +125,7 @@ Json report_json(const Table& table) {
        {"losses", losses_json(table)},
        {"coverage", coverage_json(table)},
        {"totals", totals_json(table.recording, table.processes)},
+       {"peak", peak_json(table)},
        {"left_out",
         value_if(table.stacks.has_filters(),
                  with_figures(Json::object(), table, table.left_out, table.base_left_out))},
@@ -130,14 +146,17 @@ Json row_json(const Table& table, const Row& row, const MergedDifferences& diffe
   std::ranges::sort(pids);
   pids.erase(std::unique(pids.begin(), pids.end()), pids.end());
 
-  const proto::Stack& recorded = table.recording.stacks(row.largest_part().stack);
+  const uint32_t stack = row.largest_part().stack;
+  const Json end = stack == unknown_stack(table.recording)
+                       ? "not_recorded"
+                       : enum_json(stack_at(table.recording, stack).end(), "END_");
   const Json value = Json::raw(signed_decimal(row.change(), table.scale.exponent));
   Json object =
       with_figures(Json::object({{"value", value}}), table, row.figures, row.base_figures);
   object.add({{"pids", Json::array(pids, std::identity())},
               {"via", Json::array(differences.entry_points, std::identity())},
               {"truncated", row.stack.truncated},
-              {"end", enum_json(recorded.end(), "END_")}});
+              {"end", end}});
   if (const auto leaks = leaks_of(table, row)) object.add({{"leaks", leak_classes_json(*leaks)}});
   return object;
 }

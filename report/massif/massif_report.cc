@@ -163,13 +163,8 @@ Status check_massif_options(const Table& table) {
   return {};
 }
 
-std::string massif_header(const Table& table, const Table& peak) {
+std::string massif_header(const Table& table) {
   std::string notes = table.recording.producer();
-  if (std::ranges::count_if(peak.processes, [](const proto::Process* process) {
-        return !total_of(*process, View::kPeak).empty();
-      }) > 1) {
-    notes += "; the peak is the sum of each process's own peak (--pid selects one)";
-  }
   for (const Warning& warning : find_warnings(table)) notes += "; " + warning.message;
   std::string command = "(none)";
   if (!table.processes.empty()) {
@@ -204,14 +199,15 @@ Result<std::string> write_massif(const Table& table, const Options& options) {
   const Chart chart = build_chart(*spacetime, kMassifBands, kMassifPoints);
   const uint64_t end_ns =
       chart.points.empty() ? table.recording.duration_ns() : chart.points.back().end_ns;
-  const uint64_t peak_ns = std::min(chart.peak ? chart.peak->time_ns : end_ns, end_ns);
+  const uint64_t peak_ns =
+      std::min(peak->peak->shares.empty() ? end_ns : peak->peak->time_ns, end_ns);
   const size_t max_rows = options.top.value_or(kMassifRows);
   if (!names_fit(*peak, 1) || !names_fit(*live, 1)) return report_too_large();
   const auto after_peak = std::ranges::find_if(chart.points, [&](const Chart::Point& point) {
     return point.start_ns + (point.end_ns - point.start_ns) / 2 > peak_ns;
   });
 
-  SnapshotWriter writer(massif_header(table, *peak), WindowClock(table.recording, table.processes),
+  SnapshotWriter writer(massif_header(*peak), WindowClock(table.recording, table.processes),
                         end_ns);
   const auto add_point = [&](const Chart::Point& point) { writer.add_point(*spacetime, point); };
   std::for_each(chart.points.begin(), after_peak, add_point);

@@ -147,9 +147,6 @@ Result<std::string> write_columns(const Table& table, std::initializer_list<cons
       }
     }
   }
-  if (table.view == View::kPeak && table.processes.size() > 1) {
-    writer.add_comment("This is the sum of each process's own peak.");
-  }
   write_samples(table, columns, writer);
   return std::move(writer).finish(proto::Effort::kUsual);
 }

@@ -20,7 +20,7 @@ class CoverageCounter {
       : table_(table), coverage_(coverage), seen_(table.recording.frames().size()) {}
 
   void add(uint32_t index, const Figures& figures) {
-    const proto::Stack& recorded = table_.recording.stacks(static_cast<int>(index));
+    const proto::Stack& recorded = stack_at(table_.recording, index);
     if (has_nothing_new(recorded)) {
       if (recorded.end() == proto::Stack::END_ROOT) coverage_.complete += figures;
       coverage_.named += figures;
@@ -111,11 +111,16 @@ Coverage coverage_of(const Table& table) {
   CoverageCounter counter(table, coverage);
   // The rows come first so that modules are listed in their order.
   for (const Row& row : table.rows) counter.add(row.largest_part().stack, {});
-  for (const Process* process : summed_in(table.processes, table.view)) {
-    for (const proto::Usage& usage : process->usage()) {
-      const Figures figures = figures_of(*process, usage, table.view);
-      if (figures.empty() || !table.stacks.passes_filters(usage.stack())) continue;
-      counter.add(usage.stack(), figures);
+  const auto count = [&](const Process& process, const proto::Usage& usage) {
+    const Figures figures = figures_of(process, usage, table.view);
+    if (figures.empty() || usage.stack() == HeapPeak::kUnknownStack) return;
+    if (table.stacks.passes_filters(usage.stack())) counter.add(usage.stack(), figures);
+  };
+  if (table.peak) {
+    table.peak->for_each_usage(count);
+  } else {
+    for (const Process* process : summed_in(table.processes, table.view)) {
+      for (const proto::Usage& usage : process->usage()) count(*process, usage);
     }
   }
   for (const Process* process : table.processes) {

@@ -215,7 +215,7 @@ size_t DisplayStacks::past_wrappers(const DisplayStack& stack, size_t depth) con
 
 // With every frame. The first `hidden` are the allocator's.
 DisplayStack DisplayStacks::recorded_stack(uint32_t index, DisplayStack spare) const {
-  const proto::Stack& recorded = recording_.stacks(index);
+  const proto::Stack& recorded = stack_at(recording_, index);
   DisplayStack shown{.frames = std::move(spare.frames)};
   shown.frames.clear();
   shown.truncated = recorded.end() != proto::Stack::END_ROOT || recorded.frames().empty();
@@ -262,7 +262,7 @@ DisplayStack DisplayStacks::stack(uint32_t index, DisplayStack spare) const {
 
 size_t DisplayStacks::recorded_depth(uint32_t index) const {
   size_t depth = 0;
-  for (const uint32_t frame : recording_.stacks(index).frames()) {
+  for (const uint32_t frame : stack_at(recording_, index).frames()) {
     depth += first_frame_[frame + 1] - first_frame_[frame];
   }
   return depth;

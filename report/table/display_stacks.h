@@ -96,6 +96,14 @@ class DisplayStacks {
   std::vector<std::string> unknown_functions_;
 };
 
+// One index past a recording's stacks stands for memory whose stacks are not known. It has no
+// frames.
+inline uint32_t unknown_stack(const proto::Recording& recording) { return recording.stacks_size(); }
+inline const proto::Stack& stack_at(const proto::Recording& recording, uint32_t index) {
+  return index == unknown_stack(recording) ? proto::Stack::default_instance()
+                                           : recording.stacks(static_cast<int>(index));
+}
+
 // Whether --focus and --ignore can be used. An error names the flag and the fault.
 Status check_patterns(const Options& options);
 

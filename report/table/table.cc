@@ -48,7 +48,7 @@ class TableBuilder {
  public:
   explicit TableBuilder(Table& table)
       : table_(table),
-        sums_of_stack_(table.recording.stacks().size(), kNotSeen),
+        sums_of_stack_(table.recording.stacks().size() + 1, kNotSeen),
         known_(0, ByLabels{this}, ByLabels{this}) {}
 
   Status build(size_t most_rows) {
@@ -148,6 +148,9 @@ class TableBuilder {
   template <class Visit>
   void for_each_usage(Visit visit) const {
     const auto visit_side = [&](const Side& side) {
+      if (const auto& peak = side.earlier ? table_.base_peak : table_.peak) {
+        return peak->for_each_usage(std::bind_front(visit, side));
+      }
       for (const proto::Process* process : summed_in(side.processes, table_.view)) {
         for (const proto::Usage& usage : process->usage()) visit(side, *process, usage);
       }
@@ -167,7 +170,12 @@ class TableBuilder {
     if (table_.view == View::kResident) {
       figures.variance = resident_variance(side.recording, figures.bytes);
     }
-    return {&process, &usage, figures, side.first_stack + usage.stack()};
+    return {&process, &usage, figures, stack_index(side, usage)};
+  }
+
+  uint32_t stack_index(const Side& side, const proto::Usage& usage) const {
+    return usage.stack() == HeapPeak::kUnknownStack ? unknown_stack(table_.recording)
+                                                    : side.first_stack + usage.stack();
   }
 
   void add(const Side& side, const Part& part) {
@@ -259,7 +267,7 @@ class TableBuilder {
            .base_value = table_.scale.apply(base_sums_of(ranked.sums).in(table_.unit))});
     }
     for_each_usage([&](const Side& side, const proto::Process& process, const proto::Usage& usage) {
-      const uint32_t index = sums_of_stack_[side.first_stack + usage.stack()];
+      const uint32_t index = sums_of_stack_[stack_index(side, usage)];
       if (index >= kLeftOut || sums_[index].row == kLeftOut) return;
       const Part part = part_of(side, process, usage);
       Row& row = table_.rows[sums_[index].row];
@@ -312,6 +320,11 @@ Result<Table> build_table(const proto::Recording& recording, const DisplayStacks
   table.age_ns = age_ns(processes, view);
   table.base = base;
   if (base != nullptr) table.base_age_ns = age_ns(base->processes, view);
+  if (view == View::kPeak) {
+    table.peak = std::make_shared<HeapPeak>(find_heap_peak(processes));
+    if (base != nullptr)
+      table.base_peak = std::make_shared<HeapPeak>(find_heap_peak(base->processes));
+  }
   if (const Status built = TableBuilder(table).build(most_rows); !built) return fail(built.error());
   return table;
 }

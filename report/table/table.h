@@ -1,10 +1,12 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <string_view>
 #include <vector>
 
 #include "report/table/display_stacks.h"
+#include "report/table/heap_peak.h"
 #include "report/table/views.h"
 
 namespace alloctrace::report {
@@ -14,7 +16,8 @@ struct Part {
   const proto::Process* process = nullptr;
   const proto::Usage* usage = nullptr;
   Figures figures;
-  uint32_t stack = 0;  // in the table's recording; of a base, it is not usage->stack()
+  // For stack_at(), in the table's recording. Of a base, it is not usage->stack().
+  uint32_t stack = 0;
 };
 
 // All that reads as the same stack.
@@ -85,6 +88,10 @@ struct Table {
 
   Figures left_out;  // by --focus and --ignore
   Figures base_left_out;
+
+  // In the peak view. Parts may point into them.
+  std::shared_ptr<const HeapPeak> peak;
+  std::shared_ptr<const HeapPeak> base_peak;
 
   // Whether rows have an earlier side: a base, or the time when growth began.
   bool compares() const { return base != nullptr || view == View::kGrowth; }

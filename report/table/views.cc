@@ -8,6 +8,7 @@
 #include "base/addresses.h"
 #include "base/text.h"
 #include "proto/uint128.h"
+#include "report/table/heap_peak.h"
 
 namespace alloctrace::report {
 namespace {
@@ -25,9 +26,26 @@ Figures from(const proto::Amount& amount, double variance = 0) {
   return {amount.bytes(), amount.count(), variance};
 }
 
+constexpr size_t kMaxListed = 20;
+
+Failure no_such_program(const proto::Recording& recording, const ProcessSelection& selection) {
+  std::set<std::string> programs;
+  for (const proto::Process& process : recording.processes()) {
+    if (!process.executable().empty()) programs.insert(printable(process.executable()));
+  }
+  const size_t listed = std::min(programs.size(), kMaxListed);
+  return fail(
+      ErrorKind::kNotFound, "no process matches {} in the recording, which has {}{}",
+      selection.describe(),
+      fmt::join(programs.begin(), std::next(programs.begin(), static_cast<int>(listed)), ", "),
+      listed == 0                ? "no program"
+      : listed < programs.size() ? fmt::format(", and {} more", programs.size() - listed)
+                                 : "");
+}
+
 Failure no_match(const proto::Recording& recording, const ProcessSelection& selection) {
+  if (selection.executable && !selection.pid) return no_such_program(recording, selection);
   const uint32_t pid = selection.pid.value_or(0);
-  constexpr size_t kMaxListed = 20;
   std::map<uint32_t, std::string_view> names;  // of each PID's last image
   std::string hint;
   for (const proto::Process& process : recording.processes()) {
@@ -194,6 +212,7 @@ Figures total_of(const proto::Process& process, View view) {
 }
 
 Figures total_of(const Processes& processes, View view) {
+  if (view == View::kPeak) return find_heap_peak(processes).figures;
   Figures total;
   for (const proto::Process* process : summed_in(processes, view)) {
     total += total_of(*process, view);
@@ -221,6 +240,7 @@ Totals totals_of(const Processes& processes) {
       }
     }
   }
+  totals[static_cast<size_t>(View::kPeak)] = total_of(processes, View::kPeak);
   return totals;
 }
 

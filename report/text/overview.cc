@@ -87,7 +87,9 @@ void write_processes(const Table& table, bool whole, Page& page) {
   for (const Process* process : table.processes) pids.insert(process->pid());
   Sum total = 0;
   for (const Process* process : summed_in(table.processes, table.view)) {
-    const Sum figure = total_of(*process, table.view).in(table.unit);
+    const Sum figure =
+        (table.peak ? table.peak->share_of(*process) : total_of(*process, table.view))
+            .in(table.unit);
     if (figure > 0 && table.view != View::kGrowth) ranked.emplace_back(figure, process);
     total += figure;
   }
@@ -285,9 +287,7 @@ std::string total_text(const Table& table, View view, Figures total) {
   text += format_figures(total, view, Unit::kBytes) + format_error(total) + age;
   if (view == View::kPeak) {
     const WindowClock clock(table.recording, table.processes);
-    text += table.processes.size() > 1
-                ? " (sum of peaks)"
-                : " at " + format_duration(clock(table.processes.front()->peak_ns()));
+    text += " at " + format_duration(clock(find_heap_peak(table.processes).time_ns));
   }
   return text;
 }

@@ -139,6 +139,8 @@ void write_frame(size_t depth, std::string_view name, std::string_view place, Pa
 std::string truncation_of(const Table& table, const Row& row) {
   using proto::Stack;
   const auto why = [&]() -> std::string_view {
+    if (row.largest_part().stack == unknown_stack(table.recording))
+      return " because the stacks at this moment were not recorded";
     switch (table.recording.stacks(row.largest_part().stack).end()) {
       case Stack::END_DEPTH_LIMIT: return " at the depth limit";
       case Stack::END_NO_RULE: return " at code without unwind rules";

@@ -38,9 +38,7 @@ std::string_view live_meaning(const Table& table) {
 std::string title_of(const Table& table) {
   switch (table.view) {
     case View::kLive: return fmt::format("Live heap ({})", live_meaning(table));
-    case View::kPeak:
-      return table.processes.size() > 1 ? "Peak heap (the sum of each process's own peak)"
-                                        : "Peak heap (live when the heap was largest)";
+    case View::kPeak: return "Peak heap (live when the heap was largest)";
     case View::kAllocated: return "Allocated (freed or not)";
     case View::kTemporary: return "Temporary (freed before the thread's next allocation)";
     case View::kSpacetime: return "Spacetime (multiplied by the seconds held)";

@@ -147,7 +147,7 @@ inline void expect_text_agrees(const std::string& text, const Ranking& ranking,
       }
       stacks.emplace_back();
     } else if (line.starts_with("        [truncated]")) {
-      stacks.back().insert(0, "[truncated];");
+      stacks.back().insert(0, stacks.back().empty() ? "[truncated]" : "[truncated];");
     } else if (line[5] != ' ') {
       const std::string name = folded_name(line.substr(8, line.find("  ", 8) - 8));
       stacks.back().insert(0, name + (stacks.back().empty() ? "" : ";"));

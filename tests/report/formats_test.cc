@@ -193,9 +193,21 @@ struct RandomProgram {
         if (below(2) == 0) use(index, process, shown, seed);
       }
     }
+    for (int process = 0; process < 3; ++process) hold_peak_throughout(b.process(process));
   }
 
  private:
+  // So the peak of them all is the sum of their own.
+  static void hold_peak_throughout(proto::Process& process) {
+    proto::TimelineSpan& span = *process.add_timeline();
+    for (const proto::Usage& usage : process.usage())
+      span.set_live_bytes(span.live_bytes() + usage.peak().bytes());
+    span.set_max_live_bytes(span.live_bytes());
+    span.set_end_ns(1);
+    process.set_end_ns(1);
+    proto::store(span.live_bytes(), span.mutable_byte_nanoseconds());
+  }
+
   uint64_t below(uint64_t limit) { return random_() % limit; }
 
   void use(uint32_t stack, int process, const std::string& shown, uint32_t seed) {

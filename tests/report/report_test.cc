@@ -121,7 +121,7 @@ TEST(Processes, AreSummedOrSelectedAndAnExecRetiresWhatWasHeld) {
   }
   EXPECT_EQ(b.render(kFolded), "f 320\n");
   EXPECT_EQ(b.render(kFolded, {.view = View::kMapped}), "f 320\n");
-  EXPECT_EQ(b.render(kFolded, {.view = View::kPeak}), "f 321\n");
+  EXPECT_EQ(b.render(kFolded, {.view = View::kPeak}), "f 300\n");
   EXPECT_EQ(b.render(kFolded, {.selection = {.pid = 100}}), "f 20\n");
   EXPECT_EQ(b.render(kFolded, {.view = View::kAllocated, .selection = {.pid = 100}}), "f 21\n");
   expect_json(b, {}, R"({"/totals/live/bytes": 320, "/processes/0/totals/live/bytes": 0,
@@ -129,12 +129,25 @@ TEST(Processes, AreSummedOrSelectedAndAnExecRetiresWhatWasHeld) {
     "/processes/2/namespace_pid": 7, "/processes/2/totals/live/bytes": 300})");
   EXPECT_THAT(prose(b.render()),
               AllOf(HasSubstr("Process next (PID 100) exited with status 0"),
-                    HasSubstr("2 processes running 3 programs"), HasSubstr("(sum of peaks)"),
+                    HasSubstr("2 processes running 3 programs"),
                     HasSubstr("93.8% of live: child (PID 101, 7 in its namespace)")));
-  EXPECT_THAT(b.render({.selection = {.pid = 101}}), Not(HasSubstr("sum of peaks")));
   EXPECT_EQ(report::render(b.recording, {.selection = {.pid = 7}}).error().message,
             "PID 7 is not in the recording, which has 100 (next), 101 (child); the process that "
             "saw itself as 7 is 101");
+}
+
+TEST(Processes, AreSelectedByTheirProgramsNameOrPath) {
+  RecordingBuilder b;
+  b.process().set_executable("/src/test/bin/sh");
+  b.add_process(101, "renamed").set_executable("/src/build/test[1] (deleted)");
+  const uint32_t stack = b.stack_of({"f"});
+  b.leak(stack, 1, 1, 0);
+  b.leak(stack, 20, 1, 1);
+  for (const char* pattern : {"test*", "test[1]", "build/*", "./build/test*", "/src/b*"})
+    EXPECT_EQ(b.render(kFolded, {.selection = {.executable = pattern}}), "f 20\n") << pattern;
+  EXPECT_EQ(report::render(b.recording, {.selection = {.executable = "renamed"}}).error().message,
+            "no process matches --exe renamed in the recording, which has "
+            "/src/build/test[1] (deleted), /src/test/bin/sh");
 }
 
 TEST(Spacetime, KeepsItsPrecisionOnShortRunsAndItsSizeOnLongOnes) {

@@ -42,7 +42,9 @@ void expect_tables_agree(const ReplayedRun& run, std::optional<uint32_t> pid) {
     const Ranking ranking = read_folded(in(Format::kFolded), seconds);
     const std::string by_stack = printed(SumsByStack(ranking.begin(), ranking.end()));
 
-    expect_sums_agree(run.exact_sums(view, pid), ranking, seconds);
+    // heap_peak_test.cc has the peak of several processes.
+    if (view != View::kPeak || pid || run.recording.processes_size() == 1)
+      expect_sums_agree(run.exact_sums(view, pid), ranking, seconds);
     expect_text_agrees(in(Format::kText), ranking, options);
     EXPECT_EQ(printed(read_json(in(Format::kJson), seconds)), printed(ranking));
     EXPECT_EQ(printed(page.ranking(name, pid)), printed(ranking));
