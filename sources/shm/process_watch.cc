@@ -15,6 +15,7 @@ namespace {
 constexpr uint64_t kLatestAnnouncementNs = 10'000'000'000;
 constexpr uint64_t kReadingMs = 100;
 constexpr uint64_t kNsBetweenReadings = 5'000'000;  // one takes about 20 microseconds
+constexpr uint64_t kLongestExitNs = 1'000'000'000;
 
 const char* why_silent(program_kind kind) {
   switch (kind) {
@@ -104,7 +105,9 @@ void ProcessWatch::read_memory(pid_t pid, Process& process) {
 
 void ProcessWatch::read_memory(pid_t pid) {
   const std::lock_guard lock(mutex_);
-  if (processes_.contains(pid)) read_memory(pid, processes_.at(pid));
+  if (!processes_.contains(pid)) return;
+  read_memory(pid, processes_.at(pid));
+  processes_.at(pid).exit_ns = monotonic_ns();
 }
 
 // It does nothing for one that is running, which may be a later one with the same PID.
@@ -114,9 +117,12 @@ void ProcessWatch::end_process(pid_t pid) {
   Process& process = found->second;
   const uint64_t now_ns = monotonic_ns();
   const std::optional<int> status = os::read_wait_status(pid, process.pidfd.get());
+  // We may learn of the end late, and its heap must not seem to last into what its parent did next.
+  const bool told_of_exit = process.exit_ns != 0 && now_ns < process.exit_ns + kLongestExitNs;
+  const uint64_t end_ns = told_of_exit ? process.exit_ns : now_ns;
   list_silent_program(pid, process);
   source_.end_image(
-      {.header = header_of(pid, process.image, now_ns, status ? 0 : EVENT_STATUS_UNKNOWN),
+      {.header = header_of(pid, process.image, end_ns, status ? 0 : EVENT_STATUS_UNKNOWN),
        .wait_status = static_cast<uint32_t>(status.value_or(0))});
   std::erase_if(ended_unannounced_ns_,
                 [&](const auto& entry) { return entry.second + kLatestAnnouncementNs < now_ns; });
@@ -130,6 +136,10 @@ void ProcessWatch::end_process(pid_t pid) {
 ProcessWatch::Process* ProcessWatch::find_or_add(pid_t pid) {
   end_process(pid);
   if (processes_.contains(pid)) return &processes_.at(pid);
+  // Those that ended before this one began must not seem to overlap with it.
+  std::array<epoll_event, 64> ready{};
+  for (int i = epoll_wait(ends_.get(), ready.data(), ready.size(), 0); i-- > 0;)
+    end_process(static_cast<pid_t>(ready.at(i).data.u32));
   UniqueFd pidfd(static_cast<int>(syscall(SYS_pidfd_open, pid, 0)));
   epoll_event ended{.events = EPOLLIN, .data = {.u32 = static_cast<uint32_t>(pid)}};
   if (epoll_ctl(ends_.get(), EPOLL_CTL_ADD, pidfd.get(), &ended) != 0) return nullptr;
@@ -143,6 +153,7 @@ model::ImageId ProcessWatch::replace_image(pid_t pid, Process& process, process_
   start.header.flags = EVENT_BY_EXEC;
   start.origin_image = process.image;
   process.first_anonymous_bytes = process.growth_at_stacks = process.stack_bytes = 0;
+  process.exit_ns = 0;
   return process.image = source_.start_image(start);
 }
 

@@ -42,6 +42,7 @@ class ProcessWatch final : public ProcessTracker {
     std::optional<uint64_t> first_anonymous_bytes;
     uint64_t stack_bytes = 0;
     uint64_t growth_at_stacks = 0;  // when those were read
+    uint64_t exit_ns = 0;           // when it said that it was about to exit
   };
 
   ProcessWatch(engine::Engine& engine, UnprivilegedSource& source);
