@@ -1,6 +1,7 @@
 #include "analysis/maps/explain_maps.h"
 
 #include <fcntl.h>
+#include <fmt/format.h>
 #include <sys/mman.h>
 
 #include <algorithm>
@@ -10,6 +11,7 @@
 #include "analysis/maps/maps_report.h"
 #include "base/deleted_path.h"
 #include "base/files.h"
+#include "base/process_selection.h"
 #include "base/text.h"
 #include "os/process.h"
 #include "symbolizer/worker.h"
@@ -142,6 +144,28 @@ void add_file(const MappedFile& file, const AddressSpace& space, symbolizer::Wor
                  report);
 }
 
+// "libc" is enough for libc.so.6, and does not fit libcap.so.2.
+bool fits_module(const std::optional<std::string>& pattern, std::string_view path) {
+  return !pattern || fits_path(pattern, path) || fits_path(*pattern + ".so*", path) ||
+         fits_path(*pattern + "-[0-9]*.so*", path) || path == "[" + *pattern + "]";
+}
+
+Failure no_such_module(const std::string& pattern, const AddressSpace& space,
+                       const MapsReport& report) {
+  constexpr size_t kMostNamed = 40;
+  std::vector<std::string> names;
+  for (const MappedFile& file : space.files) {
+    if (std::ranges::any_of(file.mappings, [](const Mapping* m) { return has_permission(m, 'x'); }))
+      names.push_back(printable(base_name(without_deleted_mark(file.path))));
+  }
+  if (const size_t count = names.size(); count > kMostNamed) {
+    names.resize(kMostNamed);
+    names.push_back(fmt::format("and {} more", count - kMostNamed));
+  }
+  return fail(ErrorKind::kNotFound, "no file matches --module {} in {} ({}), which has {}",
+              printable(pattern), report.pid, report.name, fmt::join(names, ", "));
+}
+
 }  // namespace
 
 Result<std::string> explain_maps(const MapsOptions& options) {
@@ -159,7 +183,11 @@ Result<std::string> explain_maps(const MapsOptions& options) {
 
   symbolizer::Worker worker;
   if (auto started = worker.start(); !started) return fail(started.error());
-  for (const MappedFile& file : space.files) add_file(file, space, worker, report);
+  for (const MappedFile& file : space.files) {
+    if (fits_module(options.module, file.path)) add_file(file, space, worker, report);
+  }
+  if (options.module && report.modules.empty() && report.other_files.empty())
+    return no_such_module(*options.module, space, report);
   std::ranges::sort(report.modules, {},
                     [](const auto& module) { return module.load.mmap.start.value; });
   return options.json ? maps_json(report) : maps_text(report);

@@ -67,16 +67,21 @@ inline void add_detach(CLI::App& app, int& status) {
 inline void add_maps(CLI::App& app, int& status) {
   struct Arguments {
     ProcessSelection selection;
+    std::optional<std::string> module;
     bool json = false;
   };
   auto [command, arguments] = add_command<Arguments>(
       app, status, "maps", "Set each module's mmap extents beside its segments and dwfl extent",
-      "  alloctrace maps --pid 4242", [](const Arguments& given) {
+      "  alloctrace maps --pid 4242\n"
+      "  alloctrace maps --pid 4242 --module libc",
+      [](const Arguments& given) {
         return print(find_one_process(given.selection).and_then([&](pid_t pid) {
-          return maps::explain_maps({.pid = pid, .json = given.json});
+          return maps::explain_maps({.pid = pid, .json = given.json, .module = given.module});
         }));
       });
   add_selection(command, arguments.selection, {.has_children = false});
+  add_parsed(command, "--module", "GLOB", arguments.module, parse_pattern,
+             "Only the files with this name or path, such as libc or 'libssl*'");
   add_text_or_json(command, arguments.json);
 }
 

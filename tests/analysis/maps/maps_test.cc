@@ -203,6 +203,18 @@ TEST(Maps, AccountsForEveryByteOfRealProcesses) {
   }
 }
 
+TEST(Maps, ExplainsOnlyTheModulesThatWereAskedFor) {
+  const Host host(std::vector{fixture("host"), fixture("bfd.so")});
+  const std::pair<std::string, std::string> cases[] = {
+      {"libc", "/libc.so.6"}, {"b?d*", "/bfd.so"}, {fixture("host"), "/host"}, {"vdso", "[vdso]"}};
+  for (const auto& [pattern, path] : cases) {
+    const Json modules = Json::parse(explain_maps({host.pid(), true, pattern}).value())["modules"];
+    ASSERT_EQ(modules.size(), 1U) << pattern;
+    EXPECT_THAT(modules[0]["path"].get<std::string>(), ::testing::EndsWith(path));
+  }
+  EXPECT_THAT(explain_maps({host.pid(), true, "lib"}).error().message, HasSubstr("bfd.so"));
+}
+
 TEST(Maps, TellsTwoLoadsOfAFileAndAPlainMappingApart) {
   for (const char* library : {"bfd.so", "lld.so"}) {
     const Host host(fixture(library), "twice");
