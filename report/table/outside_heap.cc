@@ -49,6 +49,22 @@ bool is_go_file(const proto::Process& process, const std::string& path) {
   });
 }
 
+// The file whose code mapped the part. Where none is known, the program answers for it.
+const std::string& file_behind(const proto::Process& process, const OutsideHeap& part) {
+  return part.kind() == OutsideHeap::KIND_MAPPED ? part.module() : process.executable();
+}
+
+// A process that has ended may have given it all back by then, so these two take its peaks.
+uint64_t outside_bytes(const proto::Process& process, const OutsideHeap& part) {
+  return process.fate() == proto::Process::FATE_RUNNING ? part.bytes() : part.peak_bytes();
+}
+
+uint64_t anonymous_bytes_of(const proto::Process& process) {
+  return process.fate() == proto::Process::FATE_RUNNING && process.has_end_anonymous_bytes()
+             ? process.end_anonymous_bytes()
+             : process.peak_anonymous_bytes();
+}
+
 std::pair<OutsideKind, std::string> name_outside_part(const proto::Process& process,
                                                       const OutsideHeap& part) {
   switch (part.kind()) {
@@ -58,8 +74,7 @@ std::pair<OutsideKind, std::string> name_outside_part(const proto::Process& proc
       return {OutsideKind::kStaticData, "the program's static data"};
     default: break;
   }
-  const std::string& path =
-      part.kind() == OutsideHeap::KIND_MAPPED ? part.module() : process.executable();
+  const std::string& path = file_behind(process, part);
   const std::string_view file = base_name(path);
   if (is_go_file(process, path)) return {OutsideKind::kRuntimeHeap, "Go's heap"};
   for (const auto& [name, heap] : kRuntimeHeaps) {
@@ -120,22 +135,19 @@ std::string_view what_would_cover(const OutsidePart& part, const proto::Recordin
 bool OutsidePart::needs_warning() const {
   if (!proto::may_be_heap(*recorded) || !proto::is_real_share(bytes, anonymous_bytes)) return false;
   if (kind == OutsideKind::kUnknown) return true;
-  const std::string& path = recorded->module().empty() ? process->executable() : recorded->module();
   // Go has a warning of its own.
-  return !is_go_file(*process, path) && bytes >= kLeastDominantBytes && bytes > anonymous_bytes / 2;
+  return !is_go_file(*process, file_behind(*process, *recorded)) && bytes >= kLeastDominantBytes &&
+         bytes > anonymous_bytes / 2;
 }
 
 std::vector<OutsidePart> find_outside_heap(const Processes& processes) {
   std::vector<OutsidePart> parts;
   for (const proto::Process* process : processes) {
-    const bool is_running = process->fate() == proto::Process::FATE_RUNNING;
+    const uint64_t anonymous = anonymous_bytes_of(*process);
     uint32_t entry = 0;
     for (const OutsideHeap& recorded : process->outside_heap()) {
       ++entry;
-      const uint64_t bytes = is_running ? recorded.bytes() : recorded.peak_bytes();
-      const uint64_t anonymous = is_running && process->has_end_anonymous_bytes()
-                                     ? process->end_anonymous_bytes()
-                                     : process->peak_anonymous_bytes();
+      const uint64_t bytes = outside_bytes(*process, recorded);
       if (bytes == 0 || anonymous == 0) continue;
       auto [kind, what] = name_outside_part(*process, recorded);
       parts.push_back({process, &recorded, kind, std::move(what), std::min(bytes, anonymous),
@@ -157,17 +169,14 @@ std::optional<double> heap_coverage(const Processes& processes) {
   double anonymous = 0;
   double covered = 0;
   for (const proto::Process* process : processes) {
-    const bool is_running = process->fate() == proto::Process::FATE_RUNNING;
-    const uint64_t bytes = is_running && process->has_end_anonymous_bytes()
-                               ? process->end_anonymous_bytes()
-                               : process->peak_anonymous_bytes();
+    const uint64_t bytes = anonymous_bytes_of(*process);
     anonymous += static_cast<double>(bytes);
     const bool is_followed = !lacks_heap(*process) && !heap_age_ns(*process) &&
                              !process->allocators().empty() &&
                              std::ranges::all_of(process->allocators(), &proto::Allocator::covered);
     if (!is_followed) continue;
     std::vector<OutsideHeap> parts(process->outside_heap().begin(), process->outside_heap().end());
-    for (OutsideHeap& part : parts) part.set_bytes(is_running ? part.bytes() : part.peak_bytes());
+    for (OutsideHeap& part : parts) part.set_bytes(outside_bytes(*process, part));
     covered += static_cast<double>(bytes - proto::missing_bytes(parts, bytes));
   }
   return anonymous > 0 ? std::optional(covered / anonymous) : std::nullopt;
