@@ -9,33 +9,23 @@
 
 #include "base/files.h"
 #include "tests/e2e/tracing/traced.h"
+#include "tests/support/loopback_listener.h"
 
 namespace alloctrace::testing {
 namespace {
 
 // A debuginfod server on loopback that has the fixture `subject`, and nothing else.
-class MockDebuginfod {
+class MockDebuginfod : public LoopbackListener {
  public:
-  explicit MockDebuginfod(bool is_broken = false)
-      : socket_(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0)), is_broken_(is_broken) {
-    sockaddr_in address{.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
-    socklen_t size = sizeof address;
-    auto* any = reinterpret_cast<sockaddr*>(&address);
-    if (bind(socket_.get(), any, size) != 0 || listen(socket_.get(), 16) != 0 ||
-        getsockname(socket_.get(), any, &size) != 0) {
-      throw std::runtime_error("cannot listen on loopback");
-    }
-    host_ = "127.0.0.1:" + std::to_string(ntohs(address.sin_port));
+  explicit MockDebuginfod(bool is_broken = false) : is_broken_(is_broken) {
     thread_ = std::jthread([this] {
-      while (const UniqueFd client{accept4(socket_.get(), nullptr, nullptr, SOCK_CLOEXEC)}) {
+      while (const UniqueFd client{accept4(fd(), nullptr, nullptr, SOCK_CLOEXEC)}) {
         answer(client.get());
       }
     });
   }
-  ~MockDebuginfod() { shutdown(socket_.get(), SHUT_RDWR); }
+  ~MockDebuginfod() { shutdown(fd(), SHUT_RDWR); }
 
-  const std::string& host() const { return host_; }
-  std::string url() const { return "http://" + host_; }
   Words requests() {
     const std::lock_guard lock(mutex_);
     return requests_;
@@ -58,9 +48,7 @@ class MockDebuginfod {
                   "the client"));
   }
 
-  UniqueFd socket_;
   bool is_broken_;
-  std::string host_;
   std::mutex mutex_;
   Words requests_;
   std::jthread thread_;

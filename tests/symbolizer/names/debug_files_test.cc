@@ -7,6 +7,7 @@
 #include <optional>
 
 #include "tests/support/child.h"
+#include "tests/support/loopback_listener.h"
 #include "tests/symbolizer/names/naming.h"
 
 namespace alloctrace::testing {
@@ -250,29 +251,15 @@ TEST_F(SplitDwarf, AFileIsParsedOnceUntilItChanges) {
 }
 
 // Takes connections on loopback and never says a word.
-class SilentServer {
+class SilentServer : public testing::LoopbackListener {
  public:
-  SilentServer() : socket_(socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0)) {
-    sockaddr_in address{.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
-    socklen_t size = sizeof address;
-    auto* any = reinterpret_cast<sockaddr*>(&address);
-    if (bind(socket_.get(), any, size) != 0 || listen(socket_.get(), 16) != 0 ||
-        getsockname(socket_.get(), any, &size) != 0) {
-      throw std::runtime_error("cannot listen on loopback");
-    }
-    url_ = fmt::format("http://127.0.0.1:{}", ntohs(address.sin_port));
-  }
+  SilentServer() : LoopbackListener(SOCK_NONBLOCK) {}
 
-  const std::string& url() const { return url_; }
   int take_connections() const {
     int count = 0;
-    while (UniqueFd(accept(socket_.get(), nullptr, nullptr))) ++count;
+    while (UniqueFd(accept(fd(), nullptr, nullptr))) ++count;
     return count;
   }
-
- private:
-  UniqueFd socket_;
-  std::string url_;
 };
 
 class Debuginfod : public Stripped {
