@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "analysis/check/check.h"
 #include "engine/options.h"
 #include "report/report.h"
 
@@ -56,6 +57,13 @@ struct ReportArguments {
   report::Options options;
 };
 int report_command(const ReportArguments& arguments);
+
+struct CheckArguments {
+  std::string file;
+  std::optional<std::string> base;
+  check::CheckOptions options;
+};
+int check_command(const CheckArguments& arguments);
 
 struct SymbolizeArguments {
   std::string file;

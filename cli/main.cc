@@ -23,6 +23,7 @@ int parse_and_run(int argc, char** argv) {
   add_attach(app, status);
   add_detach(app, status);
   add_report(app, status);
+  add_check(app, status);
   add_symbolize(app, status);
   add_maps(app, status);
   add_status(app, status);

@@ -17,7 +17,9 @@ namespace alloctrace::cli {
 inline constexpr int kExitOk = 0;
 inline constexpr int kExitFailure = 1;
 inline constexpr int kExitUsage = 2;
-inline constexpr int kExitNoAllocator = 3;
+inline constexpr int kExitNoAllocator = 3;  // of `capture`
+inline constexpr int kExitIncomplete = 3;   // of `check`
+inline constexpr int kExitPastLimit = 4;
 
 // "alloctrace: MESSAGE" on standard error.
 void tell(std::string_view message);

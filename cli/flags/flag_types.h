@@ -57,14 +57,16 @@ struct SelectionFlags {
   bool has_exe = false;
 };
 
+inline CLI::Option* add_exe(CLI::App& command, ProcessSelection& selection) {
+  return add_parsed(command, "--exe", "GLOB", selection.executable, parse_pattern,
+                    "The processes whose program has this file name or path");
+}
+
 inline void add_selection(CLI::App& command, ProcessSelection& selection, SelectionFlags flags) {
   add_parsed(command, "-p,--pid", "PID", selection.pid, parse_positive, flags.pid_help);
   add_parsed(command, "--name", "GLOB", selection.name, parse_pattern,
              "The processes with this name, or whose program has it");
-  if (flags.has_exe) {
-    add_parsed(command, "--exe", "GLOB", selection.executable, parse_pattern,
-               "The processes whose program has this file name or path");
-  }
+  if (flags.has_exe) add_exe(command, selection);
   add_parsed(command, "--container", "NAME", selection.container, parse_pattern,
              "The processes in this container, by its ID or its name as `ps` shows it");
   if (flags.has_unit) {

@@ -44,8 +44,9 @@ inline void add_report(CLI::App& app, int& status) {
       ->type_name("bytes|count")
       ->allow_extra_args(false);
   command.add_flag("--lines", options.lines, "Tell stacks apart by file and line");
-  add_selection(command, options.selection,
-                {.pid_help = "Only this process", .is_required = false, .has_unit = false, .has_exe = true});
+  add_selection(
+      command, options.selection,
+      {.pid_help = "Only this process", .is_required = false, .has_unit = false, .has_exe = true});
   add_parsed(command, "--top", "N", options.top, parse_positive,
              "Show N stacks, each whole (default: what fits a screen)");
   command.add_flag("--allocator-frames", options.allocator_frames,
@@ -69,6 +70,37 @@ inline void add_report(CLI::App& app, int& status) {
   add_parsed(command, "--group-by", "WHAT", options.grouping, report::parse_grouping,
              "stack (default), or the innermost function, line or module");
   command.add_option("-o,--output", arguments.output, "Default: standard output")->type_name("OUT");
+}
+
+inline void add_check(CLI::App& app, int& status) {
+  auto [command, arguments] = add_command<CheckArguments>(
+      app, status, "check",
+      "Hold a recording against limits; exits 4 past one, and 3 if it is incomplete",
+      "  alloctrace check test.alloctrace --max-peak 64M --max-leaked 0\n"
+      "  alloctrace check suite.alloctrace --exe 'parser_*' --max-allocations 250k\n"
+      "  alloctrace check new.alloctrace --base main.alloctrace --max-growth 5%",
+      check_command);
+  check::Limits& limits = arguments.options.limits;
+  command.add_option("FILE", arguments.file, "A recording from `alloctrace run`")
+      ->required()
+      ->type_name("");
+  add_parsed(command, "--max-peak", "SIZE", limits.peak_bytes, parse_bytes,
+             "The most heap at one moment, such as 64M");
+  add_parsed(command, "--max-leaked", "SIZE", limits.leaked_bytes, parse_bytes,
+             "The most that is lost, after `run --leaks`; otherwise, that is not freed at exit");
+  add_parsed(command, "--max-allocations", "N", limits.allocations, check::parse_count,
+             "The most allocations, such as 250k");
+  CLI::Option* base =
+      command.add_option("--base", arguments.base, "The recording that --max-growth compares with")
+          ->type_name("FILE");
+  base->needs(add_parsed(command, "--max-growth", "GROWTH", limits.growth, check::parse_growth,
+                         "How much the peak, and the leaks, may each grow: a share such as 5%, or "
+                         "a size")
+                  ->needs(base));
+  ProcessSelection& selection = arguments.options.selection;
+  CLI::Option* exe = add_exe(command, selection);
+  command.add_flag("--children", selection.children, "Their descendants too")->needs(exe);
+  add_text_or_json(command, arguments.options.json);
 }
 
 inline void add_symbolize(CLI::App& app, int& status) {

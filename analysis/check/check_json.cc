@@ -1,0 +1,54 @@
+#include "analysis/check/findings.h"
+#include "report/json/objects.h"
+
+namespace alloctrace::check {
+namespace {
+
+std::string_view verdict_key(Verdict verdict) {
+  return verdict == Verdict::kPassed     ? "passed"
+         : verdict == Verdict::kExceeded ? "exceeded"
+                                         : "incomplete";
+}
+
+report::Json responsible_stacks_json(const LimitFinding& finding) {
+  using report::Json;
+  const report::Table& table = finding.table;
+  Json stacks = Json::array();
+  if (finding.verdict != Verdict::kExceeded) return stacks;
+  for (size_t rank = 0; rank < std::min(table.rows.size(), kResponsibleStacks); ++rank) {
+    const report::Row& row = table.rows[rank];
+    if (row.change() <= 0) break;
+    const auto frame = [&](uint32_t index) { return report::frame_json(table, index); };
+    stacks.push(Json::object({{"value", row.change()},
+                              {"truncated", row.stack.truncated},
+                              {"frames", Json::array(row.stack.frames, frame)}}));
+  }
+  return stacks;
+}
+
+report::Json limit_json(const LimitFinding& finding) {
+  const report::Table& table = finding.table;
+  return report::Json::object({{"name", finding.key},
+                               {"verdict", verdict_key(finding.verdict)},
+                               {"view", report::info(table.view).name},
+                               {"value", table.change()},
+                               {"limit", finding.limit},
+                               {"base", report::value_if(table.compares(), table.base_total)},
+                               {"stacks", responsible_stacks_json(finding)}});
+}
+
+}  // namespace
+
+Result<std::string> check_json(const CheckFindings& findings) {
+  using report::Json;
+  const auto gap_json = [](const report::Warning& gap) {
+    return Json::object({{"kind", gap.kind}, {"message", gap.message}});
+  };
+  const Json json = Json::object({{"verdict", verdict_key(findings.verdict)},
+                                  {"limits", Json::array(findings.limits, limit_json)},
+                                  {"incomplete", Json::array(findings.gaps, gap_json)}});
+  if (json.text().size() > report::kMaxReportBytes) return report::report_too_large();
+  return json.text() + "\n";
+}
+
+}  // namespace alloctrace::check

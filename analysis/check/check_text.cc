@@ -1,0 +1,73 @@
+#include <algorithm>
+
+#include "analysis/check/findings.h"
+#include "base/units.h"
+#include "report/text/sections.h"
+
+namespace alloctrace::check {
+namespace {
+
+using report::View;
+
+constexpr size_t kLinesOfStacks = 24;
+constexpr size_t kNarrowestPage = 60;
+
+std::string_view subject_of(View view) {
+  switch (view) {
+    case View::kPeak: return "Peak heap";
+    case View::kLost: return "Leaked (no pointer leads to it)";
+    case View::kLive: return "Leaked (not freed at exit)";
+    default: return "Allocations";
+  }
+}
+
+std::string limit_sentence(const LimitFinding& finding) {
+  const report::Table& table = finding.table;
+  const auto amount = [&](report::Sum value) {
+    return table.unit == report::Unit::kBytes
+               ? report::format_size(value, table.view)
+               : format_count(static_cast<uint64_t>(std::min<report::Sum>(value, UINT64_MAX)));
+  };
+  std::string figure = amount(table.total);
+  if (table.compares()) {
+    figure = fmt::format("{} against the base ({})",
+                         report::format_change(table.change(), table.view, table.unit),
+                         report::format_sides(table, table.base_total, table.total));
+  }
+  std::string limit = (table.compares() ? "+" : "") + amount(finding.limit);
+  if (finding.verdict == Verdict::kExceeded) {
+    return fmt::format("{}: {} is {} over the limit of {}", subject_of(table.view), figure,
+                       amount(report::magnitude(table.change()) - finding.limit), limit);
+  }
+  return fmt::format("{}: {}{}; the limit is {}", subject_of(table.view), figure,
+                     finding.verdict == Verdict::kPassed ? "" : " as recorded", limit);
+}
+
+std::string_view verdict_label(Verdict verdict) {
+  return verdict == Verdict::kPassed ? "ok" : verdict == Verdict::kExceeded ? "FAIL" : "UNKNOWN";
+}
+
+}  // namespace
+
+std::string check_text(const CheckFindings& findings, size_t columns) {
+  report::Page page(std::max(columns, kNarrowestPage));
+  for (const LimitFinding& finding : findings.limits)
+    page.paragraph(fmt::format("{:<9}", verdict_label(finding.verdict)), limit_sentence(finding));
+  if (!findings.gaps.empty()) {
+    page.line();
+    page.line(findings.verdict == Verdict::kExceeded
+                  ? "The recording is also incomplete, so these figures may be wrong:"
+                  : "The recording is incomplete, so the check cannot pass:");
+    for (const report::Warning& gap : findings.gaps) page.paragraph("- ", gap.message);
+  }
+  for (const LimitFinding& finding : findings.limits) {
+    if (finding.verdict != Verdict::kExceeded) continue;
+    page.line();
+    page.line(fmt::format("{}{}, by stack:", subject_of(finding.table.view),
+                          finding.table.compares() ? " against the base" : ""));
+    report::write_abridged_rows(finding.table, kLinesOfStacks, page);
+  }
+  return page.text();
+}
+
+}  // namespace alloctrace::check

@@ -1,0 +1,32 @@
+// What a check found, and the two ways to print it.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "analysis/check/check.h"
+#include "report/warnings.h"
+
+namespace alloctrace::check {
+
+// One figure against its limit. In a comparison, the limit is on the table's change.
+struct LimitFinding {
+  std::string_view key;
+  report::Table table;
+  report::Sum limit = 0;
+  Verdict verdict = Verdict::kPassed;
+};
+
+struct CheckFindings {
+  Verdict verdict = Verdict::kPassed;
+  std::vector<LimitFinding> limits;
+  std::vector<report::Warning> gaps;
+};
+
+inline constexpr size_t kResponsibleStacks = 10;
+
+std::string check_text(const CheckFindings& findings, size_t columns);
+Result<std::string> check_json(const CheckFindings& findings);
+
+}  // namespace alloctrace::check
