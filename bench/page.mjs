@@ -14,7 +14,7 @@ const browser = await Browser.start(profile);
 await browser.send("Performance.enable", { timeDomain: "threadTicks" });
 
 async function busySeconds() {
-  await browser.evaluate(() => new Promise((drawn) => requestAnimationFrame(() => setTimeout(drawn))));
+  await browser.drawn();
   const { metrics } = await browser.send("Performance.getMetrics");
   return metrics.find(({ name }) => name === "TaskDuration").value;
 }

@@ -130,7 +130,7 @@ Result<std::string> write_table(const Table& table, const Options& options) {
     case Format::kFolded: return write_folded(table, options);
     case Format::kPprof: return write_pprof(table);
     case Format::kMassif: return write_massif(table, options);
-    case Format::kHtml: return write_html(table);
+    case Format::kHtml: return write_html(table, options);
     case Format::kText: break;
   }
   return write_text(table, options);

@@ -1,4 +1,4 @@
-// The page's data. Its shape is private to the scripts in page/, which ship in the same file.
+// Puts the page's data together, and into the page.
 #include <absl/strings/str_replace.h>
 #include <fmt/format.h>
 
@@ -10,127 +10,17 @@
 #include "base/units.h"
 #include "report/formats.h"
 #include "report/function_names.h"
+#include "report/html/page_data.h"
 #include "report/html/page_template.h"
-#include "report/html/stack_tree.h"
-#include "report/json/writer.h"
 #include "report/postmortem/postmortem.h"
-#include "report/table/timeline_chart.h"
 #include "report/text/sections.h"
-#include "report/warnings.h"
 
 namespace alloctrace::report {
 namespace {
 
-constexpr size_t kPageBands = 10;  // page.css has a colour for each
-constexpr size_t kPagePoints = 512;
 constexpr size_t kPageProcesses = 32;
-constexpr size_t kPageMarks = 64;
 constexpr size_t kShortNameColumns = 64;
 constexpr size_t kOverviewColumns = 140;
-
-Json table_data(const Table& table, StackTree& tree) {
-  Json data = Json::object(
-      {{"name", info(table.view).name},
-       {"counted", info(table.view).counted},
-       {"unit", table.unit == Unit::kBytes ? "bytes" : "count"},
-       {"exponent", table.scale.exponent},
-       {"total", table.total},
-       {"stacks", Json::array(table.rows, [&](const Row& row) { return tree.add(row); })},
-       {"values", Json::array(table.rows, &Row::value)}});
-  if (table.age_ns) data.add({{"age_ns", table.age_ns}});
-  if (table.compares()) {
-    return data.add(
-        {{"base_total", table.base_total}, {"bases", Json::array(table.rows, &Row::base_value)}});
-  }
-  const Unit other = table.unit == Unit::kBytes ? Unit::kCount : Unit::kBytes;
-  const Scale scale = choose_scale(table, other);
-  const auto other_value = [&](const Row& row) { return scale.apply(row.figures.in(other)); };
-  return data.add(
-      {{"others_exponent", scale.exponent}, {"others", Json::array(table.rows, other_value)}});
-}
-
-// Nothing for a process that is running, or that ended as it meant to.
-std::optional<std::string> death_of(const proto::Process& process) {
-  if (process.fate() == proto::Process::FATE_KILLED) {
-    return "killed by " + signal_word(process.signal());
-  }
-  if (process.fate() != proto::Process::FATE_EXITED || process.exit_code() == 0) return {};
-  return fmt::format("exited with status {}", process.exit_code());
-}
-
-// Each with its time.
-using Marks = std::vector<std::pair<uint64_t, Json>>;
-
-Json latest_marks(Marks marks) {
-  std::ranges::stable_sort(marks, {}, &Marks::value_type::first);
-  if (marks.size() > kPageMarks) marks.erase(marks.begin(), marks.end() - kPageMarks);
-  return Json::array(marks, [](const auto& mark) {
-    return Json(mark.second).add({{"time_ns", mark.first}});
-  });
-}
-
-void add_marks(const Processes& processes, const Chart& chart, const WindowClock& clock,
-               Json& data) {
-  const bool several = has_several_pids(processes);
-  Marks refusals;
-  Marks deaths;
-  for (const proto::Process* process : processes) {
-    for (const proto::Refusal& refusal : process->refusals()) {
-      refusals.emplace_back(clock(refusal.time_ns()), Json::object({{"bytes", refusal.bytes()}}));
-    }
-    const auto death = death_of(*process);
-    // Among many processes, a failing status is an everyday answer, as from grep.
-    if (!death || (several && process->signal() == 0 && process->refusals().empty())) continue;
-    deaths.emplace_back(
-        clock(process->end_ns()),
-        Json::object({{"text", several ? describe(*process) + " " + *death : *death}}));
-  }
-  data.add({{"refusals", latest_marks(std::move(refusals))},
-            {"deaths", latest_marks(std::move(deaths))}});
-  if (!chart.peak) return;
-  const std::string owner = several ? describe(*chart.peak->process) : "the whole heap";
-  data.add({{"peak", Json::object({{"time_ns", clock(chart.peak->time_ns)},
-                                   {"bytes", chart.peak->bytes},
-                                   {"text", chart.has_maxima ? "peak" : "peak of " + owner}})}});
-}
-
-// The scripts read numbers as doubles. Areas need 128 bits, so they are text.
-Json chart_data(const Table& spacetime, StackTree& tree) {
-  const Chart chart = build_chart(spacetime, kPageBands, kPagePoints);
-  const WindowClock clock(spacetime.recording, spacetime.processes);
-  const auto slice_data = [&](const Chart::Slice& slice) {
-    return Json::array({tree.add(spacetime.rows[slice.row]), decimal(slice.area)});
-  };
-  const auto point_data = [&](const Chart::Point& point) {
-    return Json::object(
-        {{"start_ns", clock(point.start_ns)},
-         {"end_ns", clock(point.end_ns)},
-         {"area", decimal(point.area)},
-         {"bands", Json::array(point.bands, [](Sum area) { return decimal(area); })},
-         {"others", Json::array(point.others, slice_data)},
-         {"max", point.max_live_bytes},
-         {"resident", point.resident_bytes},
-         {"mapped", point.mapped_bytes}});
-  };
-  Json anonymous = Json::array();
-  if (spacetime.processes.size() == 1) {
-    for (const auto& at : spacetime.processes[0]->growth().recent()) {
-      anonymous.push(Json::array({clock(at.time_ns()), at.anonymous_bytes()}));
-    }
-  }
-  const auto bands = std::span(spacetime.rows).first(chart.band_count);
-  Json data =
-      Json::object({{"other", tree.other()},
-                    {"area", decimal(spacetime.figures.bytes)},
-                    {"placed_area", decimal(chart.placed_area)},
-                    {"has_maxima", chart.has_maxima},
-                    {"balanced", chart.balanced},
-                    {"bands", Json::array(bands, [&](const Row& row) { return tree.add(row); })},
-                    {"points", Json::array(chart.points, point_data)},
-                    {"anonymous", anonymous}});
-  add_marks(spacetime.processes, chart, clock, data);
-  return data;
-}
 
 std::string window_of(const proto::Recording& recording, const Processes& processes) {
   const WindowClock clock(recording, processes);
@@ -167,6 +57,7 @@ Json heading_data(const Table& table, StackTree& tree) {
   };
   const bool several = has_several_pids(table.processes);
   return Json::object({{"name", several ? "all" : describe(subject)},
+                       {"pid", several ? "" : std::to_string(subject.pid())},
                        {"title", describe(subject) + (several ? " and other processes" : "")},
                        {"command", fmt::format("{}", fmt::join(subject.arguments(), " "))},
                        {"facts", facts},
@@ -185,9 +76,9 @@ Result<Json> scope_data(const Table& chosen, StackTree& tree) {
   };
   const auto spacetime = build(View::kSpacetime, Unit::kBytes, nullptr);
   if (!spacetime) return fail(spacetime.error());
-  data.add({{"warnings", Json::array(find_warnings(chosen), &Warning::message)},
-            {"overview", overview.text()},
-            {"chart", chart_data(*spacetime, tree)}});
+  const auto peak = build(View::kPeak, Unit::kBytes, nullptr);
+  if (!peak) return fail(peak.error());
+  data.add({{"overview", overview.text()}, {"chart", chart_data(*spacetime, *peak, tree)}});
 
   Json tables = Json::array();
   for (const ViewInfo& view : kViews) {
@@ -202,7 +93,8 @@ Result<Json> scope_data(const Table& chosen, StackTree& tree) {
     }
     const auto table = build(view.view, chosen.unit, chosen.base);
     if (!table) return fail(table.error());
-    if (!table->rows.empty()) tables.push(table_data(*table, tree));
+    // That a scan found nothing is an answer.
+    if (!table->rows.empty() || view.view == View::kLost) tables.push(table_data(*table, tree));
   }
   return data.add({{"tables", std::move(tables)}});
 }
@@ -262,7 +154,7 @@ void add_tree(const StackTree& tree, Json& data) {
 
 }  // namespace
 
-Result<std::string> write_html(const Table& table) {
+Result<std::string> write_html(const Table& table, const Options& options) {
   StackTree tree(table.recording, table.stacks);
   const auto whole = scope_data(table, tree);
   if (!whole) return fail(whole.error());
@@ -282,7 +174,9 @@ Result<std::string> write_html(const Table& table) {
   }
   Json data = Json::object(
       {{"producer", table.recording.producer()},
+       {"home", options.home_link},
        {"view", info(table.view).name},
+       {"lines", options.lines},
        {"postmortem", Json::array(postmortem_sentences(table.recording), std::identity())},
        {"unlisted_processes", pids.size() - listed},
        {"scopes", std::move(scopes)}});

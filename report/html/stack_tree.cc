@@ -24,10 +24,7 @@ uint32_t StackTree::add_recorded(uint32_t stack) {
   if (shown.truncated || shown.frames.empty()) node = child(0, kTruncatedFrame);
   for (size_t depth = shown.frames.size(); depth-- > 0;) {
     uint32_t& frame = frame_of_display_[shown.frames[depth]];
-    if (frame == 0) {
-      frame = static_cast<uint32_t>(frames_.size());
-      frames_.push_back(stacks_.frame(shown.frames[depth]));
-    }
+    if (frame == 0) frame = add_frame(stacks_.frame(shown.frames[depth]));
     node = child(node, frame);
   }
   return node;
@@ -36,6 +33,13 @@ uint32_t StackTree::add_recorded(uint32_t stack) {
 std::string_view StackTree::module_of(size_t frame) const {
   if (frame <= kOtherFrame) return {};
   return stacks_.module(frames_[frame]).path();
+}
+
+uint32_t StackTree::add_frame(const DisplayFrame& frame) {
+  const auto [entry, added] = known_frames_.try_emplace(
+      {frame.label, frame.file, frame.line, stacks_.module(frame).path()}, frames_.size());
+  if (added) frames_.push_back(frame);
+  return entry->second;
 }
 
 uint32_t StackTree::child(uint32_t parent, uint32_t frame) {

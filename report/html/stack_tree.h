@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <string_view>
+#include <tuple>
 #include <vector>
 
 #include "report/table/table.h"
@@ -33,11 +34,16 @@ class StackTree {
   std::string_view module_of(size_t frame) const;
 
  private:
+  // Calls from one line are one frame, in a recording and in its base.
+  using FrameKey = std::tuple<uint32_t, std::string_view, uint32_t, std::string_view>;
+
+  uint32_t add_frame(const DisplayFrame& frame);
   uint32_t child(uint32_t parent, uint32_t frame);
 
   const DisplayStacks& stacks_;
   std::vector<Node> nodes_;
   std::vector<DisplayFrame> frames_;
+  absl::flat_hash_map<FrameKey, uint32_t> known_frames_;
   std::vector<uint32_t> frame_of_display_;  // 0 until it is used
   std::vector<uint32_t> node_of_stack_;     // likewise
   absl::flat_hash_map<std::pair<uint32_t, uint32_t>, uint32_t> children_;

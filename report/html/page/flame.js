@@ -7,16 +7,19 @@ const FLAME_HUES = [28, 265, 205, 170, 48, 340, 230, 90];
 // drawing follows the screen and not the number of stacks.
 class Flame {
   constructor(stacks, { onZoom }) {
-    Object.assign(this, { stacks, onZoom, inverted: false, matches: null, canvas: byId("flame") });
+    Object.assign(this, { stacks, canvas: byId("flame") });
     this.hues = new Map();
     this.roots = [new WeakMap(), new WeakMap()];  // by direction and view
     const { canvas } = this;
+    const zoom = (box) => onZoom(this.pathTo(box));
     canvas.addEventListener("pointermove", (event) => this.describe(this.boxAt(event) ?? this.cursor));
     canvas.addEventListener("pointerleave", () => this.describe(this.cursor));
-    canvas.addEventListener("click", (event) => this.zoom(this.boxAt(event) ?? this.zoomed));
+    canvas.addEventListener("click", (event) => zoom(this.boxAt(event) ?? this.zoomed));
     for (const type of ["focus", "blur"]) canvas.addEventListener(type, () => this.draw());
     const sideways = (by) => () => {
-      const level = this.levels.find((boxes) => boxes.includes(this.cursor));
+      const depth = this.cursor.level - this.zoomed.level;
+      if (depth <= 0) return;
+      const level = this.levels[this.rowOf(this.cursor) - 1].flatMap((box) => this.childrenOf(box));
       this.moveTo(level[level.indexOf(this.cursor) + by]);
     };
     onKeys(canvas, {
@@ -24,66 +27,78 @@ class Flame {
       ArrowRight: sideways(1),
       ArrowUp: () => this.moveTo(this.cursor.parent),
       ArrowDown: () => this.moveTo(this.childrenOf(this.cursor)[0]),
-      Enter: () => this.zoom(this.cursor),
-      Backspace: () => this.zoom(this.zoomed.parent ?? this.root),
-      Escape: () => this.zoom(this.root),
+      Enter: () => zoom(this.cursor),
+      Backspace: () => zoom(this.zoomed.parent ?? this.root),
+      Escape: () => zoom(this.root),
     });
   }
 
-  show(view) {
-    this.view = view;
-    const roots = this.roots[Number(this.inverted)];
+  // `path` is from pathTo(). Returns whether the view has all of it.
+  show(view, { inverted, path, matches }) {
+    Object.assign(this, { view, inverted, matches });
+    const roots = this.roots[Number(inverted)];
     if (!roots.has(view)) roots.set(view, { level: 0, rows: view.rows, weight: view.weight, figure: view.totalFigure });
-    this.root = roots.get(view);
-    this.zoom(this.root);
-  }
-
-  invert(inverted) {
-    this.inverted = inverted;
-    this.show(this.view);
-  }
-
-  highlight(matches) {
-    this.matches = matches;
+    let box = (this.root = roots.get(view));
+    for (const key of path) {
+      const child = this.childrenOf(box).find(({ frame }) => this.stacks.keyOf(frame) === key);
+      if (!child) break;
+      box = child;
+    }
+    if (box !== this.zoomed) {
+      this.zoomed = this.cursor = box;
+      this.canvas.parentElement.scrollTop = 0;
+    }
     this.draw();
+    return box.level === path.length;
   }
 
-  zoom(box) {
-    this.zoomed = this.cursor = box;
-    this.draw();
-    this.canvas.parentElement.scrollTop = 0;
-    this.onZoom(box === this.root ? null : box);
+  pathTo(box) {
+    const path = [];
+    for (; box.parent; box = box.parent) path.unshift(this.stacks.keyOf(box.frame));
+    return path;
   }
 
+  // Where on the canvas, or -1.
+  rowOf(box) {
+    return this.levels.findIndex((boxes) => boxes.includes(box));
+  }
+
+  // To a box within the zoom, however thin, or to one of the callers that are drawn.
   moveTo(box) {
-    const level = this.levels.findIndex((boxes) => boxes.includes(box));
-    if (level < 0) return;
+    const depth = box?.level - this.zoomed.level;
+    const row = this.rowOf(this.zoomed) + depth;
+    if (!box || row >= FLAME_MAX_LEVELS || (this.rowOf(box) < 0 && !this.isWithinZoom(box))) return;
     this.cursor = box;
     this.draw();
+    const top = this.rowOf(box) * FLAME_ROW;
     const pane = this.canvas.parentElement;
-    pane.scrollTop = Math.max((level + 1) * FLAME_ROW - pane.clientHeight, Math.min(pane.scrollTop, level * FLAME_ROW));
+    pane.scrollTop = Math.max(top + FLAME_ROW - pane.clientHeight, Math.min(pane.scrollTop, top));
+  }
+
+  isWithinZoom(box) {
+    while (box.level > this.zoomed.level) box = box.parent;
+    return box === this.zoomed;
   }
 
   // Widest first. A box is named after the frame of its largest row.
   childrenOf(box) {
     if (box.children) return box.children;
-    const { stacks, view } = this;
+    const { stacks } = this;
     const byLabel = new Map();
     let child = null;
     for (const row of box.rows) {
-      const frame = stacks.frameAt(view.stacks[row], box.level, this.inverted);
+      const frame = stacks.frameAt(row.stack, box.level, this.inverted);
       if (frame < 0) continue;
       if (child?.frame !== frame) child = byLabel.get(stacks.labelOfFrame[frame]);
       if (!child) {
         child = { parent: box, level: box.level + 1, frame, rows: [], weight: 0, figure: 0 };
         byLabel.set(stacks.labelOfFrame[frame], child);
       }
-      const figure = view.figure(row);
       child.rows.push(row);
-      child.weight += Math.abs(figure);
-      child.figure += figure;
+      child.weight += Math.abs(row.figure);
+      child.figure += row.figure;
     }
-    return (box.children = [...byLabel.values()].sort((a, b) => b.weight - a.weight));
+    return (box.children = [...byLabel.values()].filter(({ weight }) => weight > 0).sort((a, b) => b.weight - a.weight));
   }
 
   layOut(width) {
@@ -93,14 +108,18 @@ class Flame {
     }
     this.levels = [...ancestors, this.zoomed].map((box) => [Object.assign(box, { x: 0, width })]);
     const scale = width / this.zoomed.weight;
+    const selected = new Set();  // these are drawn however thin they are
+    for (let box = this.cursor; box; box = box.parent) selected.add(box);
     while (this.levels.length < FLAME_MAX_LEVELS) {
       const next = [];
       for (const box of this.levels.at(-1)) {
         let { x } = box;
         for (const child of this.childrenOf(box)) {
-          if (!(child.weight * scale >= 1)) break;
-          next.push(Object.assign(child, { x, width: child.weight * scale }));
-          x += child.width;
+          const own = child.weight * scale;
+          if (own >= 1) next.push(Object.assign(child, { x, width: own }));
+          else if (selected.has(child)) next.push(Object.assign(child, { x: Math.min(x, width - 3), width: 3 }));
+          else if (!selected.has(box)) break;
+          x += own;
         }
       }
       if (next.length === 0) break;
@@ -160,12 +179,15 @@ class Flame {
   }
 
   describe(box) {
-    const { view } = this;
-    const frame = this.stacks.frames[box.frame];
+    const { stacks, view } = this;
+    const frame = stacks.frames[box.frame];
+    if (frame) {
+      box.places ??= breakDown(box.rows, (part) => placeOf(stacks.frames[stacks.frameAt(part.stack, box.level - 1, this.inverted)]));
+    }
     byId("flame-detail").replaceChildren(
       element("strong", { className: view.toneOf(box.figure) }, view.formatFigure(box.figure)),
       span("muted", ` ${formatShare(box.weight, view.weight)} in ${counted(box.rows.length, "stack")} \u2003`),
-      frame ? span("code", frame.name, span("muted", ` ${placeOf(frame)}${frame.inlined ? " (inlined)" : ""}`))
+      frame ? span("code", frame.name, span("muted", ` ${view.formatShares(box.places, 4).join(", ")}${frame.inlined ? " (inlined)" : ""}`))
         : span("muted", view.weight > 0 ? "Click a frame to zoom in, and to narrow the table to it." : ""));
   }
 }

@@ -1,55 +1,40 @@
-// Holds what the reader has chosen, and keeps the parts of the page in step with it.
+// Draws the page from the reader's choices. Every control only changes a choice.
 class Report {
   constructor(data) {
     this.data = data;
-    // A program that freed everything has more to show at its peak.
-    const freedAll = data.view === "live" && data.scopes[0].tables[0].stacks.length === 0;
-    this.viewName = freedAll ? "peak" : data.view;
-    this.matches = null;
     this.stacks = new Stacks(data);
     this.table = new StackTable(this.stacks);
     this.space = new AddressSpace(this.stacks);
-    this.flame = new Flame(this.stacks, { onZoom: (box) => this.narrow(box) });
+    this.flame = new Flame(this.stacks, { onZoom: (path) => this.choose({ zoom: path.join(".") }) });
     this.timeline = new Timeline(this.stacks, {
-      onPick: (index) => this.pickMoment(index),
+      onPick: (index) => this.pick(index),
       onBand: (stack) => this.revealBand(stack),
     });
+    this.link = new Link((choices) => this.show(choices));
 
     byId("producer").textContent = data.producer;
-    this.showSentences("postmortem", data.postmortem);
+    Object.assign(byId("home"), { href: data.home, hidden: !data.home });
+    showSentences("postmortem", data.postmortem);
     this.setTheme(matchMedia("(prefers-color-scheme: dark)").matches);
     this.connectControls();
-    this.showScope(data.scopes[0]);
+    this.show(this.link.read());
   }
 
   connectControls() {
     const { scopes, unlisted_processes: unlisted } = this.data;
-    const choice = byId("process");
-    choice.append(...scopes.map((scope) => element("option", {}, scope.name)));
-    if (unlisted > 0) choice.append(element("option", { disabled: true }, `${formatCount(unlisted)} more: use --pid`));
-    choice.onchange = () => this.showScope(scopes[choice.selectedIndex]);
+    const menu = byId("process");
+    menu.append(...scopes.map((scope) => element("option", {}, scope.name)));
+    if (unlisted > 0) menu.append(element("option", { disabled: true }, `${formatCount(unlisted)} more: use --pid`));
+    menu.onchange = () => this.choose({ pid: scopes[menu.selectedIndex].pid, at: "", zoom: "" });
     byId("process-choice").hidden = scopes.length === 1;
 
-    const showDirection = () => {
-      press(byId("inverted"), this.flame.inverted);
-      press(byId("top-down"), !this.flame.inverted);
-    };
-    for (const id of ["top-down", "inverted"]) {
-      byId(id).onclick = () => {
-        this.flame.invert(id === "inverted");
-        showDirection();
-      };
-    }
-    showDirection();
-    byId("unzoom").onclick = () => this.flame.zoom(this.flame.root);
+    byId("top-down").onclick = () => this.choose({ inverted: "", zoom: "" });
+    byId("inverted").onclick = () => this.choose({ inverted: "1", zoom: "" });
+    byId("unzoom").onclick = () => this.choose({ zoom: "" });
 
     const search = byId("search");
-    search.oninput = () => this.search(search.value.trim());
-    document.addEventListener("keydown", (event) => {
-      if (event.key !== "/" || event.target === search) return;
-      event.preventDefault();
-      search.focus();
-    });
+    search.oninput = () => this.choose({ search: search.value }, "search");
+    onKeys(document, { "/": () => search.focus(), p: () => this.pick(PEAK) });
 
     const redraw = () => [this.timeline, this.flame, this.space].forEach((part) => part.draw());
     addEventListener("resize", redraw);
@@ -67,81 +52,102 @@ class Report {
     byId("theme").textContent = dark ? "Light" : "Dark";
   }
 
-  showSentences(id, sentences) {
-    byId(id).hidden = sentences.length === 0;
-    byId(id).replaceChildren(...sentences.map((sentence) => element("p", {}, sentence)));
+  // A link names its view, because the one that a running process opens on may change.
+  choose(changes, kind) {
+    const choices = { ...this.choices, view: this.choices.view || this.data.view, ...changes };
+    this.link.write(choices, kind);
+    this.show(choices);
+  }
+
+  chooseView(view) {
+    this.choose({ view, at: "", zoom: "" });
+  }
+
+  pick(index) {
+    if (index !== PEAK) this.choose({ at: index === null ? "" : String(this.timeline.middleOf(index)), zoom: "" }, index !== null && "at");
+    else if (this.views.has("peak")) this.chooseView("peak");
+  }
+
+  revealBand(stack) {
+    this.choose({ search: "", zoom: "", only: "", ...(this.choices.at ? {} : { view: "spacetime" }) });
+    this.table.reveal(stack);
+  }
+
+  // A link may be from another report, or from an earlier one of a process that is still running.
+  show(choices) {
+    this.choices = choices;
+    const missing = [];
+    const { scopes } = this.data;
+    const scope = scopes.find(({ pid }) => pid === choices.pid);
+    if (choices.pid && !scope) missing.push(`This report does not offer PID ${choices.pid}.`);
+    this.showScope(scope ?? scopes[0]);
+
+    const named = this.views.get(choices.view || this.data.view);
+    if (!named) missing.push(`There is nothing in the ${choices.view} view here.`);
+    const moment = choices.at ? this.timeline.pointWith(Number(choices.at)) : null;
+    if (choices.at && moment === null) missing.push("The timeline does not have the moment that the link names.");
+    const view = moment === null ? named ?? this.views.get(this.data.view) : this.viewOfMoment(moment);
+    this.showView(view);
+    this.timeline.pick(view.name === "peak" && this.scope.chart.peak ? PEAK : moment);
+
+    const inverted = Boolean(choices.inverted);
+    press(byId("inverted"), inverted);
+    press(byId("top-down"), !inverted);
+    if (byId("search").value !== choices.search) byId("search").value = choices.search;
+    const matches = choices.search.trim() ? this.stacks.search(choices.search.trim()) : null;
+    if (!this.flame.show(view, { inverted, matches, path: choices.zoom ? choices.zoom.split(".") : [] })) {
+      missing.push("This view does not have the frame that the link zooms to.");
+    }
+    this.showRows(view, matches, view.compares && ["grew", "shrank"].includes(choices.only) ? choices.only : "");
+    showSentences("warnings", [...missing, ...view.warnings]);
   }
 
   showScope(scope) {
+    if (scope === this.scope) return;
     this.scope = scope;
     document.title = `${scope.title} – alloctrace`;
     for (const id of ["title", "command", "overview"]) byId(id).textContent = scope[id];
     byId("command").title = scope.command;
     byId("facts").textContent = scope.facts.join(" · ");
-    this.showSentences("warnings", scope.warnings);
-    this.views = scope.tables.map((table) => new View(table));
+    byId("process").selectedIndex = this.data.scopes.indexOf(scope);
+    this.views = new Map(scope.tables.map((table) => [table.name, new View(table)]));
+    this.moment = null;
     this.bands = new Map(scope.chart.bands.map((stack, band) => [this.stacks.identity(stack), band]));
-    this.buttons = this.views.map((view) => this.buttonFor(view, () => this.showView(view.name)));
-    byId("views").replaceChildren(...this.buttons);
     this.timeline.show(scope.chart);
     this.space.show(scope.regions);
-    this.showView(this.viewName);
   }
 
-  buttonFor(view, onclick) {
-    return element("button", { type: "button", title: view.meaning, name: view.name, onclick },
-      span("muted", view.title ?? view.name, view.age_ns === undefined ? "" : ` (${formatTime(view.age_ns)} old)`),
-      element("strong", { className: view.toneOf(view.totalFigure) }, view.formatFigure(view.totalFigure)));
-  }
-
-  showView(name) {
-    this.viewName = name;
-    this.pickMoment(null);
-  }
-
-  // With no index, goes back to the chosen view.
-  pickMoment(index) {
-    const chosen = this.views.find((view) => view.name === this.viewName) ?? this.views[0];
-    const view = index === null ? chosen : View.ofMoment(this.scope.chart, index, `at ${this.timeline.timeOf(index)}`);
-    this.view = view;
-    this.timeline.pick(index);
-    this.momentButton?.remove();
-    if (index !== null) {
-      this.momentButton = press(this.buttonFor(view, () => this.pickMoment(null)), true);
-      byId("views").append(this.momentButton);
+  viewOfMoment(index) {
+    if (this.moment?.index !== index) {
+      this.moment = { index, view: View.ofMoment(this.scope.chart, index, `around ${this.timeline.timeOf(index)}`) };
     }
-    for (const button of this.buttons) press(button, button.name === view.name);
-    const title = view.title ?? view.name;
-    byId("view-title").textContent = title[0].toUpperCase() + title.slice(1);
-    byId("view-note").textContent = view.meaning + (view.compares ? "; red grew, blue shrank" : "");
-    this.flame.show(view);
+    return this.moment.view;
   }
 
-  revealBand(stack) {
-    byId("search").value = "";
-    this.search("");
-    if (this.view.name === "moment") this.flame.zoom(this.flame.root);
-    else this.showView("spacetime");
-    this.table.reveal(stack);
-  }
-
-  search(text) {
-    this.matches = text ? this.stacks.search(text) : null;
-    this.flame.highlight(this.matches);
-    this.narrow(this.box);
+  showView(view) {
+    const buttons = [...this.views.values()].map((each) => viewButton(each, each === view, () => this.chooseView(each.name)));
+    if (view.name === "moment") buttons.push(viewButton(view, true, () => this.pick(null)));
+    fill("views", buttons);
+    // A moment keeps the finding of its view, so that the timeline does not move under the pointer.
+    showSentences("finding", (view.finding ? view : this.views.get(this.choices.view) ?? view).finding ?? []);
+    byId("view-title").textContent = capitalized(view.title);
+    byId("view-note").textContent = view.meaning + view.age + (view.compares ? "; red grew, blue shrank" : "");
+    showLeakTotals(view);
   }
 
   // The table lists the stacks that pass through the zoomed box and match the search.
-  narrow(box) {
-    this.box = box;
-    const { view, matches } = this;
-    const rows = (box ?? view).rows.filter((row) => !matches || matches.stacks[view.stacks[row]]);
-    const figure = box || matches ? d3.sum(rows, (row) => view.figure(row)) : view.totalFigure;
-    const share = formatShare(d3.sum(rows, (row) => Math.abs(view.figure(row))), view.weight);
+  showRows(view, matches, only) {
+    const box = this.flame.zoomed;
+    const zoomed = box !== this.flame.root;
+    const found = matches ? rowsWithin(box.rows, matches.stacks) : box.rows;
+    showChangeTotals(view, found, only, (chosen) => this.choose({ only: chosen }));
+    const rows = only ? found.filter((row) => view.toneOf(row.figure) === only) : found;
+    const figure = zoomed || matches || only ? d3.sum(rows, (row) => row.figure) : view.totalFigure;
+    const share = formatShare(d3.sum(rows, (row) => Math.abs(row.figure)), view.weight);
     byId("stacks-note").textContent = `${view.formatFigure(figure)} in ${counted(rows.length, "stack")}` +
-      (box ? ` through ${this.stacks.frames[box.frame].short}` : "") +
-      (matches ? " matching the search" : "") + (box || matches ? ` (${share})` : "");
-    byId("unzoom").disabled = !box;
+      (only ? ` that ${only}` : "") + (zoomed ? ` through ${this.stacks.frames[box.frame].short}` : "") +
+      (matches ? " matching the search" : "") + (zoomed || matches ? ` (${share})` : "");
+    byId("unzoom").disabled = !zoomed;
     this.table.show(view, rows, this.bands);
   }
 }

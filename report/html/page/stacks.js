@@ -1,6 +1,7 @@
 // The stacks that every table shares. A stack is the number of its innermost node in one tree.
 class Stacks {
-  constructor({ strings, frames, nodes }) {
+  constructor({ strings, frames, nodes, lines }) {
+    this.byLine = lines;
     this.frames = frames.map(([label, name, short, file, line, module, inlined, library]) => ({
       label, line, inlined, library,
       name: strings[name], short: strings[short], file: strings[file], module: strings[module],
@@ -46,6 +47,14 @@ class Stacks {
     const frames = [];
     for (let node = stack; node !== 0; node = this.parent[node]) frames.push(this.frames[this.frameOfNode[node]]);
     return frames;
+  }
+
+  // A short name for a frame's label that is the same in every report of the program.
+  keyOf(frame) {
+    const { name, file, line } = this.frames[frame];
+    let hash = 0x811c9dc5;  // FNV-1a
+    for (const letter of this.byLine ? `${name} ${file}:${line}` : name) hash = Math.imul(hash ^ letter.codePointAt(0), 0x01000193);
+    return (hash >>> 0).toString(36);
   }
 
   // Equal for stacks that are one row, although their lines may differ from view to view.

@@ -1,4 +1,6 @@
 const PAGE_ROWS = 15;
+const CELL_LINES = 3;
+const OPEN_LINES = 12;
 
 // The rows of a view, a page at a time. A row opens to show its whole stack.
 class StackTable {
@@ -14,7 +16,7 @@ class StackTable {
     this.columns = this.columnsOf(view);
     if (!this.columns.some(({ key }) => key === this.order.key)) this.order = { key: "rank", descending: false };
     this.headings = this.columns.map((column) => element("th", { className: column.style, scope: "col" },
-      element("button", { type: "button", className: "plain", onclick: () => this.sortBy(column) }, column.title)));
+      button({ className: "plain", onclick: () => this.sortBy(column) }, column.title)));
     byId("stacks").tHead.replaceChildren(element("tr", {}, ...this.headings));
     this.sort();
   }
@@ -22,32 +24,47 @@ class StackTable {
   columnsOf(view) {
     const { stacks } = this;
     const titleOf = (unit) => (unit === "bytes" ? "Size" : `${view.counted[0].toUpperCase()}${view.counted.slice(1)}s`);
-    const number = (key, title, value, cell) => ({ key, title, value, cell, style: "number", descending: true });
-    const figure = (row) => view.figure(row);
-    const site = (row) => stacks.site(view.stacks[row]);
+    const number = (key, title, cell) => ({ key, title, value: (row) => row[key], cell, style: `number ${key}`, descending: true });
+    const words = (key, title, lines) => ({ key, title, style: key, value: (row) => lines(row)[0] ?? "",
+      cell: (row) => lines(row).map((text) => element("div", { title: text }, text)) });
+    const site = (row) => stacks.site(row.stack);
     const otherUnit = view.unit === "bytes" ? "count" : "bytes";
     return [
-      { key: "rank", title: "#", style: "rank", value: (row) => row, cell: (row) => [formatCount(row + 1)] },
-      number("figure", view.compares ? "Change" : titleOf(view.unit), figure,
-        (row) => [element("strong", { className: view.toneOf(figure(row)) }, view.formatFigure(figure(row)))]),
-      { ...number("share", "Share", (row) => Math.abs(figure(row)), (row) => this.shareOf(row)), style: "share" },
-      view.compares && number("before", "Before", (row) => view.bases[row], (row) => [view.format(view.bases[row])]),
-      view.compares && number("after", "After", (row) => view.values[row], (row) => [view.format(view.values[row])]),
-      view.others && number("other", titleOf(otherUnit), (row) => view.others[row],
-        (row) => [view.format(view.others[row], otherUnit, view.others_exponent)]),
+      { key: "rank", title: "#", style: "rank", value: (row) => row.rank, cell: (row) => [formatCount(row.rank)] },
+      number("figure", view.compares ? "Change" : titleOf(view.unit),
+        (row) => [element("strong", { className: view.toneOf(row.figure) }, view.formatFigure(row.figure))]),
+      { ...number("share", "Share", (row) => this.shareOf(row)), value: (row) => Math.abs(row.figure), style: "share" },
+      view.compares && number("base", "Before", (row) => [view.format(row.base)]),
+      view.compares && number("value", "After", (row) => [view.format(row.value)]),
+      view.others && number("other", titleOf(otherUnit), (row) => [view.format(row.other, otherUnit, view.others_exponent)]),
       { key: "function", title: "Function and callers", style: "function", value: (row) => site(row).short,
-        cell: (row) => [span("code", ...stacks.caption(view.stacks[row]))] },
-      { key: "place", title: "Place", style: "place", value: (row) => placeOf({ ...site(row), line: String(site(row).line).padStart(9) }),
-        cell: (row) => [element("span", { className: "code", title: placeOf(site(row), true) }, placeOf(site(row)))] },
+        cell: (row) => [span("code", ...stacks.caption(row.stack))] },
+      { ...words("place", "Place", (row) => view.formatShares(breakDown([row], (part) => placeOf(site(part))), CELL_LINES)),
+        value: (row) => placeOf({ ...site(row), line: String(site(row).line).padStart(9) }) },
+      view.leaks && words("leaks", "Leak class", (row) => this.classesOf(row)),
+      view.owners && words("owner", "Process", (row) => {
+        const owners = this.ownersOf(row);
+        return owners.length > CELL_LINES ? [counted(owners.length, "process")] : view.formatShares(owners);
+      }),
     ].filter(Boolean);
   }
 
   shareOf(row) {
-    const weight = Math.abs(this.view.figure(row));
-    const bar = span("");
-    bar.style.width = `${(100 * weight) / (this.view.weight || 1)}%`;
-    bar.style.background = bandColour(this.bands.get(this.stacks.identity(this.view.stacks[row])));
-    return [span("share-bar", bar), formatShare(weight, this.view.weight)];
+    const [weight, whole] = [Math.abs(row.figure), this.view.wholeFor(row)];
+    const bar = span(this.view.toneOf(row.figure));
+    bar.style.width = `${(100 * weight) / (whole || 1)}%`;
+    bar.style.background = this.view.compares ? "currentColor" : bandColour(this.bands.get(this.stacks.identity(row.stack)));
+    return [span("share-bar", bar), formatShare(weight, whole)];
+  }
+
+  classesOf(row) {
+    const classes = (row.leaks ?? []).map((figure, index) => [this.view.leaks.names[index], figure]);
+    return this.view.formatShares(classes.filter(([, figure]) => figure > 0));
+  }
+
+  // Nothing says which process of a base is which of these.
+  ownersOf(row) {
+    return breakDown([this.view.has_base ? { ...row, undivided: true } : row], (part) => part.owner ?? "");
   }
 
   sortBy({ key, descending = false }) {
@@ -60,7 +77,7 @@ class StackTable {
     const { value } = this.columns.find((column) => column.key === key);
     const compare = descending ? d3.descending : d3.ascending;
     this.sorted = this.rows.map((row) => [value(row), row])
-      .sort((a, b) => compare(a[0], b[0]) || a[1] - b[1]).map(([, row]) => row);
+      .sort((a, b) => compare(a[0], b[0]) || a[1].rank - b[1].rank).map(([, row]) => row);
     this.headings.forEach((heading, index) => {
       const direction = descending ? "descending" : "ascending";
       heading.setAttribute("aria-sort", this.columns[index].key === key ? direction : "none");
@@ -70,8 +87,7 @@ class StackTable {
 
   // Opens the row of that stack, if there is one.
   reveal(stack) {
-    const { view } = this;
-    const position = this.sorted.findIndex((row) => view.stacks[row] === stack);
+    const position = this.sorted.findIndex((row) => row.parts.some((part) => part.stack === stack));
     if (position < 0) return;
     this.open.add(this.sorted[position]);
     this.turnTo(Math.floor(position / PAGE_ROWS));
@@ -91,12 +107,16 @@ class StackTable {
 
   linesOf(row) {
     const line = element("tr", { className: "stack", tabIndex: 0 },
-      ...this.columns.map((column) => element("td", { className: column.style }, ...column.cell(row))));
+      ...this.columns.map((column) => {
+        const cell = element("td", { className: column.style }, ...column.cell(row));
+        cell.dataset.title = column.title;
+        return cell;
+      }));
     const frames = element("tr", { className: "frames" });
     const update = () => {
       frames.hidden = !this.open.has(row);
       line.setAttribute("aria-expanded", !frames.hidden);
-      if (!frames.hidden) frames.replaceChildren(element("td", { colSpan: this.columns.length }, this.framesOf(row)));
+      if (!frames.hidden) frames.replaceChildren(element("td", { colSpan: this.columns.length }, ...this.detailsOf(row)));
     };
     line.onclick = () => {
       if (!this.open.delete(row)) this.open.add(row);
@@ -112,8 +132,16 @@ class StackTable {
     return [line, frames];
   }
 
-  framesOf(row) {
-    return element("ol", { className: "code" }, ...this.stacks.framesOf(this.view.stacks[row]).map((frame) =>
-      element("li", {}, frame.name, span("muted", ` ${placeOf(frame, true)}${frame.inlined ? " (inlined)" : ""}`))));
+  // The whole stack, with each line that a frame stands for.
+  detailsOf(row) {
+    const { stacks, view } = this;
+    const frames = stacks.framesOf(row.stack).map((frame, level) => {
+      const places = breakDown([row], (part) => placeOf(stacks.frames[stacks.frameAt(part.stack, level, true)], true));
+      return element("li", {}, frame.name,
+        span("muted", ` ${view.formatShares(places, OPEN_LINES).join(", ")}${frame.inlined ? " (inlined)" : ""}`));
+    });
+    const owners = this.ownersOf(row);
+    const list = element("ol", { className: "code" }, ...frames);
+    return owners.length > CELL_LINES ? [list, element("p", {}, `In ${view.formatShares(owners, OPEN_LINES).join(", ")}`)] : [list];
   }
 }

@@ -1,4 +1,6 @@
 const LEVELS = [["rss", "RSS"], ["anonymous", "Anonymous"], ["mapped", "Mapped"]];
+const PEAK = "peak";  // in place of a point's index
+const PEAK_REACH = 14;  // pixels around its circle
 const PLOT_MARGIN = { top: 24, right: 14, bottom: 22, left: 62 };
 
 function bandColour(band) {
@@ -8,21 +10,24 @@ function bandColour(band) {
 // The heap in bands, with the process's other sizes as lines. Each step is the mean of its point,
 // so a band's area on screen is its spacetime.
 class Timeline {
+  // `onPick` gets the index of a point, PEAK or null.
   constructor(stacks, { onPick, onBand }) {
     Object.assign(this, { stacks, onPick, onBand });
     const plot = byId("plot");
-    const pointAt = (event) => this.pointAt(this.x.invert(event.clientX - plot.getBoundingClientRect().left));
+    const pointAt = (event) => (event.target.closest(".peak") ? PEAK
+      : this.pointAt(this.x.invert(event.clientX - plot.getBoundingClientRect().left)));
     plot.addEventListener("pointermove", (event) => this.hover(pointAt(event)));
     plot.addEventListener("pointerleave", () => this.hover(null));
     plot.addEventListener("click", (event) => this.onPick(pointAt(event)));
-    const step = (by, start) => (event) =>
-      this.onPick(this.clamp(this.picked === null ? start : this.picked + by * (event.shiftKey ? 10 : 1)));
+    const step = (by, start) => (event) => {
+      const from = this.picked === PEAK ? this.pointAt(this.chart.peak.time_ns) : this.picked;
+      this.onPick(this.clamp(from === null ? start : from + by * (event.shiftKey ? 10 : 1)));
+    };
     onKeys(plot, {
       ArrowLeft: step(-1, Infinity),
       ArrowRight: step(1, 0),
       Home: () => this.onPick(this.clamp(0)),
       End: () => this.onPick(this.clamp(Infinity)),
-      p: () => this.chart.peak && this.onPick(this.pointAt(this.chart.peak.time_ns)),
       Escape: () => this.onPick(null),
     });
   }
@@ -44,12 +49,12 @@ class Timeline {
     byId("legend").parentElement.hidden = !this.hasHeap;
     byId("timeline-note").textContent = this.note();
     byId("lines").replaceChildren(...this.levels.map((level) => {
-      const button = element("button", { type: "button" }, swatch(`var(--${level.key})`), level.name);
-      button.onclick = () => {
-        press(button, (level.shown = !level.shown));
+      const toggle = button({}, swatch(`var(--${level.key})`), level.name);
+      toggle.onclick = () => {
+        press(toggle, (level.shown = !level.shown));
         this.draw();
       };
-      return press(button, level.shown);
+      return press(toggle, level.shown);
     }));
     this.buildLegend();
     this.draw();
@@ -72,9 +77,20 @@ class Timeline {
     return this.clamp(d3.bisector((point) => point.end_ns).left(this.chart.points, ns));
   }
 
-  timeOf(index) {
+  // Unlike pointAt(), null for a time outside the chart.
+  pointWith(ns) {
+    const index = this.pointAt(ns);
+    const point = this.chart.points[index];
+    return point && ns >= point.start_ns && ns <= point.end_ns ? index : null;
+  }
+
+  middleOf(index) {
     const { start_ns: start, end_ns: end } = this.chart.points[index];
-    return formatTime((start + end) / 2, undefined, 4);
+    return Math.ceil((start + end) / 2);
+  }
+
+  timeOf(index) {
+    return formatTime(this.middleOf(index), undefined, 4);
   }
 
   pick(index) {
@@ -151,7 +167,8 @@ class Timeline {
       group.append("title").text(`${title} at ${formatTime(ns)}`);
       const label = (text, height) => {
         const written = group.append("text").text(text).attr("x", 8).attr("y", height);
-        if (at + 16 + written.node().getComputedTextLength() > right) written.attr("x", -8).attr("text-anchor", "end");
+        const length = written.node().getComputedTextLength();
+        if (at + 16 + length > right) written.attr("x", Math.max(-8 - length, -at));
       };
       return { group, label };
     };
@@ -170,14 +187,15 @@ class Timeline {
     if (peak) {
       const text = `${peak.text} ${formatBytes(peak.bytes)}`;
       const { group, label } = mark("peak", peak.time_ns, text);
-      group.append("circle").attr("cy", y(peak.bytes)).attr("r", 3.5);
+      group.append("circle").attr("class", "reach").attr("cy", y(peak.bytes)).attr("r", PEAK_REACH);
+      group.append("circle").attr("class", "ring").attr("cy", y(peak.bytes)).attr("r", 4.5);
       label(text, y(peak.bytes) - 6);
     }
   }
 
   buildLegend() {
-    const entries = this.chart.bands.map((stack, band) => element("button", {
-      type: "button", className: "plain entry", onclick: () => this.onBand(stack),
+    const entries = this.chart.bands.map((stack, band) => button({
+      className: "plain entry", onclick: () => this.onBand(stack),
       title: this.stacks.framesOf(stack).slice(0, 24).map((frame) => `${frame.short}  ${placeOf(frame)}`).join("\n"),
     }, swatch(bandColour(band)), span("clipped code", ...this.stacks.caption(stack)), span("figure")));
     const scattered = d3.sum(this.chart.points, (point) => Number(point.bands.at(-1))) > Number(this.chart.area) / 2;
@@ -188,21 +206,29 @@ class Timeline {
 
   drawCursors() {
     if (!this.hasHeap) return;
-    const { points, area } = this.chart;
+    const { points } = this.chart;
     for (const name of ["hovered", "picked"]) {
       const point = points[this[name]];
       d3.select(`#plot .${name}`).attr("x", point ? this.x(point.start_ns) : 0)
         .attr("width", point ? Math.max(2, this.x(point.end_ns) - this.x(point.start_ns)) : 0);
     }
-    const index = this.hovered ?? this.picked;
+    d3.select("#plot .peak").classed("chosen", this.picked === PEAK);
+    const [title, figures] = this.legendFor(this.hovered ?? this.picked);
+    byId("legend-title").textContent = title;
+    byId("legend").querySelectorAll(".figure").forEach((figure, band) => (figure.textContent = figures[band]));
+  }
+
+  // A title, and a figure for each band and for "other".
+  legendFor(index) {
+    const { points, area, bands, peak } = this.chart;
+    if (index === PEAK) return [`At the peak, ${formatTime(peak.time_ns)}: heap ${formatBytes(peak.bytes)}`, peak.bands.map(formatBytes)];
     const point = points[index];
+    if (!point) {
+      const shareOf = (band) => formatShare(d3.sum(points, (each) => Number(each.bands[band])), Number(area));
+      return ["Largest stacks, by share of spacetime", d3.range(bands.length + 1).map(shareOf)];
+    }
     const mean = (part) => formatBytes(Number(part) / (point.end_ns - point.start_ns));
-    byId("legend-title").textContent = point
-      ? `At ${this.timeOf(index)}: heap ${mean(point.area)}${point.resident ? `, RSS ${formatBytes(point.resident)}` : ""}`
-      : "Largest stacks, by share of spacetime";
-    byId("legend").querySelectorAll(".figure").forEach((figure, band) => {
-      figure.textContent = point ? mean(point.bands[band])
-        : formatShare(d3.sum(points, (each) => Number(each.bands[band])), Number(area));
-    });
+    return [`Around ${this.timeOf(index)}: heap ${mean(point.area)}${point.resident ? `, RSS ${formatBytes(point.resident)}` : ""}`,
+      point.bands.map(mean)];
   }
 }

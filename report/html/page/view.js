@@ -11,54 +11,57 @@ const VIEW_MEANINGS = {
   lost: "live and unreachable",
 };
 
-// One ranked table. A row is an index into its columns, and its rank less one.
+// One ranked table.
 class View {
   constructor(table) {
     Object.assign(this, table);
+    this.title ??= this.name;
     this.compares = table.bases !== undefined;
     this.meaning ??= VIEW_MEANINGS[this.name];
-    if (this.age_ns !== undefined) this.meaning += `, as it stood ${formatTime(this.age_ns)} before the end`;
+    this.totalFigure = this.total - (this.base_total ?? 0);
   }
 
   // The mean heap during one point of the chart.
   static ofMoment(chart, index, title) {
     const point = chart.points[index];
     const duration = point.end_ns - point.start_ns;
-    const rows = [...chart.bands.map((stack, band) => [stack, point.bands[band]]), ...point.others]
+    const areas = [...chart.bands.map((stack, band) => [stack, point.bands[band]]), ...point.others]
       .map(([stack, area]) => [stack, BigInt(area)]);
-    const unlisted = rows.reduce((left, [, area]) => left - area, BigInt(point.area));
-    rows.sort((a, b) => Number(b[1] - a[1]));
-    const held = [...rows, [chart.other, unlisted]].filter(([, area]) => area > 0);
+    const unlisted = areas.reduce((left, [, area]) => left - area, BigInt(point.area));
+    areas.sort((a, b) => Number(b[1] - a[1]));
+    const partsOf = new Map(readRows(chart.rows).map((row) => [row.stack, row.parts]));
+    const allRows = [...areas, [chart.other, unlisted]].filter(([, area]) => area > 0).map(([stack, area], place) => {
+      const value = Number(area) / duration;
+      return { rank: place + 1, stack, value, figure: value, undivided: true, parts: partsOf.get(stack) ?? [{ stack, value }] };
+    });
+    const total = Number(point.area) / duration;
+    const spike = chart.has_maxima && point.max > 1.1 * total ? `; at its highest it was ${formatBytes(point.max)}` : "";
     return new View({
-      name: "moment", title, unit: "bytes", exponent: 0,
-      meaning: `the mean heap over these ${formatTime(duration)}`,
-      total: Number(point.area) / duration,
-      stacks: held.map(([stack]) => stack),
-      values: held.map(([, area]) => Number(area) / duration),
+      name: "moment", title, unit: "bytes", exponent: 0, age: "", total, allRows,
+      meaning: `the mean heap over these ${formatTime(duration)}${spike}`,
+      warnings: chart.warnings, owners: chart.rows.owners,
     });
   }
 
+  // Largest first, whether they grew or shrank.
   get rows() {
-    return (this.allRows ??= this.stacks.map((_, row) => row));
+    return (this.allRows ??= readRows(this));
   }
 
-  // What a row is ranked by: its value or, in a comparison, its change.
-  figure(row) {
-    return this.compares ? this.values[row] - this.bases[row] : this.values[row];
-  }
-
-  get totalFigure() {
-    return this.total - (this.base_total ?? 0);
-  }
-
-  // What shares are of. Growth and shrinkage both count, or they would hide each other.
+  // The width of the flame graph. Growth and shrinkage both count, or they would hide each other.
   get weight() {
-    return (this.totalWeight ??= d3.sum(this.rows, (row) => Math.abs(this.figure(row))));
+    return (this.totalWeight ??= d3.sum(this.rows, (row) => Math.abs(row.figure)));
+  }
+
+  // What a row's share is of: all that grew, or all that shrank.
+  wholeFor({ figure }) {
+    return (this.weight + (figure < 0 ? -1 : 1) * this.totalFigure) / 2;
   }
 
   format(value, unit = this.unit, exponent = this.exponent) {
     const amount = value * 10 ** exponent;
-    return (unit === "bytes" ? formatBytes(amount) : formatCount(amount)) + (this.name === "spacetime" ? "·s" : "");
+    if (this.name !== "spacetime") return unit === "bytes" ? formatBytes(amount) : formatCount(amount);
+    return unit === "bytes" ? formatByteSeconds(amount) : formatCount(amount);
   }
 
   formatFigure(figure) {
@@ -66,8 +69,18 @@ class View {
     return (figure > 0 ? "+" : "−") + this.format(Math.abs(figure));
   }
 
+  // "grew", "shrank" or "".
   toneOf(figure) {
     if (!this.compares || figure === 0) return "";
     return figure > 0 ? "grew" : "shrank";
+  }
+
+  // The entries of breakDown() in words, with their figures if there are several.
+  formatShares(entries, most = Infinity) {
+    const texts = entries.slice(0, most).map(([key, figure], index) => {
+      if (entries.length === 1) return key;
+      return figure === undefined ? `${index > 0 ? "or " : ""}${key}` : `${key} (${this.formatFigure(figure)})`;
+    });
+    return entries.length > most ? [...texts, `and ${formatCount(entries.length - most)} more`] : texts;
   }
 }

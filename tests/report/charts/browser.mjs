@@ -77,9 +77,23 @@ export class Browser {
     return this.send("Emulation.setEmulatedMedia", { features: [{ name: "prefers-color-scheme", value }] });
   }
 
-  async open(path) {
-    const { loaderId } = await this.send("Page.navigate", { url: pathToFileURL(path).href });
+  // Always loads the page anew, since each address gets a query of its own.
+  async open(path, fragment = "") {
+    const { loaderId } = await this.send("Page.navigate", { url: `${pathToFileURL(path).href}?${this.#nextId}${fragment}` });
     while (!this.#loaded.has(loaderId)) await new Promise((resolve) => (this.onLoad = resolve));
+  }
+
+  // Back or forward, within one page.
+  go(steps) {
+    return this.evaluate((by) => new Promise((moved) => {
+      addEventListener("popstate", () => moved(), { once: true });
+      history.go(by);
+    }), steps);
+  }
+
+  // Resolves once the page has handled what came before, such as a change of size.
+  drawn() {
+    return this.evaluate(() => new Promise((drawn) => requestAnimationFrame(() => setTimeout(drawn))));
   }
 
   // Calls `work` inside the page.

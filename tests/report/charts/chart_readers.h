@@ -1,6 +1,8 @@
 // Reads back the HTML page's own data, and massif's snapshots.
 #pragma once
 
+#include <set>
+
 #include "tests/report/format_readers.h"
 
 namespace alloctrace::testing {
@@ -46,8 +48,11 @@ class PageData {
       if (table["name"] != view) continue;
       Value step = 1;
       for (int power = view == "spacetime" ? -9 : 0; power < table["exponent"]; ++power) step *= 10;
-      for (size_t row = 0; row < table["stacks"].size(); ++row) {
-        rows.emplace_back(folded(table["stacks"][row]), step * uint64_t{table["values"][row]});
+      const std::set<size_t> continued = table["continued"];
+      for (size_t part = 0; part < table["stacks"].size(); ++part) {
+        if (!continued.contains(part)) rows.emplace_back(folded(table["stacks"][part]), 0);
+        EXPECT_EQ(folded(table["stacks"][part]), rows.back().first);
+        rows.back().second += step * uint64_t{table["values"][part]};
       }
       EXPECT_TRUE(step * uint64_t{table["total"]} == sum_of(rows));
     }

@@ -99,6 +99,47 @@ RecordingBuilder dump_without_heap() {
   return b;
 }
 
+// `cache_put` holds memory throughout from two of its lines, and `decode` far more for an instant.
+RecordingBuilder spike(uint32_t first_line = 42) {
+  RecordingBuilder b;
+  const uint32_t main = b.frame("main", "/src/main.c", 5);
+  const uint32_t keys = b.stack({b.frame("cache_put", "/src/cache.c", first_line), main});
+  const uint32_t values = b.stack({b.frame("cache_put", "/src/cache.c", first_line + 2), main});
+  const uint32_t decode = b.stack({b.frame("decode", "/src/decode.c", 9), main});
+  const auto hold = [&](uint32_t stack, uint64_t bytes, uint64_t nanoseconds) -> auto& {
+    proto::Usage& usage = b.leak(stack, bytes);
+    proto::store(__uint128_t{bytes} * nanoseconds, usage.mutable_byte_nanoseconds());
+    return usage;
+  };
+  set(hold(keys, kMiB, 3 * kSecond).mutable_indirectly_lost(), kMiB, 1);
+  set(hold(values, 3 * kMiB, 3 * kSecond).mutable_definitely_lost(), 3 * kMiB, 1);
+  hold(decode, 64 * kMiB, kSecond / 1000).clear_live();
+  b.process().mutable_leak_scan();
+  for (int second = 0; second < 3; ++second) {
+    add_second(b.process(), {{keys, kMiB}, {values, 3 * kMiB}});
+  }
+  proto::TimelineSpan& span = *b.process().mutable_timeline(1);
+  const __uint128_t area = proto::load(b.process().usage(2).byte_nanoseconds());
+  proto::store(proto::load(span.byte_nanoseconds()) + area, span.mutable_byte_nanoseconds());
+  span.set_max_live_bytes(68 * kMiB);
+  b.process().set_peak_ns(span.max_live_ns());
+  // Only the resident view warns of this.
+  b.recording.set_resident_sample_pages(1);
+  b.process().set_resident_unconfirmed(true);
+  set(b.process().mutable_usage(0)->mutable_resident(), kMiB, 256);
+  return b;
+}
+
+// Sizes at which ways of rounding differ, beside one that makes their boxes very thin.
+RecordingBuilder awkward_sizes() {
+  RecordingBuilder b;
+  for (const uint64_t bytes : {uint64_t{1} << 40, 5 * kMiB / 4, kMiB - 51, kMiB - 52, kMiB - 400,
+                               uint64_t{2304}, uint64_t{1792}, uint64_t{1023}}) {
+    b.leak(b.stack_of({fmt::format("take_{}", bytes), "main"}), bytes);
+  }
+  return b;
+}
+
 // Five levels of ten functions each.
 RecordingBuilder hundred_thousand_stacks() {
   RecordingBuilder b;
@@ -113,10 +154,18 @@ RecordingBuilder hundred_thousand_stacks() {
 
 TEST(Page, WorksInChromium) {
   constexpr auto kHtml = report::Format::kHtml;
+  constexpr auto kLive = report::View::kLive;
   const ScratchDir dir;
   const RecordingBuilder earlier = server(1, 3);
-  dir.write("server.html", server(4, 2).render(kHtml));
-  dir.write("compared.html", server(4, 2).render(kHtml, {.base = &earlier.recording}));
+  dir.write("server.html", server(4, 2).render(kHtml, {.view = kLive}));
+  dir.write("compared.html",
+            server(4, 2).render(kHtml, {.view = kLive, .base = &earlier.recording}));
+  dir.write("spike.html", spike().render(kHtml, {.view = kLive, .home_link = "home.html"}));
+  RecordingBuilder old_build = spike(40);
+  old_build.recording.mutable_modules(0)->set_build_id("bb02");
+  dir.write("rebuilt.html", spike().render(kHtml, {.view = kLive, .base = &old_build.recording}));
+  dir.write("awkward.html", awkward_sizes().render(kHtml));
+  dir.write("awkward.txt", awkward_sizes().render({.top = 10}));
   dir.write("dump.html", dump_without_heap().render(kHtml));
   dir.write("empty.html", RecordingBuilder().render(kHtml));
   dir.write("large.html", hundred_thousand_stacks().render(kHtml));

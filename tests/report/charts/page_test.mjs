@@ -1,5 +1,6 @@
 // Works the pages that page_test.cc wrote into the given folder, as a reader would.
 import assert from "node:assert/strict";
+import { readFileSync } from "node:fs";
 import { Browser } from "./browser.mjs";
 
 const HOSTILE = "</script><!--<script>alert(1)</script><img src=x onerror=alert(2)>";
@@ -8,19 +9,43 @@ const browser = await Browser.start(`${folder}/profile`);
 
 const shows = async (selector, pattern) => assert.match(await browser.text(selector), pattern);
 const lists = async (selector, expected) => assert.deepEqual(await browser.texts(selector), expected);
-const places = (...expected) => lists("td.place", expected);
+const places = (...expected) => lists("td.place div", expected);
 const sizes = (...expected) => lists("td.number strong", expected);
 const hostilePlace = "script><img src=x onerror=alert(2)>:1";
 const flamePixels = () => browser.evaluate(() => document.querySelector("#flame").toDataURL());
 const background = () => browser.evaluate(() => getComputedStyle(document.body).backgroundColor);
+const chosenView = (pattern) => shows("#views [aria-pressed=true]", pattern);
+const fragment = () => browser.evaluate(() => location.hash);
+
+// Nothing sticks out sideways, and each row still shows its size, its function and its place.
+async function fitsNarrowWindows() {
+  await browser.click("tr.stack");
+  await browser.click("summary");
+  for (const width of [320, 700, 1120]) {
+    await browser.resize(width, 800);
+    await browser.drawn();
+    assert.deepEqual(await browser.evaluate(() => {
+      const { clientWidth, scrollWidth } = document.documentElement;
+      const outside = [...document.querySelectorAll("body *:not(.clipped *, td *, svg *), .mark text")].filter((found) => {
+        const { left, right } = found.getBoundingClientRect();
+        return left < 0 || right > clientWidth;
+      });
+      const squeezed = [...document.querySelectorAll("td.figure, td.function, td.place, #views button")].filter((found) =>
+        (found.matches(".function") ? found.clientWidth < 180 : found.clientWidth === 0 || found.scrollWidth > found.clientWidth));
+      return [scrollWidth - clientWidth, ...[...outside, ...squeezed].map((found) => found.outerHTML.slice(0, 80))];
+    }), [0], `at ${width} pixels`);
+  }
+}
 
 const server = {
+  "fits narrow windows": fitsNarrowWindows,
+
   async "opens on the live heap"() {
     await sizes("4.0 MiB", "2.0 MiB", "1.0 MiB");
     await places("cache.c:42", "session.c:7", hostilePlace);
     await shows("#views [aria-pressed=true]", /^live7\.0 MiB$/);
     await lists("#legend .figure", ["53.3%", "26.7%", "13.3%", "6.7%", "0%"]);
-    await shows("#plot .peak text", /^peak of app \(PID 100\) 8\.0 MiB$/);
+    await shows("#plot .peak text", /^peak 9\.0 MiB$/);
     assert.equal((await browser.texts("#plot .rss")).length, 1);
   },
 
@@ -83,9 +108,54 @@ const server = {
   async "shows the stacks at a moment"() {
     await browser.click("#plot", 0.25, 100);
     await places("parse.c:31", hostilePlace);
-    await shows("#views [aria-pressed=true]", /^at 500 ms9\.0 MiB$/);
+    await shows("#views [aria-pressed=true]", /^around 500 ms9\.0 MiB$/);
     await browser.click("#plot", 0.8, 100);
     await sizes("4.0 MiB", "2.0 MiB");
+  },
+
+  async "names each row's process"() {
+    await lists("td.owner", ["app (PID 100)", "app (PID 100)", "worker (PID 101)"]);
+    await browser.click("#plot", 0.25, 150);
+    await lists("td.owner", ["app (PID 100)", "worker (PID 101)"]);
+    await lists("#home", []);
+  },
+
+  async "keeps the choices in a link"() {
+    await browser.focus("#process");
+    await browser.press("ArrowDown");
+    await browser.click("#plot", 0.8, 150);
+    await browser.click("#inverted");
+    await browser.click("#flame", 0.9, 30);
+    await browser.press("/", ..."open s");
+    await browser.send("Input.insertText", { text: "&#" });
+    for (let tries = 0; tries < 600 && !(await fragment()).endsWith("%26%23"); ++tries) await new Promise((later) => setTimeout(later, 50));
+    const seen = () => browser.texts("#title, [aria-pressed=true], #stacks-note, #legend-title, #warnings");
+    await browser.send("Input.dispatchMouseEvent", { type: "mouseMoved", x: 1, y: 1 });
+    const before = await seen();
+    assert.match(before.join(), /app \(PID 100\).*around 1\.5 s.*Inverted.*through open_session matching/);
+    await browser.open(`${folder}/server.html`, await fragment());
+    assert.deepEqual(await seen(), before);
+    assert.equal(await browser.evaluate(() => document.querySelector("#search").value), "open s&#");
+  },
+
+  async "goes back and forward"() {
+    await browser.click("#views [name=allocated]");
+    await browser.press("/", ..."parse");
+    await places("parse.c:31");
+    await browser.go(-1);
+    await chosenView(/^allocated/);
+    await shows("#stacks-note", /^15\.0 MiB in 4 stacks$/);
+    await browser.go(-1);
+    await chosenView(/^live/);
+    await browser.go(1);
+    await chosenView(/^allocated/);
+  },
+
+  async "says what a link names in vain"() {
+    await browser.open(`${folder}/server.html`, "#pid=7&view=<img>&at=9e15&zoom=nothing&only=x");
+    await chosenView(/^live7\.0 MiB$/);
+    await shows("#warnings", /PID 7.*<img> view.*moment.*zooms/);
+    await sizes("4.0 MiB", "2.0 MiB", "1.0 MiB");
   },
 
   async "needs no mouse"() {
@@ -129,9 +199,99 @@ const server = {
   },
 };
 
+async function showsThePeak() {
+  await chosenView(/^peak68\.0 MiB$/);
+  await sizes("64.0 MiB", "4.0 MiB");
+  await lists("#legend .figure", ["4.0 MiB", "64.0 MiB", "0 B"]);
+  await lists("#plot .peak text", ["peak 68.0 MiB"]);
+}
+
+const spike = {
+  "fits narrow windows": fitsNarrowWindows,
+
+  async "shows the peak's stacks for its circle"() {
+    await browser.click("#plot .peak .ring", 0.5, 4);
+    await showsThePeak();
+  },
+
+  async "shows the peak's stacks for p"() {
+    await browser.click("#plot", 0.5, 200);
+    await sizes("4.0 MiB", "65.5 KiB");
+    await shows("#view-note", /mean.*68\.0 MiB/);
+    await places("cache.c:44", "or cache.c:42", "decode.c:9");
+    await browser.press("p");
+    await browser.send("Input.dispatchMouseEvent", { type: "mouseMoved", x: 1, y: 1 });
+    await showsThePeak();
+  },
+
+  async "tells the lines of a function apart"() {
+    await sizes("4.0 MiB");
+    await places("cache.c:44 (3.0 MiB)", "cache.c:42 (1.0 MiB)");
+    await browser.click("tr.stack");
+    await shows("tr.frames li", /^cache_put \/src\/cache\.c:44 \(3\.0 MiB\), \/src\/cache\.c:42 \(1\.0 MiB\)\nmain \/src\/main\.c:5$/);
+    await browser.click("#flame", 0.5, 50);
+    await shows("#flame-detail", /cache\.c:44 \(3\.0 MiB\), cache\.c:42 \(1\.0 MiB\)$/);
+    await browser.press("/", ..."cache.c:42");
+    await sizes("1.0 MiB");
+    await places("cache.c:42");
+  },
+
+  async "has each view's warnings and leak classes"() {
+    await lists("#warnings", []);
+    await browser.click("#views [name=resident]");
+    await shows("#warnings", /page tables/);
+    await lists("#leaks, td.leaks", []);
+    await browser.click("#views [name=lost]");
+    await lists("#warnings", []);
+    await lists("#leaks strong", ["3.0 MiB", "1.0 MiB", "0 B", "0 B", "0 B"]);
+    await lists("td.leaks div", ["definitely lost (3.0 MiB)", "indirectly lost (1.0 MiB)"]);
+  },
+
+  async "leads home"() {
+    await shows("#home", /Home/);
+    assert.match(await browser.evaluate(() => document.querySelector("#home").href), /\/home\.html$/);
+  },
+};
+
+const rebuilt = {
+  async "takes no line that moved for a change"() {
+    await sizes("0 B");
+    await places("cache.c:44", "or cache.c:42");
+  },
+};
+
+const awkward = {
+  async "rounds as the text report does"() {
+    const inText = [...readFileSync(`${folder}/awkward.txt`, "utf8").matchAll(/^#\d+ +(\S+) +(\S+ \S+)/gm)];
+    assert.equal(inText.length, 8);
+    await sizes(...inText.map((row) => row[2]));
+    await lists("td.share", inText.map((row) => row[1]));
+  },
+
+  async "selects boxes that are too thin to be seen"() {
+    await browser.focus("#flame");
+    await browser.press("ArrowDown", "ArrowDown", "ArrowRight", "ArrowRight");
+    await shows("#flame-detail", /take_1048525/);
+    await browser.resize(500, 800);
+    await browser.drawn();
+    await browser.press("ArrowLeft", "Enter");
+    await sizes("1.2 MiB");
+  },
+};
+
 const compared = {
+  "fits narrow windows": fitsNarrowWindows,
+
+  async "totals what grew and what shrank, and lists either"() {
+    await lists("#changes button", ["Grew +3.0 MiB in 1 stack", "Shrank −1.0 MiB in 1 stack"]);
+    await browser.click("#changes [name=shrank]");
+    await places("session.c:7");
+    await browser.open(`${folder}/compared.html`, await fragment());
+    await places("session.c:7");
+  },
+
   async "shows what grew and what shrank"() {
-    await sizes("+3.0 MiB", "0 B", "−1.0 MiB");
+    await sizes("+3.0 MiB", "−1.0 MiB", "0 B");
     await shows("#views [aria-pressed=true]", /^live\+2\.0 MiB$/);
     await browser.click("#flame", 0.9, 50);
     await places("session.c:7");
@@ -139,6 +299,8 @@ const compared = {
 };
 
 const dump = {
+  "fits narrow windows": fitsNarrowWindows,
+
   async "leads with the cause, and draws what there is"() {
     await shows("#postmortem p:first-child", /app \(PID 100\).*OOM killer/);
     await shows("#views [aria-pressed=true]", /^resident48\.0 MiB$/);
@@ -173,15 +335,16 @@ const large = {
   },
 };
 
-for (const [page, checks] of Object.entries({ server, compared, dump, empty, large })) {
+for (const [page, checks] of Object.entries({ server, spike, rebuilt, awkward, compared, dump, empty, large })) {
   for (const [name, check] of Object.entries(checks)) {
     try {
       await browser.preferScheme("light");
+      await browser.resize(1280, 1400);
       await browser.open(`${folder}/${page}.html`);
       await check();
       assert.deepEqual(browser.problems.splice(0), []);
       const requests = browser.requests.splice(0).filter((url) => url !== "data:,");
-      assert.deepEqual([...new Set(requests.map((url) => url.split("/").at(-1)))], [`${page}.html`]);
+      assert.deepEqual([...new Set(requests.map((url) => new URL(url).pathname.split("/").at(-1)))], [`${page}.html`]);
     } catch (error) {
       console.log(`${page}: ${name}: ${error.stack}\n${browser.problems.splice(0).join("\n")}`);
       browser.requests.length = 0;
