@@ -49,7 +49,7 @@ void add_marks(const Processes& processes, const WindowClock& clock, Json& data)
 }
 
 // The mark has the figures of the peak view, so that the two cannot disagree.
-Json peak_data(const Table& peak, uint64_t time_ns, std::span<const Row> bands) {
+Json peak_data(const Table& peak, const WindowClock& clock, std::span<const Row> bands) {
   const auto label = [&](uint32_t frame) { return peak.stacks.frame(frame).label; };
   Sum other = peak.total;
   Json held = Json::array(bands, [&](const Row& band) {
@@ -62,7 +62,7 @@ Json peak_data(const Table& peak, uint64_t time_ns, std::span<const Row> bands) 
     return bytes;
   });
   held.push(other);
-  return Json::object({{"time_ns", time_ns},
+  return Json::object({{"time_ns", clock(peak.peak->time_ns)},
                        {"bytes", peak.total},
                        {"bands", held},
                        {"text", peak.left_out.empty() ? "peak" : "at the heap's peak"}});
@@ -121,9 +121,7 @@ Json chart_data(const Table& spacetime, const Table& peak, StackTree& tree) {
   data.add({{"rows", rows_data(spacetime, rows, tree)},
             {"warnings", Json::array(find_warnings(spacetime), &Warning::message)}});
   add_marks(spacetime.processes, clock, data);
-  if (chart.peak && !peak.rows.empty()) {
-    data.add({{"peak", peak_data(peak, clock(chart.peak->time_ns), bands)}});
-  }
+  if (!peak.rows.empty()) data.add({{"peak", peak_data(peak, clock, bands)}});
   return data;
 }
 

@@ -120,9 +120,6 @@ Json table_data(const Table& table, StackTree& tree) {
             {"total", table.total},
             {"age", format_age(table.age_ns)},
             {"warnings", Json::array(find_warnings(table), &Warning::message)}});
-  if (table.view == View::kPeak && table.processes.size() > 1) {
-    data.add({{"meaning", "the sum of each process's own peak"}});
-  }
   if (table.base) {
     data.add({{"has_base", true}, {"rebuilt", has_rebuilt_module(table.recording)}});
   }

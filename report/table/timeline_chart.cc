@@ -3,6 +3,7 @@
 #include <absl/container/flat_hash_map.h>
 
 #include <algorithm>
+#include <optional>
 #include <span>
 
 #include "proto/uint128.h"
@@ -213,9 +214,6 @@ void add_levels(const proto::Process& process, Chart& chart) {
 void add_maxima(const proto::Process& process, Chart& chart) {
   uint64_t start_ns = process.start_ns();
   for (const proto::TimelineSpan& span : process.timeline()) {
-    if (span.max_live_bytes() > (chart.peak ? chart.peak->bytes : 0)) {
-      chart.peak = {&process, span.max_live_ns(), span.max_live_bytes()};
-    }
     if (span.end_ns() <= start_ns) continue;
     for (Chart::Point& point : points_within(chart, start_ns, span.end_ns())) {
       point.max_live_bytes = std::max<Sum>(point.max_live_bytes, span.max_live_bytes());

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <optional>
 #include <vector>
 
 #include "report/table/table.h"
@@ -30,16 +29,8 @@ struct Chart {
     Sum mapped_bytes = 0;    // at end_ns
   };
 
-  // The highest that any one heap was, whatever stacks the table leaves out.
-  struct Peak {
-    const proto::Process* process = nullptr;
-    uint64_t time_ns = 0;
-    uint64_t bytes = 0;
-  };
-
   size_t band_count = 0;      // without "other"
   std::vector<Point> points;  // without gaps
-  std::optional<Peak> peak;
 
   // The maxima of several processes, or of part of a heap, are not known.
   bool has_maxima = false;

@@ -52,6 +52,9 @@ void expect_tables_agree(const ReplayedRun& run, std::optional<uint32_t> pid) {
     ASSERT_TRUE(profile.ParseFromString(proto::gunzip(in(Format::kPprof), SIZE_MAX).value_or("")));
     EXPECT_EQ(printed(read_pprof(profile)), by_stack);
     if (view != View::kLive && view != View::kPeak) continue;
+    if (view == View::kPeak) {
+      EXPECT_TRUE(uint64_t{page.scope(pid)["chart"]["peak"]["bytes"]} == sum_of(ranking));
+    }
 
     const auto snapshot = view == View::kLive
                               ? snapshots.end() - 1

@@ -58,6 +58,7 @@ RecordingBuilder server(uint64_t cached_mib, uint64_t session_mib) {
   add_second(b.process(), {{parse, 8 * kMiB}});
   add_second(b.process(), {{cache, cached_mib * kMiB}, {session, session_mib * kMiB}});
   add_second(b.process(1), {{hostile, kMiB}});
+  for (const int process : {0, 1}) b.process(process).set_peak_ns(kSecond / 2);
   b.process().add_arguments(kHostile);
   b.recording.set_host_name(kHostile);
   return b;

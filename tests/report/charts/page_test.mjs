@@ -102,7 +102,7 @@ const server = {
     await places("parse.c:31");
     await browser.press("ArrowDown");
     await lists("#title", ["worker (PID 101)"]);
-    await lists("#legend .figure", ["100%", "0%"]);
+    await lists("#legend .figure", ["1.0 MiB", "0 B"]);
   },
 
   async "shows the stacks at a moment"() {
