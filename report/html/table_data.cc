@@ -20,7 +20,13 @@ struct PagePart {
   const proto::Process* process = nullptr;
   Figures figures;
   Figures base_figures;
+  std::vector<Part> scanned;  // kept only for leak classes
 };
+
+bool shows_leak_classes(const Table& table) {
+  return (table.view == View::kLost || table.view == View::kLive) && !table.compares() &&
+         !is_by_block(table.stacks.grouping()) && has_view(table.recording, table.processes, View::kLost);
+}
 
 // The first part of a row is its largest.
 std::vector<PagePart> split_rows(std::span<const Row* const> rows, StackTree& tree) {
@@ -35,7 +41,11 @@ std::vector<PagePart> split_rows(std::span<const Row* const> rows, StackTree& tr
       return parts[entry->second];
     };
     known.clear();
-    for (const Part& part : row->parts) part_for(part).figures += part.figures;
+    for (const Part& part : row->parts) {
+      PagePart& merged = part_for(part);
+      merged.figures += part.figures;
+      if (was_scanned(*part.process)) merged.scanned.push_back(part);
+    }
     for (const Part& part : row->base_parts) part_for(part).base_figures += part.figures;
   }
   return parts;
@@ -63,17 +73,17 @@ void add_owners(const std::vector<PagePart>& parts, Json& data) {
   data.add({{"owners", owners}, {"owner_names", names}});
 }
 
-void add_leak_classes_to(Json& data, const Table& table) {
+void add_leak_columns(const Table& table, const std::vector<PagePart>& parts, Json& data) {
   const auto figures = [&](const LeakBreakdown& breakdown) {
     return Json::array(breakdown, [&](const Figures& part) { return part.in(table.unit); });
   };
-  const auto of_row = [&](const Row& row) {
-    const auto breakdown = leaks_of(table, row);
+  const auto of_part = [&](const PagePart& part) {
+    const auto breakdown = leaks_of(table, {.parts = part.scanned});
     return breakdown ? figures(*breakdown) : Json::array();
   };
   data.add({{"leaks", Json::object({{"names", Json::array(kLeakClasses, &LeakClass::name)},
-                                    {"totals", figures(leaks_of(table.processes))},
-                                    {"rows", Json::array(table.rows, of_row)}})}});
+                                    {"totals", figures(leaks_of(table.processes))}})},
+ {"classes", Json::array(parts, of_part)}});
 }
 
 // If so, a line of the base may be another line now. The recording has the base's modules too.
@@ -98,6 +108,7 @@ Json rows_data(const Table& table, std::span<const Row* const> rows, StackTree& 
                     {"continued", continued},
                     {"values", figure_column(parts, &PagePart::figures, table.unit, table.scale)}});
   if (has_several_pids(table.processes)) add_owners(parts, data);
+  if (shows_leak_classes(table)) add_leak_columns(table, parts, data);
   if (table.compares()) {
     return data.add(
         {{"bases", figure_column(parts, &PagePart::base_figures, table.unit, table.scale)}});
@@ -123,11 +134,7 @@ Json table_data(const Table& table, StackTree& tree) {
   if (table.base) {
     data.add({{"has_base", true}, {"rebuilt", has_rebuilt_module(table.recording)}});
   }
-  if (table.compares()) return data.add({{"base_total", table.base_total}});
-  if ((table.view == View::kLost || table.view == View::kLive) &&
-      has_view(table.recording, table.processes, View::kLost)) {
-    add_leak_classes_to(data, table);
-  }
+  if (table.compares()) data.add({{"base_total", table.base_total}});
   return data;
 }
 

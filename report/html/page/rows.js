@@ -15,16 +15,17 @@ function rowOf(parts, known = {}) {
   return row;
 }
 
-function readRows({ stacks, continued, values, bases, others, owners, owner_names: names, leaks, rebuilt }) {
+function readRows({ stacks, continued, values, bases, others, owners, owner_names: names, classes, rebuilt }) {
   const joins = new Set(continued);
   const groups = [];
   stacks.forEach((stack, index) => {
     const [value, base] = [values[index], bases?.[index] ?? 0];
-    const part = { stack, value, base, other: others?.[index] ?? 0, figure: value - base, owner: names?.[owners[index]] };
+    const part = { stack, value, base, other: others?.[index] ?? 0, figure: value - base,
+      owner: names?.[owners[index]], classes: classes?.[index] };
     if (joins.has(index)) groups.at(-1).push(part);
     else groups.push([part]);
   });
-  const rows = groups.map((parts, index) => rowOf(parts, { leaks: leaks?.rows[index], undivided: rebuilt }));
+  const rows = groups.map((parts) => rowOf(parts, { undivided: rebuilt }));
   if (bases) rows.sort((a, b) => Math.abs(b.figure) - Math.abs(a.figure));
   rows.forEach((row, index) => (row.rank = index + 1));
   return rows;

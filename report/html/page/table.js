@@ -44,7 +44,7 @@ class StackTable {
       view.leaks && words("leaks", "Leak class", (row) => this.classesOf(row)),
       view.owners && words("owner", "Process", (row) => {
         const owners = this.ownersOf(row);
-        return owners.length > CELL_LINES ? [counted(owners.length, "process")] : view.formatShares(owners);
+        return owners.length > CELL_LINES ? [counted(owners.length, "process")] : owners.map(([name]) => name);
       }),
     ].filter(Boolean);
   }
@@ -58,7 +58,7 @@ class StackTable {
   }
 
   classesOf(row) {
-    const classes = (row.leaks ?? []).map((figure, index) => [this.view.leaks.names[index], figure]);
+    const classes = this.view.leaks.names.map((name, index) => [name, d3.sum(row.parts, (part) => part.classes[index])]);
     return this.view.formatShares(classes.filter(([, figure]) => figure > 0));
   }
 
@@ -142,6 +142,6 @@ class StackTable {
     });
     const owners = this.ownersOf(row);
     const list = element("ol", { className: "code" }, ...frames);
-    return owners.length > CELL_LINES ? [list, element("p", {}, `In ${view.formatShares(owners, OPEN_LINES).join(", ")}`)] : [list];
+    return owners.length > 1 ? [list, element("p", {}, `In ${view.formatShares(owners, OPEN_LINES).join(", ")}`)] : [list];
   }
 }

@@ -245,6 +245,8 @@ const spike = {
     await lists("#warnings", []);
     await lists("#leaks strong", ["3.0 MiB", "1.0 MiB", "0 B", "0 B", "0 B"]);
     await lists("td.leaks div", ["definitely lost (3.0 MiB)", "indirectly lost (1.0 MiB)"]);
+    await browser.press("/", ..."c:42");
+    await lists("td.leaks div", ["indirectly lost"]);
   },
 
   async "leads home"() {
