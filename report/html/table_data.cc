@@ -25,7 +25,7 @@ struct PagePart {
 
 bool shows_leak_classes(const Table& table) {
   return (table.view == View::kLost || table.view == View::kLive) && !table.compares() &&
-         !is_by_block(table.stacks.grouping()) && has_view(table.recording, table.processes, View::kLost);
+         has_view(table.recording, table.processes, View::kLost);
 }
 
 // The first part of a row is its largest.
@@ -83,7 +83,7 @@ void add_leak_columns(const Table& table, const std::vector<PagePart>& parts, Js
   };
   data.add({{"leaks", Json::object({{"names", Json::array(kLeakClasses, &LeakClass::name)},
                                     {"totals", figures(leaks_of(table.processes))}})},
- {"classes", Json::array(parts, of_part)}});
+            {"classes", Json::array(parts, of_part)}});
 }
 
 // If so, a line of the base may be another line now. The recording has the base's modules too.
