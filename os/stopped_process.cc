@@ -261,14 +261,14 @@ Status StoppedProcess::await_stops() {
     const bool all_sleep = holds_others && waited > kPatienceWithSleep &&
                            std::ranges::all_of(stopping_, sleeps_uninterruptibly);
     if (!all_sleep && waited < (holds_others ? kPatienceWithLoad : kLongestStraggling)) {
-      std::this_thread::sleep_for(waited > kPatienceWithSleep ? 200us : 10us);
+      sleep_between_polls(waited);
       continue;
     }
     const pid_t late = stopping_.front();
     for (const pid_t thread : stopping_) ++history_.lateness[thread];
     while (!all_sleep && !stopping_.empty() && Clock::now() < start + kLongestStraggling) {
       for (const StoppedThread& thread : std::exchange(threads_, {})) thread.release();
-      std::this_thread::sleep_for(200us);
+      sleep_between_polls(Clock::now() - start);
       poll_stops();
     }
     stopping_.clear();

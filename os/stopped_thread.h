@@ -8,9 +8,12 @@
 #include <linux/seccomp.h>
 #include <sys/user.h>
 
+#include <algorithm>
 #include <array>
+#include <chrono>
 #include <map>
 #include <optional>
+#include <thread>
 
 #include "os/process_memory.h"
 
@@ -38,6 +41,13 @@ struct SystemCall {
 // What a stop is for: a signal, or minus a ptrace event. Nothing while the thread runs, and 0 if it
 // has ended.
 std::optional<int> peek_at_stop(pid_t thread);
+
+// The tracer may have real-time priority. A sleep of a few microseconds is over before it has left
+// the CPU, so the thread that it waits for would never run there.
+inline void sleep_between_polls(std::chrono::nanoseconds waited) {
+  using namespace std::chrono_literals;
+  std::this_thread::sleep_for(std::clamp<std::chrono::nanoseconds>(waited / 8, 20us, 1ms));
+}
 
 class StoppedThread {
  public:

@@ -245,14 +245,15 @@ seccomp_data StoppedThread::as_seen_by_seccomp(const SystemCall& call) const {
 // SIGSTOP is the one signal that can come meanwhile. It takes effect when the thread is released.
 bool StoppedThread::run_until(int request, int wanted_stop) const {
   constexpr auto kPatience = std::chrono::seconds(2);
-  const auto deadline = std::chrono::steady_clock::now() + kPatience;
+  const auto start = std::chrono::steady_clock::now();
   for (std::optional<int> stop = wanted_stop;;) {
     if (wanted_stop == -kInterruptStop) ptrace(PTRACE_INTERRUPT, id_, 0L, 0L);
     const long signal = stop > 0 && stop != kSyscallStop ? *stop : 0;
     if (ptrace(static_cast<__ptrace_request>(request), id_, 0L, signal) != 0) return false;
     while (!(stop = peek_at_stop(id_))) {
-      if (std::chrono::steady_clock::now() > deadline) return false;
-      std::this_thread::sleep_for(std::chrono::microseconds(5));
+      const auto waited = std::chrono::steady_clock::now() - start;
+      if (waited > kPatience) return false;
+      sleep_between_polls(waited);
     }
     if (stop == wanted_stop || stop == 0) return stop == wanted_stop;
   }
