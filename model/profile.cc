@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "model/capped_estimates.h"
+
 namespace alloctrace::model {
 
 Profile::Profile(const ProfileOptions& options, proto::Losses shared_losses)
@@ -158,6 +160,7 @@ void Profile::write(uint64_t time_ns, const proto::Losses& shared_losses,
     how.with_regions = always_with_regions || !running || member.tracker.had_failure();
     how.sample_bytes = member.sample_bytes;
     member.tracker.write(how, process);
+    cap_estimates(std::max(options_.sample_bytes, member.sample_bytes), process);
     restrict_allocators(member.source, process);
     process.set_resident_unconfirmed(!running);
     if (options_.sample_bytes != 0 || member.sample_bytes != 0) process.clear_unmatched_frees();
