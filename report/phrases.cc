@@ -17,13 +17,13 @@ std::string format_block_seconds(Sum nanoseconds) {
   return counted((nanoseconds + 500'000'000) / 1'000'000'000, "block-second");
 }
 
+}  // namespace
+
 std::string format_figure(Sum figure, View view, Unit unit) {
   if (unit == Unit::kBytes) return format_size(figure, view);
   return view == View::kSpacetime ? format_block_seconds(figure)
                                   : counted(figure, info(view).counted);
 }
-
-}  // namespace
 
 std::string describe(const proto::Process& process) {
   const bool nested = process.namespace_pid() != 0 && process.namespace_pid() != process.pid();

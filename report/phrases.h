@@ -42,6 +42,9 @@ std::string format_figures(const Figures& figures, View view, Unit unit);
 // The size alone: "1.5 MiB", or "1.5 MiB-s" in the spacetime view.
 std::string format_size(Sum bytes, View view);
 
+// The figure of `unit` alone: "1.5 MiB", or "12 blocks".
+std::string format_figure(Sum figure, View view, Unit unit);
+
 // A figure in `unit` with its sign: "+1.5 MiB", "-12 blocks".
 std::string format_change(Change change, View view, Unit unit);
 

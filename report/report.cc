@@ -12,6 +12,7 @@
 #include "report/phrases.h"
 #include "report/postmortem/postmortem.h"
 #include "report/table/joined_stacks.h"
+#include "report/table/opening_view.h"
 #include "report/warnings.h"
 
 namespace alloctrace::report {
@@ -39,21 +40,8 @@ View choose_view(const proto::Recording& recording, const Processes& processes, 
                        recording.origin() == proto::Recording::ORIGIN_AGENT;
   if (!(for_reader || is_dump) || processes.empty()) return View::kLive;
   if (is_dump && ran_out_of_addresses(recording)) return View::kMapped;
-  const auto offers = [&](View view) {
-    return has_view(recording, processes, view) &&
-           (base == nullptr || has_view(base->recording, base->processes, view));
-  };
-  const auto holds = [&](View view) { return offers(view) && !is_empty(processes, view); };
-  if (offers(View::kLost)) return View::kLost;
-  if (!offers(View::kMapped)) return View::kLive;
-  const View of_pages = holds(View::kResident) ? View::kResident : View::kMapped;
-  if (recording.origin() == proto::Recording::ORIGIN_AGENT) return of_pages;
-  if (recording.has_postmortem() && holds(View::kResident)) return View::kResident;
-  if (holds(View::kAllocated) || holds(View::kLive)) return View::kLive;
-  const bool covered = std::ranges::any_of(processes, [](const proto::Process* process) {
-    return std::ranges::any_of(process->allocators(), &proto::Allocator::covered);
-  });
-  return covered && !holds(View::kMapped) ? View::kLive : of_pages;
+  return for_reader ? opening_view(recording, processes, base)
+                    : view_of_pages(recording, processes);
 }
 
 // `what` is "recording" or "base". An empty heap is an answer, but nothing to compare with.

@@ -44,6 +44,7 @@ struct Options {
   ProcessSelection selection;
   // Text and JSON: how many stacks, each whole. Absent: what fits a screen in text, all in JSON.
   std::optional<size_t> top;
+  bool details = false;        // text: the whole header
   size_t columns = 100;        // text
   bool overview_last = false;  // text: the stacks come straight after the warnings
   std::string home_link;       // HTML: the address of the page that leads here; empty for a file

@@ -266,7 +266,7 @@ void warn_of_recording(const proto::Recording& recording, const Processes& proce
   warn_of_leak_scans(processes, view, warnings);
   warn_of_samplers(processes, view, warnings);
   for (const auto& text : module_problems(recording, processes)) warnings.add("names", "{}", text);
-  if (view != View::kResident && view != View::kGrowth) return;
+  if (!is_of_first_touch(view)) return;
   const auto is_unconfirmed = [](const Process& process) {
     return process.resident_unconfirmed() && process.fate() != Process::FATE_REPLACED;
   };
@@ -330,6 +330,22 @@ std::string left_out_text(const Table& table) {
 }
 
 }  // namespace
+
+bool Warning::leaves_figures_in_doubt() const {
+  constexpr std::array<std::string_view, 9> kTotalsHold{
+      "side_band_lost",  "stacks_overloaded", "stack_limit",
+      "over_budget",     "unknown_function",  "resident_unconfirmed",
+      "heap_began_late", "peak_uncertain",    "peak_stacks_unknown"};
+  return !is_of_names() && !is_of_filters() && std::ranges::count(kTotalsHold, kind) == 0;
+}
+
+bool Warning::affects(const Table& table) const {
+  constexpr std::array<std::string_view, 5> kOnlyOfHeap{"allocator_partly_covered", "probes_late",
+                                                        "blocks_lost", "heap_dated", "leak_scan"};
+  if (kind == "resident_unconfirmed")
+    return std::ranges::any_of(table.processes, &Process::end_swap_bytes);
+  return info(table.view).of_heap || std::ranges::count(kOnlyOfHeap, kind) == 0;
+}
 
 std::vector<Warning> find_warnings(const Table& table) {
   Warnings warnings;

@@ -13,9 +13,14 @@ namespace alloctrace::report {
 struct Warning {
   std::string_view kind;  // a stable key, listed in docs/reports.md
   std::string message;
+
+  bool leaves_figures_in_doubt() const;
+  bool is_of_names() const { return kind == "names"; }
+  bool is_of_filters() const { return kind == "filtered"; }
+  bool affects(const Table& table) const;
 };
 
-// The gravest first. If the table has filters, the last one says what they left out.
+// The gravest first.
 std::vector<Warning> find_warnings(const Table& table);
 
 // The calls of `processes` that never reached the heap tracker.

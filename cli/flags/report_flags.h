@@ -19,8 +19,7 @@ inline void add_report(CLI::App& app, int& status) {
   command.add_option("FILE", arguments.file, "A *.alloctrace recording")->required()->type_name("");
   add_parsed(command, "--view", "VIEW", options.view, report::parse_view,
              "live, peak, allocated, temporary, spacetime, mapped, resident, growth, failed, lost "
-             "or pinned "
-             "(default: live; in text, the one with the most to say)");
+             "or pinned (default: live; in text and HTML, the one that fits the recording)");
   add_parsed(command, "--format", "FORMAT", options.format, report::parse_format,
              "text (default), json, folded, pprof, massif or html");
   const auto set_unit = [&options](const std::vector<std::string>& words) {
@@ -49,6 +48,8 @@ inline void add_report(CLI::App& app, int& status) {
       {.pid_help = "Only this process", .is_required = false, .has_unit = false, .has_exe = true});
   add_parsed(command, "--top", "N", options.top, parse_positive,
              "Show N stacks, each whole (default: what fits a screen)");
+  command.add_flag("--details", options.details,
+                   "Add every view's total, the coverage and the parts of the RSS to the text");
   command.add_flag("--allocator-frames", options.allocator_frames,
                    "Keep malloc, operator new and the like in the stacks");
   CLI::Option* base =

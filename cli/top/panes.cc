@@ -141,6 +141,7 @@ std::vector<ScreenLine> StackPane::lines(size_t rows, size_t columns) {
     const auto rendered =
         report::render(recording_, {.view = view_,
                                     .top = kStacksShown,
+                                    .details = true,
                                     .columns = std::max(columns, kNarrowestReport),
                                     .overview_last = true});
     std::istringstream text(rendered ? *rendered : rendered.error().message);

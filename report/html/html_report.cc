@@ -68,8 +68,8 @@ Json heading_data(const Table& table, StackTree& tree) {
 Result<Json> scope_data(const Table& chosen, StackTree& tree) {
   Json data = heading_data(chosen, tree);
   Page overview(kOverviewColumns);
-  write_postmortem(chosen.recording, chosen.stacks, false, overview);
-  write_overview(chosen, coverage_of(chosen), false, overview);
+  write_postmortem(chosen.recording, chosen.stacks, {.details = true}, overview);
+  write_overview(chosen, coverage_of(chosen), {.details = true}, overview);
 
   const auto build = [&](View view, Unit unit, const Base* base) {
     return build_table(chosen.recording, chosen.stacks, chosen.processes, view, unit, base);

@@ -1,5 +1,6 @@
 #include <cmath>
 
+#include "report/empty_view.h"
 #include "report/json/objects.h"
 
 namespace alloctrace::report {
@@ -33,8 +34,12 @@ Json total_json(const proto::Recording& recording, const Processes& processes, V
     return with_difference(Json::object(), view, total, total_before_growth(processes));
   }
   if (view == View::kResident) total.variance = resident_variance(recording, total.bytes);
-  return with_side(Json::object(), view, total, heap_sample_bytes(recording, processes) > 0,
-                   age_ns(processes, view));
+  Json object = with_side(Json::object(), view, total, heap_sample_bytes(recording, processes) > 0,
+                          age_ns(processes, view));
+  if (!total.empty()) return object;
+  if (const auto bound = bound_without_samples(recording, processes, view))
+    object.add({{"less_than_bytes", *bound}});
+  return object;
 }
 
 }  // namespace

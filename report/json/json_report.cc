@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <set>
 
+#include "report/finding.h"
 #include "report/formats.h"
 #include "report/json/objects.h"
 #include "report/table/coverage.h"
@@ -118,6 +119,7 @@ Json report_json(const Table& table) {
        {"age_ns", table.age_ns},
        {"group_by", kGroupingNames.at(static_cast<size_t>(table.stacks.grouping()))},
        {"stack_count", table.rows.size()},
+       {"finding", Json::array(finding_of(table), std::identity())},
        {"warnings", Json::array(find_warnings(table), warning_json)},
        {"postmortem", postmortem_json(table.recording, table.stacks)},
        {"window", window_json(table.recording)},

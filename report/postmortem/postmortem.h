@@ -12,6 +12,7 @@ namespace alloctrace::report {
 
 class DisplayStacks;
 class Page;
+struct Options;
 
 // Those that take a recording need a valid one, and give nothing for one without a postmortem.
 
@@ -27,9 +28,9 @@ std::string top_stack_line(const proto::Recording& recording);
 // Whether it is address space, not RAM, that the process was short of.
 bool ran_out_of_addresses(const proto::Recording& recording);
 
-// `whole` shows every refusal and every frame. It ends with an empty line.
-void write_postmortem(const proto::Recording& recording, const DisplayStacks& stacks, bool whole,
-                      Page& page);
+// What follows the cause in a text report. `options.top` shows every refusal and every frame.
+void write_postmortem(const proto::Recording& recording, const DisplayStacks& stacks,
+                      const Options& options, Page& page);
 
 // Adds what a list of dumps says of one's contents, or why it could not be read.
 void summarize_dump(const Result<proto::Recording>& recording, proto::Dump& listed);

@@ -56,7 +56,8 @@ std::string growth_phrase(const proto::Process& process, const DisplayStacks& st
                      format_duration(process.end_ns() - std::max(since_ns, process.start_ns())));
 }
 
-void write_limits(const Postmortem& postmortem, const std::string& growth, Page& page) {
+void write_limits(const Postmortem& postmortem, const std::string& growth, bool details,
+                  Page& page) {
   const auto row = [&page](std::string_view label, const std::string& text) {
     if (!text.empty()) page.paragraph(fmt::format("  {:<9}", label), text);
   };
@@ -68,8 +69,8 @@ void write_limits(const Postmortem& postmortem, const std::string& growth, Page&
                                  format_bytes(other.resident_bytes())));
   }
   row("Others", fmt::format("{}", fmt::join(others, ", ")));
-  if (postmortem.has_limits()) row("Rlimits", limits_phrase(postmortem.limits()));
-  if (postmortem.has_host()) row("Host", host_phrase(postmortem.host()));
+  if (details && postmortem.has_limits()) row("Rlimits", limits_phrase(postmortem.limits()));
+  if (details && postmortem.has_host()) row("Host", host_phrase(postmortem.host()));
   if (postmortem.skipped() != 0) {
     row("Skipped",
         counted(postmortem.skipped(), "like event") + " before this one, by the rate limit");
@@ -124,13 +125,13 @@ void write_bursts(const std::vector<FailureBurst>& bursts, const proto::Process&
 
 }  // namespace
 
-void write_postmortem(const proto::Recording& recording, const DisplayStacks& stacks, bool whole,
-                      Page& page) {
+void write_postmortem(const proto::Recording& recording, const DisplayStacks& stacks,
+                      const Options& options, Page& page) {
   if (!recording.has_postmortem()) return;
+  const bool whole = options.top.has_value();
   const Postmortem& postmortem = recording.postmortem();
   const proto::Process* subject = subject_of(recording);
-  page.paragraph("", cause_sentence(recording));
-  write_limits(postmortem, subject ? growth_phrase(*subject, stacks) : "", page);
+  write_limits(postmortem, subject ? growth_phrase(*subject, stacks) : "", options.details, page);
   if (subject != nullptr) {
     write_bursts(bursts_of(recording, *subject, stacks), *subject, stacks, whole, page);
     if (whole || !subject->refusals().empty() ||
@@ -138,7 +139,6 @@ void write_postmortem(const proto::Recording& recording, const DisplayStacks& st
       draw_address_space(recording, *subject, stacks, page);
     }
   }
-  page.line();
 }
 
 }  // namespace alloctrace::report

@@ -7,6 +7,7 @@
 #include "report/phrases.h"
 #include "report/postmortem/failure_bursts.h"
 #include "report/postmortem/postmortem.h"
+#include "report/table/opening_view.h"
 #include "report/table/table.h"
 
 namespace alloctrace::report {
@@ -94,7 +95,7 @@ std::string top_stack_line(const proto::Recording& recording) {
   const auto processes =
       select_processes(recording, {subject ? std::optional(subject->pid()) : std::nullopt});
   if (!processes) return {};
-  std::vector views{View::kResident, View::kLive, View::kMapped};
+  std::vector views{opening_view(recording, *processes, nullptr), View::kLive, View::kMapped};
   if (ran_out_of_addresses(recording)) views.insert(views.begin(), View::kMapped);
   if (subject != nullptr && subject->fate() == proto::Process::FATE_EXITED &&
       !subject->refusals().empty() &&

@@ -1,10 +1,12 @@
 #include "report/table/display_stacks.h"
 
 #include <absl/container/flat_hash_map.h>
+#include <absl/container/flat_hash_set.h>
 #include <re2/re2.h>
 
 #include <algorithm>
 #include <array>
+#include <span>
 #include <utility>
 
 #include "base/text.h"
@@ -13,6 +15,8 @@
 
 namespace alloctrace::report {
 namespace {
+
+constexpr size_t kDeepestAllocator = 32;  // Go's, on its way to mmap
 
 // Numbers texts in alphabetical order. Frames share their texts, which may be long, so they are
 // told apart by address and each is read only once.
@@ -92,6 +96,7 @@ DisplayStacks::DisplayStacks(const proto::Recording& recording, const Options& o
   }
   first_frame_.push_back(static_cast<uint32_t>(frames_.size()));
   mark_names(options);
+  mark_shared_wrappers();
   if (grouping_ != Grouping::kStack) add_group_frames();
   assign_labels(options.lines);
 }
@@ -168,6 +173,13 @@ void DisplayStacks::mark_names(const Options& options) {
     return entry != is_found.end();
   };
 
+  std::vector<Marks> file_marks;
+  for (const proto::Module& module : recording_.modules()) {
+    const std::string_view file = base_name(module.path());
+    file_marks.push_back(
+        {.in_allocator = is_allocator_module(file),
+         .wrapper = file == "liballoctrace.so" || file == "memfd:alloctrace-hooks"});
+  }
   absl::flat_hash_map<const void*, Marks> known;  // frames share their texts
   marks_.reserve(frames_.size());
   for (const DisplayFrame& frame : frames_) {
@@ -176,27 +188,57 @@ void DisplayStacks::mark_names(const Options& options) {
     if (added) {
       const re2::StringPiece text(name.data(), name.size());
       entry->second = {.entry_point = is_allocator_entry_point(name),
+                       .in_allocator = is_allocator_internal(name),
                        .leaf = is_mapping_call(name) || is_memory_routine(name),
                        .wrapper = is_allocator_wrapper(name),
                        .allocator_function =
                            !functions.empty() && (is_listed(name) || is_listed(bare_name(name))),
                        .focused = has_focus_ && RE2::PartialMatch(text, focus),
-                       .ignored = has_ignore_ && RE2::PartialMatch(text, ignore)};
+                       .ignored = has_ignore_ && RE2::PartialMatch(text, ignore),
+                       .thin = frame.named ? as_thin_wrapper(name) : ThinWrapper::kNo};
     }
     marks_.push_back(entry->second);
-    const std::string_view file = base_name(module(frame).path());
-    marks_.back().wrapper |= file == "liballoctrace.so" || file == "memfd:alloctrace-hooks";
+    const Marks of_file = file_marks[recorded(frame).module()];
+    marks_.back().wrapper |= of_file.wrapper;
+    marks_.back().in_allocator |= of_file.in_allocator;
   }
   for (const std::string& function : functions) {
     if (!std::exchange(is_found[function], true)) unknown_functions_.push_back(printable(function));
   }
 }
 
+void DisplayStacks::mark_shared_wrappers() {
+  const auto is_candidate = [](Marks marks) {
+    return marks.thin == ThinWrapper::kIfShared && !marks.entry_point && !marks.in_allocator;
+  };
+  if (std::ranges::none_of(marks_, is_candidate)) return;
+  absl::flat_hash_map<std::string_view, std::string_view> first_caller;
+  absl::flat_hash_set<std::string_view> shared;
+  for (const proto::Stack& stack : recording_.stacks()) {
+    const DisplayFrame* callee = nullptr;
+    const std::span frames(stack.frames().data(), stack.frames().size());
+    for (const uint32_t frame : frames.first(std::min(frames.size(), kDeepestAllocator))) {
+      for (uint32_t i = first_frame_[frame]; i < first_frame_[frame + 1]; ++i) {
+        const std::string_view caller = frames_[i].name;
+        if (callee != nullptr && caller != callee->name &&
+            first_caller.try_emplace(callee->name, caller).first->second != caller) {
+          shared.insert(callee->name);
+        }
+        callee = is_candidate(marks_[i]) ? &frames_[i] : nullptr;
+      }
+    }
+  }
+  for (size_t i = 0; i < marks_.size(); ++i) {
+    if (is_candidate(marks_[i]) && shared.contains(frames_[i].name))
+      marks_[i].thin = ThinWrapper::kYes;
+  }
+}
+
 // For a stack from a page fault or a system call, where no probe marked the allocator's entry.
 size_t DisplayStacks::count_allocator_frames(const DisplayStack& stack) const {
-  constexpr size_t kDeepestAllocator = 32;  // Go's, on its way to mmap
   for (size_t depth = std::min(stack.frames.size(), kDeepestAllocator); depth > 0; --depth) {
-    if (marks_[stack.frames[depth - 1]].entry_point) return depth;
+    const Marks marks = marks_[stack.frames[depth - 1]];
+    if (marks.entry_point || marks.in_allocator) return depth;
   }
   size_t depth = 0;
   // A 32-bit libc enters the kernel through the vDSO, by way of a helper that has no symbol.
@@ -210,6 +252,19 @@ size_t DisplayStacks::count_allocator_frames(const DisplayStack& stack) const {
 
 size_t DisplayStacks::past_wrappers(const DisplayStack& stack, size_t depth) const {
   while (depth < stack.frames.size() && marks_[stack.frames[depth]].wrapper) ++depth;
+  return depth;
+}
+
+// A wrapper may reach the allocator through a few helpers, which have no names in a stripped file.
+size_t DisplayStacks::past_thin_wrappers(const DisplayStack& stack, size_t depth) const {
+  constexpr size_t kMostHelpers = 3;
+  for (size_t next = depth; next + 1 < stack.frames.size() && next <= depth + kMostHelpers;
+       ++next) {
+    const DisplayFrame& frame = frames_[stack.frames[next]];
+    const Marks marks = marks_[stack.frames[next]];
+    if (marks.focused || (frame.named && marks.thin == ThinWrapper::kNo)) break;
+    if (marks.thin == ThinWrapper::kYes) depth = next + 1;
+  }
   return depth;
 }
 
@@ -238,6 +293,10 @@ DisplayStack DisplayStacks::ungrouped_stack(uint32_t index, DisplayStack spare) 
   size_t hidden = std::exchange(shown.hidden, 0);
   for (size_t depth = hidden; depth < shown.frames.size(); ++depth) {
     if (marks_[shown.frames[depth]].allocator_function) hidden = depth + 1;
+  }
+  if (!keep_allocator_frames_) {
+    const size_t caller = past_wrappers(shown, hidden);
+    if (const size_t past = past_thin_wrappers(shown, caller); past > caller) hidden = past;
   }
   if (hidden > 0) {
     const DisplayFrame& entry = frames_[shown.frames[hidden - 1]];

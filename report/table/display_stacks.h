@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include "report/allocator_names.h"
 #include "report/report.h"
 
 namespace alloctrace::report {
@@ -50,6 +51,7 @@ class DisplayStacks {
   size_t significant_depth(const DisplayStack& stack) const;
 
   Grouping grouping() const { return grouping_; }
+  bool is_focused(uint32_t frame) const { return frame < marks_.size() && marks_[frame].focused; }
   bool has_filters() const { return has_focus_ || has_ignore_; }
   // The names from --alloc-fn that no frame has.
   const std::vector<std::string>& unknown_functions() const { return unknown_functions_; }
@@ -68,20 +70,24 @@ class DisplayStacks {
   void assign_labels(bool lines);
   void add_group_frames();
   void mark_names(const Options& options);
+  void mark_shared_wrappers();
 
   // What a frame's name says of it.
   struct Marks {
     bool entry_point : 1 = false;
+    bool in_allocator : 1 = false;
     bool leaf : 1 = false;  // a mapping call, memset and the like
     bool wrapper : 1 = false;
     bool allocator_function : 1 = false;  // from --alloc-fn
     bool focused : 1 = false;
     bool ignored : 1 = false;
+    ThinWrapper thin = ThinWrapper::kNo;
   };
 
   DisplayStack recorded_stack(uint32_t index, DisplayStack spare = {}) const;
   size_t count_allocator_frames(const DisplayStack& stack) const;
   size_t past_wrappers(const DisplayStack& stack, size_t depth) const;
+  size_t past_thin_wrappers(const DisplayStack& stack, size_t depth) const;
 
   const proto::Recording& recording_;
   bool keep_allocator_frames_;

@@ -4,6 +4,7 @@
 #include <array>
 #include <functional>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -74,6 +75,25 @@ Processes those_that(Processes processes, const auto& matches) {
 inline bool has_several_pids(const Processes& processes) {
   return std::ranges::any_of(processes,
                              [&](auto* one) { return one->pid() != processes[0]->pid(); });
+}
+
+inline size_t count_pids(const Processes& processes) {
+  std::set<uint32_t> pids;
+  for (const proto::Process* process : processes) pids.insert(process->pid());
+  return pids.size();
+}
+
+// Then what they had at their ends was never there all at once.
+inline bool end_at_different_times(const Processes& processes) {
+  return has_several_pids(processes) && std::ranges::any_of(processes, [](auto* one) {
+           return one->fate() != proto::Process::FATE_RUNNING &&
+                  one->fate() != proto::Process::FATE_REPLACED;
+         });
+}
+
+// Whether the view names who first touched memory, rather than who asked for it.
+inline bool is_of_first_touch(View view) {
+  return view == View::kResident || view == View::kGrowth;
 }
 
 // The last program that `pid` ran, or null if it is not among these.

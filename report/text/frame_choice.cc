@@ -2,8 +2,8 @@
 #include <algorithm>
 #include <set>
 
-#include "base/text.h"
 #include "report/function_names.h"
+#include "report/table/frame_origin.h"
 #include "report/text/sections.h"
 
 namespace alloctrace::report {
@@ -18,9 +18,7 @@ class FrameChooser {
     add_first(1, [&](size_t depth) { return !in_runtime(depth); });
     const bool only_runtime = chosen_.empty();
     if (divergence > 0 && divergence < end_) add(divergence);
-    if (std::ranges::none_of(chosen_, [&](size_t depth) { return in_program(depth); })) {
-      add_first(1, [&](size_t depth) { return in_program(depth); });
-    }
+    add_first(1, [&](size_t depth) { return in_program(depth); });
     // In a run of the runtime's frames, only the one that the program called is informative. In a
     // recursion, only the first is.
     const auto informs = [&](size_t depth) {
@@ -28,7 +26,10 @@ class FrameChooser {
       const bool inside = in_runtime(depth) && depth + 1 < end_ && in_runtime(depth + 1);
       return !repeated && (only_runtime || !inside);
     };
-    add_first(count_, [&](size_t depth) { return frame(depth).named && informs(depth); });
+    const auto names = [&](size_t depth) { return frame(depth).named && informs(depth); };
+    add_first(1, names);
+    add_first(count_, [&](size_t depth) { return names(depth) && in_program(depth); });
+    add_first(count_, names);
     add_first(count_, informs);
     if (end_ <= count_ || chosen_.size() < 2) add_first(count_, [](size_t) { return true; });
     return {chosen_.begin(), chosen_.end()};
@@ -39,14 +40,12 @@ class FrameChooser {
     return table_.stacks.frame(row_.stack.frames[depth]);
   }
 
-  const std::string& path(size_t depth) const { return table_.stacks.module(frame(depth)).path(); }
-
   bool in_runtime(size_t depth) const {
-    return is_runtime_module(base_name(path(depth))) || is_standard_library(frame(depth).name);
+    return origin_of(table_, row_, depth) == FrameOrigin::kRuntime;
   }
 
   bool in_program(size_t depth) const {
-    return path(depth) == row_.largest_part().process->executable() && !in_runtime(depth);
+    return origin_of(table_, row_, depth) == FrameOrigin::kProgram;
   }
 
   void add(size_t depth) {
@@ -69,11 +68,42 @@ class FrameChooser {
   std::set<size_t> chosen_;
 };
 
+std::set<uint32_t> labels_at(const Table& table, const Row& row,
+                             const std::vector<size_t>& depths) {
+  std::set<uint32_t> labels;
+  for (const size_t depth : depths)
+    labels.insert(table.stacks.frame(row.stack.frames[depth]).label);
+  return labels;
+}
+
 }  // namespace
 
 std::vector<size_t> choose_frames(const Table& table, const Row& row, size_t count,
                                   size_t divergence) {
-  return FrameChooser(table, row, count).choose(divergence);
+  std::vector<size_t> depths = FrameChooser(table, row, count).choose(divergence);
+  std::set<uint32_t> shown = labels_at(table, row, depths);
+  for (size_t depth = 0; depth < row.stack.frames.size(); ++depth) {
+    const uint32_t frame = row.stack.frames[depth];
+    if (table.stacks.is_focused(frame) && shown.insert(table.stacks.frame(frame).label).second)
+      depths.push_back(depth);
+  }
+  std::ranges::sort(depths);
+  return depths;
+}
+
+std::vector<std::string> other_own_functions(const Table& table, const Row& row,
+                                             const std::vector<size_t>& depths) {
+  constexpr size_t kNameColumns = 48;
+  std::set<uint32_t> shown = labels_at(table, row, depths);
+  std::vector<std::string> names;
+  for (size_t depth = 0, end = table.stacks.significant_depth(row.stack); depth < end; ++depth) {
+    const DisplayFrame& frame = table.stacks.frame(row.stack.frames[depth]);
+    if (frame.named && origin_of(table, row, depth) == FrameOrigin::kProgram &&
+        shown.insert(frame.label).second) {
+      names.push_back(shorten_function(without_signature(frame.name), kNameColumns));
+    }
+  }
+  return names;
 }
 
 std::string one_line_stack(const Table& table, const Row& row, size_t columns) {

@@ -9,7 +9,6 @@
 #include "report/function_names.h"
 #include "report/table/outside_heap.h"
 #include "report/text/sections.h"
-#include "report/warnings.h"
 
 namespace alloctrace::report {
 namespace {
@@ -17,24 +16,7 @@ namespace {
 using proto::Process;
 using proto::Recording;
 
-constexpr size_t kScreenWarnings = 6;
 constexpr size_t kScreenProcesses = 3;
-
-void write_warnings(const std::vector<Warning>& warnings, bool whole, Page& page) {
-  std::set<std::string_view> kinds;
-  size_t shown = 0;
-  for (const Warning& warning : warnings) {
-    // Every kind of warning is shown at least once.
-    if (!kinds.insert(warning.kind).second && !whole && shown >= kScreenWarnings) continue;
-    page.paragraph("Warning: ", warning.message);
-    ++shown;
-  }
-  if (shown < warnings.size()) {
-    page.paragraph("Warning: ",
-                   fmt::format("{} more like these; --top N shows all.", warnings.size() - shown));
-  }
-  if (!warnings.empty()) page.line();
-}
 
 std::string fate_of(const Process& process) {
   switch (process.fate()) {
@@ -62,7 +44,7 @@ bool is_dump_of_many(const Recording& recording, const Processes& processes) {
   return recording.origin() == Recording::ORIGIN_AGENT && has_several_pids(processes);
 }
 
-void write_target(const Table& table, bool whole, Page& page) {
+void write_target(const Table& table, bool details, bool whole, Page& page) {
   if (table.processes.empty()) return page.field("Process", "none was recorded");
   const std::string& host = table.recording.host_name();
   if (is_dump_of_many(table.recording, table.processes)) {
@@ -71,9 +53,14 @@ void write_target(const Table& table, bool whole, Page& page) {
                                                host.empty() ? "" : " on ", host));
   }
   const Process& target = target_of(table.processes);
-  page.field("Process", fmt::format("{}{}{} {}", describe(target), host.empty() ? "" : " on ", host,
-                                    fate_of(target)));
+  std::string text =
+      fmt::format("{}{}{} {}", describe(target), host.empty() ? "" : " on ", host, fate_of(target));
+  const size_t others = count_pids(table.processes) - 1;
+  if (!details && others > 0)
+    text += fmt::format("; summed with {} (--pid selects one)", counted(others, "other"));
+  page.field("Process", text);
   if (!target.container().empty()) page.field("Container", target.container());
+  if (!details) return;
   if (!target.unit().empty()) page.field("Unit", target.unit());
   if (target.arguments().empty()) return;
   const std::string command = fmt::format("{}", fmt::join(target.arguments(), " "));
@@ -83,8 +70,7 @@ void write_target(const Table& table, bool whole, Page& page) {
 void write_processes(const Table& table, bool whole, Page& page) {
   if (table.processes.size() < 2 || is_dump_of_many(table.recording, table.processes)) return;
   std::vector<std::pair<Sum, const Process*>> ranked;
-  std::set<uint32_t> pids;
-  for (const Process* process : table.processes) pids.insert(process->pid());
+  const size_t pids = count_pids(table.processes);
   Sum total = 0;
   for (const Process* process : summed_in(table.processes, table.view)) {
     const Sum figure =
@@ -95,11 +81,11 @@ void write_processes(const Table& table, bool whole, Page& page) {
   }
   std::stable_sort(ranked.begin(), ranked.end(),
                    [](const auto& a, const auto& b) { return a.first > b.first; });
-  std::string summary = counted(pids.size(), "process");
-  if (pids.size() < table.processes.size()) {
+  std::string summary = counted(pids, "process");
+  if (pids < table.processes.size()) {
     summary += fmt::format(" running {}", counted(table.processes.size(), "program"));
   }
-  page.field("Summed", summary + (pids.size() > 1 ? "; --pid PID selects one" : ""));
+  page.field("Summed", summary + (pids > 1 ? "; --pid PID selects one" : ""));
   if (!whole) ranked.resize(std::min(ranked.size(), kScreenProcesses));
   for (const auto& [figure, process] : ranked) {
     page.field("", fmt::format("{} of {}: {} {}", format_share(figure, total),
@@ -120,7 +106,7 @@ std::string heap_sources_text(const Processes& processes) {
                      by_probes.front()->probes_reason());
 }
 
-void write_source(const Table& table, Page& page) {
+void write_source(const Table& table, bool details, Page& page) {
   const Recording& recording = table.recording;
   std::set<std::string> covered;
   for (const Process* process : table.processes) {
@@ -152,13 +138,13 @@ void write_source(const Table& table, Page& page) {
                        is_known ? ", sampled once per " + format_bytes(sample_bytes) : "");
   }
   if (recording.mapping_source() == Recording::MAPPING_SOURCE_SYSCALLS) {
-    text += "; every mapping system call";
+    text += details || table.view == View::kMapped ? "; every mapping system call" : "";
   } else if (recording.mapping_source() == Recording::MAPPING_SOURCE_LIBC) {
     text += "; only the mappings made through libc";
   } else if (lacks_bpf(recording)) {
     text += "; no mappings or pages, which need BPF and so root";
   }
-  if (recording.resident_sample_pages() > 0) {
+  if (recording.resident_sample_pages() > 0 && (details || is_of_first_touch(table.view))) {
     text += fmt::format("; 1 page in {}", format_count(recording.resident_sample_pages()));
   }
   page.field("Source", text);
@@ -224,21 +210,19 @@ std::string window_text(const Recording& recording, const Processes& processes) 
   return text;
 }
 
-void write_window(const Table& table, const Coverage& coverage, Page& page) {
-  page.field("Window", window_text(table.recording, table.processes));
-
+void write_unseen(const Table& table, const Coverage& coverage, bool details, Page& page) {
   std::vector<std::string> unseen;
   if (coverage.earlier_anonymous_bytes > 0) {
     unseen.push_back(
         fmt::format("{} of anonymous memory was resident before the window and is not explained",
                     format_size(coverage.earlier_anonymous_bytes, View::kLive)));
-  } else if (std::ranges::any_of(table.processes, &Process::predates_window)) {
+  } else if (details && std::ranges::any_of(table.processes, &Process::predates_window)) {
     unseen.emplace_back("memory from before the window is not explained");
   }
-  if (coverage.unmatched_frees > 0) {
+  if (details && coverage.unmatched_frees > 0) {
     unseen.push_back(counted(coverage.unmatched_frees, "free") + " of older blocks");
   }
-  if (coverage.abandoned_calls > 0) {
+  if (details && coverage.abandoned_calls > 0) {
     unseen.push_back(counted(coverage.abandoned_calls, "call") +
                      " left by an exception or longjmp");
   }
@@ -272,68 +256,21 @@ void write_base(const Table& table, Page& page) {
                   window_text(table.base->recording, processes), format_age(table.base_age_ns)));
 }
 
-std::string total_text(const Table& table, View view, Figures total) {
-  if (view == View::kResident) total.variance = resident_variance(table.recording, total.bytes);
-  const std::string age = format_age(age_ns(table.processes, view));
-  std::string text = fmt::format("{:<10}", info(view).name);
-  if (view == View::kGrowth)
-    return text + format_change(grown_bytes(table.processes), view, Unit::kBytes);
-  if (total.empty()) return text + "none" + age;
-  if (view == View::kSpacetime) {
-    // When its rows are shown, the total is theirs, rounding included.
-    const bool shown = view == table.view && table.unit == Unit::kBytes && table.left_out.empty();
-    return text + format_size(shown ? table.total * table.scale.step : total.bytes, view) + age;
-  }
-  text += format_figures(total, view, Unit::kBytes) + format_error(total) + age;
-  if (view == View::kPeak) {
-    const WindowClock clock(table.recording, table.processes);
-    text += " at " + format_duration(clock(find_heap_peak(table.processes).time_ns));
-  }
-  return text;
-}
-
-void write_totals(const Table& table, Page& page) {
-  const Totals totals = totals_of(table.processes);
-  std::vector<std::string> cells;
-  std::array<size_t, 2> widths{};
-  for (const ViewInfo& view : kViews) {
-    if (view.view == View::kLost || !has_view(table.recording, table.processes, view.view))
-      continue;
-    size_t& widest = widths.at(cells.size() % 2);
-    widest = std::max(
-        widest,
-        cells.emplace_back(total_text(table, view.view, totals.at(static_cast<size_t>(view.view))))
-            .size());
-  }
-  const bool paired = Page::kLabelColumns + widths[0] + 3 + widths[1] <= page.columns();
-  for (size_t i = 0; i < cells.size(); i += paired ? 2 : 1) {
-    std::string text = cells[i];
-    if (paired && i + 1 < cells.size()) {
-      text = fmt::format("{:<{}}   {}", text, widths[0], cells[i + 1]);
-    }
-    page.field(i == 0 ? "Totals" : "", text);
-  }
-}
-
 }  // namespace
 
-void write_overview(const Table& table, const Coverage& coverage, bool whole, Page& page) {
-  std::vector<Warning> warnings = find_warnings(table);
-  std::string filtered;
-  if (table.stacks.has_filters()) {
-    filtered = warnings.back().message;
-    warnings.pop_back();
-  }
-  write_warnings(warnings, whole, page);
-  write_target(table, whole, page);
-  write_processes(table, whole, page);
-  write_source(table, page);
+void write_overview(const Table& table, const Coverage& coverage, const Options& options,
+                    Page& page) {
+  const bool whole = options.top.has_value();
+  write_target(table, options.details, whole, page);
+  if (options.details) write_processes(table, whole, page);
+  write_source(table, options.details, page);
   write_cost(table.processes, page);
-  write_window(table, coverage, page);
+  page.field("Window", window_text(table.recording, table.processes));
+  write_unseen(table, coverage, options.details, page);
   write_base(table, page);
+  if (!options.details) return write_main_totals(table, page);
   write_coverage(table, coverage, page);
   write_totals(table, page);
-  if (!filtered.empty()) page.field("Filters", filtered);
   write_leak_summary(table, page);
   write_rising(table, whole, page);
   write_outside_heap(table, whole, page);

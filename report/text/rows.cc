@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <map>
 #include <set>
 
 #include "base/text.h"
@@ -14,7 +15,6 @@ namespace {
 
 constexpr size_t kFewestFrames = 4;
 constexpr size_t kMostFrames = 16;
-constexpr size_t kLinesBesideFrames = 2;  // a heading, and a line on what is left out
 constexpr size_t kDepthColumns = 8;
 
 // Rows that are listed together: all of them, or in a comparison those that grew or shrank.
@@ -25,8 +25,16 @@ struct Section {
   Omitted omitted;
   std::vector<const Row*> rows;
   Change total = omitted.change;
+  mutable std::map<size_t, MergedDifferences> known_differences;
 
   size_t size() const { return rows.size() + omitted.rows; }
+
+  // A row is laid out several times, and may have a great many parts.
+  const MergedDifferences& differences(size_t rank) const {
+    const auto [entry, added] = known_differences.try_emplace(rank);
+    if (added) entry->second = differences_of(table, *rows[rank]);
+    return entry->second;
+  }
 
   void add(const Row& row) {
     rows.push_back(&row);
@@ -171,7 +179,7 @@ void write_abridged_row(const Section& section, size_t rank, const std::vector<s
                         Page& page) {
   const Table& table = section.table;
   const Row& row = *section.rows[rank];
-  const MergedDifferences differences = differences_of(table, row);
+  const MergedDifferences& differences = section.differences(rank);
   write_heading(section, rank, differences, page);
   const size_t room = page.columns() - kDepthColumns;
   for (const size_t depth : depths) {
@@ -181,9 +189,11 @@ void write_abridged_row(const Section& section, size_t rank, const std::vector<s
     write_frame(depth, shorten_function(frame.name, room - width(place) - 2), place, page);
   }
   std::vector<std::string> notes;
-  if (const size_t end = table.stacks.significant_depth(row.stack); depths.size() < end) {
-    notes.push_back("... " + counted(end - depths.size(), "more frame"));
-  }
+  const size_t end = table.stacks.significant_depth(row.stack);
+  const auto shown = static_cast<size_t>(std::ranges::lower_bound(depths, end) - depths.begin());
+  if (shown < end) notes.push_back("... " + counted(end - shown, "more frame"));
+  if (const auto own = other_own_functions(table, row, depths); !own.empty())
+    notes.push_back(fmt::format("with {}", fmt::join(own, " < ")));
   if (row.stack.truncated) notes.push_back(truncation_of(table, row));
   if (notes.empty()) return;
   page.paragraph(std::string(kDepthColumns, ' '), fmt::format("{}", fmt::join(notes, ", ")));
@@ -205,24 +215,7 @@ void write_rest(const Section& section, size_t shown, Page& page) {
                   grouped ? "" : " whole stacks"));
 }
 
-// The lines that the first `rows` rows take with at most `frames` frames each.
-size_t lines_needed(const Section& section, size_t rows, size_t frames) {
-  size_t lines = (rows < section.size() ? 1 : 0) + (section.title.empty() ? 0 : 1);
-  for (size_t rank = 0; rank < rows; ++rank) {
-    const Row& row = *section.rows[rank];
-    const size_t depth = section.table.stacks.significant_depth(row.stack);
-    const bool whole = depth <= frames && !row.stack.truncated;
-    lines += std::min(depth, frames) + kLinesBesideFrames - (whole ? 1 : 0);
-  }
-  return lines;
-}
-
-void write_abridged_section(const Section& section, size_t lines, Page& page) {
-  size_t rows = std::min(section.fewest_rows, section.rows.size());
-  while (rows < section.rows.size() && lines_needed(section, rows + 1, kFewestFrames) <= lines)
-    ++rows;
-  size_t frames = kFewestFrames;
-  while (frames < kMostFrames && lines_needed(section, rows, frames + 1) <= lines) ++frames;
+void write_abridged(const Section& section, size_t rows, size_t frames, Page& page) {
   write_title(section, page);
   for (size_t rank = 0; rank < rows; ++rank) {
     const size_t divergence = divergence_depth(section, rank, rows);
@@ -230,6 +223,19 @@ void write_abridged_section(const Section& section, size_t lines, Page& page) {
                        choose_frames(section.table, *section.rows[rank], frames, divergence), page);
   }
   write_rest(section, rows, page);
+}
+
+void write_abridged_section(const Section& section, size_t lines, Page& page) {
+  const auto fits = [&](size_t rows, size_t frames) {
+    Page trial(page.columns());
+    write_abridged(section, rows, frames, trial);
+    return trial.line_count() <= lines;
+  };
+  size_t rows = std::min(section.fewest_rows, section.rows.size());
+  while (rows < section.rows.size() && fits(rows + 1, kFewestFrames)) ++rows;
+  size_t frames = kFewestFrames;
+  while (frames < kMostFrames && fits(rows, frames + 1)) ++frames;
+  write_abridged(section, rows, frames, page);
 }
 
 void write_whole_section(const Section& section, size_t count, Page& page) {

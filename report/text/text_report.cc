@@ -1,13 +1,15 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <set>
+#include <span>
 
 #include "base/text.h"
 #include "base/units.h"
+#include "report/finding.h"
 #include "report/formats.h"
 #include "report/function_names.h"
 #include "report/postmortem/postmortem.h"
-#include "report/table/breakdowns.h"
 #include "report/text/sections.h"
 #include "report/warnings.h"
 
@@ -19,6 +21,7 @@ using proto::Refusal;
 
 constexpr size_t kScreenLines = 40;
 constexpr size_t kFewestColumns = 60;
+constexpr size_t kScreenWarnings = 6;
 constexpr size_t kScreenRefusals = 4;
 constexpr size_t kScreenModules = 3;
 
@@ -50,47 +53,6 @@ std::string title_of(const Table& table) {
     case View::kPinned: return "Pinned (unused memory in mostly empty pages, by who keeps them)";
   }
   return {};
-}
-
-std::string_view why_empty(const Table& table) {
-  if (!table.left_out.empty()) return "No stack passes the filters.";
-  if (table.view == View::kFailed) return "No request was refused.";
-  if (table.view == View::kResident)
-    return "No sampled page that was touched in the window is in RAM.";
-  if (table.view == View::kGrowth) return "No stack has been seen to grow or shrink yet.";
-  if (table.view == View::kLost) return "No block is definitely or indirectly lost.";
-  if (table.view == View::kPinned) return "No live block is known to keep a mostly empty page.";
-  if (info(table.view).of_heap && !has_view(table.recording, table.processes, table.view)) {
-    return "The agent has had no probes on the allocator.";
-  }
-  if (table.view == View::kMapped) return "No mapping that was made in the window is still held.";
-  const bool sampled = heap_sample_bytes(table.recording, table.processes) > 0;
-  if (is_empty(table.processes, View::kAllocated)) {
-    return sampled ? "No heap allocation was sampled in the window."
-                   : "No heap allocation was seen in the window.";
-  }
-  if (table.view == View::kTemporary) return "No block was seen to be freed that soon.";
-  if (table.view != View::kLive) return "No block was seen to be held.";
-  return sampled ? "Every sampled block was freed, or went with an exec."
-                 : "Every block allocated in the window was freed, or went with an exec.";
-}
-
-void write_empty(const Table& table, Page& page) {
-  std::string text(why_empty(table));
-  std::vector<std::string> others;
-  for (const View view :
-       {View::kPeak, View::kAllocated, View::kResident, View::kMapped, View::kFailed}) {
-    if (others.size() < 2 && view != table.view && !is_empty(table.processes, view)) {
-      others.push_back(fmt::format("--view {}", info(view).name));
-    }
-  }
-  if (!others.empty()) {
-    text += fmt::format(" Try {}.", fmt::join(others, " or "));
-  } else if (table.recording.origin() == proto::Recording::ORIGIN_CAPTURE) {
-    text += " Capture for longer, or while the process is busy.";
-  }
-  page.paragraph("", title_of(table) + ": nothing.");
-  page.paragraph("", text);
 }
 
 std::string refusal_text(const Table& table, const Process& process, const Refusal& refusal,
@@ -166,30 +128,42 @@ void write_unnamed_modules(const Coverage& coverage, bool whole, Page& page) {
   page.paragraph("  For more names: ", fmt::format("{}", fmt::join(remedies, "; ")));
 }
 
-// For a reader who did not choose the view.
-void write_view_advice(const Table& table, Page& page) {
-  constexpr Sum kFarAbove = 4;
-  if (table.recording.origin() == proto::Recording::ORIGIN_AGENT ||
-      table.recording.has_postmortem()) {
-    std::vector<std::string_view> others;
-    for (const ViewInfo& other : kViews) {
-      if (other.view != table.view && !is_empty(table.processes, other.view)) {
-        others.push_back(other.name);
-      }
-    }
-    if (others.empty()) return;
-    page.paragraph("", fmt::format("This is the {} view. --view also offers {}.",
-                                   info(table.view).name, fmt::join(others, ", ")));
-  } else if (!info(table.view).of_heap) {
-    page.paragraph("", fmt::format("No heap allocation was seen, so this is the {} view.",
-                                   info(table.view).name));
-  } else if (table.view == View::kLive && !table.rows.empty() && !table.compares()) {
-    const Sum peak = total_of(table.processes, View::kPeak).bytes;
-    if (peak <= kFarAbove * (table.figures.bytes + table.left_out.bytes)) return;
-    page.paragraph("", fmt::format("Most of the heap was freed. --view peak shows who held {} at "
-                                   "its largest.",
-                                   format_size(peak, View::kPeak)));
+// Every kind is shown at least once.
+void write_warnings(std::span<const Warning> warnings, bool whole, Page& page) {
+  std::set<std::string_view> kinds;
+  size_t shown = 0;
+  for (const Warning& warning : warnings) {
+    if (!kinds.insert(warning.kind).second && !whole && shown >= kScreenWarnings) continue;
+    page.paragraph("Warning: ", warning.message);
+    ++shown;
   }
+  if (shown < warnings.size()) {
+    page.paragraph("Warning: ",
+                   fmt::format("{} more like these; --top N shows all.", warnings.size() - shown));
+  }
+}
+
+// Only the gravest warning goes before the finding, which has to be on the first screen.
+void write_opening(const Table& table, std::span<const Warning> warnings, bool whole, Page& page) {
+  if (table.recording.has_postmortem()) page.paragraph("", cause_sentence(table.recording));
+  const size_t before = !warnings.empty() && warnings[0].leaves_figures_in_doubt() ? 1 : 0;
+  write_warnings(warnings.first(before), whole, page);
+  for (const std::string& paragraph : finding_of(table)) page.paragraph("", paragraph);
+  write_warnings(warnings.subspan(before), whole, page);
+}
+
+void write_other_views(const Table& table, const Options& options, Page& page) {
+  std::vector<std::string_view> others;
+  for (const ViewInfo& other : kViews) {
+    if (other.view != table.view && !is_empty(table.processes, other.view))
+      others.push_back(other.name);
+  }
+  std::vector<std::string> flags;
+  if (!options.details) flags.emplace_back("--details");
+  if (!others.empty()) flags.push_back(fmt::format("--view {}", fmt::join(others, "|")));
+  if (flags.empty()) return;
+  page.line();
+  page.paragraph("", fmt::format("More: alloctrace report {}", fmt::join(flags, ", ")));
 }
 
 void write_rows(const Table& table, const Options& options, size_t closing_lines, Page& page) {
@@ -205,60 +179,61 @@ void write_rows(const Table& table, const Options& options, size_t closing_lines
   } else if (table.stacks.has_filters()) {
     summary += " with " + format_figures(table.figures, table.view, table.unit);
   }
+  page.line();
   page.paragraph("", fmt::format("{}: {}{}", title_of(table), summary, format_age(table.age_ns)));
   if (options.top) return write_whole_rows(table, *options.top, page);
   const size_t used = page.line_count() + closing_lines;
   write_abridged_rows(table, kScreenLines - std::min(used, kScreenLines), page);
 }
 
-std::string nothing_lost_text(const Table& table) {
-  const LeakBreakdown breakdown = leaks_of(table.processes);
-  const auto figures = [&](size_t index) {
-    return format_figures(breakdown.at(index), View::kLive, Unit::kBytes);
-  };
-  if (!breakdown[kPossiblyLost].empty()) {
-    return fmt::format("Nothing is definitely lost, but only interior pointers lead to {}.",
-                       figures(kPossiblyLost));
-  }
-  if (!breakdown[kSuppressed].empty()) return "Nothing is lost, apart from what was suppressed.";
-  if (breakdown[kReachable].empty()) return "Nothing is lost: every block was freed.";
-  return fmt::format("Nothing is lost: the heap, {}, is all still reachable. Its owners follow.",
-                     figures(kReachable));
-}
-
 }  // namespace
 
-size_t text_rows(const Options& options) { return std::max(options.top.value_or(0), kScreenLines); }
+size_t text_rows(const Options& options) {
+  return std::max({options.top.value_or(0), kScreenLines, kFindingRows});
+}
 
 Result<std::string> write_text(const Table& table, const Options& options) {
   const bool whole = options.top.has_value();
   if (whole && !names_fit(table, *options.top)) return report_too_large();
   const Coverage coverage = coverage_of(table);
+  std::vector<Warning> of_figures;
+  std::vector<Warning> of_names;
+  std::string filtered;
+  for (Warning& warning : find_warnings(table)) {
+    if (warning.is_of_filters()) {
+      filtered = warning.message;
+    } else if (options.details || warning.affects(table)) {
+      (warning.is_of_names() ? of_names : of_figures).push_back(std::move(warning));
+    }
+  }
+
   Page page(std::max(options.columns, kFewestColumns));
+  write_opening(table, of_figures, whole, page);
+  write_postmortem(table.recording, table.stacks, options, page);
+
   Page closing(page.columns());
   if (table.view == View::kFailed) write_refusals(table, whole, closing);
   write_unnamed_modules(coverage, whole, closing);
-
-  if (options.overview_last) closing.line();
-  write_overview(table, coverage, whole, options.overview_last ? closing : page);
-  if (!options.overview_last) page.line();
-  if (!options.view) write_view_advice(table, page);
-  if (!table.rows.empty()) {
-    write_rows(table, options, closing.line_count(), page);
-  } else if (table.view == View::kLost && table.left_out.empty()) {
-    page.paragraph("", nothing_lost_text(table));
-    const auto live = build_table(table.recording, table.stacks, table.processes, View::kLive,
-                                  table.unit, nullptr, text_rows(options));
+  std::optional<Table> owners;  // of the heap, when none of it is lost
+  if (table.rows.empty() && table.view == View::kLost && table.left_out.empty()) {
+    auto live = build_table(table.recording, table.stacks, table.processes, View::kLive, table.unit,
+                            nullptr, text_rows(options));
     if (!live) return fail(live.error());
-    write_unnamed_modules(coverage_of(*live), whole, closing);
-    if (!live->rows.empty()) write_rows(*live, options, closing.line_count(), page);
-  } else {
-    write_empty(table, page);
+    write_unnamed_modules(coverage_of(owners.emplace(std::move(*live))), whole, closing);
   }
+  if (!of_names.empty()) closing.line();
+  write_warnings(of_names, whole, closing);
+
+  Page& header = options.overview_last ? closing : page;
+  header.line();
+  write_overview(table, coverage, options, header);
+  if (!filtered.empty()) header.field("Filters", filtered);
+  if (!options.view) write_other_views(table, options, closing);
+
+  const Table& shown = owners ? *owners : table;
+  if (!shown.rows.empty()) write_rows(shown, options, closing.line_count(), page);
   if (page.text().size() > kMaxReportBytes) return report_too_large();
-  Page opening(page.columns());
-  write_postmortem(table.recording, table.stacks, whole, opening);
-  return opening.text() + page.text() + closing.text();
+  return page.text() + closing.text();
 }
 
 }  // namespace alloctrace::report

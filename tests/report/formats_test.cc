@@ -249,7 +249,7 @@ TEST(Formats, AgreeOnTotalsAndRanking) {
     for (size_t view = 0; view < kViewNames.size(); ++view) {
       for (size_t unit = 0; unit < 2; ++unit) {
         SCOPED_TRACE(fmt::format("seed {}, view {}, unit {}", seed, kViewNames[view], unit));
-        const Options options{.view = View(view), .unit = Unit(unit), .top = 1000};
+        const Options options{.view = View(view), .unit = Unit(unit), .top = 1000, .details = true};
         const bool seconds = options.view == View::kSpacetime;
         const Ranking ranking = read_folded(program.b.render(Format::kFolded, options), seconds);
         expect_sums_agree(program.sums[view][unit], ranking, seconds);

@@ -127,7 +127,7 @@ TEST(Processes, AreSummedOrSelectedAndAnExecRetiresWhatWasHeld) {
   expect_json(b, {}, R"({"/totals/live/bytes": 320, "/processes/0/totals/live/bytes": 0,
     "/processes/1/name": "next", "/processes/1/exit_code": 0,
     "/processes/2/namespace_pid": 7, "/processes/2/totals/live/bytes": 300})");
-  EXPECT_THAT(prose(b.render()),
+  EXPECT_THAT(prose(b.render({.details = true})),
               AllOf(HasSubstr("Process next (PID 100) exited with status 0"),
                     HasSubstr("2 processes running 3 programs"),
                     HasSubstr("93.8% of live: child (PID 101, 7 in its namespace)")));
@@ -178,7 +178,8 @@ TEST(Text, ReadsAsDocumented) {
   const uint32_t load = b.frame({{"grow", "/src/table.h", 12}, {"load", "/src/load.c", 88}});
   b.leak(b.stack({malloc, load, main, start}, 1), 3 << 20, 1500);
   b.leak(b.stack({malloc, b.frame({{"strdup"}}, libc), main, start}, 1), 1 << 20, 20);
-  EXPECT_EQ(b.render(), R"(Process    app (PID 100) exited with status 0
+  EXPECT_THAT(b.render({.details = true}), HasSubstr(R"(
+Process    app (PID 100) exited with status 0
 Command    app --load
 Source     exact: every call to glibc; every mapping system call
 Window     4.2 s, from the command's start at 2023-11-14 22:13:20 UTC until the target ended
@@ -187,6 +188,16 @@ Totals     live      4.0 MiB in 1,520 blocks   peak      4.0 MiB in 1,520 blocks
            allocated 4.0 MiB in 1,520 blocks   temporary none
            spacetime none                      mapped    none
            failed    none
+)"));
+  EXPECT_EQ("\n" + b.render(), R"(
+app (PID 100) ended with 4.0 MiB of heap not freed. 75.0% of it comes from grow at table.h:12,
+called by load at load.c:88.
+The figures are exact. Not all of it need be a leak: `alloctrace run --leaks` tells.
+
+Process    app (PID 100) exited with status 0
+Source     exact: every call to glibc
+Window     4.2 s, from the command's start at 2023-11-14 22:13:20 UTC until the target ended
+Totals     live 4.0 MiB, peak 4.0 MiB, allocated 4.0 MiB
 
 Live heap (not freed at exit): 2 stacks
 #1   75.0%  3.0 MiB in 1,500 blocks, via malloc
@@ -196,6 +207,8 @@ Live heap (not freed at exit): 2 stacks
 #2   25.0%  1.0 MiB in 20 blocks, via malloc
      0  strdup  libc.so.6
      1  main  main.c:40
+
+More: alloctrace report --details, --view peak|allocated
 )");
 }
 
@@ -210,6 +223,7 @@ TEST(Text, FitsAScreenUnlessWholeStacksAreAskedFor) {
     functions[40] = "caller" + std::to_string(row);
     b.leak(b.stack_of(functions), 1000 - row);
   }
+  b.recording.mutable_modules(0)->set_path("/usr/lib/libcache.so");
   b.process().add_arguments(std::string(500, 'x'));
   for (const size_t columns : {80, 100, 160}) {
     const std::string text = b.render({.columns = columns});
@@ -269,10 +283,11 @@ TEST(Text, SaysFirstWhatMakesTheFiguresDoubtful) {
                   HasSubstr("found in static (PID 102) and 1 other process"),
                   HasSubstr("30 ms late"), HasSubstr("lost 1,200 events"),
                   HasSubstr("lost 1 record of code")));
-  std::string opening;
-  for (const std::string& warning : warnings) opening += "Warning: " + warning + " ";
-  EXPECT_THAT(prose(b.render()), AllOf(StartsWith(opening), Not(HasSubstr("not freed")),
-                                       HasSubstr("not seen to be freed")));
+  const std::string text = prose(b.render());
+  EXPECT_THAT(text, AllOf(StartsWith("Warning: " + warnings[0]), Not(HasSubstr("not freed")),
+                          HasSubstr("not seen to be freed")));
+  for (const std::string& warning : warnings)
+    EXPECT_LT(text.find("Warning: " + warning), text.find("Process ")) << warning;
   EXPECT_THAT(warnings_of(b, "kind", {.selection = {.pid = 101}}),
               ElementsAre("go_heap", "side_band_lost"));
 
@@ -297,7 +312,7 @@ TEST(Text, StatesWhatASampledCaptureCannotKnow) {
     "/totals/live/standard_error_bytes": 500, "/coverage/earlier_anonymous_bytes": 1073741824,
     "/coverage/unmatched_frees": 42, "/coverage/complete_share": 0.75,
     "/coverage/named_share": 0.75, "/stacks/1/end": "depth_limit"})");
-  EXPECT_THAT(prose(b.render()),
+  EXPECT_THAT(prose(b.render({.details = true})),
               AllOf(HasSubstr("killed by SIGKILL"), HasSubstr("sampled once per 512.0 KiB"),
                     HasSubstr("(+/- 980 B)"), HasSubstr("1.0 GiB of anonymous memory"),
                     HasSubstr("42 frees of older blocks"),
@@ -308,7 +323,7 @@ TEST(Text, StatesWhatASampledCaptureCannotKnow) {
 TEST(Text, ShowsMappingsWhenThereIsNoHeapToShow) {
   RecordingBuilder b;
   set(b.usage(b.stack_of({"runtime.sysMap"})).mutable_mapped(), 1 << 20, 1);
-  EXPECT_THAT(b.render(), AllOf(HasSubstr("so this is the mapped view"), HasSubstr("sysMap")));
+  EXPECT_THAT(b.render(), AllOf(HasSubstr("of address space mapped"), HasSubstr("sysMap")));
   EXPECT_THAT(b.render({.view = View::kLive}),
               HasSubstr("No heap allocation was seen in the window. Try --view mapped."));
   EXPECT_EQ(b.render(kFolded), "");

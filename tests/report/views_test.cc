@@ -73,13 +73,12 @@ TEST(Resident, SplitsRssAndShowsTheGap) {
   watch(b, 0, b.stack_of({"fill", "main"}), HeapWindow::STATE_CURRENT);
   b.process().set_end_swap_bytes(3 * kMib);
   // 20,480 pages at 1 in 65 have a standard deviation of sqrt(20480 * 64) pages, or 4.47 MiB.
-  EXPECT_THAT(
-      prose(b.render()),
-      AllOf(HasSubstr("RSS 100.0 MiB: 80.0 MiB explained (+/- 8.8 MiB), 10.0 MiB "
-                      "file-backed, 10.0 MiB unexplained; 3.0 MiB more is in swap"),
-            HasSubstr("5.0 MiB live, 80.0 MiB resident: a gap of 75.0 MiB"),
-            HasSubstr("Reserved 1.0 GiB"), HasSubstr("This is the resident view"),
-            HasSubstr("also offers live, peak, allocated, mapped"), Not(HasSubstr("Warning"))));
+  EXPECT_THAT(prose(b.render({.details = true})),
+              AllOf(HasSubstr("RSS 100.0 MiB: 80.0 MiB explained (+/- 8.8 MiB), 10.0 MiB "
+                              "file-backed, 10.0 MiB unexplained; 3.0 MiB more is in swap"),
+                    HasSubstr("5.0 MiB live, 80.0 MiB resident: a gap of 75.0 MiB"),
+                    HasSubstr("Reserved 1.0 GiB"), HasSubstr("Resident ("),
+                    HasSubstr("--view live|peak|allocated|mapped"), Not(HasSubstr("Warning"))));
   EXPECT_EQ(json_of(b)["processes"][0]["memory"], json::parse(R"({
     "rss_bytes": 104857600, "explained_bytes": 83886080, "explained_standard_error_bytes": 4689374,
     "file_bytes": 10485760, "unexplained_bytes": 10485760, "swap_bytes": 3145728,
@@ -107,9 +106,8 @@ TEST(Resident, ListsTheLargestOfManyProcessesOnOneScreen) {
     watch(b, index, b.stack_of({fmt::format("f{}", index)}), HeapWindow::State(index % 3));
   }
   b.process(77).set_end_anonymous_bytes(190 * kMib);
-  const std::string text = b.render();
-  EXPECT_LE(split(text).size(), 42) << text;
-  EXPECT_THAT(prose(text),
+  EXPECT_LE(split(b.render()).size(), 40) << b.render();
+  EXPECT_THAT(prose(b.render({.details = true})),
               AllOf(HasSubstr("RESERVED worker 177 200.0 MiB 80.0 MiB 10.0 MiB 110.0 MiB "
                               "5.0 MiB (42.0 s old) 1.0 GiB"),
                     HasSubstr("495 smaller processes")));
@@ -123,7 +121,7 @@ TEST(Times, OfAnAgentsDumpCountFromTheProcessNotTheDaemon) {
   b.process().set_peak_ns(97 * kSecondNs);
   b.process().add_refusals()->set_time_ns(92 * kSecondNs);
   b.process().add_timeline()->set_end_ns(100 * kSecondNs);
-  EXPECT_THAT(prose(b.render({.view = View::kFailed})), HasSubstr("at 7.0 s"));
+  EXPECT_THAT(prose(b.render({.details = true})), HasSubstr("at 7.0 s"));
   EXPECT_THAT(b.render(Format::kMassif), HasSubstr("time=10000\n"));
   EXPECT_THAT(b.render(Format::kHtml),
               AllOf(HasSubstr(R"("time_ns":2000000000)"), HasSubstr(R"("end_ns":10000000000,)"),
@@ -133,8 +131,9 @@ TEST(Times, OfAnAgentsDumpCountFromTheProcessNotTheDaemon) {
 TEST(HeapWindows, ThatNeverOpenedGiveNoFiguresAndSayWhy) {
   RecordingBuilder b;
   watch(b, 0, b.stack_of({"fill"}), HeapWindow::STATE_NEVER);
-  EXPECT_THAT(prose(b.render()), AllOf(HasSubstr("Heap no figures: it calls malloc too often"),
-                                       Not(HasSubstr("No supported")), Not(HasSubstr("live"))));
+  EXPECT_THAT(prose(b.render({.details = true})),
+              AllOf(HasSubstr("Heap no figures: it calls malloc too often"),
+                    Not(HasSubstr("No supported")), Not(HasSubstr("live"))));
   EXPECT_THAT(stderr_warnings(b, {}),
               ElementsAre(AllOf(HasSubstr("too often"), HasSubstr("--view resident"))));
   const json report = json_of(b);
@@ -179,7 +178,7 @@ TEST(Growth, IsSignedInEveryFormatAndFlagsARisingProcess) {
   growth.set_rising(true);
   growth.set_bytes_per_second(100 << 10);
   growth.set_since_ns(60 * kSecondNs);
-  EXPECT_THAT(prose(b.render()),
+  EXPECT_THAT(prose(b.render({.view = View::kResident, .details = true})),
               HasSubstr("Rising app (PID 100): +100.0 KiB/s, +4.0 MiB in the last "
                         "40.0 s; see --view growth +6.0 MiB leak < main"));
   const Options options{.view = View::kGrowth};
@@ -255,7 +254,7 @@ TEST(Lost, IsTheFirstTwoClassesAndNamesThemAll) {
     "/stacks/0/leaks/indirectly_lost/bytes": 32, "/stacks/0/leaks/still_reachable/bytes": 0})");
   expect_json(b, {.view = View::kLive}, R"({"/stacks/0/leaks/still_reachable/bytes": 1000,
     "/stacks/1/leaks/possibly_lost": {"bytes": 64, "count": 1}})");
-  EXPECT_THAT(prose(b.render()),
+  EXPECT_THAT(prose(b.render({.details = true})),
               AllOf(HasSubstr("still reachable: 1,000 bytes in 1 block suppressed: 7 bytes"),
                     HasSubstr("(16 B definitely lost, 32 B indirectly lost)")));
   EXPECT_THAT(b.render({.view = View::kLive}), HasSubstr("block, possibly lost"));
@@ -416,7 +415,7 @@ TEST(Filters, SeeThroughWrappersGroupAndSayWhatTheyLeftOut) {
   EXPECT_THAT(error_of(b, {.focus = std::string(5000, 'a')}), HasSubstr("limit of 4096"));
 }
 
-TEST(Text, PrefersTheProgramsFramesAndPointsToThePeak) {
+TEST(Text, PrefersTheProgramsFrames) {
   RecordingBuilder b;
   const uint32_t libc = b.add_module("/lib/libc.so.6", "bb02");
   std::vector<uint32_t> frames;
@@ -427,9 +426,9 @@ TEST(Text, PrefersTheProgramsFramesAndPointsToThePeak) {
   frames.push_back(b.frame("run", "a.c", 2));
   frames.push_back(b.unnamed_frame(b.add_module("/lib/ld-linux-x86-64.so.2", "cc03"), 1, 1));
   set(b.leak(b.stack(frames), 4096).mutable_peak(), kMib, 256);
-  EXPECT_THAT(prose(b.render()), AllOf(HasSubstr("29 io29 libc.so.6 30 greet"),
-                                       Not(HasSubstr("io0")), Not(HasSubstr("Unnamed frames")),
-                                       HasSubstr("--view peak shows who held 1.0 MiB")));
+  EXPECT_THAT(prose(b.render()),
+              AllOf(HasSubstr("29 io29 libc.so.6 30 greet"), Not(HasSubstr("io0")),
+                    Not(HasSubstr("Unnamed frames")), HasSubstr("peaked at 1.0 MiB")));
 }
 
 }  // namespace

@@ -133,7 +133,7 @@ void expect_top_growing_stack(const Words& command, const std::string& function)
   EXPECT_GT(top.usage->grown_bytes(), 0);
   EXPECT_THAT(stacks.functions(top), ::testing::Contains(HasSubstr(function)));
   EXPECT_EQ(top.stack->end(), proto::Stack::END_ROOT);
-  EXPECT_THAT(dump->text_report(), HasSubstr("Rising"));
+  EXPECT_THAT(unwrapped(dump->text_report()), HasSubstr("rising by"));
   EXPECT_TRUE(eventually(
       [&] { return unwrapped(daemon.cli({"ps"}).out).find("keeps rising") != std::string::npos; }));
 }

@@ -36,7 +36,7 @@ void expect_tables_agree(const ReplayedRun& run, std::optional<uint32_t> pid) {
        {View::kLive, View::kPeak, View::kAllocated, View::kTemporary, View::kSpacetime}) {
     const char* name = kViewNames.at(static_cast<size_t>(view));
     SCOPED_TRACE(name);
-    const Options options{.view = view, .selection = {.pid = pid}, .top = 1000};
+    const Options options{.view = view, .selection = {.pid = pid}, .top = 1000, .details = true};
     const auto in = [&](Format format) { return rendered(run.recording, format, options); };
     const bool seconds = view == View::kSpacetime;
     const Ranking ranking = read_folded(in(Format::kFolded), seconds);

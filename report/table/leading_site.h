@@ -1,0 +1,25 @@
+#pragma once
+
+#include <optional>
+
+#include "report/table/table.h"
+
+namespace alloctrace::report {
+
+// The line of code behind the largest part of a table. Several rows may pass through it.
+struct LeadingSite {
+  const Row* row = nullptr;  // the largest of them
+  const DisplayFrame* frame = nullptr;
+  const DisplayFrame* caller = nullptr;  // if they have one in common that tells something
+  bool is_direct_caller = false;
+  const proto::Process* process = nullptr;  // if they are all in one
+  Figures figures;
+  Sum value = 0;             // in a comparison, how much they grew
+  Sum whole = 0;             // the same of all rows
+  bool may_be_more = false;  // among the rows that were not looked at
+};
+
+// Among the first `rows` rows. Nothing if none has a frame or, in a comparison, none grew.
+std::optional<LeadingSite> find_leading_site(const Table& table, size_t rows);
+
+}  // namespace alloctrace::report
