@@ -5,9 +5,11 @@
 #include <algorithm>
 
 #include "base/text.h"
+#include "report/finding.h"
 #include "report/html/page_data.h"
 #include "report/phrases.h"
 #include "report/table/breakdowns.h"
+#include "report/text/sections.h"
 #include "report/warnings.h"
 
 namespace alloctrace::report {
@@ -104,7 +106,7 @@ Json rows_data(const Table& table, std::span<const Row* const> rows, StackTree& 
     if (!parts[index].begins_row) continued.push(index);
   }
   Json data =
-      Json::object({{"stacks", Json::array(parts, &PagePart::node)},
+      Json::object({{"noun", row_noun(table)}, {"stacks", Json::array(parts, &PagePart::node)},
                     {"continued", continued},
                     {"values", figure_column(parts, &PagePart::figures, table.unit, table.scale)}});
   if (has_several_pids(table.processes)) add_owners(parts, data);
@@ -130,6 +132,7 @@ Json table_data(const Table& table, StackTree& tree) {
             {"exponent", table.scale.exponent},
             {"total", table.total},
             {"age", format_age(table.age_ns)},
+            {"finding", Json::array(finding_of(table), std::identity())},
             {"warnings", Json::array(find_warnings(table), &Warning::message)}});
   if (table.base) {
     data.add({{"has_base", true}, {"rebuilt", has_rebuilt_module(table.recording)}});

@@ -22,10 +22,6 @@ function fill(id, children) {
   if (focused) children.find((child) => child.name === focused)?.focus({ preventScroll: true });
 }
 
-function showSentences(id, sentences) {
-  fill(id, sentences.map((sentence) => element("p", {}, sentence)));
-}
-
 function swatch(colour) {
   const made = span("swatch");
   made.style.background = colour;

@@ -186,7 +186,7 @@ class Flame {
     }
     byId("flame-detail").replaceChildren(
       element("strong", { className: view.toneOf(box.figure) }, view.formatFigure(box.figure)),
-      span("muted", ` ${formatShare(box.weight, view.weight)} in ${counted(box.rows.length, "stack")} \u2003`),
+      span("muted", ` ${formatShare(box.weight, view.weight)} in ${counted(box.rows.length, view.noun)} \u2003`),
       frame ? span("code", frame.name, span("muted", ` ${view.formatShares(box.places, 4).join(", ")}${frame.inlined ? " (inlined)" : ""}`))
         : span("muted", view.weight > 0 ? "Click a frame to zoom in, and to narrow the table to it." : ""));
   }

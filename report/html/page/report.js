@@ -14,7 +14,7 @@ class Report {
 
     byId("producer").textContent = data.producer;
     Object.assign(byId("home"), { href: data.home, hidden: !data.home });
-    showSentences("postmortem", data.postmortem);
+    fill("postmortem", data.postmortem.map((sentence) => element("p", {}, sentence)));
     this.setTheme(matchMedia("(prefers-color-scheme: dark)").matches);
     this.connectControls();
     this.show(this.link.read());
@@ -82,12 +82,12 @@ class Report {
     if (choices.pid && !scope) missing.push(`This report does not offer PID ${choices.pid}.`);
     this.showScope(scope ?? scopes[0]);
 
-    const named = this.views.get(choices.view || this.data.view);
-    if (!named) missing.push(`There is nothing in the ${choices.view} view here.`);
+    const named = this.views.get(choices.view) ?? this.views.get(this.data.view);
+    if (choices.view && named.name !== choices.view) missing.push(`There is nothing in the ${choices.view} view here.`);
     const moment = choices.at ? this.timeline.pointWith(Number(choices.at)) : null;
     if (choices.at && moment === null) missing.push("The timeline does not have the moment that the link names.");
-    const view = moment === null ? named ?? this.views.get(this.data.view) : this.viewOfMoment(moment);
-    this.showView(view);
+    const view = moment === null ? named : this.viewOfMoment(moment);
+    this.showView(view, named);
     this.timeline.pick(view.name === "peak" && this.scope.chart.peak ? PEAK : moment);
 
     const inverted = Boolean(choices.inverted);
@@ -99,7 +99,15 @@ class Report {
       missing.push("This view does not have the frame that the link zooms to.");
     }
     this.showRows(view, matches, view.compares && ["grew", "shrank"].includes(choices.only) ? choices.only : "");
-    showSentences("warnings", [...missing, ...view.warnings]);
+    fill("warnings", [...missing, ...view.warnings].map((sentence) => this.withViewLinks(sentence)));
+  }
+
+  // The sentences are the text report's, so they name other views by their flag.
+  withViewLinks(sentence) {
+    return element("p", {}, ...sentence.split(/(--view [a-z]+)/).map((text) => {
+      const name = text.match(/^--view ([a-z]+)$/)?.[1];
+      return this.views.has(name) ? button({ className: "plain link", onclick: () => this.chooseView(name) }, text) : text;
+    }));
   }
 
   showScope(scope) {
@@ -124,14 +132,15 @@ class Report {
     return this.moment.view;
   }
 
-  showView(view) {
+  showView(view, named) {
     const buttons = [...this.views.values()].map((each) => viewButton(each, each === view, () => this.chooseView(each.name)));
     if (view.name === "moment") buttons.push(viewButton(view, true, () => this.pick(null)));
     fill("views", buttons);
     // A moment keeps the finding of its view, so that the timeline does not move under the pointer.
-    showSentences("finding", (view.finding ? view : this.views.get(this.choices.view) ?? view).finding ?? []);
+    fill("finding", named.finding.map((sentence) => this.withViewLinks(sentence)));
     byId("view-title").textContent = capitalized(view.title);
     byId("view-note").textContent = view.meaning + view.age + (view.compares ? "; red grew, blue shrank" : "");
+    byId("stacks-title").textContent = `${capitalized(view.noun)}s`;
     showLeakTotals(view);
   }
 
@@ -144,7 +153,7 @@ class Report {
     const rows = only ? found.filter((row) => view.toneOf(row.figure) === only) : found;
     const figure = zoomed || matches || only ? d3.sum(rows, (row) => row.figure) : view.totalFigure;
     const share = formatShare(d3.sum(rows, (row) => Math.abs(row.figure)), view.weight);
-    byId("stacks-note").textContent = `${view.formatFigure(figure)} in ${counted(rows.length, "stack")}` +
+    byId("stacks-note").textContent = `${view.formatFigure(figure)} in ${counted(rows.length, view.noun)}` +
       (only ? ` that ${only}` : "") + (zoomed ? ` through ${this.stacks.frames[box.frame].short}` : "") +
       (matches ? " matching the search" : "") + (zoomed || matches ? ` (${share})` : "");
     byId("unzoom").disabled = !zoomed;

@@ -1,6 +1,7 @@
 const PAGE_ROWS = 15;
 const CELL_LINES = 3;
 const OPEN_LINES = 12;
+const PLACED_NOUNS = ["stack", "function", "line"];  // other rows are at no place in the code
 
 // The rows of a view, a page at a time. A row opens to show its whole stack.
 class StackTable {
@@ -37,10 +38,12 @@ class StackTable {
       view.compares && number("base", "Before", (row) => [view.format(row.base)]),
       view.compares && number("value", "After", (row) => [view.format(row.value)]),
       view.others && number("other", titleOf(otherUnit), (row) => [view.format(row.other, otherUnit, view.others_exponent)]),
-      { key: "function", title: "Function and callers", style: "function", value: (row) => site(row).short,
+      { key: "function", title: view.noun === "stack" ? "Function and callers" : capitalized(view.noun), style: "function", value: (row) => site(row).short,
         cell: (row) => [span("code", ...stacks.caption(row.stack))] },
-      { ...words("place", "Place", (row) => view.formatShares(breakDown([row], (part) => placeOf(site(part))), CELL_LINES)),
-        value: (row) => placeOf({ ...site(row), line: String(site(row).line).padStart(9) }) },
+      PLACED_NOUNS.includes(view.noun) && {
+        ...words("place", "Place", (row) => view.formatShares(breakDown([row], (part) => placeOf(site(part))), CELL_LINES)),
+        value: (row) => placeOf({ ...site(row), line: String(site(row).line).padStart(9) }),
+      },
       view.leaks && words("leaks", "Leak class", (row) => this.classesOf(row)),
       view.owners && words("owner", "Process", (row) => {
         const owners = this.ownersOf(row);

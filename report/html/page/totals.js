@@ -16,6 +16,6 @@ function showChangeTotals(view, rows, only, onChoose) {
     const changed = rows.filter((row) => view.toneOf(row.figure) === name);
     return press(button({ name, onclick: () => onChoose(only === name ? "" : name) }, `${capitalized(name)} `,
       element("strong", { className: name }, view.formatFigure(d3.sum(changed, (row) => row.figure))),
-      ` in ${counted(changed.length, "stack")}`), only === name);
+      ` in ${counted(changed.length, view.noun)}`), only === name);
   }));
 }

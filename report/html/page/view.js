@@ -39,7 +39,7 @@ class View {
     return new View({
       name: "moment", title, unit: "bytes", exponent: 0, age: "", total, allRows,
       meaning: `the mean heap over these ${formatTime(duration)}${spike}`,
-      warnings: chart.warnings, owners: chart.rows.owners,
+      warnings: chart.warnings, owners: chart.rows.owners, noun: chart.rows.noun,
     });
   }
 

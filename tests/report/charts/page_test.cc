@@ -162,6 +162,7 @@ TEST(Page, WorksInChromium) {
   dir.write("compared.html",
             server(4, 2).render(kHtml, {.view = kLive, .base = &earlier.recording}));
   dir.write("spike.html", spike().render(kHtml, {.view = kLive, .home_link = "home.html"}));
+  dir.write("spike.txt", spike().render({.view = kLive}));
   RecordingBuilder old_build = spike(40);
   old_build.recording.mutable_modules(0)->set_build_id("bb02");
   dir.write("rebuilt.html", spike().render(kHtml, {.view = kLive, .base = &old_build.recording}));
