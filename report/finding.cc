@@ -178,7 +178,7 @@ std::string certainty_sentence(const Table& table, const std::optional<LeadingSi
   if (table.view == View::kLive && has_ended && !table.compares() &&
       table.recording.origin() == proto::Recording::ORIGIN_RUN &&
       !has_view(table.recording, table.processes, View::kLost)) {
-    text += " Not all of it need be a leak: `alloctrace run --leaks` tells.";
+    text += " `alloctrace run --leaks` tells whether it was still reachable.";
   }
   return text;
 }

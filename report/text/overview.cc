@@ -268,10 +268,10 @@ void write_overview(const Table& table, const Coverage& coverage, const Options&
   page.field("Window", window_text(table.recording, table.processes));
   write_unseen(table, coverage, options.details, page);
   write_base(table, page);
+  write_leak_summary(table, page);
   if (!options.details) return write_main_totals(table, page);
   write_coverage(table, coverage, page);
   write_totals(table, page);
-  write_leak_summary(table, page);
   write_rising(table, whole, page);
   write_outside_heap(table, whole, page);
   write_memory_breakdowns(table, whole, page);

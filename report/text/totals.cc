@@ -5,7 +5,6 @@
 
 #include "base/units.h"
 #include "report/empty_view.h"
-#include "report/table/breakdowns.h"
 #include "report/text/sections.h"
 
 namespace alloctrace::report {
@@ -72,15 +71,6 @@ void write_main_totals(const Table& table, Page& page) {
   if (const Sum refused = totals.at(static_cast<size_t>(View::kFailed)).count; refused > 0)
     parts.push_back(counted(refused, "request") + " refused");
   page.field("Totals", fmt::format("{}", fmt::join(parts, ", ")));
-
-  parts.clear();
-  const LeakBreakdown leaks = leaks_of(table.processes);
-  for (size_t i = 0; i < leaks.size(); ++i) {
-    if (leaks.at(i).empty()) continue;
-    parts.push_back(
-        fmt::format("{} {}", format_size(leaks.at(i).bytes, View::kLive), kLeakClasses.at(i).name));
-  }
-  if (!parts.empty()) page.field("Leaks", fmt::format("{}", fmt::join(parts, ", ")));
 }
 
 void write_totals(const Table& table, Page& page) {

@@ -192,7 +192,7 @@ Totals     live      4.0 MiB in 1,520 blocks   peak      4.0 MiB in 1,520 blocks
   EXPECT_EQ("\n" + b.render(), R"(
 app (PID 100) ended with 4.0 MiB of heap not freed. 75.0% of it comes from grow at table.h:12,
 called by load at load.c:88.
-The figures are exact. Not all of it need be a leak: `alloctrace run --leaks` tells.
+The figures are exact. `alloctrace run --leaks` tells whether it was still reachable.
 
 Process    app (PID 100) exited with status 0
 Source     exact: every call to glibc
