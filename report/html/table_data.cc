@@ -106,7 +106,8 @@ Json rows_data(const Table& table, std::span<const Row* const> rows, StackTree& 
     if (!parts[index].begins_row) continued.push(index);
   }
   Json data =
-      Json::object({{"noun", row_noun(table)}, {"stacks", Json::array(parts, &PagePart::node)},
+      Json::object({{"noun", row_noun(table)},
+                    {"stacks", Json::array(parts, &PagePart::node)},
                     {"continued", continued},
                     {"values", figure_column(parts, &PagePart::figures, table.unit, table.scale)}});
   if (has_several_pids(table.processes)) add_owners(parts, data);
