@@ -97,22 +97,24 @@ std::string amount_sentence(const Table& table) {
 }
 
 // "new_session at app.c:6"
-std::string frame_text(const Table& table, const DisplayFrame& frame) {
+std::string frame_text(const Table& table, const DisplayFrame& frame, bool other_lines) {
   const std::string name = shorten_function(without_signature(frame.name), kFindingNameColumns);
   if (table.stacks.grouping() == Grouping::kModule || !frame.named) return name;
   const bool has_line = frame.line != 0 && table.stacks.grouping() != Grouping::kFunction;
   const std::string_view file = frame.file.empty() ? table.stacks.module(frame).path() : frame.file;
   const std::string place = shorten(base_name(file), kFindingNameColumns);
-  if (has_line) return fmt::format("{} at {}:{}", name, place, frame.line);
+  if (has_line)
+    return fmt::format("{} at {}:{}{}", name, place, frame.line,
+                       other_lines ? " and elsewhere" : "");
   return place.empty() ? name : fmt::format("{} in {}", name, place);
 }
 
 std::string site_sentence(const Table& table, const LeadingSite& site) {
   constexpr Sum kStandsOut = 5;  // one part in so many
-  std::string text = frame_text(table, *site.frame);
+  std::string text = frame_text(table, *site.frame, site.has_other_lines);
   if (site.caller != nullptr) {
     text += fmt::format(", {} {}", site.is_direct_caller ? "called by" : "under",
-                        frame_text(table, *site.caller));
+                        frame_text(table, *site.caller, site.caller_has_other_lines));
   }
   if (site.process != nullptr && has_several_pids(table.processes))
     text += fmt::format(", in PID {} ({})", site.process->pid(), site.process->name());

@@ -41,6 +41,9 @@ LeadingSite site_of(const Table& table, const Row& row) {
   if (!caller) caller = first_named(table, row, depth + 1, FrameOrigin::kLibrary);
   if (caller) site.caller = &frame_at(table, row, *caller);
   site.is_direct_caller = caller == depth + 1;
+  const std::vector<bool> elsewhere = differences_of(table, row).other_places;
+  site.has_other_lines = elsewhere[depth];
+  site.caller_has_other_lines = caller && elsewhere[*caller];
   site.process = row.largest_part().process;
   return site;
 }
@@ -70,6 +73,8 @@ std::optional<LeadingSite> find_leading_site(const Table& table, size_t rows) {
       if (site->process != nullptr && part.process->pid() != site->process->pid())
         site->process = nullptr;
     }
+    site->has_other_lines |= own.has_other_lines;
+    site->caller_has_other_lines |= own.caller_has_other_lines;
     site->figures += row.figures;
     site->value += magnitude(row.change());
   }

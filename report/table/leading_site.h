@@ -12,6 +12,8 @@ struct LeadingSite {
   const DisplayFrame* frame = nullptr;
   const DisplayFrame* caller = nullptr;  // if they have one in common that tells something
   bool is_direct_caller = false;
+  bool has_other_lines = false;  // a row has merged other lines of `frame`'s function
+  bool caller_has_other_lines = false;
   const proto::Process* process = nullptr;  // if they are all in one
   Figures figures;
   Sum value = 0;             // in a comparison, how much they grew

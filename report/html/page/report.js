@@ -99,12 +99,13 @@ class Report {
       missing.push("This view does not have the frame that the link zooms to.");
     }
     this.showRows(view, matches, view.compares && ["grew", "shrank"].includes(choices.only) ? choices.only : "");
-    fill("warnings", [...missing, ...view.warnings].map((sentence) => this.withViewLinks(sentence)));
+    fill("warnings", [...missing, ...view.warnings].map((sentence) => this.paragraphOf(sentence)));
   }
 
-  // The sentences are the text report's, so they name other views by their flag.
-  withViewLinks(sentence) {
-    return element("p", {}, ...sentence.split(/(--view [a-z]+)/).map((text) => {
+  // The sentences are the text report's, so they name other views by their flag, and quote commands.
+  paragraphOf(sentence) {
+    return element("p", {}, ...sentence.split(/(--view [a-z]+|`alloctrace [^`]*`)/).map((text) => {
+      if (/^`alloctrace [^`]*`$/.test(text)) return span("code", text.slice(1, -1));
       const name = text.match(/^--view ([a-z]+)$/)?.[1];
       return this.views.has(name) ? button({ className: "plain link", onclick: () => this.chooseView(name) }, text) : text;
     }));
@@ -137,7 +138,7 @@ class Report {
     if (view.name === "moment") buttons.push(viewButton(view, true, () => this.pick(null)));
     fill("views", buttons);
     // A moment keeps the finding of its view, so that the timeline does not move under the pointer.
-    fill("finding", named.finding.map((sentence) => this.withViewLinks(sentence)));
+    fill("finding", named.finding.map((sentence) => this.paragraphOf(sentence)));
     byId("view-title").textContent = capitalized(view.title);
     byId("view-note").textContent = view.meaning + view.age + (view.compares ? "; red grew, blue shrank" : "");
     byId("stacks-title").textContent = `${capitalized(view.noun)}s`;

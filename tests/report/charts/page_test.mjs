@@ -251,8 +251,8 @@ const spike = {
 
   async "opens with the text report's finding, and has one for each view"() {
     const finding = await browser.texts("#finding p");
-    assert.match(finding[0], /4\.0 MiB.*cache_put/);
-    assert.ok(readFileSync(`${folder}/spike.txt`, "utf8").replace(/\s+/g, " ").includes(finding.join(" ")), finding);
+    assert.match(finding[0], /4\.0 MiB.*cache_put at cache\.c:44 and elsewhere/);
+    assert.ok(readFileSync(`${folder}/spike.txt`, "utf8").replace(/\s+/g, " ").replaceAll("`", "").includes(finding.join(" ")), finding);
     await browser.click("#finding .link");
     await chosenView(/^peak/);
     await shows("#finding p:first-child", /68\.0 MiB.*decode/);
