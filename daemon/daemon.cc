@@ -145,7 +145,7 @@ Status serve(const Config& config, const ConfigSource& source) {
   Api api({**engine, **agent, captures, access, *scope, dumps, limiters});
   Scraper scraper(**engine, **agent, collector, dump_counts);
   scraper.configure(config.metrics, config.policy.growth_bytes);
-  ReadOnlyRoutes read_only({**agent, scraper, access, dumps, limiters});
+  ReadOnlyRoutes read_only({**agent, scraper, access, dumps, collector.ended(), limiters});
   const auto server = HttpServer::start(
       std::move(socket->listener),
       [&](const HttpRequest& request) {

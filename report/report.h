@@ -48,6 +48,7 @@ struct Options {
   size_t columns = 100;        // text
   bool overview_last = false;  // text: the stacks come straight after the warnings
   std::string home_link;       // HTML: the address of the page that leads here; empty for a file
+  bool address_map = true;     // HTML: whether a postmortem's address space is shown
 
   const proto::Recording* base = nullptr;  // an earlier recording to compare with
   std::optional<uint32_t> base_pid;

@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "report/phrases.h"
+#include "report/table/opening_view.h"
 
 namespace alloctrace::cli {
 namespace {
@@ -107,13 +108,14 @@ StackPane::StackPane(proto::Recording recording, std::optional<report::View> vie
     : recording_(std::move(recording)) {
   using report::View;
   const auto processes = report::select_processes(recording_, {}).value_or(report::Processes());
-  // Resident first: it covers all the time that the process has been watched.
   for (const View candidate : {View::kResident, View::kGrowth, View::kLive, View::kPeak,
                                View::kAllocated, View::kTemporary, View::kSpacetime}) {
     if (report::has_view(recording_, processes, candidate)) views_.push_back(candidate);
   }
   views_.insert(views_.end(), {View::kMapped, View::kFailed});
-  view_ = view && std::ranges::count(views_, *view) > 0 ? *view : views_.front();
+  const auto is_offered = [this](View one) { return std::ranges::count(views_, one) > 0; };
+  view_ = view && is_offered(*view) ? *view : report::opening_view(recording_, processes, nullptr);
+  if (!is_offered(view_)) view_ = views_.front();
 }
 
 void StackPane::press(Key key) {

@@ -47,6 +47,13 @@ Status AccessRules::check_namespaces(const Caller& caller) {
   return caller.privileged ? Status() : tracer_of(caller.peer).map([](const os::Tracer&) {});
 }
 
+// Yama leaves a client at most its own descendants, and the dead are nobody's.
+bool AccessRules::may_see_ended(const Caller& caller,
+                                const std::optional<proto::Postmortem::Owner>& owner) {
+  return caller.privileged || (owner && owner->user() == caller.peer.user &&
+                               owner->group() == caller.peer.group && os::read_yama_scope() == 0);
+}
+
 Result<Authorization> AccessRules::authorize(const Caller& caller, pid_t pid) const {
   if (const Status comparable = check_namespaces(caller); !comparable)
     return fail(comparable.error());

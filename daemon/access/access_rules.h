@@ -9,6 +9,7 @@
 #include "daemon/access/peer.h"
 #include "os/pinned_process.h"
 #include "os/ptrace_rule.h"
+#include "proto/postmortem.pb.h"
 
 namespace alloctrace::daemon {
 
@@ -63,6 +64,9 @@ class AccessRules {
 
   // Whether the caller's PIDs mean what the daemon's do, and its rights can be worked out.
   static Status check_namespaces(const Caller& caller);
+
+  static bool may_see_ended(const Caller& caller,
+                            const std::optional<proto::Postmortem::Owner>& owner);
 
   // The process that `caller` means by `pid`. An ordinary user gets one and the same error for a
   // PID that is free and for one that is somebody else's.

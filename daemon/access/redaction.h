@@ -2,6 +2,7 @@
 #pragma once
 
 #include "proto/recording.pb.h"
+#include "report/report.h"
 
 namespace alloctrace::daemon {
 
@@ -13,19 +14,23 @@ inline void redact_other_processes(proto::Recording& recording) {
   if (postmortem.cause() == proto::Postmortem::CAUSE_SIGNAL) postmortem.clear_detail();
 }
 
-// Removes what must not leave the host: runtime addresses, which would undo address space
-// randomisation, and command lines, which often hold secrets.
-inline void redact(proto::Recording& recording) {
-  for (proto::Process& process : *recording.mutable_processes()) {
-    process.clear_arguments();
-    process.clear_regions();
-  }
+// Code that is in no file is known by its runtime address.
+inline void redact_frames(proto::Recording& recording) {
   for (proto::Frame& frame : *recording.mutable_frames()) {
     const auto kind = recording.modules(static_cast<int>(frame.module())).kind();
     if (kind == proto::Module::KIND_FILE || kind == proto::Module::KIND_VDSO) continue;
     frame.clear_file_offset();
     frame.clear_elf_address();
   }
+}
+
+// Keeps out of a report what must not leave the host: runtime addresses, which would undo address
+// space randomisation, and command lines, which often hold secrets. The regions stay in the
+// recording, because the verdict on a refused request is decided from them.
+inline void redact(proto::Recording& recording, report::Options& options) {
+  for (proto::Process& process : *recording.mutable_processes()) process.clear_arguments();
+  redact_frames(recording);
+  options.address_map = false;
 }
 
 }  // namespace alloctrace::daemon

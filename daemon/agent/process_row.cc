@@ -13,9 +13,12 @@
 namespace alloctrace::daemon {
 namespace {
 
+// The kernel's running count of a process's pages can be this far behind, and so be 0.
+constexpr uint64_t kCountLagBytes = 128 << 10;
+
 uint64_t size_of(const model::HeapTracker& tracker, const proto::WatchedProcess& row) {
   return std::max(row.anonymous_bytes() + tracker.rss().value_or(model::Rss()).swap_bytes,
-                  kPageBytes);
+                  kCountLagBytes);
 }
 
 // One sample can weigh more than a small process. But blocks that were never touched take no
@@ -80,8 +83,8 @@ void describe_current_heap(model::ContinuousProfile& continuous, proto::WatchedP
   }
   describe_unseen_allocator(member, row);
   if (row.live_heap_bytes() == 0 && !row.heap_partial()) {
-    row.set_live_heap_below_bytes(
-        std::min(size, row.unseen_bytes() + kUnsampledIntervals * sample_bytes_of(member.facts)));
+    const uint64_t unsampled = kUnsampledIntervals * sample_bytes_of(member.facts);
+    row.set_live_heap_below_bytes(std::min(size, row.unseen_bytes() + unsampled) + kCountLagBytes);
   }
 }
 

@@ -6,8 +6,9 @@
 #include "base/files.h"
 #include "base/text.h"
 #include "daemon/access/redaction.h"
-#include "os/ptrace_rule.h"
+#include "daemon/metrics/service_name.h"
 #include "proto/recording_file.h"
+#include "report/postmortem/failure_bursts.h"
 #include "report/postmortem/postmortem.h"
 
 namespace alloctrace::daemon {
@@ -25,7 +26,9 @@ DumpCatalog::Entry DumpCatalog::entry_of(const api::StoredDump& file) {
   report::summarize_dump(recording, entry.listed);
   if (!recording) return entry;
   const proto::Postmortem& postmortem = recording->postmortem();
-  redact(*recording);
+  if (const proto::Process* subject = report::subject_of(*recording))
+    entry.listed.set_service(service_name(*subject, *subject));
+  redact_frames(*recording);
   entry.remote_top_stack = report::top_stack_line(*recording);
   if (postmortem.has_owner()) {
     entry.owner = postmortem.owner();
@@ -36,13 +39,6 @@ DumpCatalog::Entry DumpCatalog::entry_of(const api::StoredDump& file) {
   return entries_[file.id] = entry;
 }
 
-// Yama leaves a client at most its own descendants, and the dead are nobody's.
-bool DumpCatalog::may_see(const Caller& caller, const Entry& entry) {
-  return caller.privileged ||
-         (entry.owner && entry.owner->user() == caller.peer.user &&
-          entry.owner->group() == caller.peer.group && os::read_yama_scope() == 0);
-}
-
 Result<proto::DumpList> DumpCatalog::list(const Caller& caller) {
   const auto files = api::list_dumps(state_dir_);
   if (!files) return fail(files.error());
@@ -51,7 +47,7 @@ Result<proto::DumpList> DumpCatalog::list(const Caller& caller) {
   for (const api::StoredDump& file : *files) {
     present.insert(file.id);
     Entry entry = entry_of(file);
-    if (!may_see(caller, entry)) continue;
+    if (!AccessRules::may_see_ended(caller, entry.owner)) continue;
     if (!caller.privileged) entry.listed.set_summary(entry.owners_summary);
     if (caller.over_tcp) entry.listed.set_top_stack(entry.remote_top_stack);
     *list.add_dumps() = std::move(entry.listed);
@@ -64,7 +60,7 @@ Result<proto::DumpList> DumpCatalog::list(const Caller& caller) {
 Result<std::shared_ptr<const std::string>> DumpCatalog::fetch(const Caller& caller,
                                                               std::string_view id) {
   const auto file = api::find_dump(state_dir_, id, [&](const api::StoredDump& candidate) {
-    return caller.privileged || may_see(caller, entry_of(candidate));
+    return caller.privileged || AccessRules::may_see_ended(caller, entry_of(candidate).owner);
   });
   if (!file) return fail(file.error());
   Result<std::string> bytes = read_file(file->path, proto::kMaxFileBytes);

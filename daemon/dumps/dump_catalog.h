@@ -34,7 +34,6 @@ class DumpCatalog {
   };
 
   Entry entry_of(const api::StoredDump& file);
-  static bool may_see(const Caller& caller, const Entry& entry);
 
   const std::string state_dir_;
   std::mutex mutex_;

@@ -16,6 +16,7 @@
 #include <thread>
 
 #include "base/text.h"
+#include "daemon/pages/error_page.h"
 
 namespace alloctrace::daemon {
 namespace {
@@ -129,7 +130,7 @@ Status Listener::serve(const AccessRules& access, Handler handler) {
     if (auto rejection = check_host_and_token(request)) return *std::move(rejection);
     if (!checks_users()) return answer(request, {.privileged = true, .over_tcp = true});
     const auto peer = find_client_socket(request.connection).and_then(loopback_peer);
-    if (!peer) return plain_error_response(peer.error());
+    if (!peer) return error_page(request, peer.error());
     return answer(request, {*peer, access.is_privileged(*peer), /*over_tcp=*/true});
   };
   auto server = start_server(secrets_);
@@ -204,10 +205,15 @@ std::optional<HttpResponse> Listener::check_host_and_token(const HttpRequest& re
   if (secrets_.token.empty() || is_same_secret(token_in(request.authorization), secrets_.token)) {
     return {};
   }
-  HttpResponse rejection = plain_error_response(
+  HttpResponse rejection = error_page(
+      request,
       {ErrorKind::kDenied,
        "this needs the daemon's token, as 'Authorization: Bearer TOKEN' or as any user's password"},
-      401);
+      401,
+      {{"To sign in with a browser, reload this page. When it asks, give any user name, and the "
+        "token as the password.",
+        "The token is on the daemon's host, in the file that token_file under [listen] or "
+        "--listen-token-file names."}});
   rejection.headers.emplace_back("WWW-Authenticate", R"(Bearer realm="alloctrace")");
   rejection.headers.emplace_back("WWW-Authenticate", R"(Basic realm="alloctrace")");
   return rejection;

@@ -3,6 +3,7 @@
 #include <absl/strings/ascii.h>
 #include <absl/strings/str_split.h>
 
+#include <algorithm>
 #include <array>
 #include <limits>
 
@@ -62,25 +63,40 @@ const char* content_type_of(report::Format format) {
   return api::kTextType;
 }
 
-Status set_scrape_parameter(ScrapeQuery& query, const std::string& name, const std::string& text,
-                            bool is_profile) {
-  if (name == "pid") {
-    return number_between(1, std::numeric_limits<pid_t>::max())(text).map(
-        [&](uint64_t pid) { query.selection.pid = static_cast<uint32_t>(pid); });
-  }
-  if (name == "service") {
-    return parse_text(text).map([&](const std::string& one) { query.selection.service = one; });
-  }
-  if (is_profile && name == "seconds") {
+Status set_filter(Selection& selection, const std::string& name, const std::string& text) {
+  if (name == "service") return assign(selection.service, parse_text(text));
+  return assign(selection.pid, number_between(1, std::numeric_limits<pid_t>::max())(text));
+}
+
+Status set_profile_parameter(ScrapeQuery& query, const std::string& name, const std::string& text) {
+  if (name == "seconds") {
     return number_between(1, ScrapeQuery::kLongestDelta.count())(text).map(
         [&](uint64_t seconds) { query.delta = std::chrono::seconds(seconds); });
   }
   // Go's, which tools send out of habit.
-  if (is_profile && (name == "gc" || (name == "debug" && text == "0"))) return {};
-  if (is_profile && name == "debug")
+  if (name == "gc" || (name == "debug" && text == "0")) return {};
+  if (name == "debug")
     return fail(ErrorKind::kInvalid, "profiles have no text form; read them with go tool pprof");
-  return fail(ErrorKind::kInvalid, "no such parameter; the parameters are {}",
-              is_profile ? "pid, service and seconds" : "pid and service");
+  return fail(ErrorKind::kInvalid,
+              "no such parameter; the parameters are pid, service and seconds");
+}
+
+Status set_scrape_parameter(ScrapeQuery& query, const std::string& name, const std::string& text,
+                            ScrapeQuery::Takes takes) {
+  const bool takes_filters = takes != ScrapeQuery::Takes::kReportOptions;
+  if (takes_filters && (name == "pid" || name == "service"))
+    return set_filter(query.selection, name, text);
+  if (takes == ScrapeQuery::Takes::kFiltersAndSeconds)
+    return set_profile_parameter(query, name, text);
+  if (name == "focus") return assign(query.report.focus, parse_text(text));
+  if (name == "ignore") return assign(query.report.ignore, parse_text(text));
+  if (name == "group_by") return assign(query.report.grouping, report::parse_grouping(text));
+  constexpr std::array kAsInApi{"pid", "view", "unit", "lines", "allocator_frames"};
+  if (std::ranges::count(kAsInApi, name) != 0) return set_option(query.report, name, text);
+  return fail(ErrorKind::kInvalid,
+              "no such parameter; the parameters are pid, {}view, unit, lines, allocator_frames, "
+              "focus, ignore and group_by",
+              takes_filters ? "service, " : "");
 }
 
 }  // namespace
@@ -137,10 +153,8 @@ Result<ScrapeQuery> ScrapeQuery::parse(const HttpRequest& request, Takes takes) 
   std::set<std::string> seen;
   for (const auto& [given, text] : request.query) {
     const std::string name = absl::AsciiStrToLower(given);
-    const Status set =
-        seen.insert(name).second
-            ? set_scrape_parameter(query, name, text, takes == Takes::kFiltersAndSeconds)
-            : fail(ErrorKind::kInvalid, "it is given twice");
+    const Status set = seen.insert(name).second ? set_scrape_parameter(query, name, text, takes)
+                                                : fail(ErrorKind::kInvalid, "it is given twice");
     if (!set) return fail(ErrorKind::kInvalid, "{}: {}", printable(given), set.error().message);
   }
   return query;

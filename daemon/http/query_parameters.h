@@ -45,11 +45,12 @@ class RecordingQuery {
 struct ScrapeQuery {
   static constexpr std::chrono::seconds kLongestDelta{600};
 
-  enum class Takes { kNothing, kFilters, kFiltersAndSeconds };
+  enum class Takes { kNothing, kFiltersAndSeconds, kReportOptions, kFiltersAndReportOptions };
   static Result<ScrapeQuery> parse(const HttpRequest& request, Takes takes);
 
   Selection selection;
   std::optional<std::chrono::seconds> delta;
+  report::Options report;
 };
 
 }  // namespace alloctrace::daemon

@@ -6,14 +6,10 @@
 #include "api/encoding.h"
 #include "base/clock.h"
 #include "base/text.h"
-#include "daemon/access/agent_view.h"
-#include "daemon/access/redaction.h"
 #include "daemon/config/listen_settings.h"
-#include "daemon/metrics/front_page.h"
 #include "daemon/metrics/metrics_text.h"
+#include "daemon/pages/error_page.h"
 #include "proto/gzip.h"
-#include "proto/recording_file.h"
-#include "report/report.h"
 
 namespace alloctrace::daemon {
 namespace {
@@ -22,18 +18,10 @@ using Stacks = Scraper::Stacks;
 using Takes = ScrapeQuery::Takes;
 
 constexpr std::string_view kProfilesPath = "/debug/pprof/";
-constexpr std::string_view kDumpsPath = "/dumps/";
 constexpr size_t kMaxDeltasWaiting = 8;  // each holds a snapshot
 // Well inside Prometheus's usual timeout of 10 s.
 constexpr std::chrono::seconds kSiteNamingTimeout{2};
 constexpr std::chrono::milliseconds kHangUpCheckPeriod{500};
-
-Result<HttpResponse> html_report(proto::Recording recording, const Caller& caller) {
-  if (caller.over_tcp) redact(recording);
-  return report::render(recording, {.format = report::Format::kHtml}).map([](std::string&& page) {
-    return bytes_response(api::kHtmlType, std::move(page));
-  });
-}
 
 // Compressing is a sixth of a scrape's cost, and saves nothing within a host.
 proto::Effort effort_for(const HttpRequest& request, const Caller& caller) {
@@ -44,8 +32,8 @@ proto::Effort effort_for(const HttpRequest& request, const Caller& caller) {
 }  // namespace
 
 bool ReadOnlyRoutes::serves(std::string_view path) {
-  return path == "/" || path == "/metrics" || path == "/report" || path == "/debug/pprof" ||
-         path.starts_with(kProfilesPath) || path.starts_with(kDumpsPath);
+  return PageRoutes::serves(path) || path == "/metrics" || path == "/debug/pprof" ||
+         path.starts_with(kProfilesPath);
 }
 
 HttpResponse ReadOnlyRoutes::handle(const HttpRequest& request, const Caller& caller) {
@@ -61,12 +49,12 @@ HttpResponse ReadOnlyRoutes::handle(const HttpRequest& request, const Caller& ca
     return plain_error_response({ErrorKind::kLimit, "this takes no request body"}, 413);
   }
   auto response = dispatch(request, caller);
-  return response ? *std::move(response) : plain_error_response(response.error());
+  return response ? *std::move(response) : error_page(request, response.error());
 }
 
 Result<HttpResponse> ReadOnlyRoutes::dispatch(const HttpRequest& request, const Caller& caller) {
   const std::string_view path = request.path;
-  if (path == "/report") return get_report(request, caller);
+  if (PageRoutes::serves(path)) return pages_.handle(request, caller);
   if (path == "/debug/pprof/heap") return get_profile(request, caller, ProfileKind::kHeap);
   if (path == "/debug/pprof/allocs") return get_profile(request, caller, ProfileKind::kAllocs);
   if (path == "/debug/pprof/resident") return get_profile(request, caller, ProfileKind::kResident);
@@ -83,8 +71,7 @@ Result<HttpResponse> ReadOnlyRoutes::dispatch(const HttpRequest& request, const 
   if (const auto query = ScrapeQuery::parse(request, Takes::kNothing); !query) {
     return fail(query.error());
   }
-  if (path == "/metrics") return get_metrics(request, caller);
-  return path == "/" ? get_front_page(caller) : get_dump(caller, path.substr(kDumpsPath.size()));
+  return get_metrics(request, caller);
 }
 
 void ReadOnlyRoutes::close() {
@@ -93,38 +80,17 @@ void ReadOnlyRoutes::close() {
   closing_.notify_all();
 }
 
-// The snapshot was taken before the check, so the grant must be for the image that it shows.
-Result<Selection> ReadOnlyRoutes::narrow(Selection selection, const Caller& caller,
-                                         const Scrape& scrape) const {
-  if (!caller.privileged || (selection.pid && !caller.over_tcp)) {
-    if (const Status comparable = AccessRules::check_namespaces(caller); !comparable) {
-      return fail(comparable.error());
-    }
-  }
-  if (caller.privileged) return selection;
-  std::set<uint32_t> images;
-  for (const ProcessMetrics& process : scrape.snapshot.processes) {
-    if (!selection.has(process)) continue;
-    const auto authorized = parts_.access.authorize(caller, static_cast<pid_t>(process.row.pid()));
-    if (authorized && authorized->grant->image() == process.image && authorized->is_still_valid()) {
-      images.insert(process.image);
-    }
-  }
-  selection.images = std::move(images);
-  return selection;
-}
-
 Scrape::Body ReadOnlyRoutes::make_body(
     const Caller& caller, const Selection& selection, const Scrape& scrape, const std::string& key,
     const std::function<Result<std::string>(const Selection&)>& make) {
   const auto shared = [](std::string&& body) {
     return std::make_shared<const std::string>(std::move(body));
   };
+  const auto visible = [&] { return selection.narrow_to(caller, parts_.access, scrape.snapshot); };
   if (!caller.privileged) {
-    return parts_.limiters.ordinary.run(
-        [&] { return narrow(selection, caller, scrape).and_then(make).map(shared); });
+    return parts_.limiters.ordinary.run([&] { return visible().and_then(make).map(shared); });
   }
-  return narrow(selection, caller, scrape).and_then([&](const Selection& all) {
+  return visible().and_then([&](const Selection& all) {
     return scrape.shared_body(key, [&] { return make(all).map(shared); });
   });
 }
@@ -204,45 +170,6 @@ Result<HttpResponse> ReadOnlyRoutes::get_profile(const HttpRequest& request, con
         "Content-Disposition",
         fmt::format(R"(attachment; filename="{}.pb.gz")", base_name(request.path)));
     return response;
-  });
-}
-
-Result<HttpResponse> ReadOnlyRoutes::get_front_page(const Caller& caller) {
-  return parts_.limiters.of(caller).run([&]() -> Result<HttpResponse> {
-    const auto scrape = parts_.scraper.take(Stacks::kNo);
-    if (!scrape) return fail(scrape.error());
-    return narrow({}, caller, **scrape).map([&](const Selection& visible) {
-      return bytes_response(api::kHtmlType, write_front_page((*scrape)->snapshot, visible,
-                                                             parts_.dumps.list(caller)));
-    });
-  });
-}
-
-Result<HttpResponse> ReadOnlyRoutes::get_report(const HttpRequest& request, const Caller& caller) {
-  const auto query = ScrapeQuery::parse(request, Takes::kFilters);
-  if (!query) return fail(query.error());
-  return parts_.limiters.of(caller).run([&]() -> Result<HttpResponse> {
-    const auto scrape = parts_.scraper.take(Stacks::kNo, 0);
-    if (!scrape) return fail(scrape.error());
-    const auto visible = narrow(query->selection, caller, **scrape);
-    if (!visible) return fail(visible.error());
-    std::set<pid_t> pids;
-    for (const ProcessMetrics& process : (*scrape)->snapshot.processes) {
-      if (visible->has(process)) pids.insert(static_cast<pid_t>(process.row.pid()));
-    }
-    return (pids.empty() ? visible->nothing_found() : Status())
-        .and_then([&] { return dump_visible(parts_.agent, parts_.access, caller, pids); })
-        .and_then([&](proto::Recording&& dump) { return html_report(std::move(dump), caller); });
-  });
-}
-
-Result<HttpResponse> ReadOnlyRoutes::get_dump(const Caller& caller, std::string_view id) {
-  return parts_.limiters.of(caller).run([&] {
-    return parts_.dumps.fetch(caller, id)
-        .and_then([&](const auto& file) {
-          return proto::decode_recording(*file, "dump " + printable(id));
-        })
-        .and_then([&](proto::Recording&& dump) { return html_report(std::move(dump), caller); });
   });
 }
 

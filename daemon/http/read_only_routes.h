@@ -8,8 +8,8 @@
 #include "base/result.h"
 #include "daemon/access/access_rules.h"
 #include "daemon/access/work_limiter.h"
-#include "daemon/dumps/dump_catalog.h"
 #include "daemon/http/http.h"
+#include "daemon/http/page_routes.h"
 #include "daemon/http/query_parameters.h"
 #include "daemon/metrics/live_profile.h"
 #include "daemon/metrics/scraper.h"
@@ -20,15 +20,7 @@ namespace alloctrace::daemon {
 // thread may call it.
 class ReadOnlyRoutes {
  public:
-  struct Parts {
-    Agent& agent;
-    Scraper& scraper;
-    const AccessRules& access;
-    DumpCatalog& dumps;
-    WorkLimiters& limiters;
-  };
-
-  explicit ReadOnlyRoutes(const Parts& parts) : parts_(parts) {}
+  explicit ReadOnlyRoutes(const PageRoutes::Parts& parts) : parts_(parts), pages_(parts) {}
 
   static bool serves(std::string_view path);
 
@@ -39,7 +31,6 @@ class ReadOnlyRoutes {
 
  private:
   Result<HttpResponse> dispatch(const HttpRequest& request, const Caller& caller);
-  Result<Selection> narrow(Selection selection, const Caller& caller, const Scrape& scrape) const;
   Status await_delta(const HttpRequest& request, const Caller& caller, uint64_t until_ns);
 
   // `make` takes the selection, narrowed to what the caller may see.
@@ -50,11 +41,9 @@ class ReadOnlyRoutes {
   Result<HttpResponse> get_metrics(const HttpRequest& request, const Caller& caller);
   Result<HttpResponse> get_profile(const HttpRequest& request, const Caller& caller,
                                    ProfileKind kind);
-  Result<HttpResponse> get_front_page(const Caller& caller);
-  Result<HttpResponse> get_report(const HttpRequest& request, const Caller& caller);
-  Result<HttpResponse> get_dump(const Caller& caller, std::string_view id);
 
-  const Parts parts_;
+  const PageRoutes::Parts parts_;
+  PageRoutes pages_;
   std::mutex mutex_;
   std::condition_variable closing_;
   bool closed_ = false;

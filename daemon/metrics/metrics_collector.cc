@@ -3,7 +3,6 @@
 #include <absl/container/flat_hash_map.h>
 
 #include <algorithm>
-#include <csignal>
 
 #include "abi/sampling.h"
 #include "base/clock.h"
@@ -140,15 +139,32 @@ void MetricsCollector::count(model::ContinuousProfile& continuous, const Labels&
   add_counts(counted_, labels, added);
 }
 
+std::optional<proto::Postmortem::Cause> MetricsCollector::note_end(
+    model::Model& model, uint32_t image, model::ContinuousProfile& continuous) {
+  constexpr uint64_t kLeastLinkedNs = 1'000'000'000;  // nobody has a link to a briefer process
+  const model::Profile::Member& member = continuous.member();
+  const proto::Process& facts = member.facts;
+  if (facts.fate() == proto::Process::FATE_RUNNING || facts.fate() == proto::Process::FATE_REPLACED)
+    return {};
+  const engine::Death death{facts.pid(),       image,          monotonic_ns(),
+                            facts.exit_code(), facts.signal(), continuous.last_failure_ns};
+  const auto note = death.signal != 0 || death.last_failure_ns != 0
+                        ? engine::note_of_death(engine_.source().deaths(), death)
+                        : std::nullopt;
+  const auto cause = engine::cause_of_death(death, note, {});
+  if (!cause && member.tracker.now_ns() - member.tracker.start_ns() < kLeastLinkedNs) return {};
+  const Labels labels = labels_of(model, facts);
+  ended_.add({unix_ns(), facts.pid(), labels.process, labels.service, facts.exit_code(),
+              facts.signal(), cause, note ? engine::owner_of(note->facts) : std::nullopt});
+  return cause;
+}
+
 void MetricsCollector::retire(model::Model& model, uint32_t image,
                               model::ContinuousProfile& continuous) {
   const proto::Process& facts = continuous.member().facts;
-  const auto note =
-      facts.signal() == SIGKILL
-          ? engine::note_of_death(engine_.source().deaths(),
-                                  {.pid = facts.pid(), .image = image, .signal = SIGKILL})
-          : std::nullopt;
-  const bool oom_killed = note && note->oom_killed != 0;
+  const auto cause = note_end(model, image, continuous);
+  const bool oom_killed = cause == proto::Postmortem::CAUSE_OOM_KILL ||
+                          cause == proto::Postmortem::CAUSE_CGROUP_OOM_KILL;
   const model::Totals totals = continuous.totals();
   // Most processes are short-lived and have counted nothing.
   if (!oom_killed && totals.allocated.count + totals.failures + totals.lost_blocks == 0) return;

@@ -4,6 +4,7 @@
 #include <functional>
 
 #include "base/result.h"
+#include "daemon/dumps/ended_processes.h"
 #include "daemon/metrics/metrics_snapshot.h"
 #include "proto/recording.pb.h"
 
@@ -35,12 +36,17 @@ class MetricsCollector {
   Result<MetricsSnapshot> read_with_stacks(uint64_t least_growth_bytes,
                                            const WantsFrames& wants_frames);
 
+  const EndedProcesses& ended() const { return ended_; }
+
  private:
   using AddStacks = std::function<void(model::ContinuousProfile&, ProcessMetrics&)>;
   Result<MetricsSnapshot> read(uint64_t least_growth_bytes, const AddStacks& add_stacks);
 
   // On the ingest thread.
   void count(model::ContinuousProfile& continuous, const Labels& labels, uint64_t oom_kills);
+  // Returns the cause of its death, if that is one that would get a dump.
+  std::optional<proto::Postmortem::Cause> note_end(model::Model& model, uint32_t image,
+                                                   model::ContinuousProfile& continuous);
   void retire(model::Model& model, uint32_t image, model::ContinuousProfile& continuous);
   void read_process(model::Model& model, model::ContinuousProfile& continuous,
                     uint64_t least_growth_bytes, ProcessMetrics& process);
@@ -48,6 +54,7 @@ class MetricsCollector {
   engine::Engine& engine_;
   engine::Pipeline& pipeline_;
   CountsByLabels counted_;  // the ingest thread's
+  EndedProcesses ended_;
 };
 
 }  // namespace alloctrace::daemon

@@ -9,6 +9,7 @@
 
 #include "base/result.h"
 #include "base/text.h"
+#include "daemon/access/access_rules.h"
 #include "daemon/metrics/metrics_snapshot.h"
 
 namespace alloctrace::daemon {
@@ -24,6 +25,10 @@ struct Selection {
     return has(process.labels) && (!pid || process.row.pid() == *pid) &&
            (!images || images->contains(process.image));
   }
+
+  // The part of it that the caller may see.
+  Result<Selection> narrow_to(const Caller& caller, const AccessRules& access,
+                              const MetricsSnapshot& snapshot) const;
 
   // Whether it includes the processes that have ended.
   bool has_history() const { return !pid && !images; }

@@ -52,6 +52,14 @@ Death death_in_recording(const proto::Process& process) {
 
 std::string name_in(const memory_facts& facts) { return task_name(facts.name); }
 
+std::optional<proto::Postmortem::Owner> owner_of(const memory_facts& facts) {
+  if (facts.user_may_trace == 0) return {};
+  proto::Postmortem::Owner owner;
+  owner.set_user(facts.user);
+  owner.set_group(facts.group);
+  return owner;
+}
+
 void add_context(const death_note& note, uint64_t cgroup_id, proto::Postmortem& postmortem) {
   const memory_facts& facts = note.facts;
   *postmortem.mutable_host() = os::read_host_memory();
@@ -60,10 +68,7 @@ void add_context(const death_note& note, uint64_t cgroup_id, proto::Postmortem& 
   limits.set_data_bytes(facts.data_limit);
   limits.set_stack_bytes(facts.stack_limit);
   limits.set_locked_bytes(facts.locked_limit);
-  if (facts.user_may_trace != 0) {
-    postmortem.mutable_owner()->set_user(facts.user);
-    postmortem.mutable_owner()->set_group(facts.group);
-  }
+  if (const auto owner = owner_of(facts)) *postmortem.mutable_owner() = *owner;
 
   proto::Postmortem::Cgroup& cgroup = *postmortem.mutable_cgroup();
   cgroup.set_path(printable(cgroup_path(note)));

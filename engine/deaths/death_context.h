@@ -13,6 +13,8 @@ namespace alloctrace::engine {
 
 std::string name_in(const memory_facts& facts);
 
+std::optional<proto::Postmortem::Owner> owner_of(const memory_facts& facts);
+
 // The host, the limits, the owner and the cgroup. `cgroup_id` is the one whose limit is at issue,
 // or 0 for the lowest.
 void add_context(const death_note& note, uint64_t cgroup_id, proto::Postmortem& postmortem);

@@ -28,7 +28,7 @@ std::string window_of(const proto::Recording& recording, const Processes& proces
                      format_utc(recording.start_unix_ns() + clock.start_ns()));
 }
 
-Json heading_data(const Table& table, StackTree& tree) {
+Json heading_data(const Table& table, const Options& options, StackTree& tree) {
   if (table.processes.empty()) {
     return Json::object({{"name", ""},
                          {"title", "No process was recorded"},
@@ -61,14 +61,16 @@ Json heading_data(const Table& table, StackTree& tree) {
                        {"title", describe(subject) + (several ? " and other processes" : "")},
                        {"command", fmt::format("{}", fmt::join(subject.arguments(), " "))},
                        {"facts", facts},
-                       {"regions", Json::array(subject.regions(), region_data)}});
+                       {"regions", options.address_map ? Json::array(subject.regions(), region_data)
+                                                       : Json::array()}});
 }
 
 // All that the page shows for the processes of `chosen`. Empty views are left out.
-Result<Json> scope_data(const Table& chosen, StackTree& tree) {
-  Json data = heading_data(chosen, tree);
+Result<Json> scope_data(const Table& chosen, const Options& options, StackTree& tree) {
+  Json data = heading_data(chosen, options, tree);
   Page overview(kOverviewColumns);
-  write_postmortem(chosen.recording, chosen.stacks, {.details = true}, overview);
+  write_postmortem(chosen.recording, chosen.stacks,
+                   {.details = true, .address_map = options.address_map}, overview);
   write_overview(chosen, coverage_of(chosen), {.details = true}, overview);
 
   const auto build = [&](View view, Unit unit, const Base* base) {
@@ -156,7 +158,7 @@ void add_tree(const StackTree& tree, Json& data) {
 
 Result<std::string> write_html(const Table& table, const Options& options) {
   StackTree tree(table.recording, table.stacks);
-  const auto whole = scope_data(table, tree);
+  const auto whole = scope_data(table, options, tree);
   if (!whole) return fail(whole.error());
   Json scopes = Json::array({*whole});
 
@@ -167,8 +169,9 @@ Result<std::string> write_html(const Table& table, const Options& options) {
   for (const uint32_t pid : std::span(pids).first(listed)) {
     const Processes images =
         those_that(table.processes, [&](const auto& one) { return one.pid() == pid; });
-    const auto scope = build_table(table.recording, table.stacks, images, table.view, table.unit)
-                           .and_then([&](const Table& own) { return scope_data(own, tree); });
+    const auto scope =
+        build_table(table.recording, table.stacks, images, table.view, table.unit)
+            .and_then([&](const Table& own) { return scope_data(own, options, tree); });
     if (!scope) return fail(scope.error());
     scopes.push(*scope);
   }

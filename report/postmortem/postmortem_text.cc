@@ -136,7 +136,7 @@ void write_postmortem(const proto::Recording& recording, const DisplayStacks& st
     write_bursts(bursts_of(recording, *subject, stacks), *subject, stacks, whole, page);
     if (whole || !subject->refusals().empty() ||
         postmortem.cause() == Postmortem::CAUSE_NEAR_PROCESS_LIMIT) {
-      draw_address_space(recording, *subject, stacks, page);
+      if (options.address_map) draw_address_space(recording, *subject, stacks, page);
     }
   }
 }

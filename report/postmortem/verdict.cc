@@ -64,7 +64,11 @@ class Evidence {
           "unknown",
           precise_size(space_.mapped_bytes), precise_size(at_failure_.address_space_bytes()));
     } else {
-      text += fmt::format(", and a gap of {} was free", precise_size(space_.largest_gap_bytes));
+      // The size of a 64-bit process's largest gap would tell where its program was loaded.
+      constexpr uint64_t kVastBytes = uint64_t{1} << 40;
+      text += fmt::format(", and a gap of {}{} was free",
+                          space_.largest_gap_bytes > kVastBytes ? "more than " : "",
+                          precise_size(std::min(space_.largest_gap_bytes, kVastBytes)));
     }
     if (host_.overcommit_mode() == 2) {
       text += "; overcommit is strict (mode 2), and other processes may have held more then";

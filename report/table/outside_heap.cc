@@ -130,6 +130,15 @@ std::string_view what_would_cover(const OutsidePart& part, const proto::Recordin
              : "If that is an allocator, name its functions with --pool to count its blocks.";
 }
 
+// The part of `bytes` that is from before the agent's probes, and that no live block accounts for.
+uint64_t older_than_probes(const proto::Process& process, uint64_t bytes) {
+  if (!process.has_heap_window()) return 0;
+  const Sum unexplained = bytes - std::min<Sum>(bytes, total_of(process, View::kLive).bytes);
+  const auto older =
+      static_cast<uint64_t>(std::min<Sum>(unexplained, process.resident_parts().older_bytes()));
+  return proto::is_real_share(older, bytes) ? older : 0;
+}
+
 }  // namespace
 
 bool OutsidePart::needs_warning() const {
@@ -177,7 +186,8 @@ std::optional<double> heap_coverage(const Processes& processes) {
     if (!is_followed) continue;
     std::vector<OutsideHeap> parts(process->outside_heap().begin(), process->outside_heap().end());
     for (OutsideHeap& part : parts) part.set_bytes(outside_bytes(*process, part));
-    covered += static_cast<double>(bytes - proto::missing_bytes(parts, bytes));
+    const uint64_t rest = bytes - proto::missing_bytes(parts, bytes);
+    covered += static_cast<double>(rest - older_than_probes(*process, rest));
   }
   return anonymous > 0 ? std::optional(covered / anonymous) : std::nullopt;
 }

@@ -91,6 +91,8 @@ TEST(Listen, IsReadOnlyAndChecksTheHostAndTheToken) {
     EXPECT_EQ(fetch(url + "/metrics", bearer(wrong)).status, 401);
   }
   EXPECT_THAT(fetch(url).head, HasSubstr("WWW-Authenticate: Basic"));
+  EXPECT_THAT(fetch(url, {"--header", "Accept: text/html"}).body,
+              AllOf(HasSubstr("<h1>Sign in"), HasSubstr("the token as the password")));
   EXPECT_EQ(fetch(url, {"--user", "anyone:" + kToken}).status, 200);
   EXPECT_EQ(fetch(url, {"--user", kToken + ":"}).status, 401);
 
@@ -298,7 +300,7 @@ TEST(Listen, LeadsToReportsAndDumpsWithoutAddressesOrCommandLines) {
 
   const std::string report = fmt::format("report?pid={}", service.pid());
   EXPECT_THAT(daemon.curl("/" + report).body, AllOf(HasSubstr(page), HasSubstr("hunter2")));
-  EXPECT_THAT(fetch(url).body, HasSubstr("href=\"" + report + "\""));
+  EXPECT_THAT(fetch(url).body, HasSubstr("href=\"" + report + "&"));
   EXPECT_THAT(fetch(url + "/" + report).body, AllOf(HasSubstr("[anon]"), Not(tells)));
   const Pprof profile(fetch(url + "/debug/pprof/heap"));
   EXPECT_EQ(profile.sum("shop", "[anon]")[3], 50'000'000);

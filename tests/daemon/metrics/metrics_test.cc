@@ -163,7 +163,8 @@ TEST(Metrics, BoundAHeapWithoutSamplesByTheProcessSize) {
   const Series series = Watcher(daemon).scrape();
   EXPECT_FALSE(series.contains(of_service("live_heap_bytes", "tiny")));
   EXPECT_THAT(series.at(of_service("live_heap_below_bytes", "tiny")),
-              AllOf(::testing::Gt(0), ::testing::Le(service.bytes_of("VmRSS"))));
+              AllOf(::testing::Gt(service.bytes_of("RssAnon") / 2),
+                    ::testing::Le(service.bytes_of("VmRSS"))));
   EXPECT_THAT(daemon.cli({"ps"}).out, ::testing::ContainsRegex(" < [0-9.]+ KiB "));
 }
 

@@ -23,7 +23,7 @@ export class Browser {
       "--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking",
       "--disable-component-update", "--disable-sync", "--disable-extensions", "--disable-dev-shm-usage",
       "--allow-pre-commit-input",  // or input that comes before a page's first frame is dropped
-      "--host-resolver-rules=MAP * ~NOTFOUND", "--remote-debugging-pipe", `--user-data-dir=${profile}`,
+      "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--remote-debugging-pipe", `--user-data-dir=${profile}`,
       ...(process.getuid() === 0 ? ["--no-sandbox"] : []), "about:blank",
     ], { stdio: ["ignore", "ignore", "pipe", "pipe", "pipe"] });
     let log = "";
