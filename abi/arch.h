@@ -5,6 +5,7 @@
 #include "abi/arch/x86/addresses.h"
 #include "abi/arch/x86/registers.h"
 #include "abi/arch/x86/stack_layout.h"
+#include "abi/arch/x86/thread_descriptor.h"
 #else
 #error "abi/arch/ has no folder for this processor"
 #endif

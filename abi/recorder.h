@@ -29,7 +29,7 @@
 #include "abi/control.h"
 
 enum {
-  RECORDER_PROTOCOL = 1,
+  RECORDER_PROTOCOL = 2,
   RING_SLOTS = 1 << 17,
   STACK_IDS = 1 << 15,  // an ID is used again after so many stacks
   QUESTION_SLOTS = 32,
@@ -46,9 +46,10 @@ struct word_pair {
 } __attribute__((aligned(16)));
 
 // head: kind << 60 | flags << 56 | low byte of the thread's number << 48 | value. It is never 0.
+// A thread's number is its ID, where that is known.
 enum record_kind {
   //                     value                         tail
-  RECORD_ALLOCATED = 1,  // block                      stack ID << 48 | bytes
+  RECORD_ALLOCATED = 1,  // block                      stack ID << 48 | record_size()
   RECORD_FREED,          // block
   RECORD_REALLOC_BEGUN,  // block                      the thread's number
   RECORD_REALLOC_ENDED,  //                            the thread's number
@@ -56,6 +57,7 @@ enum record_kind {
   RECORD_FRAMES,         // a frame, or 0              stack ID << 48 | the next frame, or 0
   RECORD_CLOCK,          //                            CLOCK_MONOTONIC, for the records that follow
   RECORD_SYNC,           //                            recorder_region.findings, as of an answer
+  RECORD_THREAD_NAME,    // a thread's ID              the first 8 bytes of its name, or the next 8
 };
 
 enum record_flag {
@@ -63,7 +65,7 @@ enum record_flag {
   RECORD_NESTED = 2,
   RECORD_RELEASES_OLD = 4,
   RECORD_CHOSEN = 8,  // sampling has chosen the block, whether or not every call is sent
-  RECORD_FIRST = 1,   // of a stack's RECORD_FRAMES
+  RECORD_FIRST = 1,   // of a stack's RECORD_FRAMES, or of a name's records
   RECORD_LAST = 2,    // it has an enum unwind_end in place of the thread
 };
 
@@ -71,6 +73,15 @@ enum record_flag {
 
 SHARED_INLINE __u64 record_head(__u64 kind, __u64 flags, __u64 thread, __u64 value) {
   return kind << 60 | flags << 56 | (thread & 0xff) << 48 | value;
+}
+
+// A size below 8 GiB leaves room for the bits of the thread's ID that the head lacks.
+#define RECORD_HAS_THREAD_ID (1ULL << 47)
+enum { RECORD_SIZE_BITS = 33, THREAD_ID_BITS = 22 };
+
+SHARED_INLINE __u64 record_size(__u64 bytes, __u64 thread) {
+  if (bytes >> RECORD_SIZE_BITS | thread >> THREAD_ID_BITS) return bytes;
+  return RECORD_HAS_THREAD_ID | thread >> 8 << RECORD_SIZE_BITS | bytes;
 }
 
 // A question is a record's head, with one of these kinds, and a tail that tells it from earlier

@@ -36,6 +36,7 @@ struct session {
   __u64 loader_start, loader_bytes;  // the code of ld.so
   __u64 loader_state;                // the address of its struct r_debug
   __u64 unloads;                     // see QUESTION_RULE
+  __u32 thread_id_offset;            // one of THREAD_ID_OFFSETS; 0 if none holds
   bool is_confined;
   bool has_no_ticks;  // reading the time stamp counter would fault
   bool children_stay_stopped;

@@ -168,7 +168,8 @@ Status Capture::add_targets(const std::vector<Target>& opened) {
           {.start_ns = now_ns,
            .sample_bytes = static_cast<uint32_t>(options_.sample_bytes),
            .follows_children = options_.launches_command || options_.follows_children,
-           .prefers_samplers = options_.sample_bytes != 0});
+           .prefers_samplers = options_.sample_bytes != 0,
+           .follows_pages = engine_.options().bpf_problem.empty()});
     }
     for (const Target& target : opened) {
       if ((outcome = target->join(ingest, *profile_, now_ns))) joined.push_back(target);
@@ -377,6 +378,7 @@ model::Snapshot Capture::snapshot(proto::Recording::Ending ending) {
   if (over_budget_) {
     engine_.probes().await_idle();
   } else {
+    for (const Target& target : targets()) target->read_thread_names();
     scan_pagemaps();
     engine_.settle();
   }

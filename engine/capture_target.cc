@@ -8,6 +8,7 @@
 #include "engine/pipeline.h"
 #include "engine/process_facts.h"
 #include "engine/trace_config_merger.h"
+#include "os/thread_identity.h"
 #include "proto/allocator_kind.h"
 
 namespace alloctrace::engine {
@@ -218,10 +219,25 @@ void CaptureTarget::begin(model::Profile& profile, model::ImageId image, uint64_
       ingest.examine_process(pid, image_start_ns);
     });
   }
+  // Blocks that were allocated until now have not all been seen.
+  change_member([older = read_writable_memory(pid_), now_ns = monotonic_ns()](Member& member) {
+    member.tracker.set_older_memory(older, now_ns);
+  });
+  read_thread_names();
   lock.lock();
   meter_ = SlowdownMeter(options_.max_slowdown);
   has_begun_sampling_ = false;
   reading_ = read_cost();
+}
+
+void CaptureTarget::read_thread_names() {
+  if (options_.launches_command || has_ended()) return;
+  std::vector<os::ThreadIdentity> threads = os::read_thread_identities(pid_);
+  const std::lock_guard lock(mutex_);
+  change_member([threads = std::move(threads), in_process = recorder_ != nullptr](Member& member) {
+    for (const os::ThreadIdentity& thread : threads)
+      member.tracker.name_thread(in_process ? thread.namespace_id : thread.id, thread.name);
+  });
 }
 
 void CaptureTarget::look_for_changes() {

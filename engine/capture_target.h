@@ -61,6 +61,7 @@ class CaptureTarget {
   };
   Progress progress() const;
   void record_cost();
+  void read_thread_names();
 
   void detach_probes_early();
   bool is_following() const { return following_ != nullptr; }

@@ -157,13 +157,8 @@ void Ingest::apply(const TaskEvent& event) {
     if (renamed->by_exec) {
       spaces.exec(event.pid);
       in_exec_[event.pid] = false;
-    } else if (const auto image = model_.image_of(event.pid); image && event.thread == event.pid) {
-      const auto rename = [&](proto::Process& process) {
-        process.set_name(printable(renamed->name));
-      };
-      model_.annotate(*image, rename);
-      if (model::ContinuousProfile* continuous = model_.continuous_profile(*image))
-        rename(continuous->member().facts);
+    } else if (const auto image = model_.image_of(event.pid)) {
+      rename(*image, event, renamed->name);
     }
   } else if (const auto* lost = std::get_if<RecordsLost>(&event.what)) {
     proto::Losses losses;
@@ -178,6 +173,19 @@ void Ingest::apply(const TaskEvent& event) {
     spaces.exit_thread(event.pid, event.thread);
     if (listener_ != nullptr) listener_->thread_exited(event.pid, event.thread, event.time_ns);
   }
+}
+
+// A recorder knows a thread by its ID in the process's own PID namespace.
+void Ingest::rename(model::ImageId image, const TaskEvent& event, const std::string& name) {
+  for (model::Profile::Member* member : model_.members_of(image)) {
+    if (!hooks_in(image) || member->facts.namespace_pid() == event.pid)
+      member->tracker.name_thread(event.thread, name);
+  }
+  if (event.thread != event.pid) return;
+  const auto set_name = [&](proto::Process& process) { process.set_name(printable(name)); };
+  model_.annotate(image, set_name);
+  if (model::ContinuousProfile* continuous = model_.continuous_profile(image))
+    set_name(continuous->member().facts);
 }
 
 void Ingest::map_code(const TaskEvent& event, const model::CodeMapping& mapping) {

@@ -69,6 +69,7 @@ class Ingest {
   void apply_mapping(const call_event& event, const model::RawStack& stack);
   void apply_sample(const code_sample_event& event);
   void apply_refusal(const call_event& event, const model::RawStack& stack);
+  void rename(model::ImageId image, const TaskEvent& event, const std::string& name);
   void map_code(const TaskEvent& event, const model::CodeMapping& mapping);
   void start_image(const process_event& event);
   void end_image(const process_event& event);

@@ -51,6 +51,12 @@ Result<model::InitialProcessState> read_initial_state(uint32_t pid) {
   return process;
 }
 
+std::vector<AddressRange> read_writable_memory(pid_t pid) {
+  auto maps = os::read_maps(pid);
+  if (!maps || maps->all.empty()) return {{{0}, {kAddressLimit}}};
+  return std::move(maps->private_writable);
+}
+
 bool has_more_filters_than_tracer(pid_t pid) {
   const auto count = [](pid_t process) {
     return count_seccomp_filters(os::read_proc_file(process, "status").c_str());

@@ -31,4 +31,7 @@ proto::Refusal::Circumstances read_memory_limits(uint32_t pid);
 // The host, and the engine's settings.
 void describe_tracer(const EngineOptions& options, proto::Recording& recording);
 
+// Where the process can have heap blocks now. That is everywhere if it cannot be read.
+std::vector<AddressRange> read_writable_memory(pid_t pid);
+
 }  // namespace alloctrace::engine

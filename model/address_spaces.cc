@@ -22,21 +22,14 @@ bool AddressSpace::is_mapped_from_file(RuntimeAddress address) const {
          range->value.code->kind == proto::Module::KIND_FILE;
 }
 
-std::vector<CodeRef> AddressSpace::code() const {
+std::vector<CodeRef> AddressSpace::list_code(bool with_copies) const {
   std::vector<CodeRef> all;
   absl::flat_hash_set<const Code*> seen;
   ranges_.for_each([&](const auto& range) {
-    if (range.value.origin != CodeOrigin::kCopy && seen.insert(range.value.code.get()).second)
-      all.push_back(range.value.code);
-  });
-  return all;
-}
-
-std::vector<CodeRef> AddressSpace::code_with_copies() const {
-  std::vector<CodeRef> all;
-  absl::flat_hash_set<const Code*> seen;
-  ranges_.for_each([&](const auto& range) {
-    if (seen.insert(range.value.code.get()).second) all.push_back(range.value.code);
+    const Source& source = range.value;
+    if ((with_copies || source.origin != CodeOrigin::kCopy) &&
+        seen.insert(source.code.get()).second)
+      all.push_back(source.code);
   });
   return all;
 }

@@ -47,8 +47,8 @@ class AddressSpace {
   bool is_mapped_from_file(RuntimeAddress address) const;
 
   // Each once. The first leaves out a file that is there only as a copy.
-  std::vector<CodeRef> code() const;
-  std::vector<CodeRef> code_with_copies() const;
+  std::vector<CodeRef> code() const { return list_code(false); }
+  std::vector<CodeRef> code_with_copies() const { return list_code(true); }
 
   // The first file mapped after the exec.
   const CodeRef& executable() const { return executable_; }
@@ -64,6 +64,8 @@ class AddressSpace {
     uint64_t offset_minus_address;  // holds for every fragment when the range is split
     CodeOrigin origin;
   };
+
+  std::vector<CodeRef> list_code(bool with_copies) const;
 
   RangeMap<Source> ranges_;
   RangeMap<Source> originals_;

@@ -10,6 +10,7 @@
 #include <variant>
 #include <vector>
 
+#include "abi/sampling.h"
 #include "abi/unwind_walk.h"
 #include "base/addresses.h"
 #include "proto/recording.pb.h"
@@ -68,6 +69,9 @@ struct RawStack {
   proto::Stack::End end = proto::Stack::END_ROOT;
 };
 
+// The kernel's are all below it. A recorder numbers the threads whose IDs it cannot tell from here.
+inline constexpr uint32_t kThreadIdLimit = 1 << 22;
+
 // Who made a call, and when.
 struct EventContext {
   uint64_t time_ns = 0;
@@ -110,6 +114,8 @@ struct MappingCall {
   bool is_in_counted_call = false;  // an allocator made it, inside a call that is followed
   bool is_stack = false;            // by MAP_STACK
 };
+
+inline constexpr uint64_t kBytesPerPageSample = kPageBytes * PAGE_GROUP;
 
 struct PageFault {
   RuntimeAddress address;

@@ -29,10 +29,12 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <vector>
 
 #include "abi/arch.h"
+#include "model/block_groups.h"
 #include "model/block_table.h"
 #include "model/events.h"
 #include "model/page_tracker.h"
@@ -57,8 +59,14 @@ class HeapTracker {
     uint64_t sample_bytes = 0;  // of its heap figures
   };
 
+  struct Options {
+    TimelineShape timeline;
+    bool follows_pages = true;     // false without BPF
+    bool describes_blocks = true;  // by thread, size and age, and by how they lie in pages
+  };
+
   // `origin_ns` is the start of the recording's window, from which its times are written.
-  HeapTracker(ImageId image, uint64_t origin_ns, uint64_t start_ns, const TimelineShape& shape);
+  HeapTracker(ImageId image, uint64_t origin_ns, uint64_t start_ns, const Options& options);
 
   // Sets the time of the calls that follow. Threads' clocks interleave, so it never goes back.
   void advance(uint64_t time_ns) {
@@ -83,7 +91,7 @@ class HeapTracker {
   // A malloc and its free with nothing between them, which need no entry among the blocks. False,
   // with nothing done, if the block would make a new peak, is a sample, or ends a block that was
   // lost.
-  bool record_temporary(const Allocation& allocation, RowId row_id) {
+  bool record_temporary(uint32_t thread, const Allocation& allocation, RowId row_id) {
     const uint64_t raised_bytes = levels_.live_bytes + allocation.bytes;
     if (raised_bytes > peak_bytes_ || allocation.sample_bytes != 0 ||
         blocks_.find(allocation.block) != nullptr) {
@@ -93,6 +101,7 @@ class HeapTracker {
     Row& row = rows_[row_id];
     row.allocated += amount;
     row.temporary += amount;
+    if (groups_) groups_->record_temporary(thread, amount);
     totals_.allocated += amount;
     ++allocations_;
     place_block(allocation.block, amount);
@@ -103,6 +112,10 @@ class HeapTracker {
   // Between these two the old block still counts, but its address is free for another thread.
   void record_realloc_begin(uint32_t thread, const Free& freed);
   void record_realloc_end(uint32_t thread, bool released);
+
+  void name_thread(uint32_t thread, std::string_view text, size_t offset = 0) {
+    if (groups_) groups_->name_thread(thread, text, offset);
+  }
 
   // For when an exact recorder goes over to sampling, and only the chosen blocks' frees will be
   // seen: those then stand for all that are live. `allocated` stays exact up to here.
@@ -117,6 +130,10 @@ class HeapTracker {
   // Their pages count as outside the heap if they have a `kind`.
   void assume_mapped(std::span<const AddressRange> extents,
                      std::optional<proto::OutsideHeap::Kind> kind = {});
+  // They may hold blocks from before `time_ns` that were not seen, as after a fork.
+  void set_older_memory(std::span<const AddressRange> ranges, uint64_t time_ns) {
+    if (groups_) pages_.set_older(ranges, in_window(time_ns));
+  }
   std::vector<AddressRange> extents() const { return pages_.extents(); }
   void record_mapping(MappingCall call, StackId stack,
                       const std::optional<MappingSites::Site>& site = {});
@@ -124,8 +141,9 @@ class HeapTracker {
   void record_page_fault(const PageFault& fault, StackId stack);
   void record_generated_code(AddressRange range) { pages_.record_generated_code(range); }
   void record_rss(const Rss& rss);
-  // Without BPF, where mappings and pages are not seen: how much has come since the image began.
-  void record_anonymous_growth(uint64_t bytes);
+  // Without BPF, where mappings and pages are not seen: a reading from /proc, and how much of it
+  // has come since the image began.
+  void record_polled_rss(const Rss& rss, uint64_t growth_bytes);
   void apply_pagemap_scan(PagemapScan scan);
 
   void record_failure(const AllocationFailure& failure, StackId stack);
@@ -136,7 +154,7 @@ class HeapTracker {
   std::vector<StackId> fold_idle_stacks(StackId rest, const std::vector<bool>& chosen);
 
   // The image has ended: its figures stay and its blocks are forgotten.
-  void close(bool keep_regions);
+  void close(bool keep_regions, const proto::Process& facts, uint64_t sample_bytes);
 
   // Writes the figures as of the last advance().
   void write(const WriteOptions& options, proto::Process& process) const;
@@ -172,15 +190,31 @@ class HeapTracker {
     std::optional<Block> block;
   };
 
+  // What only a walk through the live blocks can tell.
+  struct Survey {
+    BlockAges ages;
+    proto::HeapPages pages;
+    RowAmounts pinned;
+    int64_t sampling_error_bytes = 0;  // of the pinned pages
+  };
+
   // Only one block in so many bytes is looked up among the mappings, and stands for the rest.
   void place_block(BlockKey block, Amount amount) {
     constexpr uint64_t kBytesBetweenLookups = 64 << 10;
     unplaced_bytes_ += amount.bytes + amount.count * kBlockOverheadBytes;
     if (unplaced_bytes_ < kBytesBetweenLookups) return;
-    const RuntimeAddress address{block & ((uint64_t{1} << HEAP_ID_SHIFT) - 1)};
-    pages_.record_blocks(address, std::exchange(unplaced_bytes_, 0));
+    pages_.record_blocks(address_of(block), std::exchange(unplaced_bytes_, 0));
   }
 
+  bool is_temporary(const Block& block, uint32_t thread, const Free& freed) const {
+    return freed.latest_of_thread &&
+           (groups_ ? groups_->may_be_of(block, thread) : block.thread() == (thread & 0xff));
+  }
+
+  Survey survey_blocks(const proto::Process& facts, uint64_t sample_bytes) const;
+  MappingSites::HeapFacts heap_facts(const proto::Process& facts, uint64_t sample_bytes) const;
+  void write_resident_parts(uint64_t sample_bytes, const Survey& survey,
+                            proto::Process& process) const;
   void close_spans();
   void add_block(const Block& block);
   void subtract_block(const Block& block, bool temporary);
@@ -197,6 +231,9 @@ class HeapTracker {
   Timeline timeline_;
   Timeline::Levels levels_;
   std::optional<Rss> rss_;
+  std::optional<Rss> polled_rss_;
+  std::unique_ptr<BlockGroups> groups_;  // with Options::describes_blocks
+  std::unique_ptr<Survey> last_survey_;  // once the blocks are forgotten
 
   Totals totals_;
   uint64_t frozen_bytes_ = 0;
@@ -212,6 +249,8 @@ class HeapTracker {
   uint64_t anonymous_growth_ = 0;
   uint64_t peak_anonymous_growth_ = 0;
   uint8_t dither_ = 0;
+  bool follows_pages_;
+  bool has_older_memory_ = false;
 };
 
 }  // namespace alloctrace::model

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <functional>
 
-#include "abi/sampling.h"
 #include "base/text.h"
 
 namespace alloctrace::model {
@@ -12,7 +11,6 @@ namespace {
 using proto::OutsideHeap;
 
 constexpr size_t kMaxSites = 256;
-constexpr uint64_t kSiteSampleBytes = uint64_t{PAGE_GROUP} * kPageBytes;
 
 bool is_c_library(const Code& code) {
   const std::string_view name = base_name(code.path);
@@ -94,7 +92,7 @@ uint64_t MappingSites::accounted_bytes(const Counted& counted, const HeapFacts& 
   if (!is_of_allocator && counted.block_bytes == 0) return 0;
   const uint64_t block_bytes =
       is_of_allocator ? counted.block_bytes : std::min(counted.block_bytes, heap.peak_block_bytes);
-  return counted.unwatched_samples * kSiteSampleBytes +
+  return counted.unwatched_samples * kBytesPerPageSample +
          memory_for_blocks(block_bytes, heap.sample_bytes);
 }
 
@@ -104,8 +102,27 @@ uint64_t MappingSites::most_new_bytes(const Counted& counted, const HeapFacts& h
   if (counted.site.kind != OutsideHeap::KIND_OLDER) return heap.peak_anonymous_bytes;
   uint64_t elsewhere = heap.first_anonymous_bytes;
   for (const Counted& other : sites_)
-    elsewhere += &other == &counted ? 0 : other.peak_samples * kSiteSampleBytes;
+    elsewhere += &other == &counted ? 0 : other.peak_samples * kBytesPerPageSample;
   return heap.peak_anonymous_bytes - std::min(heap.peak_anonymous_bytes, elsewhere);
+}
+
+void MappingSites::write_parts(const HeapFacts& heap, proto::ResidentParts& parts) const {
+  for (const Counted& counted : sites_) {
+    const uint64_t bytes =
+        std::min(counted.samples * kBytesPerPageSample, most_new_bytes(counted, heap));
+    if (counted.site.kind == OutsideHeap::KIND_THREAD_STACKS) {
+      parts.set_stack_bytes(parts.stack_bytes() + bytes);
+      continue;
+    }
+    const uint64_t of_heap =
+        counted.site.is_in_counted_call ? bytes : std::min(bytes, accounted_bytes(counted, heap));
+    const uint64_t unwatched = std::min(of_heap, counted.unwatched_samples * kBytesPerPageSample);
+    parts.set_heap_bytes(parts.heap_bytes() + of_heap - unwatched);
+    // In an older mapping, the rest may as well be older blocks that were touched only now.
+    const bool is_older = counted.site.kind == OutsideHeap::KIND_OLDER;
+    parts.set_older_bytes(parts.older_bytes() + unwatched + (is_older ? bytes - of_heap : 0));
+    if (!is_older) parts.set_other_bytes(parts.other_bytes() + bytes - of_heap);
+  }
 }
 
 std::vector<OutsideHeap> MappingSites::outside_heap(const HeapFacts& heap,
@@ -117,7 +134,7 @@ std::vector<OutsideHeap> MappingSites::outside_heap(const HeapFacts& heap,
     const Site& site = counted.site;
     if (site.is_in_counted_call || counted.peak_samples == 0) continue;
     const auto beyond_blocks = [&, accounted = accounted_bytes(counted, heap)](uint64_t samples) {
-      const uint64_t bytes = std::min(samples * kSiteSampleBytes, most_new_bytes(counted, heap));
+      const uint64_t bytes = std::min(samples * kBytesPerPageSample, most_new_bytes(counted, heap));
       return bytes - std::min(bytes, accounted);
     };
     is_outside[id] = beyond_blocks(counted.peak_samples) != 0;

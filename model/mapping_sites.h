@@ -65,6 +65,9 @@ class MappingSites {
   std::vector<proto::OutsideHeap> outside_heap(const HeapFacts& heap,
                                                std::vector<uint32_t>* entry_of_site) const;
 
+  // Sets what the sampled pages tell.
+  void write_parts(const HeapFacts& heap, proto::ResidentParts& parts) const;
+
   size_t memory_bytes() const { return sites_.capacity() * 2 * sizeof(Counted); }
 
  private:

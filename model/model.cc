@@ -15,6 +15,7 @@ proto::Process facts_of_running(const InitialProcessState& process) {
 void set_initial_state(const InitialProcessState& process, Profile::Member& member) {
   member.counters = member.counters_before = process.counters;
   member.tracker.assume_mapped(process.extents, proto::OutsideHeap::KIND_OLDER);
+  member.tracker.set_older_memory(process.extents, process.start_ns);
   if (process.rss) member.tracker.record_rss(*process.rss);
 }
 
@@ -140,7 +141,10 @@ void Model::record_image_start(const ImageStart& start) {
   }
   const auto kind =
       start.by_exec ? proto::OutsideHeap::KIND_STATIC_DATA : proto::OutsideHeap::KIND_OLDER;
-  for (Profile::Member* member : image.members) member->tracker.assume_mapped(extents, kind);
+  for (Profile::Member* member : image.members) {
+    member->tracker.assume_mapped(extents, kind);
+    if (!start.by_exec) member->tracker.set_older_memory(extents, start.time_ns);
+  }
 
   // An image that ended in an exec was kept only to pass its profiles on.
   if (origin->ended) origin->in_scope = false;
@@ -157,7 +161,8 @@ std::unique_ptr<ContinuousProfile> Model::record_image_end(const ImageEnd& end) 
   if (image_of(image->pid) == end.image) running_.erase(image->pid);
   for (Profile::Member* member : image->members) {
     member->tracker.advance(end.time_ns);
-    member->tracker.close(end.fate == proto::Process::FATE_KILLED || member->tracker.had_failure());
+    member->tracker.close(end.fate == proto::Process::FATE_KILLED || member->tracker.had_failure(),
+                          member->facts, member->sample_bytes);
     member->facts.set_fate(end.fate);
     member->facts.set_exit_code(end.exit_code);
     member->facts.set_signal(end.signal);
@@ -234,8 +239,9 @@ void Model::record_generated_code(ImageId image, AddressRange range) {
   for (Profile::Member* member : members_of(image)) member->tracker.record_generated_code(range);
 }
 
-void Model::record_anonymous_growth(ImageId image, uint64_t bytes) {
-  for (Profile::Member* member : members_of(image)) member->tracker.record_anonymous_growth(bytes);
+void Model::record_polled_rss(ImageId image, const Rss& rss, uint64_t growth_bytes) {
+  for (Profile::Member* member : members_of(image))
+    member->tracker.record_polled_rss(rss, growth_bytes);
 }
 
 void Model::record_rss(const EventContext& caller, const Rss& rss) {

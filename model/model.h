@@ -59,7 +59,7 @@ class Model {
   void record_discard(const EventContext& caller, AddressRange range, uint64_t began_ns);
   void record_page_fault(const EventContext& caller, PageFault fault, const RawStack& stack);
   void record_generated_code(ImageId image, AddressRange range);
-  void record_anonymous_growth(ImageId image, uint64_t bytes);
+  void record_polled_rss(ImageId image, const Rss& rss, uint64_t growth_bytes);
   void record_rss(const EventContext& caller, const Rss& rss);
   void apply_pagemap_scan(const EventContext& caller, const PagemapScan& scan);
   void record_failure(const EventContext& caller, const AllocationFailure& failure,

@@ -102,12 +102,17 @@ void PageTracker::record_mapping(const MappingCall& call, RowId row, uint64_t no
 // musl and most coroutine libraries map their stacks without MAP_STACK.
 SiteId PageTracker::site_of(const PageFault& fault) {
   constexpr uint64_t kLargestFrameBytes = uint64_t{1} << 20;
+  constexpr uint64_t kLargestMainFrameBytes = uint64_t{16} << 20;
+  const uint64_t above_stack_pointer = fault.address + kPageBytes - fault.stack_pointer;
   const auto* mapping = mappings_.find(fault.address);
+  // The main stack grows without a mapping call.
+  if (mapping == nullptr && above_stack_pointer < kLargestMainFrameBytes)
+    return sites_.find_or_add({proto::OutsideHeap::KIND_THREAD_STACKS});
   if (mapping == nullptr || mapping->value.site == MappingSites::kNone) return MappingSites::kNone;
   if (fault.is_in_code && !sites_.is_allocators(mapping->value.site))
     return sites_.find_or_add({proto::OutsideHeap::KIND_GENERATED_CODE});
-  const bool is_in_frame = fault.address + kPageBytes - fault.stack_pointer < kLargestFrameBytes &&
-                           mappings_.find(fault.stack_pointer) == mapping;
+  const bool is_in_frame =
+      above_stack_pointer < kLargestFrameBytes && mappings_.find(fault.stack_pointer) == mapping;
   return is_in_frame ? sites_.find_or_add({proto::OutsideHeap::KIND_THREAD_STACKS})
                      : mapping->value.site;
 }
@@ -177,6 +182,25 @@ void PageTracker::apply_pagemap_scan(const PagemapScan& scan, StackRows& rows) {
       charge_to_mapper(page, scan.began_ns, rows);
     }
   }
+}
+
+void PageTracker::set_older(std::span<const AddressRange> ranges, uint64_t now_ns) {
+  older_.assign(ranges.begin(), ranges.end());
+  older_until_ns_ = now_ns;
+}
+
+bool PageTracker::is_older(RuntimeAddress address) const {
+  const auto range = std::ranges::upper_bound(older_, address, {}, &AddressRange::end);
+  if (range == older_.end() || !range->contains(address)) return false;
+  const auto* mapping = mappings_.find(address);
+  return mapping == nullptr || mapping->value.made_ns <= older_until_ns_;
+}
+
+std::vector<uint64_t> PageTracker::sampled_pages() const {
+  std::vector<uint64_t> pages;
+  pages.reserve(samples_.size());
+  for (const auto& [page, charge] : samples_) pages.push_back(page);
+  return pages;
 }
 
 void PageTracker::write_regions(StackId first_stack, const StackRows& rows,

@@ -35,10 +35,18 @@ class PageTracker {
   void populate(AddressRange range, uint64_t now_ns, StackRows& rows);
   void apply_pagemap_scan(const PagemapScan& scan, StackRows& rows);
 
+  // These may hold blocks that were not seen to be allocated, until they are mapped anew.
+  void set_older(std::span<const AddressRange> ranges, uint64_t now_ns);
+  bool is_older(RuntimeAddress address) const;
+
+  uint64_t sampled_page(uint64_t group) const { return sampled_page_of_group(image_, group); }
+  std::vector<uint64_t> sampled_pages() const;  // those in RAM, in order
+
   void write_regions(StackId first_stack, const StackRows& rows, proto::Process& process) const;
   void forget_samples() {
     samples_.clear();
     early_blocks_.clear();
+    older_ = {};
   }
   void forget_mappings() { mappings_ = {}; }
 
@@ -78,6 +86,8 @@ class PageTracker {
   // A recorder's ring can be ahead of the event of the mapping that a block lies in.
   absl::btree_map<RuntimeAddress, uint64_t> early_blocks_;
   uint64_t mapped_bytes_ = 0;
+  std::vector<AddressRange> older_;  // in order
+  uint64_t older_until_ns_ = 0;
 };
 
 }  // namespace alloctrace::model

@@ -20,7 +20,9 @@ Profile::Member* Profile::add_member(ImageId image, uint64_t start_ns, proto::Pr
   return &members_.emplace_back(
       Member{.profile = this,
              .facts = std::move(facts),
-             .tracker = HeapTracker(image, options_.start_ns, start_ns, options_.limits.timeline),
+             .tracker = HeapTracker(
+                 image, options_.start_ns, start_ns,
+                 {options_.limits.timeline, options_.follows_pages, options_.describes_blocks}),
              .sample_bytes = options_.sample_bytes});
 }
 

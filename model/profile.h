@@ -19,6 +19,8 @@ struct Limits {
   TimelineShape timeline;
 };
 
+static_assert(Limits().rows < Block::kMaxRows);
+
 struct ProfileOptions {
   uint64_t start_ns = 0;
   uint32_t sample_bytes = 0;
@@ -27,6 +29,8 @@ struct ProfileOptions {
   // For one that runs for months, with a single member: when the stacks run out, those that hold
   // nothing make room, and their history is kept as one sum.
   bool recycles_stacks = false;
+  bool follows_pages = true;     // false without BPF
+  bool describes_blocks = true;  // see HeapTracker::Options
   Limits limits;
 };
 

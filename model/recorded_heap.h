@@ -54,7 +54,7 @@ class RecordedHeap {
         stack.member = member;
       }
       HeapTracker& tracker = member->tracker;
-      if (is_freed_at_once && tracker.record_temporary(allocation, stack.row)) continue;
+      if (is_freed_at_once && tracker.record_temporary(thread, allocation, stack.row)) continue;
       if (member->profile->has_room(*member)) tracker.record_malloc(thread, allocation, stack.row);
       if (is_freed_at_once) tracker.record_free(thread, {allocation.block, true});
     }
@@ -81,6 +81,11 @@ class RecordedHeap {
       member->tracker.record_failure(failure,
                                      member->profile->stack_for(*member, {space_, stack.raw()}));
     }
+  }
+
+  // `text` replaces the name from `offset` on.
+  void name_thread(uint32_t thread, std::string_view text, size_t offset) {
+    for (Profile::Member* member : members_) member->tracker.name_thread(thread, text, offset);
   }
 
   void set_lost_events(uint64_t count) {

@@ -8,16 +8,6 @@
 namespace alloctrace::model {
 namespace {
 
-constexpr uint64_t kBytesPerPageSample = kPageBytes * PAGE_GROUP;
-
-template <class Add>
-void write_amount(Amount amount, Add add) {
-  if (amount.bytes == 0 && amount.count == 0) return;
-  proto::Amount* to = add();
-  to->set_bytes(amount.bytes);
-  to->set_count(amount.count);
-}
-
 bool is_idle(const Row& row) {
   return !row.unused && row.live.count == 0 && row.mapped.count == 0 && row.failed.count == 0 &&
          row.page_samples == 0 && std::ranges::max(row.marked_samples) == 0;
@@ -111,8 +101,10 @@ void StackRows::close() {
 }
 
 void StackRows::write(uint64_t now_ns, StackId first_stack, std::optional<size_t> growth_mark,
-                      const std::vector<uint32_t>& entry_of_site, proto::Process& process) const {
-  for (Row row : rows_) {
+                      const std::vector<uint32_t>& entry_of_site, const RowAmounts& pinned,
+                      proto::Process& process) const {
+  for (RowId id = 0; id < rows_.size(); ++id) {
+    Row row = rows_[id];
     if (row.unused) continue;
     update_areas(row, now_ns);
     proto::Usage* usage = process.add_usage();
@@ -125,6 +117,8 @@ void StackRows::write(uint64_t now_ns, StackId first_stack, std::optional<size_t
     write_amount(row.failed, [&] { return usage->mutable_failed(); });
     write_amount({row.page_samples * kBytesPerPageSample, uint64_t{row.page_samples} * PAGE_GROUP},
                  [&] { return usage->mutable_resident(); });
+    if (const auto found = pinned.find(id); found != pinned.end())
+      write_amount(found->second, [&] { return usage->mutable_pinned(); });
     if (row.site < entry_of_site.size()) usage->set_outside_heap(entry_of_site[row.site]);
     if (growth_mark) {
       const int64_t samples = int64_t{row.page_samples} - row.marked_samples.at(*growth_mark);

@@ -17,6 +17,7 @@
 namespace alloctrace::model {
 
 using RowId = uint32_t;
+using RowAmounts = absl::flat_hash_map<RowId, Amount>;
 
 inline constexpr size_t kGrowthMarks = 4;
 
@@ -116,7 +117,8 @@ class StackRows {
 
   // `entry_of_site` is from MappingSites::outside_heap().
   void write(uint64_t now_ns, StackId first_stack, std::optional<size_t> growth_mark,
-             const std::vector<uint32_t>& entry_of_site, proto::Process& process) const;
+             const std::vector<uint32_t>& entry_of_site, const RowAmounts& pinned,
+             proto::Process& process) const;
   size_t memory_bytes() const;
 
  private:

@@ -60,6 +60,7 @@ class StoppedThread {
   void release() const;
 
   bool has_thread_pointer() const;
+  RuntimeAddress thread_pointer() const;
   // If it, or a signal handler's return, would go on at a key of `places`, it goes to the value.
   bool redirect(const std::map<RuntimeAddress, RuntimeAddress>& places);
 

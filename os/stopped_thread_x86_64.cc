@@ -152,6 +152,8 @@ void StoppedThread::resume_interrupted_call() {
 
 void StoppedThread::release() const { ptrace(PTRACE_DETACH, id_, 0L, long{std::max(stop_, 0)}); }
 
+RuntimeAddress StoppedThread::thread_pointer() const { return {registers_.fs_base}; }
+
 bool StoppedThread::has_thread_pointer() const {
   return registers_.cs == kUserCodeSegment && registers_.fs_base != 0;
 }

@@ -11,6 +11,8 @@
 #include "report/formats.h"
 #include "report/phrases.h"
 #include "report/postmortem/postmortem.h"
+#include "report/table/block_groups.h"
+#include "report/table/breakdowns.h"
 #include "report/table/joined_stacks.h"
 #include "report/table/opening_view.h"
 #include "report/warnings.h"
@@ -35,6 +37,7 @@ Result<Choice> parse_choice(std::string_view text, std::string_view what,
 View choose_view(const proto::Recording& recording, const Processes& processes, const Base* base,
                  const Options& options) {
   if (options.view) return *options.view;
+  if (is_by_block(options.grouping)) return View::kLive;
   const bool for_reader = options.format == Format::kText || options.format == Format::kHtml;
   const bool is_dump = recording.has_postmortem() && options.format != Format::kPprof &&
                        recording.origin() == proto::Recording::ORIGIN_AGENT;
@@ -54,6 +57,10 @@ Status check_view(const proto::Recording& recording, const Processes& processes,
       if (process->has_leak_scan()) why = because(process->leak_scan().problem());
     }
     return fail(ErrorKind::kInvalid, "the {} has no leak scan{}", what, why);
+  }
+  if (view == View::kPinned) {
+    return fail(ErrorKind::kInvalid, "the {} has no pinned view: {}", what,
+                why_no_pinned_view(recording, processes));
   }
   if (lacks_bpf(recording) && (view == View::kResident || view == View::kMapped)) {
     return fail(ErrorKind::kInvalid, "the {} has no {} view, which needs BPF{}", what,
@@ -133,6 +140,11 @@ Result<Report> render_checked(const proto::Recording& recording, const Base* bas
   if (offered && base != nullptr) {
     offered = check_view(base->recording, base->processes, view, "base", true);
   }
+  if (offered && is_by_block(options.grouping)) {
+    offered = check_block_grouping(recording, *processes, view, options, "recording");
+    if (offered && base != nullptr)
+      offered = check_block_grouping(base->recording, base->processes, view, options, "base");
+  }
   if (!offered) return fail(offered.error());
 
   if (options.grouping != Grouping::kStack) options.lines = options.grouping == Grouping::kLine;
@@ -146,6 +158,14 @@ Result<Report> render_checked(const proto::Recording& recording, const Base* bas
   if (options.format == Format::kText || options.format == Format::kJson) return report;
   for (const Warning& warning : find_warnings(*table)) report.warnings.push_back(warning.message);
   return report;
+}
+
+Result<Report> render_with_base(const proto::Recording& recording, const Options& options) {
+  if (options.base == nullptr) return render_checked(recording, nullptr, options);
+  const auto processes = select_in_base(recording, *options.base, options);
+  if (!processes) return fail(processes.error());
+  const Base base{*options.base, *processes, static_cast<uint32_t>(recording.stacks_size())};
+  return render_checked(join_stacks(recording, *options.base), &base, options);
 }
 
 }  // namespace
@@ -172,11 +192,12 @@ Result<Grouping> parse_grouping(std::string_view name) {
 
 Result<Report> render_with_warnings(const proto::Recording& recording, const Options& options) {
   if (const Status usable = check_patterns(options); !usable) return fail(usable.error());
-  if (options.base == nullptr) return render_checked(recording, nullptr, options);
-  const auto processes = select_in_base(recording, *options.base, options);
-  if (!processes) return fail(processes.error());
-  const Base base{*options.base, *processes, static_cast<uint32_t>(recording.stacks_size())};
-  return render_checked(join_stacks(recording, *options.base), &base, options);
+  if (!is_by_block(options.grouping)) return render_with_base(recording, options);
+  Options grouped = options;
+  std::optional<proto::Recording> base;
+  if (options.base != nullptr)
+    grouped.base = &base.emplace(with_group_stacks(*options.base, options.grouping));
+  return render_with_base(with_group_stacks(recording, options.grouping), grouped);
 }
 
 Result<std::string> render(const proto::Recording& recording, const Options& options) {

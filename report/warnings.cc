@@ -236,6 +236,24 @@ void warn_of_leak_scans(const Processes& processes, View view, Warnings& warning
                      "No leak scan was made of {}; --view live shows what was not freed there.");
 }
 
+void warn_of_pinned_pages(const proto::Recording& recording, const Processes& processes,
+                          Warnings& warnings) {
+  const Processes without = those_that(processes, std::not_fn(has_heap_pages));
+  warnings.add_about(without, "pinned_incomplete", "There is no pinned view of {}: {}.",
+                     why_no_pinned_view(recording, without));
+  Figures older;
+  const Processes among_older = those_that(processes, [&](const Process& process) {
+    const proto::Amount& amount = process.heap_pages().among_older();
+    if (process.fate() == Process::FATE_REPLACED || amount.count() == 0) return false;
+    older += {amount.bytes(), amount.count()};
+    return true;
+  });
+  warnings.add_about(among_older, "pinned_incomplete",
+                     "In {}, pages that may hold blocks from before the window or the fork are "
+                     "left out, and so is whatever {} there may pin.",
+                     counted(older.count, "live block"));
+}
+
 void warn_of_samplers(const Processes& processes, View view, Warnings& warnings) {
   const Processes sampled = those_that(processes, &Process::has_sampler);
   // A silent sampler among others that gave samples is most likely in a small helper process.
@@ -265,6 +283,7 @@ void warn_of_recording(const proto::Recording& recording, const Processes& proce
   warn_of_heap_windows(processes, view, warnings);
   warn_of_leak_scans(processes, view, warnings);
   warn_of_samplers(processes, view, warnings);
+  if (view == View::kPinned) warn_of_pinned_pages(recording, processes, warnings);
   for (const auto& text : module_problems(recording, processes)) warnings.add("names", "{}", text);
   if (!is_of_first_touch(view)) return;
   const auto is_unconfirmed = [](const Process& process) {

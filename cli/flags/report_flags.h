@@ -69,7 +69,8 @@ inline void add_report(CLI::App& app, int& status) {
       ->type_name("NAME")
       ->allow_extra_args(false);
   add_parsed(command, "--group-by", "WHAT", options.grouping, report::parse_grouping,
-             "stack (default), or the innermost function, line or module");
+             "stack (default); the innermost function, line or module; or the blocks' thread, size "
+             "or age");
   command.add_option("-o,--output", arguments.output, "Default: standard output")->type_name("OUT");
 }
 

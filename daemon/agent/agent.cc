@@ -29,6 +29,7 @@ nanoseconds task_period(const Policy& policy) {
 model::ProfileOptions continuous_options(const Policy& policy, uint64_t start_ns) {
   return {.start_ns = start_ns,
           .recycles_stacks = true,
+          .describes_blocks = false,
           .limits = {.stacks = policy.max_stacks,
                      .rows = ~size_t{0},
                      // A process's growth between two checks of the cap must be bounded too.

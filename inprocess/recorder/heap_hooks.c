@@ -39,9 +39,12 @@ struct call {
 
 #define ALWAYS_INLINE static inline __attribute__((always_inline))
 
+// The ID is read each time, since a fork changes it and a new thread may take over this state.
 ALWAYS_INLINE __u32 number_of(struct thread_state* thread) {
   static __u32 threads;
-  if (UNLIKELY(!thread->number)) thread->number = ADD(threads, 1) + 1;
+  if (__builtin_expect(session.thread_id_offset != 0, 1))
+    return id_of_thread((uintptr_t)__builtin_thread_pointer());
+  if (!thread->number) thread->number = (ADD(threads, 1) + 1) | 1 << THREAD_ID_BITS;
   return thread->number;
 }
 
@@ -52,8 +55,9 @@ ALWAYS_INLINE bool is_for_ring(const struct call* call, size_t choice) {
 static inline void send_release(struct thread_state* thread, enum record_kind kind, unsigned flags,
                                 uintptr_t block) {
   update_clock();
+  const __u32 number = number_of(thread);
   if (UNLIKELY(block > RECORD_VALUE_MASK ||
-               !send_record(record_head(kind, flags, number_of(thread), block), thread->number))) {
+               !send_record(record_head(kind, flags, number, block), number))) {
     count_lost_event();
   }
 }
@@ -129,10 +133,12 @@ ALWAYS_INLINE void record_block(const struct call* call, uintptr_t block, __u64 
   if (UNLIKELY(whom)) keep_choice(block, bytes << 2 | whom);
   if (INJECTED && UNLIKELY(whom & FOR_SAMPLER)) fire_alloc_probe(block, bytes);
   if (!is_for_ring(call, whom)) return;
-  if (UNLIKELY((block | bytes) > RECORD_VALUE_MASK)) return count_lost_event();
-  const __u64 head = record_head(RECORD_ALLOCATED, whom & FOR_RECORDER ? RECORD_CHOSEN : 0,
-                                 number_of(call->thread), block);
-  send_call(call->frame, call->index, head, bytes, false);
+  if (UNLIKELY(block > RECORD_VALUE_MASK || bytes >= RECORD_HAS_THREAD_ID))
+    return count_lost_event();
+  const __u32 number = number_of(call->thread);
+  const __u64 head =
+      record_head(RECORD_ALLOCATED, whom & FOR_RECORDER ? RECORD_CHOSEN : 0, number, block);
+  send_call(call->frame, call->index, head, record_size(bytes, number), false);
 }
 
 ALWAYS_INLINE uintptr_t allocate(struct call* call) {

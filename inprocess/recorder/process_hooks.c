@@ -1,9 +1,11 @@
-// Each of these ends in a jump, since dlopen looks at its return address to find its caller.
+// dlopen looks at its return address to find its caller, so its hooks end in a jump.
 #include <dlfcn.h>
+#include <pthread.h>
 #include <sys/syscall.h>
 
 #include "inprocess/recorder/confinement.h"
 #include "inprocess/recorder/libc_hooks.h"
+#include "inprocess/recorder/ring.h"
 #include "inprocess/recorder/waiting.h"
 
 bool allocator_is_libc;
@@ -13,6 +15,7 @@ static struct {
   void* (*dlmopen)(Lmid_t, const char*, int);
   int (*prctl)(long, long, long, long, long);
   long (*syscall)(long, long, long, long, long, long, long);
+  int (*pthread_setname_np)(pthread_t, const char*);
 } original;
 
 // A deep-bound plugin finds libc's allocator first, whichever the program uses.
@@ -28,9 +31,35 @@ static void* on_dlmopen(Lmid_t space, const char* path, int flags) {
   return original.dlmopen(space, path, flags);
 }
 
+// 0 when its name is not to be sent.
+static __u32 id_for_name(uintptr_t thread) {
+  return session.thread_id_offset && is_recording() ? id_of_thread(thread) : 0;
+}
+
+// Without BPF, the tracer has no other way to learn the name of a thread that soon ends.
+static void send_thread_name(__u32 thread, const char* name) {
+  if (!thread) return;
+  __u64 words[2] = {0, 0};
+  for (size_t i = 0; i < sizeof words - 1 && name[i]; ++i) ((char*)words)[i] = name[i];
+  send_record(record_head(RECORD_THREAD_NAME, RECORD_FIRST, 0, thread), words[0]);
+  send_record(record_head(RECORD_THREAD_NAME, 0, 0, thread), words[1]);
+}
+
+// Once it has its name, the thread may end and its descriptor go.
+static int on_pthread_setname_np(pthread_t thread, const char* name) {
+  const __u32 id = id_for_name((uintptr_t)thread);
+  const int error = original.pthread_setname_np(thread, name);
+  if (error == 0) send_thread_name(id, name);
+  return error;
+}
+
 static int on_prctl(long option, long a, long b, long c, long d) {
   if (confinement_by_prctl((int)option, (int)a, b)) confine();
-  return original.prctl(option, a, b, c, d);
+  if ((int)option != PR_SET_NAME) return original.prctl(option, a, b, c, d);
+  const int result = original.prctl(option, a, b, c, d);
+  if (result == 0)
+    send_thread_name(id_for_name((uintptr_t)__builtin_thread_pointer()), (const char*)a);
+  return result;
 }
 
 static long on_syscall(long number, long a, long b, long c, long d, long e, long f) {
@@ -40,8 +69,10 @@ static long on_syscall(long number, long a, long b, long c, long d, long e, long
   return original.syscall(number, a, b, c, d, e, f);
 }
 
-const struct libc_hook process_hooks[] = {{"dlopen", on_dlopen, &original.dlopen},
-                                          {"dlmopen", on_dlmopen, &original.dlmopen},
-                                          {"prctl", on_prctl, &original.prctl},
-                                          {"syscall", on_syscall, &original.syscall},
-                                          {NULL}};
+const struct libc_hook process_hooks[] = {
+    {"dlopen", on_dlopen, &original.dlopen},
+    {"dlmopen", on_dlmopen, &original.dlmopen},
+    {"prctl", on_prctl, &original.prctl},
+    {"pthread_setname_np", on_pthread_setname_np, &original.pthread_setname_np},
+    {"syscall", on_syscall, &original.syscall},
+    {NULL}};

@@ -6,6 +6,7 @@
 #include <sys/socket.h>
 #include <sys/un.h>
 
+#include "abi/arch.h"
 #include "abi/preload.h"
 #include "inprocess/dynamic_symbols.h"
 #include "inprocess/recorder/stack_cache.h"
@@ -117,12 +118,24 @@ static bool connect_to_tracer(void) {
   return connected;
 }
 
+// The main thread calls it, whose ID is the process's.
+static __u32 find_thread_id_offset(void) {
+  static const __u32 offsets[] = THREAD_ID_OFFSETS;
+  const long pid = raw_syscall(SYS_getpid, 0, 0, 0, 0, 0, 0);
+  for (size_t i = 0; i < sizeof offsets / sizeof *offsets; ++i) {
+    if (*(const int*)((const char*)__builtin_thread_pointer() + offsets[i]) == pid)
+      return offsets[i];
+  }
+  return 0;
+}
+
 bool open_session(const char* address) {
   if (strlen(address) < sizeof session.address) return false;
   memcpy(&session.address, address, sizeof session.address);
   if (has_more_filters_than_tracer() || !connect_to_tracer()) return false;
   session.sample_bytes = session.region->sample_bytes;
   session.initial_sp = session.region->initial_sp;
+  session.thread_id_offset = find_thread_id_offset();
   session.process = map_private(PAGE_BYTES);
   if (!session.process ||
       raw_syscall(SYS_madvise, (long)session.process, PAGE_BYTES, MADV_WIPEONFORK, 0, 0, 0) != 0) {

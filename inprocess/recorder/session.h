@@ -70,5 +70,10 @@ static inline bool is_connected(void) {
   return state == SESSION_RECORDING || state == SESSION_STOPPED;
 }
 
+// There must be a session.thread_id_offset.
+static inline __u32 id_of_thread(uintptr_t descriptor) {
+  return *(const volatile __u32*)(descriptor + session.thread_id_offset);
+}
+
 // Otherwise 0.
 static inline __u64 ticks_if_allowed(void) { return LOAD(session.has_no_ticks) ? 0 : read_ticks(); }

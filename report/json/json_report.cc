@@ -4,6 +4,7 @@
 #include "report/finding.h"
 #include "report/formats.h"
 #include "report/json/objects.h"
+#include "report/table/block_groups.h"
 #include "report/table/coverage.h"
 #include "report/table/outside_heap.h"
 #include "report/warnings.h"
@@ -138,6 +139,17 @@ Json report_json(const Table& table) {
         })}});
 }
 
+Json block_group_json(const proto::BlockGroup& group, Grouping grouping) {
+  if (grouping == Grouping::kThread) {
+    return Json::object({{"thread_id", value_if(group.thread_id() != 0, group.thread_id())},
+                         {"thread_name", text_or_null(group.thread_name())}});
+  }
+  const bool by_size = grouping == Grouping::kSize;
+  return Json::object(
+      {{by_size ? "min_bytes" : "min_age_ns", group.least()},
+       {by_size ? "max_bytes" : "max_age_ns", value_if(group.has_most(), group.most())}});
+}
+
 Json row_json(const Table& table, const Row& row, const MergedDifferences& differences) {
   std::vector<uint32_t> pids;
   pids.reserve(row.parts.size());
@@ -159,6 +171,8 @@ Json row_json(const Table& table, const Row& row, const MergedDifferences& diffe
               {"via", Json::array(differences.entry_points, std::identity())},
               {"truncated", row.stack.truncated},
               {"end", end}});
+  if (const proto::BlockGroup* group = group_of(table, row))
+    object.add({{"group", block_group_json(*group, table.stacks.grouping())}});
   if (const auto leaks = leaks_of(table, row)) object.add({{"leaks", leak_classes_json(*leaks)}});
   return object;
 }

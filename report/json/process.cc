@@ -56,6 +56,20 @@ Json memory_json(const Table& table, const proto::Process& process) {
        {"confirmed", !process.resident_unconfirmed()}});
 }
 
+Json rss_parts_json(const proto::Process& process) {
+  const std::optional<RssParts> split = rss_parts_of(process);
+  if (!split) return {};
+  Json parts = Json::object();
+  Json estimates = Json::array();
+  for (size_t i = 0; i < kRssParts.size(); ++i) {
+    parts.add({{kRssParts.at(i).key, split->parts.at(i)}});
+    if (split->parts.at(i) && kRssParts.at(i).is_estimate) estimates.push(kRssParts.at(i).key);
+  }
+  return Json::object({{"rss_bytes", split->rss},
+                       {"bytes", std::move(parts)},
+                       {"estimates", std::move(estimates)}});
+}
+
 Json outside_heap_json(const Table& table, const proto::Process& process) {
   const auto stack_json = [&](uint32_t index) {
     return Json::array(table.stacks.ungrouped_stack(index).frames,
@@ -169,6 +183,7 @@ Json process_json(const Table& table, const proto::Process& process) {
        {"user", value_if(process.has_user(), process.user())},
        {"totals", totals_json(table.recording, {&process})},
        {"memory", memory_json(table, process)},
+       {"rss_parts", rss_parts_json(process)},
        {"outside_heap", outside_heap_json(table, process)},
        {"heap_window", heap_window_json(process)},
        {"heap_from", heap_source_word(process)},

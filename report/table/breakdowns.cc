@@ -60,14 +60,14 @@ std::optional<RssParts> rss_parts_of(const proto::Process& process) {
   split.parts[RssParts::kFile] = file;
   const proto::HeapPages& pages = process.heap_pages();
   const bool is_exact = has_heap_pages(process);
+  const Sum live = less(split.live_heap, pages.absent_bytes());
   if (is_exact) {
     take(RssParts::kPinned, total_of(process, View::kPinned).bytes);
-    take(RssParts::kLive, less(split.live_heap, pages.absent_bytes()));
+    take(RssParts::kLive, live);
     take(RssParts::kOverhead, pages.overhead_bytes());
   } else {
     take(RssParts::kLive,
-         has_pages ? std::min(split.live_heap, Sum{resident.heap_bytes()} + resident.older_bytes())
-                   : split.live_heap);
+         has_pages ? std::min(live, Sum{resident.heap_bytes()} + resident.older_bytes()) : live);
   }
   if (has_pages) {
     take(RssParts::kStacks, resident.stack_bytes());
@@ -78,6 +78,17 @@ std::optional<RssParts> rss_parts_of(const proto::Process& process) {
   take(RssParts::kOlder, resident.older_bytes());
   take(RssParts::kUnknown, left);
   return split;
+}
+
+std::string why_no_pinned_view(const proto::Recording& recording, const Processes& processes) {
+  if (recording.origin() == proto::Recording::ORIGIN_AGENT ||
+      heap_sample_bytes(recording, processes) != 0) {
+    return "it needs every block, and the heap was sampled; make an exact capture, with "
+           "`alloctrace capture --max-slowdown none`";
+  }
+  if (processes.empty()) return "it has no process";
+  return processes.front()->has_heap_pages() ? processes.front()->heap_pages().problem()
+                                             : "an older release made it; record again";
 }
 
 LeakBreakdown leaks_of(const Processes& processes) {
@@ -91,6 +102,7 @@ LeakBreakdown leaks_of(const Processes& processes) {
 
 std::optional<LeakBreakdown> leaks_of(const Table& table, const Row& row) {
   if (table.view != View::kLive && table.view != View::kLost) return {};
+  if (is_by_block(table.stacks.grouping())) return {};
   std::optional<LeakBreakdown> breakdown;
   for (const Part& part : row.parts) {
     if (!was_scanned(*part.process)) continue;

@@ -70,6 +70,9 @@ inline constexpr std::array<RssPartInfo, RssParts::kCount> kRssParts{
 // Nothing without an RSS or current heap figures, after an exec, or from an older release.
 std::optional<RssParts> rss_parts_of(const proto::Process& process);
 
+// For processes of which none has_heap_pages(): the cause, and what to do.
+std::string why_no_pinned_view(const proto::Recording& recording, const Processes& processes);
+
 struct LeakClass {
   std::string_view key;
   std::string_view name;

@@ -9,6 +9,7 @@
 
 #include "base/units.h"
 #include "proto/validation.h"
+#include "report/table/block_groups.h"
 
 namespace alloctrace::report {
 namespace {
@@ -147,12 +148,18 @@ class TableBuilder {
 
   template <class Visit>
   void for_each_usage(Visit visit) const {
+    const Grouping grouping = table_.stacks.grouping();
     const auto visit_side = [&](const Side& side) {
-      if (const auto& peak = side.earlier ? table_.base_peak : table_.peak) {
-        return peak->for_each_usage(std::bind_front(visit, side));
-      }
+      const auto& peak = side.earlier ? table_.base_peak : table_.peak;
+      const bool by_block = has_block_rows(grouping, table_.view);
+      if (peak && !by_block) return peak->for_each_usage(std::bind_front(visit, side));
       for (const proto::Process* process : summed_in(side.processes, table_.view)) {
-        for (const proto::Usage& usage : process->usage()) visit(side, *process, usage);
+        if (!by_block) {
+          for (const proto::Usage& usage : process->usage()) visit(side, *process, usage);
+        } else if (!peak || !peak->share_of(*process).empty()) {
+          for (const proto::BlockGroup& group : groups_of(*process, grouping))
+            visit(side, *process, group.usage());
+        }
       }
     };
     visit_side({table_.recording, table_.processes, 0, false});

@@ -2,6 +2,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <numeric>
 
 #include "base/units.h"
 #include "report/function_names.h"
@@ -48,11 +49,51 @@ std::string heap_text(const Process& process, const MemoryBreakdown& breakdown) 
                      heap_began_late(process) ? ", older blocks" : "");
 }
 
+std::string_view advice_on(size_t part, const Table& table) {
+  switch (part) {
+    case RssParts::kPinned: return table.view == View::kPinned ? "" : "; see --view pinned";
+    case RssParts::kAllocator: return "; an exact capture tells them apart";
+    case RssParts::kUnknown:
+      return lacks_bpf(table.recording)
+                 ? ": free memory, stacks or other mappings; run as root to tell"
+                 : "";
+    default: return "";
+  }
+}
+
+// Largest first.
+void write_rss_parts(const Table& table, const Process& process, const RssParts& split,
+                     Page& page) {
+  constexpr size_t kSizeColumns = 10;
+  std::string heading = fmt::format("{} at the end, with a live heap of {}; ~ marks an estimate",
+                                    size_text(split.rss), size_text(split.live_heap));
+  if (process.end_swap_bytes() > 0)
+    heading += fmt::format("; {} more is in swap", size_text(process.end_swap_bytes()));
+  page.field("RSS", heading);
+  std::array<size_t, RssParts::kCount> order{};
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, std::greater(),
+                           [&](size_t part) { return split.parts.at(part); });
+  for (const size_t part : order) {
+    const Sum bytes = split.parts.at(part).value_or(0);
+    if (bytes == 0) break;
+    const RssPartInfo& about = kRssParts.at(part);
+    page.paragraph(fmt::format("{:>{}}  ", (about.is_estimate ? "~" : "") + size_text(bytes),
+                               Page::kLabelColumns + kSizeColumns),
+                   fmt::format("{}{}", about.name, advice_on(part, table)));
+  }
+}
+
 void write_breakdown(const Table& table, const Process& process, Page& page) {
   const MemoryBreakdown breakdown = breakdown_of(table.recording, process);
-  page.field("RSS", rss_text(process, breakdown));
-  if (breakdown.live || process.has_heap_window())
-    page.field("Heap", heap_text(process, breakdown));
+  if (const std::optional<RssParts> split = rss_parts_of(process)) {
+    write_rss_parts(table, process, *split, page);
+  } else if (has_view(table.recording, table.processes, View::kResident)) {
+    page.field("RSS", rss_text(process, breakdown));
+    if (breakdown.live || process.has_heap_window())
+      page.field("Heap", heap_text(process, breakdown));
+  }
+  if (!has_view(table.recording, table.processes, View::kResident)) return;
   page.field("Reserved", fmt::format("{} of address space, mapped in the window, resident or not",
                                      size_text(breakdown.reserved)));
 }
@@ -133,14 +174,29 @@ void write_rising_process(const Table& table, const Process& process, size_t sta
 }  // namespace
 
 void write_memory_breakdowns(const Table& table, bool whole, Page& page) {
-  if (!has_view(table.recording, table.processes, View::kResident)) return;
   Processes holders = table.processes;
   std::erase_if(holders, [](const Process* p) { return p->fate() == Process::FATE_REPLACED; });
   if (holders.size() == 1) return write_breakdown(table, *holders.front(), page);
   // The many short-lived processes of a build would only push its stacks off the screen.
   const bool wanted = whole || table.view == View::kResident ||
                       table.recording.origin() == proto::Recording::ORIGIN_AGENT;
-  if (wanted && !holders.empty()) write_breakdown_table(table, holders, whole, page);
+  if (wanted && !holders.empty() && has_view(table.recording, table.processes, View::kResident))
+    write_breakdown_table(table, holders, whole, page);
+  if (!wanted && table.view != View::kPinned) return;
+  std::optional<RssParts> widest;
+  const Process* owner = nullptr;
+  for (const Process* process : holders) {
+    const std::optional<RssParts> split = rss_parts_of(*process);
+    if (!split || (widest && widest->gap() >= split->gap())) continue;
+    widest = split;
+    owner = process;
+  }
+  if (!widest) return;
+  page.line();
+  page.paragraph(
+      "", fmt::format("Of these, {} has the most RSS beyond its heap; --pid PID shows another.",
+                      describe(*owner)));
+  write_rss_parts(table, *owner, *widest, page);
 }
 
 void write_outside_heap(const Table& table, bool whole, Page& page) {

@@ -6,6 +6,7 @@
 
 #include "base/clock.h"
 #include "engine/pipeline.h"
+#include "engine/process_facts.h"
 #include "os/process.h"
 #include "proto/outside_heap.h"
 
@@ -85,21 +86,22 @@ void ProcessWatch::await_ends() {
 
 // What an image had at its first reading is inherited, or older than the window.
 void ProcessWatch::read_memory(pid_t pid, Process& process) {
-  const auto bytes = os::read_status(pid).value_or(os::ProcessStatus()).anonymous_bytes;
-  if (!bytes || process.image == 0 || process.expected) return;
-  const uint64_t first = process.first_anonymous_bytes.value_or(*bytes);
+  const auto rss = engine::rss_in(os::read_status(pid).value_or(os::ProcessStatus()));
+  if (!rss || process.image == 0 || process.expected) return;
+  const uint64_t bytes = rss->anonymous_bytes;
+  const uint64_t first = process.first_anonymous_bytes.value_or(bytes);
   process.first_anonymous_bytes = first;
-  uint64_t growth = *bytes - std::min(*bytes, first);
+  uint64_t growth = bytes - std::min(bytes, first);
   // Only growth by a quarter is worth the slow look at the stacks.
   if (growth >= std::max(proto::kLeastMissingBytes, process.growth_at_stacks / 4 * 5)) {
     process.stack_bytes = os::read_stack_bytes(pid);
     process.growth_at_stacks = growth;
     const auto after = os::read_status(pid).value_or(os::ProcessStatus()).anonymous_bytes;
-    if (!after || *after < *bytes) return;  // threads may have ended meanwhile
+    if (!after || *after < bytes) return;  // threads may have ended meanwhile
   }
   growth -= std::min(growth, process.stack_bytes);
-  engine_.pipeline().post([image = process.image, growth](engine::Ingest& ingest) {
-    ingest.model().record_anonymous_growth(image, growth);
+  engine_.pipeline().post([image = process.image, rss = *rss, growth](engine::Ingest& ingest) {
+    ingest.model().record_polled_rss(image, rss, growth);
   });
 }
 
@@ -199,7 +201,13 @@ std::optional<model::ImageId> ProcessWatch::image_after_fork(pid_t pid, model::I
   start.origin_image = parent;
   process->was_announced = true;
   process->first_anonymous_bytes = status->anonymous_bytes;
-  return process->image = source_.start_image(start);
+  process->image = source_.start_image(start);
+  engine_.pipeline().post(
+      [image = process->image, older = engine::read_writable_memory(pid)](engine::Ingest& ingest) {
+        for (model::Profile::Member* member : ingest.model().members_of(image))
+          member->tracker.set_older_memory(older, 0);
+      });
+  return process->image;
 }
 
 // posix_spawn's caller tells of its child only afterwards, when that may have connected or ended.

@@ -1,12 +1,13 @@
 #include "sources/shm/ring_decoder.h"
 
 #include <algorithm>
+#include <bit>
+#include <cstring>
 
 namespace alloctrace::shm {
 namespace {
 
 constexpr size_t kPrefetchDistance = 16;
-constexpr uint64_t kMaxBlockBytes = RECORD_VALUE_MASK >> 1;
 constexpr size_t kMaxPendingReallocs = 65536;
 constexpr uint64_t kMaxLostEvents = uint64_t{1} << 40;  // so that sums of them cannot overflow
 
@@ -14,6 +15,19 @@ uint64_t kind_of(const word_pair& record) { return record.head >> 60; }
 bool has_flag(const word_pair& record, uint64_t flag) { return (record.head >> 56 & flag) != 0; }
 uint32_t thread_byte_of(const word_pair& record) { return record.head >> 48 & 0xff; }
 uint64_t value_of(const word_pair& record) { return record.head & RECORD_VALUE_MASK; }
+
+static_assert(model::kThreadIdLimit == 1 << THREAD_ID_BITS);
+
+// These two undo record_size().
+uint64_t block_bytes_of(const word_pair& record) {
+  const bool has_id = (record.tail & RECORD_HAS_THREAD_ID) != 0;
+  return record.tail & ((has_id ? uint64_t{1} << RECORD_SIZE_BITS : RECORD_HAS_THREAD_ID) - 1);
+}
+uint32_t allocating_thread_of(const word_pair& record) {
+  if ((record.tail & RECORD_HAS_THREAD_ID) == 0)
+    return model::kThreadIdLimit | thread_byte_of(record);
+  return (record.tail >> RECORD_SIZE_BITS << 8 | thread_byte_of(record)) % model::kThreadIdLimit;
+}
 
 model::Free free_of(const word_pair& record) {
   return {value_of(record), has_flag(record, RECORD_TEMPORARY), has_flag(record, RECORD_NESTED)};
@@ -40,11 +54,11 @@ void RingDecoder::apply(std::span<const word_pair> records, uint64_t now_ns, mod
     if (stack != nullptr) {
       const bool is_freed = i + 1 < records.size() && frees_at_once(record, records[i + 1]);
       const model::Allocation allocation{.block = value_of(record),
-                                         .bytes = record.tail & kMaxBlockBytes,
+                                         .bytes = block_bytes_of(record),
                                          .is_chosen = has_flag(record, RECORD_CHOSEN)};
       if (allocation.is_chosen)
         estimated_allocations_ += 1 / model::chance_of_sampling(allocation.bytes, sample_bytes_);
-      heap.record_malloc(thread_byte_of(record), allocation, sample_bytes_, *stack, is_freed);
+      heap.record_malloc(allocating_thread_of(record), allocation, sample_bytes_, *stack, is_freed);
       if (is_freed) ++i;
     } else if (kind_of(record) == RECORD_FREED) {
       heap.record_free(thread_byte_of(record), free_of(record));
@@ -72,6 +86,13 @@ bool RingDecoder::apply_rare(const word_pair& record, uint64_t now_ns, model::Re
       heap.record_failure({proto::Refusal::CALL_HEAP, record.tail,
                            static_cast<uint32_t>(value_of(record) >> 16), memory_limits_},
                           *stack);
+      return true;
+    }
+    case RECORD_THREAD_NAME: {
+      const auto text = std::bit_cast<std::array<char, sizeof record.tail>>(record.tail);
+      heap.name_thread(static_cast<uint32_t>(value_of(record)),
+                       {text.data(), strnlen(text.data(), text.size())},
+                       has_flag(record, RECORD_FIRST) ? 0 : text.size());
       return true;
     }
     case RECORD_FRAMES: return add_frames(record);

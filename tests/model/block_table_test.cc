@@ -10,7 +10,7 @@ namespace {
 
 using RowsByKey = std::unordered_map<BlockKey, uint32_t>;
 
-Block block_in_row(uint32_t row) { return {{}, row, 0, 0}; }
+Block block_in_row(uint32_t row) { return {{}, row, {}, 0}; }
 
 RowsByKey contents_of(const BlockTable& table) {
   RowsByKey found;

@@ -9,6 +9,7 @@ const VIEW_MEANINGS = {
   resident: "anonymous memory in RAM, by first touch",
   growth: "change in resident memory since it began to rise",
   lost: "live and unreachable",
+  pinned: "unused memory in mostly empty pages, by the blocks that keep them",
 };
 
 // One ranked table.

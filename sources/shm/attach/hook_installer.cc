@@ -8,9 +8,11 @@
 #include <algorithm>
 #include <bit>
 
+#include "abi/arch.h"
 #include "base/clock.h"
 #include "base/text.h"
 #include "os/process.h"
+#include "os/thread_identity.h"
 #include "sources/shm/attach/injected_file.h"
 
 namespace alloctrace::shm {
@@ -60,6 +62,16 @@ bool remove_jumps(const InjectedCopy& copy, const os::ProcessMemory& memory) {
       return false;
   }
   return clear(offsetof(injected_header, jump_count));
+}
+
+uint32_t find_thread_id_offset(const os::StoppedThread& thread, const os::ProcessMemory& memory) {
+  const auto identity = os::read_thread_identity(thread.id());
+  for (const uint32_t offset : THREAD_ID_OFFSETS) {
+    if (identity &&
+        memory.read_value<uint32_t>(thread.thread_pointer() + offset) == identity->namespace_id)
+      return offset;
+  }
+  return 0;
 }
 
 }  // namespace
@@ -340,6 +352,7 @@ Result<HookInstaller::Recorder> HookInstaller::set_up_recorder(os::StoppedProces
   now.stacks_sent += 2 * uint64_t{STACK_IDS};
   now.sample_bytes = interval;
   now.is_confined = false;
+  now.thread_id_offset = find_thread_id_offset(process.threads().front(), target_.memory);
   now.initial_sp = target_.initial_sp;
   now.loader_start = target_.loader_code.start.value;
   now.loader_bytes = target_.loader_code.bytes();
