@@ -13,6 +13,7 @@
 #include "report/html/page_data.h"
 #include "report/html/page_template.h"
 #include "report/postmortem/postmortem.h"
+#include "report/table/block_groups.h"
 #include "report/text/sections.h"
 
 namespace alloctrace::report {
@@ -65,6 +66,31 @@ Json heading_data(const Table& table, const Options& options, StackTree& tree) {
                                                        : Json::array()}});
 }
 
+// Whether the page can have `view` beside the one that was chosen.
+bool page_offers(const Table& chosen, View view, const Options& options) {
+  const auto holds = [&](const proto::Recording& recording, const Processes& processes) {
+    return has_view(recording, processes, view) &&
+           (!is_by_block(options.grouping) ||
+            check_block_grouping(recording, processes, view, options, "recording"));
+  };
+  return holds(chosen.recording, chosen.processes) &&
+         (!chosen.base ||
+          (view != View::kGrowth && holds(chosen.base->recording, chosen.base->processes)));
+}
+
+// Groups of blocks have no timeline, and a chart of no process is left out.
+Result<Json> timeline_data(const Table& chosen, StackTree& tree) {
+  const Processes charted = is_by_block(chosen.stacks.grouping()) ? Processes() : chosen.processes;
+  const auto build = [&](View view) {
+    return build_table(chosen.recording, chosen.stacks, charted, view, Unit::kBytes);
+  };
+  const auto spacetime = build(View::kSpacetime);
+  if (!spacetime) return fail(spacetime.error());
+  return build(View::kPeak).map([&](const Table& peak) {
+    return chart_data(*spacetime, peak, tree);
+  });
+}
+
 // All that the page shows for the processes of `chosen`. Empty views are left out.
 Result<Json> scope_data(const Table& chosen, const Options& options, StackTree& tree) {
   Json data = heading_data(chosen, options, tree);
@@ -73,14 +99,9 @@ Result<Json> scope_data(const Table& chosen, const Options& options, StackTree& 
                    {.details = true, .address_map = options.address_map}, overview);
   write_overview(chosen, coverage_of(chosen), {.details = true}, overview);
 
-  const auto build = [&](View view, Unit unit, const Base* base) {
-    return build_table(chosen.recording, chosen.stacks, chosen.processes, view, unit, base);
-  };
-  const auto spacetime = build(View::kSpacetime, Unit::kBytes, nullptr);
-  if (!spacetime) return fail(spacetime.error());
-  const auto peak = build(View::kPeak, Unit::kBytes, nullptr);
-  if (!peak) return fail(peak.error());
-  data.add({{"overview", overview.text()}, {"chart", chart_data(*spacetime, *peak, tree)}});
+  const auto chart = timeline_data(chosen, tree);
+  if (!chart) return fail(chart.error());
+  data.add({{"overview", overview.text()}, {"chart", *chart}});
 
   Json tables = Json::array();
   for (const ViewInfo& view : kViews) {
@@ -88,12 +109,9 @@ Result<Json> scope_data(const Table& chosen, const Options& options, StackTree& 
       tables.push(table_data(chosen, tree));
       continue;
     }
-    if (!has_view(chosen.recording, chosen.processes, view.view)) continue;
-    if (chosen.base && (view.view == View::kGrowth ||
-                        !has_view(chosen.base->recording, chosen.base->processes, view.view))) {
-      continue;
-    }
-    const auto table = build(view.view, chosen.unit, chosen.base);
+    if (!page_offers(chosen, view.view, options)) continue;
+    const auto table = build_table(chosen.recording, chosen.stacks, chosen.processes, view.view,
+                                   chosen.unit, chosen.base);
     if (!table) return fail(table.error());
     // That a scan found nothing is an answer.
     if (!table->rows.empty() || view.view == View::kLost) tables.push(table_data(*table, tree));

@@ -27,6 +27,7 @@ struct PagePart {
 
 bool shows_leak_classes(const Table& table) {
   return (table.view == View::kLost || table.view == View::kLive) && !table.compares() &&
+         !is_by_block(table.stacks.grouping()) &&
          has_view(table.recording, table.processes, View::kLost);
 }
 

@@ -94,8 +94,8 @@ Status check_block_grouping(const proto::Recording& recording, const Processes& 
     return fail(ErrorKind::kInvalid, "--group-by {} {}",
                 kGroupingNames.at(static_cast<size_t>(options.grouping)), why);
   };
-  if (options.format == Format::kMassif || options.format == Format::kHtml)
-    return refuse("has no stacks to chart; use --format text, json, folded or pprof");
+  if (options.format == Format::kMassif)
+    return refuse("has no stacks to chart; use another format");
   if (options.focus || options.ignore)
     return refuse("sums the blocks of all stacks, so it cannot go with --focus or --ignore");
   if (!has_block_rows(options.grouping, view)) {

@@ -17,6 +17,7 @@ class View {
   constructor(table) {
     Object.assign(this, table);
     this.title ??= this.name;
+    if (["size", "age"].includes(this.noun)) this.noun += " group";
     this.compares = table.bases !== undefined;
     this.meaning ??= VIEW_MEANINGS[this.name];
     this.totalFigure = this.total - (this.base_total ?? 0);

@@ -131,6 +131,21 @@ RecordingBuilder spike(uint32_t first_line = 42) {
   return b;
 }
 
+// Small blocks from one stack, which keep 5 MiB of pages, and a large block from the same stack.
+RecordingBuilder fragmented() {
+  RecordingBuilder b;
+  proto::Usage& usage = b.leak(b.stack_of({"remember", "main"}), 3 * kMiB, 16385);
+  set(usage.mutable_pinned(), 5 * kMiB, 1300);
+  b.process().mutable_heap_pages();
+  for (const auto& [size, count] : {std::pair<uint64_t, uint64_t>{64, 16384}, {2 * kMiB, 1}}) {
+    proto::BlockGroup& group = *b.process().mutable_groups()->add_sizes();
+    group.set_least(size);
+    group.set_most(size);
+    set(group.mutable_usage()->mutable_live(), size * count, count);
+  }
+  return b;
+}
+
 // Sizes at which ways of rounding differ, beside one that makes their boxes very thin.
 RecordingBuilder awkward_sizes() {
   RecordingBuilder b;
@@ -168,6 +183,8 @@ TEST(Page, WorksInChromium) {
   dir.write("rebuilt.html", spike().render(kHtml, {.view = kLive, .base = &old_build.recording}));
   dir.write("awkward.html", awkward_sizes().render(kHtml));
   dir.write("awkward.txt", awkward_sizes().render({.top = 10}));
+  dir.write("pinned.html", fragmented().render(kHtml, {.view = kLive}));
+  dir.write("grouped.html", fragmented().render(kHtml, {.grouping = report::Grouping::kSize}));
   dir.write("dump.html", dump_without_heap().render(kHtml));
   dir.write("empty.html", RecordingBuilder().render(kHtml));
   dir.write("large.html", hundred_thousand_stacks().render(kHtml));

@@ -271,6 +271,23 @@ const rebuilt = {
   },
 };
 
+const pinned = {
+  async "has the pinned view"() {
+    await browser.click("#views [name=pinned]");
+    await sizes("5.0 MiB");
+    await shows("#view-note", /mostly empty pages/);
+  },
+};
+
+const grouped = {
+  async "lists groups of blocks, in the views that have them"() {
+    await sizes("2.0 MiB", "1.0 MiB");
+    await lists("td.function", ["2 MiB", "64 B"]);
+    await lists("#views button", ["live3.0 MiB"]);
+    await lists("#timeline, td.place", []);
+  },
+};
+
 const awkward = {
   async "rounds as the text report does"() {
     const inText = [...readFileSync(`${folder}/awkward.txt`, "utf8").matchAll(/^#\d+ +(\S+) +(\S+ \S+)/gm)];
@@ -346,7 +363,7 @@ const large = {
   },
 };
 
-for (const [page, checks] of Object.entries({ server, spike, rebuilt, awkward, compared, dump, empty, large })) {
+for (const [page, checks] of Object.entries({ server, spike, rebuilt, pinned, grouped, awkward, compared, dump, empty, large })) {
   for (const [name, check] of Object.entries(checks)) {
     try {
       await browser.preferScheme("light");
