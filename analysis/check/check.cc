@@ -103,7 +103,7 @@ Result<CheckReport> check_against(const proto::Recording& recording, const repor
   LimitChecker checker(recording, std::move(*processes));
   if (const Status done = checker.check(options.limits, base); !done) return fail(done.error());
   const CheckFindings& findings = checker.findings();
-  auto content = options.json ? check_json(findings) : check_text(findings, options.columns);
+  auto content = options.json ? check_json(findings, options) : check_text(findings, options);
   if (!content) return fail(content.error());
   return CheckReport{findings.verdict, std::move(*content)};
 }

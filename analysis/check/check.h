@@ -21,6 +21,7 @@ struct CheckOptions {
   const proto::Recording* base = nullptr;  // for the limit on growth
   ProcessSelection selection;              // in both recordings
   bool json = false;
+  std::optional<size_t> top;  // how many stacks for each limit, each whole
   size_t columns = 100;
 };
 

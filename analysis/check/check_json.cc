@@ -4,18 +4,20 @@
 namespace alloctrace::check {
 namespace {
 
+constexpr size_t kResponsibleStacks = 10;
+
 std::string_view verdict_key(Verdict verdict) {
   return verdict == Verdict::kPassed     ? "passed"
          : verdict == Verdict::kExceeded ? "exceeded"
                                          : "incomplete";
 }
 
-report::Json responsible_stacks_json(const LimitFinding& finding) {
+report::Json responsible_stacks_json(const LimitFinding& finding, size_t top) {
   using report::Json;
   const report::Table& table = finding.table;
   Json stacks = Json::array();
   if (finding.verdict != Verdict::kExceeded) return stacks;
-  for (size_t rank = 0; rank < std::min(table.rows.size(), kResponsibleStacks); ++rank) {
+  for (size_t rank = 0; rank < std::min(table.rows.size(), top); ++rank) {
     const report::Row& row = table.rows[rank];
     if (row.change() <= 0) break;
     const auto frame = [&](uint32_t index) { return report::frame_json(table, index); };
@@ -26,7 +28,7 @@ report::Json responsible_stacks_json(const LimitFinding& finding) {
   return stacks;
 }
 
-report::Json limit_json(const LimitFinding& finding) {
+report::Json limit_json(const LimitFinding& finding, size_t top) {
   const report::Table& table = finding.table;
   return report::Json::object({{"name", finding.key},
                                {"verdict", verdict_key(finding.verdict)},
@@ -34,18 +36,21 @@ report::Json limit_json(const LimitFinding& finding) {
                                {"value", table.change()},
                                {"limit", finding.limit},
                                {"base", report::value_if(table.compares(), table.base_total)},
-                               {"stacks", responsible_stacks_json(finding)}});
+                               {"stacks", responsible_stacks_json(finding, top)}});
 }
 
 }  // namespace
 
-Result<std::string> check_json(const CheckFindings& findings) {
+Result<std::string> check_json(const CheckFindings& findings, const CheckOptions& options) {
   using report::Json;
   const auto gap_json = [](const report::Warning& gap) {
     return Json::object({{"kind", gap.kind}, {"message", gap.message}});
   };
+  const auto limit = [&](const LimitFinding& finding) {
+    return limit_json(finding, options.top.value_or(kResponsibleStacks));
+  };
   const Json json = Json::object({{"verdict", verdict_key(findings.verdict)},
-                                  {"limits", Json::array(findings.limits, limit_json)},
+                                  {"limits", Json::array(findings.limits, limit)},
                                   {"incomplete", Json::array(findings.gaps, gap_json)}});
   if (json.text().size() > report::kMaxReportBytes) return report::report_too_large();
   return json.text() + "\n";

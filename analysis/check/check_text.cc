@@ -49,8 +49,8 @@ std::string_view verdict_label(Verdict verdict) {
 
 }  // namespace
 
-std::string check_text(const CheckFindings& findings, size_t columns) {
-  report::Page page(std::max(columns, kNarrowestPage));
+std::string check_text(const CheckFindings& findings, const CheckOptions& options) {
+  report::Page page(std::max(options.columns, kNarrowestPage));
   for (const LimitFinding& finding : findings.limits)
     page.paragraph(fmt::format("{:<9}", verdict_label(finding.verdict)), limit_sentence(finding));
   if (!findings.gaps.empty()) {
@@ -65,7 +65,11 @@ std::string check_text(const CheckFindings& findings, size_t columns) {
     page.line();
     page.line(fmt::format("{}{}, by stack:", subject_of(finding.table.view),
                           finding.table.compares() ? " against the base" : ""));
-    report::write_abridged_rows(finding.table, kLinesOfStacks, page);
+    if (options.top) {
+      report::write_whole_rows(finding.table, *options.top, page);
+    } else {
+      report::write_abridged_rows(finding.table, kLinesOfStacks, page);
+    }
   }
   return page.text();
 }

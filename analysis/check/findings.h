@@ -24,9 +24,7 @@ struct CheckFindings {
   std::vector<report::Warning> gaps;
 };
 
-inline constexpr size_t kResponsibleStacks = 10;
-
-std::string check_text(const CheckFindings& findings, size_t columns);
-Result<std::string> check_json(const CheckFindings& findings);
+std::string check_text(const CheckFindings& findings, const CheckOptions& options);
+Result<std::string> check_json(const CheckFindings& findings, const CheckOptions& options);
 
 }  // namespace alloctrace::check

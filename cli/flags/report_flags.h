@@ -102,6 +102,8 @@ inline void add_check(CLI::App& app, int& status) {
   ProcessSelection& selection = arguments.options.selection;
   CLI::Option* exe = add_exe(command, selection);
   command.add_flag("--children", selection.children, "Their descendants too")->needs(exe);
+  add_parsed(command, "--top", "N", arguments.options.top, parse_positive,
+             "Past a limit, show N stacks, each whole");
   add_text_or_json(command, arguments.options.json);
 }
 

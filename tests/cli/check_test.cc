@@ -74,7 +74,9 @@ TEST_F(Check, PassesAtEachLimitAndFailsOneBelow) {
   const auto peak = expect_status(4, {file, "--max-peak", std::to_string(kThirtyMib - 1)});
   EXPECT_EQ(peak["limits"][0]["value"], kThirtyMib);
   EXPECT_EQ(peak["limits"][0]["stacks"][0]["frames"][0]["name"], "load_table");
-  expect_status(4, {file, "--max-allocations", "2", "--max-peak", "1g"});
+  const auto calls =
+      expect_status(4, {file, "--max-allocations", "2", "--max-peak", "1g", "--top", "2"});
+  EXPECT_EQ(calls["limits"][1]["stacks"].size(), 2U);
   const Outcome text = check({file, "--max-leaked", "5099"});
   EXPECT_EQ(text.status, 4);
   EXPECT_THAT(text.out, AllOf(HasSubstr("FAIL"), HasSubstr("lose_entry  job.c:")));
