@@ -13,12 +13,6 @@ using proto::Recording;
 using report::Processes;
 using report::Warning;
 
-// These leave the totals right. Any other kind of warning is a gap, so a new one fails safe.
-constexpr std::string_view kHarmlessWarnings[] = {
-    "names",          "peak_stacks_unknown",
-    "peak_uncertain",  // the limit is held against both of its bounds
-    "side_band_lost", "stack_limit",         "stacks_overloaded"};
-
 // Static data is no heap, however large.
 bool has_other_heap(const Processes& processes) {
   return std::ranges::any_of(report::find_outside_heap(processes), [](const auto& part) {
@@ -30,7 +24,7 @@ bool is_gap(const Warning& warning, const report::Table& table) {
   if (warning.kind == "leak_scan") return table.view == report::View::kLost;
   if (warning.kind == "outside_heap")
     return has_other_heap(table.processes) || (table.base && has_other_heap(table.base->processes));
-  return std::ranges::count(kHarmlessWarnings, warning.kind) == 0;
+  return warning.leaves_figures_in_doubt();
 }
 
 // The command decides what else gets to run, so its fate counts whether it is selected or not.
