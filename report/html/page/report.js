@@ -104,10 +104,14 @@ class Report {
 
   // The sentences are the text report's, so they name other views by their flag, and quote commands.
   paragraphOf(sentence) {
-    return element("p", {}, ...sentence.split(/(--view [a-z]+|`alloctrace [^`]*`)/).map((text) => {
-      if (/^`alloctrace [^`]*`$/.test(text)) return span("code", text.slice(1, -1));
-      const name = text.match(/^--view ([a-z]+)$/)?.[1];
-      return this.views.has(name) ? button({ className: "plain link", onclick: () => this.chooseView(name) }, text) : text;
+    const link = (text, onclick) => button({ className: "plain link", onclick }, text);
+    const openDetails = () => Object.assign(byId("details"), { open: true }).scrollIntoView();
+    return element("p", {}, ...sentence.split(/(--view [a-z]+|--details|`alloctrace [^`]*`)/).map((text, index) => {
+      if (index % 2 === 0) return text;
+      if (text === "--details") return link(text, openDetails);
+      if (text.startsWith("`")) return span("code", text.slice(1, -1));
+      const name = text.split(" ")[1];
+      return this.views.has(name) ? link(text, () => this.chooseView(name)) : text;
     }));
   }
 

@@ -62,7 +62,7 @@ class StackTable {
 
   classesOf(row) {
     const classes = this.view.leaks.names.map((name, index) => [name, d3.sum(row.parts, (part) => part.classes[index])]);
-    return this.view.formatShares(classes.filter(([, figure]) => figure > 0));
+    return this.view.formatShares(classes.filter(([, figure]) => figure > 0).sort((a, b) => b[1] - a[1]));
   }
 
   // Nothing says which process of a base is which of these.

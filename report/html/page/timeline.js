@@ -14,11 +14,9 @@ class Timeline {
   constructor(stacks, { onPick, onBand }) {
     Object.assign(this, { stacks, onPick, onBand });
     const plot = byId("plot");
-    const pointAt = (event) => (event.target.closest(".peak") ? PEAK
-      : this.pointAt(this.x.invert(event.clientX - plot.getBoundingClientRect().left)));
-    plot.addEventListener("pointermove", (event) => this.hover(pointAt(event)));
+    plot.addEventListener("pointermove", (event) => this.hover(this.targetOf(event)));
     plot.addEventListener("pointerleave", () => this.hover(null));
-    plot.addEventListener("click", (event) => this.onPick(pointAt(event)));
+    plot.addEventListener("click", (event) => this.onPick(this.targetOf(event)));
     const step = (by, start) => (event) => {
       const from = this.picked === PEAK ? this.pointAt(this.chart.peak.time_ns) : this.picked;
       this.onPick(this.clamp(from === null ? start : from + by * (event.shiftKey ? 10 : 1)));
@@ -75,6 +73,14 @@ class Timeline {
 
   pointAt(ns) {
     return this.clamp(d3.bisector((point) => point.end_ns).left(this.chart.points, ns));
+  }
+
+  // The outline that leads up to the circle stands for the peak too.
+  targetOf({ target, clientX }) {
+    if (target.closest(".peak")) return PEAK;
+    const { peak } = this.chart;
+    const index = this.pointAt(this.x.invert(clientX - byId("plot").getBoundingClientRect().left));
+    return peak && target.matches(".maxima") && index === this.pointAt(peak.time_ns) ? PEAK : index;
   }
 
   // Unlike pointAt(), null for a time outside the chart.

@@ -209,13 +209,17 @@ async function showsThePeak() {
 const spike = {
   "fits narrow windows": fitsNarrowWindows,
 
-  async "shows the peak's stacks for its circle"() {
+  async "shows the peak's stacks for its circle, and for the outline below"() {
     await browser.click("#plot .peak .ring", 0.5, 4);
+    await showsThePeak();
+    await browser.go(-1);
+    await chosenView(/^live/);
+    await browser.click("#plot", 0.5, 150);
     await showsThePeak();
   },
 
   async "shows the peak's stacks for p"() {
-    await browser.click("#plot", 0.5, 200);
+    await browser.click("#plot", 0.5, 253);
     await sizes("4.0 MiB", "65.5 KiB");
     await shows("#view-note", /mean.*68\.0 MiB/);
     await places("cache.c:44", "or cache.c:42", "decode.c:9");
