@@ -5,6 +5,7 @@
 #include <sys/eventfd.h>
 
 #include <algorithm>
+#include <future>
 #include <map>
 
 #include "abi/arch.h"
@@ -384,7 +385,10 @@ model::Snapshot Capture::snapshot(proto::Recording::Ending ending) {
   }
   for (const Target& target : targets()) target->record_cost();
   const uint64_t end_ns = monotonic_ns();
+  std::promise<void> reached;
+  const std::future<void> has_been_reached = reached.get_future();
   auto ordered = pipeline_.call_async([&](Ingest& ingest) {
+    reached.set_value();
     ingest.collect_losses();
     if (profile_ == nullptr) return model::Snapshot();
     // A command's window ends with its last process, and not with the work that is left by then.
@@ -397,6 +401,11 @@ model::Snapshot Capture::snapshot(proto::Recording::Ending ending) {
   if (ending == proto::Recording::ENDING_OVER_BUDGET) {
     engine_.source().fence();
     for (const Target& target : targets()) target->detach_probes_early();
+  }
+  // No ring is emptied during the walk through the live blocks, and a full one stops its process.
+  if (ending != proto::Recording::ENDING_STILL_RUNNING) {
+    has_been_reached.wait();
+    for (const Target& target : targets()) target->stop_wanting_every_call();
   }
   model::Snapshot snapshot = ordered.get();
 

@@ -355,6 +355,13 @@ void CaptureTarget::record_cost() {
 }
 
 // Ingest may be far behind, and would fall further behind for as long as it is probed.
+void CaptureTarget::stop_wanting_every_call() {
+  std::unique_lock lock(mutex_);
+  const std::shared_ptr<InjectedRecorder> recorder = recorder_;
+  lock.unlock();
+  if (recorder) recorder->want_every_call(false);
+}
+
 void CaptureTarget::detach_probes_early() {
   TraceConfigMerger& configs = engine_.configs();
   const auto pid = static_cast<uint32_t>(pid_);

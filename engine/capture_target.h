@@ -64,6 +64,7 @@ class CaptureTarget {
   void read_thread_names();
 
   void detach_probes_early();
+  void stop_wanting_every_call();
   bool is_following() const { return following_ != nullptr; }
   void stop_following() { following_.reset(); }
   void close();

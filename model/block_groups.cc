@@ -31,6 +31,8 @@ void BlockGroups::forget_heap() {
 
 void BlockGroups::write(Figures figures, proto::Usage& usage) const {
   save_peak(figures);
+  figures.allocated += figures.freed_at_once;
+  figures.temporary += figures.freed_at_once;
   write_amount(figures.live, [&] { return usage.mutable_live(); });
   write_amount(figures.peak, [&] { return usage.mutable_peak(); });
   write_amount(figures.allocated, [&] { return usage.mutable_allocated(); });
@@ -41,7 +43,7 @@ void BlockGroups::write(Figures figures, proto::Usage& usage) const {
 
 void BlockGroups::write(const std::string& process_name, proto::BlockGroups& groups) const {
   for (const Thread& thread : threads_) {
-    if (thread.figures.allocated.count == 0) continue;
+    if (thread.figures.is_empty()) continue;
     proto::BlockGroup& group = *groups.add_threads();
     write(thread.figures, *group.mutable_usage());
     group.set_thread_id(thread.id);
@@ -49,7 +51,7 @@ void BlockGroups::write(const std::string& process_name, proto::BlockGroups& gro
       group.set_thread_name(thread.name.empty() ? process_name : printable(thread.name));
   }
   for (size_t bits = 0; bits < sizes_.size(); ++bits) {
-    if (sizes_[bits].allocated.count == 0) continue;
+    if (sizes_[bits].is_empty()) continue;
     proto::BlockGroup& group = *groups.add_sizes();
     write(sizes_[bits], *group.mutable_usage());
     group.set_least((uint64_t{1} << bits) / 2);

@@ -31,26 +31,24 @@ class BlockGroups {
   // `text` replaces the name from `offset` on.
   void name_thread(uint32_t thread, std::string_view text, size_t offset);
 
-  void record_malloc(const Block& block) {
+  void record_malloc(Block block) {
     change(block, [&, amount = block.amount()](Figures& figures) {
       figures.allocated += amount;
       figures.allocated_variance += block.variance();
     });
   }
   void record_temporary(uint32_t thread, Amount amount) {
-    for (Figures* figures : {&threads_[number_of(thread)].figures, &of_size(amount.bytes)}) {
-      figures->allocated += amount;
-      figures->temporary += amount;
-    }
+    threads_[number_of(thread)].figures.freed_at_once += amount;
+    of_size(amount.bytes).freed_at_once += amount;
   }
-  void add(const Block& block) {
+  void add(Block block) {
     change(block, [&, amount = block.amount()](Figures& figures) {
       save_peak(figures);
       figures.live += amount;
       figures.live_variance += block.variance();
     });
   }
-  void subtract(const Block& block, bool temporary) {
+  void subtract(Block block, bool temporary) {
     change(block, [&, amount = block.amount()](Figures& figures) {
       save_peak(figures);
       figures.live -= amount;
@@ -68,7 +66,10 @@ class BlockGroups {
 
  private:
   struct Figures {
+    bool is_empty() const { return allocated.count == 0 && freed_at_once.count == 0; }
+
     Amount live, allocated, temporary;
+    Amount freed_at_once;  // yet to be added to the last two
     Amount peak;  // valid if `peak_number` is current; else `live` is its share of the peak
     uint64_t peak_number = 0;
     double live_variance = 0;

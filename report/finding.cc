@@ -98,6 +98,8 @@ std::string amount_sentence(const Table& table) {
 
 // "new_session at app.c:6"
 std::string frame_text(const Table& table, const DisplayFrame& frame, bool other_lines) {
+  if (table.stacks.grouping() == Grouping::kSize) return fmt::format("blocks of {}", frame.name);
+  if (table.stacks.grouping() == Grouping::kAge) return fmt::format("blocks {}", frame.name);
   const std::string name = shorten_function(without_signature(frame.name), kFindingNameColumns);
   if (table.stacks.grouping() == Grouping::kModule || !frame.named) return name;
   const bool has_line = frame.line != 0 && table.stacks.grouping() != Grouping::kFunction;

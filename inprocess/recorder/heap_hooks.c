@@ -52,7 +52,7 @@ ALWAYS_INLINE bool is_for_ring(const struct call* call, size_t choice) {
   return call->records && (LOAD(session.process->every_call) || choice & FOR_RECORDER);
 }
 
-static inline void send_release(struct thread_state* thread, enum record_kind kind, unsigned flags,
+ALWAYS_INLINE void send_release(struct thread_state* thread, enum record_kind kind, unsigned flags,
                                 uintptr_t block) {
   update_clock();
   const __u32 number = number_of(thread);

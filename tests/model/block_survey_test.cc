@@ -1,6 +1,7 @@
 // The heap by thread, size and age, and the pages that its blocks pin.
 #include <random>
 
+#include "model/recorded_heap.h"
 #include "tests/model/replay.h"
 
 namespace alloctrace::model {
@@ -55,6 +56,19 @@ TEST(BlockGroups, AgreeWithAListOfEveryBlock) {
     EXPECT_EQ(tallies_of(groups.threads(), view), threads);
     EXPECT_EQ(tallies_of(groups.sizes(), view), sizes);
   }
+}
+
+TEST(BlockGroups, CountBlocksThatARecorderFreesAtOnce) {
+  Replay replay;
+  replay.allocate(1, kHeapStart, 5000);
+  replay.release(kHeapStart);
+  RepeatedStack stack{{kCodeStart}};
+  RecordedHeap(replay.model, kImage, replay.model.spaces().of(kPid))
+      .record_malloc(7, {kHeapStart, 100}, 0, stack, true);
+  const proto::BlockGroups groups = replay.read().processes(0).groups();
+  EXPECT_EQ(tallies_of(groups.threads(), &proto::Usage::allocated),
+            (TallyByKey{{1, {5000, 1}}, {7, {100, 1}}}));
+  EXPECT_EQ(tallies_of(groups.sizes(), &proto::Usage::temporary), (TallyByKey{{64, {100, 1}}}));
 }
 
 TEST(BlockGroups, ThreadsPastTheLimitShareARow) {
