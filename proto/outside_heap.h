@@ -10,6 +10,8 @@ namespace alloctrace::proto {
 
 inline constexpr uint64_t kLeastMissingBytes = uint64_t{16} << 20;
 inline constexpr uint64_t kLeastMissingPercent = 20;
+// Every process has a little memory from before its probes, in its libraries' data and its stack.
+inline constexpr uint64_t kNegligibleOneIn = 20;
 
 // Stacks and code are no heap, so the heap views do not miss them.
 inline bool may_be_heap(const OutsideHeap& part) {

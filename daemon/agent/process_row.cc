@@ -33,7 +33,6 @@ uint64_t capped_live_bytes(const model::HeapTracker& tracker, uint64_t size) {
 
 // Blocks that came since the probes went in may lie in older pages, which they then explain.
 void describe_unseen_memory(model::ContinuousProfile& continuous, proto::WatchedProcess& row) {
-  constexpr uint64_t kNegligibleOneIn = 20;
   const model::Profile::Member& member = continuous.member();
   const auto parts = member.tracker.outside_heap(member.facts, member.sample_bytes, nullptr);
   const uint64_t anonymous = row.anonymous_bytes();
@@ -43,7 +42,7 @@ void describe_unseen_memory(model::ContinuousProfile& continuous, proto::Watched
   }
   const uint64_t unexplained = anonymous - std::min(anonymous, outside + row.live_heap_bytes());
   const uint64_t older = std::min(continuous.older_bytes(), unexplained);
-  if (outside + older >= anonymous / kNegligibleOneIn) row.set_unseen_bytes(outside + older);
+  if (outside + older >= anonymous / proto::kNegligibleOneIn) row.set_unseen_bytes(outside + older);
   row.set_missing_bytes(proto::missing_bytes(parts, anonymous));
 
   if (!api::lacks_memory(row)) return;

@@ -162,7 +162,8 @@ std::optional<proto::Postmortem::Cause> MetricsCollector::note_end(
 void MetricsCollector::retire(model::Model& model, uint32_t image,
                               model::ContinuousProfile& continuous) {
   const proto::Process& facts = continuous.member().facts;
-  const auto cause = note_end(model, image, continuous);
+  const auto cause =
+      note_end(model, image, continuous).value_or(proto::Postmortem::CAUSE_UNSPECIFIED);
   const bool oom_killed = cause == proto::Postmortem::CAUSE_OOM_KILL ||
                           cause == proto::Postmortem::CAUSE_CGROUP_OOM_KILL;
   const model::Totals totals = continuous.totals();

@@ -136,7 +136,7 @@ uint64_t older_than_probes(const proto::Process& process, uint64_t bytes) {
   const Sum unexplained = bytes - std::min<Sum>(bytes, total_of(process, View::kLive).bytes);
   const auto older =
       static_cast<uint64_t>(std::min<Sum>(unexplained, process.resident_parts().older_bytes()));
-  return proto::is_real_share(older, bytes) ? older : 0;
+  return older >= bytes / proto::kNegligibleOneIn ? older : 0;
 }
 
 }  // namespace

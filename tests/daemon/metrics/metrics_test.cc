@@ -1,4 +1,5 @@
 #include <csignal>
+#include <nlohmann/json.hpp>
 #include <random>
 
 #include "daemon/agent/process_row.h"
@@ -153,6 +154,8 @@ TEST(Metrics, ClaimNothingOfAHeapThatIsOlderThanTheAgent) {
   EXPECT_EQ(series.at(of_service("live_heap_bytes", "late")), 10'000'000);
   EXPECT_NEAR(series.at(of_service("heap_coverage_ratio", "late")), 0.25, 0.03);
   EXPECT_THAT(daemon.cli({"ps"}).out, HasSubstr(" > 9.5 MiB "));
+  const auto dump = nlohmann::json::parse(daemon.curl("/v1/dump?format=json").body);
+  EXPECT_NEAR(dump.at("coverage").at("heap_share").get<double>(), 0.25, 0.03);
 }
 
 TEST(Metrics, BoundAHeapWithoutSamplesByTheProcessSize) {
