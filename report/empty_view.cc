@@ -7,6 +7,7 @@
 #include "base/addresses.h"
 #include "report/phrases.h"
 #include "report/table/breakdowns.h"
+#include "report/table/coverage.h"
 
 namespace alloctrace::report {
 namespace {
@@ -42,6 +43,14 @@ std::string why_heap_is_empty(const Table& table, const std::string& bound) {
   if (table.view != View::kLive) return fmt::format("No block was seen to be held{}.", bound);
   return sampled ? fmt::format("Every sampled block was freed, or went with an exec{}.", bound)
                  : "Every block allocated in the window was freed, or went with an exec.";
+}
+
+// It would otherwise read as if the process held nothing.
+std::string older_memory_text(const Table& table) {
+  const Sum older = coverage_of(table).earlier_anonymous_bytes;
+  if (older == 0 || table.view == View::kFailed || !table.left_out.empty()) return "";
+  return fmt::format("{} was in RAM before the window, and no stack is known for it. ",
+                     format_size(older, View::kResident));
 }
 
 std::string why_empty(const Table& table) {
@@ -86,7 +95,7 @@ bool follows_a_heap(const Processes& processes) {
 
 std::string explain_empty(const Table& table) {
   if (table.view == View::kLost && table.left_out.empty()) return nothing_lost_text(table);
-  const std::string why = why_empty(table);
+  const std::string why = older_memory_text(table) + why_empty(table);
   std::vector<std::string> others;
   for (const View view :
        {View::kPeak, View::kAllocated, View::kResident, View::kMapped, View::kFailed}) {

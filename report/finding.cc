@@ -111,6 +111,12 @@ std::string frame_text(const Table& table, const DisplayFrame& frame, bool other
   return place.empty() ? name : fmt::format("{} in {}", name, place);
 }
 
+std::string_view verb_of_site(const Table& table) {
+  if (table.stacks.grouping() == Grouping::kSize) return "is in blocks of";
+  if (table.stacks.grouping() == Grouping::kAge) return "is";
+  return is_of_first_touch(table.view) ? "was touched by" : "comes from";
+}
+
 std::string site_sentence(const Table& table, const LeadingSite& site) {
   constexpr Sum kStandsOut = 5;  // one part in so many
   std::string text = frame_text(table, *site.frame, site.has_other_lines);
@@ -123,9 +129,9 @@ std::string site_sentence(const Table& table, const LeadingSite& site) {
   const std::string share =
       format_share(site.value, site.whole) + (site.may_be_more ? " or more" : "");
   const std::string_view of = table.compares() ? "the growth" : "it";
-  const std::string_view verb = is_of_first_touch(table.view) ? "was touched by" : "comes from";
+  const std::string_view verb = verb_of_site(table);
   if (site.value * kStandsOut < site.whole)
-    return fmt::format("No one place stands out: {} of {} {} {}.", share, of, verb, text);
+    return fmt::format("Nothing stands out: {} of {} {} {}.", share, of, verb, text);
   return fmt::format("{} of {} {} {}.", site.value == site.whole ? "All" : share, of, verb, text);
 }
 

@@ -337,6 +337,16 @@ size_t DisplayStacks::significant_depth(const DisplayStack& stack) const {
   return end;
 }
 
+bool DisplayStacks::is_in_runtime(uint32_t frame) const {
+  in_runtime_.resize(frames_.size());
+  std::optional<bool>& known = in_runtime_[frame];
+  if (!known) {
+    known = is_runtime_module(base_name(module(frames_[frame]).path())) ||
+            is_standard_library(frames_[frame].name);
+  }
+  return *known;
+}
+
 bool DisplayStacks::passes_filters(uint32_t index) const {
   if (!has_filters()) return true;
   const DisplayStack stack = recorded_stack(index);

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <deque>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -52,6 +53,8 @@ class DisplayStacks {
 
   Grouping grouping() const { return grouping_; }
   bool is_focused(uint32_t frame) const { return frame < marks_.size() && marks_[frame].focused; }
+  // Whether the frame is in libc, the loader or a language's standard library.
+  bool is_in_runtime(uint32_t frame) const;
   bool has_filters() const { return has_focus_ || has_ignore_; }
   // The names from --alloc-fn that no frame has.
   const std::vector<std::string>& unknown_functions() const { return unknown_functions_; }
@@ -96,9 +99,10 @@ class DisplayStacks {
   Grouping grouping_;
   std::vector<std::string_view> module_names_;
   std::vector<DisplayFrame> frames_;
-  std::vector<uint32_t> first_frame_;  // of each recorded frame, and then the end
-  std::deque<std::string> addresses_;  // the names of unnamed frames
-  std::vector<Marks> marks_;           // of each frame that is not a group's
+  std::vector<uint32_t> first_frame_;                    // of each recorded frame, and then the end
+  std::deque<std::string> addresses_;                    // the names of unnamed frames
+  std::vector<Marks> marks_;                             // of each frame that is not a group's
+  mutable std::vector<std::optional<bool>> in_runtime_;  // slow to tell, and asked of few
   std::vector<std::string> unknown_functions_;
 };
 

@@ -269,7 +269,11 @@ void write_overview(const Table& table, const Coverage& coverage, const Options&
   write_unseen(table, coverage, options.details, page);
   write_base(table, page);
   write_leak_summary(table, page);
-  if (!options.details) return write_main_totals(table, page);
+  if (!options.details) {
+    write_main_totals(table, page);
+    if (table.view == View::kPinned) write_memory_breakdowns(table, whole, page);
+    return;
+  }
   write_coverage(table, coverage, page);
   write_totals(table, page);
   write_rising(table, whole, page);

@@ -62,6 +62,10 @@ void write_main_totals(const Table& table, Page& page) {
           fmt::format("{} {}", sums_ends ? "live at their ends" : info(view).name,
                       total.empty() ? nothing_text(table, view) : format_size(total.bytes, view)));
     }
+    const bool lacks_older = std::ranges::any_of(table.processes, [](const proto::Process* one) {
+      return one->predates_window() || heap_began_late(*one);
+    });
+    if (lacks_older) parts.front().insert(0, "of new blocks: ");
     parts.back() += format_age(age_ns(table.processes, View::kLive));
   } else {
     parts.emplace_back("heap unknown");

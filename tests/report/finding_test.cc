@@ -93,12 +93,18 @@ TEST(Finding, IsOnTheFirstScreenHoweverManyTheWarnings) {
 }
 
 TEST(Finding, GivesABoundWhereThereIsNoSample) {
-  const RecordingBuilder b = dump_with_heap(0);
+  RecordingBuilder b = dump_with_heap(0);
   // Three intervals go without a sample with a chance of exp(-3), which is 5%.
   EXPECT_EQ(json_of(b)["totals"]["live"]["less_than_bytes"], 3 * kMebibyte);
   EXPECT_THAT(opening_of(b, {.view = View::kLive}), HasSubstr("less than 3.0 MiB"));
   EXPECT_THAT(b.render(), HasSubstr("live less than 3.0 MiB"));
   EXPECT_FALSE(json_of(RecordingBuilder())["totals"]["live"].contains("less_than_bytes"));
+
+  b.process().set_predates_window(true);
+  b.process().set_start_anonymous_bytes(500 * kMebibyte);
+  b.process().clear_usage();
+  EXPECT_THAT(opening_of(b), HasSubstr("500.0 MiB was in RAM before the window"));
+  EXPECT_THAT(b.render(), HasSubstr("of new blocks: live less than 3.0 MiB"));
 }
 
 TEST(ThinWrappers, GiveWayToTheirCallers) {
