@@ -125,7 +125,10 @@ bool PageOccupancy::finish(proto::HeapPages& result) {
   }
   uint64_t samples = 0;
   uint64_t absent_samples = 0;
+  int64_t neighbours = 0;  // sampled pages that are not pinned, in groups that have pinned ones
+  int64_t absent_neighbours = 0;
   for (const auto& [group, number] : numbers_) {
+    const size_t pinned_before = pinned_.size();
     for (uint64_t page = group * PAGE_GROUP; const Page counted : groups_[number]) {
       const bool is_pinned = counted.blocks != 0 && counted.used_bytes < kPageBytes / 2;
       if (is_pinned)
@@ -138,6 +141,10 @@ bool PageOccupancy::finish(proto::HeapPages& result) {
       }
       ++page;
     }
+    const uint64_t sampled = pages_.sampled_page(group);
+    if (pinned_.size() == pinned_before || pinned_.contains(sampled)) continue;
+    ++neighbours;
+    absent_neighbours += absent_bytes_in(sampled, sampled + 1) != 0 ? 1 : 0;
   }
   uint64_t pinned_bytes = pinned_.size() * kPageBytes;
   if (samples >= kFewestPinnedSamples) {
@@ -148,8 +155,10 @@ bool PageOccupancy::finish(proto::HeapPages& result) {
     for (auto& [page, share] : pinned_)
       share.bytes_left = static_cast<uint16_t>(in_ram(share.bytes_left));
   }
-  sampling_error_bytes_ =
+  // Whether a sample falls on a pinned page matters only as far as the others are not in RAM.
+  const auto excess =
       static_cast<int64_t>((samples - absent_samples) * kBytesPerPageSample - pinned_bytes);
+  if (neighbours != 0) sampling_error_bytes_ = excess * absent_neighbours / neighbours;
   result.set_absent_bytes(absent_bytes_);
   result.set_overhead_bytes(overhead_bytes_);
   write_amount(among_older_, [&] { return result.mutable_among_older(); });
