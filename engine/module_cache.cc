@@ -16,6 +16,7 @@
 #include "base/private_mount.h"
 #include "base/text.h"
 #include "os/process.h"
+#include "os/vdso.h"
 
 namespace alloctrace::engine {
 namespace {
@@ -196,6 +197,16 @@ std::shared_ptr<const UniqueFd> ModuleCache::root_of(uint32_t pid, const MappedM
   auto shared = std::make_shared<const UniqueFd>(std::move(root));
   known = shared;
   return shared;
+}
+
+ModuleRef ModuleCache::native_vdso() {
+  const std::lock_guard lock(mutex_);
+  if (native_vdso_) return native_vdso_;
+  native_vdso_ = std::make_shared<MappedModule>(proto::Module::KIND_VDSO, "[vdso]", tables_);
+  auto copy = os::copy_vdso(getpid());
+  if (const auto identity = copy ? identify_file(copy->get()) : std::nullopt)
+    native_vdso_->hold(std::move(*copy), *identity);
+  return native_vdso_;
 }
 
 void ModuleCache::restart_process(uint32_t pid) {

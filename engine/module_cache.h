@@ -25,6 +25,10 @@ class ModuleCache {
   // `time_ns` is when the mapping was made, or found.
   model::CodeMapping resolve(uint32_t pid, const os::MappedCode& mapping, uint64_t time_ns);
 
+  // A copy of the tracer's own, which every 64-bit process has too. It serves only for its unwind
+  // rules, and has no file if it could not be read.
+  ModuleRef native_vdso();
+
   // What `pid` generates from now on is another program's code.
   void restart_process(uint32_t pid);
 
@@ -60,6 +64,7 @@ class ModuleCache {
   absl::flat_hash_map<uint32_t, std::weak_ptr<MappedModule>> generated_;
   absl::flat_hash_map<std::string, std::weak_ptr<MappedModule>> without_file_;
   absl::flat_hash_map<std::pair<uint64_t, uint64_t>, std::weak_ptr<const UniqueFd>> roots_;
+  ModuleRef native_vdso_;
   std::deque<ModuleRef> spares_;
   std::deque<ModuleRef> removable_spares_;
   uint64_t next_release_ns_ = 0;

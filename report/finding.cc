@@ -245,8 +245,10 @@ std::string gap_sentence(const Table& table) {
     if (split[part] > split[largest]) largest = part;
   }
   if (unused < proto::kLeastMissingBytes || unused <= split.rss / 2) return "";
-  const std::string_view advice = largest == RssParts::kPinned && table.view != View::kPinned
-                                      ? "see --view pinned"
+  // Pinned pages also keep an allocator from giving back the free ones between them.
+  const bool is_pinned = largest == RssParts::kPinned || split[RssParts::kPinned] > split.live_heap;
+  const std::string_view advice = is_pinned && table.view != View::kPinned
+                                      ? "--view pinned shows the blocks that keep it"
                                       : "--details has the other parts";
   return fmt::format(
       "{} RSS was {} for a live heap of {}: about {} is {}; {}.",

@@ -1,8 +1,6 @@
 #include "analysis/maps/explain_maps.h"
 
-#include <fcntl.h>
 #include <fmt/format.h>
-#include <sys/mman.h>
 
 #include <algorithm>
 #include <map>
@@ -14,6 +12,7 @@
 #include "base/process_selection.h"
 #include "base/text.h"
 #include "os/process.h"
+#include "os/vdso.h"
 #include "symbolizer/worker.h"
 
 namespace alloctrace::maps {
@@ -22,7 +21,6 @@ namespace {
 using symbolizer::kVdsoName;
 using symbolizer::Mapping;
 
-constexpr uint64_t kMaxVdsoBytes = uint64_t{1} << 20;
 constexpr size_t kMaxSegments = 128;
 
 struct MappedFile {
@@ -69,24 +67,9 @@ Status read_address_space(pid_t pid, const std::string& name, AddressSpace& spac
   return {};
 }
 
-// The vDSO has no file, so the worker gets a copy of its memory.
-Result<UniqueFd> copy_vdso(pid_t pid, const AddressRange& range) {
-  const UniqueFd memory(open((os::process_folder(pid) + "/mem").c_str(), O_RDONLY | O_CLOEXEC));
-  std::string image(std::min(range.bytes(), kMaxVdsoBytes), '\0');
-  if (!memory ||
-      pread(memory.get(), image.data(), image.size(), static_cast<off_t>(range.start.value)) < 0) {
-    return fail_errno("cannot read it from the process's memory");
-  }
-  UniqueFd copy(memfd_create("vdso", MFD_CLOEXEC));
-  if (!copy) return fail_errno("cannot copy it");
-  if (auto written = write_all(copy.get(), image, kVdsoName); !written)
-    return fail(written.error());
-  return copy;
-}
-
 Result<UniqueFd> open_file(pid_t pid, const MappedFile& file) {
   const Mapping& first = *file.mappings.front();
-  if (file.path == kVdsoName) return copy_vdso(pid, first.range);
+  if (file.path == kVdsoName) return os::copy_vdso(pid);
   auto opened = os::open_mapped_file(
       pid, {first.range.start, first.range.end, first.offset, file.inode, file.path});
   if (!opened && geteuid() != 0 && file.path.ends_with(kDeletedMark)) {

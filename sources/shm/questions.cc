@@ -10,6 +10,7 @@
 #include "os/cgroups.h"
 #include "os/process.h"
 #include "sources/shm/shared_memory.h"
+#include "symbolizer/layout/find_loads.h"
 
 namespace alloctrace::shm {
 namespace {
@@ -146,15 +147,21 @@ std::optional<uint64_t> Questions::find_rule(RecordedProcess& process, const wor
   }
   const model::CodeMapping* mapping = process.code.find(pc);
   if (mapping == nullptr) return as_answer({.kind = UNWIND_UNMAPPED});
-  const engine::ModuleRef module = engine::module_of(mapping->code);
+  // A signal can interrupt the vDSO where its frame pointer is not set up.
+  const bool is_vdso = mapping->code->kind == proto::Module::KIND_VDSO &&
+                       mapping->code->path == symbolizer::kVdsoName;
+  const engine::ModuleRef module =
+      is_vdso ? engine_.source().modules().native_vdso() : engine::module_of(mapping->code);
   if (!module->file) return as_answer({.kind = UNWIND_NONE});
   if (!module->table.is_ready()) {
     engine_.tables().request_urgently(module);
     return std::nullopt;
   }
   const FileOffset offset = mapping->offset + (pc - mapping->start);
-  engine_.prepare_names(module, offset);
-  process.tables.count_question(*mapping, question.tail);
+  if (!is_vdso) {
+    engine_.prepare_names(module, offset);
+    process.tables.count_question(*mapping, question.tail);
+  }
   return as_answer(module->table.find(offset));
 }
 
