@@ -42,6 +42,8 @@ View choose_view(const proto::Recording& recording, const Processes& processes, 
   const bool is_dump = recording.has_postmortem() && options.format != Format::kPprof &&
                        recording.origin() == proto::Recording::ORIGIN_AGENT;
   if (!(for_reader || is_dump) || processes.empty()) return View::kLive;
+  if (for_reader && died_of_one_request(recording) && !is_empty(processes, View::kFailed))
+    return View::kFailed;
   if (is_dump && ran_out_of_addresses(recording)) return View::kMapped;
   return for_reader ? opening_view(recording, processes, base)
                     : view_of_pages(recording, processes);

@@ -210,7 +210,7 @@ void warn_of_heap_windows(const Processes& processes, View view, Warnings& warni
   if (const Processes without = those_that(processes, lacks_heap); !without.empty()) {
     warnings.add(
         "no_heap_figures",
-        "There are no heap figures for {}{}{}. --view resident shows who holds the memory.",
+        "There are no heap figures for {}{}{}. --view resident shows who first touched the memory.",
         describe(*without.front()), because(without.front()->heap_window().reason()),
         without.size() == 1 ? "" : "; nor for " + counted(without.size() - 1, "other process"));
   }

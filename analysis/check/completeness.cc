@@ -13,18 +13,26 @@ using proto::Recording;
 using report::Processes;
 using report::Warning;
 
-// Static data is no heap, however large.
-bool has_other_heap(const Processes& processes) {
-  return std::ranges::any_of(report::find_outside_heap(processes), [](const auto& part) {
-    return part.needs_warning() && part.kind != report::OutsideKind::kStaticData;
-  });
-}
-
 bool is_gap(const Warning& warning, const report::Table& table) {
   if (warning.kind == "leak_scan") return table.view == report::View::kLost;
-  if (warning.kind == "outside_heap")
-    return has_other_heap(table.processes) || (table.base && has_other_heap(table.base->processes));
-  return warning.leaves_figures_in_doubt();
+  return warning.kind != "outside_heap" && warning.leaves_figures_in_doubt();
+}
+
+// A report warns of a runtime's heap only when it is most of a large process. Static data is no
+// heap, however large.
+std::optional<std::string> find_other_heap(const Processes& processes) {
+  for (const report::OutsidePart& part : report::find_outside_heap(processes)) {
+    const bool has_own_warning =
+        part.kind == report::OutsideKind::kUnknown ||
+        (part.kind == report::OutsideKind::kUnplaced && part.needs_warning());
+    if (part.is_missed_heap() && part.kind != report::OutsideKind::kStaticData &&
+        !has_own_warning) {
+      return fmt::format("{} of {} is in {}, which no limit covers.",
+                         report::format_size(part.bytes, report::View::kResident),
+                         report::describe(*part.process), part.what);
+    }
+  }
+  return {};
 }
 
 // The command decides what else gets to run, so its fate counts whether it is selected or not.
@@ -47,6 +55,7 @@ void add_gaps_of_window(const Recording& recording, const Processes& processes,
     gaps.push_back({kind, std::string(prefix) + message});
   };
   if (processes.empty()) add("no_process", "No process was recorded.");
+  if (const auto other_heap = find_other_heap(processes)) add("outside_heap", *other_heap);
   if (report::heap_sample_bytes(recording, processes) > 0 ||
       std::ranges::any_of(processes, [](const Process* process) {
         return process->has_sampler() || process->cost().has_sampled_since_ns();

@@ -91,7 +91,7 @@ ListingTable services_table(const HostListing& host) {
     table.rows.push_back(
         {name,
          service.words,
-         {name_cell(link_to(address_of_service(name, figures.rising_processes != 0), name), name),
+         {name_cell(link_to(address_of_service(name), name), name),
           resident_cell(figures),
           live_heap_cell(figures),
           trend_cell(figures),

@@ -23,16 +23,16 @@ struct HostListing {
 
 inline std::string address_of(const proto::Dump& dump) { return "dumps/" + as_url_part(dump.id()); }
 
-inline std::string address_of_service(const std::string& service, bool is_rising) {
-  return "report" + query_string({{"service", service}, {"view", is_rising ? "growth" : ""}});
+// It names no view, since the report knows best which shows what grew.
+inline std::string address_of_service(const std::string& service) {
+  return "report" + query_string({{"service", service}});
 }
 
 // With its service, the link leads somewhere after the process's end, and never to a stranger that
 // has got its PID.
 inline std::string address_of(const ProcessMetrics& process) {
   return "report" + query_string({{"pid", std::to_string(process.row.pid())},
-                                  {"service", process.labels.service},
-                                  {"view", process.row.rising() ? "growth" : ""}});
+                                  {"service", process.labels.service}});
 }
 
 }  // namespace alloctrace::daemon

@@ -48,13 +48,11 @@ PageLink link_of_dump(std::string_view which, const proto::Dump& dump) {
 // `offered` is a dump that has a link already.
 void offer_service(const HostListing& host, const std::string& service, const proto::Dump* offered,
                    Alternatives& alternatives) {
-  ServiceFigures running;
-  for (const ProcessMetrics* process : host.processes) {
-    if (process->labels.service == service) running.add(*process);
-  }
-  if (!running.processes.empty()) {
-    alternatives.links.push_back({address_of_service(service, running.rising_processes != 0),
-                                  fmt::format("The service {} as it is now", service)});
+  if (std::ranges::any_of(host.processes, [&](const ProcessMetrics* process) {
+        return process->labels.service == service;
+      })) {
+    alternatives.links.push_back(
+        {address_of_service(service), fmt::format("The service {} as it is now", service)});
   }
   const proto::Dump* dump = newest_dump_of(host, {.service = service});
   if (dump == nullptr) return;

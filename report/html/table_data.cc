@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "base/text.h"
-#include "report/finding.h"
+#include "report/finding/finding.h"
 #include "report/html/page_data.h"
 #include "report/phrases.h"
 #include "report/table/breakdowns.h"

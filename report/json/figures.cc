@@ -1,6 +1,6 @@
 #include <cmath>
 
-#include "report/empty_view.h"
+#include "report/finding/empty_view.h"
 #include "report/json/objects.h"
 
 namespace alloctrace::report {

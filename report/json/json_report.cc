@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <set>
 
-#include "report/finding.h"
+#include "report/finding/finding.h"
 #include "report/formats.h"
 #include "report/json/objects.h"
 #include "report/table/block_groups.h"

@@ -28,6 +28,9 @@ std::string top_stack_line(const proto::Recording& recording);
 // Whether it is address space, not RAM, that the process was short of.
 bool ran_out_of_addresses(const proto::Recording& recording);
 
+// Whether it died of one request for more than all that it held, which is then beside the point.
+bool died_of_one_request(const proto::Recording& recording);
+
 // What follows the cause in a text report. `options.top` shows every refusal and every frame.
 void write_postmortem(const proto::Recording& recording, const DisplayStacks& stacks,
                       const Options& options, Page& page);

@@ -97,9 +97,10 @@ std::string top_stack_line(const proto::Recording& recording) {
   if (!processes) return {};
   std::vector views{opening_view(recording, *processes, nullptr), View::kLive, View::kMapped};
   if (ran_out_of_addresses(recording)) views.insert(views.begin(), View::kMapped);
-  if (subject != nullptr && subject->fate() == proto::Process::FATE_EXITED &&
-      !subject->refusals().empty() &&
-      unmapped_after(*subject->refusals().rbegin(), *subject) != 0) {
+  if (died_of_one_request(recording) ||
+      (subject != nullptr && subject->fate() == proto::Process::FATE_EXITED &&
+       !subject->refusals().empty() &&
+       unmapped_after(*subject->refusals().rbegin(), *subject) != 0)) {
     views = {View::kFailed};  // what it still held is beside the point
   }
   const DisplayStacks stacks(recording, Options());
@@ -129,6 +130,15 @@ bool ran_out_of_addresses(const proto::Recording& recording) {
   return (fatal->verdict.reason != FailureReason::kRlimitData &&
           fatal->verdict.reason != FailureReason::kOvercommit) ||
          then.data_bytes() >= then.address_space_bytes() / 2;
+}
+
+bool died_of_one_request(const proto::Recording& recording) {
+  const proto::Process* subject = recording.has_postmortem() ? subject_of(recording) : nullptr;
+  const auto fatal = subject != nullptr ? fatal_burst(recording, *subject) : std::nullopt;
+  if (!fatal) return false;
+  const proto::Refusal& last = *fatal->refusals.back();
+  return last.bytes() > std::max<Sum>(last.circumstances().address_space_bytes(),
+                                      total_of(*subject, View::kMapped).bytes);
 }
 
 void summarize_dump(const Result<proto::Recording>& recording, proto::Dump& listed) {

@@ -83,7 +83,7 @@ std::optional<RssParts> rss_parts_of(const proto::Process& process) {
 std::string why_no_pinned_view(const proto::Recording& recording, const Processes& processes) {
   if (recording.origin() == proto::Recording::ORIGIN_AGENT ||
       heap_sample_bytes(recording, processes) != 0) {
-    return "it needs every block, and the heap was sampled; make an exact capture, with "
+    return "it needs every block, and the heap was at most sampled; make an exact capture, with "
            "`alloctrace capture --max-slowdown none`";
   }
   if (processes.empty()) return "it has no process";

@@ -3,7 +3,9 @@
 #include <algorithm>
 
 #include "proto/outside_heap.h"
+#include "report/table/heap_growth.h"
 #include "report/table/outside_heap.h"
+#include "report/table/rss_gap.h"
 
 namespace alloctrace::report {
 namespace {
@@ -24,27 +26,45 @@ bool left_only_leftovers(const Processes& processes) {
          bytes_in(processes, View::kPeak) > kPeakAboveLeftovers * bytes_in(processes, View::kLive);
 }
 
-// Of a dump or a death. The heap's figures name who holds memory, and pages only who first touched
-// it. A heap that was first watched late can still explain the growth.
-View view_of_holders(const proto::Recording& recording, const Processes& processes,
-                     bool may_show_growth) {
-  const bool is_rising = std::ranges::any_of(processes, [](const Process* process) {
-    return process->growth().rising() && process->fate() == Process::FATE_RUNNING;
+// The live view shows what grows only if nothing that stands still is larger.
+bool holder_leads_live_view(const Process& rising, const Processes& processes) {
+  const proto::Usage* holder = find_growing_holder(rising);
+  if (holder == nullptr) return false;
+  return std::ranges::all_of(processes, [&](const Process* process) {
+    if (process != &rising && process->growth().rising()) return true;
+    return std::ranges::all_of(process->usage(), [&](const proto::Usage& usage) {
+      return usage.live().bytes() <= holder->live().bytes();
+    });
   });
-  const Change grown = is_rising && !recording.has_postmortem() ? grown_bytes(processes) : 0;
-  const Sum in_question = grown > 0 ? magnitude(grown) : bytes_in(processes, View::kResident);
-  const Sum live = age_ns(processes, View::kLive) ? 0 : bytes_in(processes, View::kLive);
-  if (live > 0 && kPagesAboveHeap * live >= in_question) return View::kLive;
-  return grown > 0 && may_show_growth ? View::kGrowth : view_of_pages(recording, processes);
 }
 
-// As in a runtime with a heap of its own.
-bool is_mostly_outside(const Processes& processes, View of_heap) {
-  const Sum enough = kPagesAboveHeap * bytes_in(processes, of_heap);
-  return bytes_in(processes, View::kResident) > enough &&
-         std::ranges::any_of(find_outside_heap(processes), [&](const OutsidePart& part) {
-           return part.needs_warning() && part.bytes > enough;
-         });
+// The heap's figures name who holds memory, and pages only who first touched it.
+View view_of_dump(const proto::Recording& recording, const Processes& processes, bool has_base) {
+  const Process* rising = recording.has_postmortem() ? nullptr : fastest_rising(processes);
+  if (rising != nullptr && !has_base && grown_bytes({rising}) > 0)
+    return holder_leads_live_view(*rising, processes) ? View::kLive : View::kGrowth;
+  const Sum live = age_ns(processes, View::kLive) ? 0 : bytes_in(processes, View::kLive);
+  const bool heap_explains =
+      live > 0 && kPagesAboveHeap * live >= bytes_in(processes, View::kResident);
+  return heap_explains ? View::kLive : view_of_pages(recording, processes);
+}
+
+// As in a runtime with a heap of its own, or in threads' stacks. Of a death, any large rest counts
+// that is not the allocator's.
+bool is_mostly_outside(const proto::Recording& recording, const Processes& processes,
+                       Sum heap_bytes) {
+  const Sum resident = bytes_in(processes, View::kResident);
+  if (resident <= kPagesAboveHeap * heap_bytes) return false;
+  const std::optional<RssGap> gap = find_rss_gap(processes);
+  if (gap && gap->largest == RssParts::kStacks) return true;
+  if (recording.has_postmortem() && !gap &&
+      resident >= std::min<Sum>(proto::kLeastMissingBytes, bytes_in(processes, View::kPeak))) {
+    return true;
+  }
+  return std::ranges::any_of(find_outside_heap(processes), [&](const OutsidePart& part) {
+    return part.needs_warning() && !part.was_given_back() &&
+           part.bytes > kPagesAboveHeap * heap_bytes;
+  });
 }
 
 }  // namespace
@@ -61,22 +81,22 @@ View opening_view(const proto::Recording& recording, const Processes& processes,
            (base == nullptr || has_view(base->recording, base->processes, view));
   };
   if (offers(View::kLost)) return View::kLost;
-  const bool by_agent = recording.origin() == proto::Recording::ORIGIN_AGENT;
-  if (offers(View::kMapped) && (by_agent || recording.has_postmortem())) {
-    const View view = view_of_holders(recording, processes, base == nullptr);
+  if (recording.origin() == proto::Recording::ORIGIN_AGENT) {
+    const View view = view_of_dump(recording, processes, base != nullptr);
     return offers(view) ? view : view_of_pages(recording, processes);
   }
 
   const bool shows_peak =
       left_only_leftovers(processes) && (base == nullptr || left_only_leftovers(base->processes));
   const View of_heap = shows_peak ? View::kPeak : View::kLive;
-  const Sum pinned = offers(View::kPinned) ? bytes_in(processes, View::kPinned) : 0;
-  if (pinned >= proto::kLeastMissingBytes &&
-      pinned > kPagesAboveHeap * bytes_in(processes, of_heap)) {
+  const Sum heap_bytes = bytes_in(processes, of_heap);
+  if (const auto gap = offers(View::kPinned) ? find_rss_gap(processes) : std::nullopt;
+      gap && gap->is_from_pinning() && gap->bytes > kPagesAboveHeap * heap_bytes) {
     return View::kPinned;
   }
   if (!offers(View::kMapped)) return of_heap;
-  if (offers(View::kResident) && is_mostly_outside(processes, of_heap)) return View::kResident;
+  if (offers(View::kResident) && is_mostly_outside(recording, processes, heap_bytes))
+    return View::kResident;
   if (!is_empty(processes, View::kAllocated) || !is_empty(processes, View::kLive)) return of_heap;
   const bool covered = std::ranges::any_of(processes, [](const Process* process) {
     return std::ranges::any_of(process->allocators(), &proto::Allocator::covered);

@@ -38,6 +38,13 @@ constexpr std::pair<std::string_view, std::string_view> kRuntimeHeaps[] = {
     {"libruby", "Ruby's object heap"},
     {"libruby-3", "Ruby's object heap"}};
 
+std::string_view runtime_heap_in(std::string_view file) {
+  for (const auto& [name, heap] : kRuntimeHeaps) {
+    if (file.substr(0, file.find('.')) == name) return heap;
+  }
+  return {};
+}
+
 const proto::Allocator* allocator_in(const proto::Process& process, const std::string& path) {
   const auto found = std::ranges::find(process.allocators(), path, &proto::Allocator::path);
   return found == process.allocators().end() ? nullptr : &*found;
@@ -77,10 +84,8 @@ std::pair<OutsideKind, std::string> name_outside_part(const proto::Process& proc
   const std::string& path = file_behind(process, part);
   const std::string_view file = base_name(path);
   if (is_go_file(process, path)) return {OutsideKind::kRuntimeHeap, "Go's heap"};
-  for (const auto& [name, heap] : kRuntimeHeaps) {
-    if (file.substr(0, file.find('.')) == name)
-      return {OutsideKind::kRuntimeHeap, std::string(heap)};
-  }
+  if (const std::string_view heap = runtime_heap_in(file); !heap.empty())
+    return {OutsideKind::kRuntimeHeap, std::string(heap)};
   if (part.kind() == OutsideHeap::KIND_OLDER)
     return {OutsideKind::kOlderMappings, "mappings from before the window or a fork"};
   if (part.kind() != OutsideHeap::KIND_MAPPED)
@@ -141,8 +146,18 @@ uint64_t older_than_probes(const proto::Process& process, uint64_t bytes) {
 
 }  // namespace
 
+std::string_view runtime_heap_of(const proto::Process& process) {
+  return runtime_heap_in(base_name(process.executable()));
+}
+
+bool OutsidePart::is_missed_heap() const {
+  return proto::may_be_heap(*recorded) && proto::is_real_share(bytes, anonymous_bytes);
+}
+
+bool OutsidePart::was_given_back() const { return recorded->bytes() < bytes / 2; }
+
 bool OutsidePart::needs_warning() const {
-  if (!proto::may_be_heap(*recorded) || !proto::is_real_share(bytes, anonymous_bytes)) return false;
+  if (!is_missed_heap()) return false;
   if (kind == OutsideKind::kUnknown) return true;
   // Go has a warning of its own.
   return !is_go_file(*process, file_behind(*process, *recorded)) && bytes >= kLeastDominantBytes &&
@@ -194,20 +209,23 @@ std::optional<double> heap_coverage(const Processes& processes) {
 
 std::string explain(const OutsidePart& part, const proto::Recording& recording,
                     const DisplayStacks& stacks, uint32_t first_stack) {
+  const std::string_view who_touched = part.was_given_back()
+                                           ? "That was at its peak; stop the trace or dump the "
+                                             "process earlier to see who touched it."
+                                           : "--view resident shows who touched it.";
   if (part.recorded->kind() == OutsideHeap::KIND_UNPLACED) {
     return part.kind == OutsideKind::kRuntimeHeap
-               ? fmt::format(
-                     "It is likely to be {}. As root, --view resident shows who touched it.",
-                     part.what)
+               ? fmt::format("It is likely to be {}. {}{}", part.what,
+                             part.was_given_back() ? "" : "As root, ", who_touched)
                : "It may be an allocator that is not followed, or static data. Run "
                  "as root to see which code mapped it.";
   }
   if (part.kind != OutsideKind::kUnknown)
-    return fmt::format("It is in {}; --view resident shows who touched it.", part.what);
+    return fmt::format("It is in {}. {}", part.what, who_touched);
   const std::string calls =
       part.stacks.empty() ? "" : innermost_calls(stacks, first_stack + part.stacks.front());
-  return fmt::format("It is {}{}{}. {} --view resident shows who touched it.", part.what,
-                     calls.empty() ? "" : ", mostly in ", calls, what_would_cover(part, recording));
+  return fmt::format("It is {}{}{}. {} {}", part.what, calls.empty() ? "" : ", mostly in ", calls,
+                     what_would_cover(part, recording), who_touched);
 }
 
 }  // namespace alloctrace::report

@@ -30,11 +30,16 @@ struct OutsidePart {
   uint64_t anonymous_bytes = 0;
   std::vector<uint32_t> stacks;  // the few that mapped the most, in the process's recording
 
+  bool is_missed_heap() const;  // a real share of its process, in what may be a heap
   bool needs_warning() const;
+  bool was_given_back() const;  // most of it, so the resident view lacks it
 };
 
 // Largest first.
 std::vector<OutsidePart> find_outside_heap(const Processes& processes);
+
+// "V8's heap", if the process's program is a runtime with a heap of its own. Otherwise empty.
+std::string_view runtime_heap_of(const proto::Process& process);
 
 // The word for JSON.
 std::string_view key_of(OutsideKind kind);

@@ -6,7 +6,7 @@
 
 #include "base/text.h"
 #include "base/units.h"
-#include "report/finding.h"
+#include "report/finding/finding.h"
 #include "report/formats.h"
 #include "report/function_names.h"
 #include "report/postmortem/postmortem.h"

@@ -4,7 +4,8 @@
 #include <algorithm>
 
 #include "base/units.h"
-#include "report/empty_view.h"
+#include "report/finding/empty_view.h"
+#include "report/table/breakdowns.h"
 #include "report/text/sections.h"
 
 namespace alloctrace::report {
@@ -43,8 +44,13 @@ std::optional<Sum> rss_at_end(const Table& table) {
   std::optional<Sum> sum;
   for (const proto::Process* process : table.processes) {
     if (process->fate() == proto::Process::FATE_REPLACED) continue;
-    if (!process->has_end_anonymous_bytes() || !process->has_end_file_bytes()) return {};
-    sum = sum.value_or(0) + process->end_anonymous_bytes() + process->end_file_bytes();
+    if (process->has_end_anonymous_bytes() && process->has_end_file_bytes()) {
+      sum = sum.value_or(0) + process->end_anonymous_bytes() + process->end_file_bytes();
+    } else if (const std::optional<RssParts> polled = rss_parts_of(*process)) {
+      sum = sum.value_or(0) + polled->rss;
+    } else {
+      return {};
+    }
   }
   return sum;
 }

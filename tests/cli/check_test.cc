@@ -163,6 +163,17 @@ TEST_F(Check, NeverPassesAnIncompleteRecordingOrBase) {
   }
 }
 
+TEST_F(Check, NeverPassesARuntimesHeapThatIsTooSmallForAWarning) {
+  RecordingBuilder b = small_leak();
+  b.process().set_peak_anonymous_bytes(2 * kThirtyMib);
+  proto::OutsideHeap& arenas = *b.process().add_outside_heap();
+  arenas.set_module("/usr/bin/python3.11");
+  arenas.set_peak_bytes(kThirtyMib);
+  expect_gap("outside_heap", {save(b), "--max-peak", "1M"});
+  arenas.set_kind(proto::OutsideHeap::KIND_STATIC_DATA);
+  expect_status(0, {save(b), "--max-peak", "1M"});
+}
+
 TEST_F(Check, IsHeldUpOnlyByWhatAffectsItsFigure) {
   RecordingBuilder b = small_leak();
   b.recording.mutable_losses()->set_side_band_records(1);

@@ -68,6 +68,45 @@ TEST(OpeningView, OfADumpNamesTheHolderIfTheHeapExplainsTheMemoryOrItsGrowth) {
                                    HasSubstr("`alloctrace capture --pid 100`")));
 }
 
+TEST(OpeningView, OfARisingProcessIsNotItsBallast) {
+  constexpr uint64_t kSpanNs = 1'000'000'000;
+  RecordingBuilder b = dump_with_heap(10);
+  const uint32_t ballast = b.leak(b.stack_of({"ballast"}), 60 * kMebibyte).stack();
+  b.process().mutable_usage(0)->set_grown_bytes(10 * kMebibyte);
+  b.process().mutable_growth()->set_rising(true);
+  b.process().mutable_growth()->set_since_ns(kSpanNs / 2);
+  proto::TimelineSpan& span = *b.process().add_timeline();
+  span.set_end_ns(kSpanNs);
+  span.add_bands()->set_stack(ballast);
+  for (auto* area :
+       {span.mutable_byte_nanoseconds(), span.mutable_bands(0)->mutable_byte_nanoseconds()}) {
+    area->set_low(60 * kMebibyte * kSpanNs);
+  }
+  EXPECT_THAT(opening_of(b), AllOf(HasSubstr("grew by about 10.0 MiB"), Not(HasSubstr("ballast")),
+                                   HasSubstr("the heap grew most in holder")));
+}
+
+TEST(OpeningView, IsWhatPinsThePagesWhereTheyOutweighThePeak) {
+  RecordingBuilder b;
+  set(b.usage(b.stack_of({"buffer"})).mutable_peak(), 2 * kMebibyte, 1);
+  set(b.leak(b.stack_of({"header"}), 50'000, 2000).mutable_pinned(), 7 * kMebibyte, 2000);
+  b.process().mutable_heap_pages();
+  b.process().mutable_resident_parts()->set_polled_anonymous_bytes(64 * kMebibyte);
+  for (const auto fate : {proto::Process::FATE_EXITED, proto::Process::FATE_KILLED}) {
+    b.process().set_fate(fate);
+    EXPECT_THAT(opening_of(b), AllOf(HasSubstr("from header"), HasSubstr("RSS was 64.0 MiB")));
+  }
+}
+
+TEST(Finding, TellsTheLinesOfOneFunctionApartAndNamesOnlyThoseThatHold) {
+  RecordingBuilder b;
+  for (const uint32_t line : {1, 2, 3, 4}) b.leak(b.stack({b.frame("setup", "a.c", line)}), 3);
+  b.leak(b.stack({b.frame("real", "a.c", 8)}), 10);
+  b.add_process(101, "idle");
+  EXPECT_THAT(opening_of(b), AllOf(HasSubstr("app (PID 100) ended with 22 B"),
+                                   HasSubstr("45.5% of it comes from real at a.c:8,")));
+}
+
 TEST(Finding, SumsTheStacksThroughOneLineAndSkipsTheRuntime) {
   RecordingBuilder b;
   const uint32_t strdup = b.frame({{"strdup"}}, b.add_module("/lib/libc.so.6", "bb02"));

@@ -49,8 +49,7 @@ async function risingServiceOpensWhatGrew() {
     return /^svc-leaker.*rising/s.test(await browser.text("#services tbody tr:first-child"));
   });
   await follow("svc-leaker", "#services");
-  assert.match(await address(), /view=growth/);
-  assert.match(await pageText(), /keep_block/);
+  assert.match(await pageText(), /the growth was touched by .*keep_block/);
   await goHome();
 }
 

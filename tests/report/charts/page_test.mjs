@@ -255,7 +255,7 @@ const spike = {
 
   async "opens with the text report's finding, and has one for each view"() {
     const finding = await browser.texts("#finding p");
-    assert.match(finding[0], /4\.0 MiB.*cache_put at cache\.c:44 and elsewhere/);
+    assert.match(finding[0], /4\.0 MiB.*75\.0% of it comes from cache_put at cache\.c:44,/);
     assert.ok(readFileSync(`${folder}/spike.txt`, "utf8").replace(/\s+/g, " ").replaceAll("`", "").includes(finding.join(" ")), finding);
     await browser.click("#finding .link");
     await chosenView(/^peak/);

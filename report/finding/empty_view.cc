@@ -1,4 +1,4 @@
-#include "report/empty_view.h"
+#include "report/finding/empty_view.h"
 
 #include <fmt/format.h>
 
@@ -95,7 +95,8 @@ bool follows_a_heap(const Processes& processes) {
 
 std::string explain_empty(const Table& table) {
   if (table.view == View::kLost && table.left_out.empty()) return nothing_lost_text(table);
-  const std::string why = older_memory_text(table) + why_empty(table);
+  const std::string older = older_memory_text(table);
+  const std::string why = older + why_empty(table);
   std::vector<std::string> others;
   for (const View view :
        {View::kPeak, View::kAllocated, View::kResident, View::kMapped, View::kFailed}) {
@@ -104,6 +105,8 @@ std::string explain_empty(const Table& table) {
     }
   }
   if (!others.empty()) return fmt::format("{} Try {}.", why, fmt::join(others, " or "));
+  if (!older.empty() && table.recording.origin() == proto::Recording::ORIGIN_AGENT)
+    return why + " Restart it while the agent runs, or trace it with `alloctrace run`.";
   if (table.recording.origin() != proto::Recording::ORIGIN_CAPTURE) return why;
   return why + " Capture for longer, or while the process is busy.";
 }
