@@ -42,7 +42,6 @@ void cap_resident(uint64_t size, proto::Process& process) {
 }
 
 void cap_heap(uint64_t size, uint64_t sample_bytes, proto::Process& process) {
-  constexpr double kErrorsOfChance = 3;
   ScaleDown scale{size};
   double variance = 0;
   for (const proto::Usage& usage : process.usage()) {
@@ -52,11 +51,7 @@ void cap_heap(uint64_t size, uint64_t sample_bytes, proto::Process& process) {
     scale.estimate += usage.peak().bytes();
     variance += static_cast<double>(usage.peak().bytes()) * block_bytes * (1 - chance) / chance;
   }
-  // Blocks that were never touched take no memory, so an excess that chance cannot explain is real.
-  if (scale.estimate <= size ||
-      static_cast<double>(scale.estimate - size) > kErrorsOfChance * std::sqrt(variance)) {
-    return;
-  }
+  if (!exceeds_by_chance(scale.estimate, variance, size)) return;
   for (proto::Usage& usage : *process.mutable_usage()) {
     if (usage.has_live()) scale(*usage.mutable_live());
     if (usage.has_peak()) scale(*usage.mutable_peak());
@@ -73,12 +68,23 @@ void cap_heap(uint64_t size, uint64_t sample_bytes, proto::Process& process) {
 
 }  // namespace
 
+bool exceeds_by_chance(uint64_t estimate, double variance, uint64_t size) {
+  constexpr double kErrorsOfChance = 3;
+  return estimate > size &&
+         static_cast<double>(estimate - size) <= kErrorsOfChance * std::sqrt(variance);
+}
+
+// In a larger process, scaling would only take from the figures that are sure.
 void cap_estimates(uint64_t sample_bytes, proto::Process& process) {
+  const auto is_tiny = [](uint64_t size, uint64_t sample_weight) {
+    constexpr uint64_t kFewSamples = 4;
+    return size != 0 && size < kFewSamples * sample_weight;
+  };
   const uint64_t size = process.end_anonymous_bytes() + process.end_swap_bytes();
-  if (size != 0) cap_resident(size, process);
+  if (is_tiny(size, kBytesPerPageSample)) cap_resident(size, process);
   const uint64_t greatest_size = std::max(size, process.peak_anonymous_bytes());
   sample_bytes = std::max(sample_bytes, process.sampler().sample_bytes());
-  if (greatest_size != 0 && sample_bytes != 0) cap_heap(greatest_size, sample_bytes, process);
+  if (is_tiny(greatest_size, sample_bytes)) cap_heap(greatest_size, sample_bytes, process);
 }
 
 }  // namespace alloctrace::model

@@ -1,12 +1,12 @@
 #include "daemon/agent/process_row.h"
 
 #include <algorithm>
-#include <cmath>
 
 #include "api/live_heap.h"
 #include "base/clock.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "model/capped_estimates.h"
 #include "model/heap_source.h"
 #include "proto/outside_heap.h"
 
@@ -21,14 +21,13 @@ uint64_t size_of(const model::HeapTracker& tracker, const proto::WatchedProcess&
                   kCountLagBytes);
 }
 
-// One sample can weigh more than a small process. But blocks that were never touched take no
-// memory, so an excess that chance cannot explain is real.
+// One sample can weigh more than a small process.
 uint64_t capped_live_bytes(const model::HeapTracker& tracker, uint64_t size) {
-  constexpr double kErrorsOfChance = 3;
   const uint64_t estimate = tracker.live_bytes();
-  if (estimate <= size) return estimate;
-  const double error = std::sqrt(tracker.rows().live_variance());
-  return static_cast<double>(estimate - size) > kErrorsOfChance * error ? estimate : size;
+  // The variance takes a walk through the rows.
+  return estimate > size && model::exceeds_by_chance(estimate, tracker.rows().live_variance(), size)
+             ? size
+             : estimate;
 }
 
 // Blocks that came since the probes went in may lie in older pages, which they then explain.

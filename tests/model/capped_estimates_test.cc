@@ -35,6 +35,18 @@ TEST(CappedEstimates, OneSampleDoesNotOutweighItsProcess) {
   EXPECT_EQ(tally_of(process.usage(1).resident()), Tally(kTinyProcessBytes / 2, 20));
 }
 
+TEST(CappedEstimates, LeaveTheWellMeasuredStacksOfALargerProcess) {
+  proto::Process process;
+  process.set_end_anonymous_bytes(4 * kMiB + kTinyProcessBytes);
+  for (const uint64_t pages : {1024, 64}) {
+    proto::Amount& resident = *process.add_usage()->mutable_resident();
+    resident.set_bytes(pages * 4096);
+    resident.set_count(pages);
+  }
+  cap_estimates(0, process);
+  EXPECT_EQ(process.usage(0).resident().bytes(), 4 * kMiB);
+}
+
 TEST(CappedEstimates, LeaveUntouchedBlocksThatWereCountedOrWellSampled) {
   struct Case {
     uint64_t sample_bytes, heap_bytes, block_bytes;
