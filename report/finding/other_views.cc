@@ -69,7 +69,7 @@ std::string other_moment_sentence(const Table& table) {
   if (table.view != View::kLive && table.view != View::kResident && table.view != View::kPinned)
     return "";
   const Sum peak = total_of(table.processes, View::kPeak).bytes;
-  if (peak <= kFarAbove * total_of(table.processes, table.view).bytes) return "";
+  if (peak <= kFarAbove * unfiltered_total(table, table.view).bytes) return "";
   return fmt::format("The heap peaked at {}; see --view peak.", format_size(peak, View::kPeak));
 }
 

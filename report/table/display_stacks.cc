@@ -17,6 +17,7 @@ namespace alloctrace::report {
 namespace {
 
 constexpr size_t kDeepestAllocator = 32;  // Go's, on its way to mmap
+constexpr size_t kMostHelpers = 3;        // between a thin wrapper and the allocator
 
 // Numbers texts in alphabetical order. Frames share their texts, which may be long, so they are
 // told apart by address and each is read only once.
@@ -217,7 +218,9 @@ void DisplayStacks::mark_shared_wrappers() {
   for (const proto::Stack& stack : recording_.stacks()) {
     const DisplayFrame* callee = nullptr;
     const std::span frames(stack.frames().data(), stack.frames().size());
-    for (const uint32_t frame : frames.first(std::min(frames.size(), kDeepestAllocator))) {
+    const size_t depth = stack.allocator_frames() != 0 ? stack.allocator_frames() + kMostHelpers + 2
+                                                       : kDeepestAllocator;
+    for (const uint32_t frame : frames.first(std::min(frames.size(), depth))) {
       for (uint32_t i = first_frame_[frame]; i < first_frame_[frame + 1]; ++i) {
         const std::string_view caller = frames_[i].name;
         if (callee != nullptr && caller != callee->name &&
@@ -257,7 +260,6 @@ size_t DisplayStacks::past_wrappers(const DisplayStack& stack, size_t depth) con
 
 // A wrapper may reach the allocator through a few helpers, which have no names in a stripped file.
 size_t DisplayStacks::past_thin_wrappers(const DisplayStack& stack, size_t depth) const {
-  constexpr size_t kMostHelpers = 3;
   for (size_t next = depth; next + 1 < stack.frames.size() && next <= depth + kMostHelpers;
        ++next) {
     const DisplayFrame& frame = frames_[stack.frames[next]];

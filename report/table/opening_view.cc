@@ -90,10 +90,8 @@ View opening_view(const proto::Recording& recording, const Processes& processes,
       left_only_leftovers(processes) && (base == nullptr || left_only_leftovers(base->processes));
   const View of_heap = shows_peak ? View::kPeak : View::kLive;
   const Sum heap_bytes = bytes_in(processes, of_heap);
-  if (const auto gap = offers(View::kPinned) ? find_rss_gap(processes) : std::nullopt;
-      gap && gap->is_from_pinning() && gap->bytes > kPagesAboveHeap * heap_bytes) {
-    return View::kPinned;
-  }
+  const std::optional<RssGap> gap = find_rss_gap(processes, kPagesAboveHeap * heap_bytes);
+  if (gap && gap->is_from_pinning() && offers(View::kPinned)) return View::kPinned;
   if (!offers(View::kMapped)) return of_heap;
   if (offers(View::kResident) && is_mostly_outside(recording, processes, heap_bytes))
     return View::kResident;

@@ -7,9 +7,14 @@
 
 namespace alloctrace::report {
 
-std::optional<RssGap> find_rss_gap(const Processes& processes) {
+std::optional<RssGap> find_rss_gap(const Processes& processes, Sum least_bytes) {
+  least_bytes = std::max<Sum>(least_bytes, proto::kLeastMissingBytes);
   std::optional<RssGap> widest;
   for (const proto::Process* process : processes) {
+    // The parts take two walks through its stacks.
+    if (std::max(process->end_anonymous_bytes(),
+                 process->resident_parts().polled_anonymous_bytes()) <= least_bytes)
+      continue;
     const std::optional<RssParts> split = rss_parts_of(*process);
     if (!split) continue;
     // Without BPF, the allocator's free memory is unplaced too.
@@ -23,7 +28,7 @@ std::optional<RssGap> find_rss_gap(const Processes& processes) {
       gap.bytes += gap.split[part];
       if (gap.split[part] > gap.split[gap.largest]) gap.largest = part;
     }
-    if (gap.bytes >= proto::kLeastMissingBytes && gap.bytes > split->rss / 2 &&
+    if (gap.bytes > least_bytes && gap.bytes > split->rss / 2 &&
         (!widest || gap.bytes > widest->bytes)) {
       widest = gap;
     }

@@ -21,7 +21,7 @@ struct RssGap {
   RssParts::Index largest = RssParts::kFree;
 };
 
-// The widest, if any process has one.
-std::optional<RssGap> find_rss_gap(const Processes& processes);
+// The widest, if any process has one of more than `least_bytes`.
+std::optional<RssGap> find_rss_gap(const Processes& processes, Sum least_bytes = 0);
 
 }  // namespace alloctrace::report

@@ -103,6 +103,12 @@ Result<Table> build_table(const proto::Recording& recording, const DisplayStacks
                           const Processes& processes, View view, Unit unit,
                           const Base* base = nullptr, size_t most_rows = SIZE_MAX);
 
+// total_of() the table's processes, without another walk if it is the table's own view.
+inline Figures unfiltered_total(const Table& table, View view) {
+  return view == table.view ? Figures(table.figures) += table.left_out
+                            : total_of(table.processes, view);
+}
+
 // The scale that `table` would have in `unit`. It has omitted no rows.
 Scale choose_scale(const Table& table, Unit unit);
 

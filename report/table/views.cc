@@ -205,7 +205,8 @@ WindowClock::WindowClock(const proto::Recording& recording, const Processes& pro
   start_ns_ = std::ranges::min(processes, {}, &proto::Process::start_ns)->start_ns();
 }
 
-Figures total_of(const proto::Process& process, View view) {
+// These walk what may be a million stacks, several times for each report.
+[[gnu::flatten]] Figures total_of(const proto::Process& process, View view) {
   Figures total;
   for (const proto::Usage& usage : process.usage()) total += figures_of(process, usage, view);
   return total;
@@ -220,7 +221,7 @@ Figures total_of(const Processes& processes, View view) {
   return total;
 }
 
-bool is_empty(const Processes& processes, View view) {
+[[gnu::flatten]] bool is_empty(const Processes& processes, View view) {
   return std::ranges::all_of(summed_in(processes, view), [&](const proto::Process* process) {
     return std::ranges::all_of(process->usage(), [&](const proto::Usage& usage) {
       return figures_of(*process, usage, view).empty();

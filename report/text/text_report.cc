@@ -155,8 +155,10 @@ void write_opening(const Table& table, std::span<const Warning> warnings, bool w
 void write_other_views(const Table& table, const Options& options, Page& page) {
   std::vector<std::string_view> others;
   for (const ViewInfo& other : kViews) {
-    if (other.view != table.view && !is_empty(table.processes, other.view))
+    if (other.view != table.view && has_view(table.recording, table.processes, other.view) &&
+        !is_empty(table.processes, other.view)) {
       others.push_back(other.name);
+    }
   }
   std::vector<std::string> flags;
   if (!options.details) flags.emplace_back("--details");

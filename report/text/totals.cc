@@ -58,11 +58,10 @@ std::optional<Sum> rss_at_end(const Table& table) {
 }  // namespace
 
 void write_main_totals(const Table& table, Page& page) {
-  const Totals totals = totals_of(table.processes);
   std::vector<std::string> parts;
   if (follows_a_heap(table.processes)) {
     for (const View view : {View::kLive, View::kPeak, View::kAllocated}) {
-      const Figures& total = totals.at(static_cast<size_t>(view));
+      const Figures total = unfiltered_total(table, view);
       const bool sums_ends = view == View::kLive && end_at_different_times(table.processes);
       parts.push_back(
           fmt::format("{} {}", sums_ends ? "live at their ends" : info(view).name,
@@ -78,7 +77,7 @@ void write_main_totals(const Table& table, Page& page) {
   }
   if (const auto rss = rss_at_end(table))
     parts.push_back("RSS " + format_size(*rss, View::kResident));
-  if (const Sum refused = totals.at(static_cast<size_t>(View::kFailed)).count; refused > 0)
+  if (const Sum refused = total_of(table.processes, View::kFailed).count; refused > 0)
     parts.push_back(counted(refused, "request") + " refused");
   page.field("Totals", fmt::format("{}", fmt::join(parts, ", ")));
 }
