@@ -96,7 +96,7 @@ bool follows_a_heap(const Processes& processes) {
 std::string explain_empty(const Table& table) {
   if (table.view == View::kLost && table.left_out.empty()) return nothing_lost_text(table);
   const std::string older = older_memory_text(table);
-  const std::string why = older + why_empty(table);
+  std::string why = older + why_empty(table);
   std::vector<std::string> others;
   for (const View view :
        {View::kPeak, View::kAllocated, View::kResident, View::kMapped, View::kFailed}) {

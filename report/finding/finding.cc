@@ -23,6 +23,7 @@ std::string who_text(const Table& table) {
     });
   }
   if (holders.empty()) holders = table.processes;
+  if (holders.empty()) return "no process";  // against a base that has some
   if (!has_several_pids(holders)) return describe(*holders.back());
   return counted(count_pids(holders), "process");
 }

@@ -27,7 +27,7 @@ std::string window_of_heap(const Processes& processes) {
 
 std::string frame_text(const Table& table, const DisplayFrame& frame, bool other_lines) {
   constexpr size_t kFindingNameColumns = 60;
-  const std::string name = shorten_function(without_signature(frame.name), kFindingNameColumns);
+  std::string name = shorten_function(without_signature(frame.name), kFindingNameColumns);
   if (table.stacks.grouping() == Grouping::kModule || !frame.named) return name;
   const bool has_line = frame.line != 0 && table.stacks.grouping() != Grouping::kFunction;
   const std::string_view file = frame.file.empty() ? table.stacks.module(frame).path() : frame.file;

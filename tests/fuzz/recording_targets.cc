@@ -55,12 +55,13 @@ report::Options options_of(Choices choices, const proto::Recording& recording) {
                           .unit = has(0) ? report::Unit::kCount : report::Unit::kBytes,
                           .lines = has(1),
                           .allocator_frames = has(2),
+                          .details = has(3),
                           .columns = has(3) ? 60U : 100U};
   if (choices.view % 16U < report::kViews.size()) {
     options.view = static_cast<report::View>(choices.view % 16);
   }
-  if (choices.grouping % 8 < 4) {
-    options.grouping = static_cast<report::Grouping>(choices.grouping % 8);
+  if (choices.grouping % 16U < report::kGroupingNames.size()) {
+    options.grouping = static_cast<report::Grouping>(choices.grouping % 16);
   }
   if (has(4)) options.top = 2;
   if (has(5) && has(6)) options.base = has(7) ? &recording : &other;

@@ -56,10 +56,10 @@ TEST(Pages, WorkInChromium) {
   ASSERT_TRUE(eventually([&] { return daemon.curl("/dumps/" + replaced).status == 404; }));
 
   const ScratchDir profile;
-  const Outcome outcome =
-      run({"/usr/bin/env", "node", ALLOCTRACE_SOURCE_DIR "/tests/daemon/metrics/pages_test.mjs",
-           profile.path(), url_of(daemon) + "/", std::to_string(workers[0].pid()),
-           std::to_string(second.pid()), replaced, std::to_string(third.pid())});
+  const std::string script = ALLOCTRACE_SOURCE_DIR "/tests/daemon/metrics/pages_test.mjs";
+  const Outcome outcome = run({"/usr/bin/env", "node", script, profile.path(), url_of(daemon) + "/",
+                               std::to_string(workers[0].pid()), std::to_string(second.pid()),
+                               replaced, std::to_string(third.pid())});
   EXPECT_EQ(outcome.status, 0) << outcome.out << outcome.err;
 }
 
