@@ -225,6 +225,10 @@ TEST_F(Check, TheManualsCTestExamplePassesAndFails) {
   const std::string manual = read_file(ALLOCTRACE_SOURCE_DIR "/docs/ci.md", 1 << 20).value();
   const size_t start = manual.find('\n', manual.find("```cmake"));
   scratch.write("CMakeLists.txt", manual.substr(start, manual.find("```", start) - start));
+  const std::string script =
+      "cd \"$0\" && cmake -B build -DALLOCTRACE=\"$1\" && "
+      "cmake --build build --clean-first && "
+      "ctest --test-dir build -R indexer.memory$ --output-on-failure";
   const auto ctest_with = [&](const std::string& body) {
     scratch.write("indexer.c",
                   "#include <stdlib.h>\nvoid* volatile table;\n"
@@ -232,11 +236,7 @@ TEST_F(Check, TheManualsCTestExamplePassesAndFails) {
                       body +
                       " }\n"
                       "int main(void) { build_index(); }\n");
-    return run({"sh", "-c",
-                "cd \"$0\" && cmake -B build -DALLOCTRACE=\"$1\" && "
-                "cmake --build build --clean-first && "
-                "ctest --test-dir build -R indexer.memory$ --output-on-failure",
-                scratch.path(), kCliProgram});
+    return run({"sh", "-c", script, scratch.path(), kCliProgram});
   };
   const Outcome lean = ctest_with("table = malloc(1 << 20); free(table);");
   EXPECT_EQ(lean.status, 0) << lean.out << lean.err;

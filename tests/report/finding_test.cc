@@ -117,6 +117,14 @@ TEST(Finding, SumsTheStacksThroughOneLineAndSkipsTheRuntime) {
   EXPECT_THAT(opening_of(b), HasSubstr("60.0% of it comes from copy_key at keys.c:7. "));
 }
 
+TEST(Finding, CopesWithABaseThatAloneHasProcesses) {
+  RecordingBuilder base;
+  base.leak(base.stack_of({"gone"}), 10);
+  RecordingBuilder b;
+  b.recording.clear_processes();
+  EXPECT_EQ(json_of(b, {.base = &base.recording})["total"], -10);
+}
+
 TEST(Finding, IsOnTheFirstScreenHoweverManyTheWarnings) {
   RecordingBuilder b;
   b.leak(b.stack_of({"culprit"}), 10);
