@@ -91,10 +91,15 @@ std::string site_sentence(const Table& table, const LeadingSite& site) {
   }
   if (site.process != nullptr && has_several_pids(table.processes))
     text += fmt::format(", in PID {} ({})", site.process->pid(), site.process->name());
-  const std::string share =
-      format_share(site.value, site.whole) + (site.may_be_more ? " or more" : "");
+  const bool may_be_more = site.whole - site.looked_at > site.whole / 100;
+  const std::string share = format_share(site.value, site.whole) + (may_be_more ? " or more" : "");
   const std::string_view of = table.compares() ? "the growth" : "it";
   const std::string_view verb = verb_of_site(table);
+  if (table.row_count > kFindingRows && site.looked_at < site.whole / 2) {
+    return fmt::format("It is spread over {}, and {} of the {} largest {} {}.",
+                       counted(table.row_count, "stack"), format_share(site.value, site.looked_at),
+                       format_count(kFindingRows), verb, text);
+  }
   if (site.value * kStandsOut < site.whole)
     return fmt::format("Nothing stands out: {} of {} {} {}.", share, of, verb, text);
   return fmt::format("{} of {} {} {}.", site.value == site.whole ? "All" : share, of, verb, text);

@@ -106,7 +106,7 @@ std::optional<LeadingSite> find_leading_site(const Table& table, size_t rows) {
   if (sites.empty()) return {};
   LeadingSite leading = *std::ranges::max_element(sites, {}, &LeadingSite::value);
   leading.whole = whole;
-  leading.may_be_more = whole - looked_at > whole / 100;
+  leading.looked_at = looked_at;
   return leading;
 }
 

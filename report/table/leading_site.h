@@ -16,9 +16,9 @@ struct LeadingSite {
   bool has_other_lines = false;             // in a comparison, which cannot tell lines apart
   const proto::Process* process = nullptr;  // if they are all in one
   Figures figures;
-  Sum value = 0;             // in a comparison, how much they grew
-  Sum whole = 0;             // the same of all rows
-  bool may_be_more = false;  // among the rows that were not looked at
+  Sum value = 0;      // in a comparison, how much they grew
+  Sum looked_at = 0;  // the same of the rows that were looked at
+  Sum whole = 0;      // and of all rows
 };
 
 // Among the first `rows` rows. Nothing if none has a frame or, in a comparison, none grew.

@@ -117,6 +117,14 @@ TEST(Finding, SumsTheStacksThroughOneLineAndSkipsTheRuntime) {
   EXPECT_THAT(opening_of(b), HasSubstr("60.0% of it comes from copy_key at keys.c:7. "));
 }
 
+TEST(Finding, NamesTheLineThatManySmallStacksShare) {
+  RecordingBuilder b;
+  const uint32_t shared = b.frame("grow", "a.c", 3);
+  for (int row = 0; row < 6000; ++row)
+    b.leak(b.stack({shared, b.frame(fmt::format("caller{}", row), "", 0)}), 10);
+  EXPECT_THAT(opening_of(b), HasSubstr("100% of the 1,000 largest comes from grow at a.c:3."));
+}
+
 TEST(Finding, CopesWithABaseThatAloneHasProcesses) {
   RecordingBuilder base;
   base.leak(base.stack_of({"gone"}), 10);
