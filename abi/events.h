@@ -5,6 +5,7 @@
 #pragma once
 
 #include "abi/control.h"
+#include "abi/runtimes.h"
 #include "abi/types.h"
 #include "abi/unwind_walk.h"
 
@@ -24,6 +25,8 @@ enum event_type {
   EVENT_STARTED,        // process_event
   EVENT_ENDED,          // process_event
   EVENT_CODE_SAMPLE,    // code_sample_event
+  EVENT_RUNTIME_FRAMES,  // runtime_frames_event: of the thread's next call_event
+  EVENT_DESCRIPTION,     // description_event
 };
 
 enum event_flag {
@@ -36,6 +39,8 @@ enum event_flag {
   EVENT_IN_WRAPPER = 32,       // the innermost frame is libc's wrapper, not a system call's site
   EVENT_POPULATED = 64,        // the new range is in RAM already, and will take no faults
   EVENT_STATUS_UNKNOWN = 128,  // of an end that BPF did not see
+  EVENT_FIRST_PIECE = 1,       // of a description
+  EVENT_LAST_PIECE = 2,
 };
 
 struct event_header {
@@ -72,8 +77,25 @@ struct call_event {
   __u32 error_number;
   __u16 depth;
   __u16 allocator_frames;
-  __u32 end;  // enum unwind_end
+  __u16 end;             // enum unwind_end
+  __u16 runtime_frames;  // so many came before it
   __u64 frames[UNWIND_MAX_FRAMES];
+};
+
+// Sent only as far as frames[count].
+struct runtime_frames_event {
+  struct event_header header;
+  __u64 count;
+  struct runtime_frame frames[MAX_RUNTIME_FRAMES];
+};
+
+enum { DESCRIPTION_PIECE_BYTES = 160 };
+
+// See struct python_code.
+struct description_event {
+  struct event_header header;
+  __u64 bytes;
+  char text[DESCRIPTION_PIECE_BYTES];
 };
 
 struct rss_event {

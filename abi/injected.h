@@ -11,7 +11,8 @@
 //                              '-------------- jmp back
 //
 // The first instruction stays, because another tool's uprobe would go there. The jumps come out
-// when neither a capture nor the sampler needs them.
+// when neither a capture nor the sampler needs them. A pointer in one of CPython's tables (see
+// struct pymalloc_table) is listed as a jump too.
 #pragma once
 
 #include "abi/recorder_state.h"
@@ -39,7 +40,10 @@ struct injected_layout {
   __s32 code_end, data_end;
   __s32 thunk, hook_return;
   __s32 allocate_check, free_check, checks_end;  // code that is copied into trampolines
+  __s32 pymalloc_hooks;                          // one every PYMALLOC_HOOK_BYTES
 };
+
+enum { PYMALLOC_HOOK_BYTES = 128 };
 
 struct injected_jump {
   __u64 address;

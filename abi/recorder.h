@@ -27,9 +27,10 @@
 #include <assert.h>
 
 #include "abi/control.h"
+#include "abi/runtimes.h"
 
 enum {
-  RECORDER_PROTOCOL = 2,
+  RECORDER_PROTOCOL = 3,
   RING_SLOTS = 1 << 17,
   STACK_IDS = 1 << 15,  // an ID is used again after so many stacks
   QUESTION_SLOTS = 32,
@@ -58,15 +59,21 @@ enum record_kind {
   RECORD_CLOCK,          //                            CLOCK_MONOTONIC, for the records that follow
   RECORD_SYNC,           //                            recorder_region.findings, as of an answer
   RECORD_THREAD_NAME,    // a thread's ID              the first 8 bytes of its name, or the next 8
+  // These two come among a stack's RECORD_FRAMES (see abi/runtimes.h). The first follows the frame
+  // that it stands for, and has its kind in place of the thread. The second has its length there.
+  RECORD_RUNTIME_FRAME,  // its object                   stack ID << 48 | version << 32 | position
+  RECORD_DESCRIPTION,    // 6 bytes of one               stack ID << 48 | the next 6
 };
+
+enum { RECORD_VALUE_BYTES = 6 };
 
 enum record_flag {
   RECORD_TEMPORARY = 1,  // these three are as in enum event_flag
   RECORD_NESTED = 2,
   RECORD_RELEASES_OLD = 4,
   RECORD_CHOSEN = 8,  // sampling has chosen the block, whether or not every call is sent
-  RECORD_FIRST = 1,   // of a stack's RECORD_FRAMES, or of a name's records
-  RECORD_LAST = 2,    // it has an enum unwind_end in place of the thread
+  RECORD_FIRST = 1,   // of a stack's RECORD_FRAMES, a name's records or a description's
+  RECORD_LAST = 2,    // a stack's has an enum unwind_end in place of the thread
 };
 
 #define RECORD_VALUE_MASK ((1ULL << 48) - 1)
@@ -98,6 +105,7 @@ enum question_kind {
   QUESTION_EXEC_FAILED,  // of the process in `value`
   QUESTION_NEW_CODE,     // answer once the code that is mapped has any probes that it needs
   QUESTION_EXIT,         // look at the process's code and memory for the last time
+  QUESTION_NAMES,        // answer once the runtime frames that have been sent are named
 };
 
 enum question_flag {
@@ -138,7 +146,8 @@ struct recorder_start {
   __u64 libc;         // the same for libc, whose allocator that one may have replaced
   __u64 loader;       // and for ld.so
   __u64 hook_return;  // is on the stack of every call that a hook makes to the allocator
-  __u64 has_sanitizer;
+  __u32 has_sanitizer;
+  __u32 has_pymalloc;
   __u64 unloads;  // see QUESTION_RULE; a child goes on from its parent's count
 };
 
@@ -146,7 +155,8 @@ struct recorder_region {
   // Written by the tracer, once.
   __u32 image;
   __u32 sample_bytes;
-  __u64 awaits_new_code;  // BPF cannot hold a process that the tracer ptraces for --leaks
+  __u32 awaits_new_code;  // BPF cannot hold a process that the tracer ptraces for --leaks
+  __u32 leaves_pymalloc;  // a leak scan cannot tell which of Python's objects are reachable
   __u64 initial_sp;
   // Set when the process gets probes instead. Calls that begin later are not recorded.
   __u32 stop;
@@ -173,6 +183,8 @@ struct recorder_region {
   // Written by the tracer. The first that has no rows ends the list.
   struct shared_table tables[SHARED_TABLES];
   struct unwind_row rows[SHARED_ROWS];
+  struct runtime_layouts runtimes;
+  __u64 runtimes_unloads;  // they hold only while this is the count; see QUESTION_RULE
 };
 
 // Every process of the run can write this, so nothing in it is an index or an address.

@@ -45,6 +45,29 @@ struct session {
   __u64 stacks_sent __attribute__((aligned(64)));
 };
 
+// CPython serves objects of up to PYMALLOC_MAX_BYTES from arenas of its own, and passes the rest to
+// malloc. Its code for that may be inlined anywhere, but each caller first looks at one of two
+// tables of these functions. So the hooks go into the tables, and have the last indexes.
+enum {
+  PYMALLOC_MAX_BYTES = 512,
+  PYMALLOC_TABLES = 2,
+  PYMALLOC_FUNCTIONS = 4,
+  FIRST_PYMALLOC_HOOK = MAX_ENTRY_POINTS - PYMALLOC_TABLES * PYMALLOC_FUNCTIONS,
+};
+
+struct pymalloc_table {
+  __u64 context;  // the first argument of each; 0 unless another tool has wrapped them
+  __u64 functions[PYMALLOC_FUNCTIONS];
+};
+
+// The functions through which a program reaches them.
+static const char PYMALLOC_NAMES[PYMALLOC_TABLES][PYMALLOC_FUNCTIONS][17] = {
+    {"PyMem_Malloc", "PyMem_Calloc", "PyMem_Realloc", "PyMem_Free"},
+    {"PyObject_Malloc", "PyObject_Calloc", "PyObject_Realloc", "PyObject_Free"}};
+
+static const struct probe_site PYMALLOC_SITES[PYMALLOC_FUNCTIONS] = {
+    {ROLE_ALLOCATE, 2}, {ROLE_ALLOCATE, 3, 2}, {ROLE_REALLOCATE, 3, 0, 2}, {ROLE_FREE, 0, 0, 2}};
+
 // One function of an allocator.
 struct heap_hook {
   __u64 entry;

@@ -16,6 +16,9 @@ enum unwind_kind {
   UNWIND_SIGNAL,       // the signal trampoline: the registers are in the ucontext at SP
   UNWIND_ROOT,         // the outermost frame
   UNWIND_UNSUPPORTED,  // a rule that this form cannot express
+  // In no table: by the frame pointer, but the caller's SP is at FP + cfa_offset. An interpreted
+  // Java method extends its caller's frame.
+  UNWIND_EXTENDED,
 };
 
 // A slot is where the caller's register was saved, in words from the CFA, or one of these.

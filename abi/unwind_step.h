@@ -53,6 +53,7 @@ SHARED_INLINE enum unwind_end unwind_step(struct unwind_walk* walk, struct unwin
   enum unwind_end on_failure = UNWIND_END_UNREADABLE;
   __u64 cfa = 0;
   __u64 slot_base = 0;
+  __u64 caller_sp = 0;
 
   switch (rule.kind) {
     case UNWIND_SP: cfa = walk->sp + offset; break;
@@ -66,6 +67,10 @@ SHARED_INLINE enum unwind_end unwind_step(struct unwind_walk* walk, struct unwin
         return on_failure;
       }
       rule.fp_slot = UNWIND_SLOT_UNCHANGED;
+      break;
+    case UNWIND_EXTENDED:
+      cfa = walk->fp + -FRAME_POINTER_SLOT * word;
+      if (!unwind_read(memory, walk->fp + offset, word, &caller_sp)) return on_failure;
       break;
     case UNWIND_SIGNAL: return unwind_out_of_signal(walk, memory);
     case UNWIND_ROOT: return unwind_root(walk);
@@ -100,7 +105,7 @@ SHARED_INLINE enum unwind_end unwind_step(struct unwind_walk* walk, struct unwin
     }
   }
   if (return_slot == walk->allocator_slot) walk->allocator_frames = walk->depth;
-  walk->sp = cfa;
+  walk->sp = caller_sp > cfa ? caller_sp : cfa;
   walk->interrupted = 0;
   walk->by_frame_pointer = rule.kind == UNWIND_NONE;
   if (walk->ip == 0) return walk->by_frame_pointer ? on_failure : unwind_root(walk);

@@ -54,7 +54,7 @@ Result<std::unique_ptr<CommandTracer>> CommandTracer::start(const RunArguments& 
   options.recorder_library = printable(tracer->library_.path);
   options.recorder_preload = tracer->library_.preload_name;
   options.recorder_variable = socket->variable();
-  options.awaits_new_code = arguments.leaks;
+  options.scans_leaks = arguments.leaks;
   if (const Status opened = tracer->open_engine(options); !opened) return fail(opened.error());
 
   if (tracer->engine_->options().heap_source == HeapSourceChoice::kProbes) {

@@ -50,6 +50,7 @@ Result<std::unique_ptr<Engine>> Engine::create(const EngineOptions& options,
   if (!source) return fail(source.error());
   self.source_ = std::move(*source);
 
+  self.runtimes_ = std::make_unique<Runtimes>(*self.source_);
   self.configs_ = std::make_unique<TraceConfigMerger>(*self.source_);
   self.symbolizer_ = std::make_unique<Symbolizer>(self.options_);
   self.probes_ = std::make_unique<ProbeManager>(
@@ -58,7 +59,7 @@ Result<std::unique_ptr<Engine>> Engine::create(const EngineOptions& options,
       });
   self.pipeline_ = std::make_unique<Pipeline>(
       *self.source_,
-      std::make_unique<Ingest>(*self.source_, *self.tables_, *self.probes_, self.options_));
+      std::make_unique<Ingest>(*self.source_, *self.tables_, *self.runtimes_, *self.probes_, self.options_));
   auto holds = self.source_->on_hold({std::bind_front(&ProbeManager::protect, self.probes_.get()),
                                       std::bind_front(&Engine::finish_hold, &self)});
   if (!holds) return fail(holds.error());
@@ -83,6 +84,7 @@ uint32_t Engine::image_of(pid_t pid) const {
 
 proto::Recording Engine::symbolize(model::Snapshot snapshot) {
   describe_tracer(options_, snapshot.recording());
+  runtimes_->await_names();
   return symbolizer_->name(std::move(snapshot));
 }
 
@@ -119,6 +121,8 @@ void Engine::catch_up(uint32_t pid, const std::function<bool()>& is_stopped,
   });
   probes_->await_idle();  // detached events close after a round through ingest
   for (const model::CodeRef& file : code) tables_->await(module_of(file));
+  if (tables_->runtimes_found() != 0)
+    pipeline_->call([&](Ingest& ingest) { ingest.find_runtimes(pid); });
 }
 
 void Engine::finish_hold(const hold_request& request, const std::function<bool()>& is_paused) {

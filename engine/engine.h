@@ -14,6 +14,7 @@
 namespace alloctrace::engine {
 
 class ProbeManager;
+class Runtimes;
 class Symbolizer;
 class TraceConfigMerger;
 class UnwindTableLoader;
@@ -80,6 +81,7 @@ class Engine {
   EventSource& source() { return *source_; }
   Pipeline& pipeline() { return *pipeline_; }
   UnwindTableLoader& tables() { return *tables_; }
+  Runtimes& runtimes() { return *runtimes_; }
   ProbeManager& probes() { return *probes_; }
   TraceConfigMerger& configs() { return *configs_; }
 
@@ -91,6 +93,7 @@ class Engine {
   const EngineOptions options_;
   std::unique_ptr<EventSource> source_;
   std::unique_ptr<UnwindTableLoader> tables_;
+  std::unique_ptr<Runtimes> runtimes_;
   std::unique_ptr<TraceConfigMerger> configs_;
   std::unique_ptr<Symbolizer> symbolizer_;
   std::unique_ptr<Pipeline> pipeline_;

@@ -82,6 +82,8 @@ class EventSource {
   virtual DeathWatch& deaths() = 0;
   virtual ModuleCache& modules() = 0;
   virtual void describe_code(const code_memory&, const text_copy&) {}  // answers a code sample
+  virtual void describe_runtimes(uint32_t /*image*/, const runtime_layouts&) {}
+  virtual void forget_runtimes(uint32_t /*image*/) {}
 
   // Probes. `probes` have distinct offsets. An alarm says that a process has spent its allowance of
   // hits. The marks decide which calls are held.

@@ -111,7 +111,7 @@ bool Ingest::queue_heap_call(const event_header& event) {
   }
   if (event.type != EVENT_ALLOCATED || ends_resize(event)) return false;
   const auto& call = as<call_event>(event);
-  if (call.end == UNWIND_END_DEFERRED) return false;
+  if (call.end == UNWIND_END_DEFERRED || runtimes_.look_at(event.pid, event.image)) return false;
   heap_calls_.push_back(
       {context_of(event), allocation_of(call), walks_.stack_of(call, model_.spaces())});
   return true;
@@ -195,6 +195,7 @@ void Ingest::map_code(const TaskEvent& event, const model::CodeMapping& mapping)
   if (image && mapping.code->kind == proto::Module::KIND_ANONYMOUS)
     model_.record_generated_code(*image, {mapping.start, mapping.end});
   if (!image || in_exec_.contains(event.pid) || !module_of(mapping.code)->file) return;
+  if (module_of(mapping.code)->has_runtime()) find_runtimes(event.pid);
   if (auto load = load_event(event.pid, *image, event.time_ns, mapping.code))
     count_unprobed_unless(probes_.code_mapped(*std::move(load)));
   if (listener_ != nullptr && model_.is_in_scope(*image)) listener_->code_changed(event.pid);
@@ -222,8 +223,13 @@ void Ingest::count_unprobed_unless(bool accepted) {
   ++totals_.lost_processes;
 }
 
+void Ingest::find_runtimes(uint32_t pid) {
+  if (const auto image = model_.image_of(pid)) runtimes_.look_at(pid, *image);
+}
+
 void Ingest::examine_process(uint32_t pid, uint64_t time_ns) {
   in_exec_.erase(pid);
+  find_runtimes(pid);
   const auto image = model_.image_of(pid);
   if (auto load = image ? load_event(pid, *image, time_ns) : std::nullopt)
     count_unprobed_unless(probes_.code_mapped(*std::move(load)));
@@ -242,6 +248,8 @@ void Ingest::apply(const event_header& event) {
       walks_.begin(as<deferred_event>(event), model_.spaces().of(event.pid));
       break;
     case EVENT_STACK_CHUNK: walks_.add(as<chunk_event>(event)); break;
+    case EVENT_RUNTIME_FRAMES: runtimes_.add(as<runtime_frames_event>(event)); break;
+    case EVENT_DESCRIPTION: runtimes_.add(as<description_event>(event)); break;
     case EVENT_CODE_SAMPLE: apply_sample(as<code_sample_event>(event)); break;
     case EVENT_RSS: model_.record_rss(context_of(event), rss_of(as<rss_event>(event))); break;
     case EVENT_MEMORY_LIMITS:
@@ -257,7 +265,7 @@ void Ingest::apply(const event_header& event) {
 void Ingest::apply_call(const call_event& event) {
   const event_header& header = event.header;
   const model::EventContext context = context_of(header);
-  model::RawStack stack = walks_.stack_of(event, model_.spaces());
+  model::RawStack stack = runtimes_.merge(event, walks_.stack_of(event, model_.spaces()));
   if (recorders_ != nullptr) {
     const auto of_program =
         recorder_frames_.remove_from(header, stack, model_.spaces().of(header.pid),
@@ -332,6 +340,7 @@ void Ingest::start_image(const process_event& event) {
     model_.spaces().add_thread(start.pid, start.pid);
     count_unprobed_unless(privileged_execs_.watch_again(start.pid));
   }
+  find_runtimes(start.pid);
   if (auto load = load_event(start.pid, start.image, start.time_ns)) {
     using Start = ProbeManager::Start;
     Start how = start.by_exec ? Start::kExec : Start::kFork;
@@ -365,6 +374,7 @@ void Ingest::end_image(const process_event& event) {
   walks_.forget(end.image);
   segments_.forget(end.image);
   if (recorders_ != nullptr) recorders_->finish(model_, end.image);
+  runtimes_.forget(end.image);
   const uint32_t pid = event.header.pid;
   if (!model_.pid_of(end.image)) return;
   const bool in_scope = model_.is_in_scope(end.image);
@@ -386,6 +396,7 @@ void Ingest::drop_if_unwatched(uint32_t pid) {
     totals_.lost_events += process->counters.lost_events;
     walks_.forget(process->image);
     segments_.forget(process->image);
+    runtimes_.forget(process->image);
   }
   source_.unwatch(static_cast<pid_t>(pid));
   in_exec_.erase(pid);

@@ -8,6 +8,7 @@
 #include "engine/privileged_execs.h"
 #include "engine/probes/probe_manager.h"
 #include "engine/recorder_frames.h"
+#include "engine/runtimes/runtime_events.h"
 #include "engine/shared_segments.h"
 #include "model/model.h"
 
@@ -31,7 +32,7 @@ class ScopeListener {
 // code. One thread owns it, and does no file I/O.
 class Ingest {
  public:
-  Ingest(EventSource& source, UnwindTableLoader& tables, ProbeManager& probes,
+  Ingest(EventSource& source, UnwindTableLoader& tables, Runtimes& runtimes, ProbeManager& probes,
          const EngineOptions& options)
       : source_(source),
         tables_(tables),
@@ -39,6 +40,7 @@ class Ingest {
         probes_wrappers_(options.mapping_source == MappingSource::kLibc),
         privileged_execs_(source),
         walks_(tables),
+        runtimes_(runtimes, tables, model_.spaces()),
         recorder_frames_(options.recorder_library) {}
 
   void set_listener(ScopeListener* listener) { listener_ = listener; }
@@ -49,6 +51,9 @@ class Ingest {
 
   // Has the probe manager look at all that a watched process has mapped.
   void examine_process(uint32_t pid, uint64_t time_ns);
+
+  // Tells BPF of the language runtimes among the files whose unwind tables are ready.
+  void find_runtimes(uint32_t pid);
 
   // Takes a capture's probes out if no capture watches the process, and stops tracing it if the
   // agent does not either.
@@ -86,6 +91,7 @@ class Ingest {
   RecorderSource* recorders_ = nullptr;
   model::Model model_;
   DeferredWalks walks_;
+  RuntimeEvents runtimes_;
   RecorderFrames recorder_frames_;
   SharedSegments segments_;
   std::vector<model::HeapCall> heap_calls_;  // their stacks lie in the present batch

@@ -149,6 +149,16 @@ bool MappedModule::is_intact() const {
   return true;
 }
 
+void MappedModule::set_runtime_problem(std::string why) {
+  const std::lock_guard lock(problem_mutex_);
+  runtime_problem_ = std::move(why);
+}
+
+std::string MappedModule::runtime_problem() const {
+  const std::lock_guard lock(problem_mutex_);
+  return runtime_problem_;
+}
+
 void MappedModule::offer_summary(symbolizer::ElfSummary parsed) {
   std::call_once(inspected_, [&] { summary_ = std::move(parsed); });
 }

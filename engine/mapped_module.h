@@ -108,6 +108,14 @@ class MappedModule : public model::Code {
                                                 const symbolizer::InspectRequest& request);
   void offer_summary(symbolizer::ElfSummary parsed);  // of this very version of the file
 
+  // `runtime` is set before the table is ready.
+  bool has_runtime() const {
+    return table.is_ready() && runtime.kind() != proto::RuntimeFile::KIND_NONE;
+  }
+  // The latest word on why that runtime's frames cannot be read; empty if they can.
+  void set_runtime_problem(std::string why);
+  std::string runtime_problem() const;
+
   HeldFile file;  // absent for generated code, and for a file that was not to be had
   file_key identity{};
   bool release_promptly = false;         // holding `file` keeps a device or a mount in use
@@ -116,6 +124,7 @@ class MappedModule : public model::Code {
   std::string problem;  // why there is no `file`
   PerfMapPlace perf_map;
   LoadedTable table;
+  proto::RuntimeFile runtime;
   uint64_t last_mapped_ns = 0;  // the module cache's
 
  private:
@@ -124,6 +133,8 @@ class MappedModule : public model::Code {
   mutable std::atomic<uint64_t> checked_change_ns_ = 0;
   std::once_flag inspected_;
   Result<symbolizer::ElfSummary> summary_;
+  mutable std::mutex problem_mutex_;
+  std::string runtime_problem_;
 };
 
 using ModuleRef = std::shared_ptr<MappedModule>;

@@ -15,6 +15,7 @@
 #include "base/in_root.h"
 #include "base/private_mount.h"
 #include "base/text.h"
+#include "engine/runtimes/runtime_code.h"
 #include "os/process.h"
 #include "os/vdso.h"
 
@@ -207,6 +208,10 @@ ModuleRef ModuleCache::native_vdso() {
   if (const auto identity = copy ? identify_file(copy->get()) : std::nullopt)
     native_vdso_->hold(std::move(*copy), *identity);
   return native_vdso_;
+}
+
+std::shared_ptr<RuntimeCode> ModuleCache::new_runtime_code(std::string language) {
+  return std::make_shared<RuntimeCode>(std::move(language), tables_);
 }
 
 void ModuleCache::restart_process(uint32_t pid) {

@@ -15,6 +15,8 @@
 
 namespace alloctrace::engine {
 
+class RuntimeCode;
+
 // Opens the file behind each new mapping while it can still be had, and knows a file again when
 // another process maps it. Files and folders are held through private mounts, so that `umount`
 // never has to wait for the tracer. Any thread may call it.
@@ -28,6 +30,8 @@ class ModuleCache {
   // A copy of the tracer's own, which every 64-bit process has too. It serves only for its unwind
   // rules, and has no file if it could not be read.
   ModuleRef native_vdso();
+
+  std::shared_ptr<RuntimeCode> new_runtime_code(std::string language);
 
   // What `pid` generates from now on is another program's code.
   void restart_process(uint32_t pid);

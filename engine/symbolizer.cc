@@ -9,6 +9,7 @@
 #include "base/text.h"
 #include "engine/mapped_module.h"
 #include "engine/probes/probe_plan.h"
+#include "engine/runtimes/runtime_code.h"
 #include "os/process.h"
 #include "symbolizer/name_frames.h"
 
@@ -68,6 +69,27 @@ ModuleFacts read_file_module(MappedModule& code, const Result<symbolizer::ElfSum
   return reading;
 }
 
+void describe_runtime(const MappedModule& code, proto::Module& module) {
+  module.set_runtime_problem(printable(code.runtime_problem()));
+  if (code.has_runtime())
+    module.set_runtime(symbolizer::runtime_module_of(code.runtime)->name_of(code.runtime));
+}
+
+// Nothing tells whether generated code keeps a frame pointer, unless its runtime is known.
+void mark_guessed_stacks(proto::Recording& recording) {
+  const auto is_generated = [](const proto::Module& module) {
+    return module.kind() == proto::Module::KIND_ANONYMOUS;
+  };
+  if (std::ranges::none_of(recording.modules(), is_generated)) return;
+  for (proto::Stack& stack : *recording.mutable_stacks()) {
+    const auto is_in_generated = [&](int frame) {
+      return is_generated(recording.modules(static_cast<int>(recording.frames(frame).module())));
+    };
+    if (stack.end() == proto::Stack::END_ROOT && std::ranges::any_of(stack.frames(), is_in_generated))
+      stack.set_end(proto::Stack::END_NO_RULE);
+  }
+}
+
 }  // namespace
 
 Symbolizer::Symbolizer(const EngineOptions& options)
@@ -84,6 +106,7 @@ proto::Recording Symbolizer::name(model::Snapshot snapshot) {
   for (size_t i = 0; i < readings.size(); ++i) {
     proto::Module& module = *recording.mutable_modules(static_cast<int>(i));
     const ModuleRef code = module_of(snapshot.code()[i]);
+    if (code) describe_runtime(*code, module);
     if (module.kind() == proto::Module::KIND_FILE) {
       readings[i] = read_file_module(*code, code->summary(*worker_, symbols_), module);
       if (packages_.contains(code->key)) module.set_package(packages_.at(code->key));
@@ -102,6 +125,8 @@ proto::Recording Symbolizer::name(model::Snapshot snapshot) {
         symbolizer::to_elf_address(reading.summary->segments, {frame.file_offset()});
     if (address) frame.set_elf_address(address->value);
   }
+  RuntimeCode::name_frames(snapshot.code(), recording);
+  mark_guessed_stacks(recording);
   symbolizer::name_frames(recording, sources, options_.debug_search, *worker_);
   // The worker's cache keeps the files mapped.
   if (std::ranges::any_of(snapshot.code(), [](const model::CodeRef& code) {

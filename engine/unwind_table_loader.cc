@@ -49,10 +49,8 @@ void UnwindTableLoader::parse_ahead(pid_t pid, symbolizer::InspectRequest symbol
 Result<std::vector<unwind_row>> UnwindTableLoader::compile(MappedModule& code) {
   const auto found = std::ranges::find_if(
       ahead_, [&](const Parsed& parsed) { return same_file(parsed.identity, code.identity); });
-  if (found == ahead_.end()) {
-    if (!worker_) worker_ = std::make_unique<symbolizer::Worker>();
-    return worker_->unwind_table(code.file.open().get());
-  }
+  if (!worker_) worker_ = std::make_unique<symbolizer::Worker>();
+  if (found == ahead_.end()) return worker_->unwind_table(code.file.open().get());
   Parsed parsed = std::move(*found);
   ahead_.erase(found);
   if (code.is_intact()) code.offer_summary(std::move(parsed.summary));
@@ -100,9 +98,14 @@ void UnwindTableLoader::load(const ModuleRef& code) {
     auto compiled = compile(*code);
     rows = {{0, {.kind = UNWIND_NONE, .inferred = 1}}};
     if (compiled && code->is_intact()) rows = std::move(*compiled);
+    if (compiled) code->runtime = worker_->runtime(code->file.open().get());
     fresh_.push_back(code);
   }
+  // Before and after, since whoever waits for the table may look at once.
+  const bool has_runtime = code->runtime.kind() != proto::RuntimeFile::KIND_NONE;
+  if (has_runtime) ++runtimes_found_;
   code->table.fill(std::move(rows));
+  if (has_runtime) ++runtimes_found_;
 }
 
 void UnwindTableLoader::rest() {

@@ -31,6 +31,9 @@ class UnwindTableLoader {
   // Nothing if that takes too long, and at once while such a read is still under way.
   std::optional<std::string> read(const ModuleRef& code, FileOffset offset, size_t bytes);
 
+  // It is 0 until a file has turned out to have a language runtime, and changes with each such.
+  uint64_t runtimes_found() const { return runtimes_found_; }
+
   // Gives back the memory that only a recently loaded table is worth.
   void rest();
 
@@ -50,6 +53,7 @@ class UnwindTableLoader {
   std::vector<std::weak_ptr<MappedModule>> fresh_,
       stale_;  // loaded since the last rest, and before it
   std::atomic<bool> is_reading_ = false;
+  std::atomic<uint64_t> runtimes_found_ = 0;
   TaskThread thread_;
 };
 

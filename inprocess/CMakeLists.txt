@@ -22,8 +22,8 @@ target_link_libraries(alloctrace_sampler PRIVATE alloctrace_inprocess_headers)
 
 # The code that is injected into a running process; sources/shm embeds it. It has no libc, and
 # leaves the vector registers as it finds them.
-set(shared block_choice.c heap_hooks.c ring.c rule_cache.c stack_bounds.c stack_cache.c unwind.c
-  waiting.c)
+set(shared block_choice.c heap_hooks.c ring.c rule_cache.c runtimes.c stack_bounds.c stack_cache.c
+  stack_writer.c unwind.c waiting.c)
 list(TRANSFORM shared PREPEND recorder/)
 file(GLOB sources CONFIGURE_DEPENDS injected/*.c arch/${CMAKE_SYSTEM_PROCESSOR}/injected.c)
 add_executable(alloctrace_injected ${sources} ${shared} sampled_blocks.c)

@@ -1,6 +1,8 @@
 // The library's constructor. Other libraries' constructors run first, and may already allocate.
+#include "inprocess/dynamic_symbols.h"
 #include "inprocess/message.h"
 #include "inprocess/next.h"
+#include "inprocess/pymalloc.h"
 #include "inprocess/recorder/recorder.h"
 #include "inprocess/sampling.h"
 #include "inprocess/sanitizers.h"
@@ -21,6 +23,8 @@ __attribute__((constructor)) static void start(void) {
   restart_sampling();
   // Without this, the children of one parent would all choose the same blocks.
   if (__register_atfork) __register_atfork(count_fork, NULL, restart_sampling, NULL);
+
+  if (this_library() && !overriding_functions[HOOK_malloc]) hook_pymalloc();
 
   // The agent sees for itself when the program is the one that has its own malloc.
   if (is_behind_allocator()) {

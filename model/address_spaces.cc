@@ -34,6 +34,19 @@ std::vector<CodeRef> AddressSpace::list_code(bool with_copies) const {
   return all;
 }
 
+std::vector<CodeMapping> AddressSpace::mappings() const {
+  std::vector<CodeMapping> all;
+  ranges_.for_each([&](const auto& range) {
+    const Source& source = range.value;
+    all.push_back({range.start,
+                   range.end,
+                   {range.start.value + source.offset_minus_address},
+                   source.code,
+                   source.origin});
+  });
+  return all;
+}
+
 void AddressSpace::map(const CodeMapping& mapping) {
   const Source source{mapping.code, mapping.offset.value - mapping.start.value, mapping.origin};
   if (mapping.origin == CodeOrigin::kMapped) {

@@ -50,6 +50,8 @@ class AddressSpace {
   std::vector<CodeRef> code() const { return list_code(false); }
   std::vector<CodeRef> code_with_copies() const { return list_code(true); }
 
+  std::vector<CodeMapping> mappings() const;
+
   // The first file mapped after the exec.
   const CodeRef& executable() const { return executable_; }
 

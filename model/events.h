@@ -63,10 +63,16 @@ inline proto::Stack::End to_stack_end(uint32_t end) {
   }
 }
 
+// From here up, an address is a frame of Python, Java or JavaScript. Its remainder by the second is
+// its offset in the stack's `runtime_code`.
+inline constexpr uint64_t kRuntimeFrames = uint64_t{1} << 62;
+inline constexpr uint64_t kFramesInRuntimeCode = 1 << 17;
+
 struct RawStack {
   std::span<const uint64_t> addresses;  // innermost first, each inside its call instruction
   uint32_t allocator_frames = 0;
   proto::Stack::End end = proto::Stack::END_ROOT;
+  const CodeRef* runtime_code = nullptr;  // if it has such frames
 };
 
 // The kernel's are all below it. A recorder numbers the threads whose IDs it cannot tell from here.

@@ -9,10 +9,11 @@ namespace alloctrace::model {
 
 // A stack that a recorder has sent once, for all the calls that name it.
 struct RepeatedStack {
-  RawStack raw() const { return {addresses, 1, end}; }
+  RawStack raw() const { return {addresses, 1, end, &runtime_code}; }
 
   std::vector<uint64_t> addresses;  // the allocator's function first
   proto::Stack::End end = proto::Stack::END_ROOT;
+  CodeRef runtime_code;
   const Profile::Member* member = nullptr;  // whose row it has
   RowId row = 0;
 };

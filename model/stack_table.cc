@@ -35,15 +35,19 @@ bool StackTable::is_full() const {
   return stacks_.size() >= max_stacks_ || frames_held_ / kMeanFramesAllowed >= max_stacks_;
 }
 
-std::optional<StackTable::PlacedFrame> StackTable::place_frame(const AddressSpace& space,
+std::optional<StackTable::PlacedFrame> StackTable::place_frame(const PlacedStack& stack,
                                                                uint64_t address) {
+  const AddressSpace& space = stack.space;
   if (stacks_.size() >= kPlacedFrames) placed_.resize(kPlacedFrames);
   PlacedFrame uncached;
   PlacedFrame& slot = placed_.empty() ? uncached : placed_[absl::HashOf(address) % kPlacedFrames];
   if (slot.key != 0 && slot.address == address && slot.space_version == space.version())
     return slot;
   static const CodeRef kUnknown;
-  const auto position = space.locate({address}).value_or(CodePosition{&kUnknown, {address}});
+  const CodePosition position =
+      address >= kRuntimeFrames && stack.raw.runtime_code != nullptr
+          ? CodePosition{stack.raw.runtime_code, {address % kFramesInRuntimeCode}}
+          : space.locate({address}).value_or(CodePosition{&kUnknown, {address}});
   const auto frame = intern_frame(position);
   if (!frame) return std::nullopt;
   return slot = {space.version(), address,
@@ -57,7 +61,7 @@ std::optional<StackId> StackTable::intern(const PlacedStack& stack) {
   fixed.frames.reserve(stack.raw.addresses.size());
   uint64_t key = absl::HashOf(fixed.allocator_frames, fixed.end);
   for (const uint64_t address : stack.raw.addresses) {
-    const auto placed = place_frame(stack.space, address);
+    const auto placed = place_frame(stack, address);
     if (!placed) return std::nullopt;
     fixed.frames.push_back(placed->frame);
     key = absl::HashOf(key, placed->key);

@@ -93,7 +93,7 @@ class StackTable {
   };
 
   bool is_full() const;
-  std::optional<PlacedFrame> place_frame(const AddressSpace& space, uint64_t address);
+  std::optional<PlacedFrame> place_frame(const PlacedStack& stack, uint64_t address);
   std::optional<FrameId> intern_frame(const CodePosition& position);
   StackId add(Stack stack, uint64_t key);
 

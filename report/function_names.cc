@@ -143,6 +143,25 @@ bool is_standard_library(std::string_view name) {
                                            "<alloc::", "<core::", "<T as ", "runtime."});
 }
 
+bool is_managed_standard_library(std::string_view name, std::string_view file) {
+  // V8's builtins have no file. A Java method may lack one too, but has its class.
+  if (starts_with_any(name, {"java.", "javax.", "jdk.", "sun."})) return true;
+  if (file.empty()) return name.find('.') == std::string_view::npos;
+  if (starts_with_any(file, {"node:", "<frozen "})) return true;
+  const auto has = [&](std::string_view part) { return file.find(part) != std::string_view::npos; };
+  return (has("/lib/python3.") || has("/lib64/python3.")) && !is_in_package(file);
+}
+
+bool is_in_package(std::string_view file) {
+  return std::ranges::any_of(std::array{"/site-packages/", "/dist-packages/", "/node_modules/"},
+                             [&](auto* folder) { return file.find(folder) != std::string_view::npos; });
+}
+
+bool is_interpreter_loop(std::string_view name) {
+  return starts_with_any(name, {"_PyEval_EvalFrameDefault", "Builtins_InterpreterEntryTrampoline"}) ||
+         name == "Interpreter";
+}
+
 bool is_abort_routine(std::string_view name) {
   return is_one_of(public_name(name),
                    {"abort", "backtrace", "_Unwind_Backtrace", "__cxa_allocate_exception",

@@ -63,6 +63,7 @@ std::optional<uint64_t> lookup_address(const Frame& frame, const Module& module,
 Frame::Unnamed reason_without_lookup(const Module& module, ModuleSource source) {
   switch (module.kind()) {
     case Module::KIND_ANONYMOUS: return Frame::UNNAMED_GENERATED_CODE;
+    case Module::KIND_RUNTIME: return Frame::UNNAMED_RUNTIME_OBJECT;
     case Module::KIND_VDSO: return Frame::UNNAMED_NO_SYMBOL;
     case Module::KIND_FILE:
       return source.fd >= 0 ? Frame::UNNAMED_FILE_DAMAGED : Frame::UNNAMED_FILE_UNAVAILABLE;

@@ -5,6 +5,7 @@
 #include <sys/wait.h>
 
 #include "base/units.h"
+#include "symbolizer/runtimes/runtime.h"
 #include "symbolizer/worker/launch.h"
 #include "symbolizer/worker/wire.h"
 
@@ -121,6 +122,13 @@ Result<std::vector<unwind_row>> Worker::unwind_table(int fd) {
 
 Result<ElfLayout> Worker::layout(int fd) {
   return call_about(fd, MessageKind::kLayout, {}, kMaxSummaryBytes).and_then(decode_layout);
+}
+
+proto::RuntimeFile Worker::runtime(int fd) {
+  const auto body = call_about(fd, MessageKind::kRuntime, {}, kMaxSummaryBytes);
+  proto::RuntimeFile file;
+  if (!body || !file.ParseFromString(*body) || runtime_module_of(file) == nullptr) file.Clear();
+  return file;
 }
 
 Result<std::string> Worker::name(std::string_view request, int fd,

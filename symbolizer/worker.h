@@ -11,6 +11,7 @@
 
 #include "abi/unwind_rule.h"
 #include "base/result.h"
+#include "proto/runtime_file.pb.h"
 #include "symbolizer/elf_summary.h"
 #include "symbolizer/layout/elf_layout.h"
 #include "symbolizer/worker/channel.h"
@@ -50,6 +51,9 @@ class Worker {
   Result<std::vector<unwind_row>> unwind_table(int fd);
 
   Result<ElfLayout> layout(int fd);
+
+  // Empty for a file that holds no language runtime, or that cannot be read.
+  proto::RuntimeFile runtime(int fd);
 
   // Has serve_naming() answer `request` in the worker. Time spent in `provide` does not count
   // against `deadline`. `fd` stays the caller's, and is -1 for none.

@@ -46,6 +46,8 @@ static __always_inline void describe_exec(struct task_struct* task, struct exten
 
 static __always_inline void announce(struct task_struct* task, const struct traced_process* process,
                                      __u8 type, __u8 flags, __u32 origin_image) {
+  const __u32 image = process->image;
+  if (type == EVENT_ENDED) bpf_map_delete_elem(&runtimes, &image);
   struct process_event* event = bpf_ringbuf_reserve(&events, sizeof *event, 0);
   if (!event) {
     __sync_fetch_and_add(&lost_processes, 1);
@@ -72,9 +74,12 @@ static __always_inline void start_image(struct task_struct* task, __u32 pid,
   const __u32 origin_image = origin->image;
   if (bpf_map_update_elem(&processes, &pid, &process, BPF_ANY)) {
     __sync_fetch_and_add(&lost_processes, 1);
-  } else {
-    announce(task, &process, EVENT_STARTED, flags, origin_image);
+    return;
   }
+  const void* layouts = bpf_map_lookup_elem(&runtimes, &origin_image);
+  if (layouts && !(flags & EVENT_BY_EXEC))
+    bpf_map_update_elem(&runtimes, &process.image, layouts, BPF_NOEXIST);
+  announce(task, &process, EVENT_STARTED, flags, origin_image);
 }
 
 SEC("tp_btf/sched_process_fork")

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "abi/control.h"
+#include "abi/runtimes.h"
 #include "bpf/programs/kernel_types.h"
 
 // The inode number of the tracer's PID namespace, or 0 for the host's.
@@ -17,6 +18,15 @@ struct {
   __type(key, __u32);
   __type(value, struct traced_process);
 } processes SEC(".maps");
+
+// By image, from the tracer. A forked child starts with its parent's.
+struct {
+  __uint(type, BPF_MAP_TYPE_HASH);
+  __uint(map_flags, BPF_F_NO_PREALLOC);
+  __uint(max_entries, 8192);
+  __type(key, __u32);
+  __type(value, struct runtime_layouts);
+} runtimes SEC(".maps");
 
 static __always_inline struct upid* number_at_level(struct pid* pid, __u32 level) {
   // Linux 6.1 lets only a bounded number be added to a kernel pointer.

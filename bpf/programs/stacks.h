@@ -4,6 +4,7 @@
 #include "bpf/arch.h"
 #include "bpf/programs/known_frames.h"
 #include "bpf/programs/ring.h"
+#include "bpf/programs/runtimes.h"
 
 enum {
   MAX_COPY_BYTES = 256 << 10,
@@ -17,19 +18,26 @@ __noinline int take_frame(struct thread_state* thread) {
   return 0;
 }
 
-static long walk_on(__u32 round, struct in_thread* in) {
+static long walk_on(__u32 round, struct in_walk* in) {
   struct thread_state* thread = in->thread;
   struct unwind_walk* walk = &thread->deferred.walk;
   if (has_address_space_versions() && take_known_frames(thread)) return 0;
   if (walk->end != UNWIND_GOING) return 1;
   const __u64 pc = unwind_pc(walk);
-  int found = find_region(thread, pc);
-  if (found == LOOKUP_FOUND) found = find_rule(thread, pc);
+  int found = LOOKUP_FOUND;
+  if (!in->runtime || !is_in_range(in->layouts->hotspot.code, pc)) {
+    found = find_region(thread, pc);
+    if (found == LOOKUP_FOUND) found = find_rule(thread, pc);
+  }
   if (found != LOOKUP_FOUND) {
     walk->end = found == LOOKUP_LATER ? UNWIND_END_DEFERRED : UNWIND_END_NO_RULE;
     return 1;
   }
-  if (has_address_space_versions()) remember_frame(thread, pc);
+  if (in->runtime && take_generated_frame(thread, in->layouts, in->runtime, pc)) {
+    if (walk->end != UNWIND_GOING) return 1;
+  } else if (has_address_space_versions()) {
+    remember_frame(thread, pc);
+  }
   if (walk->word_bytes == 4 && walk->depth == 0 && thread->region.table.id == 0) {
     thread->rule = compat_vdso_syscall_rule();
   }
@@ -67,7 +75,12 @@ __noinline int walk_stack(struct thread_state* thread, __u64 callee_pc, __u64 al
   read_stack_window(&thread->memory, window_start_for(walk->sp));
   thread->deferred.missing_table.device = 0;
 
-  struct in_thread in = {thread};
+  struct in_walk in = begin_walk(thread);
+  thread->has_runtime = in.runtime != NULL;
+  if (in.runtime) {
+    in.runtime->event.count = in.runtime->has_new_frame = 0;
+    thread->address_space++;  // frames that were known before may be the runtime's
+  }
   // A frame may take a round of its own for reading the stack.
   bpf_loop(2 * UNWIND_MAX_FRAMES + 2, walk_on, &in, 0);
   return 0;
@@ -121,6 +134,7 @@ __noinline int send_with_stack(struct thread_state* thread, __u64 callee_pc) {
   const int in_allocator =
       thread->pending_count && is_heap_call(outermost) && holds_its_slot(outermost);
   walk_stack(thread, callee_pc, in_allocator ? outermost->slot : 0);
+  thread->event.runtime_frames = send_runtime_frames(thread);
   if (walk->end == UNWIND_END_DEFERRED && !defer_walk(thread)) walk->end = UNWIND_END_OVERLOAD;
 
   struct call_event* event = &thread->event;

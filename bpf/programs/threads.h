@@ -3,6 +3,7 @@
 #pragma once
 
 #include "abi/events.h"
+#include "abi/runtimes/cpython.h"
 #include "bpf/programs/processes.h"
 
 enum {
@@ -57,6 +58,7 @@ struct thread_state {
   __u64 new_bytes, new_alignment;  // see ROLE_ALIGNED_NEW
   __u64 bytes_to_sample;
   __u32 sample_bytes;  // the mean that bytes_to_sample was drawn with
+  __u32 has_runtime;   // the latest walk had its layouts
 
   __u64 address_space;  // a hash that changes whenever the mappings may have
   __u32 regions_version;
@@ -73,7 +75,22 @@ struct thread_state {
   struct call_event event;
 };
 
-_Static_assert(sizeof(struct thread_state) <= 4000, "a map's element is limited to a page");
+// The same for a thread in a process with a language runtime.
+struct runtime_state {
+  __u64 python_thread;  // its PyThreadState, when that was last found
+  __u64 next_interpreter;
+  __u64 has_new_frame;
+  struct python_walk python;
+  struct description_event description;
+  struct runtime_frames_event event;
+};
+
+union any_state {
+  struct thread_state thread;
+  struct runtime_state runtime;
+};
+
+_Static_assert(sizeof(union any_state) <= 4000, "a map's element is limited to a page");
 
 // Callbacks take a pointer to the BPF stack.
 struct in_thread {
@@ -90,30 +107,43 @@ struct {
   __type(value, struct thread_state);
 } threads SEC(".maps");
 
+struct {
+  __uint(type, BPF_MAP_TYPE_HASH);
+  __uint(map_flags, BPF_F_NO_PREALLOC);
+  __uint(max_entries, 32768);
+  __type(key, __u64);
+  __type(value, struct runtime_state);
+} runtime_states SEC(".maps");
+
 // All zeros: a state is too large for the BPF stack.
 struct {
   __uint(type, BPF_MAP_TYPE_ARRAY);
   __uint(max_entries, 1);
   __type(key, __u32);
-  __type(value, struct thread_state);
-} blank_thread SEC(".maps");
+  __type(value, union any_state);
+} blank_state SEC(".maps");
+
+static __always_inline void* find_or_add_state(void* map, const __u64* key) {
+  void* state = bpf_map_lookup_elem(map, key);
+  if (state) return state;
+  const __u32 first = 0;
+  const union any_state* blank = bpf_map_lookup_elem(&blank_state, &first);
+  if (blank) bpf_map_update_elem(map, key, blank, BPF_NOEXIST);
+  return bpf_map_lookup_elem(map, key);
+}
 
 static __always_inline void forget_current_thread(void) {
   const __u64 key = bpf_get_current_task();
-  if (bpf_map_lookup_elem(&threads, &key)) bpf_map_delete_elem(&threads, &key);
+  if (!bpf_map_lookup_elem(&threads, &key)) return;
+  bpf_map_delete_elem(&threads, &key);
+  if (bpf_map_lookup_elem(&runtime_states, &key)) bpf_map_delete_elem(&runtime_states, &key);
 }
 
 // The current thread's state, with the event's header filled in as far as it is known.
 static __always_inline struct thread_state* current_thread(struct traced_process* process) {
   struct task_struct* task = bpf_get_current_task_btf();
   const __u64 key = bpf_get_current_task();
-  struct thread_state* thread = bpf_map_lookup_elem(&threads, &key);
-  if (!thread) {
-    const __u32 first = 0;
-    const struct thread_state* blank = bpf_map_lookup_elem(&blank_thread, &first);
-    if (blank) bpf_map_update_elem(&threads, &key, blank, BPF_NOEXIST);
-    thread = bpf_map_lookup_elem(&threads, &key);
-  }
+  struct thread_state* thread = find_or_add_state(&threads, &key);
   if (!thread) {
     count_lost_event(process);
     return NULL;

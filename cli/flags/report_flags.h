@@ -52,6 +52,8 @@ inline void add_report(CLI::App& app, int& status) {
                    "Add every view's total, the coverage and the parts of the RSS to the text");
   command.add_flag("--allocator-frames", options.allocator_frames,
                    "Keep malloc, operator new and the like in the stacks");
+  command.add_flag("--interpreter-frames", options.interpreter_frames,
+                   "Keep the native frames of Python, the JVM and node in the stacks");
   CLI::Option* base =
       command
           .add_option("--base", arguments.base, "Show what grew and shrank since this recording")

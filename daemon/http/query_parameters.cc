@@ -34,11 +34,13 @@ Status set_option(report::Options& options, const std::string& name, const std::
   if (name == "lines") return assign(options.lines, parse_parameter_switch(text));
   if (name == "allocator_frames")
     return assign(options.allocator_frames, parse_parameter_switch(text));
+  if (name == "interpreter_frames")
+    return assign(options.interpreter_frames, parse_parameter_switch(text));
   if (name == "pid") return assign(options.selection.pid, number_between(1, INT32_MAX)(text));
   if (name == "top") return assign(options.top, number_between(1, INT32_MAX)(text));
   return fail(ErrorKind::kInvalid,
               "no such parameter; the parameters are format, view, unit, lines, allocator_frames, "
-              "pid and top");
+              "interpreter_frames, pid and top");
 }
 
 Result<std::set<pid_t>> parse_pids(const std::string& text) {
@@ -91,11 +93,11 @@ Status set_scrape_parameter(ScrapeQuery& query, const std::string& name, const s
   if (name == "focus") return assign(query.report.focus, parse_text(text));
   if (name == "ignore") return assign(query.report.ignore, parse_text(text));
   if (name == "group_by") return assign(query.report.grouping, report::parse_grouping(text));
-  constexpr std::array kAsInApi{"pid", "view", "unit", "lines", "allocator_frames"};
+  constexpr std::array kAsInApi{"pid", "view", "unit", "lines", "allocator_frames", "interpreter_frames"};
   if (std::ranges::count(kAsInApi, name) != 0) return set_option(query.report, name, text);
   return fail(ErrorKind::kInvalid,
               "no such parameter; the parameters are pid, {}view, unit, lines, allocator_frames, "
-              "focus, ignore and group_by",
+              "interpreter_frames, focus, ignore and group_by",
               takes_filters ? "service, " : "");
 }
 

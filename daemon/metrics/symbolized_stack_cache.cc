@@ -18,6 +18,7 @@ using StringTable = google::protobuf::RepeatedPtrField<std::string>;
 // Whether a later try could name it: a perf map grows, and a worker may have been short of time.
 bool may_be_named_later(const proto::Frame& frame) {
   return frame.unnamed() == proto::Frame::UNNAMED_GENERATED_CODE ||
+         frame.unnamed() == proto::Frame::UNNAMED_RUNTIME_OBJECT ||
          frame.unnamed() == proto::Frame::UNNAMED_WORKER_FAILED;
 }
 
@@ -60,11 +61,21 @@ report::PprofLocation without_runtime_addresses(report::PprofLocation location) 
   for (report::DisplayFrame& call : location.calls) {
     if (!call.named) call.name = location.module->path();
   }
-  location.offset = report::pprof_offset(location.calls.front().name);
+  std::string identity;
+  for (const report::DisplayFrame& call : location.calls) {
+    identity += call.is_managed ? fmt::format("{} {}:{};", call.name, call.file, call.line) : "";
+  }
+  location.offset = report::pprof_offset(identity.empty() ? location.calls.front().name : identity);
   return location;
 }
 
 std::string_view site_of(const std::vector<FrameRef>& frames) {
+  for (const FrameRef& frame : frames) {
+    for (const report::DisplayFrame& call : frame->location.calls) {
+      if (call.is_managed && !report::is_managed_standard_library(call.name, call.file))
+        return call.name;
+    }
+  }
   for (const FrameRef& frame : frames) {
     if (report::is_runtime_module(base_name(frame->module->path()))) continue;
     for (const report::DisplayFrame& call : frame->location.calls) {

@@ -8,6 +8,7 @@
 #include "engine/probes/entry_points.h"
 #include "engine/probes/sampler_plan.h"
 #include "proto/allocator_kind.h"
+#include "symbolizer/runtimes/cpython_file.h"
 
 namespace alloctrace::engine {
 namespace {
@@ -265,7 +266,7 @@ symbolizer::InspectRequest allocator_symbols(const EngineOptions& options) {
   for (const auto* markers : {&kMappingMarkers, &kThrowingMarkers})
     request.markers.insert(request.markers.end(), markers->begin(), markers->end());
   request.markers.insert(request.markers.end(), {kGoogleTcmallocMarker, kDebugTcmallocMarker,
-                                                 kJemallocOperatorsMarker, kLibcMarker});
+                                                 kJemallocOperatorsMarker, kLibcMarker, symbolizer::kPythonLoop});
   for (const auto& [name, role] : kOtherHooks) request.functions.emplace_back(name);
   for (const auto& [name, entry] : entry_points()) request.functions.push_back(name);
   for (const Pool& pool : options.pools) {

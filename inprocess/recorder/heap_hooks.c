@@ -26,6 +26,13 @@ void* add_heap_hook(void* function, size_t code_bytes, struct probe_site site, v
         (struct heap_hook){entry, code_bytes, entry, (uintptr_t)substitute, .site = site};
   return (void*)&heap_thunks[(size_t)index * THUNK_BYTES];
 }
+
+uintptr_t add_pymalloc_hook(unsigned number, void* entry, uintptr_t function) {
+  const size_t index = FIRST_PYMALLOC_HOOK + number;
+  hooks[index] = (struct heap_hook){(uintptr_t)entry, 0, function,
+                                    .site = PYMALLOC_SITES[number % PYMALLOC_FUNCTIONS]};
+  return (uintptr_t)&heap_thunks[index * THUNK_BYTES];
+}
 #endif
 
 // One call on its way through its hook.
@@ -85,8 +92,8 @@ ALWAYS_INLINE void send_call(const struct call_frame* frame, unsigned index, __u
                              bool in_head) {
   update_clock();
   for (__u64 stack = find_cached_stack(frame, index);; stack = NO_STACK) {
-    if (UNLIKELY(stack == NO_STACK) && !tracer_is_stalled())
-      stack = send_stack(frame, index, hooks[index].entry);
+    if (UNLIKELY(stack >= PYTHON_STACK))
+      stack = tracer_is_stalled() ? NO_STACK : send_stack(frame, index, hooks[index].entry, stack);
     if (UNLIKELY(stack == NO_STACK)) break;
     const __u64 id = stack % STACK_IDS;
     const enum send_result result =
@@ -215,8 +222,24 @@ ALWAYS_INLINE bool is_inner_call(const struct call* call) {
   const uintptr_t from = call->frame->return_address;
   return from - (uintptr_t)__start_heap_hook < (size_t)(__stop_heap_hook - __start_heap_hook) ||
          (outer && (from - outer->entry < outer->code_bytes ||
-                    (INJECTED && call->thread->outer_frame - (uintptr_t)call->frame - 1 <
-                                     SMALLEST_SIGNAL_FRAME_BYTES)));
+                    ((INJECTED || outer >= &hooks[FIRST_PYMALLOC_HOOK]) &&
+                     call->thread->outer_frame - (uintptr_t)call->frame - 1 <
+                         SMALLEST_SIGNAL_FRAME_BYTES)));
+}
+
+// True for a call that is left to malloc's hook or probe. Probes cannot see pymalloc, so its hooks
+// go on recording when those have taken over.
+ALWAYS_INLINE bool passes_pymalloc(struct call* call) {
+  const struct probe_site site = hooks[call->index].site;
+  const bool has_probes = !INJECTED && !call->records && is_connected();
+  call->records |= has_probes;
+  if (site.role == ROLE_FREE || requested_bytes(call->frame, site) - 1 < PYMALLOC_MAX_BYTES)
+    return false;
+  if (site.role == ROLE_REALLOCATE && has_probes) {
+    const uintptr_t old = call->frame->arguments[site.pointer_argument];
+    if (old) release(call, RECORD_FREED, old, take_choice(old));
+  }
+  return site.role == ROLE_ALLOCATE || has_probes;
 }
 
 __attribute__((section("heap_hook"))) struct call_outcome on_heap_call(
@@ -233,6 +256,7 @@ __attribute__((section("heap_hook"))) struct call_outcome on_heap_call(
     count_lost_event();
     call.records = false;
   }
+  if (index >= FIRST_PYMALLOC_HOOK && passes_pymalloc(&call)) return outcome;
   if (!(call.records || sampler_interval()) || is_inner_call(&call)) {
     // It may have come here because the countdown ran out, which must not favour the next call.
     if (INJECTED && !ends_at_entry(hook->site.role))

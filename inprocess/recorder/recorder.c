@@ -7,6 +7,7 @@
 #include "inprocess/allocator_hooks.h"
 #include "inprocess/dynamic_symbols.h"
 #include "inprocess/next.h"
+#include "inprocess/pymalloc.h"
 #include "inprocess/recorder/clock.h"
 #include "inprocess/recorder/environment.h"
 #include "inprocess/recorder/heap_hooks.h"
@@ -64,10 +65,13 @@ static bool hook_process(struct start_memory* memory) {
                                        .libc = (uintptr_t)libc.function,
                                        .loader = session.loader_start,
                                        .hook_return = (uintptr_t)heap_thunk_return,
-                                       .has_sanitizer = known_hook_mode == HOOKS_FORWARD};
+                                       .has_sanitizer = known_hook_mode == HOOKS_FORWARD,
+ .has_pymalloc = !session.region->leaves_pymalloc && has_pymalloc()};
   if (!begin_recording(start) || start.has_sanitizer) return false;
-  if (is_recording())
+  if (is_recording()) {
     memory->count = hook_allocator(allocator.definer, libc.definer, memory->redirections);
+    if (start.has_pymalloc) hook_pymalloc();
+  }
   add_libc_hooks(memory, exec_hooks);
   add_libc_hooks(memory, process_hooks);
   add_libc_hooks(memory, limit_hooks);

@@ -28,6 +28,9 @@ enum {
   FAR_ADDRESS = INT16_MIN,
 };
 
+// The same native stack runs any Python code. In place of a number, it has this bit and a hash.
+#define PYTHON_STACK (1ULL << 47)
+
 struct stack_cache {
   __u64 oldest;  // entries before this position of the log are gone
   __u64 end __attribute__((aligned(64)));
@@ -92,7 +95,7 @@ static inline __u64 verify_entry(const struct stack_cache* cache, __u64 position
   return header >> 16;
 }
 
-// The number of the stack that this call has, or NO_STACK.
+// The number of the stack that this call has, or NO_STACK; but see PYTHON_STACK.
 static inline __u64 find_cached_stack(const struct call_frame* frame, unsigned hook) {
   const __u64 hash = cache_hash(frame, hook);
   const __u64* set = cache_set(hash);

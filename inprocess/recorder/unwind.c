@@ -4,8 +4,10 @@
 
 #include "abi/unwind_step.h"
 #include "inprocess/recorder/rule_cache.h"
+#include "inprocess/recorder/runtimes.h"
 #include "inprocess/recorder/stack_bounds.h"
 #include "inprocess/recorder/stack_cache.h"
+#include "inprocess/recorder/waiting.h"
 
 struct unwind_memory {
   struct unwind_walk walk;
@@ -19,6 +21,8 @@ struct unwind_memory {
   bool has_guessed;
   bool has_inferred;  // a rule did not come from the compiler
   bool began_on_own_stack;
+  bool has_generated_frames;
+  bool is_in_python;
 };
 
 // A compiler's rules lead only to frames that exist, so a confined process still follows those.
@@ -79,62 +83,102 @@ static bool is_own_code(uintptr_t pc) {
   return pc >= (uintptr_t)__ehdr_start && pc < (uintptr_t)__etext;
 }
 
-// Returns the next frame, or 0 at the end of the walk and for a frame of this library's.
-static __u64 take_frame(struct unwind_memory* memory) {
+// False at the end of the walk.
+static bool look_up_rule(struct unwind_memory* memory, __u64 pc, struct unwind_rule* rule) {
+  if (!find_rule(pc, memory->has_guessed, rule)) {
+    memory->walk.end = UNWIND_END_OVERLOAD;
+    memory->entry.next = NULL;
+  } else if (rule->kind >= UNWIND_UNMAPPED) {
+    memory->walk.end = UNWIND_END_NO_RULE;
+    if (rule->kind == UNWIND_PERHAPS_UNMAPPED) memory->entry.next = NULL;
+  }
+  return memory->walk.end == UNWIND_GOING;
+}
+
+// The layouts come with the answer to a question about the runtime's code.
+static void take_frame(struct unwind_memory* memory, struct stack_writer* writer) {
   struct unwind_walk* walk = &memory->walk;
-  if (walk->end != UNWIND_GOING) return 0;
-  struct unwind_rule rule;
+  struct unwind_rule rule = {0};
   const __u64 pc = unwind_pc(walk);
   if (walk->depth++ == UNWIND_MAX_FRAMES) {
     walk->end = UNWIND_END_DEPTH_LIMIT;
-  } else if (!find_rule(pc, memory->has_guessed, &rule)) {
-    walk->end = UNWIND_END_OVERLOAD;
-    memory->entry.next = NULL;
-  } else if (rule.kind >= UNWIND_UNMAPPED) {
-    walk->end = UNWIND_END_NO_RULE;
-    if (rule.kind == UNWIND_PERHAPS_UNMAPPED) memory->entry.next = NULL;
+    return;
+  }
+  if (!is_in_java(pc) && !look_up_rule(memory, pc, &rule)) return;
+  // A handler returns to the trampoline's first instruction, which no call precedes.
+  const __u64 frame = rule.kind == UNWIND_SIGNAL ? walk->ip : pc;
+  if (!is_own_code(frame)) write_frame(writer, frame);
+  if (UNLIKELY(knows_runtimes())) {
+    memory->is_in_python |= is_in_python_loop(&session.region->runtimes.python, pc);
+    memory->has_generated_frames |= write_generated_frame(writer, walk, pc, &rule);
+  }
+  step(memory, rule);
+}
+
+static struct unwind_memory begin_walk(const struct call_frame* frame) {
+  return (struct unwind_memory){
+      .walk = {.ip = frame->return_address,
+               .sp = (uintptr_t)(frame + 1),
+               .fp = frame->fp,
+               .bx = frame->bx,
+               .initial_sp = session.initial_sp,
+               .depth = 1,
+               .word_bytes = sizeof(uintptr_t)},
+      .fp_source = (uintptr_t)&frame->fp,
+      .bx_source = (uintptr_t)&frame->bx,
+      .first_sp = (uintptr_t)frame,
+      .page = (uintptr_t)&frame->return_address & -(uintptr_t)PAGE_BYTES,
+      .began_on_own_stack = is_on_own_stack((uintptr_t)frame)};
+}
+
+// Returns what the stack cache may keep.
+static __u64 write_stack(struct unwind_memory* memory, struct stack_writer* writer, unsigned hook,
+                         uintptr_t function) {
+  write_frame(writer, function);
+  while (memory->walk.end == UNWIND_GOING && writer->result == SENT) take_frame(memory, writer);
+  __u64 cached = writer->stack;
+  if (memory->is_in_python) {
+    cached = writer->hash = PYTHON_STACK | mix_into(writer->hash, memory->walk.end) >> 17;
+    write_python_frames(writer, hook);
+  }
+  finish_stack(writer, memory->walk.end);
+  return writer->result != SENT || memory->is_unproven || memory->has_generated_frames ? NO_STACK
+                                                                                       : cached;
+}
+
+// A runtime's frames are no function of the words on the stack. They are read for every call, and
+// their hash finds the stack again.
+static __u64 find_runtime_stack(const struct call_frame* frame, unsigned hook, uintptr_t function,
+                                __u64 cached) {
+  struct stack_writer writer = {.stack = NO_STACK};
+  if (cached != NO_STACK) {
+    writer.hash = cached;
+    write_python_frames(&writer, hook);
+  } else if (has_generated_code()) {
+    struct unwind_memory memory = begin_walk(frame);
+    write_stack(&memory, &writer, hook, function);
   } else {
-    // A handler returns to the trampoline's first instruction, which no call precedes.
-    const __u64 frame = rule.kind == UNWIND_SIGNAL ? walk->ip : pc;
-    step(memory, rule);
-    return is_own_code(frame) ? 0 : frame;
+    return NO_STACK;
   }
-  return 0;
+  const __u64 stack = recall(writer.hash);
+  return stack != NO_STACK && is_current_stack(stack) ? stack : NO_STACK;
 }
 
-static enum send_result send_frames(struct unwind_memory* memory, __u64 stack, __u64 frame) {
-  for (unsigned flags = RECORD_FIRST;; flags = 0) {
-    const __u64 next = take_frame(memory);
-    const unsigned end = memory->walk.end;
-    if (end != UNWIND_GOING) flags |= RECORD_LAST;
-    const enum send_result result = send_with_stack(record_head(RECORD_FRAMES, flags, end, frame),
-                                                    stack % STACK_IDS << 48 | next, stack);
-    if (result != SENT || end != UNWIND_GOING) return result;
-    frame = take_frame(memory);
-  }
-}
-
-__u64 send_stack(const struct call_frame* frame, unsigned hook, uintptr_t function) {
+__u64 send_stack(const struct call_frame* frame, unsigned hook, uintptr_t function, __u64 cached) {
   extend_own_stack((uintptr_t)frame);
+  const __u64 known = find_runtime_stack(frame, hook, function, cached);
+  if (known != NO_STACK) return known;
   for (;;) {
-    struct unwind_memory memory = {
-        .walk = {.ip = frame->return_address,
-                 .sp = (uintptr_t)(frame + 1),
-                 .fp = frame->fp,
-                 .bx = frame->bx,
-                 .initial_sp = session.initial_sp,
-                 .depth = 1,
-                 .word_bytes = sizeof(uintptr_t)},
-        .entry = begin_entry(frame),
-        .fp_source = (uintptr_t)&frame->fp,
-        .bx_source = (uintptr_t)&frame->bx,
-        .first_sp = (uintptr_t)frame,
-        .page = (uintptr_t)&frame->return_address & -(uintptr_t)PAGE_BYTES,
-        .began_on_own_stack = is_on_own_stack((uintptr_t)frame)};
+    struct unwind_memory memory = begin_walk(frame);
+    if (cached == NO_STACK) memory.entry = begin_entry(frame);
     add_check(&memory.entry, (uintptr_t)&frame->return_address, frame->return_address);
-    const __u64 stack = ADD(session.stacks_sent, 1);
-    const enum send_result result = send_frames(&memory, stack, function);
-    end_entry(&memory.entry, frame, hook, result == SENT && !memory.is_unproven ? stack : NO_STACK);
-    if (result != STACK_IS_STALE) return result == SENT ? stack : NO_STACK;
+    struct stack_writer writer = {.stack = ADD(session.stacks_sent, 1)};
+    end_entry(&memory.entry, frame, hook, write_stack(&memory, &writer, hook, function));
+    if (writer.result == STACK_IS_STALE) continue;
+    if (writer.result != SENT) return NO_STACK;
+    if (memory.is_in_python || memory.has_generated_frames) keep_in_mind(writer.hash, writer.stack);
+    // The runtime may move or drop a function as soon as this thread goes on.
+    if (writer.has_new_frame) ask_afresh(QUESTION_NAMES, 0, 0, NULL, NULL);
+    return writer.stack;
   }
 }

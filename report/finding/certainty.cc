@@ -24,7 +24,7 @@ std::string command_for_holder(const Table& table, const Process& process, bool 
   if (follows_heap) return ": trace it from its start with `alloctrace run`";
   if (process.fate() != Process::FATE_RUNNING)
     return ": after a restart, run `alloctrace attach --pid PID`";
-  const std::string_view unseen = runtime_heap_of(process);
+  const std::string_view unseen = heap_unseen_by_capture(process);
   return fmt::format(": run `alloctrace capture --pid {}`{}{}", process.pid(),
                      unseen.empty() ? "" : " for what is not in ", unseen);
 }

@@ -5,7 +5,7 @@ namespace alloctrace::report {
 namespace {
 
 std::string folded_frame(const DisplayFrame& frame, bool lines) {
-  if (!lines || frame.file.empty()) return without_semicolons(frame.name);
+  if (!(lines || frame.is_managed) || frame.file.empty()) return without_semicolons(frame.name);
   return without_semicolons(fmt::format("{} ({}:{})", frame.name, frame.file, frame.line));
 }
 

@@ -6,6 +6,7 @@
 #include <map>
 
 #include "base/text.h"
+#include "report/function_names.h"
 #include "report/phrases.h"
 
 namespace alloctrace::report {
@@ -31,7 +32,8 @@ class CoverageCounter {
     for (const uint32_t frame : recorded.frames()) {
       const auto& locations = table_.recording.frames(static_cast<int>(frame)).locations();
       seen_[frame].named = !locations.empty() && std::ranges::all_of(locations, [&](auto& at) {
-        return !table_.recording.strings(static_cast<int>(at.function())).empty();
+        const std::string& name = table_.recording.strings(static_cast<int>(at.function()));
+        return !name.empty() && !is_interpreter_loop(name);
       });
     }
   }
@@ -54,18 +56,26 @@ class CoverageCounter {
 
   void add_frames(const DisplayStack& stack, const Figures& figures) {
     if (!stack.truncated) coverage_.complete += figures;
+    if (names_its_site(stack)) coverage_.named += figures;
     for (size_t depth = 0; depth < stack.frames.size(); ++depth) {
       const DisplayFrame& shown = table_.stacks.frame(stack.frames[depth]);
-      if (depth == 0 && shown.named) coverage_.named += figures;
       if (shown.inlined || seen_[shown.frame].shown) continue;
       seen_[shown.frame].shown = true;
       ++coverage_.frames;
-      if (shown.named) {
-        ++coverage_.named_frames;
-      } else {
+      if (!shown.named) {
         add_unnamed(table_.recording.frames(shown.frame), stack, depth);
+      } else if (!table_.stacks.hides_functions(stack.frames[depth])) {
+        ++coverage_.named_frames;
       }
     }
+  }
+
+  // Under an interpreter, a native name does not say which of the program's functions it is.
+  bool names_its_site(const DisplayStack& stack) const {
+    const DisplayStacks& stacks = table_.stacks;
+    if (const auto site = stacks.managed_site(stack)) return stacks.frame(stack.frames[*site]).named;
+    return !stack.frames.empty() && stacks.frame(stack.frames[0]).named &&
+           std::ranges::none_of(stack.frames, [&](uint32_t one) { return stacks.hides_functions(one); });
   }
 
   void add_unnamed(const Frame& frame, const DisplayStack& stack, size_t depth) {
@@ -95,6 +105,7 @@ std::string_view reason_text(const UnnamedModule& unnamed) {
     case Frame::UNNAMED_FILE_UNAVAILABLE: return "the file was gone before it could be opened";
     case Frame::UNNAMED_FILE_DAMAGED: return "the file is damaged or has changed";
     case Frame::UNNAMED_GENERATED_CODE: return "generated code without a perf map entry";
+    case Frame::UNNAMED_RUNTIME_OBJECT: return "the function had moved or was gone before it could be read";
     case Frame::UNNAMED_NO_MAPPING: return "no mapping was known at the address";
     case Frame::UNNAMED_WORKER_FAILED: return "the symbolizer failed on the file";
     default:
@@ -140,8 +151,7 @@ std::string explain(const UnnamedModule& unnamed) {
 std::string advise(const UnnamedModule& unnamed) {
   const proto::Module& module = *unnamed.module;
   if (module.kind() == proto::Module::KIND_ANONYMOUS) {
-    return "have the runtime write a perf map (node --perf-basic-prof, java "
-           "-XX:+DumpPerfMapAtExit)";
+    return "have the program write a perf map, unless it is Java or node";
   }
   if (module.kind() != proto::Module::KIND_FILE || module.names() == proto::Module::NAMES_DWARF) {
     return "";

@@ -20,7 +20,7 @@ struct UnnamedModule {
 struct Coverage {
   // Parts of the table's figures.
   Figures complete;  // on stacks that reach their root
-  Figures named;     // on stacks whose innermost frame has a name
+  Figures named;     // on stacks whose innermost frame, in the program's language, has a name
 
   size_t frames = 0;  // distinct recorded frames in the table
   size_t named_frames = 0;

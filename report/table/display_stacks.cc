@@ -86,6 +86,7 @@ Status check_pattern(std::string_view flag, const std::optional<std::string>& pa
 DisplayStacks::DisplayStacks(const proto::Recording& recording, const Options& options)
     : recording_(recording),
       keep_allocator_frames_(options.allocator_frames),
+      folds_interpreter_(!options.interpreter_frames),
       has_focus_(options.focus.has_value()),
       has_ignore_(options.ignore.has_value()),
       grouping_(options.grouping),
@@ -116,8 +117,12 @@ void DisplayStacks::add_frames(const proto::Frame& frame, uint32_t index) {
   }
   if (frame.locations().empty()) frames_.push_back({.frame = index});
   frames_.back().inlined = false;
-  std::string_view address;
+  const bool is_managed = module(frames_.back()).kind() == proto::Module::KIND_RUNTIME;
+  has_managed_frames_ |= is_managed;
+  // Its offset would only tell stacks apart that read the same.
+  std::string_view address = is_managed ? module_names_[frame.module()] : "";
   for (size_t i = first; i < frames_.size(); ++i) {
+    frames_[i].is_managed = is_managed;
     if (frames_[i].named) continue;
     if (address.empty())
       address = addresses_.emplace_back(address_name(module_names_[frame.module()], frame));
@@ -126,10 +131,11 @@ void DisplayStacks::add_frames(const proto::Frame& frame, uint32_t index) {
 }
 
 void DisplayStacks::assign_labels(bool lines) {
+  const auto has_line = [&](const DisplayFrame& frame) { return lines || frame.is_managed; };
   TextOrder order;
   for (const DisplayFrame& frame : frames_) {
     order.add(frame.name);
-    if (lines) order.add(frame.file);
+    if (has_line(frame)) order.add(frame.file);
   }
   order.sort();
 
@@ -137,9 +143,9 @@ void DisplayStacks::assign_labels(bool lines) {
   std::vector<std::pair<Key, DisplayFrame*>> keyed;
   keyed.reserve(frames_.size());
   for (DisplayFrame& frame : frames_) {
-    keyed.emplace_back(
-        Key{order.rank(frame.name), lines ? order.rank(frame.file) : 0, lines ? frame.line : 0},
-        &frame);
+    const uint32_t name = order.rank(frame.name);
+    keyed.emplace_back(has_line(frame) ? Key{name, order.rank(frame.file), frame.line} : Key{name},
+                       &frame);
   }
   std::sort(keyed.begin(), keyed.end());
   uint32_t label = 0;
@@ -155,9 +161,12 @@ void DisplayStacks::add_group_frames() {
     DisplayFrame group = frames_[i];
     group.inlined = false;
     if (grouping_ == Grouping::kModule) {
-      const std::string_view name = module_names_[recorded(group).module()];
+      const std::string_view name = group.is_managed && !group.file.empty()
+                                        ? group.file
+                                        : module_names_[recorded(group).module()];
       group = {.name = name.empty() ? "[unknown]" : name, .frame = group.frame, .named = true};
     }
+    if (grouping_ == Grouping::kFunction && group.is_managed) group.line = 0;
     frames_.push_back(group);
   }
 }
@@ -179,8 +188,16 @@ void DisplayStacks::mark_names(const Options& options) {
     const std::string_view file = base_name(module.path());
     file_marks.push_back(
         {.in_allocator = is_allocator_module(file),
-         .wrapper = file == "liballoctrace.so" || file == "memfd:alloctrace-hooks"});
+         .wrapper = file == "liballoctrace.so" || file == "memfd:alloctrace-hooks",
+         .in_interpreter = !module.runtime().empty()});
   }
+  // A script's `free` is no allocator's, and its file is as good a name as its function.
+  const auto managed_marks = [&](const DisplayFrame& frame, Marks of_name) {
+    const re2::StringPiece file(frame.file.data(), frame.file.size());
+    return Marks{.allocator_function = of_name.allocator_function,
+                 .focused = of_name.focused || (has_focus_ && RE2::PartialMatch(file, focus)),
+                 .ignored = of_name.ignored || (has_ignore_ && RE2::PartialMatch(file, ignore))};
+  };
   absl::flat_hash_map<const void*, Marks> known;  // frames share their texts
   marks_.reserve(frames_.size());
   for (const DisplayFrame& frame : frames_) {
@@ -196,12 +213,15 @@ void DisplayStacks::mark_names(const Options& options) {
                            !functions.empty() && (is_listed(name) || is_listed(bare_name(name))),
                        .focused = has_focus_ && RE2::PartialMatch(text, focus),
                        .ignored = has_ignore_ && RE2::PartialMatch(text, ignore),
+                       .loop = is_interpreter_loop(name),
                        .thin = frame.named ? as_thin_wrapper(name) : ThinWrapper::kNo};
     }
     marks_.push_back(entry->second);
     const Marks of_file = file_marks[recorded(frame).module()];
     marks_.back().wrapper |= of_file.wrapper;
     marks_.back().in_allocator |= of_file.in_allocator;
+    marks_.back().in_interpreter = of_file.in_interpreter;
+    if (frame.is_managed) marks_.back() = managed_marks(frame, entry->second);
   }
   for (const std::string& function : functions) {
     if (!std::exchange(is_found[function], true)) unknown_functions_.push_back(printable(function));
@@ -304,19 +324,44 @@ DisplayStack DisplayStacks::ungrouped_stack(uint32_t index, DisplayStack spare) 
     const DisplayFrame& entry = frames_[shown.frames[hidden - 1]];
     if (entry.named) shown.entry_point = public_name(entry.name);
   }
-  if (keep_allocator_frames_ || shown.frames.empty()) return shown;
-
-  shown.hidden = std::min(past_wrappers(shown, hidden), shown.frames.size() - 1);
-  shown.frames.erase(shown.frames.begin(),
-                     shown.frames.begin() + static_cast<ptrdiff_t>(shown.hidden));
+  if (!keep_allocator_frames_ && !shown.frames.empty()) {
+    shown.hidden = std::min(past_wrappers(shown, hidden), shown.frames.size() - 1);
+    shown.frames.erase(shown.frames.begin(),
+                       shown.frames.begin() + static_cast<ptrdiff_t>(shown.hidden));
+  }
+  if (has_managed_frames_ && folds_interpreter_)
+    fold_interpreter(shown, keep_allocator_frames_ ? hidden : 0);
   return shown;
+}
+
+// Without a frame of the program, the runtime's own are all that there is to tell.
+void DisplayStacks::fold_interpreter(DisplayStack& stack, size_t first) const {
+  std::vector<uint32_t>& frames = stack.frames;
+  if (std::ranges::none_of(frames, [&](uint32_t frame) { return frames_[frame].is_managed; })) return;
+  const auto kept_end =
+      std::remove_if(frames.begin() + static_cast<ptrdiff_t>(first), frames.end(), [&](uint32_t frame) {
+        return marks_[frame].in_interpreter && !marks_[frame].focused;
+      });
+  stack.hidden += static_cast<size_t>(frames.end() - kept_end);
+  frames.erase(kept_end, frames.end());
+}
+
+std::optional<size_t> DisplayStacks::managed_site(const DisplayStack& stack) const {
+  std::optional<size_t> in_runtime;
+  for (size_t depth = 0; has_managed_frames_ && depth < stack.frames.size(); ++depth) {
+    const DisplayFrame& frame = frames_[stack.frames[depth]];
+    if (!frame.is_managed) continue;
+    if (!is_in_runtime(stack.frames[depth])) return depth;
+    if (!in_runtime) in_runtime = depth;
+  }
+  return in_runtime;
 }
 
 DisplayStack DisplayStacks::stack(uint32_t index, DisplayStack spare) const {
   DisplayStack shown = ungrouped_stack(index, std::move(spare));
   if (grouping_ == Grouping::kStack || shown.frames.empty()) return shown;
   shown.hidden += shown.frames.size() - 1;
-  shown.frames = {static_cast<uint32_t>(marks_.size()) + shown.frames.front()};
+  shown.frames = {static_cast<uint32_t>(marks_.size()) + shown.frames[managed_site(shown).value_or(0)]};
   shown.truncated = false;
   return shown;
 }
@@ -333,6 +378,7 @@ size_t DisplayStacks::significant_depth(const DisplayStack& stack) const {
   size_t end = stack.frames.size();
   for (size_t depth = end; depth-- > 0;) {
     const std::string_view name = frames_[stack.frames[depth]].name;
+    if (frames_[stack.frames[depth]].is_managed) return end;
     if (name == "main") return depth + 1;
     if (depth > 0 && is_start_routine(name)) end = depth;
   }
@@ -342,10 +388,10 @@ size_t DisplayStacks::significant_depth(const DisplayStack& stack) const {
 bool DisplayStacks::is_in_runtime(uint32_t frame) const {
   in_runtime_.resize(frames_.size());
   std::optional<bool>& known = in_runtime_[frame];
-  if (!known) {
-    known = is_runtime_module(base_name(module(frames_[frame]).path())) ||
-            is_standard_library(frames_[frame].name);
-  }
+  const DisplayFrame& shown = frames_[frame];
+  if (!known && shown.is_managed) known = shown.named && is_managed_standard_library(shown.name, shown.file);
+  if (!known)
+    known = is_runtime_module(base_name(module(shown).path())) || is_standard_library(shown.name);
   return *known;
 }
 

@@ -24,11 +24,13 @@ struct DisplayFrame {
   uint32_t label = 0;
   bool named = false;
   bool inlined = false;  // into the next display frame
+  // Python, Java or JavaScript. Names such as <module> say little, so its label has its line too.
+  bool is_managed = false;
 };
 
 struct DisplayStack {
   std::vector<uint32_t> frames;  // for DisplayStacks::frame(), innermost first
-  size_t hidden = 0;             // allocator frames that were left out
+  size_t hidden = 0;             // the allocator's and the interpreter's frames that were left out
   bool truncated = false;
   std::string_view entry_point;  // the allocator function that was called; empty when unknown
 };
@@ -55,6 +57,10 @@ class DisplayStacks {
   bool is_focused(uint32_t frame) const { return frame < marks_.size() && marks_[frame].focused; }
   // Whether the frame is in libc, the loader or a language's standard library.
   bool is_in_runtime(uint32_t frame) const;
+  // Whether it is an interpreter's loop, which stands for functions that it does not name.
+  bool hides_functions(uint32_t frame) const { return frame < marks_.size() && marks_[frame].loop; }
+  // The innermost frame of Python, Java or JavaScript, outside the standard library if any is.
+  std::optional<size_t> managed_site(const DisplayStack& stack) const;
   bool has_filters() const { return has_focus_ || has_ignore_; }
   // The names from --alloc-fn that no frame has.
   const std::vector<std::string>& unknown_functions() const { return unknown_functions_; }
@@ -84,16 +90,21 @@ class DisplayStacks {
     bool allocator_function : 1 = false;  // from --alloc-fn
     bool focused : 1 = false;
     bool ignored : 1 = false;
+    bool in_interpreter : 1 = false;  // the file of a language runtime
+    bool loop : 1 = false;
     ThinWrapper thin = ThinWrapper::kNo;
   };
 
   DisplayStack recorded_stack(uint32_t index, DisplayStack spare = {}) const;
+  void fold_interpreter(DisplayStack& stack, size_t first) const;
   size_t count_allocator_frames(const DisplayStack& stack) const;
   size_t past_wrappers(const DisplayStack& stack, size_t depth) const;
   size_t past_thin_wrappers(const DisplayStack& stack, size_t depth) const;
 
   const proto::Recording& recording_;
   bool keep_allocator_frames_;
+  bool folds_interpreter_;
+  bool has_managed_frames_ = false;
   bool has_focus_;
   bool has_ignore_;
   Grouping grouping_;

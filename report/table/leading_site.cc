@@ -28,6 +28,7 @@ std::optional<size_t> first_named(const Table& table, const Row& row, size_t sta
 
 // A stripped program has only addresses to offer.
 size_t depth_of_site(const Table& table, const Row& row) {
+  if (const std::optional<size_t> managed = table.stacks.managed_site(row.stack)) return *managed;
   const std::optional<size_t> named = first_named(table, row, 0, FrameOrigin::kLibrary);
   if (named) return *named;
   for (size_t depth = 0, end = table.stacks.significant_depth(row.stack); depth < end; ++depth) {

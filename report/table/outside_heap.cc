@@ -19,16 +19,20 @@ constexpr size_t kOutsideNameColumns = 40;
 // Memory that is known for what it is surprises nobody, until it is most of a large process.
 constexpr uint64_t kLeastDominantBytes = uint64_t{64} << 20;
 
+constexpr std::string_view kJavaHeaps = "the JVM's own heaps";
+constexpr std::string_view kV8Heap = "V8's heap";
+constexpr std::string_view kPythonArenas = "CPython's arenas for small objects";
+
 // By the name of the file that maps it, up to its first dot.
 constexpr std::pair<std::string_view, std::string_view> kRuntimeHeaps[] = {
-    {"libjvm", "the JVM's own heaps"},
-    {"java", "the JVM's own heaps"},
-    {"node", "V8's heap"},
-    {"nodejs", "V8's heap"},
-    {"libnode", "V8's heap"},
-    {"python", "CPython's arenas for small objects"},
-    {"python3", "CPython's arenas for small objects"},
-    {"libpython3", "CPython's arenas for small objects"},
+    {"libjvm", kJavaHeaps},
+    {"java", kJavaHeaps},
+    {"node", kV8Heap},
+    {"nodejs", kV8Heap},
+    {"libnode", kV8Heap},
+    {"python", kPythonArenas},
+    {"python3", kPythonArenas},
+    {"libpython3", kPythonArenas},
     {"libgc", "the Boehm collector's heap"},
     {"cc1", "the heap of GCC's collector"},
     {"cc1plus", "the heap of GCC's collector"},
@@ -43,6 +47,11 @@ std::string_view runtime_heap_in(std::string_view file) {
     if (file.substr(0, file.find('.')) == name) return heap;
   }
   return {};
+}
+
+bool is_counted(std::string_view heap, const proto::Process& process) {
+  return heap == kPythonArenas &&
+         (process.counts_pymalloc() || (process.has_sampler() && !process.sampler().foreign()));
 }
 
 const proto::Allocator* allocator_in(const proto::Process& process, const std::string& path) {
@@ -84,7 +93,8 @@ std::pair<OutsideKind, std::string> name_outside_part(const proto::Process& proc
   const std::string& path = file_behind(process, part);
   const std::string_view file = base_name(path);
   if (is_go_file(process, path)) return {OutsideKind::kRuntimeHeap, "Go's heap"};
-  if (const std::string_view heap = runtime_heap_in(file); !heap.empty())
+  if (const std::string_view heap = runtime_heap_in(file);
+      !heap.empty() && !(part.kind() == OutsideHeap::KIND_OLDER && is_counted(heap, process)))
     return {OutsideKind::kRuntimeHeap, std::string(heap)};
   if (part.kind() == OutsideHeap::KIND_OLDER)
     return {OutsideKind::kOlderMappings, "mappings from before the window or a fork"};
@@ -147,7 +157,20 @@ uint64_t older_than_probes(const proto::Process& process, uint64_t bytes) {
 }  // namespace
 
 std::string_view runtime_heap_of(const proto::Process& process) {
-  return runtime_heap_in(base_name(process.executable()));
+  const std::string_view heap = runtime_heap_in(base_name(process.executable()));
+  return is_counted(heap, process) ? "" : heap;
+}
+
+std::string_view heap_unseen_by_capture(const proto::Process& process) {
+  return runtime_heap_of(process) == kPythonArenas ? "" : runtime_heap_of(process);
+}
+
+std::string tool_for(std::string_view heap, const proto::Process& process) {
+  if (heap == kV8Heap) return " A heap snapshot, as from `node --inspect`, lists its objects.";
+  if (heap != kJavaHeaps) return "";
+  const bool runs = process.fate() == proto::Process::FATE_RUNNING;
+  return fmt::format(" For Java objects, use `jcmd {} GC.class_histogram` or a heap dump.",
+                     runs ? std::to_string(process.pid()) : "PID");
 }
 
 bool OutsidePart::is_missed_heap() const {
@@ -215,13 +238,13 @@ std::string explain(const OutsidePart& part, const proto::Recording& recording,
                                            : "--view resident shows who touched it.";
   if (part.recorded->kind() == OutsideHeap::KIND_UNPLACED) {
     return part.kind == OutsideKind::kRuntimeHeap
-               ? fmt::format("It is likely to be {}. {}{}", part.what,
-                             part.was_given_back() ? "" : "As root, ", who_touched)
+               ? fmt::format("It is likely to be {}. {}{}{}", part.what,
+                             part.was_given_back() ? "" : "As root, ", who_touched, tool_for(part.what, *part.process))
                : "It may be an allocator that is not followed, or static data. Run "
                  "as root to see which code mapped it.";
   }
   if (part.kind != OutsideKind::kUnknown)
-    return fmt::format("It is in {}. {}", part.what, who_touched);
+    return fmt::format("It is in {}. {}{}", part.what, who_touched, tool_for(part.what, *part.process));
   const std::string calls =
       part.stacks.empty() ? "" : innermost_calls(stacks, first_stack + part.stacks.front());
   return fmt::format("It is {}{}{}. {} {}", part.what, calls.empty() ? "" : ", mostly in ", calls,

@@ -38,8 +38,13 @@ struct OutsidePart {
 // Largest first.
 std::vector<OutsidePart> find_outside_heap(const Processes& processes);
 
-// "V8's heap", if the process's program is a runtime with a heap of its own. Otherwise empty.
+// "V8's heap", if the process's program is a runtime with a heap of its own. Otherwise empty,
+// and also if its blocks were counted; the second also if a capture would count them.
 std::string_view runtime_heap_of(const proto::Process& process);
+std::string_view heap_unseen_by_capture(const proto::Process& process);
+
+// A space and a sentence that names the runtime's own tool for that heap. It may be empty.
+std::string tool_for(std::string_view heap, const proto::Process& process);
 
 // The word for JSON.
 std::string_view key_of(OutsideKind kind);

@@ -148,6 +148,10 @@ class EbpfSource final : public engine::EventSource {
   void mark_process(pid_t pid, uint32_t probe_marks) override {
     programs_->mark_process(pid, probe_marks);
   }
+  void describe_runtimes(uint32_t image, const runtime_layouts& layouts) override {
+    programs_->describe_runtimes(image, layouts);
+  }
+  void forget_runtimes(uint32_t image) override { programs_->forget_runtimes(image); }
   void describe_code(const code_memory& memory, const text_copy& copy) override {
     programs_->describe_code(memory, copy);
   }

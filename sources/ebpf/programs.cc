@@ -276,6 +276,14 @@ Status Programs::set_probed_span(const file_key& file, std::optional<probed_span
 }
 
 // Until it succeeds, BPF goes on handing those walks to the tracer.
+void Programs::describe_runtimes(uint32_t image, const runtime_layouts& layouts) const {
+  bpf_map_update_elem(bpf_map__fd(skeleton_->maps.runtimes), &image, &layouts, BPF_ANY);
+}
+
+void Programs::forget_runtimes(uint32_t image) const {
+  bpf_map_delete_elem(bpf_map__fd(skeleton_->maps.runtimes), &image);
+}
+
 void Programs::describe_code(const code_memory& memory, const text_copy& copy) const {
   bpf_map_update_elem(bpf_map__fd(skeleton_->maps.text_copies), &memory, &copy, BPF_ANY);
 }

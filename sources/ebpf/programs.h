@@ -74,6 +74,8 @@ class Programs final : public engine::UnwindTableStore {
   void mark_prepared(const file_key& file, uint32_t for_whom) const;
   Status set_probed_span(const file_key& file, std::optional<probed_span> span) const;
 
+  void describe_runtimes(uint32_t image, const runtime_layouts& layouts) const;
+  void forget_runtimes(uint32_t image) const;
   void describe_code(const code_memory& memory, const text_copy& copy) const;
 
   // See bpf/programs/holds.h.

@@ -93,10 +93,14 @@ void CodeMap::Entry::append_to(std::vector<model::CodeMapping>& mappings) const 
 
 std::vector<model::CodeMapping> CodeMap::inherit(const CodeMap& parent) {
   entries_ = parent.entries_;
-  std::vector<model::CodeMapping> added;
-  added.reserve(entries_.size());
-  for (const Entry& entry : entries_) entry.append_to(added);
-  return added;
+  return mappings();
+}
+
+std::vector<model::CodeMapping> CodeMap::mappings() const {
+  std::vector<model::CodeMapping> all;
+  all.reserve(entries_.size());
+  for (const Entry& entry : entries_) entry.append_to(all);
+  return all;
 }
 
 const CodeMap::Entry* CodeMap::entry_at(RuntimeAddress address) const {

@@ -25,6 +25,7 @@ class CodeMap {
   uint64_t scan_took_ns() const { return scan_took_ns_; }
 
   const model::CodeMapping* find(RuntimeAddress address) const;
+  std::vector<model::CodeMapping> mappings() const;
   std::vector<model::CodeRef> code() const;  // each once
 
  private:

@@ -17,6 +17,8 @@ namespace {
 
 // Frame pointers in generated code lead to all sorts of numbers, and a scan takes a millisecond.
 constexpr uint64_t kScanIntervalForGuessesNs = 50'000'000;
+constexpr uint64_t kRuntimesPatienceNs = 100'000'000;
+constexpr unsigned kMaxStartAttempts = 64;
 
 uint64_t question_kind_of(const word_pair& question) { return question.head >> 60; }
 uint64_t flags_of(const word_pair& question) { return question.head >> 56 & 0xf; }
@@ -32,6 +34,24 @@ std::string copy_program(question_slot& slot) {
 
 engine::ModuleLoadEvent whole_process(const RecordedProcess& process) {
   return {process.pid, process.image, monotonic_ns(), process.code.code()};
+}
+
+// Of the runtimes whose files' tables are ready. The count comes last, since it makes them hold.
+void tell_runtimes(RecordedProcess& process) {
+  bool has_any = false;
+  for (const model::CodeMapping& mapping : process.code.mappings()) {
+    if (!engine::module_of(mapping.code)->has_runtime()) continue;
+    if (!std::exchange(has_any, true)) {
+      process.runtimes->keep_only([&](RuntimeAddress address, const model::CodeRef& code) {
+        const model::CodeMapping* now = process.code.find(address);
+        return now != nullptr && now->code == code;
+      });
+    }
+    process.runtimes->add(mapping);
+  }
+  if (!has_any) return;
+  process.region().runtimes = process.runtimes->layouts();
+  shared(process.region().runtimes_unloads) = process.unloads;
 }
 
 }  // namespace
@@ -61,7 +81,11 @@ std::optional<uint64_t> Questions::answer(const std::shared_ptr<RecordedProcess>
                                           size_t slot, const word_pair& question) {
   Pending& pending = process->pending.at(slot);
   if (pending.is_done) {
-    return *pending.is_done ? std::optional(std::exchange(pending, {}).answer) : std::nullopt;
+    if (!*pending.is_done && monotonic_ns() < pending.deadline_ns) return std::nullopt;
+    const uint64_t value = std::exchange(pending, {}).answer;
+    if (question_kind_of(question) != QUESTION_RULE) return value;
+    tell_runtimes(*process);
+    return as_answer({.kind = UNWIND_NONE});
   }
   // BPF's word of the process's next fork, exec or exit would overtake this, unless it waits.
   const auto defer = [&]() -> std::function<void()> {
@@ -74,17 +98,18 @@ std::optional<uint64_t> Questions::answer(const std::shared_ptr<RecordedProcess>
   };
   pending.answer = 0;
   if (process->own_control != nullptr && question_kind_of(question) != QUESTION_RULE &&
-      question_kind_of(question) != QUESTION_LIMITS) {
+      question_kind_of(question) != QUESTION_LIMITS && question_kind_of(question) != QUESTION_NAMES) {
     return 0;
   }
   switch (question_kind_of(question)) {
-    case QUESTION_RULE: return find_rule(*process, question);
+    case QUESTION_RULE: return find_rule(*process, pending, question);
+    case QUESTION_NAMES: after_runtimes(pending); break;
     case QUESTION_START:
       if (!std::exchange(process->has_started, true)) pending.answer = start(process, defer());
       break;
     case QUESTION_SCAN: scan(*process); break;
     case QUESTION_NEW_CODE:
-      if (engine_.options().awaits_new_code)
+      if (engine_.options().scans_leaks)
         engine_.catch_up(
             process->pid, [] { return true; }, std::nullopt);
       break;
@@ -132,11 +157,42 @@ void Questions::add_code(RecordedProcess& process, const std::vector<model::Code
       [&probes = engine_.probes(), event](engine::Ingest&) { probes.code_mapped(event); });
 }
 
-std::optional<uint64_t> Questions::find_rule(RecordedProcess& process, const word_pair& question) {
+// Has the question answered once the ring has been read and the runtimes' thread has caught up.
+void Questions::after_runtimes(Pending& pending) {
+  pending.is_done = std::make_shared<std::atomic<bool>>();
+  pending.deadline_ns = monotonic_ns() + kRuntimesPatienceNs;
+  const auto done = [is_done = pending.is_done, wake = wake_] {
+    *is_done = true;
+    wake();
+  };
+  engine_.pipeline().post([done, &runtimes = engine_.runtimes()](engine::Ingest&) {
+    if (!runtimes.post(done)) done();
+  });
+}
+
+// For a walk that has met generated code. False while the answer has to wait.
+bool Questions::start_runtimes(RecordedProcess& process, Pending& pending) {
+  for (const model::CodeRef& code : process.code.code()) {
+    const engine::ModuleRef module = engine::module_of(code);
+    if (module->table.is_ready() || !symbolizer::may_call_from_generated_code(module->path)) continue;
+    engine_.tables().request_urgently(module);
+    return false;
+  }
+  tell_runtimes(process);
+  if (!process.runtimes->needs_start() || process.start_attempts == kMaxStartAttempts) return true;
+  ++process.start_attempts;
+  process.runtimes->request_start();
+  after_runtimes(pending);
+  return false;
+}
+
+std::optional<uint64_t> Questions::find_rule(RecordedProcess& process, Pending& pending, const word_pair& question) {
   const RuntimeAddress pc{subject_of(question)};
   if (std::exchange(process.unloads, question.tail) != question.tail) {
     scan(process);
     process.tables.renew(process.code, question.tail);
+    process.told_runtimes.clear();
+    tell_runtimes(process);
   } else if (process.code.find(pc) == nullptr) {
     if ((flags_of(question) & QUESTION_GUESSED) != 0 && shared(process.region().loading) == 0 &&
         monotonic_ns() < process.code.scanned_ns() + kScanIntervalForGuessesNs) {
@@ -152,10 +208,16 @@ std::optional<uint64_t> Questions::find_rule(RecordedProcess& process, const wor
                        mapping->code->path == symbolizer::kVdsoName;
   const engine::ModuleRef module =
       is_vdso ? engine_.source().modules().native_vdso() : engine::module_of(mapping->code);
+  if (module->kind == proto::Module::KIND_ANONYMOUS && !start_runtimes(process, pending))
+    return std::nullopt;
   if (!module->file) return as_answer({.kind = UNWIND_NONE});
   if (!module->table.is_ready()) {
     engine_.tables().request_urgently(module);
     return std::nullopt;
+  }
+  if (module->has_runtime() && !std::ranges::count(process.told_runtimes, module)) {
+    process.told_runtimes.push_back(module);
+    tell_runtimes(process);
   }
   const FileOffset offset = mapping->offset + (pc - mapping->start);
   if (!is_vdso) {
@@ -182,6 +244,7 @@ uint64_t Questions::start(const std::shared_ptr<RecordedProcess>& process,
     mappings = process->code.inherit(parent->code);
   process->add_findings({mappings.begin(), mappings.end()});
   process->unloads = shared(told.unloads);
+  tell_runtimes(*process);  // a child has its parent's rules, and need not ask for them
   engine::RecorderStart start{whole_process(*process)};
 
   std::string problem = engine::emulator_problem(start.process.code);
@@ -195,6 +258,7 @@ uint64_t Questions::start(const std::shared_ptr<RecordedProcess>& process,
     if (const model::CodeMapping* mapping = process->code.find({shared(*address)}))
       start.in_reach.push_back(mapping->code);
   }
+  if (shared(told.has_pymalloc) != 0) note_pymalloc(engine_, process->image);
   const std::weak_ptr<RecordedProcess> weak = process;
   start.begin = [weak, return_address = shared(told.hook_return).load()] {
     if (const auto alive = weak.lock()) alive->begin_hooks(return_address);

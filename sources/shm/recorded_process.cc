@@ -1,6 +1,7 @@
 #include "sources/shm/recorded_process.h"
 
 #include "base/clock.h"
+#include "engine/pipeline.h"
 
 namespace alloctrace::shm {
 namespace {
@@ -13,15 +14,16 @@ constexpr size_t kMaxFindings = 1 << 20;
 
 RecordedProcess::RecordedProcess(uint32_t its_pid, model::ImageId its_image, uint32_t sample_bytes,
                                  const SharedMemory<recorder_region>& region,
-                                 engine::ModuleCache& modules, recorder_control* its_control,
+                                 engine::Engine& engine, recorder_control* its_control,
                                  uint64_t consumed)
     : pid(its_pid),
       image(its_image),
       own_control(its_control),
-      code(its_pid, region.inode, modules),
+      runtimes(engine.runtimes().of(its_pid, its_image)),
+      code(its_pid, region.inode, engine.source().modules()),
       tables(*region.memory),
       region_(region.memory),
-      decoder_(its_image, sample_bytes, std::bind_front(&RecordedProcess::take_findings, this)),
+      decoder_(its_image, sample_bytes, std::bind_front(&RecordedProcess::take_findings, this), *runtimes),
       consumed_(consumed) {}
 
 bool RecordedProcess::has_records() const {
@@ -66,6 +68,7 @@ uint64_t RecordedProcess::drain(model::Model& model) {
     decoder_.apply({records.data(), count}, monotonic_ns(), model);
   }
   if (position != first) announce_progress();
+  if (const uint64_t epoch = runtimes->epoch()) shared(region_->runtimes.epoch) = epoch;
   estimated_allocations = static_cast<uint64_t>(decoder_.estimated_allocations());
   const uint64_t lost = shared(region_->lost_events).load();
   if (position != first || lost != 0 || is_abandoned_)
@@ -104,6 +107,12 @@ void RecordedProcess::stop_hooks() {
 engine::RecorderSource::Hooks RecordedProcess::hooks() const {
   const std::lock_guard lock(mutex_);
   return hooks_;
+}
+
+void note_pymalloc(engine::Engine& engine, model::ImageId image) {
+  engine.pipeline().post([image](engine::Ingest& ingest) {
+    ingest.model().annotate(image, [](proto::Process& facts) { facts.set_counts_pymalloc(true); });
+  });
 }
 
 }  // namespace alloctrace::shm

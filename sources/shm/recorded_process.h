@@ -6,7 +6,9 @@
 #include <memory>
 #include <mutex>
 
+#include "engine/engine.h"
 #include "engine/recorder_source.h"
+#include "engine/runtimes/runtimes.h"
 #include "sources/shm/code_map.h"
 #include "sources/shm/ring_decoder.h"
 #include "sources/shm/shared_memory.h"
@@ -19,7 +21,7 @@ class RecordedProcess {
  public:
   // An injected recorder has a control of its own, and its ring begins at `consumed`.
   RecordedProcess(uint32_t its_pid, model::ImageId its_image, uint32_t sample_bytes,
-                  const SharedMemory<recorder_region>& region, engine::ModuleCache& modules,
+                  const SharedMemory<recorder_region>& region, engine::Engine& engine,
                   recorder_control* its_control = nullptr, uint64_t consumed = 0);
 
   recorder_region& region() const { return *region_; }
@@ -47,6 +49,7 @@ class RecordedProcess {
   const uint32_t pid;
   const model::ImageId image;
   recorder_control* const own_control;
+  const std::shared_ptr<engine::ProcessRuntimes> runtimes;
   std::atomic<uint64_t> waited_ns = 0;  // for room in its ring
   std::atomic<uint64_t> estimated_allocations = 0;
   std::atomic<bool> has_new_code = false;
@@ -56,6 +59,7 @@ class RecordedProcess {
   struct Pending {
     std::shared_ptr<std::atomic<bool>> is_done;
     uint64_t answer = 0;
+    uint64_t deadline_ns = UINT64_MAX;  // when it is answered all the same
   };
   CodeMap code;
   SharedTables tables;
@@ -63,6 +67,8 @@ class RecordedProcess {
   std::shared_ptr<const RecordedProcess> parent;  // until it has started, if it was forked
   bool has_started = false;
   bool is_bypassed = false;
+  std::vector<engine::ModuleRef> told_runtimes;
+  unsigned start_attempts = 0;  // of its runtimes
   bool has_open_questions = false;
   std::array<Pending, QUESTION_SLOTS> pending;
 
@@ -79,5 +85,8 @@ class RecordedProcess {
   uint64_t findings_taken_ = 0;
   engine::RecorderSource::Hooks hooks_;
 };
+
+// Has the image's recordings say that CPython's small objects are counted.
+void note_pymalloc(engine::Engine& engine, model::ImageId image);
 
 }  // namespace alloctrace::shm

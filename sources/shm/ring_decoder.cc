@@ -9,6 +9,8 @@ namespace {
 
 constexpr size_t kPrefetchDistance = 16;
 constexpr size_t kMaxPendingReallocs = 65536;
+constexpr size_t kMaxUnfinishedStacks = 4096;
+constexpr size_t kMaxUnfinishedBytes = size_t{16} * MAX_DESCRIPTION_BYTES;
 constexpr uint64_t kMaxLostEvents = uint64_t{1} << 40;  // so that sums of them cannot overflow
 
 uint64_t kind_of(const word_pair& record) { return record.head >> 60; }
@@ -96,6 +98,8 @@ bool RingDecoder::apply_rare(const word_pair& record, uint64_t now_ns, model::Re
       return true;
     }
     case RECORD_FRAMES: return add_frames(record);
+    case RECORD_RUNTIME_FRAME:
+    case RECORD_DESCRIPTION: return add_runtime_part(record);
     case RECORD_CLOCK: heap.advance(std::min<uint64_t>(record.tail, now_ns)); return true;
     case RECORD_SYNC:
       for (Finding& finding : take_findings_(record.tail)) {
@@ -119,6 +123,7 @@ bool RingDecoder::add_frames(const word_pair& record) {
     stack.addresses.clear();
     stack.member = nullptr;
     stack.is_whole = false;
+    take_runtime_parts(id);
   } else if (stack.is_whole || stack.addresses.empty()) {
     return false;
   }
@@ -129,7 +134,54 @@ bool RingDecoder::add_frames(const word_pair& record) {
   }
   stack.is_whole = has_flag(record, RECORD_LAST) && !stack.addresses.empty();
   stack.end = model::to_stack_end(thread_byte_of(record));
+  if (stack.is_whole) finish_stack(id);
   return !stack.addresses.empty();
+}
+
+bool RingDecoder::add_runtime_part(const word_pair& record) {
+  const uint64_t id = record.tail >> 48;
+  if (id >= stacks_.size() || stacks_[id].is_whole || stacks_[id].addresses.empty()) return false;
+  if (runtime_parts_.size() == kMaxUnfinishedStacks && !runtime_parts_.contains(id)) return false;
+  RuntimeParts& parts = runtime_parts_[id];
+  if (kind_of(record) == RECORD_RUNTIME_FRAME) {
+    if (parts.frames.size() == UNWIND_MAX_FRAMES) return false;
+    parts.frames.push_back({.object = value_of(record),
+                            .position = static_cast<uint32_t>(record.tail),
+                            .version = static_cast<uint16_t>(record.tail >> 32),
+                            .depth = static_cast<uint8_t>(stacks_[id].addresses.size() - 1),
+                            .kind = static_cast<uint8_t>(thread_byte_of(record))});
+    return true;
+  }
+  std::array<char, size_t{2} * RECORD_VALUE_BYTES> text{};
+  std::memcpy(text.data(), &record.head, RECORD_VALUE_BYTES);
+  std::memcpy(&text[RECORD_VALUE_BYTES], &record.tail, RECORD_VALUE_BYTES);
+  const size_t bytes = thread_byte_of(record);
+  if (bytes > text.size() || description_bytes_ > kMaxUnfinishedBytes) return false;
+  if (has_flag(record, RECORD_FIRST)) description_bytes_ -= std::exchange(parts.description, {}).size();
+  parts.description.append(text.data(), bytes);
+  description_bytes_ += bytes;
+  if (has_flag(record, RECORD_LAST)) {
+    description_bytes_ -= parts.description.size();
+    runtimes_.add_description(std::exchange(parts.description, {}));
+  }
+  return true;
+}
+
+RingDecoder::RuntimeParts RingDecoder::take_runtime_parts(uint64_t id) {
+  auto parts = runtime_parts_.extract(id);
+  if (!parts) return {};
+  description_bytes_ -= parts.mapped().description.size();
+  return std::move(parts.mapped());
+}
+
+void RingDecoder::finish_stack(uint64_t id) {
+  Stack& stack = stacks_[id];
+  const model::RawStack merged =
+      runtimes_.merge({stack.addresses, 1, stack.end}, take_runtime_parts(id).frames);
+  if (merged.addresses.data() != stack.addresses.data())
+    stack.addresses.assign(merged.addresses.begin(), merged.addresses.end());
+  stack.end = merged.end;
+  stack.runtime_code = merged.runtime_code != nullptr ? *merged.runtime_code : nullptr;
 }
 
 void RingDecoder::report_losses(uint64_t lost_events, model::Model& model) {

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "abi/recorder.h"
+#include "engine/runtimes/runtime_stacks.h"
 #include "model/recorded_heap.h"
 
 namespace alloctrace::shm {
@@ -22,8 +23,8 @@ class RingDecoder {
  public:
   // `take_findings` returns those before the given number that it has not returned yet.
   using TakeFindings = std::function<std::vector<Finding>(uint64_t)>;
-  RingDecoder(model::ImageId image, uint32_t sample_bytes, TakeFindings take_findings)
-      : image_(image), sample_bytes_(sample_bytes), take_findings_(std::move(take_findings)) {}
+  RingDecoder(model::ImageId image, uint32_t sample_bytes, TakeFindings take_findings, engine::RuntimeStacks& runtimes)
+      : image_(image), sample_bytes_(sample_bytes), take_findings_(std::move(take_findings)), runtimes_(runtimes) {}
 
   // `records` is the caller's own copy. No time in it can be later than `now_ns`.
   void apply(std::span<const word_pair> records, uint64_t now_ns, model::Model& model);
@@ -39,17 +40,29 @@ class RingDecoder {
     bool is_whole = false;
   };
 
+  // What has come of a stack that is not whole yet, beside its native frames.
+  struct RuntimeParts {
+    std::vector<runtime_frame> frames;
+    std::string description;
+  };
+
   Stack* find_stack(uint64_t id) {
     return id < stacks_.size() && stacks_[id].is_whole ? &stacks_[id] : nullptr;
   }
   bool apply_rare(const word_pair& record, uint64_t now_ns, model::RecordedHeap& heap);
   bool add_frames(const word_pair& record);
+  bool add_runtime_part(const word_pair& record);
+  RuntimeParts take_runtime_parts(uint64_t id);
+  void finish_stack(uint64_t id);
 
   const model::ImageId image_;
   const uint32_t sample_bytes_;
   const TakeFindings take_findings_;
+  engine::RuntimeStacks& runtimes_;
   model::AddressSpace space_;
   std::vector<Stack> stacks_;  // by ID
+  absl::flat_hash_map<uint64_t, RuntimeParts> runtime_parts_;  // the same
+  size_t description_bytes_ = 0;  // in those
   std::optional<proto::Refusal::Circumstances> memory_limits_;
   absl::flat_hash_set<uint32_t> reallocating_;  // threads
   uint64_t bad_records_ = 0;

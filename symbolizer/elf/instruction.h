@@ -33,6 +33,9 @@ struct Instruction {
   bool is_landing_mark = false;  // it only marks where an indirect jump may arrive
   ElfAddress target;
   ElfAddress slot;  // where an indirect jump or call reads its target, if that is a fixed place
+  // Of an operand in memory: its address if that is fixed, and else what is added to registers.
+  ElfAddress data;
+  uint64_t displacement = 0;
 };
 
 inline constexpr unsigned kMaxInstructionBytes = 15;

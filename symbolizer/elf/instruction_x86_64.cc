@@ -137,6 +137,9 @@ std::optional<Instruction> decode(std::string_view code, ElfAddress address) {
     instruction.slot =
         address + raw.length + static_cast<uint64_t>(raw.raw.disp.value);  // *N(%rip)
   }
+  instruction.displacement = static_cast<uint64_t>(raw.raw.disp.value);
+  if (raw.raw.modrm.mod == 0 && raw.raw.modrm.rm == 5)
+    instruction.data = address + raw.length + instruction.displacement;
   return instruction;
 }
 

@@ -18,6 +18,7 @@ enum class MessageKind : uint32_t {
   kInspect,
   kUnwindTable,
   kLayout,
+  kRuntime,
   kName,
   kFile,  // answers kFileQuery, with one descriptor or none
   // From the worker.

@@ -10,6 +10,7 @@
 #include "symbolizer/layout/read_layout.h"
 #include "symbolizer/names/serve_naming.h"
 #include "symbolizer/names/stripped_symbols.h"
+#include "symbolizer/runtimes/runtime.h"
 #include "symbolizer/unwind/unwind_table.h"
 #include "symbolizer/worker.h"
 #include "symbolizer/worker/channel.h"
@@ -43,6 +44,7 @@ Result<std::string> answer_about_file(const Message& request, const FileProvider
       });
     case MessageKind::kUnwindTable: return compile_unwind_table(*file).map(encoded);
     case MessageKind::kLayout: return read_layout(*file, fd).map(encoded);
+    case MessageKind::kRuntime: return inspect_runtime(*file).SerializeAsString();
     default: return fail(ErrorKind::kInvalid, "an unknown request");
   }
 }

@@ -22,6 +22,42 @@
   "cmpq " AT("injected_state", "%c[loader_start] + 8") "(%%r11), %%rax\n"  \
   "jb " wanted "\n"
 
+// These two take the size or the block in that register.
+#define COUNT_BYTES(bytes, wanted)                                         \
+  "movq %%fs:0, %%r10\n"                                                   \
+  "imull %[factor], %%r10d, %%eax\n"                                       \
+  "shrl %[home_shift], %%eax\n"                                            \
+  "shll %[entry_bits], %%eax\n"                                            \
+  "addq " AT("injected_state", "%c[number]") "(%%r11), %%r10\n"            \
+  "cmpq %%r10, " AT("thread_table", "%c[drawn_for]") "(%%r11, %%rax)\n"    \
+  "jne " wanted "\n"                                                       \
+  "movq " AT("thread_table", "%c[countdown]") "(%%r11, %%rax), %%r10\n"    \
+  "subq %%r" bytes ", %%r10\n"                                             \
+  "jbe " wanted "\n"                                                       \
+  "movq %%r10, " AT("thread_table", "%c[countdown]") "(%%r11, %%rax)\n"
+#define LOOK_UP_BLOCK(block, wanted)                                       \
+  "movq %%r" block ", %%rax\n"                                             \
+  "shrq %[filter_bits], %%rax\n"                                           \
+  "xorl %%e" block ", %%eax\n"                                             \
+  "shrl $4, %%eax\n"                                                       \
+  "andl %[filter_mask], %%eax\n"                                           \
+  "cmpb $0, " AT("block_filter", "0") "(%%r11, %%rax)\n"                   \
+  "jne " wanted "\n"
+
+// One of pymalloc's functions, which are called through pointers and so may use any scratch
+// register. `check` jumps to 1 for a call that is wanted, and may jump to 2 for another.
+#define PYMALLOC_HOOK(check)                                               \
+  ".balign %c[hook_bytes]\n"                                               \
+  "endbr64\n"                                                              \
+  "leaq injected_layout(%%rip), %%r11\n"                                   \
+  check                                                                    \
+  "2: jmp *injected_state + %c[functions] + .Lindex * %c[stride](%%rip)\n" \
+  "1: movl $.Lindex, %%r11d\n"                                             \
+  "jmp heap_thunk\n"                                                       \
+  ".set .Lindex, .Lindex + 1\n"
+#define WANTS_EVERY_CALL "cmpl $0, process_page + %c[every_call](%%rip)\njne 1f\n"
+#define SKIP_LARGE "leaq -1(%%rsi), %%rax\ncmpq %[small_bytes], %%rax\njae 2f\n"
+
 #undef session
 __attribute__((used)) static void define_checks(void) {
   __asm__(".pushsection .text.layout, \"ax\"\n"
@@ -29,34 +65,32 @@ __attribute__((used)) static void define_checks(void) {
           ".balign 4\n"
           "injected_layout:\n"
           ".irp place, injected_header, injected_state, process_page, samples_start, samples_end, "
-          "process_page, data_end, heap_thunk, heap_thunk_return, .Lallocate, .Lfree, .Lend\n"
+          "process_page, data_end, heap_thunk, heap_thunk_return, .Lallocate, .Lfree, .Lend, "
+          "pymalloc_hooks\n"
           ".long \\place - injected_layout\n"
           ".endr\n"
 
           ".Lallocate:\n"
           CHECK_FOR_ANY_CALL(".Lallocate - 64")
-          "movq %%fs:0, %%r10\n"
-          "imull %[factor], %%r10d, %%eax\n"
-          "shrl %[home_shift], %%eax\n"
-          "shll %[entry_bits], %%eax\n"
-          "addq " AT("injected_state", "%c[number]") "(%%r11), %%r10\n"
-          "cmpq %%r10, " AT("thread_table", "%c[drawn_for]") "(%%r11, %%rax)\n"
-          "jne .Lallocate - 64\n"
-          "movq " AT("thread_table", "%c[countdown]") "(%%r11, %%rax), %%r10\n"
-          "subq %%rdi, %%r10\n"
-          "jbe .Lallocate - 64\n"
-          "movq %%r10, " AT("thread_table", "%c[countdown]") "(%%r11, %%rax)\n"
+          COUNT_BYTES("di", ".Lallocate - 64")
 
           ".Lfree:\n"
           CHECK_FOR_ANY_CALL(".Lfree - 64")
-          "movq %%rdi, %%rax\n"
-          "shrq %[filter_bits], %%rax\n"
-          "xorl %%edi, %%eax\n"
-          "shrl $4, %%eax\n"
-          "andl %[filter_mask], %%eax\n"
-          "cmpb $0, " AT("block_filter", "0") "(%%r11, %%rax)\n"
-          "jne .Lfree - 64\n"
+          LOOK_UP_BLOCK("di", ".Lfree - 64")
           ".Lend:\n"
+
+          ".balign %c[hook_bytes]\n"
+          "pymalloc_hooks:\n"
+          ".cfi_startproc\n"
+          ".set .Lindex, %c[first_index]\n"
+          ".rept %c[tables]\n"
+          PYMALLOC_HOOK(SKIP_LARGE WANTS_EVERY_CALL COUNT_BYTES("si", "1f"))
+          PYMALLOC_HOOK("jmp 1f\n")
+          PYMALLOC_HOOK("jmp 1f\n")
+          PYMALLOC_HOOK(WANTS_EVERY_CALL LOOK_UP_BLOCK("si", "1f"))
+          ".endr\n"
+          ".cfi_endproc\n"
+          ".org pymalloc_hooks + (.Lindex - %c[first_index]) * %c[hook_bytes]\n"
           ".popsection\n"
           :
           : [every_call] "i"(__builtin_offsetof(struct process_state, every_call)),
@@ -64,7 +98,10 @@ __attribute__((used)) static void define_checks(void) {
             [factor] "i"(THREAD_HASH_FACTOR), [home_shift] "i"(32 - THREAD_BITS),
             [entry_bits] "i"(THREAD_ENTRY_BITS), [drawn_for] "i"(THREAD(drawn_for)),
             [countdown] "i"(THREAD(bytes_to_sample)), [filter_bits] "i"(FILTER_BITS),
-            [filter_mask] "i"((1 << FILTER_BITS) - 1));
+            [filter_mask] "i"((1 << FILTER_BITS) - 1), [hook_bytes] "i"(PYMALLOC_HOOK_BYTES),
+            [first_index] "i"(FIRST_PYMALLOC_HOOK), [tables] "i"(PYMALLOC_TABLES),
+            [functions] "i"(STATE(hooks[0].function)), [stride] "i"(sizeof(struct heap_hook)),
+            [small_bytes] "i"(PYMALLOC_MAX_BYTES));
 }
 
 // As in thunks.c, with the hook's index in r11.

@@ -51,9 +51,10 @@ class Stacks {
 
   // A short name for a frame's label that is the same in every report of the program.
   keyOf(frame) {
-    const { name, file, line } = this.frames[frame];
+    const { name, file, line, module } = this.frames[frame];
+    const isManaged = file && module.startsWith("[");  // such as [python]
     let hash = 0x811c9dc5;  // FNV-1a
-    for (const letter of this.byLine ? `${name} ${file}:${line}` : name) hash = Math.imul(hash ^ letter.codePointAt(0), 0x01000193);
+    for (const letter of this.byLine || isManaged ? `${name} ${file}:${line}` : name) hash = Math.imul(hash ^ letter.codePointAt(0), 0x01000193);
     return (hash >>> 0).toString(36);
   }
 

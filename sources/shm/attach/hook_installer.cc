@@ -14,6 +14,7 @@
 #include "os/process.h"
 #include "os/thread_identity.h"
 #include "sources/shm/attach/injected_file.h"
+#include "sources/shm/attach/pymalloc_hooks.h"
 
 namespace alloctrace::shm {
 namespace {
@@ -163,13 +164,13 @@ Status HookInstaller::add_hooks(os::StoppedProcess& process, const HookedFile& f
     };
     const uint64_t entry = file.address_of(point.entry).value;
     uint64_t index = 0;
-    for (; index < std::min<uint64_t>(state_->hook_count, MAX_ENTRY_POINTS); ++index) {
+    for (; index < std::min<uint64_t>(state_->hook_count, FIRST_PYMALLOC_HOOK); ++index) {
       const auto same = state_->hooks[index].entry == entry ? make(index) : std::nullopt;
       if (same && memory.read(*area + index * TRAMPOLINE_BYTES, same->code.size()) == same->code)
         break;
     }
-    while (index < MAX_ENTRY_POINTS && !make(index)) ++index;
-    const auto made = index < MAX_ENTRY_POINTS ? make(index) : std::nullopt;
+    while (index < FIRST_PYMALLOC_HOOK && !make(index)) ++index;
+    const auto made = index < FIRST_PYMALLOC_HOOK ? make(index) : std::nullopt;
     if (!made) return fail(ErrorKind::kUnsupported, "it has no room for another hook");
     functions.push_back(made->function);
     if (index >= state_->hook_count) {
@@ -305,13 +306,22 @@ Status HookInstaller::put_in_jumps(os::StoppedProcess& process) {
     hook->prologue->code.copy(jump.original, jump.bytes, hook->prologue->kept_bytes);
     places.insert(made.places.begin(), made.places.end());
   }
+  std::vector<injected_jump> pointers =
+      plan_pymalloc_hooks(target_, address_of(layout.pymalloc_hooks), *state_);
+  has_pymalloc_ = !pointers.empty();
+  if (Status saved = save_hooks(); !saved) return saved;
+  for (const injected_jump& pointer : pointers) {
+    if (std::ranges::count(jumps, pointer.address, &injected_jump::address) == 0)
+      jumps.push_back(pointer);
+  }
+  std::erase_if(pointers, [&](const injected_jump& pointer) { return is_in(pointer, memory); });
   header_->jump_count = std::min<uint32_t>(jumps.size(), MAX_ENTRY_POINTS);
   std::copy_n(jumps.begin(), header_->jump_count, header_->jumps);
   std::ranges::fill(header_->hooked_files, 0);
   std::ranges::transform(target_.files, header_->hooked_files,
                          [](const HookedFile& hooked) { return hooked.module->identity.inode; });
   // The agent has missed the calls of an allocator that is only now hooked.
-  has_added_jumps_ = !missing->empty();
+  has_added_jumps_ = !missing->empty() || !pointers.empty();
   if (has_added_jumps_) ++header_->sampler_starts;
   if (Status saved = save_session_and_header(); !saved) return saved;
 
@@ -320,6 +330,10 @@ Status HookInstaller::put_in_jumps(os::StoppedProcess& process) {
   }
   for (const Hook* hook : *missing) {
     if (!memory.write(hook->trampoline.jump_address, hook->trampoline.jump)) return unwritable();
+  }
+  std::ranges::reverse(pointers);  // so that no block is seen whose free is not
+  for (const injected_jump& pointer : pointers) {
+    if (!memory.write({pointer.address}, jump_of(pointer))) return unwritable();
   }
   return former_interval != 0 ? start_sampler(former_interval).map([](bool) {}) : Status();
 }
@@ -362,7 +376,7 @@ Result<HookInstaller::Recorder> HookInstaller::set_up_recorder(os::StoppedProces
   header_->recorder_heartbeat = region_address_.value + offsetof(recorder_control, now_ns);
   shared(region_.memory->control.now_ns) = monotonic_ns();
   return save_session_and_header().map([&] {
-    return Recorder{std::move(region_), base_, now.ring_number};
+    return Recorder{std::move(region_), base_, now.ring_number, has_pymalloc_};
   });
 }
 

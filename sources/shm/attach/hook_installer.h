@@ -19,6 +19,7 @@ class HookInstaller {
     SharedMemory<injected_region> shared;
     RuntimeAddress base;
     uint32_t ring_number = 0;
+    bool has_pymalloc = false;
   };
 
   // It reads the process's maps, so make it before the stop.
@@ -65,6 +66,7 @@ class HookInstaller {
   std::unique_ptr<injected_state> state_ = std::make_unique<injected_state>();
   std::vector<Hook> hooks_;
   bool has_added_jumps_ = false;
+  bool has_pymalloc_ = false;
   RuntimeAddress region_address_;
   SharedMemory<injected_region> region_;
 };

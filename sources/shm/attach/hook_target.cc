@@ -10,6 +10,7 @@
 #include "engine/probes/probe_manager.h"
 #include "os/process.h"
 #include "os/stopped_process.h"
+#include "symbolizer/runtimes/cpython_file.h"
 
 namespace alloctrace::shm {
 namespace {
@@ -116,6 +117,11 @@ Result<HookTarget> HookTarget::examine(engine::Engine& engine, pid_t pid) {
       return fail(ErrorKind::kUnsupported, "it has a sanitizer");
     if (Status added = add_file(catalog, mapping, *summary, target); !added)
       return fail(added.error());
+
+    if (std::ranges::count(summary->markers, symbolizer::kPythonLoop) != 0 && engine.tables().await(module) && module->runtime.pymalloc_tables_size() == PYMALLOC_TABLES &&
+        holds(mapping, {module->runtime.code_offset()})) {
+      target.python = mapping;
+    }
 
     const bool is_loader = summary->soname.starts_with("ld-linux");
     if (is_loader && target.loader_state.value != 0)

@@ -31,6 +31,7 @@ struct HookTarget {
   std::vector<engine::ModuleRef> code;
   std::vector<HookedFile> files;
   std::vector<proto::Allocator> allocators;
+  std::optional<model::CodeMapping> python;  // a file in which pymalloc's tables were found
   RuntimeAddress spare_code;  // see os::StoppedProcess::run()
   AddressRange loader_code;
   RuntimeAddress loader_state;

@@ -116,13 +116,14 @@ void InjectedSession::count_exact_shares(int change) {
 
 void InjectedSession::begin(model::ImageId image) {
   const std::lock_guard lock(mutex_);
+  if (recorder_.has_pymalloc) note_pymalloc(engine_, image);
   if (process_) return;
   injected_region& memory = *recorder_.shared.memory;
   process_ = std::make_shared<RecordedProcess>(
       target_.pid, image, interval_,
       SharedMemory<recorder_region>{
           {}, recorder_.shared.inode, {recorder_.shared.memory, &memory.region}},
-      engine_.source().modules(), &memory.control, first_position_);
+      engine_, &memory.control, first_position_);
   process_->begin_hooks(address_of(InjectedFile::get().layout.hook_return).value);
   shared(memory.control.now_ns) = monotonic_ns();
   shared(memory.region.consumed) = first_position_;

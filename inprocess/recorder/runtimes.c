@@ -1,0 +1,120 @@
+#include "inprocess/recorder/runtimes.h"
+
+#include "abi/runtimes/cpython.h"
+#include "abi/runtimes/hotspot.h"
+#include "abi/runtimes/v8.h"
+#include "inprocess/recorder/stack_bounds.h"
+
+enum { READABLE_PAGES = 1 << 10, REMEMBERED_BITS = 15 };
+
+// Each is a page that was readable, mixed with the tracer's tick at the time.
+static __u64 readable_pages[READABLE_PAGES];
+
+// An entry's head is its key mixed with its tail, so that halves of two never make a third.
+static struct word_pair remembered[1 << REMEMBERED_BITS];
+
+__attribute__((noinline)) static bool check_page(__u64* slot, uintptr_t page, __u64 mark) {
+  if (page == 0 || LOAD(session.is_confined) || !is_readable_page(page)) return false;
+  STORE(*slot, mark);
+  return true;
+}
+
+// A thread's own frames keep what they refer to alive. This is for one that is half made, as a
+// signal handler may find it, and for a frame pointer that is none.
+SHARED_INLINE bool may_read_page_of(__u64 address) {
+  const uintptr_t page = address & -(uintptr_t)PAGE_BYTES;
+  __u64* slot = &readable_pages[page / PAGE_BYTES % READABLE_PAGES];
+  const __u64 mark = page ^ session.control->now_ns * 0x9e3779b97f4a7c15;
+  return __builtin_expect(*slot == mark, 1) || check_page(slot, page, mark);
+}
+
+SHARED_INLINE __u64 runtime_word(__u64 address) {
+  typedef __u64 unaligned_word __attribute__((aligned(1), may_alias));
+  if (!may_read_page_of(address) ||
+      (UNLIKELY(address % PAGE_BYTES > PAGE_BYTES - 8) && !may_read_page_of(address + 7))) {
+    return 0;
+  }
+  return *(const volatile unaligned_word*)address;
+}
+
+static __u64 key_of(__u64 hash) {
+  const __u64 era = session.ring_number ^ LOAD(session.region->runtimes.epoch) << 32;
+  return mix_into(mix_into(hash, era), LOAD(session.unloads));
+}
+
+void keep_in_mind(__u64 hash, __u64 value) {
+  const __u64 key = key_of(hash);
+  struct word_pair* entry = &remembered[key >> (64 - REMEMBERED_BITS)];
+  STORE(entry->tail, value);
+  STORE(entry->head, mix_into(key, value));
+}
+
+__u64 recall(__u64 hash) {
+  const __u64 key = key_of(hash);
+  const struct word_pair* entry = &remembered[key >> (64 - REMEMBERED_BITS)];
+  const __u64 value = LOAD(entry->tail);
+  return LOAD(entry->head) == mix_into(key, value) ? value : NO_STACK;
+}
+
+bool write_generated_frame(struct stack_writer* writer, const struct unwind_walk* walk, __u64 pc,
+                           struct unwind_rule* rule) {
+  const struct runtime_layouts* layouts = &session.region->runtimes;
+  struct runtime_frame frame;
+  if (is_in_range(layouts->hotspot.code, pc)) {
+    *rule = hotspot_frame(&layouts->hotspot, walk, pc, &frame);
+  } else if (may_be_v8_code(&layouts->v8, pc, *rule)) {
+    *rule = v8_frame(&layouts->v8, walk, *rule, &frame);
+  } else {
+    return false;
+  }
+  if (!frame.kind) return true;
+  write_runtime_frame(writer, &frame);
+  if (writer->stack == NO_STACK || frame.kind == RUNTIME_STUB) return true;
+  const __u64 hash = mix_frame_into(pc, &frame);
+  writer->has_new_frame |= recall(hash) == NO_STACK;
+  keep_in_mind(hash, 0);
+  return true;
+}
+
+// False if they cannot all be read.
+static bool describe_bytes(struct stack_writer* writer, unsigned flags, __u64 start, __u64 bytes) {
+  enum { ROOM = 2 * RECORD_VALUE_BYTES };
+  for (__u64 at = start; at != start + bytes; flags = 0) {
+    const __u64 length = start + bytes - at < ROOM ? start + bytes - at : ROOM;
+    if (!may_read_page_of(at) || !may_read_page_of(at + length - 1)) return false;
+    __u64 halves[2] = {0, 0};
+    for (__u64 i = 0; i < length; ++i, ++at)
+      halves[i / RECORD_VALUE_BYTES] |= (__u64) * (const __u8*)at << i % RECORD_VALUE_BYTES * 8;
+    write_record(writer, record_head(RECORD_DESCRIPTION, flags, length, halves[0]), halves[1]);
+  }
+  return true;
+}
+
+__attribute__((noinline)) static void describe_code(struct stack_writer* writer,
+                                                    const struct python_walk* walk) {
+  if (recall(walk->code.identity) != NO_STACK) return;
+  bool is_whole = describe_bytes(writer, RECORD_FIRST, (uintptr_t)&walk->code, sizeof walk->code);
+  for (int part = 0; part < PYTHON_PARTS && is_whole; ++part)
+    is_whole = describe_bytes(writer, 0, walk->starts[part], walk->code.bytes[part]);
+  write_record(writer, record_head(RECORD_DESCRIPTION, RECORD_LAST, 0, 0), 0);
+  if (is_whole && writer->result == SENT) keep_in_mind(walk->code.identity, 0);
+}
+
+// At the end, the main thread frees the states of the others, which may still run without the GIL.
+// Whoever calls pymalloc has the GIL.
+void write_python_frames(struct stack_writer* writer, unsigned hook) {
+  const struct python_layout* layout = &session.region->runtimes.python;
+  if (!knows_runtimes() || !layout->get_thread_state) return;
+  if (hook < FIRST_PYMALLOC_HOOK && ((int (*)(void))layout->is_finalizing)()) return;
+  const __u64 thread = ((__u64(*)(void))layout->get_thread_state)();
+  struct python_walk walk;
+  walk.next = thread ? innermost_python_frame(layout, thread) : 0;
+  for (int steps = 0;
+       walk.next && writer->runtime_frames < MAX_RUNTIME_FRAMES && steps < 2 * MAX_RUNTIME_FRAMES;
+       ++steps) {
+    struct runtime_frame frame;
+    python_step(layout, &walk, &frame);
+    if (frame.kind) write_runtime_frame(writer, &frame);
+    if (writer->stack != NO_STACK && frame.object) describe_code(writer, &walk);
+  }
+}
