@@ -9,6 +9,7 @@
 #include "base/units.h"
 #include "report/module_problems.h"
 #include "report/phrases.h"
+#include "report/table/breakdowns.h"
 #include "report/table/outside_heap.h"
 
 namespace alloctrace::report {

@@ -1,0 +1,100 @@
+#include "tests/e2e/runtimes/scripted.h"
+
+namespace alloctrace::testing {
+namespace {
+
+using ::testing::ContainsRegex;
+using ::testing::Not;
+
+Words python(const Words& arguments) {
+  return Words{runtime_program("ALLOCTRACE_TEST_PYTHON", "/usr/bin/python3"), "-IB",
+               script("scenarios.py")} +
+         arguments;
+}
+
+Selection at_line(const Traced& traced, const std::string& place) {
+  return traced.stacks().where([&](const Selection::Row& row) {
+    const Words frames = managed_frames(traced.recording, row);
+    return !frames.empty() && frames[0].ends_with(place);
+  });
+}
+
+class CPython : public ::testing::TestWithParam<Way> {};
+
+TEST_P(CPython, HasTheStacksOfItsOwnTracebacks) {
+  REQUIRE_ROOT();
+  expect_traces(trace_script(GetParam(), python({"traces"})), GetParam());
+}
+
+INSTANTIATE_TEST_SUITE_P(Each, CPython, kEveryWay, ::testing::PrintToStringParamName());
+
+class CPythonObjects : public ::testing::TestWithParam<Way> {};
+
+TEST_P(CPythonObjects, CountAtTheirLinesWithoutTheirArenas) {
+  REQUIRE_ROOT();
+  const Traced traced = trace_script(GetParam(), python({"small"}));
+  const bool is_estimate = GetParam() == Way::kRunWithSampler || GetParam() == Way::kSampledCapture;
+  const uint64_t held = traced.printed("held");
+  EXPECT_THAT(traced.stacks().through("small").sum("live").bytes, is_near(held, is_estimate ? 45 : 3));
+  EXPECT_LT(traced.stacks().sum("live").bytes, held * 3 / 2 + 8 * kMib);
+  EXPECT_THAT(traced.text_report(), Not(HasSubstr("arenas")));
+}
+
+INSTANTIATE_TEST_SUITE_P(Each, CPythonObjects,
+                         ::testing::Values(Way::kRun, Way::kRunWithSampler, Way::kCapture,
+                                           Way::kSampledCapture),
+                         ::testing::PrintToStringParamName());
+
+TEST(CPythonLines, AgreeWithTracemalloc) {
+  const Outcome reference = run(python({"lines", "by tracemalloc"}), "\n");
+  const Traced traced = trace_script(Way::kRunUnprivileged, python({"lines"}));
+  std::istringstream words(reference.out);
+  int lines = 0;
+  for (std::string word; words >> word;) {
+    std::string line;
+    uint64_t bytes = 0;
+    if (word != "line" || !(words >> line >> bytes)) continue;
+    ++lines;
+    EXPECT_THAT(at_line(traced, " scenarios.py:" + line).sum("live").bytes, is_near(bytes, 2))
+        << "line " << line;
+  }
+  EXPECT_EQ(lines, 5) << reference.err;
+}
+
+TEST(CPythonLines, ComeFirstInAPlainCaptureOfALeak) {
+  REQUIRE_ROOT();
+  expect_leak_comes_first(python({"leak"}));
+}
+
+TEST(CPythonLines, AreInEveryFormatBetweenTheNativeFrames) {
+  const Traced traced = trace_script(Way::kRunUnprivileged, python({"traces"}));
+  const Words callback{"--focus", "compare$", "--format", "folded"};
+  const std::string folded = report_of(traced, callback);
+  EXPECT_THAT(folded, ContainsRegex("through_native_code \\([^;]*scenarios.py:[0-9]+\\);.*qsort.*"
+                                    "compare \\([^;]*scenarios.py:[0-9]+\\) [0-9]{7}\n"));
+  EXPECT_THAT(folded, Not(HasSubstr("_PyEval")));
+  EXPECT_THAT(report_of(traced, callback + Words{"--interpreter-frames"}), HasSubstr("_PyEval"));
+
+  for (const char* format : {"json", "massif"})
+    EXPECT_THAT(report_of(traced, {"--format", format}), HasSubstr("made3.py")) << format;
+  const auto top = [&](const char* grouping) {
+    const std::string json = report_of(traced, {"--format", "json", "--group-by", grouping});
+    return nlohmann::json::parse(json).at("stacks").at(0).at("frames").at(0).at("name");
+  };
+  EXPECT_EQ(top("module"), script("scenarios.py"));
+  EXPECT_EQ(top("line"), "plain");
+}
+
+// A tool that wraps the tables takes later hooks out again when it stops.
+TEST(CPythonLines, LeaveSmallObjectsToTracemallocAndSaySo) {
+  REQUIRE_ROOT();
+  Words command = python({"small"});
+  command.insert(command.begin() + 1, "-Xtracemalloc");
+  const Traced traced = trace_script(Way::kCapture, command);
+  EXPECT_EQ(traced.target.status, 0) << traced.target.err;
+  EXPECT_FALSE(traced.recording.processes(0).counts_pymalloc());
+  EXPECT_THAT(unwrapped(traced.text_report()), HasSubstr("CPython's arenas"));
+}
+
+}  // namespace
+}  // namespace alloctrace::testing
