@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "abi/holds.h"
+#include "abi/runtimes.h"
 #include "base/result.h"
 #include "base/unique_fd.h"
 #include "engine/mapped_module.h"

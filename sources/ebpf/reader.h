@@ -15,6 +15,7 @@
 #include "sources/ebpf/event_ring.h"
 #include "sources/ebpf/page_fault_hook.h"
 #include "sources/ebpf/perf_rings.h"
+#include "sources/ebpf/programs.h"
 
 namespace alloctrace::ebpf {
 

@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "engine/probes/emulator_detection.h"
 #include "engine/probes/probe_manager.h"
+#include "engine/unwind_table_loader.h"
 #include "os/process.h"
 #include "os/stopped_process.h"
 #include "symbolizer/runtimes/cpython_file.h"
