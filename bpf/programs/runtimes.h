@@ -47,8 +47,9 @@ static __always_inline volatile __u64* sent_object(__u64 key) {
 // Where the next frame goes. It counts only once the event's count has been raised.
 static __always_inline struct runtime_frame* next_runtime_frame(struct runtime_state* runtime) {
   __u64 count = runtime->event.count;
-  barrier_var(count);
-  return count < MAX_RUNTIME_FRAMES ? &runtime->event.frames[count] : NULL;
+  if (count >= MAX_RUNTIME_FRAMES) return NULL;
+  barrier_var(count);  // or the compiler adds it before it has been checked
+  return &runtime->event.frames[count];
 }
 
 // Sets thread->rule if the frame at `pc` is Java's or V8's, and returns 1 then. For V8, that rule
