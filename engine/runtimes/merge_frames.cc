@@ -3,7 +3,7 @@
 namespace alloctrace::engine {
 
 model::RawStack merge_frames(const model::RawStack& native, std::span<const runtime_frame> frames,
-                             const python_layout& python, const PlaceRuntimeFrame& place,
+                             const python_layout& python, code_range interpreter, const PlaceRuntimeFrame& place,
                              std::vector<uint64_t>& merged) {
   model::RawStack stack = native;
   const auto is_python = [](const runtime_frame& frame) { return frame.kind >= PYTHON_FRAME; };
@@ -32,10 +32,8 @@ model::RawStack merge_frames(const model::RawStack& native, std::span<const runt
       if (generated->kind != RUNTIME_STUB) merged.push_back(place(*generated, address));
       ++generated;
     } else if (is_in_python_loop(&python, address) == 0) {
-      merged.push_back(address);
-    } else if (const bool has_frames = next_python != frames.end(); add_frames_of_loop()) {
-      merged.push_back(address);
-    } else {
+      if (next_python == generated_end || !is_in_range(interpreter, address)) merged.push_back(address);
+    } else if (const bool has_frames = next_python != frames.end(); !add_frames_of_loop()) {
       mark_as_cut();
       if (has_frames) break;
       merged.push_back(address);

@@ -95,7 +95,10 @@ void ProcessRuntimes::keep_only(
 void ProcessRuntimes::publish() {
   layouts_ = {.epoch = epoch_};
   for (const Loaded& one : loaded_) {
-    if (layouts_.python.interpreters == 0) layouts_.python = one.layouts.python;
+    if (layouts_.python.interpreters == 0 && one.layouts.python.interpreters != 0) {
+      layouts_.python = one.layouts.python;
+      python_code_ = {one.code_start().value, one.module->runtime.code().bytes()};
+    }
     if (layouts_.hotspot.code.bytes == 0) layouts_.hotspot = one.layouts.hotspot;
     if (layouts_.v8.code.bytes == 0) layouts_.v8 = one.layouts.v8;
   }
@@ -175,6 +178,7 @@ model::RawStack ProcessRuntimes::merge(const model::RawStack& native,
   std::unique_lock lock(mutex_);
   if (loaded_.empty() && frames.empty()) return native;
   const python_layout python = layouts_.python;
+  const code_range interpreter = python_code_;
   // The old code lasts as long as a stack has a frame in it.
   if (!code_ || known_.size() + frames.size() > model::kFramesInRuntimeCode) {
     held_code_ = code_ = owner_.source().modules().new_runtime_code(language_);
@@ -188,7 +192,7 @@ model::RawStack ProcessRuntimes::merge(const model::RawStack& native,
   lock.unlock();
 
   model::RawStack stack = merge_frames(
-      native, frames, python, [this](auto& frame, uint64_t pc) { return place(frame, pc); }, merged_);
+      native, frames, python, interpreter, [this](auto& frame, uint64_t pc) { return place(frame, pc); }, merged_);
   stack.runtime_code = &held_code_;
   if (requests_.empty()) return stack;
   const auto task = [self = shared_from_this(), code = code_, requests = requests_] {

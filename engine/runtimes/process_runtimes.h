@@ -78,6 +78,7 @@ class ProcessRuntimes final : public RuntimeStacks, public std::enable_shared_fr
   mutable std::mutex mutex_;
   std::vector<Loaded> loaded_;
   runtime_layouts layouts_{};
+  code_range python_code_{};
   const char* language_ = "[runtime]";
   bool has_ended_ = false;
   std::vector<FrameKey> unnamed_;  // to be tried again when they are next met

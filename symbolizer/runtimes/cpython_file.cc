@@ -40,23 +40,37 @@ void find_python_loop(const ElfFile& elf, const FrameEntries& functions, proto::
   }
 }
 
-// Each function reads its own entry of the table, either directly or from the address of
-// _PyRuntime. The table is the one place that fits all four, and that begins with no context.
+// The variables that a function may read, either directly or from the address of _PyRuntime.
+std::set<uint64_t> places_read_by(const char* name, const ElfFile& elf,
+                                  const FrameEntries& functions, const proto::RuntimeFile& file) {
+  constexpr int64_t kLeastTableOffset = 64;  // less is a field of a pool or a local variable
+  std::set<uint64_t> places;
+  const FrameEntry* function = functions.find({symbol_address(file, name, 0)});
+  if (function == nullptr) return places;
+  for_each_instruction(elf, *function, [&](const Instruction& instruction) {
+    if (instruction.data.value != 0) {
+      places.insert(instruction.data.value);
+    } else if (static_cast<int64_t>(instruction.displacement) >= kLeastTableOffset) {
+      places.insert(symbol_address(file, kPythonRuntime, 0) + instruction.displacement);
+    }
+  });
+  return places;
+}
+
+// Each function reads the table's context and its own entry. Only one other place fits all four:
+// the table for large blocks, whose callers may be inlined.
 std::optional<uint64_t> find_pymalloc_table(const ElfFile& elf, const FrameEntries& functions,
                                             const proto::RuntimeFile& file, size_t table) {
   std::map<uint64_t, size_t> fits;
   for (size_t i = 0; i < PYMALLOC_FUNCTIONS; ++i) {
-    const FrameEntry* function = functions.find({symbol_address(file, PYMALLOC_NAMES[table][i], 0)});
-    if (function == nullptr) return std::nullopt;
-    std::set<uint64_t> places;
-    for_each_instruction(elf, *function, [&](const Instruction& instruction) {
-      places.insert(instruction.data.value != 0
-                        ? instruction.data.value
-                        : symbol_address(file, kPythonRuntime, 0) + instruction.displacement);
-    });
-    for (const uint64_t place : places)
-      ++fits[place - offsetof(pymalloc_table, functions) - i * sizeof place];
+    const std::set<uint64_t> places = places_read_by(PYMALLOC_NAMES[table][i], elf, functions, file);
+    for (const uint64_t place : places) {
+      if (places.contains(place + offsetof(pymalloc_table, functions) + i * sizeof place))
+        ++fits[place];
+    }
   }
+  for (const uint64_t place : places_read_by("PyMem_RawMalloc", elf, functions, file))
+    fits.erase(place);
   std::erase_if(fits, [&](const auto& fit) {
     ByteReader contents(elf.bytes_at({fit.first}));
     return fit.second != PYMALLOC_FUNCTIONS || contents.read<pymalloc_table>().context != 0 ||

@@ -106,6 +106,7 @@ Result<HookTarget> HookTarget::examine(engine::Engine& engine, pid_t pid) {
   for (const model::CodeMapping& mapping : find_code(engine, pid)) {
     const engine::ModuleRef module = engine::module_of(mapping.code);
     target.code.push_back(module);
+    target.code_ranges.push_back({mapping.start, mapping.end});
     if (const std::string problem = engine::emulator_problem({module}); !problem.empty())
       return fail(Error{ErrorKind::kUnsupported, problem});
     const auto& summary = catalog.summary_of(*module);

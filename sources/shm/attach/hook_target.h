@@ -29,6 +29,7 @@ struct HookTarget {
   pid_t pid = 0;
   os::ProcessMemory memory;
   std::vector<engine::ModuleRef> code;
+  std::vector<AddressRange> code_ranges;
   std::vector<HookedFile> files;
   std::vector<proto::Allocator> allocators;
   std::optional<model::CodeMapping> python;  // a file in which pymalloc's tables were found

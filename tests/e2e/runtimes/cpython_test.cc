@@ -7,7 +7,7 @@ using ::testing::ContainsRegex;
 using ::testing::Not;
 
 Words python(const Words& arguments) {
-  return Words{runtime_program("ALLOCTRACE_TEST_PYTHON", "/usr/bin/python3"), "-IB",
+  return Words{runtime_program("ALLOCTRACE_TEST_PYTHON", "/usr/bin/python3"), "-IBS",
                script("scenarios.py")} +
          arguments;
 }
@@ -73,7 +73,8 @@ TEST(CPythonLines, AreInEveryFormatBetweenTheNativeFrames) {
   EXPECT_THAT(folded, ContainsRegex("through_native_code \\([^;]*scenarios.py:[0-9]+\\);.*qsort.*"
                                     "compare \\([^;]*scenarios.py:[0-9]+\\) [0-9]{7}\n"));
   EXPECT_THAT(folded, Not(HasSubstr("_PyEval")));
-  EXPECT_THAT(report_of(traced, callback + Words{"--interpreter-frames"}), HasSubstr("_PyEval"));
+  EXPECT_THAT(report_of(traced, callback + Words{"--interpreter-frames"}),
+              ContainsRegex("compare \\([^;]*\\);[^\n]* [0-9]{7}\n"));
 
   for (const char* format : {"json", "massif"})
     EXPECT_THAT(report_of(traced, {"--format", format}), HasSubstr("made3.py")) << format;
