@@ -94,7 +94,7 @@ std::pair<OutsideKind, std::string> name_outside_part(const proto::Process& proc
   const std::string_view file = base_name(path);
   if (is_go_file(process, path)) return {OutsideKind::kRuntimeHeap, "Go's heap"};
   if (const std::string_view heap = runtime_heap_in(file);
-      !heap.empty() && !(part.kind() == OutsideHeap::KIND_OLDER && is_counted(heap, process)))
+      !heap.empty() && (part.kind() == OutsideHeap::KIND_MAPPED || !is_counted(heap, process)))
     return {OutsideKind::kRuntimeHeap, std::string(heap)};
   if (part.kind() == OutsideHeap::KIND_OLDER)
     return {OutsideKind::kOlderMappings, "mappings from before the window or a fork"};

@@ -4,6 +4,7 @@
 #include "proto/validation.h"
 #include "sources/shm/ring_decoder.h"
 #include "tests/fuzz/target.h"
+#include "tests/sources/shm/numbered_frames.h"
 
 namespace alloctrace::fuzz {
 namespace {
@@ -24,9 +25,10 @@ void fuzz_ring(std::string_view input) {
   model::Profile& profile = model.open_profile({.sample_bytes = sample_bytes});
   model.watch(profile, kImage, {});
   const auto code = std::make_shared<model::Code>(proto::Module::KIND_FILE, "/bin/program");
+  shm::NumberedFrames runtimes;
   shm::RingDecoder decoder(kImage, recorder_interval, [&](uint64_t) {
     return std::vector<shm::Finding>{model::CodeMapping{{0x400000}, {0x500000}, {0}, code}};
-  });
+  }, runtimes);
   decoder.apply(records, kNowNs, model);
   decoder.report_losses(records[0].tail, model);
 

@@ -156,7 +156,7 @@ while True:
     kept.append(half + half)
     time.sleep(0.01)
 )"},
-                           "PyByteArray_Concat");
+                           "<module>");
 }
 
 TEST(Growth, NamesASlowLeakInGo) {

@@ -73,7 +73,7 @@ const Leaker kPython{"Python",
                       "cache = b'c' * (2 << 20)\n"
                       "sessions = []\n"
                       "sessions.extend(iter(lambda: 's' * 20000, None))"},
-                     "_PyFunction_Vectorcall"};
+                     "<lambda>"};
 
 // A leaker whose own code can be evicted thrashes for minutes under emulation before it is killed.
 // The libraries are this program's too.

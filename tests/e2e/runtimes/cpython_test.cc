@@ -86,6 +86,39 @@ TEST(CPythonLines, AreInEveryFormatBetweenTheNativeFrames) {
   EXPECT_EQ(top("line"), "plain");
 }
 
+TEST(CPythonLines, AreMissingWithAReasonInAnUnknownVersion) {
+  const Traced traced = trace_run({fixture("future_python")}, {}, {}, Source::kUnprivileged);
+  EXPECT_EQ(traced.stacks().through("main").sum("live").bytes, kMib);
+  const auto report = nlohmann::json::parse(traced.report("json"));
+  EXPECT_EQ(report.at("warnings").at(0).at("kind"), "runtime_frames");
+  EXPECT_THAT(report.at("warnings").at(0).at("message"), HasSubstr("CPython 3.99"));
+  EXPECT_EQ(report.at("coverage").at("named_share"), 0);
+}
+
+TEST(CPythonLines, GoOnInAForkedChild) {
+  REQUIRE_ROOT();
+  const Traced traced = trace_script(Way::kRun, python({"forked"}));
+  expect_traces(traced, Way::kRun);
+  expect_traces(traced, Way::kAgent);  // its pages
+}
+
+// Each capture must find the tables as the last has left them, and leave them as Python had them.
+TEST(CPythonLines, HaveSmallObjectsInOneCaptureAfterAnother) {
+  Child target(without_privileges() + python({"small"}));
+  ASSERT_TRUE(target.await("ready"));
+  const ScratchDir scratch;
+  const std::string file = scratch.path("capture.alloctrace");
+  for (int round = 1; round <= 3; ++round) {
+    if (round > 1) {
+      const Outcome outcome =
+          run(without_privileges() + capture_command(target.pid(), file, kWithDefaultSource + Words{"--duration", "10ms"}));
+      EXPECT_TRUE(Traced(outcome, {}, file).recording.processes(0).counts_pymalloc());
+    }
+    target.send(fmt::format("allocator {}\n", round));
+    EXPECT_TRUE(target.await(fmt::format("allocator {} is pymalloc", round))) << target.out();
+  }
+}
+
 // A tool that wraps the tables takes later hooks out again when it stops.
 TEST(CPythonLines, LeaveSmallObjectsToTracemallocAndSaySo) {
   REQUIRE_ROOT();

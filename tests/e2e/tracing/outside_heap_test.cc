@@ -96,8 +96,8 @@ TEST(OutsideHeap, IsNotWhatAFollowedAllocatorKeepsOfFreedBlocks) {
 TEST(OutsideHeap, ARuntimesOwnHeapIsNamedAsThat) {
   REQUIRE_ROOT();
   const nlohmann::json report = json_of(trace_run(
-      {"/usr/bin/python3", "-c", "kept = None\nfor i in range(2000000): kept = (kept, i)"}, {}, {},
-      Source::kDefault));
+      {"/usr/bin/python3", "-c", "kept = None\nfor i in range(2000000): kept = (kept, i)"}, {},
+      {"PYTHONMALLOC=pymalloc"}, Source::kDefault));  // which takes the hooks out of pymalloc
   EXPECT_EQ(report.at("warnings").at(0).at("kind"), "outside_heap");
   EXPECT_EQ(largest_outside_part(report).at("kind"), "runtime_heap");
 }

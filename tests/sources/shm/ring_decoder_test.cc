@@ -3,6 +3,7 @@
 #include <random>
 
 #include "tests/model/replay.h"
+#include "tests/sources/shm/numbered_frames.h"
 
 namespace alloctrace::shm {
 namespace {
@@ -27,15 +28,37 @@ word_pair freed(uint64_t block, uint64_t flags = 0) {
 }
 
 proto::Recording decode(std::vector<word_pair> records, uint32_t sample_bytes = 0) {
+  NumberedFrames runtimes;
   model::Replay replay({.sample_bytes = sample_bytes});
   const auto code = model::file_named("/bin/program");
   RingDecoder decoder(model::kImage, sample_bytes, [&](uint64_t) {
     return std::vector<Finding>{model::CodeMapping{{kCodeStart}, {kCodeStart + 4096}, {0}, code}};
-  });
+  }, runtimes);
   records.insert(records.begin(), {record_head(RECORD_SYNC, 0, 0, 0), 1});
   decoder.apply(records, 0, replay.model);
   decoder.report_losses(0, replay.model);
   return replay.read();
+}
+
+TEST(RingDecoder, KeepsTheRuntimePartsOfInterleavedStacksApart) {
+  const auto begin = [](uint64_t id) -> word_pair {
+    return {record_head(RECORD_FRAMES, RECORD_FIRST, 0, kCodeStart), id << 48 | NumberedFrames::kPythonLoop};
+  };
+  const auto frame = [](uint64_t id, uint64_t object) -> word_pair {
+    return {record_head(RECORD_RUNTIME_FRAME, 0, PYTHON_ENTRY, object), id << 48};
+  };
+  const auto end = [](uint64_t id) -> word_pair {
+    return {record_head(RECORD_FRAMES, RECORD_LAST, UNWIND_END_ROOT, 0), id << 48};
+  };
+  const proto::Recording recording = decode({begin(1), begin(2), frame(2, 22), frame(1, 11), end(1), end(2),
+                                             frame(1, 33), allocated(0x1000, 11, 1), allocated(0x2000, 22, 2)});
+  ASSERT_EQ(recording.processes(0).usage_size(), 2);
+  for (const proto::Usage& usage : recording.processes(0).usage()) {
+    const proto::Stack& stack = recording.stacks(usage.stack());
+    ASSERT_EQ(stack.frames_size(), 2);
+    EXPECT_EQ(recording.frames(stack.frames(1)).file_offset(), usage.live().bytes());
+  }
+  EXPECT_EQ(recording.processes(0).lost_events(), 1) << "the frame that came after its stack";
 }
 
 TEST(RingDecoder, GivesAReusedIdItsNewStack) {

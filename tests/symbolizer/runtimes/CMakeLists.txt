@@ -1,0 +1,1 @@
+alloctrace_test(runtime_modules alloctrace_symbolizer GTest::gtest_main)
