@@ -3,6 +3,7 @@
 
 #if defined(__x86_64__) || defined(__TARGET_ARCH_x86)
 #include "abi/arch/x86/addresses.h"
+#include "abi/arch/x86/instructions.h"
 #include "abi/arch/x86/registers.h"
 #include "abi/arch/x86/stack_layout.h"
 #include "abi/arch/x86/thread_descriptor.h"

@@ -22,7 +22,7 @@ enum runtime_frame_kind {
   //                   object                   position
   RUNTIME_STUB = 1,  // generated code that tells the user nothing
   JAVA_INTERPRETED,  // a Method                the low half of its bytecode pointer, or 0
-  JAVA_COMPILED,     // an nmethod              its compile ID
+  JAVA_COMPILED,     // an nmethod              the offset of its instruction in that
   JAVASCRIPT_FRAME,  // a SharedFunctionInfo    what may be its bytecode offset
   // These follow all others, and belong to the frames of the interpreter's loop in turn.
   PYTHON_FRAME,  //     python_code.identity    the offset of its instruction
@@ -91,13 +91,15 @@ struct hotspot_layout {
   struct code_range interpreter;
   __u64 call_stub_return;  // where Java code returns to its native caller
   __u16 segment_bits, block_header_bytes;
-  __u16 blob_frame_words, blob_frame_words_bytes;
-  __u16 blob_frame_complete, blob_frame_complete_bytes;
+  __u16 blob_frame_words, blob_frame_complete;
   __u16 blob_code, blob_code_bytes;  // a pointer, or an offset from the blob
   __u16 blob_kind, blob_kind_bytes;
-  __u16 nmethod_compile_id;
-  __s16 method_slot, bytecode_slot, sender_slot;  // in an interpreted frame, from FP
-  __u64 nmethod_kinds[2];
+  __u16 kind_of_nmethod, kind_of_upcall;  // values of that
+  __u16 nmethod_compile_id, nmethod_stubs, nmethod_original_pc;
+  // From a Method to its ConstMethod, its constant pool, its class, and the name of that.
+  __u16 method_const, const_pool, pool_class, class_name;
+  __u16 const_shape, symbol_hash;  // see java_method_version
+  __s16 method_slot, bytecode_slot, sender_slot, last_sp_slot;  // in an interpreted frame, from FP
 };
 
 struct v8_layout {
@@ -129,4 +131,11 @@ SHARED_INLINE __u64 mix_into(__u64 hash, __u64 word) {
 SHARED_INLINE __u64 mix_frame_into(__u64 hash, const struct runtime_frame* frame) {
   return mix_into(mix_into(hash, frame->object),
                   frame->position | (__u64)frame->version << 32 | (__u64)frame->kind << 48);
+}
+
+// The version of an interpreted Java frame; a compiled one has its compile ID. `shape` begins with
+// the size of the method's code and the indexes of its name and signature. The JVM gives each
+// class's name a random hash.
+SHARED_INLINE __u16 java_method_version(__u64 shape, __u16 class_name_hash) {
+  return mix_into(0, shape << 16 | class_name_hash);
 }

@@ -69,6 +69,8 @@ __noinline int take_generated_frame(struct thread_state* thread,
   thread->rule = is_java ? hotspot_frame(&layouts->hotspot, walk, pc, frame)
                          : v8_frame(&layouts->v8, walk, thread->rule, frame);
   if (!frame->kind) return 1;
+  if (frame->kind == JAVA_INTERPRETED && walk->interrupted && walk->depth == 0)
+    frame->position = java_bytecode_pointer();
   frame->depth = walk->depth;
   runtime->event.count++;
   // Its name is in the process's memory, which may soon be gone.

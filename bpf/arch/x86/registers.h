@@ -6,7 +6,7 @@
 #include "bpf/programs/kernel_types.h"
 
 struct pt_regs {
-  unsigned long bp, bx, r10, r9, r8, ax, cx, dx, si, di, orig_ax, ip, cs, sp;
+  unsigned long r13, bp, bx, r10, r9, r8, ax, cx, dx, si, di, orig_ax, ip, cs, sp;
 } RELOCATED;
 
 struct thread_info {
@@ -84,6 +84,11 @@ static __always_inline void start_walk_in_user_mode(struct unwind_walk* walk) {
   const struct pt_regs* regs = (struct pt_regs*)bpf_task_pt_regs(bpf_get_current_task_btf());
   start_walk_at(walk, regs);
   if ((__u16)regs->cs == I386_CODE_SEGMENT) walk->word_bytes = 4;
+}
+
+// Where HotSpot's interpreter was in its method when the current thread entered the kernel.
+static __always_inline __u64 java_bytecode_pointer(void) {
+  return ((struct pt_regs*)bpf_task_pt_regs(bpf_get_current_task_btf()))->r13;
 }
 
 // libc puts a thread's control block just above its stack.
