@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "abi/events.h"
+#include "engine/runtimes/runtime_events.h"
 #include "engine/unwind_table_loader.h"
 #include "model/address_spaces.h"
 
@@ -28,7 +29,8 @@ class DeferredWalks {
   void forget(model::ImageId image);
 
   // The whole stack of `event`. One that had to be finished is valid only until the next call.
-  model::RawStack stack_of(const call_event& event, const model::AddressSpaces& spaces);
+  model::RawStack stack_of(const call_event& event, const model::AddressSpaces& spaces,
+                           RuntimeEvents& runtimes);
 
  private:
   struct Pending {
@@ -37,7 +39,9 @@ class DeferredWalks {
     unwind_memory memory;
   };
 
-  void finish(Pending& pending, const model::AddressSpace& space);
+  void finish(Pending& pending, const event_header& event, const model::AddressSpace& space,
+              RuntimeEvents& runtimes);
+  bool take_java_frames(Pending& pending, const event_header& event, RuntimeEvents& runtimes);
 
   UnwindTableLoader& tables_;
   absl::flat_hash_map<uint32_t, Pending> by_thread_;

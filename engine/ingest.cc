@@ -113,7 +113,7 @@ bool Ingest::queue_heap_call(const event_header& event) {
   const auto& call = as<call_event>(event);
   if (call.end == UNWIND_END_DEFERRED || runtimes_.look_at(event.pid, event.image)) return false;
   heap_calls_.push_back(
-      {context_of(event), allocation_of(call), walks_.stack_of(call, model_.spaces())});
+      {context_of(event), allocation_of(call), walks_.stack_of(call, model_.spaces(), runtimes_)});
   return true;
 }
 
@@ -265,7 +265,7 @@ void Ingest::apply(const event_header& event) {
 void Ingest::apply_call(const call_event& event) {
   const event_header& header = event.header;
   const model::EventContext context = context_of(header);
-  model::RawStack stack = runtimes_.merge(event, walks_.stack_of(event, model_.spaces()));
+  model::RawStack stack = runtimes_.merge(event, walks_.stack_of(event, model_.spaces(), runtimes_));
   if (recorders_ != nullptr) {
     const auto of_program =
         recorder_frames_.remove_from(header, stack, model_.spaces().of(header.pid),

@@ -1,5 +1,7 @@
 #include "engine/runtimes/process_runtimes.h"
 
+#include <future>
+
 #include "base/clock.h"
 #include "engine/runtimes/merge_frames.h"
 #include "engine/runtimes/runtimes.h"
@@ -12,6 +14,7 @@ namespace {
 constexpr size_t kMaxRuntimesInProcess = 8;
 constexpr uint8_t kMaxNamingTries = 4;
 constexpr uint64_t kStartIntervalNs = 10'000'000;
+constexpr std::chrono::seconds kReadingPatience{1};
 
 std::array<uint64_t, 3> key_of_frame(const runtime_frame& frame, uint64_t pc) {
   return {frame.object, frame.position | uint64_t{frame.version} << 32 | uint64_t{frame.kind} << 48,
@@ -143,6 +146,19 @@ void ProcessRuntimes::start_runtimes() {
         loaded_, [&](const Loaded& other) { return other.runtime == one.runtime; }, one);
     publish();
   }
+}
+
+bool ProcessRuntimes::read_now(Reading task) {
+  if (is_reading_.exchange(true)) return false;
+  request_start();
+  const auto done = std::make_shared<std::promise<void>>();
+  const bool is_posted = owner_.post([self = shared_from_this(), done, read = std::move(task)] {
+    read(*self->memory_, self->layouts());
+    self->is_reading_ = false;
+    done->set_value();
+  });
+  if (!is_posted) is_reading_ = false;
+  return is_posted && done->get_future().wait_for(kReadingPatience) == std::future_status::ready;
 }
 
 // One that is dropped leaves frames unnamed until the process is told to send it again.

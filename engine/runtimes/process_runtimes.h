@@ -36,6 +36,11 @@ class ProcessRuntimes final : public RuntimeStacks, public std::enable_shared_fr
   bool needs_start() const { return needs_start_; }
   void request_start();
 
+  // Runs `task` on the runtimes' thread, after any start that was requested, and waits for it. False
+  // if that takes too long, and at once while such a task has yet to end.
+  using Reading = std::function<void(const symbolizer::TargetMemory&, const runtime_layouts&)>;
+  bool read_now(Reading task);
+
   // BPF no longer needs its layouts.
   void end();
 
@@ -74,6 +79,7 @@ class ProcessRuntimes final : public RuntimeStacks, public std::enable_shared_fr
   std::atomic<uint64_t> epoch_ = 0;
   std::atomic<bool> needs_start_ = false;
   std::atomic<bool> is_start_requested_ = false;
+  std::atomic<bool> is_reading_ = false;
 
   mutable std::mutex mutex_;
   std::vector<Loaded> loaded_;

@@ -51,10 +51,13 @@ model::RawStack RuntimeEvents::merge(const call_event& event, const model::RawSt
   if (tables_.runtimes_found() == 0) return native;
   Image& image = find(event.header.pid, event.header.image);
   if (!image.runtimes) return native;
-  const auto sent = image.frames.extract(event.header.thread);
-  if (sent && sent.mapped().size() == event.runtime_frames)
-    return image.runtimes->merge(native, sent.mapped());
-  return image.runtimes->merge(native, {});
+  auto sent = image.frames.extract(event.header.thread);
+  std::vector<runtime_frame> frames;
+  if (sent && sent.mapped().size() == event.runtime_frames) frames = std::move(sent.mapped());
+  const auto is_python = [](const runtime_frame& frame) { return frame.kind >= PYTHON_FRAME; };
+  frames.insert(std::ranges::find_if(frames, is_python), deferred_.begin(), deferred_.end());
+  deferred_.clear();
+  return image.runtimes->merge(native, frames);
 }
 
 }  // namespace alloctrace::engine

@@ -22,6 +22,16 @@ class RuntimeEvents {
     return tables_.runtimes_found() != 0 && find(pid, image).runtimes != nullptr;
   }
 
+  // The same. Null if it has none.
+  ProcessRuntimes* of(const event_header& event) {
+    return look_at(event.pid, event.image) ? images_[event.image].runtimes.get() : nullptr;
+  }
+
+  // Frames from the rest of a deferred walk, whose stack is merged next.
+  void add_deferred(std::span<const runtime_frame> frames) {
+    deferred_.insert(deferred_.end(), frames.begin(), frames.end());
+  }
+
   void add(const runtime_frames_event& event);
   void add(const description_event& event);
   void forget(model::ImageId image);
@@ -45,6 +55,7 @@ class RuntimeEvents {
   const UnwindTableLoader& tables_;
   const model::AddressSpaces& spaces_;
   absl::flat_hash_map<model::ImageId, Image> images_;
+  std::vector<runtime_frame> deferred_;
 };
 
 }  // namespace alloctrace::engine
