@@ -147,6 +147,9 @@ Status Capture::begin() {
     return fail(ErrorKind::kNotFound, "process {} ({}) ended before the capture could begin",
                 opened.front()->pid(), name_);
   }
+  if (!options_.launches_command) {
+    for (const Target& target : opened) engine_.await_jvm(static_cast<uint32_t>(target->pid()));
+  }
   const bool is_alone = opened.size() == 1 && !options_.follows_children;
   for (const int fd : {alarm_.get(), is_alone ? opened.front()->pidfd() : stop_.get()}) {
     epoll_event interest{.events = EPOLLIN};

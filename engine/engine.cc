@@ -125,6 +125,17 @@ void Engine::catch_up(uint32_t pid, const std::function<bool()>& is_stopped,
     pipeline_->call([&](Ingest& ingest) { ingest.find_runtimes(pid); });
 }
 
+void Engine::await_jvm(uint32_t pid) {
+  const auto code =
+      pipeline_->call([&](Ingest& ingest) { return ingest.model().spaces().of(pid).code(); });
+  for (const model::CodeRef& file : code) {
+    if (!symbolizer::may_call_from_generated_code(file->path)) continue;
+    tables_->await(module_of(file));
+    pipeline_->call([&](Ingest& ingest) { ingest.find_runtimes(pid); });
+    runtimes_->await_names();
+  }
+}
+
 void Engine::finish_hold(const hold_request& request, const std::function<bool()>& is_paused) {
   const RuntimeAddress address{request.start};
   if (request.reason == HOLD_NEW_CODE || request.reason == HOLD_EXEC) {

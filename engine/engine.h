@@ -69,6 +69,9 @@ class Engine {
   void catch_up(uint32_t pid, const std::function<bool()>& is_stopped,
                 std::optional<RuntimeAddress> only);
 
+  // Returns when BPF can walk the Java frames of the process, if it is a JVM that has started.
+  void await_jvm(uint32_t pid);
+
   // Ends the workers and drops the tables that have not been used since the last call.
   void release_idle_memory();
 
