@@ -91,6 +91,17 @@ SHARED_INLINE int is_past_prologue(const struct hotspot_layout* layout, __u64 bl
   return complete >= 0 && pc >= code + complete;
 }
 
+// For a stub with no frame size. FP is its own if the frame there was made by a call to it. That is
+// not so for an adapter, or for the barrier behind which a virtual thread's older frames lie in the
+// Java heap. The JVM's own code calls stubs through pointers.
+SHARED_INLINE int has_stub_frame(const struct hotspot_layout* layout,
+                                 const struct unwind_walk* walk, __u64 blob) {
+  const __u64 back = runtime_word(walk->fp + 8);
+  if (!is_in_range(layout->code, back)) return walk->interrupted && walk->fp == walk->sp;
+  const __u64 callee = call_target(back, runtime_word(back - 16), runtime_word(back - 8));
+  return is_in_code_blob(layout, blob, callee);
+}
+
 // `pc` is that of the walk's frame, and lies in layout->code. Where the caller cannot be found for
 // certain, the rule ends the walk. The frame's kind is 0 if nothing is known of it.
 SHARED_INLINE struct unwind_rule hotspot_frame(const struct hotspot_layout* layout,
@@ -119,13 +130,7 @@ SHARED_INLINE struct unwind_rule hotspot_frame(const struct hotspot_layout* layo
   if (kind == layout->kind_of_nmethod) take_compiled_frame(layout, walk, blob, pc, frame);
 
   const __s32 words = runtime_word(blob + layout->blob_frame_words);
-  if (words <= 0) {
-    // FP is this stub's own if the frame there was made by a call to it. That is not so for an
-    // adapter, or for the barrier behind which a virtual thread's older frames lie in the Java heap.
-    const __u64 back = runtime_word(walk->fp + 8);
-    const __u64 callee = call_target(back, runtime_word(back - 16), runtime_word(back - 8));
-    return is_in_code_blob(layout, blob, callee) ? rule : unknown;
-  }
+  if (words <= 0) return has_stub_frame(layout, walk, blob) ? rule : unknown;
   rule.kind = UNWIND_SP;
   rule.cfa_offset = (__s32)((__u32)words * 8);
   if (walk->interrupted) {
