@@ -18,7 +18,7 @@ file(REAL_PATH ${JAVAC_PROGRAM} javac)
 cmake_path(GET javac PARENT_PATH jdk_bin)
 set(out ${CMAKE_CURRENT_BINARY_DIR}/fixtures)
 add_custom_command(OUTPUT ${out}/Scenarios.class DEPENDS fixtures/Scenarios.java
-  COMMAND ${javac} --release 11 -XDstringConcat=inline -XDignore.symbol.file -d ${out}
+  COMMAND ${javac} --release 11 -XDstringConcat=inline -d ${out}
     ${CMAKE_CURRENT_SOURCE_DIR}/fixtures/Scenarios.java VERBATIM)
 add_library(scenarios_jni MODULE fixtures/scenarios_jni.c ${out}/Scenarios.class)
 target_include_directories(scenarios_jni SYSTEM PRIVATE

@@ -6,8 +6,6 @@ namespace {
 using ::testing::Contains;
 using ::testing::ElementsAre;
 using ::testing::IsEmpty;
-using ::testing::Not;
-using ::testing::StartsWith;
 
 // -Xbatch has a thread wait for the compiler, so that what is warm is compiled.
 Words java(const std::string& work, const Words& flags = {"-Xbatch"}) {
@@ -62,6 +60,42 @@ TEST(HotSpotFrames, AreReadFromEachCompilerAndFromTheInterpreter) {
       expect_compiled_frames(traced);
     }
   }
+}
+
+TEST(HotSpotFrames, HaveTheLineOfAFaultInJavaCodeOnlyWhereTheJvmKnowsIt) {
+  REQUIRE_ROOT();
+  const Words no_collection{"-XX:+UseSerialGC", "-Xmn128m", "-Xmx256m", "-Xbatch"};
+  for (const Words& mode :
+       {Words{"-Xint"}, Words{"-XX:+UnlockDiagnosticVMOptions", "-XX:+DebugNonSafepoints"}}) {
+    SCOPED_TRACE(mode.back());
+    // As in a dump, there are pages alone.
+    expect_traces(trace_script(Way::kCapture, java("faults", no_collection + mode)), Way::kAgent);
+  }
+  const Traced traced = trace_script(Way::kCapture, java("faults", no_collection));
+  const Selection lineless = traced.stacks().complete().where([&](const Selection::Row& row) {
+    const Words frames = managed_frames(traced.recording, row);
+    return frames.size() == 2 && frames[0] == "Scenarios.faults Scenarios.java:0";
+  });
+  EXPECT_GE(resident_bytes(lineless), 16 * kMib);
+}
+
+TEST(HotSpotFrames, KeepTheNamesOfClassesThatAreUnloaded) {
+  const Traced traced = trace_script(Way::kRunUnprivileged, java("unloading"));
+  expect_traces(traced, Way::kRunUnprivileged);
+  for (const char* function : {"Scenarios$Short1.run", "Scenarios$Short2.run"})
+    EXPECT_THAT(traced.stacks().through(function).sum("allocated").bytes, is_near(24 * kMib, 5));
+}
+
+TEST(HotSpotFrames, AreNotCompleteWhileAVirtualThreadHasSomeInTheHeap) {
+  const Traced traced = trace_script(Way::kRunUnprivileged, java("virtual"));
+  EXPECT_EQ(traced.target.status, 0) << traced.target.err;
+  if (traced.target.out.find("trace") == std::string::npos) GTEST_SKIP() << "it needs Java 21";
+  const Selection blocks = traced.stacks().through("Scenarios.allocate");
+  EXPECT_THAT(blocks.sum("allocated").bytes, is_near(24 * kMib, 5));
+  const Selection whole = blocks.complete();
+  EXPECT_THAT(whole.sum("allocated").bytes, is_near(8 * kMib, 5));
+  for (const Selection::Row& row : whole.rows())
+    EXPECT_THAT(whole.functions(row), Contains("Scenarios$Yielder.descend").Times(21));
 }
 
 TEST(HotSpotFrames, ComeFirstInAPlainCaptureOfALeak) {
