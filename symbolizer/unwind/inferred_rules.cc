@@ -7,6 +7,7 @@
 #include "symbolizer/unwind/frame_layout.h"
 #include "symbolizer/unwind/go_rules.h"
 #include "symbolizer/unwind/uncovered_code.h"
+#include "symbolizer/unwind/v8_rules.h"
 
 namespace alloctrace::symbolizer {
 namespace {
@@ -291,9 +292,12 @@ std::vector<unwind_row> infer_from_all_paths(const ElfFile& file, const FrameEnt
   const UncoveredCode code(file, entries);
   const FrameAnalysis analysis(file, code);
   std::vector<unwind_row> rows;
+  const UncoveredCode::Gap* v8_builtins = find_v8_builtins(file, code);
   for (const UncoveredCode::Gap& gap : code.gaps) {
+    const size_t first_row = rows.size();
     const uint64_t offset = file.offset_of(gap.code).value;
     if (offset + gap.code.size() <= UINT32_MAX) add_rows_of_gap(gap, offset, code, analysis, rows);
+    if (&gap == v8_builtins) mark_as_v8_builtins(std::span(rows).subspan(first_row));
   }
   return rows;
 }
