@@ -148,6 +148,11 @@ void DeferredWalks::finish(Pending& pending, const event_header& event,
     } else if (walk.word_bytes == 4 && walk.depth == 0) {
       rule = compat_vdso_syscall_rule();
     }
+    // V8's builtins run JavaScript functions, which a copy of the stack does not name.
+    if (rule.kind == UNWIND_NONE && code->has_runtime() &&
+        code->runtime.kind() == proto::RuntimeFile::KIND_V8) {
+      walk.may_have_skipped = 1;
+    }
     unwind_frame(&walk, rule, &pending.memory, frames_.data());
   }
 }

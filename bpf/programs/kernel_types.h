@@ -148,7 +148,7 @@ struct mm_struct___before_6_2 {
 
 struct mm_struct {
   unsigned long start_code, end_code, end_data, start_stack, brk;
-  unsigned long total_vm, locked_vm, data_vm, task_size, def_flags;
+  unsigned long total_vm, locked_vm, data_vm, exec_vm, task_size, def_flags;
   int map_count;
   struct file* exe_file;
   struct percpu_counter rss_stat[MM_COUNTERS];

@@ -58,7 +58,7 @@ struct thread_state {
   __u64 new_bytes, new_alignment;  // see ROLE_ALIGNED_NEW
   __u64 bytes_to_sample;
   __u32 sample_bytes;  // the mean that bytes_to_sample was drawn with
-  __u32 has_runtime;   // the latest walk had its layouts
+  __u32 code_version;  // of the image and its pages of code; see find_earlier_region()
 
   __u64 address_space;  // a hash that changes whenever the mappings may have
   __u32 regions_version;
@@ -66,7 +66,8 @@ struct thread_state {
   struct code_region regions[CODE_REGIONS];
   struct code_region region;   // of the current frame
   __u32 copy_hint;             // of that region
-  __u32 code_is_new;           // the region is looked up for a call that changed it
+  __u16 code_is_new;           // the region is looked up for a call that changed it
+  __u16 has_runtime;           // the latest walk had its layouts
   __u32 first_row, row_count;  // what is left of a search
   struct unwind_rule rule;
   struct unwind_memory memory;

@@ -114,8 +114,26 @@ static __always_inline void revalidate_regions(struct thread_state* thread, stru
   }
   if (version != thread->regions_version) thread->region_count = 0;
   thread->regions_version = version;
+  const __u32 code_version = thread->image * RULE_MIXER + mm->exec_vm;
+  if (code_version != thread->code_version) {
+    for (int i = 0; i < CODE_REGIONS; i++) thread->regions[i].end = 0;
+  }
+  thread->code_version = code_version;
   // In the middle of an exec the image is still the old one.
   thread->address_space = (((__u64)thread->image << 32 | version) * RULE_MIXER) ^ mm->start_stack;
+}
+
+// For when another thread has locked the address space, as a runtime's compilers and collectors
+// often do. The daemon could finish the walk, but by then the objects that name V8's frames may have
+// moved. So this trusts the regions of earlier walks, if the amount of code has stayed the same.
+static __always_inline int find_earlier_region(struct thread_state* thread, __u64 pc) {
+  if (!thread->has_runtime || thread->code_is_new) return LOOKUP_LATER;
+  for (int i = 0; i < CODE_REGIONS; i++) {
+    if (pc < thread->regions[i].start || pc >= thread->regions[i].end) continue;
+    thread->region = thread->regions[i];
+    return LOOKUP_FOUND;
+  }
+  return LOOKUP_LATER;
 }
 
 // Sets thread->region. Global functions are verified once, whatever calls them.
@@ -134,7 +152,7 @@ __noinline int find_region(struct thread_state* thread, __u64 pc) {
   *region = (struct code_region){};
   struct in_thread in = {thread};
   const long error = bpf_find_vma(bpf_get_current_task_btf(), pc, describe_region, &in, 0);
-  if (error && error != -ENOENT) return LOOKUP_LATER;
+  if (error && error != -ENOENT) return find_earlier_region(thread, pc);
   if (!region->end) return LOOKUP_NOT_CODE;
   if (!trace_back_copy(&in, pc)) {
     *key = (struct file_key){};
