@@ -10,21 +10,21 @@
 #include "abi/unwind_walk.h"
 
 enum event_type {
-  EVENT_ALLOCATED,      // call_event
-  EVENT_FREED,          // free_event
-  EVENT_REALLOC_BEGUN,  // free_event: the block may change hands before the outcome is sent
-  EVENT_REALLOC_ENDED,  // free_event: an outcome that has no stack to go with it
-  EVENT_REFUSED,        // call_event
-  EVENT_REMAPPED,       // call_event: the old range goes, the new range comes; either may be empty
-  EVENT_DISCARDED,      // call_event: the pages of the old range were given back by madvise
-  EVENT_TOUCHED,        // call_event: a fault on a sampled page
-  EVENT_RSS,            // rss_event
-  EVENT_MEMORY_LIMITS,  // memory_limits_event: of the thread's next EVENT_REFUSED
-  EVENT_WALK_DEFERRED,  // deferred_event: then stack chunks, then the call_event that they finish
-  EVENT_STACK_CHUNK,    // chunk_event
-  EVENT_STARTED,        // process_event
-  EVENT_ENDED,          // process_event
-  EVENT_CODE_SAMPLE,    // code_sample_event
+  EVENT_ALLOCATED,       // call_event
+  EVENT_FREED,           // free_event
+  EVENT_REALLOC_BEGUN,   // free_event: the block may change hands before the outcome is sent
+  EVENT_REALLOC_ENDED,   // free_event: an outcome that has no stack to go with it
+  EVENT_REFUSED,         // call_event
+  EVENT_REMAPPED,        // call_event: the old range goes, the new range comes; either may be empty
+  EVENT_DISCARDED,       // call_event: the pages of the old range were given back by madvise
+  EVENT_TOUCHED,         // call_event: a fault on a sampled page
+  EVENT_RSS,             // rss_event
+  EVENT_MEMORY_LIMITS,   // memory_limits_event: of the thread's next EVENT_REFUSED
+  EVENT_WALK_DEFERRED,   // deferred_event: then stack chunks, then the call_event that they finish
+  EVENT_STACK_CHUNK,     // chunk_event
+  EVENT_STARTED,         // process_event
+  EVENT_ENDED,           // process_event
+  EVENT_CODE_SAMPLE,     // code_sample_event
   EVENT_RUNTIME_FRAMES,  // runtime_frames_event: of the thread's next call_event
   EVENT_DESCRIPTION,     // description_event
 };

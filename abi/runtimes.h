@@ -98,16 +98,16 @@ struct hotspot_layout {
   __u16 nmethod_compile_id, nmethod_stubs, nmethod_original_pc;
   // From a Method to its ConstMethod, its constant pool, its class, and the name of that.
   __u16 method_const, const_pool, pool_class, class_name;
-  __u16 const_shape, symbol_hash;  // see java_method_version
+  __u16 const_shape, symbol_hash;                               // see java_method_version
   __s16 method_slot, bytecode_slot, sender_slot, last_sp_slot;  // in an interpreted frame, from FP
 };
 
 struct v8_layout {
-  struct code_range code;  // of the file that has its builtins
+  struct code_range code;                                  // of the file that has its builtins
   __s16 marker_slot, function_slot, bytecode_offset_slot;  // from FP
   __u16 map_instance_type, first_function_type, last_function_type;
   __u16 function_shared;
-  __u16 shared_version;  // a field that differs between functions
+  __u16 shared_version;       // a field that differs between functions
   __u64 foreign_frame_types;  // a bit for each type of frame that runs the program's WebAssembly
 };
 

@@ -83,8 +83,7 @@ void DeferredWalks::forget(model::ImageId image) {
   absl::erase_if(by_thread_, [&](const auto& entry) { return entry.second.image == image; });
 }
 
-model::RawStack DeferredWalks::stack_of(const call_event& event,
-                                        const model::AddressSpaces& spaces,
+model::RawStack DeferredWalks::stack_of(const call_event& event, const model::AddressSpaces& spaces,
                                         RuntimeEvents& runtimes) {
   if (event.end == UNWIND_END_OVERLOAD) by_thread_.erase(event.header.thread);
   const auto found =
@@ -111,8 +110,10 @@ bool DeferredWalks::take_java_frames(Pending& pending, const event_header& event
   }
   const auto run =
       std::make_shared<JavaRun>(JavaRun{pending.walk, std::move(pending.memory), frames_});
-  if (!process->read_now([run](const symbolizer::TargetMemory& memory,
-                               const runtime_layouts& layouts) { run->take(memory, layouts.hotspot); })) {
+  if (!process->read_now(
+          [run](const symbolizer::TargetMemory& memory, const runtime_layouts& layouts) {
+            run->take(memory, layouts.hotspot);
+          })) {
     pending.walk.end = UNWIND_END_OVERLOAD;
     return true;
   }

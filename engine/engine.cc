@@ -58,8 +58,8 @@ Result<std::unique_ptr<Engine>> Engine::create(const EngineOptions& options,
         self.pipeline_->post([=](Ingest& ingest) { ingest.model().annotate(image, change); });
       });
   self.pipeline_ = std::make_unique<Pipeline>(
-      *self.source_,
-      std::make_unique<Ingest>(*self.source_, *self.tables_, *self.runtimes_, *self.probes_, self.options_));
+      *self.source_, std::make_unique<Ingest>(*self.source_, *self.tables_, *self.runtimes_,
+                                              *self.probes_, self.options_));
   auto holds = self.source_->on_hold({std::bind_front(&ProbeManager::protect, self.probes_.get()),
                                       std::bind_front(&Engine::finish_hold, &self)});
   if (!holds) return fail(holds.error());

@@ -265,7 +265,8 @@ void Ingest::apply(const event_header& event) {
 void Ingest::apply_call(const call_event& event) {
   const event_header& header = event.header;
   const model::EventContext context = context_of(header);
-  model::RawStack stack = runtimes_.merge(event, walks_.stack_of(event, model_.spaces(), runtimes_));
+  model::RawStack stack =
+      runtimes_.merge(event, walks_.stack_of(event, model_.spaces(), runtimes_));
   if (recorders_ != nullptr) {
     const auto of_program =
         recorder_frames_.remove_from(header, stack, model_.spaces().of(header.pid),

@@ -85,7 +85,8 @@ void mark_guessed_stacks(proto::Recording& recording) {
     const auto is_in_generated = [&](int frame) {
       return is_generated(recording.modules(static_cast<int>(recording.frames(frame).module())));
     };
-    if (stack.end() == proto::Stack::END_ROOT && std::ranges::any_of(stack.frames(), is_in_generated))
+    if (stack.end() == proto::Stack::END_ROOT &&
+        std::ranges::any_of(stack.frames(), is_in_generated))
       stack.set_end(proto::Stack::END_NO_RULE);
   }
 }

@@ -153,12 +153,14 @@ bool is_managed_standard_library(std::string_view name, std::string_view file) {
 }
 
 bool is_in_package(std::string_view file) {
-  return std::ranges::any_of(std::array{"/site-packages/", "/dist-packages/", "/node_modules/"},
-                             [&](auto* folder) { return file.find(folder) != std::string_view::npos; });
+  return std::ranges::any_of(
+      std::array{"/site-packages/", "/dist-packages/", "/node_modules/"},
+      [&](auto* folder) { return file.find(folder) != std::string_view::npos; });
 }
 
 bool is_interpreter_loop(std::string_view name) {
-  return starts_with_any(name, {"_PyEval_EvalFrameDefault", "Builtins_InterpreterEntryTrampoline"}) ||
+  return starts_with_any(name,
+                         {"_PyEval_EvalFrameDefault", "Builtins_InterpreterEntryTrampoline"}) ||
          name == "Interpreter";
 }
 

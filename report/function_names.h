@@ -40,11 +40,13 @@ bool is_runtime_module(std::string_view name);
 // Whether the function belongs to the C++ or Rust standard library, or to Go's runtime.
 bool is_standard_library(std::string_view name);
 
-// The same for a frame of Python, Java or JavaScript; and whether its file is of an installed package.
+// The same for a frame of Python, Java or JavaScript; and whether its file is of an installed
+// package.
 bool is_managed_standard_library(std::string_view name, std::string_view file);
 bool is_in_package(std::string_view file);
 
-// It runs any of a program's functions, so its name tells nothing. The last is from a JVM's perf map.
+// It runs any of a program's functions, so its name tells nothing. The last is from a JVM's perf
+// map.
 bool is_interpreter_loop(std::string_view name);
 
 // "malloc" for the aliases under which glibc's debug information knows it.

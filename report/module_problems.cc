@@ -79,19 +79,23 @@ std::vector<std::string> module_problems(const proto::Recording& recording,
   return sentences;
 }
 
-std::vector<std::string> runtime_problems(const proto::Recording& recording, const Processes& processes) {
-  const auto is_unread = [](const proto::Module& module) { return !module.runtime_problem().empty(); };
+std::vector<std::string> runtime_problems(const proto::Recording& recording,
+                                          const Processes& processes) {
+  const auto is_unread = [](const proto::Module& module) {
+    return !module.runtime_problem().empty();
+  };
   if (std::ranges::none_of(recording.modules(), is_unread)) return {};
   const std::vector<bool> is_used = modules_in_stacks(recording, processes);
   std::set<std::string> sentences;
   for (int i = 0; i < recording.modules_size() && sentences.size() < kMaxProblemSentences; ++i) {
     const proto::Module& module = recording.modules(i);
     if (!is_used[i] || !is_unread(module)) continue;
-    sentences.insert(
-        module.runtime().empty()
-            ? fmt::format("The frames in {} have no names{}.", module.path(), because(module.runtime_problem()))
-            : fmt::format("Only native frames are shown for {} ({}){}.", module.runtime(), module.path(),
-                          because(module.runtime_problem())));
+    sentences.insert(module.runtime().empty()
+                         ? fmt::format("The frames in {} have no names{}.", module.path(),
+                                       because(module.runtime_problem()))
+                         : fmt::format("Only native frames are shown for {} ({}){}.",
+                                       module.runtime(), module.path(),
+                                       because(module.runtime_problem())));
   }
   return {sentences.begin(), sentences.end()};
 }

@@ -13,6 +13,7 @@ std::vector<std::string> module_problems(const proto::Recording& recording,
                                          const Processes& processes);
 
 // The same for the language runtimes whose frames could not be read.
-std::vector<std::string> runtime_problems(const proto::Recording& recording, const Processes& processes);
+std::vector<std::string> runtime_problems(const proto::Recording& recording,
+                                          const Processes& processes);
 
 }  // namespace alloctrace::report

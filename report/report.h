@@ -40,7 +40,7 @@ struct Options {
   Format format = Format::kText;
   Unit unit = Unit::kBytes;
   bool lines = false;
-  bool allocator_frames = false;  // keep malloc, operator new and the like in the stacks
+  bool allocator_frames = false;    // keep malloc, operator new and the like in the stacks
   bool interpreter_frames = false;  // keep a language runtime's own, beside the program's
   ProcessSelection selection;
   // Text and JSON: how many stacks, each whole. Absent: what fits a screen in text, all in JSON.

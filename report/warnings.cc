@@ -285,7 +285,8 @@ void warn_of_recording(const proto::Recording& recording, const Processes& proce
   warn_of_leak_scans(processes, view, warnings);
   warn_of_samplers(processes, view, warnings);
   if (view == View::kPinned) warn_of_pinned_pages(recording, processes, warnings);
-  for (const auto& text : runtime_problems(recording, processes)) warnings.add("runtime_frames", "{}", text);
+  for (const auto& text : runtime_problems(recording, processes))
+    warnings.add("runtime_frames", "{}", text);
   for (const auto& text : module_problems(recording, processes)) warnings.add("names", "{}", text);
   if (!is_of_first_touch(view)) return;
   const auto is_unconfirmed = [](const Process& process) {
@@ -354,9 +355,9 @@ std::string left_out_text(const Table& table) {
 
 bool Warning::leaves_figures_in_doubt() const {
   constexpr std::array<std::string_view, 10> kTotalsHold{
-      "side_band_lost",  "stacks_overloaded", "stack_limit",
-      "over_budget",     "unknown_function",  "resident_unconfirmed",
-      "heap_began_late", "peak_uncertain",    "peak_stacks_unknown", "runtime_frames"};
+      "side_band_lost",      "stacks_overloaded",    "stack_limit",     "over_budget",
+      "unknown_function",    "resident_unconfirmed", "heap_began_late", "peak_uncertain",
+      "peak_stacks_unknown", "runtime_frames"};
   return !is_of_names() && !is_of_filters() && std::ranges::count(kTotalsHold, kind) == 0;
 }
 

@@ -31,7 +31,8 @@ SHARED_INLINE __u64 innermost_python_frame(const struct python_layout* layout, _
 }
 
 SHARED_INLINE int is_python_code(__u64 object) {
-  const __u64 name = runtime_word(runtime_word(runtime_word(object + PYTHON_TYPE) + PYTHON_TYPE_NAME));
+  const __u64 name =
+      runtime_word(runtime_word(runtime_word(object + PYTHON_TYPE) + PYTHON_TYPE_NAME));
   return name << 24 >> 24 == ('c' | 'o' << 8 | 'd' << 16 | 'e' << 24);
 }
 

@@ -63,7 +63,8 @@ SHARED_INLINE void take_interpreted_frame(const struct hotspot_layout* layout,
   // The bytecode pointer lives in a register, and is saved only for a call.
   if (!walk->interrupted) frame->position = runtime_word(walk->fp + layout->bytecode_slot);
   const __u64 constant = runtime_word(frame->object + layout->method_const);
-  const __u64 holder = runtime_word(runtime_word(constant + layout->const_pool) + layout->pool_class);
+  const __u64 holder =
+      runtime_word(runtime_word(constant + layout->const_pool) + layout->pool_class);
   const __u16 hash = runtime_word(runtime_word(holder + layout->class_name) + layout->symbol_hash);
   frame->version = java_method_version(runtime_word(constant + layout->const_shape), hash);
 }

@@ -64,8 +64,8 @@ SHARED_INLINE struct unwind_rule v8_frame(const struct v8_layout* layout,
   const __u64 shared = v8_object_at(function + layout->function_shared);
   const __s32 literal = runtime_word(shared + layout->shared_version);
   // Builtins have no literal. Those without a name only resume promises and the like.
-  if (literal < 0 &&
-      (__u32)runtime_word(v8_object_at(shared + layout->shared_version - 36) + V8_STRING_LENGTH) == 0) {
+  if (literal < 0 && (__u32)runtime_word(v8_object_at(shared + layout->shared_version - 36) +
+                                         V8_STRING_LENGTH) == 0) {
     frame->kind = RUNTIME_STUB;
     return by_frame_pointer;
   }

@@ -124,8 +124,9 @@ static __always_inline void revalidate_regions(struct thread_state* thread, stru
 }
 
 // For when another thread has locked the address space, as a runtime's compilers and collectors
-// often do. The daemon could finish the walk, but by then the objects that name V8's frames may have
-// moved. So this trusts the regions of earlier walks, if the amount of code has stayed the same.
+// often do. The daemon could finish the walk, but by then the objects that name V8's frames may
+// have moved. So this trusts the regions of earlier walks, if the amount of code has stayed the
+// same.
 static __always_inline int find_earlier_region(struct thread_state* thread, __u64 pc) {
   if (!thread->has_runtime || thread->code_is_new) return LOOKUP_LATER;
   for (int i = 0; i < CODE_REGIONS; i++) {

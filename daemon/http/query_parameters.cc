@@ -93,7 +93,8 @@ Status set_scrape_parameter(ScrapeQuery& query, const std::string& name, const s
   if (name == "focus") return assign(query.report.focus, parse_text(text));
   if (name == "ignore") return assign(query.report.ignore, parse_text(text));
   if (name == "group_by") return assign(query.report.grouping, report::parse_grouping(text));
-  constexpr std::array kAsInApi{"pid", "view", "unit", "lines", "allocator_frames", "interpreter_frames"};
+  constexpr std::array kAsInApi{
+      "pid", "view", "unit", "lines", "allocator_frames", "interpreter_frames"};
   if (std::ranges::count(kAsInApi, name) != 0) return set_option(query.report, name, text);
   return fail(ErrorKind::kInvalid,
               "no such parameter; the parameters are pid, {}view, unit, lines, allocator_frames, "

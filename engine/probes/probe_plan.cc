@@ -265,8 +265,9 @@ symbolizer::InspectRequest allocator_symbols(const EngineOptions& options) {
                                      .debug_dirs = options.debug_search.debug_dirs};
   for (const auto* markers : {&kMappingMarkers, &kThrowingMarkers})
     request.markers.insert(request.markers.end(), markers->begin(), markers->end());
-  request.markers.insert(request.markers.end(), {kGoogleTcmallocMarker, kDebugTcmallocMarker,
-                                                 kJemallocOperatorsMarker, kLibcMarker, symbolizer::kPythonLoop});
+  request.markers.insert(request.markers.end(),
+                         {kGoogleTcmallocMarker, kDebugTcmallocMarker, kJemallocOperatorsMarker,
+                          kLibcMarker, symbolizer::kPythonLoop});
   for (const auto& [name, role] : kOtherHooks) request.functions.emplace_back(name);
   for (const auto& [name, entry] : entry_points()) request.functions.push_back(name);
   for (const Pool& pool : options.pools) {

@@ -3,8 +3,8 @@
 namespace alloctrace::engine {
 
 model::RawStack merge_frames(const model::RawStack& native, std::span<const runtime_frame> frames,
-                             const python_layout& python, code_range interpreter, const PlaceRuntimeFrame& place,
-                             std::vector<uint64_t>& merged) {
+                             const python_layout& python, code_range interpreter,
+                             const PlaceRuntimeFrame& place, std::vector<uint64_t>& merged) {
   model::RawStack stack = native;
   const auto is_python = [](const runtime_frame& frame) { return frame.kind >= PYTHON_FRAME; };
   const auto generated_end = std::ranges::find_if(frames, is_python);
@@ -32,7 +32,8 @@ model::RawStack merge_frames(const model::RawStack& native, std::span<const runt
       if (generated->kind != RUNTIME_STUB) merged.push_back(place(*generated, address));
       ++generated;
     } else if (is_in_python_loop(&python, address) == 0) {
-      if (next_python == generated_end || !is_in_range(interpreter, address)) merged.push_back(address);
+      if (next_python == generated_end || !is_in_range(interpreter, address))
+        merged.push_back(address);
     } else if (const bool has_frames = next_python != frames.end(); !add_frames_of_loop()) {
       mark_as_cut();
       if (has_frames) break;

@@ -13,10 +13,10 @@ namespace alloctrace::engine {
 using PlaceRuntimeFrame = std::function<uint64_t(const runtime_frame& frame, uint64_t pc)>;
 
 // One stack from a native one and its runtime frames (see abi/runtimes.h), in `merged`. It is
-// complete only if the two agree. `interpreter` is CPython's code. Its frames are kept only up to the
-// first of Python's, since the rest would be most of every stack.
+// complete only if the two agree. `interpreter` is CPython's code. Its frames are kept only up to
+// the first of Python's, since the rest would be most of every stack.
 model::RawStack merge_frames(const model::RawStack& native, std::span<const runtime_frame> frames,
-                             const python_layout& python, code_range interpreter, const PlaceRuntimeFrame& place,
-                             std::vector<uint64_t>& merged);
+                             const python_layout& python, code_range interpreter,
+                             const PlaceRuntimeFrame& place, std::vector<uint64_t>& merged);
 
 }  // namespace alloctrace::engine

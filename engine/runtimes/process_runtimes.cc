@@ -208,7 +208,8 @@ model::RawStack ProcessRuntimes::merge(const model::RawStack& native,
   lock.unlock();
 
   model::RawStack stack = merge_frames(
-      native, frames, python, interpreter, [this](auto& frame, uint64_t pc) { return place(frame, pc); }, merged_);
+      native, frames, python, interpreter,
+      [this](auto& frame, uint64_t pc) { return place(frame, pc); }, merged_);
   stack.runtime_code = &held_code_;
   if (requests_.empty()) return stack;
   const auto task = [self = shared_from_this(), code = code_, requests = requests_] {
@@ -227,7 +228,8 @@ void ProcessRuntimes::name_frames(RuntimeCode& code, const std::vector<Request>&
   for (const Request& request : requests) {
     std::vector<symbolizer::SourceFrame> calls;
     for (const Loaded& one : all) {
-      if (calls.empty() && one.runtime) calls = one.runtime->name(*memory_, request.frame, request.pc);
+      if (calls.empty() && one.runtime)
+        calls = one.runtime->name(*memory_, request.frame, request.pc);
     }
     code.set_names(request.index, calls);
     if (!calls.empty()) continue;

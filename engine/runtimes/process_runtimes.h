@@ -18,7 +18,8 @@ class Runtimes;
 
 // The language runtimes in one image. Their modules run on the thread of `Runtimes`, since reading
 // a process's memory can block.
-class ProcessRuntimes final : public RuntimeStacks, public std::enable_shared_from_this<ProcessRuntimes> {
+class ProcessRuntimes final : public RuntimeStacks,
+                              public std::enable_shared_from_this<ProcessRuntimes> {
  public:
   ProcessRuntimes(Runtimes& owner, uint32_t pid, model::ImageId image);
   ~ProcessRuntimes();
@@ -36,8 +37,8 @@ class ProcessRuntimes final : public RuntimeStacks, public std::enable_shared_fr
   bool needs_start() const { return needs_start_; }
   void request_start();
 
-  // Runs `task` on the runtimes' thread, after any start that was requested, and waits for it. False
-  // if that takes too long, and at once while such a task has yet to end.
+  // Runs `task` on the runtimes' thread, after any start that was requested, and waits for it.
+  // False if that takes too long, and at once while such a task has yet to end.
   using Reading = std::function<void(const symbolizer::TargetMemory&, const runtime_layouts&)>;
   bool read_now(Reading task);
 
@@ -45,7 +46,8 @@ class ProcessRuntimes final : public RuntimeStacks, public std::enable_shared_fr
   void end();
 
   void add_description(std::string description) override;
-  model::RawStack merge(const model::RawStack& native, std::span<const runtime_frame> frames) override;
+  model::RawStack merge(const model::RawStack& native,
+                        std::span<const runtime_frame> frames) override;
 
  private:
   class Memory;

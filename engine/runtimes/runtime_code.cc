@@ -33,7 +33,8 @@ void RuntimeCode::set_names(uint32_t index, const std::vector<symbolizer::Source
   };
   if (index >= frames_.size()) frames_.resize(index + 1);
   frames_[index].clear();
-  for (const auto& call : std::span(calls).first(std::min(calls.size(), symbolizer::kMaxInlinedCalls)))
+  for (const auto& call :
+       std::span(calls).first(std::min(calls.size(), symbolizer::kMaxInlinedCalls)))
     frames_[index].push_back({intern(call.function), intern(call.file), call.line});
   bytes_ += frames_[index].size() * sizeof(Call);
 }

@@ -221,10 +221,10 @@ ALWAYS_INLINE bool is_inner_call(const struct call* call) {
   const struct heap_hook* outer = call->thread->outer;
   const uintptr_t from = call->frame->return_address;
   return from - (uintptr_t)__start_heap_hook < (size_t)(__stop_heap_hook - __start_heap_hook) ||
-         (outer && (from - outer->entry < outer->code_bytes ||
-                    ((INJECTED || outer >= &hooks[FIRST_PYMALLOC_HOOK]) &&
-                     call->thread->outer_frame - (uintptr_t)call->frame - 1 <
-                         SMALLEST_SIGNAL_FRAME_BYTES)));
+         (outer &&
+          (from - outer->entry < outer->code_bytes ||
+           ((INJECTED || outer >= &hooks[FIRST_PYMALLOC_HOOK]) &&
+            call->thread->outer_frame - (uintptr_t)call->frame - 1 < SMALLEST_SIGNAL_FRAME_BYTES)));
 }
 
 // True for a call that is left to malloc's hook or probe. Probes cannot see pymalloc, so its hooks

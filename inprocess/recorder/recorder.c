@@ -61,12 +61,13 @@ static bool hook_process(struct start_memory* memory) {
   allocator_is_libc = allocator.definer == libc.definer;
   find_precise_clock();
   find_loader();
-  const struct recorder_start start = {.allocator = (uintptr_t)allocator.function,
-                                       .libc = (uintptr_t)libc.function,
-                                       .loader = session.loader_start,
-                                       .hook_return = (uintptr_t)heap_thunk_return,
-                                       .has_sanitizer = known_hook_mode == HOOKS_FORWARD,
- .has_pymalloc = !session.region->leaves_pymalloc && has_pymalloc()};
+  const struct recorder_start start = {
+      .allocator = (uintptr_t)allocator.function,
+      .libc = (uintptr_t)libc.function,
+      .loader = session.loader_start,
+      .hook_return = (uintptr_t)heap_thunk_return,
+      .has_sanitizer = known_hook_mode == HOOKS_FORWARD,
+      .has_pymalloc = !session.region->leaves_pymalloc && has_pymalloc()};
   if (!begin_recording(start) || start.has_sanitizer) return false;
   if (is_recording()) {
     memory->count = hook_allocator(allocator.definer, libc.definer, memory->redirections);

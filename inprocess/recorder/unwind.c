@@ -116,19 +116,18 @@ static void take_frame(struct unwind_memory* memory, struct stack_writer* writer
 }
 
 static struct unwind_memory begin_walk(const struct call_frame* frame) {
-  return (struct unwind_memory){
-      .walk = {.ip = frame->return_address,
-               .sp = (uintptr_t)(frame + 1),
-               .fp = frame->fp,
-               .bx = frame->bx,
-               .initial_sp = session.initial_sp,
-               .depth = 1,
-               .word_bytes = sizeof(uintptr_t)},
-      .fp_source = (uintptr_t)&frame->fp,
-      .bx_source = (uintptr_t)&frame->bx,
-      .first_sp = (uintptr_t)frame,
-      .page = (uintptr_t)&frame->return_address & -(uintptr_t)PAGE_BYTES,
-      .began_on_own_stack = is_on_own_stack((uintptr_t)frame)};
+  return (struct unwind_memory){.walk = {.ip = frame->return_address,
+                                         .sp = (uintptr_t)(frame + 1),
+                                         .fp = frame->fp,
+                                         .bx = frame->bx,
+                                         .initial_sp = session.initial_sp,
+                                         .depth = 1,
+                                         .word_bytes = sizeof(uintptr_t)},
+                                .fp_source = (uintptr_t)&frame->fp,
+                                .bx_source = (uintptr_t)&frame->bx,
+                                .first_sp = (uintptr_t)frame,
+                                .page = (uintptr_t)&frame->return_address & -(uintptr_t)PAGE_BYTES,
+                                .began_on_own_stack = is_on_own_stack((uintptr_t)frame)};
 }
 
 // Returns what the stack cache may keep.

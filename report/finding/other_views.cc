@@ -34,12 +34,15 @@ std::string outside_heap_sentence(const Table& table) {
     if (part.needs_warning()) return "";
     if (!part.is_missed_heap() || part.kind != OutsideKind::kRuntimeHeap) continue;
     return fmt::format("The heap views leave out {} in {}.{}",
-                       format_size(part.bytes, View::kResident), part.what, tool_for(part.what, *part.process));
+                       format_size(part.bytes, View::kResident), part.what,
+                       tool_for(part.what, *part.process));
   }
   if (table.rows.empty()) return "";
   const proto::Process& process = *table.rows.front().largest_part().process;
   const std::string_view heap = runtime_heap_of(process);
-  return heap.empty() ? "" : fmt::format("The heap views leave out {}.{}", heap, tool_for(heap, process));
+  return heap.empty()
+             ? ""
+             : fmt::format("The heap views leave out {}.{}", heap, tool_for(heap, process));
 }
 
 std::string gap_sentence(const Table& table) {

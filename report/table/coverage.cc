@@ -73,9 +73,11 @@ class CoverageCounter {
   // Under an interpreter, a native name does not say which of the program's functions it is.
   bool names_its_site(const DisplayStack& stack) const {
     const DisplayStacks& stacks = table_.stacks;
-    if (const auto site = stacks.managed_site(stack)) return stacks.frame(stack.frames[*site]).named;
+    if (const auto site = stacks.managed_site(stack))
+      return stacks.frame(stack.frames[*site]).named;
     return !stack.frames.empty() && stacks.frame(stack.frames[0]).named &&
-           std::ranges::none_of(stack.frames, [&](uint32_t one) { return stacks.hides_functions(one); });
+           std::ranges::none_of(stack.frames,
+                                [&](uint32_t one) { return stacks.hides_functions(one); });
   }
 
   void add_unnamed(const Frame& frame, const DisplayStack& stack, size_t depth) {
@@ -105,7 +107,8 @@ std::string_view reason_text(const UnnamedModule& unnamed) {
     case Frame::UNNAMED_FILE_UNAVAILABLE: return "the file was gone before it could be opened";
     case Frame::UNNAMED_FILE_DAMAGED: return "the file is damaged or has changed";
     case Frame::UNNAMED_GENERATED_CODE: return "generated code without a perf map entry";
-    case Frame::UNNAMED_RUNTIME_OBJECT: return "the function had moved or was gone before it could be read";
+    case Frame::UNNAMED_RUNTIME_OBJECT:
+      return "the function had moved or was gone before it could be read";
     case Frame::UNNAMED_NO_MAPPING: return "no mapping was known at the address";
     case Frame::UNNAMED_WORKER_FAILED: return "the symbolizer failed on the file";
     default:

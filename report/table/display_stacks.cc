@@ -186,10 +186,9 @@ void DisplayStacks::mark_names(const Options& options) {
   std::vector<Marks> file_marks;
   for (const proto::Module& module : recording_.modules()) {
     const std::string_view file = base_name(module.path());
-    file_marks.push_back(
-        {.in_allocator = is_allocator_module(file),
-         .wrapper = file == "liballoctrace.so" || file == "memfd:alloctrace-hooks",
-         .in_interpreter = !module.runtime().empty()});
+    file_marks.push_back({.in_allocator = is_allocator_module(file),
+                          .wrapper = file == "liballoctrace.so" || file == "memfd:alloctrace-hooks",
+                          .in_interpreter = !module.runtime().empty()});
   }
   // A script's `free` is no allocator's, and its file is as good a name as its function.
   const auto managed_marks = [&](const DisplayFrame& frame, Marks of_name) {
@@ -337,11 +336,11 @@ DisplayStack DisplayStacks::ungrouped_stack(uint32_t index, DisplayStack spare) 
 // Without a frame of the program, the runtime's own are all that there is to tell.
 void DisplayStacks::fold_interpreter(DisplayStack& stack, size_t first) const {
   std::vector<uint32_t>& frames = stack.frames;
-  if (std::ranges::none_of(frames, [&](uint32_t frame) { return frames_[frame].is_managed; })) return;
-  const auto kept_end =
-      std::remove_if(frames.begin() + static_cast<ptrdiff_t>(first), frames.end(), [&](uint32_t frame) {
-        return marks_[frame].in_interpreter && !marks_[frame].focused;
-      });
+  if (std::ranges::none_of(frames, [&](uint32_t frame) { return frames_[frame].is_managed; }))
+    return;
+  const auto kept_end = std::remove_if(
+      frames.begin() + static_cast<ptrdiff_t>(first), frames.end(),
+      [&](uint32_t frame) { return marks_[frame].in_interpreter && !marks_[frame].focused; });
   stack.hidden += static_cast<size_t>(frames.end() - kept_end);
   frames.erase(kept_end, frames.end());
 }
@@ -361,7 +360,8 @@ DisplayStack DisplayStacks::stack(uint32_t index, DisplayStack spare) const {
   DisplayStack shown = ungrouped_stack(index, std::move(spare));
   if (grouping_ == Grouping::kStack || shown.frames.empty()) return shown;
   shown.hidden += shown.frames.size() - 1;
-  shown.frames = {static_cast<uint32_t>(marks_.size()) + shown.frames[managed_site(shown).value_or(0)]};
+  shown.frames = {static_cast<uint32_t>(marks_.size()) +
+                  shown.frames[managed_site(shown).value_or(0)]};
   shown.truncated = false;
   return shown;
 }
@@ -389,7 +389,8 @@ bool DisplayStacks::is_in_runtime(uint32_t frame) const {
   in_runtime_.resize(frames_.size());
   std::optional<bool>& known = in_runtime_[frame];
   const DisplayFrame& shown = frames_[frame];
-  if (!known && shown.is_managed) known = shown.named && is_managed_standard_library(shown.name, shown.file);
+  if (!known && shown.is_managed)
+    known = shown.named && is_managed_standard_library(shown.name, shown.file);
   if (!known)
     known = is_runtime_module(base_name(module(shown).path())) || is_standard_library(shown.name);
   return *known;

@@ -239,12 +239,14 @@ std::string explain(const OutsidePart& part, const proto::Recording& recording,
   if (part.recorded->kind() == OutsideHeap::KIND_UNPLACED) {
     return part.kind == OutsideKind::kRuntimeHeap
                ? fmt::format("It is likely to be {}. {}{}{}", part.what,
-                             part.was_given_back() ? "" : "As root, ", who_touched, tool_for(part.what, *part.process))
+                             part.was_given_back() ? "" : "As root, ", who_touched,
+                             tool_for(part.what, *part.process))
                : "It may be an allocator that is not followed, or static data. Run "
                  "as root to see which code mapped it.";
   }
   if (part.kind != OutsideKind::kUnknown)
-    return fmt::format("It is in {}. {}{}", part.what, who_touched, tool_for(part.what, *part.process));
+    return fmt::format("It is in {}. {}{}", part.what, who_touched,
+                       tool_for(part.what, *part.process));
   const std::string calls =
       part.stacks.empty() ? "" : innermost_calls(stacks, first_stack + part.stacks.front());
   return fmt::format("It is {}{}{}. {} {}", part.what, calls.empty() ? "" : ", mostly in ", calls,

@@ -98,7 +98,8 @@ std::optional<uint64_t> Questions::answer(const std::shared_ptr<RecordedProcess>
   };
   pending.answer = 0;
   if (process->own_control != nullptr && question_kind_of(question) != QUESTION_RULE &&
-      question_kind_of(question) != QUESTION_LIMITS && question_kind_of(question) != QUESTION_NAMES) {
+      question_kind_of(question) != QUESTION_LIMITS &&
+      question_kind_of(question) != QUESTION_NAMES) {
     return 0;
   }
   switch (question_kind_of(question)) {
@@ -174,7 +175,8 @@ void Questions::after_runtimes(Pending& pending) {
 bool Questions::start_runtimes(RecordedProcess& process, Pending& pending) {
   for (const model::CodeRef& code : process.code.code()) {
     const engine::ModuleRef module = engine::module_of(code);
-    if (module->table.is_ready() || !symbolizer::may_call_from_generated_code(module->path)) continue;
+    if (module->table.is_ready() || !symbolizer::may_call_from_generated_code(module->path))
+      continue;
     engine_.tables().request_urgently(module);
     return false;
   }
@@ -186,7 +188,8 @@ bool Questions::start_runtimes(RecordedProcess& process, Pending& pending) {
   return false;
 }
 
-std::optional<uint64_t> Questions::find_rule(RecordedProcess& process, Pending& pending, const word_pair& question) {
+std::optional<uint64_t> Questions::find_rule(RecordedProcess& process, Pending& pending,
+                                             const word_pair& question) {
   const RuntimeAddress pc{subject_of(question)};
   if (std::exchange(process.unloads, question.tail) != question.tail) {
     scan(process);

@@ -32,7 +32,8 @@ class Questions {
 
   std::optional<uint64_t> answer(const std::shared_ptr<RecordedProcess>& process, size_t slot,
                                  const word_pair& question);
-  std::optional<uint64_t> find_rule(RecordedProcess& process, Pending& pending, const word_pair& question);
+  std::optional<uint64_t> find_rule(RecordedProcess& process, Pending& pending,
+                                    const word_pair& question);
   bool start_runtimes(RecordedProcess& process, Pending& pending);
   void after_runtimes(Pending& pending);
   void add_code(RecordedProcess& process, const std::vector<model::CodeMapping>& added);

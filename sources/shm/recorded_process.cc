@@ -23,7 +23,8 @@ RecordedProcess::RecordedProcess(uint32_t its_pid, model::ImageId its_image, uin
       code(its_pid, region.inode, engine.source().modules()),
       tables(*region.memory),
       region_(region.memory),
-      decoder_(its_image, sample_bytes, std::bind_front(&RecordedProcess::take_findings, this), *runtimes),
+      decoder_(its_image, sample_bytes, std::bind_front(&RecordedProcess::take_findings, this),
+               *runtimes),
       consumed_(consumed) {}
 
 bool RecordedProcess::has_records() const {

@@ -106,8 +106,8 @@ void RecorderServer::admit(const RecorderSocket& socket, const RecorderSocket::C
       engine_.options().scans_leaks && engine_.options().bpf_problem.empty() ? 1 : 0;
   region->memory->leaves_pymalloc = engine_.options().scans_leaks ? 1 : 0;
   region->memory->initial_sp = os::read_initial_stack_pointer(caller.pid);
-  const auto process = std::make_shared<RecordedProcess>(caller.pid, *image, sample_bytes_, *region,
-                                                         engine_);
+  const auto process =
+      std::make_shared<RecordedProcess>(caller.pid, *image, sample_bytes_, *region, engine_);
   const pid_t parent_pid = os::read_status(caller.pid).value_or(os::ProcessStatus()).parent_pid;
   change_processes([&](Processes& all) {
     const auto parent = all.find(caller.forked_from);

@@ -157,7 +157,8 @@ bool RingDecoder::add_runtime_part(const word_pair& record) {
   std::memcpy(&text[RECORD_VALUE_BYTES], &record.tail, RECORD_VALUE_BYTES);
   const size_t bytes = thread_byte_of(record);
   if (bytes > text.size() || description_bytes_ > kMaxUnfinishedBytes) return false;
-  if (has_flag(record, RECORD_FIRST)) description_bytes_ -= std::exchange(parts.description, {}).size();
+  if (has_flag(record, RECORD_FIRST))
+    description_bytes_ -= std::exchange(parts.description, {}).size();
   parts.description.append(text.data(), bytes);
   description_bytes_ += bytes;
   if (has_flag(record, RECORD_LAST)) {

@@ -23,8 +23,12 @@ class RingDecoder {
  public:
   // `take_findings` returns those before the given number that it has not returned yet.
   using TakeFindings = std::function<std::vector<Finding>(uint64_t)>;
-  RingDecoder(model::ImageId image, uint32_t sample_bytes, TakeFindings take_findings, engine::RuntimeStacks& runtimes)
-      : image_(image), sample_bytes_(sample_bytes), take_findings_(std::move(take_findings)), runtimes_(runtimes) {}
+  RingDecoder(model::ImageId image, uint32_t sample_bytes, TakeFindings take_findings,
+              engine::RuntimeStacks& runtimes)
+      : image_(image),
+        sample_bytes_(sample_bytes),
+        take_findings_(std::move(take_findings)),
+        runtimes_(runtimes) {}
 
   // `records` is the caller's own copy. No time in it can be later than `now_ns`.
   void apply(std::span<const word_pair> records, uint64_t now_ns, model::Model& model);
@@ -60,9 +64,9 @@ class RingDecoder {
   const TakeFindings take_findings_;
   engine::RuntimeStacks& runtimes_;
   model::AddressSpace space_;
-  std::vector<Stack> stacks_;  // by ID
+  std::vector<Stack> stacks_;                                  // by ID
   absl::flat_hash_map<uint64_t, RuntimeParts> runtime_parts_;  // the same
-  size_t description_bytes_ = 0;  // in those
+  size_t description_bytes_ = 0;                               // in those
   std::optional<proto::Refusal::Circumstances> memory_limits_;
   absl::flat_hash_set<uint32_t> reallocating_;  // threads
   uint64_t bad_records_ = 0;

@@ -50,7 +50,8 @@ class CPython final : public Runtime {
     if (source.function.empty()) return {};
     // BPF cannot read a page that is not in RAM, so the table may be cut short.
     const std::string_view table = reader.take(code.bytes[PYTHON_LINES]);
-    if (!reader.failed()) source.line = python_line_at(lines_, table, code.first_line, frame.position);
+    if (!reader.failed())
+      source.line = python_line_at(lines_, table, code.first_line, frame.position);
     return {source};
   }
 

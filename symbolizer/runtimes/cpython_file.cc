@@ -30,7 +30,8 @@ void find_python_loop(const ElfFile& elf, const FrameEntries& functions, proto::
   for_each_instruction(elf, *loop, [&](const Instruction& instruction) {
     if (instruction.flow != Flow::kJump && instruction.flow != Flow::kBranch) return;
     const FrameEntry* other = functions.find(instruction.target);
-    if (parts.size() == 1 && other != nullptr && other != loop && other->start != instruction.target)
+    if (parts.size() == 1 && other != nullptr && other != loop &&
+        other->start != instruction.target)
       parts.push_back(other);
   });
   for (const FrameEntry* part : parts) {
@@ -63,7 +64,8 @@ std::optional<uint64_t> find_pymalloc_table(const ElfFile& elf, const FrameEntri
                                             const proto::RuntimeFile& file, size_t table) {
   std::map<uint64_t, size_t> fits;
   for (size_t i = 0; i < PYMALLOC_FUNCTIONS; ++i) {
-    const std::set<uint64_t> places = places_read_by(PYMALLOC_NAMES[table][i], elf, functions, file);
+    const std::set<uint64_t> places =
+        places_read_by(PYMALLOC_NAMES[table][i], elf, functions, file);
     for (const uint64_t place : places) {
       if (places.contains(place + offsetof(pymalloc_table, functions) + i * sizeof place))
         ++fits[place];

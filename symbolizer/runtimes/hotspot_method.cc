@@ -70,9 +70,9 @@ uint32_t JavaMethod::line_at(uint32_t index) const {
   const auto flags = memory_.value<uint16_t>(const_method_ + fields_.const_flags);
   if (index >= code.bytes || (flags & fields_.has_lines) == 0) return 0;
   const uint64_t whole = memory_.value<uint32_t>(const_method_ + fields_.const_size) * sizeof whole;
-  const std::string table =
-      memory_.read(code.start + code.bytes,
-                   std::min<uint64_t>(whole - fields_.const_bytes - code.bytes, kMaxJavaLinesBytes));
+  const std::string table = memory_.read(
+      code.start + code.bytes,
+      std::min<uint64_t>(whole - fields_.const_bytes - code.bytes, kMaxJavaLinesBytes));
   HotSpotStream stream(table, fields_.version);
   uint32_t start = 0, line = 0, best_start = 0, best_line = 0;
   while (const auto entry = stream.read<uint8_t>()) {

@@ -22,8 +22,9 @@ class NMethod {
   // The offset of the innermost scope for the instruction that has the byte at `pc`, or 0. PcDescs
   // are sorted, and each is at the end of its instruction.
   uint32_t find_scope(uint64_t pc, bool takes_next) const {
-    const uint64_t code = fields_.has_compact_blobs() ? address_ + field<uint32_t>(fields_.blob_code)
-                                                      : field(fields_.blob_code);
+    const uint64_t code = fields_.has_compact_blobs()
+                              ? address_ + field<uint32_t>(fields_.blob_code)
+                              : field(fields_.blob_code);
     const auto end = static_cast<int64_t>(pc + 1 - code);
     const auto first = field<uint32_t>(fields_.nmethod_pcs);
     const auto last = field<uint32_t>(fields_.nmethod_pcs_end);
@@ -53,9 +54,9 @@ class NMethod {
     const bool is_compact = fields_.has_compact_blobs();
     const uint64_t scopes = is_compact ? tables() + field<uint32_t>(fields_.nmethod_scopes)
                                        : field(fields_.nmethod_scopes);
-    const uint64_t metadata =
-        is_compact ? field(fields_.blob_mutable_data) + field<uint32_t>(fields_.blob_relocation_size)
-                   : address_ + field<uint32_t>(fields_.nmethod_metadata);
+    const uint64_t metadata = is_compact ? field(fields_.blob_mutable_data) +
+                                               field<uint32_t>(fields_.blob_relocation_size)
+                                         : address_ + field<uint32_t>(fields_.nmethod_metadata);
     std::vector<SourceFrame> calls;
     while (calls.size() < kMaxInlinedCalls) {
       const std::string head = memory_.read(scopes + scope, kScopeHeadBytes);

@@ -58,7 +58,8 @@ class V8 final : public Runtime {
   // The version is that of abi/runtimes/v8.h.
   bool is_current(const V8Heap& heap, const runtime_frame& frame) const {
     if (heap.type_of(frame.object) != layout_.types.shared) return false;
-    const auto literal = heap.memory().value<uint32_t>(frame.object + layout_.frames.shared_version);
+    const auto literal =
+        heap.memory().value<uint32_t>(frame.object + layout_.frames.shared_version);
     const uint64_t script = heap.field(frame.object, layout_.version.shared_script);
     return frame.version ==
            static_cast<uint16_t>(mix_into(literal, heap.memory().value(script + kV8ScriptId)));

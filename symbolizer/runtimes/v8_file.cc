@@ -62,8 +62,9 @@ void read_v8_frames(V8Constants& constants, v8_layout& frames) {
   constants.read(frames.bytecode_offset_slot, "off_fp_bytecode_offset");
   constants.read(frames.map_instance_type, "class_Map__instance_type__uint16_t");
   constants.read(frames.first_function_type, "type_JSFunction__JS_FUNCTION_TYPE");
-  frames.last_function_type = static_cast<uint16_t>(
-      constants.find("LastJSFunctionType").value_or(frames.first_function_type + kConstructorTypes));
+  frames.last_function_type =
+      static_cast<uint16_t>(constants.find("LastJSFunctionType")
+                                .value_or(frames.first_function_type + kConstructorTypes));
   constants.read(frames.function_shared, "class_JSFunction__shared__SharedFunctionInfo");
   constants.read(frames.shared_version, "class_SharedFunctionInfo__flags__int");
   frames.shared_version += kV8LiteralIdAfterFlags;

@@ -115,7 +115,8 @@ bool V8Heap::read_string(uint64_t string, size_t most_characters, const TakeText
         const uint64_t first = field(at, kV8StringFirst);
         const size_t split = length_of(first);
         if (end > split)
-          parts.push_back({field(at, kV8StringSecond), std::max(start, split) - split, end - split});
+          parts.push_back(
+              {field(at, kV8StringSecond), std::max(start, split) - split, end - split});
         if (start < split) parts.push_back({first, start, std::min(end, split)});
         break;
       }

@@ -17,7 +17,7 @@ class V8Lines {
 
  private:
   struct Source {
-    uint32_t characters = 0;  // that were read
+    uint32_t characters = 0;            // that were read
     std::vector<uint32_t> line_starts;  // but the first
   };
 

@@ -26,9 +26,12 @@ void fuzz_ring(std::string_view input) {
   model.watch(profile, kImage, {});
   const auto code = std::make_shared<model::Code>(proto::Module::KIND_FILE, "/bin/program");
   shm::NumberedFrames runtimes;
-  shm::RingDecoder decoder(kImage, recorder_interval, [&](uint64_t) {
-    return std::vector<shm::Finding>{model::CodeMapping{{0x400000}, {0x500000}, {0}, code}};
-  }, runtimes);
+  shm::RingDecoder decoder(
+      kImage, recorder_interval,
+      [&](uint64_t) {
+        return std::vector<shm::Finding>{model::CodeMapping{{0x400000}, {0x500000}, {0}, code}};
+      },
+      runtimes);
   decoder.apply(records, kNowNs, model);
   decoder.report_losses(records[0].tail, model);
 

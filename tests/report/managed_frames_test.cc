@@ -36,8 +36,9 @@ TEST_F(ManagedFrames, AreToldApartByLineAndHideTheInterpreters) {
   hold(30, {managed("free", "a.py", 1), managed("<module>", "a.py", 9)});
   hold(20, {managed("free", "a.py", 2), managed("<module>", "a.py", 9)});
   hold(10, {});
-  EXPECT_EQ(b_.render(report::Format::kFolded),
-            "<module> (a.py:9);free (a.py:1) 30\n<module> (a.py:9);free (a.py:2) 20\nlist_resize 10\n");
+  EXPECT_EQ(
+      b_.render(report::Format::kFolded),
+      "<module> (a.py:9);free (a.py:1) 30\n<module> (a.py:9);free (a.py:2) 20\nlist_resize 10\n");
   EXPECT_THAT(b_.render(report::Format::kFolded, {.interpreter_frames = true}),
               HasSubstr("free (a.py:1);list_resize 30\n"));
 }

@@ -120,7 +120,9 @@ Result<HookTarget> HookTarget::examine(engine::Engine& engine, pid_t pid) {
     if (Status added = add_file(catalog, mapping, *summary, target); !added)
       return fail(added.error());
 
-    if (std::ranges::count(summary->markers, symbolizer::kPythonLoop) != 0 && engine.tables().await(module) && module->runtime.pymalloc_tables_size() == PYMALLOC_TABLES &&
+    if (std::ranges::count(summary->markers, symbolizer::kPythonLoop) != 0 &&
+        engine.tables().await(module) &&
+        module->runtime.pymalloc_tables_size() == PYMALLOC_TABLES &&
         holds(mapping, {module->runtime.code_offset()})) {
       target.python = mapping;
     }

@@ -33,7 +33,7 @@ struct HookTarget {
   std::vector<HookedFile> files;
   std::vector<proto::Allocator> allocators;
   std::optional<model::CodeMapping> python;  // a file in which pymalloc's tables were found
-  RuntimeAddress spare_code;  // see os::StoppedProcess::run()
+  RuntimeAddress spare_code;                 // see os::StoppedProcess::run()
   AddressRange loader_code;
   RuntimeAddress loader_state;
   uint64_t initial_sp = 0;

@@ -25,7 +25,8 @@ std::vector<injected_jump> plan_pymalloc_hooks(const HookTarget& target, Runtime
     uint64_t function = state.hooks[FIRST_PYMALLOC_HOOK + number].function;
     if (function == 0) function = present->functions[slot];
     const auto holds_it = [&](const AddressRange& code) { return code.contains({function}); };
-    if (std::ranges::none_of(target.code_ranges, holds_it) || (present->functions[slot] != function && present->functions[slot] != hook))
+    if (std::ranges::none_of(target.code_ranges, holds_it) ||
+        (present->functions[slot] != function && present->functions[slot] != hook))
       return {};
     hooks[number] = {.entry = symbolizer::symbol_address(file, PYMALLOC_NAMES[table][slot], bias),
                      .function = function,

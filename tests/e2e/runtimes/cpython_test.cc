@@ -35,7 +35,8 @@ TEST_P(CPythonObjects, CountAtTheirLinesWithoutTheirArenas) {
   const Traced traced = trace_script(GetParam(), python({"small"}));
   const bool is_estimate = GetParam() == Way::kRunWithSampler || GetParam() == Way::kSampledCapture;
   const uint64_t held = traced.printed("held");
-  EXPECT_THAT(traced.stacks().through("small").sum("live").bytes, is_near(held, is_estimate ? 45 : 3));
+  EXPECT_THAT(traced.stacks().through("small").sum("live").bytes,
+              is_near(held, is_estimate ? 45 : 3));
   EXPECT_LT(traced.stacks().sum("live").bytes, held * 3 / 2 + 8 * kMib);
   EXPECT_THAT(traced.text_report(), Not(HasSubstr("arenas")));
 }
@@ -110,8 +111,9 @@ TEST(CPythonLines, HaveSmallObjectsInOneCaptureAfterAnother) {
   const std::string file = scratch.path("capture.alloctrace");
   for (int round = 1; round <= 3; ++round) {
     if (round > 1) {
-      const Outcome outcome =
-          run(without_privileges() + capture_command(target.pid(), file, kWithDefaultSource + Words{"--duration", "10ms"}));
+      const Outcome outcome = run(
+          without_privileges() +
+          capture_command(target.pid(), file, kWithDefaultSource + Words{"--duration", "10ms"}));
       EXPECT_TRUE(Traced(outcome, {}, file).recording.processes(0).counts_pymalloc());
     }
     target.send(fmt::format("allocator {}\n", round));

@@ -106,8 +106,9 @@ TEST(HotSpotFrames, ComeFirstInAPlainCaptureOfALeak) {
 TEST(HotSpotFrames, LeaveJavaObjectsToJcmd) {
   REQUIRE_ROOT();
   const Traced traced = trace_script(Way::kCapture, java("objects", {"-Xmx512m"}));
-  EXPECT_THAT(unwrapped(traced.text_report()),
-              ::testing::ContainsRegex("For Java objects, use `jcmd [0-9A-Z]+ GC.class_histogram`"));
+  EXPECT_THAT(
+      unwrapped(traced.text_report()),
+      ::testing::ContainsRegex("For Java objects, use `jcmd [0-9A-Z]+ GC.class_histogram`"));
 }
 
 }  // namespace

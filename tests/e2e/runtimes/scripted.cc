@@ -72,8 +72,9 @@ void await_ready(Child& program) {
 Traced run_script(Way way, const Words& command, const Words& flags) {
   const ScratchDir scratch;
   const std::string file = scratch.path("run.alloctrace");
-  Child tracer(run_command(command, file, way == Way::kRunWithSampler ? flags + Words{"--sampler"} : flags,
-                           way == Way::kRunUnprivileged ? Source::kUnprivileged : Source::kDefault));
+  Child tracer(
+      run_command(command, file, way == Way::kRunWithSampler ? flags + Words{"--sampler"} : flags,
+                  way == Way::kRunUnprivileged ? Source::kUnprivileged : Source::kDefault));
   await_ready(tracer);
   do_work(tracer);
   const Outcome outcome = tracer.finish();
@@ -132,7 +133,8 @@ Traced trace_script(Way way, const Words& command, const Words& flags) {
   switch (way) {
     case Way::kCapture: return capture_script(command, kWithDefaultSource + at_any_cost);
     case Way::kSampledCapture:
-      return capture_script(command, kWithDefaultSource + at_any_cost + Words{"--sample-bytes", "16K"});
+      return capture_script(command,
+                            kWithDefaultSource + at_any_cost + Words{"--sample-bytes", "16K"});
     case Way::kCaptureWithProbes: return capture_script(command, at_any_cost);
     case Way::kAgent: return dump_script(command);
     default: return run_script(way, command, flags);

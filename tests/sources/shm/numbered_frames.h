@@ -23,7 +23,8 @@ class NumberedFrames final : public engine::RuntimeStacks {
   }
 
  private:
-  const model::CodeRef code_ = std::make_shared<model::Code>(proto::Module::KIND_RUNTIME, "[python]");
+  const model::CodeRef code_ =
+      std::make_shared<model::Code>(proto::Module::KIND_RUNTIME, "[python]");
   std::vector<uint64_t> merged_;
 };
 

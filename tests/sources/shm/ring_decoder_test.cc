@@ -31,9 +31,13 @@ proto::Recording decode(std::vector<word_pair> records, uint32_t sample_bytes = 
   NumberedFrames runtimes;
   model::Replay replay({.sample_bytes = sample_bytes});
   const auto code = model::file_named("/bin/program");
-  RingDecoder decoder(model::kImage, sample_bytes, [&](uint64_t) {
-    return std::vector<Finding>{model::CodeMapping{{kCodeStart}, {kCodeStart + 4096}, {0}, code}};
-  }, runtimes);
+  RingDecoder decoder(
+      model::kImage, sample_bytes,
+      [&](uint64_t) {
+        return std::vector<Finding>{
+            model::CodeMapping{{kCodeStart}, {kCodeStart + 4096}, {0}, code}};
+      },
+      runtimes);
   records.insert(records.begin(), {record_head(RECORD_SYNC, 0, 0, 0), 1});
   decoder.apply(records, 0, replay.model);
   decoder.report_losses(0, replay.model);
@@ -42,7 +46,8 @@ proto::Recording decode(std::vector<word_pair> records, uint32_t sample_bytes = 
 
 TEST(RingDecoder, KeepsTheRuntimePartsOfInterleavedStacksApart) {
   const auto begin = [](uint64_t id) -> word_pair {
-    return {record_head(RECORD_FRAMES, RECORD_FIRST, 0, kCodeStart), id << 48 | NumberedFrames::kPythonLoop};
+    return {record_head(RECORD_FRAMES, RECORD_FIRST, 0, kCodeStart),
+            id << 48 | NumberedFrames::kPythonLoop};
   };
   const auto frame = [](uint64_t id, uint64_t object) -> word_pair {
     return {record_head(RECORD_RUNTIME_FRAME, 0, PYTHON_ENTRY, object), id << 48};
@@ -50,8 +55,9 @@ TEST(RingDecoder, KeepsTheRuntimePartsOfInterleavedStacksApart) {
   const auto end = [](uint64_t id) -> word_pair {
     return {record_head(RECORD_FRAMES, RECORD_LAST, UNWIND_END_ROOT, 0), id << 48};
   };
-  const proto::Recording recording = decode({begin(1), begin(2), frame(2, 22), frame(1, 11), end(1), end(2),
-                                             frame(1, 33), allocated(0x1000, 11, 1), allocated(0x2000, 22, 2)});
+  const proto::Recording recording =
+      decode({begin(1), begin(2), frame(2, 22), frame(1, 11), end(1), end(2), frame(1, 33),
+              allocated(0x1000, 11, 1), allocated(0x2000, 22, 2)});
   ASSERT_EQ(recording.processes(0).usage_size(), 2);
   for (const proto::Usage& usage : recording.processes(0).usage()) {
     const proto::Stack& stack = recording.stacks(usage.stack());

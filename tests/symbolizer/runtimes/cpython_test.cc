@@ -29,14 +29,17 @@ proto::RuntimeFile python_file(uint32_t version) {
 
 std::string description_of(uint64_t identity, const std::string& name, uint32_t width,
                            const std::string& lines = "\x80") {
-  const python_code code{identity, 7,
-                         {static_cast<uint32_t>(name.size()), 4, static_cast<uint32_t>(lines.size())},
-                         {width, 1}};
+  const python_code code{
+      identity,
+      7,
+      {static_cast<uint32_t>(name.size()), 4, static_cast<uint32_t>(lines.size())},
+      {width, 1}};
   return std::string(reinterpret_cast<const char*>(&code), sizeof code) + name + "a.py" + lines;
 }
 
 std::vector<SourceFrame> names_of(Runtime& python, uint64_t identity, uint32_t position = 0) {
-  return python.name(NoMemory(), {.object = identity, .position = position, .kind = PYTHON_FRAME}, 0);
+  return python.name(NoMemory(), {.object = identity, .position = position, .kind = PYTHON_FRAME},
+                     0);
 }
 
 // For each code object of a large module: its first line, its table, and each instruction's line.
@@ -59,7 +62,8 @@ show(compile(open(argparse.__file__).read(), "argparse.py", "exec"))
 TEST(PythonLines, AreThoseThatPythonGives) {
   const char* chosen = std::getenv("ALLOCTRACE_TEST_PYTHON");
   std::istringstream output(
-      testing::run({chosen != nullptr ? chosen : "/usr/bin/python3", "-Ic", kPrintsLineTables}).out);
+      testing::run({chosen != nullptr ? chosen : "/usr/bin/python3", "-Ic", kPrintsLineTables})
+          .out);
   int minor = 0;
   (output >> minor).ignore();
   const auto format = minor == 9    ? PythonLineFormat::kIncrements
@@ -73,7 +77,8 @@ TEST(PythonLines, AreThoseThatPythonGives) {
     std::string table;
     for (int byte = 0; numbers >> byte && byte >= 0;) table.push_back(static_cast<char>(byte));
     for (uint32_t offset = 0, line = 0; numbers >> line; offset += 2, ++instructions)
-      ASSERT_EQ(python_line_at(format, table, first_line, offset), line) << first_line << "+" << offset;
+      ASSERT_EQ(python_line_at(format, table, first_line, offset), line)
+          << first_line << "+" << offset;
   }
   EXPECT_GT(instructions, 5000);
 }
@@ -115,7 +120,8 @@ TEST(PythonCode, TakesNoMoreThanADamagedDescriptionHas) {
   const auto python = kCPython.create(python_file(0x030b02f0), 0).value();
   for (int round = 0; round < 5000; ++round) {
     std::string text = description_of(1, "function", 1, std::string(16, '\xe8'));
-    for (int i = 0; i < 4; ++i) text[8 + random() % (text.size() - 8)] = static_cast<char>(random());
+    for (int i = 0; i < 4; ++i)
+      text[8 + random() % (text.size() - 8)] = static_cast<char>(random());
     python->take_description(text);
     for (const SourceFrame& frame : names_of(*python, 1, random() % 64))
       EXPECT_LE(frame.function.size() + frame.file.size(), 2 * text.size());
@@ -123,7 +129,8 @@ TEST(PythonCode, TakesNoMoreThanADamagedDescriptionHas) {
 }
 
 TEST(PythonFile, IsRefusedWithAReason) {
-  EXPECT_THAT(kCPython.create(python_file(0x031e00f0), 0).error().message, HasSubstr("3.9 to 3.14"));
+  EXPECT_THAT(kCPython.create(python_file(0x031e00f0), 0).error().message,
+              HasSubstr("3.9 to 3.14"));
   EXPECT_THAT(kCPython.create(python_file(0x030d00f0), 0).error().message, HasSubstr("structures"));
   proto::RuntimeFile free_threaded = python_file(0x030d00f0);
   (*free_threaded.mutable_symbols())[kPythonRuntime].set_data(std::string(16, '\0') + '\1');

@@ -98,15 +98,28 @@ class FakeJvm : public ::testing::Test {
   void add_block(uint64_t blob, uint8_t segments) {
     memory_.put(blob - 16, segments);
     memory_.put<uint8_t>(blob - 8, 1);
-    for (uint8_t i = 0; i < segments; ++i) memory_.put<uint8_t>(kMap + (blob - kCache) / 128 + i, i);
+    for (uint8_t i = 0; i < segments; ++i)
+      memory_.put<uint8_t>(kMap + (blob - kCache) / 128 + i, i);
   }
 
   void add_nmethod() {
     add_block(kBlob, 8);
-    for (const auto& [offset, value] : std::map<uint64_t, uint32_t>{
-             {0, 7}, {4, 6}, {8, kCode}, {16, 12}, {20, 99}, {24, kOuter}, {32, 0x280}, {36, 0x288},
-             {40, kScopes}, {48, 0x260}, {52, 0x200}, {56, 8}, {0x260, kOuter}, {0x268, kInner},
-             {0x280, kReturn - kCode}, {0x284, 4}}) {
+    for (const auto& [offset, value] : std::map<uint64_t, uint32_t>{{0, 7},
+                                                                    {4, 6},
+                                                                    {8, kCode},
+                                                                    {16, 12},
+                                                                    {20, 99},
+                                                                    {24, kOuter},
+                                                                    {32, 0x280},
+                                                                    {36, 0x288},
+                                                                    {40, kScopes},
+                                                                    {48, 0x260},
+                                                                    {52, 0x200},
+                                                                    {56, 8},
+                                                                    {0x260, kOuter},
+                                                                    {0x268, kInner},
+                                                                    {0x280, kReturn - kCode},
+                                                                    {0x284, 4}}) {
       memory_.put<uint32_t>(kBlob + offset, value);
     }
     memory_.put_bytes(kScopes + 1, "\x00\x01\x06\x01\x02\x01"s);
@@ -117,11 +130,20 @@ class FakeJvm : public ::testing::Test {
     fields_.heaps = 0x2018, fields_.interpreter = 0x2020;
     fields_.array_data = 8, fields_.queue_end = 8, fields_.space_end = 8;
     fields_.heap_segment_map = 16, fields_.heap_segment_bits = 32;
-    for (const auto& [address, value] : std::map<uint64_t, uint64_t>{
-             {0x2000, kCache}, {0x2008, kCache + 0x4000}, {0x2010, kCache + 0x900},
-             {0x2018, 0x2100}, {0x2100, 1}, {0x2108, 0x2110}, {0x2110, 0x2200}, {0x2200, kCache},
-             {0x2208, kCache + 0x4000}, {0x2210, kMap}, {0x2220, 7}, {0x2020, 0x2300},
-             {0x2300, kCache}, {0x2308, 0x800}}) {
+    for (const auto& [address, value] : std::map<uint64_t, uint64_t>{{0x2000, kCache},
+                                                                     {0x2008, kCache + 0x4000},
+                                                                     {0x2010, kCache + 0x900},
+                                                                     {0x2018, 0x2100},
+                                                                     {0x2100, 1},
+                                                                     {0x2108, 0x2110},
+                                                                     {0x2110, 0x2200},
+                                                                     {0x2200, kCache},
+                                                                     {0x2208, kCache + 0x4000},
+                                                                     {0x2210, kMap},
+                                                                     {0x2220, 7},
+                                                                     {0x2020, 0x2300},
+                                                                     {0x2300, kCache},
+                                                                     {0x2308, 0x800}}) {
       memory_.put(address, value);
     }
   }

@@ -71,15 +71,16 @@ class V8Frames : public ::testing::Test, public TargetMemory {
 
   V8Frames() {
     put(meta_map_, 0, meta_map_);
-    script_ = object(kScriptType, {text("one\ntwo\r\nthree\rfour"), text("app.js"), 0, 0, 0, 0, 0,
-                                   integer(7)});
+    script_ = object(kScriptType,
+                     {text("one\ntwo\r\nthree\rfour"), text("app.js"), 0, 0, 0, 0, 0, integer(7)});
     // Character 4 from offset 0, and 15 from offset 2.
     const uint64_t bytecode = object(kBytecodeType, {integer(4), 0, bytes("\x02\x14\x04\x2c")});
     shared_ = object(kSharedType, {bytecode, 0, text("hold"), 0, script_, 0, integer(3)});
     // Character 9 in the first inlined call, which is at character 0.
     const uint64_t positions = bytes("\x02\xa8\x80\x80\x80\x10");
     inlinings_ = bytes("\x02\0\0\0\0\0\0\0\xff\xff\xff\xff\0\0\0\0"sv);
-    const uint64_t data = object(kArrayType, {integer(9), 0, 0, 0, 0, 0, 0, 0, shared_, inlinings_});
+    const uint64_t data =
+        object(kArrayType, {integer(9), 0, 0, 0, 0, 0, 0, 0, shared_, inlinings_});
     const uint64_t code = object(kCodeType, {data, positions, 0, 0, 0, integer(12), 16});
     pc_ = object(kStreamType, {code, 0, 0, 0, 0}) + 40;
   }
