@@ -9,7 +9,6 @@
 //   zlib_compress                                          zlib_compress
 //   _PyEval_EvalFrameDefault    PYTHON_FRAME  code 7, +24  pack     app.py:12
 //                               PYTHON_ENTRY  code 3, +80  <module> app.py:30
-//                                                          _PyEval_EvalFrameDefault
 //
 // The process can forge all of it, so the tracer trusts none.
 #pragma once
@@ -106,7 +105,7 @@ struct v8_layout {
   struct code_range code;                                  // of the file that has its builtins
   __s16 marker_slot, function_slot, bytecode_offset_slot;  // from FP
   __u16 map_instance_type, first_function_type, last_function_type;
-  __u16 function_shared;
+  __u16 function_shared, shared_name, shared_script, script_id;
   __u16 shared_version;       // a field that differs between functions
   __u64 foreign_frame_types;  // a bit for each type of frame that runs the program's WebAssembly
 };
@@ -120,7 +119,9 @@ struct runtime_layouts {
 };
 
 SHARED_INLINE int is_in_python_loop(const struct python_layout* layout, __u64 pc) {
-  return is_in_range(layout->loop[0], pc) || is_in_range(layout->loop[1], pc);
+  // BPF would copy the ranges byte by byte for is_in_range().
+  return pc - layout->loop[0].start < layout->loop[0].bytes ||
+         pc - layout->loop[1].start < layout->loop[1].bytes;
 }
 
 SHARED_INLINE __u64 mix_into(__u64 hash, __u64 word) {
@@ -131,6 +132,10 @@ SHARED_INLINE __u64 mix_into(__u64 hash, __u64 word) {
 SHARED_INLINE __u64 mix_frame_into(__u64 hash, const struct runtime_frame* frame) {
   return mix_into(mix_into(hash, frame->object),
                   frame->position | (__u64)frame->version << 32 | (__u64)frame->kind << 48);
+}
+
+SHARED_INLINE __u16 v8_function_version(__u32 literal_id, __u64 script_id) {
+  return mix_into(literal_id, script_id);
 }
 
 // The version of an interpreted Java frame; a compiled one has its compile ID. `shape` begins with

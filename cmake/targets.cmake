@@ -71,9 +71,10 @@ function(alloctrace_guest_test name)
   target_link_libraries(${name}_tests PRIVATE alloctrace_test_support ${ARGN})
 endfunction()
 
-# alloctrace_test(NAME DEPENDENCY...): the same, with its tests given to ctest.
+# alloctrace_test(NAME DEPENDENCY...): the same, with its tests given to ctest. Suites named Newer*
+# need a runtime that Debian lacks, and are left to scripts/test-runtimes.
 function(alloctrace_test name)
   alloctrace_guest_test(${name} ${ARGN})
-  gtest_discover_tests(${name}_tests TEST_PREFIX ${name}. DISCOVERY_MODE PRE_TEST
+  gtest_discover_tests(${name}_tests TEST_PREFIX ${name}. DISCOVERY_MODE PRE_TEST TEST_FILTER -Newer*
     PROPERTIES LABELS ${name} TIMEOUT 300)
 endfunction()

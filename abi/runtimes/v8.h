@@ -15,9 +15,7 @@ enum { V8_HEAP_OBJECT_TAG = 1, V8_FRAME_TYPES = 64, V8_STRING_LENGTH = 12 };
 
 // `rule` is what the tables have for the walk's frame. V8 may map its builtins again for each
 // isolate, so their address says nothing; symbolizer/unwind/v8_rules.h marks their rules instead.
-SHARED_INLINE int may_be_v8_code(const struct v8_layout* layout, __u64 pc,
-                                 struct unwind_rule rule) {
-  (void)pc;
+SHARED_INLINE int may_be_v8_code(const struct v8_layout* layout, struct unwind_rule rule) {
   return layout->code.bytes && rule.kind == UNWIND_NONE &&
          (!rule.inferred || rule.fp_slot == FRAME_POINTER_SLOT);
 }
@@ -64,15 +62,15 @@ SHARED_INLINE struct unwind_rule v8_frame(const struct v8_layout* layout,
   const __u64 shared = v8_object_at(function + layout->function_shared);
   const __s32 literal = runtime_word(shared + layout->shared_version);
   // Builtins have no literal. Those without a name only resume promises and the like.
-  if (literal < 0 && (__u32)runtime_word(v8_object_at(shared + layout->shared_version - 36) +
-                                         V8_STRING_LENGTH) == 0) {
+  if (literal < 0 &&
+      (__u32)runtime_word(v8_object_at(shared + layout->shared_name) + V8_STRING_LENGTH) == 0) {
     frame->kind = RUNTIME_STUB;
     return by_frame_pointer;
   }
-  const __u64 script = v8_object_at(shared + layout->shared_version - 20);
+  const __u64 script = v8_object_at(shared + layout->shared_script);
   frame->kind = JAVASCRIPT_FRAME;
   frame->object = shared;
-  frame->version = mix_into((__u32)literal, runtime_word(script + 64));
+  frame->version = v8_function_version(literal, runtime_word(script + layout->script_id));
   frame->position = v8_bytecode_offset(layout, walk);
   // A builtin that has no frame of its own hides the calls that were inlined into this one, and
   // the table's rule says whether that may be so.

@@ -60,7 +60,7 @@ __noinline int take_generated_frame(struct thread_state* thread,
   if (!thread || !layouts || !runtime) return 0;
   struct unwind_walk* walk = &thread->deferred.walk;
   const int is_java = is_in_range(layouts->hotspot.code, pc);
-  if (!is_java && !may_be_v8_code(&layouts->v8, pc, thread->rule)) return 0;
+  if (!is_java && !may_be_v8_code(&layouts->v8, thread->rule)) return 0;
   struct runtime_frame* frame = next_runtime_frame(runtime);
   if (!frame || walk->depth >= UNWIND_MAX_FRAMES) {
     walk->end = UNWIND_END_DEPTH_LIMIT;

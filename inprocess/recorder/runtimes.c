@@ -62,7 +62,7 @@ bool write_generated_frame(struct stack_writer* writer, const struct unwind_walk
   struct runtime_frame frame;
   if (is_in_range(layouts->hotspot.code, pc)) {
     *rule = hotspot_frame(&layouts->hotspot, walk, pc, &frame);
-  } else if (may_be_v8_code(&layouts->v8, pc, *rule)) {
+  } else if (may_be_v8_code(&layouts->v8, *rule)) {
     *rule = v8_frame(&layouts->v8, walk, *rule, &frame);
   } else {
     return false;

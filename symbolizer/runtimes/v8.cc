@@ -55,14 +55,12 @@ class V8 final : public Runtime {
   }
 
  private:
-  // The version is that of abi/runtimes/v8.h.
   bool is_current(const V8Heap& heap, const runtime_frame& frame) const {
     if (heap.type_of(frame.object) != layout_.types.shared) return false;
     const auto literal =
         heap.memory().value<uint32_t>(frame.object + layout_.frames.shared_version);
     const uint64_t script = heap.field(frame.object, layout_.version.shared_script);
-    return frame.version ==
-           static_cast<uint16_t>(mix_into(literal, heap.memory().value(script + kV8ScriptId)));
+    return frame.version == v8_function_version(literal, heap.memory().value(script + kV8ScriptId));
   }
 
   SourceFrame source_of(const V8Heap& heap, const V8Call& call) {

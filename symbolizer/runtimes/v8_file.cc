@@ -128,6 +128,9 @@ Result<V8Layout> v8_layout_of(const proto::RuntimeFile& file, uint64_t bias) {
     return fail(ErrorKind::kUnsupported, "its file lacks v8dbg_{}", constants.missing());
   if (tagged_bytes != sizeof(uint64_t))
     return fail(ErrorKind::kUnsupported, "it was built with pointer compression");
+  layout.frames.shared_name = version->shared_name;
+  layout.frames.shared_script = version->shared_script;
+  layout.frames.script_id = kV8ScriptId;
   layout.frames.code = {file.code().address() + bias, file.code().bytes()};
   const auto sizes = file.symbols().find(std::string(kV8BytecodeSizes));
   if (sizes != file.symbols().end()) layout.bytecode_sizes = sizes->second.data();

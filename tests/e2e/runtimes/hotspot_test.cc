@@ -86,7 +86,7 @@ TEST(HotSpotFrames, KeepTheNamesOfClassesThatAreUnloaded) {
     EXPECT_THAT(traced.stacks().through(function).sum("allocated").bytes, is_near(24 * kMib, 5));
 }
 
-TEST(HotSpotFrames, AreNotCompleteWhileAVirtualThreadHasSomeInTheHeap) {
+TEST(NewerHotSpot, HasNoCompleteStackWhileAVirtualThreadHasFramesInTheHeap) {
   const Traced traced = trace_script(Way::kRunUnprivileged, java("virtual"));
   EXPECT_EQ(traced.target.status, 0) << traced.target.err;
   if (traced.target.out.find("trace") == std::string::npos) GTEST_SKIP() << "it needs Java 21";
