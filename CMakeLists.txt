@@ -21,6 +21,7 @@ find_package(spdlog REQUIRED)
 find_package(tl-expected REQUIRED)
 pkg_check_modules(RE2 REQUIRED IMPORTED_TARGET re2)
 
+include(cmake/static_libraries.cmake)
 include(cmake/layout.cmake)
 include(cmake/targets.cmake)
 

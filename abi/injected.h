@@ -71,6 +71,8 @@ struct injected_state {
   __u64 hook_count;  // an entry is never changed, since a thread may be on its way through it
   __u64 areas[MAX_HOOKED_FILES];  // of trampolines; a hook's is at its own index in one of them
   struct heap_hook hooks[MAX_ENTRY_POINTS];
+  // It has functions to call, and a forked child can write the region's copy.
+  struct python_layout python;
 };
 
 // The ring and the clock of one injected recorder. It shares neither with another process.

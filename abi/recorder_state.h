@@ -11,7 +11,7 @@ enum session_state {
   SESSION_CONNECTING,
   SESSION_RECORDING,
   SESSION_STOPPED,      // the tracer has put probes in; it still answers questions
-  SESSION_UNCONNECTED,  // the region is an ancestor's
+  SESSION_UNCONNECTED,  // the region is an ancestor's, or zeros
 };
 
 // The kernel zeroes this in a child, however that was forked.

@@ -56,7 +56,7 @@ class DaemonClient {
   Result<std::string> dump_these(const std::vector<pid_t>& pids) const;
 
   // Returns when the hooks or probes are in. kDenied: the process is out of scope, or not this
-  // user's. kUnsupported: this process and the daemon are in different PID namespaces.
+  // user's. kUnsupported: the daemon cannot see this process's PID namespace.
   Result<proto::Capture> start(const RemoteCaptureOptions& options) const;
 
   Result<proto::Capture> get(const std::string& id) const;

@@ -70,7 +70,8 @@ UniqueFd find_through_private_mount(const std::string& path) {
 bool is_on_removable_storage(int fd) {
   struct stat file {};
   if (fstat(fd, &file) != 0) return false;
-  for (const char* permanent : {"/", "/usr"}) {
+  // A daemon in a container has a root of its own.
+  for (const char* permanent : {"/", "/usr", "/proc/1/root", "/proc/1/root/usr"}) {
     struct stat folder {};
     if (stat(permanent, &folder) == 0 && folder.st_dev == file.st_dev) return false;
   }

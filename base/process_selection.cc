@@ -31,21 +31,13 @@ bool fits_path(const std::optional<std::string>& pattern, std::string_view path)
   return *pattern == path || fits_pattern(pattern, path) || fits_pattern("*/" + relative, path);
 }
 
-std::string short_container_id(std::string given) {
-  if (given.size() == kContainerIdDigits &&
-      given.find_first_not_of("0123456789abcdef") == std::string::npos) {
-    given.resize(kShortContainerIdDigits);
-  }
-  return given;
-}
-
 bool ProcessSelection::matches(const ProcessIdentity& process) const {
   const std::string_view program = without_deleted_mark(process.executable);
   return (!pid || process.pid == *pid) &&
          (fits_pattern(name, process.name) || fits_pattern(name, base_name(program)) ||
           name == program) &&
          fits_path(executable, process.executable) && fits_unit(unit, process.unit) &&
-         (!container || fits_pattern(short_container_id(*container), process.container));
+         process.container.fits(container);
 }
 
 std::set<uint32_t> ProcessSelection::choose(std::span<const ProcessIdentity> processes) const {

@@ -8,6 +8,8 @@
 #include <string>
 #include <string_view>
 
+#include "base/container.h"
+
 namespace alloctrace {
 
 // These take fnmatch(3) patterns. An empty text fits none, not even "*", and every text fits where
@@ -17,18 +19,13 @@ bool fits_unit(const std::optional<std::string>& pattern, std::string_view unit)
 // A pattern without a slash is for the file's name. One with a slash is for the path, or its end.
 bool fits_path(const std::optional<std::string>& pattern, std::string_view path);
 
-// A container is known by the start of its ID. This shortens a whole one, and leaves a name alone.
-inline constexpr size_t kContainerIdDigits = 64;
-inline constexpr size_t kShortContainerIdDigits = 12;
-std::string short_container_id(std::string given);
-
 struct ProcessIdentity {
   uint32_t pid = 0;
   uint32_t parent_pid = 0;
   std::string name;
   std::string executable;
   std::string unit;
-  std::string container;
+  Container container;
 };
 
 // A process must meet every condition that is given.

@@ -1,6 +1,7 @@
 find_package(CLI11 REQUIRED)
 find_package(nlohmann_json REQUIRED)
 pkg_check_modules(NCURSES REQUIRED IMPORTED_TARGET ncursesw)
+link_statically(PkgConfig::NCURSES ncursesw tinfo)
 
 alloctrace_library(cli alloctrace_analysis alloctrace_api alloctrace_ebpf alloctrace_engine alloctrace_report
   alloctrace_shm nlohmann_json::nlohmann_json PkgConfig::NCURSES)

@@ -61,8 +61,9 @@ std::string dumps_as_text(const proto::DumpList& list) {
         dump.skipped() == 0
             ? ""
             : "The rate limit skipped " + format_count(dump.skipped()) + " like it.";
+    const std::string container = dump.container().empty() ? "" : "Container " + dump.container();
     for (const std::string& line :
-         {dump.summary(), dump.problem(), dump.top_stack(), skipped, dump.path()}) {
+         {dump.summary(), container, dump.problem(), dump.top_stack(), skipped, dump.path()}) {
       if (!line.empty()) text += fmt::format("  {}\n", printable(line));
     }
   }

@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "api/live_heap.h"
+#include "base/container.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "report/function_names.h"
@@ -33,7 +34,7 @@ constexpr std::array<size_t, 2> kShrinkableColumns{2, 1};
 using ProcessCells = std::array<std::string, kProcessColumns.size()>;
 
 std::string unit_cell(const WatchedProcess& process) {
-  if (!process.container().empty()) return printable(process.container());
+  if (!process.container().empty()) return printable(container_of(process).full_name());
   return process.unit().empty() ? "-" : printable(process.unit());
 }
 
@@ -70,7 +71,7 @@ const char* source_cell(const WatchedProcess& process) {
 ProcessCells cells_of(const WatchedProcess& process) {
   const bool probed = process.source() == WatchedProcess::SOURCE_PROBES ||
                       process.source() == WatchedProcess::SOURCE_SAMPLER;
-  return {std::to_string(process.pid()),
+  return {process.pid() != 0 ? std::to_string(process.pid()) : "-",
           printable(process.name()),
           unit_cell(process),
           format_bytes(process.resident_bytes()),

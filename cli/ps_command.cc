@@ -17,9 +17,10 @@ namespace {
 // The command is on a line of its own, unwrapped, so that it can be copied.
 void advise_sampler(const proto::ProcessList& list, report::Page& notes) {
   const auto& processes = list.processes();
-  const auto first = std::ranges::find_if(processes, &proto::WatchedProcess::sampler_advised);
+  const auto is_advised = [](const auto& row) { return row.sampler_advised() && row.pid() != 0; };
+  const auto first = std::ranges::find_if(processes, is_advised);
   if (first == processes.end()) return;
-  const auto others = std::ranges::count_if(processes, &proto::WatchedProcess::sampler_advised) - 1;
+  const auto others = std::ranges::count_if(processes, is_advised) - 1;
   notes.paragraph(
       "",
       fmt::format("{} (PID {}){} allocate{} too often for probes. The sampler profiles such a heap "
@@ -50,6 +51,8 @@ std::string process_list_text(const proto::ProcessList& list) {
                                     process.pid(), format_count(process.lost_events())));
   }
   advise_sampler(list, notes);
+  if (std::ranges::count(list.processes(), 0U, &WatchedProcess::pid) != 0)
+    notes.paragraph("", "A process outside this PID namespace has no PID here.");
   if (list.restricted()) {
     notes.paragraph("", "Only processes that you could ptrace are listed; use sudo to see all.");
   }

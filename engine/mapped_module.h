@@ -112,7 +112,7 @@ class MappedModule : public model::Code {
   bool has_runtime() const {
     return table.is_ready() && runtime.kind() != proto::RuntimeFile::KIND_NONE;
   }
-  // The latest word on why that runtime's frames cannot be read; empty if they can.
+  // The latest word on why that runtime's frames could not be read in some process.
   void set_runtime_problem(std::string why);
   std::string runtime_problem() const;
 

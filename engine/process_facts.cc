@@ -5,6 +5,7 @@
 #include "abi/preload.h"
 #include "base/text.h"
 #include "os/cgroups.h"
+#include "os/containers/containers.h"
 
 namespace alloctrace::engine {
 
@@ -30,7 +31,7 @@ Result<proto::Process> read_facts(uint32_t pid, std::optional<model::Rss>* rss) 
   os::CgroupInfo placement = os::read_cgroup_info(process);
   facts.set_cgroup(std::move(placement.cgroup));
   facts.set_unit(std::move(placement.unit));
-  facts.set_container(std::move(placement.container));
+  set_container(os::find_container(process, placement.container), facts);
   return facts;
 }
 
@@ -38,7 +39,7 @@ void refresh_facts(const proto::Process& fresh, proto::Process& known) {
   if (fresh.executable().empty()) return;  // it was on its way out
   known.clear_arguments();
   known.clear_unit();
-  known.clear_container();
+  set_container({}, known);
   known.MergeFrom(fresh);
 }
 

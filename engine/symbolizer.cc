@@ -76,17 +76,16 @@ void describe_runtime(const MappedModule& code, proto::Module& module) {
 }
 
 // Nothing tells whether generated code keeps a frame pointer, unless its runtime is known.
-void mark_guessed_stacks(proto::Recording& recording) {
-  const auto is_generated = [](const proto::Module& module) {
-    return module.kind() == proto::Module::KIND_ANONYMOUS;
-  };
-  if (std::ranges::none_of(recording.modules(), is_generated)) return;
+void mark_guessed_stacks(std::vector<bool> may_skip, proto::Recording& recording) {
+  for (int i = 0; i < recording.frames_size(); ++i) {
+    const proto::Module& module = recording.modules(static_cast<int>(recording.frames(i).module()));
+    if (module.kind() == proto::Module::KIND_ANONYMOUS) may_skip[i] = true;
+  }
+  if (std::ranges::count(may_skip, true) == 0) return;
   for (proto::Stack& stack : *recording.mutable_stacks()) {
-    const auto is_in_generated = [&](int frame) {
-      return is_generated(recording.modules(static_cast<int>(recording.frames(frame).module())));
-    };
     if (stack.end() == proto::Stack::END_ROOT &&
-        std::ranges::any_of(stack.frames(), is_in_generated))
+        std::ranges::any_of(stack.frames(),
+                            [&](uint32_t frame) -> bool { return may_skip[frame]; }))
       stack.set_end(proto::Stack::END_NO_RULE);
   }
 }
@@ -126,8 +125,7 @@ proto::Recording Symbolizer::name(model::Snapshot snapshot) {
         symbolizer::to_elf_address(reading.summary->segments, {frame.file_offset()});
     if (address) frame.set_elf_address(address->value);
   }
-  RuntimeCode::name_frames(snapshot.code(), recording);
-  mark_guessed_stacks(recording);
+  mark_guessed_stacks(RuntimeCode::name_frames(snapshot.code(), recording), recording);
   symbolizer::name_frames(recording, sources, options_.debug_search, *worker_);
   // The worker's cache keeps the files mapped.
   if (std::ranges::any_of(snapshot.code(), [](const model::CodeRef& code) {

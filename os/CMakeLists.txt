@@ -1,1 +1,2 @@
-alloctrace_library(os alloctrace_base alloctrace_proto)
+find_package(nlohmann_json REQUIRED)
+alloctrace_library(os alloctrace_base alloctrace_proto nlohmann_json::nlohmann_json)

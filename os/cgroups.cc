@@ -1,9 +1,14 @@
 #include "os/cgroups.h"
 
+#include <fcntl.h>
+#include <sched.h>
+#include <sys/stat.h>
+
 #include <filesystem>
 
 #include "base/files.h"
 #include "base/text.h"
+#include "os/containers/containers.h"
 #include "os/proc_text.h"
 #include "os/process.h"
 
@@ -11,18 +16,6 @@ namespace alloctrace::os {
 namespace {
 
 constexpr size_t kMaxListBytes = size_t{64} << 20;
-
-// Docker, containerd, CRI-O and Podman name a cgroup after the ID; LXC and machined after the name.
-std::string_view container_in(std::string_view name) {
-  if (name.ends_with(".scope")) name.remove_suffix(6);
-  for (const std::string_view prefix : {"lxc.payload.", "machine-"}) {
-    if (name.starts_with(prefix) && !name.ends_with(".slice")) return name.substr(prefix.size());
-  }
-  const std::string_view id = name.substr(name.find_last_not_of("0123456789abcdef") + 1);
-  const bool is_monitor = name.find("conmon") != std::string_view::npos;
-  return id.size() == kContainerIdDigits && !is_monitor ? id.substr(0, kShortContainerIdDigits)
-                                                        : "";
-}
 
 void append_pids(const std::string& path, char separator, std::vector<pid_t>& pids) {
   const std::string text = read_file(path, kMaxListBytes).value_or("");
@@ -34,23 +27,30 @@ void append_pids(const std::string& path, char separator, std::vector<pid_t>& pi
 
 }  // namespace
 
+// On a host that still has cgroup v1, the unified hierarchy may be all but unused, or may name only
+// the runtime that started a container.
 CgroupInfo parse_cgroup_info(std::string_view proc_cgroup) {
-  // On a host that still has cgroup v1, the unified hierarchy may be all but unused.
-  std::string_view path;
+  std::string_view unified, of_systemd, of_memory;
   while (!proc_cgroup.empty()) {
     std::string_view line = take_until(proc_cgroup, '\n');
     take_until(line, ':');
     const std::string_view controllers = take_until(line, ':');
-    if (controllers.empty() ? line != "/" || path.empty() : controllers == "name=systemd")
-      path = line;
+    if (controllers.empty()) unified = line;
+    if (controllers == "name=systemd") of_systemd = line;
+    if (controllers == "memory") of_memory = line;
   }
-  CgroupInfo info{printable(path)};
+  std::string_view path = unified.size() > 1 || of_systemd.empty() ? unified : of_systemd;
+  ContainerCgroup container = container_in_cgroup(path);
+  for (const std::string_view other : {of_systemd, of_memory}) {
+    ContainerCgroup found = container_in_cgroup(other);
+    if (container.is_certain() || !found.is_certain()) continue;
+    path = other;
+    container = std::move(found);
+  }
+  CgroupInfo info{printable(path), "", std::move(container)};
   while (!path.empty()) {
     const std::string_view name = take_until(path, '/');
     if (name.ends_with(".service") || name.ends_with(".scope")) info.unit = printable(name);
-    if (const auto container = container_in(name); !container.empty()) {
-      info.container = printable(container);
-    }
   }
   return info;
 }
@@ -67,6 +67,18 @@ std::optional<std::string> read_unified_cgroup(pid_t pid) {
   return std::nullopt;
 }
 
+Result<bool> enter_cgroup_namespace_of_init() {
+  constexpr ino_t kHostCgroupNamespace = 0xeffffffb;
+  struct stat own {};
+  if (stat("/proc/self/ns/cgroup", &own) != 0 || own.st_ino == kHostCgroupNamespace ||
+      shares_our_namespace(1, "cgroup")) {
+    return false;
+  }
+  const UniqueFd init(open("/proc/1/ns/cgroup", O_RDONLY | O_CLOEXEC));
+  if (init && setns(init.get(), CLONE_NEWCGROUP) == 0) return true;
+  return fail_errno("cannot enter the cgroup namespace of process 1");
+}
+
 std::vector<pid_t> list_processes() { return list_numbered("/proc"); }
 
 std::optional<ProcessIdentity> read_identity(pid_t pid) {
@@ -78,7 +90,7 @@ std::optional<ProcessIdentity> read_identity(pid_t pid) {
                          status->name,
                          read_executable(pid),
                          std::move(placement.unit),
-                         std::move(placement.container)};
+                         find_container(pid, placement.container)};
 }
 
 std::vector<pid_t> list_children(pid_t pid) {

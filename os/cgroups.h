@@ -9,20 +9,26 @@
 #include <vector>
 
 #include "base/process_selection.h"
+#include "base/result.h"
+#include "os/containers/container_cgroup.h"
 
 namespace alloctrace::os {
 
-// All printable. Each is empty when there is none.
+// The texts are printable. Each is empty when there is none.
 struct CgroupInfo {
   std::string cgroup;
-  std::string unit;       // the innermost systemd service or scope
-  std::string container;  // the first 12 digits of its ID, or its name
+  std::string unit;  // the innermost systemd service or scope
+  ContainerCgroup container;
 };
 
 CgroupInfo parse_cgroup_info(std::string_view proc_cgroup);
 CgroupInfo read_cgroup_info(pid_t pid);
 // Its path in the cgroup v2 hierarchy, exactly as the kernel gives it.
 std::optional<std::string> read_unified_cgroup(pid_t pid);
+
+// The kernel gives paths from the root of the reader's cgroup namespace, and a container has its
+// own. This moves the calling thread, and those that it starts, to process 1's. True if it had to.
+Result<bool> enter_cgroup_namespace_of_init();
 
 // Kernel threads too.
 std::vector<pid_t> list_processes();

@@ -24,6 +24,7 @@ printed(completion.zsh alloctrace completion zsh)
 # All that is installed, without the tests.
 add_custom_target(product ALL DEPENDS alloctrace.1 alloctraced.8 completion.bash completion.zsh)
 add_dependencies(product alloctrace_sampler)
+add_subdirectory(portable)
 
 set(built ${CMAKE_CURRENT_BINARY_DIR})
 set(sources ${PROJECT_SOURCE_DIR})
@@ -34,7 +35,7 @@ install(FILES ${built}/completion.bash DESTINATION share/bash-completion/complet
   RENAME alloctrace)
 install(FILES ${built}/completion.zsh DESTINATION share/zsh/site-functions RENAME _alloctrace)
 install(FILES ${sources}/systemd/config.toml DESTINATION share/alloctrace)
-install(DIRECTORY ${sources}/fleet DESTINATION share/alloctrace)
+install(DIRECTORY ${sources}/fleet kubernetes DESTINATION share/alloctrace)
 install(FILES ${sources}/README.md ${sources}/CHANGELOG.md ${sources}/LICENSE
   DESTINATION share/doc/alloctrace)
 install(DIRECTORY ${sources}/docs DESTINATION share/doc/alloctrace)

@@ -7,11 +7,14 @@ set(embedded
   fmt=libfmt-dev
   libbpf=libbpf-dev
   llvm-demangle=llvm-14-dev
+  ncurses=libncurses-dev
   nlohmann-json=nlohmann-json3-dev
   protobuf=libprotobuf-dev
+  re2=libre2-dev
   spdlog=libspdlog-dev
   tl-expected=libexpected-dev
-  tomlplusplus=libtomlplusplus-dev)
+  tomlplusplus=libtomlplusplus-dev
+  zstd=libzstd-dev)
 
 set(destination share/doc/alloctrace/third-party)
 set(missing_notices "")

@@ -86,10 +86,22 @@ std::vector<std::string> runtime_problems(const proto::Recording& recording,
   };
   if (std::ranges::none_of(recording.modules(), is_unread)) return {};
   const std::vector<bool> is_used = modules_in_stacks(recording, processes);
+  // A file's problem may have been another process's.
+  const auto lacks_managed_frames = [&](const proto::Process* process) {
+    return std::ranges::none_of(process->usage(), [&](const proto::Usage& usage) {
+      return std::ranges::any_of(recording.stacks(usage.stack()).frames(), [&](uint32_t frame) {
+        return recording.modules(recording.frames(frame).module()).kind() ==
+               proto::Module::KIND_RUNTIME;
+      });
+    });
+  };
+  Processes native;
+  std::ranges::copy_if(processes, std::back_inserter(native), lacks_managed_frames);
+  const std::vector<bool> is_used_natively = modules_in_stacks(recording, native);
   std::set<std::string> sentences;
   for (int i = 0; i < recording.modules_size() && sentences.size() < kMaxProblemSentences; ++i) {
     const proto::Module& module = recording.modules(i);
-    if (!is_used[i] || !is_unread(module)) continue;
+    if (!(module.runtime().empty() ? is_used : is_used_natively)[i] || !is_unread(module)) continue;
     sentences.insert(module.runtime().empty()
                          ? fmt::format("The frames in {} have no names{}.", module.path(),
                                        because(module.runtime_problem()))

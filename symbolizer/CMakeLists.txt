@@ -1,6 +1,7 @@
 pkg_check_modules(LIBDW REQUIRED IMPORTED_TARGET libdw libelf)
 pkg_check_modules(LIBSECCOMP REQUIRED IMPORTED_TARGET libseccomp)
 pkg_check_modules(LIBZSTD REQUIRED IMPORTED_TARGET libzstd)
+link_statically(PkgConfig::LIBZSTD zstd)
 find_library(ZYDIS_LIBRARY Zydis REQUIRED)
 
 alloctrace_library(symbolizer alloctrace_base alloctrace_proto absl::flat_hash_map)

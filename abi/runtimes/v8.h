@@ -46,6 +46,9 @@ SHARED_INLINE struct unwind_rule v8_frame(const struct v8_layout* layout,
   const struct unwind_rule by_frame_pointer = {16, UNWIND_FP, FRAME_POINTER_SLOT, UNWIND_SLOT_LOST,
                                                1};
   *frame = (struct runtime_frame){};
+  // The collector may be moving the function, which would then be missing from the stack.
+  struct unwind_rule unread = rule;
+  unread.inferred = 1;
   // A slot below SP is one that the prologue has yet to fill.
   if (walk->fp < walk->sp - layout->marker_slot) return rule;
   const __u64 marker = runtime_word(walk->fp + layout->marker_slot);
@@ -54,10 +57,10 @@ SHARED_INLINE struct unwind_rule v8_frame(const struct v8_layout* layout,
     if (!(layout->foreign_frame_types >> marker / 2 & 1)) frame->kind = RUNTIME_STUB;
     return by_frame_pointer;
   }
-  if (walk->fp < walk->sp - layout->function_slot) return rule;
+  if (walk->fp < walk->sp - layout->function_slot) return unread;
   const __u64 function = v8_object_at(walk->fp + layout->function_slot);
   const __u16 type = runtime_word(v8_object_at(function) + layout->map_instance_type);
-  if (type < layout->first_function_type || type > layout->last_function_type) return rule;
+  if (type < layout->first_function_type || type > layout->last_function_type) return unread;
 
   const __u64 shared = v8_object_at(function + layout->function_shared);
   const __s32 literal = runtime_word(shared + layout->shared_version);

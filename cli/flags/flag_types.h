@@ -67,8 +67,9 @@ inline void add_selection(CLI::App& command, ProcessSelection& selection, Select
   add_parsed(command, "--name", "GLOB", selection.name, parse_pattern,
              "The processes with this name, or whose program has it");
   if (flags.has_exe) add_exe(command, selection);
-  add_parsed(command, "--container", "NAME", selection.container, parse_pattern,
-             "The processes in this container, by its ID or its name as `ps` shows it");
+  add_parsed(
+      command, "--container", "NAME", selection.container, parse_pattern,
+      "The processes in this container, by its name, its ID, POD/NAME or NAMESPACE/POD/NAME");
   if (flags.has_unit) {
     add_parsed(command, "--unit", "UNIT", selection.unit, parse_pattern,
                "The processes of this systemd unit");

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <sstream>
 
+#include "base/container.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "report/phrases.h"
@@ -35,6 +36,7 @@ size_t saturating_sub(size_t from, size_t amount) { return from - std::min(from,
 
 std::string process_details(const proto::WatchedProcess& process) {
   std::string text = printable(process.executable());
+  if (!process.container().empty()) text += " in " + printable(container_of(process).describe());
   if (process.lost_events() != 0) {
     text = fmt::format("lost {} events; {}", format_count(process.lost_events()), text);
   }

@@ -6,6 +6,7 @@
 #include <clocale>
 #include <cstdlib>
 #include <cwchar>
+#include <filesystem>
 
 #include "base/text.h"
 
@@ -64,6 +65,10 @@ Result<std::unique_ptr<Screen>> Screen::open() {
     return fail(ErrorKind::kInvalid, "top needs a terminal; `alloctrace ps` prints the same table");
   }
   std::setlocale(LC_CTYPE, "");
+  // The portable archive brings the common types, for a root that has none.
+  std::error_code gone;
+  const auto bin = std::filesystem::read_symlink("/proc/self/exe", gone).parent_path();
+  setenv("TERMINFO_DIRS", (":" + (bin / "../lib/alloctrace/bundled/terminfo").string()).c_str(), 0);
   SCREEN* terminal = newterm(nullptr, stdout, stdin);
   if (terminal != nullptr) return std::unique_ptr<Screen>(new Screen(terminal));
   const char* type = std::getenv("TERM");

@@ -121,6 +121,10 @@ class Top {
     if (!stacks_) {
       const proto::WatchedProcess* process = processes_.selected();
       if (process == nullptr) return;
+      if (process->pid() == 0) {
+        message_ = "that process is outside this PID namespace";
+        return;
+      }
       target_ = {static_cast<pid_t>(process->pid()), process->name()};
     }
     purpose_ = purpose;

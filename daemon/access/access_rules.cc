@@ -21,6 +21,11 @@ Result<os::Tracer> tracer_of(const Peer& peer) {
   return os::Tracer{peer.user, peer.group, unchanged ? now->ambient_capabilities : 0};
 }
 
+Error not_yours_error(pid_t pid) {
+  return {ErrorKind::kDenied,
+          fmt::format("you have no process {}; for another user's, {}", pid, kRemedy)};
+}
+
 }  // namespace
 
 Grant::State Grant::state() const {
@@ -37,26 +42,38 @@ bool AccessRules::is_privileged(const Peer& peer) const {
          std::ranges::count(peer.supplementary_groups, group) > 0;
 }
 
-Status AccessRules::check_namespaces(const Caller& caller) {
+Result<os::PidNamespace> AccessRules::pid_namespace_of(const Caller& caller) {
   const auto& client = caller.peer.process;
-  if (!client || !os::shares_our_namespace(client->pid(), "pid") || client->ended()) {
+  Result<os::PidNamespace> pids =
+      client ? os::PidNamespace::of(client->pid()) : fail(ErrorKind::kNotFound, "it has no PID");
+  if (!pids || client->ended()) {
     return fail(ErrorKind::kUnsupported,
-                "the client is not in the daemon's PID namespace, so its PIDs mean other "
-                "processes; ask from the daemon's namespace, with the PID that is seen there");
+                "the daemon cannot see the client's PID namespace; run the daemon in the host's "
+                "(--pid=host, or hostPID), or ask from inside its container");
   }
-  return caller.privileged ? Status() : tracer_of(caller.peer).map([](const os::Tracer&) {});
+  if (caller.privileged) return pids;
+  return tracer_of(caller.peer).and_then([&](const os::Tracer&) { return std::move(pids); });
 }
 
-// Yama leaves a client at most its own descendants, and the dead are nobody's.
+Result<pid_t> AccessRules::translate(const Caller& caller, os::PidNamespace& pids, pid_t named) {
+  if (const auto pid = pids.to_ours(named)) return *pid;
+  if (!caller.privileged) return fail(not_yours_error(named));
+  return fail(ErrorKind::kNotFound, "no such process in the client's PID namespace: {}", named);
+}
+
+// Yama leaves a client at most its own descendants, and the dead are nobody's. Nor is it known
+// which PID namespace they were in.
 bool AccessRules::may_see_ended(const Caller& caller,
                                 const std::optional<proto::Postmortem::Owner>& owner) {
-  return caller.privileged || (owner && owner->user() == caller.peer.user &&
-                               owner->group() == caller.peer.group && os::read_yama_scope() == 0);
+  return caller.privileged ||
+         (owner && owner->user() == caller.peer.user && owner->group() == caller.peer.group &&
+          os::read_yama_scope() == 0 && caller.peer.process &&
+          os::shares_our_namespace(caller.peer.process->pid(), "pid"));
 }
 
 Result<Authorization> AccessRules::authorize(const Caller& caller, pid_t pid) const {
-  if (const Status comparable = check_namespaces(caller); !comparable)
-    return fail(comparable.error());
+  const auto pids = pid_namespace_of(caller);
+  if (!pids) return fail(pids.error());
   const auto process = os::PinnedProcess::open(pid).map([](os::PinnedProcess&& pinned) {
     return std::make_shared<const os::PinnedProcess>(std::move(pinned));
   });
@@ -65,10 +82,9 @@ Result<Authorization> AccessRules::authorize(const Caller& caller, pid_t pid) co
 
   const auto tracer = tracer_of(caller.peer);
   if (!tracer) return fail(tracer.error());
-  const Error not_yours{
-      ErrorKind::kDenied,
-      fmt::format("you have no process {}; for another user's, {}", pid, kRemedy)};
-  if (!process) return fail(not_yours);
+  const std::optional<pid_t> named = pids->from_ours(pid);
+  const Error not_yours = not_yours_error(named.value_or(pid));
+  if (!process || !named) return fail(not_yours);
   Grant grant(*process, *tracer, image_of_);  // before the credentials: an exec then voids it
   const auto target = os::read_credentials(pid);
   if (!target || !os::belongs_to(*target, *tracer) || (*process)->ended()) return fail(not_yours);
@@ -81,7 +97,7 @@ Result<Authorization> AccessRules::authorize(const Caller& caller, pid_t pid) co
         scope == 1 && !caller.over_tcp && (*process)->descends_from(*caller.peer.process));
   });
   if (!allowed) {
-    return fail(ErrorKind::kDenied, "process {} {}, so you could not ptrace it; {}", pid,
+    return fail(ErrorKind::kDenied, "process {} {}, so you could not ptrace it; {}", *named,
                 allowed.error().message, kRemedy);
   }
   return Authorization{*process, std::move(grant)};

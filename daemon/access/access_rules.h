@@ -7,6 +7,7 @@
 
 #include "base/result.h"
 #include "daemon/access/peer.h"
+#include "os/pid_namespace.h"
 #include "os/pinned_process.h"
 #include "os/ptrace_rule.h"
 #include "proto/postmortem.pb.h"
@@ -62,14 +63,16 @@ class AccessRules {
   void set_group(std::optional<gid_t> group) { group_ = group.value_or(kNoGroup); }
   bool is_privileged(const Peer& peer) const;
 
-  // Whether the caller's PIDs mean what the daemon's do, and its rights can be worked out.
-  static Status check_namespaces(const Caller& caller);
+  // What the caller's PIDs mean. It is an error if that, or its rights, cannot be worked out.
+  static Result<os::PidNamespace> pid_namespace_of(const Caller& caller);
+  // The daemon's PID for one that the caller has named.
+  static Result<pid_t> translate(const Caller& caller, os::PidNamespace& pids, pid_t named);
 
   static bool may_see_ended(const Caller& caller,
                             const std::optional<proto::Postmortem::Owner>& owner);
 
-  // The process that `caller` means by `pid`. An ordinary user gets one and the same error for a
-  // PID that is free and for one that is somebody else's.
+  // `pid` is the daemon's. An ordinary user gets one and the same error for a PID that is free and
+  // for one that is somebody else's.
   Result<Authorization> authorize(const Caller& caller, pid_t pid) const;
 
  private:

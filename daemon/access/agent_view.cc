@@ -12,8 +12,7 @@ using Authorizations = std::map<pid_t, Authorization>;
 
 Result<Authorizations> authorize_all(Agent& agent, const AccessRules& access,
                                      const Caller& caller) {
-  if (const Status comparable = AccessRules::check_namespaces(caller); !comparable)
-    return fail(comparable.error());
+  if (const auto pids = AccessRules::pid_namespace_of(caller); !pids) return fail(pids.error());
   Authorizations authorizations;
   for (const proto::WatchedProcess& process : agent.processes()) {
     const auto pid = static_cast<pid_t>(process.pid());
@@ -41,6 +40,7 @@ Result<proto::ProcessList> list_visible(Agent& agent, const AccessRules& access,
   const auto authorizations =
       caller.privileged ? Authorizations() : authorize_all(agent, access, caller);
   if (!authorizations) return fail(authorizations.error());
+  const auto pids = AccessRules::pid_namespace_of(caller);
   proto::ProcessList list;
   list.set_restricted(!caller.privileged);
   // Asked anew, so that each row is read while its grant holds.
@@ -48,6 +48,7 @@ Result<proto::ProcessList> list_visible(Agent& agent, const AccessRules& access,
     const auto authorized = authorizations->find(static_cast<pid_t>(process.pid()));
     if (caller.privileged ||
         (authorized != authorizations->end() && authorized->second.is_still_valid())) {
+      process.set_pid(pids ? pids->from_ours(static_cast<pid_t>(process.pid())).value_or(0) : 0);
       *list.add_processes() = std::move(process);
     }
   }

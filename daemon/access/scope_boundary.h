@@ -12,7 +12,8 @@ namespace alloctrace::daemon {
 // The daemon's scope, checked and held. Any thread may call it.
 class ScopeBoundary {
  public:
-  // A cgroup is a folder under /sys/fs/cgroup, or a path as /proc/PID/cgroup gives it.
+  // A cgroup is a folder under /sys/fs/cgroup, or a path as /proc/PID/cgroup gives it. Call it
+  // before any thread is started, since it may change the cgroup namespace.
   static Result<ScopeBoundary> open(const Scope& scope);
 
   const Scope& scope() const { return scope_; }  // with the cgroup as a folder

@@ -12,8 +12,9 @@ namespace alloctrace::daemon {
 
 // Whom the agent watches. With neither, the whole host.
 struct Scope {
-  pid_t pid = 0;       // this process and its descendants
-  std::string cgroup;  // this folder of the cgroup v2 hierarchy, and those below it
+  pid_t pid = 0;          // this process and its descendants
+  std::string cgroup;     // this folder of the cgroup v2 hierarchy, and those below it
+  std::string host_root;  // what goes before that folder, for a daemon in a container
 };
 
 enum class Treatment {
@@ -37,6 +38,9 @@ struct Rule {
   std::optional<std::string> unit;
   std::optional<std::string> cgroup;
   std::optional<std::string> container;
+  std::optional<std::string> image;
+  std::optional<std::string> pod;
+  std::optional<std::string> pod_namespace;
   std::optional<uid_t> user;
 
   std::optional<Treatment> treatment;

@@ -14,7 +14,8 @@ Status ProcessDiscovery::open() {
   if (scope_.pid != 0) {
     return os::open_process(scope_.pid).map([&](UniqueFd pidfd) { root_ = std::move(pidfd); });
   }
-  if (!scope_.cgroup.empty() && access((scope_.cgroup + "/cgroup.procs").c_str(), R_OK) != 0) {
+  if (!scope_.cgroup.empty() &&
+      access((scope_.host_root + scope_.cgroup + "/cgroup.procs").c_str(), R_OK) != 0) {
     return fail_errno("{} is not a cgroup", scope_.cgroup);
   }
   return engine_.source()
@@ -34,7 +35,8 @@ bool ProcessDiscovery::is_due(uint64_t now_ns) const {
 // Parents come before their children.
 std::vector<pid_t> ProcessDiscovery::list() const {
   if (scope_.pid == 0) {
-    return scope_.cgroup.empty() ? os::list_processes() : os::list_cgroup_members(scope_.cgroup);
+    return scope_.cgroup.empty() ? os::list_processes()
+                                 : os::list_cgroup_members(scope_.host_root + scope_.cgroup);
   }
   std::vector<pid_t> family{scope_.pid};
   for (size_t i = 0; i < family.size(); ++i) {

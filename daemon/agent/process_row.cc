@@ -4,6 +4,7 @@
 
 #include "api/live_heap.h"
 #include "base/clock.h"
+#include "base/container.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "model/capped_estimates.h"
@@ -90,12 +91,13 @@ void describe_current_heap(model::ContinuousProfile& continuous, proto::WatchedP
 
 void describe_identity(const proto::Process& facts, proto::WatchedProcess& row) {
   row.set_pid(facts.pid());
+  row.set_daemon_pid(facts.pid());
   row.set_namespace_pid(facts.namespace_pid());
   row.set_user(facts.user());
   row.set_name(facts.name());
   row.set_executable(facts.executable());
   row.set_unit(facts.unit());
-  row.set_container(facts.container());
+  set_container(container_of(facts), row);
   row.set_cgroup(facts.cgroup());
 }
 

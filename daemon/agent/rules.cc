@@ -14,9 +14,12 @@ bool fits_executable(const Rule& rule, std::string_view path) {
 }
 
 bool applies(const Rule& rule, const proto::Process& process) {
+  const Container container = container_of(process);
   return fits_executable(rule, without_deleted_mark(process.executable())) &&
          fits_unit(rule.unit, process.unit()) && fits_pattern(rule.cgroup, process.cgroup()) &&
-         fits_pattern(rule.container, process.container()) &&
+         container.fits(rule.container) && container.fits_image(rule.image) &&
+         fits_pattern(rule.pod, container.pod) &&
+         fits_pattern(rule.pod_namespace, container.pod_namespace) &&
          (!rule.user || *rule.user == process.user());
 }
 

@@ -78,13 +78,18 @@ void read_rule(ConfigSection& section, Config& config) {
   section.read("executable", rule.executable, parse_text);
   section.read("unit", rule.unit, parse_text);
   section.read("cgroup", rule.cgroup, parse_cgroup_pattern);
-  section.read("container", rule.container, parse_container_pattern);
+  section.read("container", rule.container, parse_text);
+  section.read("image", rule.image, parse_text);
+  section.read("pod", rule.pod, parse_text);
+  section.read("namespace", rule.pod_namespace, parse_text);
   section.read("user", rule.user, parse_user);
   if (rule.executable) rule.linked_executable = program_behind_link(*rule.executable);
   read_effects(section, rule);
   if (!section.is_valid()) return;
-  if (!rule.executable && !rule.unit && !rule.cgroup && !rule.container && !rule.user) {
-    section.add_problem("a rule needs one of executable, unit, cgroup, container and user");
+  if (!rule.executable && !rule.unit && !rule.cgroup && !rule.container && !rule.image &&
+      !rule.pod && !rule.pod_namespace && !rule.user) {
+    section.add_problem(
+        "a rule needs one of executable, unit, cgroup, container, image, pod, namespace and user");
   } else if (!rule.treatment && !rule.attach && !rule.budget && !rule.sample_bytes) {
     section.add_problem("a rule needs one of treatment, attach, budget and sample_bytes");
   }

@@ -9,7 +9,6 @@
 #include <filesystem>
 #include <vector>
 
-#include "base/process_selection.h"
 #include "base/text.h"
 #include "base/units.h"
 
@@ -155,10 +154,6 @@ Result<std::string> parse_cgroup_pattern(const std::string& text) {
     const bool has_start = path.find_first_of("/*?[\\") == 0;
     return (has_start ? "" : "/") + std::string(path);
   });
-}
-
-Result<std::string> parse_container_pattern(const std::string& text) {
-  return parse_text(text).map(short_container_id);
 }
 
 std::optional<std::string> program_behind_link(const std::string& pattern) {

@@ -9,6 +9,7 @@
 #include "base/task_thread.h"
 #include "base/text.h"
 #include "engine/deaths/death_context.h"
+#include "os/containers/containers.h"
 #include "os/host_memory.h"
 #include "proto/recording_file.h"
 #include "report/postmortem/postmortem.h"
@@ -25,6 +26,15 @@ Result<std::string> encode_dump(proto::Recording& recording, const DumpSettings&
     for (proto::Process& process : *recording.mutable_processes()) process.clear_arguments();
   }
   return proto::encode_recording(recording);
+}
+
+// A process that died in its first second has no cgroup but the one that the kernel noted.
+void name_container_by_cgroup(proto::Recording& dump) {
+  for (proto::Process& process : *dump.mutable_processes()) {
+    if (!process.cgroup().empty()) continue;
+    set_container(os::recall_container(os::container_in_cgroup(dump.postmortem().cgroup().path())),
+                  process);
+  }
 }
 
 // When a whole cgroup is killed, the other victims are rate-limited apart from the kernel's choice,
@@ -116,6 +126,7 @@ void Dumper::offer_death(const engine::Death& death,
                      postmortem = engine::describe_death(death, note, *cause)] {
     std::optional<proto::Recording> dump = recording();
     dump->mutable_postmortem()->MergeFrom(postmortem);  // the model may have given a detail
+    name_container_by_cgroup(*dump);
     if (note)
       engine::add_neighbours(watch_, *note, note->oom_cgroup_id, *dump->mutable_postmortem());
     return dump;

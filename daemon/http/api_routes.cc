@@ -57,6 +57,27 @@ HttpResponse body_too_large(const HttpRequest& request) {
   return error_response(request, error, 413);
 }
 
+uint32_t pid_for_caller(const Caller& caller, uint32_t pid) {
+  const auto pids = AccessRules::pid_namespace_of(caller);
+  return pids ? pids->from_ours(static_cast<pid_t>(pid)).value_or(0) : 0;
+}
+
+proto::Capture describe_for(const Caller& caller, CaptureSession& session) {
+  proto::Capture capture = session.describe();
+  capture.set_pid(pid_for_caller(caller, capture.pid()));
+  return capture;
+}
+
+// Those that the caller's namespace lacks are left out, as are those that have ended.
+template <class Pids>
+Pids to_daemons(os::PidNamespace& pids, const Pids& named) {
+  Pids translated;
+  for (const pid_t pid : named) {
+    if (const auto ours = pids.to_ours(pid)) translated.insert(translated.end(), *ours);
+  }
+  return translated;
+}
+
 }  // namespace
 
 Api::Api(const ApiParts& parts) : parts_(parts) {
@@ -122,6 +143,7 @@ Result<Authorization> Api::authorize_in_scope(const Caller& caller, pid_t pid) c
 
 Result<HttpResponse> Api::get_status(const Call& call) {
   proto::DaemonStatus status = public_status_;
+  status.set_pid(pid_for_caller(call.caller, status.pid()));
   status.set_uptime_ns(monotonic_ns() - kDaemonStartNs);
   status.set_restricted(!call.caller.privileged);
   for (const auto& capture : parts_.captures.list(call.caller)) {
@@ -155,15 +177,27 @@ Result<HttpResponse> Api::list_processes(const Call& call) {
 }
 
 Result<HttpResponse> Api::get_dump(const Call& call) {
-  const auto query = RecordingQuery::parse(call.request, RecordingQuery::Pid::kChoosesProcess);
+  auto query = RecordingQuery::parse(call.request, RecordingQuery::Pid::kChoosesProcess);
   if (!query) return fail(query.error());
   return limiter_for(call).run([&] {
-    const auto dump = [&](const Authorization& one) { return dump_authorized(parts_.agent, one); };
-    const auto recording =
-        query->pid() ? authorize_in_scope(call.caller, *query->pid()).and_then(dump)
-                     : dump_visible(parts_.agent, parts_.access, call.caller, query->pids());
-    return recording.and_then([&](const proto::Recording& made) { return query->answer(made); });
+    return dump_chosen(call.caller, *query).and_then([&](const proto::Recording& made) {
+      return query->answer(made);
+    });
   });
+}
+
+Result<proto::Recording> Api::dump_chosen(const Caller& caller, RecordingQuery& query) {
+  if (!query.pid() && !query.pids()) return dump_visible(parts_.agent, parts_.access, caller);
+  auto pids = AccessRules::pid_namespace_of(caller);
+  if (!pids) return fail(pids.error());
+  if (query.pids())
+    return dump_visible(parts_.agent, parts_.access, caller, to_daemons(*pids, *query.pids()));
+  return AccessRules::translate(caller, *pids, *query.pid())
+      .and_then([&](pid_t pid) {
+        query.renumber_pid(pid);
+        return authorize_in_scope(caller, pid);
+      })
+      .and_then([&](const Authorization& one) { return dump_authorized(parts_.agent, one); });
 }
 
 Result<HttpResponse> Api::list_stored_dumps(const Call& call) {
@@ -185,7 +219,7 @@ Result<HttpResponse> Api::get_stored_dump(const Call& call) {
 Result<HttpResponse> Api::list_captures(const Call& call) {
   proto::CaptureList list;
   for (const auto& capture : parts_.captures.list(call.caller)) {
-    *list.add_captures() = capture->describe();
+    *list.add_captures() = describe_for(call.caller, *capture);
   }
   return message_response(call.request, list);
 }
@@ -195,8 +229,8 @@ Result<HttpResponse> Api::start_capture(const Call& call) {
   const bool protobuf =
       negotiate(call.request.content_type, std::array{api::kJsonType, api::kProtobufType}) ==
       api::kProtobufType;
-  const auto request = protobuf ? start_request_from_protobuf(call.request.body)
-                                : start_request_from_json(call.request.body);
+  auto request = protobuf ? start_request_from_protobuf(call.request.body)
+                          : start_request_from_json(call.request.body);
   if (!request) return fail(request.error());
   if (!call.caller.privileged && (request->children || !request->more_pids.empty())) {
     return fail(
@@ -204,6 +238,12 @@ Result<HttpResponse> Api::start_capture(const Call& call) {
         "the daemon captures one process at a time for an ordinary user; `alloctrace capture "
         "--no-daemon` can take more");
   }
+  auto pids = AccessRules::pid_namespace_of(call.caller);
+  if (!pids) return fail(pids.error());
+  const auto first = AccessRules::translate(call.caller, *pids, request->pid);
+  if (!first) return fail(first.error());
+  request->pid = *first;
+  request->more_pids = to_daemons(*pids, request->more_pids);
   for (const pid_t pid : request->more_pids) {
     const auto other = authorize_in_scope(call.caller, pid);
     if (!other && other.error().kind != ErrorKind::kNotFound) return fail(other.error());
@@ -212,7 +252,7 @@ Result<HttpResponse> Api::start_capture(const Call& call) {
   const auto capture = parts_.captures.start(call.caller, *request, authorize);
   if (!capture) return fail(capture.error());
 
-  HttpResponse response = message_response(call.request, (*capture)->describe());
+  HttpResponse response = message_response(call.request, describe_for(call.caller, **capture));
   response.status = 201;
   response.headers.emplace_back("Location", "/v1/captures/" + (*capture)->id());
   return response;
@@ -220,7 +260,7 @@ Result<HttpResponse> Api::start_capture(const Call& call) {
 
 Result<HttpResponse> Api::get_capture(const Call& call) {
   return parts_.captures.find(call.caller, call.id).map([&](const auto& capture) {
-    return message_response(call.request, capture->describe());
+    return message_response(call.request, describe_for(call.caller, *capture));
   });
 }
 
@@ -243,7 +283,7 @@ Result<HttpResponse> Api::get_recording(const Call& call) {
 Result<HttpResponse> Api::stop_capture(const Call& call) {
   return parts_.captures.find(call.caller, call.id).map([&](const auto& capture) {
     capture->stop();
-    return message_response(call.request, capture->describe());
+    return message_response(call.request, describe_for(call.caller, *capture));
   });
 }
 

@@ -8,6 +8,7 @@
 #include "daemon/dumps/dump_catalog.h"
 #include "daemon/http/capture_table.h"
 #include "daemon/http/http.h"
+#include "daemon/http/query_parameters.h"
 #include "engine/engine.h"
 
 namespace alloctrace::daemon {
@@ -36,6 +37,7 @@ class Api {
   Result<HttpResponse> dispatch(const HttpRequest& request, const Caller& caller);
   WorkLimiter& limiter_for(const Call& call) const;
   Result<Authorization> authorize_in_scope(const Caller& caller, pid_t pid) const;
+  Result<proto::Recording> dump_chosen(const Caller& caller, RecordingQuery& query);
 
   Result<HttpResponse> get_status(const Call& call);
   Result<HttpResponse> list_processes(const Call& call);

@@ -96,6 +96,7 @@ CaptureSession::CaptureSession(std::string id, const StartRequest& request, Owne
       request_(request),
       user_(owner.user),
       privileged_(!owner.grant),
+      pids_(std::move(owner.pids)),
       wake_(std::move(wake)),
       capture_(std::move(capture)),
       grant_(std::move(owner.grant)) {

@@ -47,6 +47,7 @@ class CaptureSession {
     uid_t user = 0;
     // An ordinary user's. When it is revoked the capture fails, and all that it saw is withheld.
     std::optional<Grant> grant;
+    os::PidNamespace pids;  // containers often share a user's number
   };
 
   // `on_finished` is called on the session's thread, and must not destroy the session.
@@ -60,7 +61,8 @@ class CaptureSession {
   uid_t user() const { return user_; }
   bool is_privileged() const { return privileged_; }
   bool is_visible_to(const Caller& caller) const {
-    return caller.privileged || (!privileged_ && caller.peer.user == user_);
+    return caller.privileged || (!privileged_ && caller.peer.user == user_ &&
+                                 AccessRules::pid_namespace_of(caller) == pids_);
   }
 
   proto::Capture describe();
@@ -94,6 +96,7 @@ class CaptureSession {
   const StartRequest request_;
   const uid_t user_;
   const bool privileged_;
+  const os::PidNamespace pids_;
   const Clock::time_point started_ = Clock::now();
   const UniqueFd wake_;  // an eventfd, written when the end is requested
 

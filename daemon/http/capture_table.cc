@@ -119,6 +119,8 @@ Result<Session> CaptureTable::attach(const Caller& caller, const StartRequest& r
                                      const Authorize& authorize) {
   auto id = new_id();
   if (!id) return fail(id.error());
+  auto pids = caller.privileged ? os::PidNamespace() : AccessRules::pid_namespace_of(caller);
+  if (!pids) return fail(pids.error());
   const auto before = authorize();
   if (!before) return fail(before.error());
   auto capture = engine_.start(
@@ -136,7 +138,8 @@ Result<Session> CaptureTable::attach(const Caller& caller, const StartRequest& r
   }
   if (!after) return fail(after.error());
   if (!capture) return fail(capture.error());
-  return CaptureSession::begin(*std::move(id), request, {caller.peer.user, after->grant},
+  return CaptureSession::begin(*std::move(id), request,
+                               {caller.peer.user, after->grant, *std::move(pids)},
                                *std::move(capture), [this] {
                                  const std::lock_guard lock(mutex_);
                                  expiry_due_ = true;

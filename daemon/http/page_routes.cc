@@ -89,7 +89,7 @@ Result<HttpResponse> PageRoutes::get_report(const HttpRequest& request, const Ca
   if (dump) return html_report(*std::move(dump), query->report, request, caller);
   if (dump.error().kind != ErrorKind::kNotFound || (!visible->pid && !visible->service))
     return fail(dump.error());
-  return lead_from_ended(request, caller, query->selection, dump.error());
+  return lead_from_ended(request, caller, {visible->pid, visible->service}, dump.error());
 }
 
 // A script gets no redirect, which it might take for the running process's report.

@@ -75,12 +75,13 @@ Status set_profile_parameter(ScrapeQuery& query, const std::string& name, const 
     return number_between(1, ScrapeQuery::kLongestDelta.count())(text).map(
         [&](uint64_t seconds) { query.delta = std::chrono::seconds(seconds); });
   }
+  if (name == "all") return assign(query.selection.all_stacks, parse_parameter_switch(text));
   // Go's, which tools send out of habit.
   if (name == "gc" || (name == "debug" && text == "0")) return {};
   if (name == "debug")
     return fail(ErrorKind::kInvalid, "profiles have no text form; read them with go tool pprof");
   return fail(ErrorKind::kInvalid,
-              "no such parameter; the parameters are pid, service and seconds");
+              "no such parameter; the parameters are pid, service, seconds and all");
 }
 
 Status set_scrape_parameter(ScrapeQuery& query, const std::string& name, const std::string& text,
@@ -122,6 +123,10 @@ Result<RecordingQuery> RecordingQuery::parse(const HttpRequest& request, Pid pid
   const bool pid_alone = (query.pid_ || query.pids_) && request.query.size() == 1;
   if (!pid_alone || pid == Pid::kFiltersReport) query.report_ = options;
   return query;
+}
+
+void RecordingQuery::renumber_pid(pid_t in_recording) {
+  if (report_) report_->selection.pid = in_recording;
 }
 
 bool RecordingQuery::wants_file() const {

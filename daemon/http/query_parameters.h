@@ -26,6 +26,7 @@ class RecordingQuery {
   bool wants_file() const;
   std::optional<pid_t> pid() const { return pid_; }
   const std::optional<std::set<pid_t>>& pids() const { return pids_; }
+  void renumber_pid(pid_t in_recording);
 
   // `file` holds the bytes of a *.alloctrace file; `name` is for messages.
   Result<HttpResponse> answer(std::shared_ptr<const std::string> file,

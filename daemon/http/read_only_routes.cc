@@ -91,7 +91,8 @@ Scrape::Body ReadOnlyRoutes::make_body(
     return parts_.limiters.ordinary.run([&] { return visible().and_then(make).map(shared); });
   }
   return visible().and_then([&](const Selection& all) {
-    return scrape.shared_body(key, [&] { return make(all).map(shared); });
+    return scrape.shared_body(fmt::format("{} {}", all.pid.value_or(0), key),
+                              [&] { return make(all).map(shared); });
   });
 }
 
@@ -159,10 +160,11 @@ Result<HttpResponse> ReadOnlyRoutes::get_profile(const HttpRequest& request, con
   const StackFigureSet& now = (*scrape)->stacks.get();
   const proto::Effort effort = effort_for(request, caller);
   const auto make = [&](const Selection& visible) {
-    return write_live_profile(kind, visible, now, before ? &before->stacks.get() : nullptr, effort);
+    return write_live_profile(kind, visible, now, before ? &before->stacks.get() : nullptr, effort,
+                              limiter_);
   };
   const std::string key = fmt::format("{} {} {} {} {}", request.path, static_cast<int>(effort),
-                                      before ? before->taken_ns : 0, selection.pid.value_or(0),
+                                      before ? before->taken_ns : 0, selection.all_stacks,
                                       selection.service.value_or(""));
   return make_body(caller, selection, **scrape, key, make).map([&](const auto& body) {
     HttpResponse response = bytes_response(api::kFileType, body);

@@ -44,6 +44,7 @@ class ReadOnlyRoutes {
 
   const PageRoutes::Parts parts_;
   PageRoutes pages_;
+  ProfileLimiter limiter_;
   std::mutex mutex_;
   std::condition_variable closing_;
   bool closed_ = false;

@@ -18,7 +18,7 @@ Amount excess(Amount whole, Amount part) {
 }
 
 uint64_t dormant_key(const Labels& labels, uint64_t stack) {
-  return absl::HashOf(labels.service, labels.process, labels.container, stack);
+  return absl::HashOf(labels.texts(), stack);
 }
 
 }  // namespace

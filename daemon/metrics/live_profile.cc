@@ -22,15 +22,6 @@ constexpr size_t kLookAhead = 8;
 // One sample for each set of labels and stack. It refers to the sets that it is filled from.
 class SampleSums {
  public:
-  // Alloy has room for four values, in this order; a resident profile uses the first two.
-  using Values = std::array<int64_t, 4>;
-  struct Sum {
-    const Labels* labels;
-    const NamedStack* stack;
-    Values values{};
-    bool subtracted = false;
-  };
-
   explicit SampleSums(const StackFigureSet& set) {
     size_t stacks = 0;
     for (const SetProcess& process : set.processes) stacks += process.stacks.size();
@@ -51,7 +42,7 @@ class SampleSums {
       const auto [entry, added] = places_.try_emplace({shared, figures.stack->key}, sums_.size());
       if (added) sums_.push_back({shared, figures.stack.get()});
       sums_[entry->second].subtracted |= sign < 0;
-      Values& values = sums_[entry->second].values;
+      SampleSum::Values& values = sums_[entry->second].values;
       values[column] += sign * static_cast<int64_t>(amount.count);
       values[column + 1] += sign * static_cast<int64_t>(amount.bytes);
     }
@@ -64,18 +55,18 @@ class SampleSums {
       if (figures.carried.count == 0) continue;
       const auto entry = places_.find(std::pair(shared, figures.stack->key));
       if (entry == places_.end() || sums_[entry->second].subtracted) continue;
-      Values& values = sums_[entry->second].values;
+      SampleSum::Values& values = sums_[entry->second].values;
       values[0] -= static_cast<int64_t>(figures.carried.count);
       values[1] -= static_cast<int64_t>(figures.carried.bytes);
     }
   }
 
-  std::vector<Sum>& sums() { return sums_; }
+  std::vector<SampleSum>& sums() { return sums_; }
 
  private:
   std::set<Labels> label_sets_;
   absl::flat_hash_map<std::pair<const Labels*, uint64_t>, size_t> places_;
-  std::vector<Sum> sums_;
+  std::vector<SampleSum> sums_;
 };
 
 std::vector<const SetProcess*> selected(const StackFigureSet& set, const Selection& selection) {
@@ -188,8 +179,15 @@ report::ProfileWriter::Header header_of(ProfileKind kind,
   return header;
 }
 
-void write_sums(ProfileKind kind, std::vector<SampleSums::Sum>& sums,
-                report::ProfileWriter& writer) {
+std::string encode_labels(const Labels& labels, report::ProfileWriter& writer) {
+  std::string encoded;
+  const auto texts = labels.texts();
+  for (size_t i = 0; i < texts.size(); ++i)
+    encoded += writer.encode_labels({{Labels::kNames[i], texts[i]}});
+  return encoded;
+}
+
+void write_sums(ProfileKind kind, std::vector<SampleSum>& sums, report::ProfileWriter& writer) {
   using Stems = std::vector<std::string>;
   const Stems stems = kind == ProfileKind::kResident ? Stems{"resident"} : Stems{"alloc", "inuse"};
   for (const std::string& stem : stems) {
@@ -206,15 +204,12 @@ void write_sums(ProfileKind kind, std::vector<SampleSums::Sum>& sums,
       const auto& frames = sums[i + kLookAhead].stack->frames;
       for (size_t frame = 0; frame < frames.size(); frame += 4) __builtin_prefetch(&frames[frame]);
     }
-    SampleSums::Sum& sum = sums[i];
+    SampleSum& sum = sums[i];
     // A total falls only when it is no longer shown.
     if (kind != ProfileKind::kResident && sum.values[0] < 0) sum.values[0] = sum.values[1] = 0;
-    if (sum.values == SampleSums::Values{}) continue;
-    if (std::exchange(labels, sum.labels) != sum.labels) {
-      encoded_labels = writer.encode_labels({{"service", labels->service},
-                                             {"process", labels->process},
-                                             {"container", labels->container}});
-    }
+    if (sum.values == SampleSum::Values{}) continue;
+    if (std::exchange(labels, sum.labels) != sum.labels)
+      encoded_labels = encode_labels(*labels, writer);
     locations.clear();
     for (const auto& frame : sum.stack->frames) {
       uint64_t& id = location_ids[frame.get()];
@@ -229,7 +224,7 @@ void write_sums(ProfileKind kind, std::vector<SampleSums::Sum>& sums,
 
 Result<std::string> write_live_profile(ProfileKind kind, const Selection& selection,
                                        const StackFigureSet& now, const StackFigureSet* before,
-                                       proto::Effort effort) {
+                                       proto::Effort effort, ProfileLimiter& limiter) {
   const std::vector<const SetProcess*> processes = selected(now, selection);
   SampleSums sums(now);
   if (kind != ProfileKind::kResident) {
@@ -248,12 +243,22 @@ Result<std::string> write_live_profile(ProfileKind kind, const Selection& select
     if (const Status any = selection.nothing_found(); !any) return fail(any.error());
   }
 
+  const bool is_limited =
+      before == nullptr && selection.is_default() &&
+      (kind == ProfileKind::kResident ? limiter.limit_resident(sums.sums())
+                                      : limiter.limit_heap(sums.sums(), now.taken_ns));
+
   report::ProfileWriter::Header header = header_of(kind, processes);
   header.time_unix_ns = now.unix_ns;
   if (before != nullptr) header.duration_ns = now.taken_ns - before->taken_ns;
   report::ProfileWriter writer(header);
   write_sums(kind, sums.sums(), writer);
   for (const std::string& comment : warnings_of(kind, processes)) writer.add_comment(comment);
+  if (is_limited) {
+    writer.add_comment(
+        "The smallest stacks are or were summed as [smaller stacks], and alloc totals count only "
+        "while a stack is shown. The parameter all, service or pid gives every stack.");
+  }
   return std::move(writer).finish(effort);
 }
 

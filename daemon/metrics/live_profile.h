@@ -6,6 +6,7 @@
 
 #include "base/result.h"
 #include "daemon/metrics/heap_history.h"
+#include "daemon/metrics/profile_limiter.h"
 #include "daemon/metrics/selection.h"
 #include "proto/gzip.h"
 
@@ -15,9 +16,9 @@ namespace alloctrace::daemon {
 enum class ProfileKind { kHeap, kAllocs, kResident };
 
 // In gzip's format. With `before`, the change since then. It is an error (kNotFound) if a PID or a
-// service is selected that is in neither.
+// service is selected that is in neither. Only the whole host's, with no `before`, is limited.
 Result<std::string> write_live_profile(ProfileKind kind, const Selection& selection,
                                        const StackFigureSet& now, const StackFigureSet* before,
-                                       proto::Effort effort);
+                                       proto::Effort effort, ProfileLimiter& limiter);
 
 }  // namespace alloctrace::daemon

@@ -34,7 +34,8 @@ const proto::Process& nearest_with_cgroup(model::Model& model, const proto::Proc
 
 Labels labels_of(model::Model& model, const proto::Process& facts) {
   const proto::Process& placed = nearest_with_cgroup(model, facts);
-  return {service_name(facts, placed), facts.name(), placed.container()};
+  return {service_name(facts, placed), facts.name(), placed.container(),
+          placed.container_image(),    placed.pod(), placed.pod_namespace()};
 }
 
 std::optional<double> share_of_limit(uint64_t used, uint64_t limit) {

@@ -1,6 +1,7 @@
 // What the agent knows of all its processes at one moment, cut down to what a scraper wants.
 #pragma once
 
+#include <array>
 #include <compare>
 #include <cstdint>
 #include <map>
@@ -26,6 +27,16 @@ struct Labels {
   std::string service;  // the container, else the systemd service, else the program's file name
   std::string process;
   std::string container;
+  std::string image;
+  std::string pod;
+  std::string pod_namespace;
+
+  // As profiles call them, in the order of texts().
+  static constexpr std::array kNames{"service", "process", "container",
+                                     "image",   "pod",     "namespace"};
+  std::array<std::string_view, kNames.size()> texts() const {
+    return {service, process, container, image, pod, pod_namespace};
+  }
 
   auto operator<=>(const Labels&) const = default;  // NOLINT(modernize-use-nullptr)
 };

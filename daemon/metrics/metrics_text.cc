@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <initializer_list>
 #include <iterator>
+#include <set>
 #include <vector>
 
 namespace alloctrace::daemon {
@@ -109,6 +110,29 @@ void write_service_gauges(const ServiceSet& services, MetricsWriter& out) {
   }
   out.family("other_services", "Running services that are summed as service=\"other\".")
       .add(services.others);
+}
+
+void write_containers(const ServiceSet& services, const MetricsSnapshot& snapshot,
+                      MetricsWriter& out) {
+  constexpr size_t kMaxContainersListed = 2000;
+  std::set<Labels> containers;
+  for (const ProcessMetrics& process : snapshot.processes) {
+    if (process.labels.container.empty() || containers.size() == kMaxContainersListed ||
+        !services.by_name.contains(process.labels.service)) {
+      continue;
+    }
+    Labels labels = process.labels;
+    labels.process.clear();
+    containers.insert(std::move(labels));
+  }
+  out.family("container_info", "1 for each running container of a service that is named.");
+  for (const Labels& labels : containers) {
+    out.add(1, {{"service", labels.service},
+                {"container", labels.container},
+                {"image", labels.image},
+                {"pod", labels.pod},
+                {"namespace", labels.pod_namespace}});
+  }
 }
 
 void write_service_counters(const ServiceSet& services, MetricsWriter& out) {
@@ -219,6 +243,7 @@ std::string write_metrics(const Scrape& scrape, const StackFigureSet* stacks) {
   MetricsWriter out;
   write_heading(scrape, false, out);
   write_service_gauges(scrape.services, out);
+  write_containers(scrape.services, scrape.snapshot, out);
   write_service_counters(scrape.services, out);
   write_all_sites(scrape.services, stacks, {}, scrape.settings.sites_per_service, out);
   write_daemon_figures(scrape, out);
@@ -236,6 +261,7 @@ std::string write_restricted_metrics(const Scrape& scrape, const StackFigureSet*
   MetricsWriter out;
   write_heading(scrape, true, out);
   write_service_gauges(services, out);
+  write_containers(services, own, out);
   write_all_sites(services, stacks, selection, scrape.settings.sites_per_service, out);
   return out.take();
 }

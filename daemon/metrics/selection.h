@@ -19,14 +19,16 @@ struct Selection {
   std::optional<uint32_t> pid;
   std::optional<std::string> service;
   std::optional<std::set<uint32_t>> images;  // those that an ordinary user may see
+  bool all_stacks = false;
 
+  bool is_default() const { return !pid && !service && !images && !all_stacks; }
   bool has(const Labels& labels) const { return !service || labels.service == *service; }
   bool has(const ProcessMetrics& process) const {
     return has(process.labels) && (!pid || process.row.pid() == *pid) &&
            (!images || images->contains(process.image));
   }
 
-  // The part of it that the caller may see.
+  // The part of it that the caller may see, with `pid` as the daemon knows it.
   Result<Selection> narrow_to(const Caller& caller, const AccessRules& access,
                               const MetricsSnapshot& snapshot) const;
 

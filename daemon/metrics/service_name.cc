@@ -2,6 +2,7 @@
 
 #include <re2/re2.h>
 
+#include "base/container.h"
 #include "base/deleted_path.h"
 #include "base/text.h"
 #include "daemon/metrics/metrics_snapshot.h"
@@ -24,12 +25,12 @@ std::string service_of_unit(const std::string& unit) {
 std::string service_name(const proto::Process& process, const proto::Process& placed) {
   const std::string unit =
       placed.unit().ends_with(".service") ? service_of_unit(placed.unit()) : "";
-  std::string_view service = placed.container().empty() ? unit : placed.container();
+  std::string service = placed.container().empty() ? unit : container_of(placed).service();
   if (service.empty()) service = without_deleted_mark(base_name(process.executable()));
   if (service.empty()) service = process.name();
   if (service.empty()) service = "[unknown]";
   if (service == kOtherServices) service = "[other]";
-  return std::string(service);
+  return service;
 }
 
 }  // namespace alloctrace::daemon

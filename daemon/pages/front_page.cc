@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <map>
 
+#include "base/container.h"
 #include "base/units.h"
 #include "daemon/pages/listing_table.h"
 #include "report/phrases.h"
@@ -68,8 +69,9 @@ ListingTable services_table(const HostListing& host) {
     Service& service = by_name[process->labels.service];
     service.figures.add(*process);
     ++service.processes;
-    service.words += fmt::format("{} {} {}", process->row.name(), process->row.pid(),
-                                 process->row.rising() ? "rising " : "");
+    service.words +=
+        fmt::format("{} {} {} {}", process->row.name(), process->row.pid(),
+                    container_of(process->row).describe(), process->row.rising() ? "rising " : "");
   }
   std::vector<std::pair<std::string, Service>> ranked(by_name.begin(), by_name.end());
   std::ranges::stable_sort(ranked, std::greater(), [](const auto& service) {
@@ -120,10 +122,11 @@ ListingTable processes_table(const HostListing& host) {
     ServiceFigures figures;
     figures.add(*process);
     const std::string name = fmt::format("{} ({})", row.name(), row.pid());
+    const std::string container = container_of(row).describe();
     const bool sees_heap = row.has_live_heap_bytes() && !api::lacks_memory(row);
     table.rows.push_back({process->labels.service,
-                          name + (row.rising() ? " rising" : ""),
-                          {name_cell(link_to(address_of(*process), name), name),
+                          fmt::format("{} {}{}", name, container, row.rising() ? " rising" : ""),
+                          {name_cell(link_to(address_of(*process), name) + remark(container), name),
                            service_cell(process->labels.service),
                            resident_cell(figures),
                            live_heap_cell(figures),
@@ -141,13 +144,14 @@ std::string time_text(uint64_t time_unix_ns) {
 ListingTable::Row dump_row(const proto::Dump& dump) {
   const std::string& cause = dump.problem().empty() ? dump.summary() : dump.problem();
   const std::string time = time_text(dump.time_unix_ns());
-  std::string html = link_to(address_of(dump), cause) + remark(dump.top_stack());
+  std::string html =
+      link_to(address_of(dump), cause) + remark(dump.container()) + remark(dump.top_stack());
   if (dump.skipped() != 0) {
     html += remark(fmt::format("The rate limit gave no dump to {} before it.",
                                report::counted(dump.skipped(), "like event")));
   }
   return {dump.service(),
-          fmt::format("{} {} {}", time, cause, dump.top_stack()),
+          fmt::format("{} {} {} {}", time, cause, dump.container(), dump.top_stack()),
           {number_cell(time, dump.time_unix_ns()), service_cell(dump.service()), {html}}};
 }
 

@@ -91,6 +91,7 @@ bool new_bypasses_malloc(const ElfSummary& file) {
 class Owners {
  public:
   explicit Owners(const ElfSummary& file) : of_malloc(owner_of_malloc(file)) {
+    is_python_ = std::ranges::count(file.markers, symbolizer::kPythonLoop) != 0;
     const bool has_own_malloc = of_malloc != Allocator::KIND_UNSPECIFIED && !is_libc(of_malloc);
     of_operators_ = has_own_malloc              ? of_malloc
                     : new_bypasses_malloc(file) ? Allocator::KIND_OPERATOR_NEW
@@ -105,6 +106,10 @@ class Owners {
       case FAMILY_OPERATOR: return of_operators_;
       case FAMILY_MIMALLOC_OVERRIDE:
         return of_malloc == Allocator::KIND_MIMALLOC ? of_malloc : Allocator::KIND_UNSPECIFIED;
+      // CPython has a private copy from 3.13 on, which it does not use by default.
+      case FAMILY_MIMALLOC:
+        return is_python_ && of_malloc != Allocator::KIND_MIMALLOC ? Allocator::KIND_UNSPECIFIED
+                                                                   : Allocator::KIND_MIMALLOC;
       default: return kind_of(entry.family);
     }
   }
@@ -113,6 +118,7 @@ class Owners {
 
  private:
   Allocator::Kind of_operators_;
+  bool is_python_;
 };
 
 // Gathers probes. Aliases share one, and the cautious reading of an address wins.

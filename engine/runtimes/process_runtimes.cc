@@ -31,8 +31,26 @@ class ProcessRuntimes::Memory final : public symbolizer::TargetMemory {
       : process_(process), pid_(static_cast<pid_t>(pid)) {}
 
   std::string read(uint64_t address, size_t bytes) const override {
+    constexpr size_t kBytesPerCall = 256;
+    bytes_left_ -= std::min(bytes_left_, bytes + kBytesPerCall);
+    if (bytes_left_ == 0) return "";
     if (!memory_) open();
     return memory_ && *memory_ ? (*memory_)->read({address}, bytes) : "";
+  }
+
+  // Runs `task` unless the process has had too much of the thread, which serves all. Its reads fail
+  // once they are too many, and the result is then false too.
+  bool within_allowance(const std::function<void()>& task) {
+    constexpr uint64_t kBurstNs = 2'000'000'000;
+    constexpr size_t kTaskBytes = size_t{160} << 20;  // more than the longest script
+    const uint64_t began_ns = monotonic_ns();
+    if (earned_at_ns_ > began_ns + 2 * kBurstNs) return false;
+    const uint64_t cpu_ns = clock_ns(CLOCK_THREAD_CPUTIME_ID);
+    bytes_left_ = kTaskBytes;
+    task();
+    earned_at_ns_ =
+        std::max(earned_at_ns_, began_ns) + 2 * (clock_ns(CLOCK_THREAD_CPUTIME_ID) - cpu_ns);
+    return std::exchange(bytes_left_, SIZE_MAX) != 0;
   }
 
   bool is_denied() const {
@@ -57,6 +75,8 @@ class ProcessRuntimes::Memory final : public symbolizer::TargetMemory {
   const ProcessRuntimes& process_;
   const pid_t pid_;
   mutable std::optional<Result<os::ProcessMemory>> memory_;
+  mutable size_t bytes_left_ = SIZE_MAX;
+  uint64_t earned_at_ns_ = 0;  // when half of the time that passes will have paid for its tasks
 };
 
 ProcessRuntimes::ProcessRuntimes(Runtimes& owner, uint32_t pid, model::ImageId image)
@@ -138,7 +158,7 @@ void ProcessRuntimes::start_runtimes() {
     Result<bool> started = one.runtime->start(*memory_);
     if (memory_->is_denied()) started = fail(Error{ErrorKind::kDenied, kMemoryIsDenied});
     if (started && !*started) continue;
-    one.module->set_runtime_problem(started ? "" : started.error().message);
+    if (!started) one.module->set_runtime_problem(started.error().message);
     one.needs_start = false;
     if (started) one.runtime->describe(one.layouts);
     const std::lock_guard lock(mutex_);
@@ -227,9 +247,17 @@ void ProcessRuntimes::name_frames(RuntimeCode& code, const std::vector<Request>&
   const std::vector<Loaded> all = loaded();
   for (const Request& request : requests) {
     std::vector<symbolizer::SourceFrame> calls;
-    for (const Loaded& one : all) {
-      if (calls.empty() && one.runtime)
-        calls = one.runtime->name(*memory_, request.frame, request.pc);
+    const auto name = [&] {
+      for (const Loaded& one : all) {
+        if (calls.empty() && one.runtime)
+          calls = one.runtime->name(*memory_, request.frame, request.pc);
+      }
+    };
+    // Python's names need no reads.
+    if (request.frame.kind >= PYTHON_FRAME) {
+      name();
+    } else if (!memory_->within_allowance(name)) {
+      calls.clear();
     }
     code.set_names(request.index, calls);
     if (!calls.empty()) continue;

@@ -35,19 +35,22 @@ void RuntimeCode::set_names(uint32_t index, const std::vector<symbolizer::Source
   frames_[index].clear();
   for (const auto& call :
        std::span(calls).first(std::min(calls.size(), symbolizer::kMaxInlinedCalls)))
-    frames_[index].push_back({intern(call.function), intern(call.file), call.line});
+    frames_[index].push_back(
+        {intern(call.function), intern(call.file), call.line, call.may_hide_calls});
   bytes_ += frames_[index].size() * sizeof(Call);
 }
 
-void RuntimeCode::name_frames(const std::vector<model::CodeRef>& code,
-                              proto::Recording& recording) {
+std::vector<bool> RuntimeCode::name_frames(const std::vector<model::CodeRef>& code,
+                                           proto::Recording& recording) {
   absl::flat_hash_map<std::string_view, uint32_t> strings{{"", 0}};
   const auto intern = [&](const std::string* text) {
     const auto [entry, added] = strings.try_emplace(*text, recording.strings_size());
     if (added) recording.add_strings(*text);
     return entry->second;
   };
+  std::vector<bool> may_hide_calls;
   for (proto::Frame& frame : *recording.mutable_frames()) {
+    may_hide_calls.push_back(false);
     const model::CodeRef& holder = code[frame.module()];
     if (!holder || holder->kind != proto::Module::KIND_RUNTIME) continue;
     const auto& self = static_cast<const RuntimeCode&>(*holder);
@@ -58,8 +61,10 @@ void RuntimeCode::name_frames(const std::vector<model::CodeRef>& code,
       location.set_function(intern(call.function));
       location.set_file(intern(call.file));
       location.set_line(call.line);
+      if (call.may_hide_calls) may_hide_calls.back() = true;
     }
   }
+  return may_hide_calls;
 }
 
 }  // namespace alloctrace::engine

@@ -22,14 +22,17 @@ class RuntimeCode final : public MappedModule {
 
   void set_names(uint32_t index, const std::vector<symbolizer::SourceFrame>& calls);
 
-  // Names the recording's frames that lie in modules of this kind.
-  static void name_frames(const std::vector<model::CodeRef>& code, proto::Recording& recording);
+  // Names the recording's frames that lie in modules of this kind. Returns, for each frame,
+  // whether it may hide inlined calls.
+  static std::vector<bool> name_frames(const std::vector<model::CodeRef>& code,
+                                       proto::Recording& recording);
 
  private:
   struct Call {
     const std::string* function;
     const std::string* file;
     uint32_t line;
+    bool may_hide_calls;
   };
 
   const uint64_t first_address_;

@@ -15,6 +15,7 @@
 #include "inprocess/recorder/loader_watch.h"
 #include "inprocess/recorder/redirect.h"
 #include "inprocess/recorder/rule_cache.h"
+#include "inprocess/recorder/runtimes.h"
 #include "inprocess/recorder/stack_cache.h"
 #include "inprocess/recorder/waiting.h"
 
@@ -84,7 +85,7 @@ void start_recorder(void) {
   struct start_memory* memory = map_private(sizeof *memory);
   if (!memory) return;
   has_started = open_session(tracer_address()) && create_stack_cache() && create_rule_cache() &&
-                hook_process(memory);
+                create_runtime_cache() && hook_process(memory);
   raw_syscall(SYS_munmap, (long)memory, sizeof *memory, 0, 0, 0, 0);
 }
 

@@ -11,7 +11,16 @@ enum { READABLE_PAGES = 1 << 10, REMEMBERED_BITS = 15 };
 static __u64 readable_pages[READABLE_PAGES];
 
 // An entry's head is its key mixed with its tail, so that halves of two never make a third.
+#if INJECTED
 static struct word_pair remembered[1 << REMEMBERED_BITS];
+#else
+static struct word_pair* remembered;
+
+bool create_runtime_cache(void) {
+  remembered = map_private(sizeof *remembered << REMEMBERED_BITS);
+  return remembered != NULL;
+}
+#endif
 
 __attribute__((noinline)) static bool check_page(__u64* slot, uintptr_t page, __u64 mark) {
   if (page == 0 || LOAD(session.is_confined) || !is_readable_page(page)) return false;
@@ -104,9 +113,15 @@ __attribute__((noinline)) static void describe_code(struct stack_writer* writer,
 // Whoever calls pymalloc has the GIL.
 void write_python_frames(struct stack_writer* writer, unsigned hook) {
   const struct python_layout* layout = &session.region->runtimes.python;
-  if (!knows_runtimes() || !layout->get_thread_state) return;
-  if (hook < FIRST_PYMALLOC_HOOK && ((int (*)(void))layout->is_finalizing)()) return;
-  const __u64 thread = ((__u64(*)(void))layout->get_thread_state)();
+  __u64 (*get_thread_state)(void) = (void*)LOAD(layout->get_thread_state);
+#if INJECTED
+  layout = &injected_state.python;
+  if ((uintptr_t)get_thread_state != layout->get_thread_state) return;
+#endif
+  int (*is_finalizing)(void) = (void*)LOAD(layout->is_finalizing);
+  if (!knows_runtimes() || !get_thread_state || !is_finalizing) return;
+  if (hook < FIRST_PYMALLOC_HOOK && is_finalizing()) return;
+  const __u64 thread = get_thread_state();
   struct python_walk walk;
   walk.next = thread ? innermost_python_frame(layout, thread) : 0;
   for (int steps = 0;

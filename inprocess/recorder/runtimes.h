@@ -13,7 +13,8 @@ bool write_generated_frame(struct stack_writer* writer, const struct unwind_walk
 // For a thread that has the interpreter's loop on its stack.
 void write_python_frames(struct stack_writer* writer, unsigned hook);
 
-// A cache of what the tracer has been sent, by any hash. The second returns NO_STACK for a miss.
+// A cache of what the tracer has been sent, by any hash. recall() returns NO_STACK for a miss.
+bool create_runtime_cache(void);
 void keep_in_mind(__u64 hash, __u64 value);
 __u64 recall(__u64 hash);
 

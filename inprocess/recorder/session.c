@@ -180,6 +180,15 @@ static void report_unconnected(void) {
   ADD(session.control->lost_processes, 1);
 }
 
+// The child may go on to drop privileges, and its parent acts on what the region holds.
+static void stay_unconnected(void) {
+  if (!session.is_confined) {
+    map_memory(session.region, sizeof *session.region,
+               MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED, -1);
+  }
+  STORE(session.process->state, SESSION_UNCONNECTED);
+}
+
 static void connect_child(void) {
   enum session_state forked = SESSION_FORKED;
   if (!__atomic_compare_exchange_n(&session.process->state, &forked, SESSION_CONNECTING, false,
@@ -187,10 +196,10 @@ static void connect_child(void) {
     return;
   }
   if (session.children_stay_stopped) {
-    STORE(session.process->state, SESSION_UNCONNECTED);
+    stay_unconnected();
   } else if (session.is_confined || tracer_is_stalled() || !connect_to_tracer()) {
     report_unconnected();
-    STORE(session.process->state, SESSION_UNCONNECTED);
+    stay_unconnected();
   } else {
     forget_cached_stacks();  // the new ring has none of them
     begin_recording(hooked);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/container.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "report/phrases.h"
@@ -148,7 +149,9 @@ void summarize_dump(const Result<proto::Recording>& recording, proto::Dump& list
   listed.set_cause(postmortem.cause());
   listed.set_pid(postmortem.pid());
   for (const proto::Process& process : recording->processes()) {
-    if (process.pid() == postmortem.pid()) listed.set_process_name(process.name());
+    if (process.pid() != postmortem.pid()) continue;
+    listed.set_process_name(process.name());
+    listed.set_container(container_of(process).describe());
   }
   listed.set_summary(cause_sentence(*recording));
   listed.set_top_stack(top_stack_line(*recording));

@@ -77,7 +77,7 @@ Result<Processes> select_processes(const proto::Recording& recording,
                                    const ProcessSelection& selection) {
   const auto identity_of = [](const proto::Process& process) {
     return ProcessIdentity{process.pid(),        process.parent_pid(), process.name(),
-                           process.executable(), process.unit(),       process.container()};
+                           process.executable(), process.unit(),       container_of(process)};
   };
   std::vector<ProcessIdentity> all;
   if (selection.children)

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "base/container.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "proto/capture_cost.h"
@@ -59,7 +60,7 @@ void write_target(const Table& table, bool details, bool whole, Page& page) {
   if (!details && others > 0)
     text += fmt::format("; summed with {} (--pid selects one)", counted(others, "other"));
   page.field("Process", text);
-  if (!target.container().empty()) page.field("Container", target.container());
+  if (!target.container().empty()) page.field("Container", container_of(target).describe());
   if (!details) return;
   if (!target.unit().empty()) page.field("Unit", target.unit());
   if (target.arguments().empty()) return;

@@ -59,6 +59,8 @@ class Debuginfod::Http {
 
   explicit Http(CurlHandle curl) : curl_(std::move(curl)) {
     curl_.set(CURLOPT_PROTOCOLS_STR, "http,https");
+    if (const char* authorities = secure_getenv("SSL_CERT_FILE"))
+      curl_.set(CURLOPT_CAINFO, authorities);
     curl_.set(CURLOPT_FOLLOWLOCATION, 1L);
     curl_.set(CURLOPT_MAXREDIRS, 5L);
     curl_.set(CURLOPT_FAILONERROR, 1L);

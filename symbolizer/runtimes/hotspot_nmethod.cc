@@ -74,6 +74,11 @@ class NMethod {
     return {};
   }
 
+  // It calls a JNI function, and has no scopes.
+  bool is_native_wrapper() const {
+    return field<uint32_t>(fields_.nmethod_pcs_end) <= field<uint32_t>(fields_.nmethod_pcs);
+  }
+
   uint64_t own_method() const { return field(fields_.nmethod_method); }
 
  private:
@@ -102,6 +107,7 @@ std::vector<SourceFrame> name_compiled_frame(const TargetMemory& memory,
   if (const uint32_t scope = code.find_scope(frame.object + frame.position, describes_all_code)) {
     calls = code.calls_from(scope);
   } else if (auto own = JavaMethod(memory, fields, code.own_method()).frame_at(std::nullopt)) {
+    own->may_hide_calls = !code.is_native_wrapper();
     calls.push_back(std::move(*own));
   }
   // The JVM may have freed it meanwhile.

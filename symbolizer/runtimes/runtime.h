@@ -39,8 +39,9 @@ inline constexpr size_t kMaxInlinedCalls = 256;
 // The texts are UTF-8 if the process is honest.
 struct SourceFrame {
   std::string function;
-  std::string file;   // empty when unknown
-  uint32_t line = 0;  // 0 when unknown
+  std::string file;             // empty when unknown
+  uint32_t line = 0;            // 0 when unknown
+  bool may_hide_calls = false;  // it is optimised code, and what is inlined there is not known
 };
 
 // One runtime in one process. One thread at a time may use it.

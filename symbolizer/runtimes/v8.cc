@@ -65,7 +65,7 @@ class V8 final : public Runtime {
 
   SourceFrame source_of(const V8Heap& heap, const V8Call& call) {
     const uint64_t name = heap.field(call.shared, layout_.version.shared_name);
-    SourceFrame source;
+    SourceFrame source{.may_hide_calls = call.may_hide_calls};
     source.function = heap.type_of(name) == layout_.types.scope_info ? name_in_v8_scope(heap, name)
                                                                      : heap.text(name);
     if (source.function.empty()) source.function = "(anonymous)";

@@ -140,6 +140,7 @@ std::vector<V8Call> v8_calls_of(const V8Heap& heap, const runtime_frame& frame, 
   std::vector<V8Call> calls = v8_optimised_calls(
       heap, *code, shared, v8_optimised_position(heap, *code, tier == kMaglev, pc));
   if (calls.empty()) calls.push_back({shared});
+  calls[0].may_hide_calls = calls[0].character < 0;
   return calls;
 }
 

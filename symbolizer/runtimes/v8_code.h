@@ -17,6 +17,7 @@ namespace alloctrace::symbolizer {
 struct V8Call {
   uint64_t shared = 0;     // a SharedFunctionInfo, yet to be checked
   int32_t character = -1;  // in its script; negative when unknown
+  bool may_hide_calls = false;
 };
 
 // Innermost first. The last is always the frame's own function.

@@ -16,8 +16,8 @@ std::set<uint32_t> chosen_by(const ProcessSelection& selection) {
       {1, 0, "systemd", "/usr/lib/systemd/systemd"},
       {10, 1, "nginx", "/usr/sbin/nginx", "web.service"},
       {11, 10, "worker", "/usr/sbin/nginx (deleted)", "web.service"},
-      {20, 1, "nginx", "/opt/server", "docker-0123.scope", "0123456789ab"},
-      {21, 20, "a-very-long-nam", "/opt/a-very-long-name", "", "cache"}};
+      {20, 1, "nginx", "/opt/server", "docker-0123.scope", {"0123456789ab"}},
+      {21, 20, "a-very-long-nam", "/opt/a-very-long-name", "", {"cache"}}};
   return selection.choose(processes);
 }
 

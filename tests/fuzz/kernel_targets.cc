@@ -41,7 +41,7 @@ void fuzz_proc(std::string_view input) {
   });
   require(entries >= maps.code.size(), "smaps has every mapping");
   const os::CgroupInfo info = os::parse_cgroup_info(input);
-  for (const std::string& text : {info.cgroup, info.unit, info.container}) {
+  for (const std::string& text : {info.cgroup, info.unit, info.container.key}) {
     require(printable(text) == text, "a cgroup's name is printable");
   }
 }

@@ -1,6 +1,5 @@
 #include <gtest/gtest.h>
 
-#include "os/cgroups.h"
 #include "os/process_maps.h"
 
 namespace alloctrace::os {
@@ -69,26 +68,6 @@ TEST(Fields, AreFoundOnlyByAWholeKeyAtTheStartOfALine) {
   EXPECT_EQ(fields.find("Groups"), "");
   EXPECT_EQ(fields.find("Pid"), std::nullopt);
   EXPECT_EQ(fields.find("Tracer"), std::nullopt);
-}
-
-TEST(CgroupInfo, NamesTheUnitAndTheContainer) {
-  const std::string id = "0123456789ab" + std::string(52, 'f');
-  const std::vector<std::array<std::string, 3>> cases{
-      {"", "", ""},
-      {"0::/\n", "", ""},
-      {"0::/system.slice/redis.service\n", "redis.service", ""},
-      {"0::/user.slice/user@1000.service/app.slice/term.scope\n", "term.scope", ""},
-      {"0::/system.slice/docker-" + id + ".scope\n", "docker-" + id + ".scope", "0123456789ab"},
-      {"0::/kubepods/burstable/pod1/" + id + "\n", "", "0123456789ab"},
-      {"0::/machine.slice/libpod-conmon-" + id + ".scope\n", "libpod-conmon-" + id + ".scope", ""},
-      {"0::/lxc.payload.web/system.slice/nginx.service\n", "nginx.service", "web"},
-      {"4:memory:/other\n1:name=systemd:/system.slice/old.service\n0::/\n", "old.service", ""}};
-  for (const auto& [text, unit, container] : cases) {
-    const CgroupInfo info = parse_cgroup_info(text);
-    EXPECT_EQ(info.unit, unit) << text;
-    EXPECT_EQ(info.container, container) << text;
-  }
-  EXPECT_EQ(parse_cgroup_info("0::/a:b/c\n").cgroup, "/a:b/c");
 }
 
 }  // namespace

@@ -368,7 +368,7 @@ TEST(Text, EndsWithHowToGetMoreNames) {
   EXPECT_THAT(prose(b.render()),
               AllOf(HasSubstr("libsqlite3.so.0+0x51"), HasSubstr("[anon]+0x7f00"),
                     HasSubstr("(build ID cc03): stripped: its debug file is of another build"),
-                    HasSubstr("install libsqlite3-0-dbgsym"), HasSubstr("node --perf-basic-prof")));
+                    HasSubstr("install libsqlite3-0-dbgsym"), HasSubstr("write a perf map")));
 }
 
 }  // namespace

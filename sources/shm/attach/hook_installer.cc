@@ -309,6 +309,7 @@ Status HookInstaller::put_in_jumps(os::StoppedProcess& process) {
   std::vector<injected_jump> pointers =
       plan_pymalloc_hooks(target_, address_of(layout.pymalloc_hooks), *state_);
   has_pymalloc_ = !pointers.empty();
+  state_->python = python_layout_of(target_);
   if (Status saved = save_hooks(); !saved) return saved;
   for (const injected_jump& pointer : pointers) {
     if (std::ranges::count(jumps, pointer.address, &injected_jump::address) == 0)

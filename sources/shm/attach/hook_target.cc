@@ -122,7 +122,7 @@ Result<HookTarget> HookTarget::examine(engine::Engine& engine, pid_t pid) {
 
     if (std::ranges::count(summary->markers, symbolizer::kPythonLoop) != 0 &&
         engine.tables().await(module) &&
-        module->runtime.pymalloc_tables_size() == PYMALLOC_TABLES &&
+        module->runtime.kind() == proto::RuntimeFile::KIND_CPYTHON &&
         holds(mapping, {module->runtime.code_offset()})) {
       target.python = mapping;
     }

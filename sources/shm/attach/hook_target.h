@@ -32,7 +32,7 @@ struct HookTarget {
   std::vector<AddressRange> code_ranges;
   std::vector<HookedFile> files;
   std::vector<proto::Allocator> allocators;
-  std::optional<model::CodeMapping> python;  // a file in which pymalloc's tables were found
+  std::optional<model::CodeMapping> python;  // the code of CPython
   RuntimeAddress spare_code;                 // see os::StoppedProcess::run()
   AddressRange loader_code;
   RuntimeAddress loader_state;

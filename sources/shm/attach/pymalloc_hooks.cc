@@ -6,12 +6,30 @@
 
 namespace alloctrace::shm {
 
+namespace {
+
+uint64_t bias_of_python(const model::CodeMapping& code) {
+  const proto::RuntimeFile& file = engine::module_of(code.code)->runtime;
+  return code.start.value - code.offset.value + file.code_offset() - file.code().address();
+}
+
+}  // namespace
+
+python_layout python_layout_of(const HookTarget& target) {
+  if (!target.python) return {};
+  runtime_layouts layouts{};
+  const auto python = symbolizer::kCPython.create(engine::module_of(target.python->code)->runtime,
+                                                  bias_of_python(*target.python));
+  if (python) (*python)->describe(layouts);
+  return layouts.python;
+}
+
 std::vector<injected_jump> plan_pymalloc_hooks(const HookTarget& target, RuntimeAddress first_hook,
                                                injected_state& state) {
   if (!target.python) return {};
   const proto::RuntimeFile& file = engine::module_of(target.python->code)->runtime;
-  const uint64_t bias = target.python->start.value - target.python->offset.value +
-                        file.code_offset() - file.code().address();
+  if (file.pymalloc_tables_size() != PYMALLOC_TABLES) return {};
+  const uint64_t bias = bias_of_python(*target.python);
   std::vector<injected_jump> jumps;
   std::array<heap_hook, size_t{PYMALLOC_TABLES} * PYMALLOC_FUNCTIONS> hooks{};
   for (size_t number = 0; number < hooks.size(); ++number) {

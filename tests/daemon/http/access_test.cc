@@ -227,21 +227,6 @@ TEST_F(OrdinaryUser, CannotUseUpAnotherUsersConnections) {
   EXPECT_FALSE(was_closed(roots));
 }
 
-TEST(Namespaces, OfTheClientMustBeTheDaemons) {
-  REQUIRE_ROOT();
-  Target target;
-  Daemon daemon;
-  const Words contained{"/usr/bin/unshare", "--pid", "--fork"};
-  EXPECT_EQ(daemon.curl("/v1/status", {}, contained).status, 200);
-  const auto unsupported = AllOf(StartsWith("422 unsupported"), HasSubstr("PID namespace"));
-  EXPECT_THAT(
-      error_of(daemon.curl("/v1/captures", {"--data", start_body(target.pid())}, contained)),
-      unsupported);
-  EXPECT_THAT(error_of(daemon.curl(dump_route(target.pid()), {}, contained)), unsupported);
-  EXPECT_THAT(error_of(daemon.curl("/v1/processes", {}, contained + as_user(kAlice))), unsupported);
-  EXPECT_EQ(target.patch_in_malloc(), Patch::kNone);
-}
-
 // As Documentation/admin-guide/LSM/Yama.rst has it.
 TEST(Yama, NarrowsWhoMayAttach) {
   const os::Credentials plain{.in_our_user_namespace = true};

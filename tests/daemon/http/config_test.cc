@@ -7,6 +7,7 @@
 #include <random>
 #include <regex>
 
+#include "base/container.h"
 #include "base/files.h"
 #include "daemon/agent/rules.h"
 #include "tests/daemon/http/harness.h"
@@ -90,6 +91,9 @@ TEST(ConfigFile, SetsEveryField) {
     unit = "u"
     cgroup = "/c"
     container = "k"
+    image = "i"
+    pod = "p"
+    namespace = "n"
     user = "root"
     treatment = "ignore"
     [[rule]]
@@ -108,10 +112,10 @@ TEST(ConfigFile, SetsEveryField) {
   using ::testing::FieldsAre;
   constexpr auto kNo = std::nullopt;
   EXPECT_THAT(config.engine.pools, ElementsAre(FieldsAre("get", 2, 3, "put", 4)));
-  EXPECT_THAT(
-      config.policy.rules,
-      ElementsAre(FieldsAre("e*", "u", "/c", "k", 0U, Treatment::kIgnore, kNo, kNo, kNo, kNo),
-                  FieldsAre(kNo, kNo, kNo, kNo, 1000U, kNo, 0.05, 64U, Attach::kAlways, kNo)));
+  EXPECT_THAT(config.policy.rules, ElementsAre(FieldsAre("e*", "u", "/c", "k", "i", "p", "n", 0U,
+                                                         Treatment::kIgnore, kNo, kNo, kNo, kNo),
+                                               FieldsAre(kNo, kNo, kNo, kNo, kNo, kNo, kNo, 1000U,
+                                                         kNo, 0.05, 64U, Attach::kAlways, kNo)));
 }
 
 TEST(ConfigFile, HasRulesThatApplyAsPeopleMeanThem) {
@@ -141,6 +145,19 @@ TEST(ConfigFile, HasRulesThatApplyAsPeopleMeanThem) {
   EXPECT_FALSE(applies("cgroup", "/sys/fs/cgroup/"));
   EXPECT_TRUE(applies("container", "0123456789ab" + std::string(52, 'c')));
   EXPECT_FALSE(applies("container", std::string(64, 'c')));
+  EXPECT_FALSE(applies("image", "*"));
+
+  set_container(
+      {"cache", std::string(64, 'c'), "docker.io/library/redis:7", "web-0", "shop", "web-0"},
+      process);
+  for (const auto& [key, value] : {std::pair("container", "cache"),
+                                   {"container", "cccccccccccc"},
+                                   {"image", "redis"},
+                                   {"pod", "web-*"},
+                                   {"namespace", "shop"}}) {
+    EXPECT_TRUE(applies(key, value)) << key;
+    EXPECT_FALSE(applies(key, "other")) << key;
+  }
 }
 
 TEST(ConfigFile, AttachesNeverUnlessTheAgentOrTheFirstRuleThatAppliesSaysSo) {

@@ -158,8 +158,9 @@ class EndedStacks : public ::testing::Test {
   }
   static Pprof::Values allocated(const daemon::StackFigureSet& now,
                                  const daemon::StackFigureSet* before) {
+    daemon::ProfileLimiter limiter;
     const auto body = daemon::write_live_profile(daemon::ProfileKind::kAllocs, {}, now, before,
-                                                 proto::Effort::kLeast);
+                                                 proto::Effort::kLeast, limiter);
     return Pprof(Reply{200, "", body.value()}).sum("job");
   }
 

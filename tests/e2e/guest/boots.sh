@@ -3,7 +3,7 @@
 
 # The longest first, since two run at a time.
 # shellcheck disable=SC2034
-boots=(systemd-6.1 systemd-6.12 oom-6.1 oom-6.12 tracing-6.1 tracing-6.12 agent-6.1 agent-6.12
+boots=(containers-6.1 systemd-6.1 systemd-6.12 oom-6.1 oom-6.12 tracing-6.1 tracing-6.12 agent-6.1 agent-6.12
   package-6.1)
 # shellcheck disable=SC2034
 default_boots=(systemd-6.12 oom-6.1 package-6.1 tracing-6.1 tracing-6.12 agent-6.1 agent-6.12)
@@ -79,6 +79,7 @@ arguments_of() {
       [[ $extent == all ]] || arguments+=("--gtest_filter=$(systemd_filter "$kernel")")
       ;;
     package-*) arguments+=(--systemd --share /var/lib/dpkg -- dpkg_tests) ;;
+    containers-*) arguments+=(--memory 4G --timeout 1800 -- containers_tests) ;;
     oom-*) arguments+=(--memory 512M -- oom_tests) ;;
   esac
   printf '%s\n' "${arguments[@]}"

@@ -1,4 +1,5 @@
-// `cmake --install` and the .deb, unpacked into scratch folders. guest/ installs the .deb for real.
+// `cmake --install`, the .deb and the portable archive, unpacked into scratch folders. guest/
+// installs the .deb for real, and ../containers/ runs the image.
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
@@ -62,15 +63,13 @@ std::string rendered(const std::string& page) {
   return outcome.out;
 }
 
-// Adds sqlite3 and the shared libraries to `root`, and traces there: with no sources, compiler,
-// headers or other programs in reach.
-void expect_to_work_alone(const std::string& root, const std::string& prefix) {
-  const std::string cli = prefix + "/bin/alloctrace";
-  const std::string daemon = prefix + "/bin/alloctraced";
-  const std::string sqlite = "/usr/bin/sqlite3";
-  const std::string curl = "/lib/x86_64-linux-gnu/libcurl.so.4";  // dlopened, so ldd omits it
-  Words needed{sqlite, curl};
-  for (const std::string& program : {root + cli, root + daemon, sqlite, curl}) {
+const std::string kSqlite = "/usr/bin/sqlite3";
+const std::string kCurl = "/lib/x86_64-linux-gnu/libcurl.so.4";  // dlopened, so ldd omits it
+
+// Copies `files` into the root, with the libraries that they and its own `programs` need.
+void add_with_libraries(const std::string& root, const Words& files, const Words& programs = {}) {
+  Words needed = files;
+  for (const std::string& program : files + programs) {
     for (const std::string& word : words_of(succeed({"ldd", program}))) {
       if (word.starts_with('/')) needed.push_back(word);
     }
@@ -79,13 +78,24 @@ void expect_to_work_alone(const std::string& root, const std::string& prefix) {
     fs::create_directories(root + file.parent_path().string());
     fs::copy_file(file, root + file.string(), fs::copy_options::skip_existing);
   }
-  const auto inside = [&](const Words& command) {
-    constexpr const char* kEnter = R"(
-      for folder in proc sys dev; do mkdir -p "$0/$folder"; mount --rbind /$folder "$0/$folder"; done
-      exec env -i /usr/sbin/chroot "$0" "$@")";
-    return Words{"unshare", "--mount", "--propagation", "private", "sh", "-ec", kEnter, root} +
-           command;
-  };
+}
+
+Words in_root(const std::string& root, const Words& command, const Words& variables = {}) {
+  constexpr const char* kEnter = R"(
+    for folder in proc sys dev; do mkdir -p "$0/$folder"; mount --rbind /$folder "$0/$folder"; done
+    exec env -i "$@")";
+  return Words{"unshare", "--mount", "--propagation", "private", "sh", "-ec", kEnter, root} +
+         variables + Words{"/usr/sbin/chroot", root} + command;
+}
+
+// Adds sqlite3 to `root`, and traces there: with no sources, compiler, headers or other programs in
+// reach.
+void expect_to_work_alone(const std::string& root, const std::string& prefix) {
+  const std::string cli = prefix + "/bin/alloctrace";
+  const std::string daemon = prefix + "/bin/alloctraced";
+  const std::string& sqlite = kSqlite;
+  add_with_libraries(root, {sqlite});
+  const auto inside = [&](const Words& command) { return in_root(root, command); };
 
   succeed(inside({cli, "run", "-o", "/job.alloctrace", "--", sqlite,
                   ":memory:", "SELECT length(randomblob(7000000))"}));
@@ -195,6 +205,8 @@ TEST(Install, TracesWithNothingButItsLibraries) {
   REQUIRE_ROOT();
   const ScratchDir root;
   install("/opt/tools", {"DESTDIR=" + root.path()});
+  const std::string bin = root.path("opt/tools/bin");
+  add_with_libraries(root.path(), {kCurl}, {bin + "/alloctrace", bin + "/alloctraced"});
   expect_to_work_alone(root.path(), "/opt/tools");
 }
 
@@ -229,7 +241,85 @@ TEST(Deb, DeclaresWhatItNeedsAndTracesWithNothingMore) {
     EXPECT_THAT(depends, HasSubstr(line.substr(0, line.find(':'))));
   }
 
+  add_with_libraries(root, {kCurl}, {root + "/usr/bin/alloctrace", root + "/usr/bin/alloctraced"});
   expect_to_work_alone(root, "/usr");
+}
+
+// The only other file in the root is a static program.
+void expect_every_command_to_work(const std::string& root, const std::string& prefix) {
+  fs::copy_file(STATIC_PROGRAM, root + "/leaker");
+  const auto cli = [&](const Words& words) {
+    return succeed(in_root(root, Words{prefix + "/bin/alloctrace"} + words));
+  };
+  Child target(in_root(root, {"/leaker"}));
+  ASSERT_TRUE(target.await("ready"));
+  const std::string pid = std::to_string(target.pid());
+  Child agent(in_root(root, {prefix + "/bin/alloctraced", "--scope-pid", pid}));
+  ASSERT_TRUE(agent.await("is listening on")) << agent.err();
+
+  cli({"capture", "--pid", pid, "--duration", "1s", "-o", "/a.alloctrace"});
+  cli({"symbolize", "/a.alloctrace", "-o", "/b.alloctrace"});
+  EXPECT_THAT(cli({"report", "/b.alloctrace"}), HasSubstr("keep_session"));
+  cli({"check", "/b.alloctrace", "--max-peak", "1G"});
+  for (const char* command : {"attach", "detach", "maps"}) cli({command, "--pid", pid});
+  cli({"dump", "--pid", pid, "-o", "/c.alloctrace"});
+  for (const char* command : {"status", "dumps", "doctor"}) cli({command});
+  EXPECT_THAT(cli({"ps"}), HasSubstr("leaker"));
+  EXPECT_THAT(cli({"completion", "bash"}), HasSubstr("capture"));
+
+  const Words top = in_root(root, {prefix + "/bin/alloctrace", "top"}, {"TERM=xterm-256color"});
+  std::string line;
+  for (const std::string& word : top) line += " '" + word + "'";
+  Child terminal({"script", "--quiet", "--return", "--command", line, "/dev/null"});
+  EXPECT_TRUE(terminal.await("leaker")) << terminal.out();
+  terminal.send("q");
+  EXPECT_EQ(terminal.finish().status, 0);
+  agent.signal(SIGTERM);
+  EXPECT_EQ(agent.finish().status, 0) << agent.err();
+}
+
+TEST(Archive, RunsInARootThatHoldsNothingElse) {
+  REQUIRE_ROOT();
+  const ScratchDir folder;
+  const std::string name = "alloctrace-" ALLOCTRACE_VERSION "-linux-x86_64";
+  EXPECT_EQ(
+      succeed({ALLOCTRACE_SOURCE_DIR "/packaging/portable/make-archive", BUILD_DIR, folder.path()}),
+      folder.path(name + ".tar.gz\n"));
+  const std::string root = folder.path("root");
+  fs::create_directories(root + "/my: tools");
+  succeed({"tar", "-xf", folder.path(name + ".tar.gz"), "-C", root + "/my: tools"});
+  const std::string prefix = "/my: tools/" + name;
+  EXPECT_THAT(succeed({"/usr/sbin/chroot", root, prefix + "/bin/alloctrace", "--version"}),
+              HasSubstr(ALLOCTRACE_VERSION));
+  expect_every_command_to_work(root, prefix);
+  expect_to_work_alone(root, prefix);
+
+  // The loader would complain of it, and the command must still get it.
+  const Outcome preloaded = run({root + prefix + "/bin/alloctrace", "run", "-o",
+                                 folder.path("env.alloctrace"), "--", "printenv", "LD_AUDIT"},
+                                "", {"LD_AUDIT=/absent.so"});
+  EXPECT_EQ(preloaded.out, "/absent.so\n");
+  EXPECT_EQ(run({root + prefix + "/bin/alloctrace", "--version"}, "", {"LD_AUDIT=/absent.so"}).err,
+            "");
+
+  const std::string notices = root + prefix + "/share/doc/alloctrace/third-party/";
+  EXPECT_THAT(files_below(notices),
+              IsSupersetOf({"bundled/libc6", "bundled/libdw1", "common-licenses/LGPL-2.1",
+                            "common-licenses/LGPL-3"}));
+  for (const char* source : {"  glibc=", "  elfutils=", "  libmicrohttpd=", "  gnutls28="})
+    EXPECT_THAT(text_of(notices + "bundled/README"), HasSubstr(source));
+}
+
+TEST(Library, NeedsNothingThatGlibc217OrMuslLacks) {
+  const std::string library = BUILD_DIR "/lib/liballoctrace.so";
+  int versions = 0;
+  for (const std::string& word : words_of(succeed({"objdump", "--private-headers", library}))) {
+    if (!word.starts_with("GLIBC_2.")) continue;
+    EXPECT_LE(std::stoi(word.substr(word.find('.') + 1)), 17) << word;
+    ++versions;
+  }
+  EXPECT_GT(versions, 0);
+  EXPECT_EQ(run({"/lib/ld-musl-x86_64.so.1", "--list", library}).err, "");
 }
 
 }  // namespace

@@ -72,11 +72,12 @@ TEST(HotSpotFrames, HaveTheLineOfAFaultInJavaCodeOnlyWhereTheJvmKnowsIt) {
     expect_traces(trace_script(Way::kCapture, java("faults", no_collection + mode)), Way::kAgent);
   }
   const Traced traced = trace_script(Way::kCapture, java("faults", no_collection));
-  const Selection lineless = traced.stacks().complete().where([&](const Selection::Row& row) {
+  const Selection lineless = traced.stacks().where([&](const Selection::Row& row) {
     const Words frames = managed_frames(traced.recording, row);
     return frames.size() == 2 && frames[0] == "Scenarios.faults Scenarios.java:0";
   });
   EXPECT_GE(resident_bytes(lineless), 16 * kMib);
+  EXPECT_EQ(resident_bytes(lineless.complete()), 0);
 }
 
 TEST(HotSpotFrames, KeepTheNamesOfClassesThatAreUnloaded) {
@@ -90,7 +91,8 @@ TEST(NewerHotSpot, HasNoCompleteStackWhileAVirtualThreadHasFramesInTheHeap) {
   const Traced traced = trace_script(Way::kRunUnprivileged, java("virtual"));
   EXPECT_EQ(traced.target.status, 0) << traced.target.err;
   if (traced.target.out.find("trace") == std::string::npos) GTEST_SKIP() << "it needs Java 21";
-  const Selection blocks = traced.stacks().through("Scenarios.allocate");
+  const Selection blocks =
+      traced.stacks().through("Scenarios$Yielder.descend").through("Scenarios.allocate");
   EXPECT_THAT(blocks.sum("allocated").bytes, is_near(24 * kMib, 5));
   const Selection whole = blocks.complete();
   EXPECT_THAT(whole.sum("allocated").bytes, is_near(8 * kMib, 5));
