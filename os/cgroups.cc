@@ -75,8 +75,11 @@ Result<bool> enter_cgroup_namespace_of_init() {
     return false;
   }
   const UniqueFd init(open("/proc/1/ns/cgroup", O_RDONLY | O_CLOEXEC));
-  if (init && setns(init.get(), CLONE_NEWCGROUP) == 0) return true;
-  return fail_errno("cannot enter the cgroup namespace of process 1");
+  if (!init || setns(init.get(), CLONE_NEWCGROUP) != 0)
+    return fail_errno("cannot enter the cgroup namespace of process 1");
+  // Or recordings would give the container's name for the host's.
+  setns(UniqueFd(open("/proc/1/ns/uts", O_RDONLY | O_CLOEXEC)).get(), CLONE_NEWUTS);
+  return true;
 }
 
 std::vector<pid_t> list_processes() { return list_numbered("/proc"); }

@@ -27,7 +27,8 @@ CgroupInfo read_cgroup_info(pid_t pid);
 std::optional<std::string> read_unified_cgroup(pid_t pid);
 
 // The kernel gives paths from the root of the reader's cgroup namespace, and a container has its
-// own. This moves the calling thread, and those that it starts, to process 1's. True if it had to.
+// own. This moves the calling thread, and those that it starts, to process 1's, and to its host
+// name. True if it had to.
 Result<bool> enter_cgroup_namespace_of_init();
 
 // Kernel threads too.

@@ -1,5 +1,6 @@
 #include "cli/top/screen.h"
 
+#include <fcntl.h>
 #include <poll.h>
 #include <unistd.h>
 
@@ -8,6 +9,7 @@
 #include <cwchar>
 #include <filesystem>
 
+#include "base/files.h"
 #include "base/text.h"
 
 #define NCURSES_NOMACROS 1  // or `move` and `erase` would be macros
@@ -65,10 +67,13 @@ Result<std::unique_ptr<Screen>> Screen::open() {
     return fail(ErrorKind::kInvalid, "top needs a terminal; `alloctrace ps` prints the same table");
   }
   std::setlocale(LC_CTYPE, "");
-  // The portable archive brings the common types, for a root that has none.
+  // The portable archive brings the common types, for a root that has none. Its path may have a
+  // ':'.
   std::error_code gone;
   const auto bin = std::filesystem::read_symlink("/proc/self/exe", gone).parent_path();
-  setenv("TERMINFO_DIRS", (":" + (bin / "../lib/alloctrace/bundled/terminfo").string()).c_str(), 0);
+  const UniqueFd bundled(
+      ::open((bin / "../lib/alloctrace/bundled/terminfo").c_str(), O_PATH | O_CLOEXEC));
+  if (bundled) setenv("TERMINFO_DIRS", (":" + path_of_fd(bundled.get())).c_str(), 0);
   SCREEN* terminal = newterm(nullptr, stdout, stdin);
   if (terminal != nullptr) return std::unique_ptr<Screen>(new Screen(terminal));
   const char* type = std::getenv("TERM");

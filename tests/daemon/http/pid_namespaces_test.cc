@@ -43,7 +43,7 @@ std::map<pid_t, pid_t> listed_pids(const Daemon& daemon, const Words& wrapper) {
 }
 
 pid_t dumped_pid(const Reply& reply) {
-  return proto::decode_recording(reply.body, error_of(reply)).value().processes(0).pid();
+  return proto::decode_recording(reply.body, "the dump").value().processes(0).pid();
 }
 
 TEST(PidNamespace, OfAClientGivesItsPidsTheirMeaning) {
@@ -106,7 +106,7 @@ TEST(PidNamespace, LetsTheCommandSelectByName) {
   const Daemon daemon;
   daemon.await_watched(second.pid());
   const std::string file = daemon.folder().path("dump.alloctrace");
-  const Outcome dump = daemon.cli({"dump", "--name", "server_fixture", "-o", file}, second.enter());
+  const Outcome dump = daemon.cli({"dump", "--name", "on_demand", "-o", file}, second.enter());
   ASSERT_EQ(dump.status, 0) << dump.err;
   const proto::Recording recording = proto::read_recording(file).value();
   ASSERT_EQ(recording.processes_size(), 1);

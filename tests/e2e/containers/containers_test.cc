@@ -86,11 +86,12 @@ TEST_F(Node, HasTheImageNameCaptureAndDumpALeakingContainer) {
   EXPECT_THAT(succeed(kInAgent + Words{"ps"}), ContainsRegex("leaker +cart "));
   EXPECT_THAT(succeed(kInAgent + Words{"doctor"}), Not(HasSubstr("without real-time")));
 
-  succeed(kInAgent +
-          Words{"capture", "--container", "cart", "--duration", "3s", "-o", "a.alloctrace"});
+  succeed(kInAgent + Words{"capture", "--container", "cart", "--heap-source", "in-process",
+                           "--duration", "3s", "-o", "a.alloctrace"});
   const Json capture = Json::parse(
       succeed({kCliProgram, "report", "/volumes/dumps/a.alloctrace", "--format", "json"}));
-  EXPECT_EQ(capture["processes"][0]["heap_from"], "in-process") << capture["processes"][0];
+  EXPECT_EQ(capture["source"]["heap_from"], "in_process");
+  EXPECT_EQ(capture["source"]["host_name"].get<std::string>() + "\n", succeed({"uname", "-n"}));
   EXPECT_EQ(capture["stacks"][0]["frames"][0]["name"], "keep_session");
 
   const Json labels = ask_prometheus("alloctrace_container_info{service='cart'}");

@@ -260,7 +260,10 @@ void expect_every_command_to_work(const std::string& root, const std::string& pr
   cli({"capture", "--pid", pid, "--duration", "1s", "-o", "/a.alloctrace"});
   cli({"symbolize", "/a.alloctrace", "-o", "/b.alloctrace"});
   EXPECT_THAT(cli({"report", "/b.alloctrace"}), HasSubstr("keep_session"));
-  cli({"check", "/b.alloctrace", "--max-peak", "1G"});
+  EXPECT_EQ(
+      run(in_root(root, {prefix + "/bin/alloctrace", "check", "/b.alloctrace", "--max-peak", "1"}))
+          .status,
+      4);
   for (const char* command : {"attach", "detach", "maps"}) cli({command, "--pid", pid});
   cli({"dump", "--pid", pid, "-o", "/c.alloctrace"});
   for (const char* command : {"status", "dumps", "doctor"}) cli({command});
