@@ -63,6 +63,9 @@ enum record_kind {
   // that it stands for, and has its kind in place of the thread. The second has its length there.
   RECORD_RUNTIME_FRAME,  // its object                   stack ID << 48 | version << 32 | position
   RECORD_DESCRIPTION,    // 6 bytes of one               stack ID << 48 | the next 6
+  // See abi/heap_errors.h. The second has the index of its word in place of the thread.
+  RECORD_KEPT_STACK,  //    a stack ID                   its key
+  RECORD_ERROR,       //    the error's number           a word of its struct heap_error
 };
 
 enum { RECORD_VALUE_BYTES = 6 };
@@ -157,6 +160,7 @@ struct recorder_region {
   __u32 sample_bytes;
   __u32 awaits_new_code;  // BPF cannot hold a process that the tracer ptraces for --leaks
   __u32 leaves_pymalloc;  // a leak scan cannot tell which of Python's objects are reachable
+  __u32 checks_errors;
   __u64 initial_sp;
   // Set when the process gets probes instead. Calls that begin later are not recorded.
   __u32 stop;
@@ -196,6 +200,7 @@ struct recorder_control {
   __u32 tracer_sleeps;
   __u32 forks_pending;  // children that have yet to connect
   __u32 lost_processes;
+  __u32 stack_keys;                      // the latest that was given out
   __u32 unconnected[UNCONNECTED_SLOTS];  // the PIDs of children that cannot, until the tracer knows
 };
 

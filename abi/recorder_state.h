@@ -20,6 +20,7 @@ struct process_state {
   __u32 every_call;       // is sent, and not only those of the chosen blocks
   bool is_caching_stack;  // a thread is adding to the stack cache
   bool is_changing_environ;
+  __s32 inspecting_threads;                          // see inprocess/checker/blocks.h
   __u64 position_hint __attribute__((aligned(64)));  // every slot of the ring before it is filled
   __u64 tick_ns __attribute__((aligned(64)));        // the tracer's clock, when it was last sent
   __u32 precise_times_left;                          // in that tick
@@ -40,6 +41,7 @@ struct session {
   bool is_confined;
   bool has_no_ticks;  // reading the time stamp counter would fault
   bool children_stay_stopped;
+  bool checks_errors;
   struct recorder_address address;
   // A stack's ID is its number modulo STACK_IDS.
   __u64 stacks_sent __attribute__((aligned(64)));

@@ -38,6 +38,8 @@ Result<std::unique_ptr<CommandTracer>> CommandTracer::start(const RunArguments& 
   const bool takes_library = tracer->program_kind_ != PROGRAM_FOREIGN;
 
   engine::EngineOptions options = arguments.engine;
+  options.checks_errors = arguments.errors == ErrorTool::kHooks;
+  if (options.checks_errors) options.heap_source = HeapSourceChoice::kInProcess;
   choose_debuginfod_servers(options.debug_search, arguments.without_debuginfod);
   options.debug_search.wants_short_names = !arguments.suppression_files.empty();
   auto library = PreloadedLibrary::find();

@@ -14,10 +14,13 @@
 
 namespace alloctrace::cli {
 
+enum class ErrorTool { kNone, kHooks, kMemcheck };
+
 struct RunArguments {
   std::vector<std::string> command;
   bool sampler = false;
   bool leaks = false;
+  ErrorTool errors = ErrorTool::kNone;
   bool waits_for_descendants = true;
   std::vector<std::string> suppression_files;
   std::optional<int> error_exitcode;

@@ -66,8 +66,9 @@ struct EngineOptions {
   std::string recorder_library;   // as a module's path has it
   std::string recorder_preload;   // the path that is in LD_PRELOAD
   std::string recorder_variable;  // NAME=VALUE
-  bool scans_leaks = false;       // its recorders then wait for probes, since BPF holds no thread
-  std::string bpf_problem;        // why the source is not the kernel
+  bool checks_errors = false;
+  bool scans_leaks = false;  // its recorders then wait for probes, since BPF holds no thread
+  std::string bpf_problem;   // why the source is not the kernel
 };
 
 struct CaptureOptions {

@@ -7,7 +7,8 @@ target_include_directories(alloctrace_inprocess_headers INTERFACE
 # sanitizers, no C++ runtime, and always optimised.
 set(options -O2 -Wall -Wextra -Wshadow -Werror -Wno-missing-field-initializers -fno-builtin
   -fasynchronous-unwind-tables) # exceptions pass through it
-file(GLOB sources CONFIGURE_DEPENDS *.c recorder/*.c arch/${CMAKE_SYSTEM_PROCESSOR}/thunks.c)
+file(GLOB sources CONFIGURE_DEPENDS *.c checker/*.c recorder/*.c
+  arch/${CMAKE_SYSTEM_PROCESSOR}/thunks.c)
 add_library(alloctrace_sampler SHARED ${sources})
 set(linker_script ${CMAKE_CURRENT_SOURCE_DIR}/writable_symbols.ld)
 set_target_properties(alloctrace_sampler PROPERTIES

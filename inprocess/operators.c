@@ -6,6 +6,7 @@
 // since the linker takes ours in place of that library's. They then do what its would.
 #include <stdlib.h>
 
+#include "inprocess/checker/checked_calls.h"
 #include "inprocess/hooked_calls.h"
 #include "inprocess/message.h"
 #include "inprocess/next.h"
@@ -19,7 +20,9 @@ typedef void operator_delete(void*, uintptr_t, uintptr_t);
 void (*_ZSt15get_new_handlerv(void))(void) __attribute__((weak));
 void _ZSt17__throw_bad_allocv(void) __attribute__((weak));
 
-enum form { PLAIN = 0, ALIGNED = 1, NOTHROW = 2, SIZED = 4 };
+enum form { PLAIN = 0, ALIGNED = 1, NOTHROW = 2, SIZED = 4, ARRAY = 8 };
+
+static enum heap_family family_of(int form) { return form & ARRAY ? BY_NEW_ARRAY : BY_NEW; }
 
 static void* from_libc(size_t bytes, size_t alignment) {
   if (bytes == 0) bytes = 1;
@@ -60,7 +63,12 @@ static inline __attribute__((always_inline)) void* new_block(size_t bytes, uintp
   operator_new* next = next_function(hook);
   if (!next) return new_without_next(bytes, second, form);
   if (form & ALIGNED) note_aligned_new(this_thread(), bytes, second);
-  if (mode != HOOKS_SAMPLE) return next(bytes, second, third);
+  if (mode != HOOKS_SAMPLE && !session.checks_errors) return next(bytes, second, third);
+  if (mode != HOOKS_SAMPLE) {
+    void* checked = next(bytes, second, third);
+    note_new((uintptr_t)checked, family_of(form));
+    return checked;
+  }
   const size_t before = progress();
   void* block = next(bytes, second, third);
   if (form & ALIGNED) note_aligned_new(this_thread(), 0, 0);
@@ -71,6 +79,8 @@ __attribute__((noinline)) static void delete_slowly(void* block, uintptr_t secon
                                                     enum hook hook, int form) {
   if (!only_forwards()) end_if_sampled(block);
   operator_delete* next = next_function(hook);
+  if (session.checks_errors && next)
+    note_delete((uintptr_t)block, family_of(form), form & SIZED ? second : UNSIZED);
   if (!next) return delete_without_next(block, form & SIZED ? third : second, form);
   next(block, second, third);
 }
@@ -78,7 +88,8 @@ __attribute__((noinline)) static void delete_slowly(void* block, uintptr_t secon
 static inline void delete_block(void* block, uintptr_t second, uintptr_t third, enum hook hook,
                                 int form) {
   operator_delete* next = next_function(hook);
-  if (may_be_sampled(block) || !next) return delete_slowly(block, second, third, hook, form);
+  if (may_be_sampled(block) || !next || session.checks_errors)
+    return delete_slowly(block, second, third, hook, form);
   next(block, second, third);
 }
 
@@ -95,23 +106,23 @@ static inline void delete_block(void* block, uintptr_t second, uintptr_t third, 
 // NOLINTEND(bugprone-macro-parentheses)
 
 NEW(_Znwm, PLAIN)
-NEW(_Znam, PLAIN)
+NEW(_Znam, ARRAY)
 NEW(_ZnwmRKSt9nothrow_t, NOTHROW)
-NEW(_ZnamRKSt9nothrow_t, NOTHROW)
+NEW(_ZnamRKSt9nothrow_t, ARRAY | NOTHROW)
 NEW(_ZnwmSt11align_val_t, ALIGNED)
-NEW(_ZnamSt11align_val_t, ALIGNED)
+NEW(_ZnamSt11align_val_t, ARRAY | ALIGNED)
 NEW(_ZnwmSt11align_val_tRKSt9nothrow_t, ALIGNED | NOTHROW)
-NEW(_ZnamSt11align_val_tRKSt9nothrow_t, ALIGNED | NOTHROW)
+NEW(_ZnamSt11align_val_tRKSt9nothrow_t, ARRAY | ALIGNED | NOTHROW)
 
 DELETE(_ZdlPv, PLAIN)
-DELETE(_ZdaPv, PLAIN)
+DELETE(_ZdaPv, ARRAY)
 DELETE(_ZdlPvm, SIZED)
-DELETE(_ZdaPvm, SIZED)
+DELETE(_ZdaPvm, ARRAY | SIZED)
 DELETE(_ZdlPvRKSt9nothrow_t, PLAIN)
-DELETE(_ZdaPvRKSt9nothrow_t, PLAIN)
+DELETE(_ZdaPvRKSt9nothrow_t, ARRAY)
 DELETE(_ZdlPvSt11align_val_t, ALIGNED)
-DELETE(_ZdaPvSt11align_val_t, ALIGNED)
+DELETE(_ZdaPvSt11align_val_t, ARRAY | ALIGNED)
 DELETE(_ZdlPvmSt11align_val_t, SIZED | ALIGNED)
-DELETE(_ZdaPvmSt11align_val_t, SIZED | ALIGNED)
+DELETE(_ZdaPvmSt11align_val_t, ARRAY | SIZED | ALIGNED)
 DELETE(_ZdlPvSt11align_val_tRKSt9nothrow_t, ALIGNED)
-DELETE(_ZdaPvSt11align_val_tRKSt9nothrow_t, ALIGNED)
+DELETE(_ZdaPvSt11align_val_tRKSt9nothrow_t, ARRAY | ALIGNED)

@@ -76,6 +76,11 @@ RowId Profile::row_for(Member& member, const PlacedStack& stack) {
   return row;
 }
 
+void Profile::keep_stack(const Member& member, uint32_t key, const PlacedStack& stack) {
+  if (key != 0 && kept_stacks_.size() < options_.limits.rows)
+    kept_stacks_.try_emplace(key, stack_for(member, stack));
+}
+
 bool Profile::has_room(const Member& member) {
   if (member.tracker.entries() < options_.limits.entries) return true;
   ++lost_blocks_;
@@ -162,6 +167,7 @@ void Profile::write(uint64_t time_ns, const proto::Losses& shared_losses,
     how.with_regions = always_with_regions || !running || member.tracker.had_failure();
     how.sample_bytes = member.sample_bytes;
     member.tracker.write(how, process);
+    member.errors.write(kept_stacks_, how.first_stack, process);
     cap_estimates(std::max(options_.sample_bytes, member.sample_bytes), process);
     restrict_allocators(member.source, process);
     process.set_resident_unconfirmed(!running);

@@ -4,6 +4,7 @@
 #include <list>
 #include <optional>
 
+#include "model/heap_errors.h"
 #include "model/heap_source.h"
 #include "model/heap_tracker.h"
 #include "model/stack_table.h"
@@ -49,6 +50,7 @@ class Profile {
     HeapSource source = HeapSource::kProbes;
     bool may_change_source = true;
     uint32_t sample_bytes = 0;  // the profile's, until its recorder goes over to sampling
+    HeapErrors errors;
 
     bool takes(BlockKey block) const { return takes_heap && source_of(block) == source; }
     uint64_t lost_events() const {
@@ -78,6 +80,8 @@ class Profile {
   // Interns the stack. Past a limit, this is the overflow stack.
   StackId stack_for(const Member& member, const PlacedStack& stack);
   RowId row_for(Member& member, const PlacedStack& stack);
+  void keep_stack(const Member& member, uint32_t key, const PlacedStack& stack);
+  const KeptStacks& kept_stacks() const { return kept_stacks_; }
   // Whether the member may track another block, mapping or page. If not, that is counted as lost.
   bool has_room(const Member& member);
 
@@ -114,6 +118,7 @@ class Profile {
   size_t modules_at_next_release_ = 0;
   uint64_t random_;
   StackTable stacks_;
+  KeptStacks kept_stacks_;
   std::list<Member> members_;
 };
 

@@ -84,6 +84,18 @@ class RecordedHeap {
     }
   }
 
+  void keep_stack(uint32_t key, const RepeatedStack& stack) {
+    for (Profile::Member* member : members_)
+      member->profile->keep_stack(*member, key, {space_, stack.raw()});
+  }
+
+  // False if it makes no sense.
+  bool record_error(const heap_error& error) {
+    return std::ranges::all_of(members_, [&](Profile::Member* member) {
+      return member->errors.add(error, member->profile->kept_stacks());
+    });
+  }
+
   // `text` replaces the name from `offset` on.
   void name_thread(uint32_t thread, std::string_view text, size_t offset) {
     for (Profile::Member* member : members_) member->tracker.name_thread(thread, text, offset);

@@ -4,6 +4,7 @@
 set(embedded
   abseil=libabsl-dev
   cli11=libcli11-dev
+  expat=libexpat1-dev
   fmt=libfmt-dev
   libbpf=libbpf-dev
   llvm-demangle=llvm-14-dev

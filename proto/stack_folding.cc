@@ -5,6 +5,7 @@
 #include <span>
 #include <vector>
 
+#include "proto/memory_error.h"
 #include "proto/recording_file.h"
 #include "proto/uint128.h"
 
@@ -41,6 +42,9 @@ std::vector<double> find_shares(const Recording& recording) {
     }
     for (const Refusal& refusal : process.refusals()) shares[refusal.stack()] = 1;
     for (const Region& region : process.regions()) shares[region.stack()] = 1;
+    for (const MemoryError& error : process.error_check().errors()) {
+      for (const uint32_t stack : stacks_of(error)) shares[stack] = 1;
+    }
   }
   return shares;
 }

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "base/text.h"
+#include "proto/memory_error.h"
 #include "proto/uint128.h"
 
 namespace alloctrace::proto {
@@ -131,6 +132,9 @@ class Validator {
   void check(const Process& process) {
     for (const Usage& usage : process.usage()) check(usage);
     for (const Refusal& refusal : process.refusals()) require_stack(refusal.stack());
+    for (const MemoryError& error : process.error_check().errors()) {
+      for (const uint32_t stack : stacks_of(error)) require_stack(stack);
+    }
     const BlockGroups& groups = process.groups();
     for (const auto* list : {&groups.threads(), &groups.sizes(), &groups.ages()}) {
       for (const BlockGroup& group : *list) {

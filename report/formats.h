@@ -16,6 +16,10 @@ Result<std::string> write_pprof(const Table& table);
 Result<std::string> write_massif(const Table& table, const Options& options);
 Result<std::string> write_html(const Table& table, const Options& options);
 
+struct ErrorList;
+Result<std::string> write_text(const ErrorList& list, const Options& options);
+Result<std::string> write_json(const ErrorList& list, const Options& options);
+
 // The most rows that write_text() shows.
 size_t text_rows(const Options& options);
 

@@ -8,6 +8,7 @@
 
 #include "base/text.h"
 #include "proto/validation.h"
+#include "report/errors/error_list.h"
 #include "report/formats.h"
 #include "report/phrases.h"
 #include "report/postmortem/postmortem.h"
@@ -133,17 +134,15 @@ Result<std::string> write_table(const Table& table, const Options& options) {
   return write_text(table, options);
 }
 
-Result<Report> render_checked(const proto::Recording& recording, const Base* base,
-                              Options options) {
-  const auto processes = select_processes(recording, options.selection);
-  if (!processes) return fail(processes.error());
-  const View view = choose_view(recording, *processes, base, options);
-  Status offered = check_view(recording, *processes, view, "recording", base != nullptr);
+Result<Report> render_table(const proto::Recording& recording, const Processes& processes,
+                            const Base* base, Options options) {
+  const View view = choose_view(recording, processes, base, options);
+  Status offered = check_view(recording, processes, view, "recording", base != nullptr);
   if (offered && base != nullptr) {
     offered = check_view(base->recording, base->processes, view, "base", true);
   }
   if (offered && is_by_block(options.grouping)) {
-    offered = check_block_grouping(recording, *processes, view, options, "recording");
+    offered = check_block_grouping(recording, processes, view, options, "recording");
     if (offered && base != nullptr)
       offered = check_block_grouping(base->recording, base->processes, view, options, "base");
   }
@@ -151,7 +150,7 @@ Result<Report> render_checked(const proto::Recording& recording, const Base* bas
 
   if (options.grouping != Grouping::kStack) options.lines = options.grouping == Grouping::kLine;
   const DisplayStacks stacks(recording, options);
-  const auto table = build_table(recording, stacks, *processes, view, options.unit, base,
+  const auto table = build_table(recording, stacks, processes, view, options.unit, base,
                                  options.format == Format::kText ? text_rows(options) : SIZE_MAX);
   if (!table) return fail(table.error());
   auto content = write_table(*table, options);
@@ -160,6 +159,51 @@ Result<Report> render_checked(const proto::Recording& recording, const Base* bas
   if (options.format == Format::kText || options.format == Format::kJson) return report;
   for (const Warning& warning : find_warnings(*table)) report.warnings.push_back(warning.message);
   return report;
+}
+
+// The page always has the errors, above a view that ranks stacks.
+Result<Report> render_errors(const proto::Recording& recording, const Processes& processes,
+                             Options options) {
+  if (!has_error_check(processes)) {
+    return fail(ErrorKind::kInvalid,
+                "the recording has no errors view; record with `alloctrace run --errors`");
+  }
+  if (options.base != nullptr || options.grouping != Grouping::kStack) {
+    return fail(ErrorKind::kInvalid, "the errors view cannot be used with {}",
+                options.base != nullptr ? "--base" : "--group-by");
+  }
+  if (options.format == Format::kHtml) {
+    options.view.reset();
+    return render_table(recording, processes, nullptr, options).map([&](Report&& report) {
+      if (is_from_memcheck(recording)) report.warnings.clear();
+      return std::move(report);
+    });
+  }
+  if (options.format != Format::kText && options.format != Format::kJson)
+    return fail(ErrorKind::kInvalid, "the errors view is only in text, json and html");
+  const ErrorList list(recording, processes, options);
+  return (options.format == Format::kText ? write_text(list, options) : write_json(list, options))
+      .map([](std::string&& content) { return Report{std::move(content)}; });
+}
+
+// A reader who names no view gets the errors, and then the leaks if there was a scan.
+Result<Report> render_checked(const proto::Recording& recording, const Base* base,
+                              const Options& options) {
+  const auto processes = select_processes(recording, options.selection);
+  if (!processes) return fail(processes.error());
+  if (options.view == View::kErrors || (!options.view && is_from_memcheck(recording)))
+    return render_errors(recording, *processes, options);
+  if (is_from_memcheck(recording))
+    return fail(ErrorKind::kInvalid, "memcheck's recording has only the errors view");
+  if (options.view || options.format != Format::kText || !has_error_check(*processes) ||
+      base != nullptr || options.grouping != Grouping::kStack) {
+    return render_table(recording, *processes, base, options);
+  }
+  auto errors = render_errors(recording, *processes, options);
+  if (!errors || !std::ranges::any_of(*processes, &proto::Process::has_leak_scan)) return errors;
+  return render_table(recording, *processes, base, options).map([&](const Report& leaks) {
+    return Report{errors->content + "\n" + leaks.content};
+  });
 }
 
 Result<Report> render_with_base(const proto::Recording& recording, const Options& options) {
@@ -174,8 +218,9 @@ Result<Report> render_with_base(const proto::Recording& recording, const Options
 
 Result<View> parse_view(std::string_view name) {
   std::vector<std::string_view> names;
-  names.reserve(kViews.size());
+  names.reserve(kViews.size() + 1);
   for (const ViewInfo& view : kViews) names.push_back(view.name);
+  names.push_back(kErrorsView);
   return parse_choice<View>(name, "view", names);
 }
 

@@ -23,7 +23,8 @@ enum class View {
   kResident,
   kGrowth,
   kLost,
-  kPinned
+  kPinned,
+  kErrors  // a list, which report/errors/ has; the others rank stacks
 };
 enum class Format { kText, kJson, kFolded, kPprof, kMassif, kHtml };
 enum class Unit { kBytes, kCount };

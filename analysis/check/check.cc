@@ -45,7 +45,7 @@ class LimitChecker {
       hold("leaked_growth", leaks(scanned && asked_for_scan(base->processes)), Unit::kBytes,
            *limits.growth, base);
     }
-    return status;
+    return status && limits.errors ? add_errors(*limits.errors) : status;
   }
 
   const CheckFindings& findings() const { return findings_; }
@@ -68,14 +68,34 @@ class LimitChecker {
     const Verdict verdict = least_is_past && most_is_past ? Verdict::kExceeded
                             : gaps.empty()                ? Verdict::kPassed
                                                           : Verdict::kIncomplete;
+    note(verdict, std::move(gaps));
+    const Sum allowed = limit.allowed_over(table->base_total);
+    findings_.limits.push_back({key, std::move(*table), allowed, verdict});
+    return {};
+  }
+
+  Status add_errors(uint64_t limit) {
+    if (!report::has_error_check(processes_)) {
+      return fail(ErrorKind::kInvalid,
+                  "--max-errors needs a recording from `alloctrace run --errors`");
+    }
+    const auto list =
+        std::make_shared<const report::ErrorList>(recording_, processes_, report::Options());
+    std::vector<report::Warning> gaps = find_gaps(*list);
+    const Verdict verdict = list->rows.size() > limit ? Verdict::kExceeded
+                            : gaps.empty()            ? Verdict::kPassed
+                                                      : Verdict::kIncomplete;
+    note(verdict, std::move(gaps));
+    findings_.errors = {list, limit, verdict};
+    return {};
+  }
+
+  void note(Verdict verdict, std::vector<report::Warning> gaps) {
     for (report::Warning& gap : gaps) {
       if (std::ranges::count(findings_.gaps, gap.message, &report::Warning::message) == 0)
         findings_.gaps.push_back(std::move(gap));
     }
     findings_.verdict = std::max(findings_.verdict, verdict);
-    const Sum allowed = limit.allowed_over(table->base_total);
-    findings_.limits.push_back({key, std::move(*table), allowed, verdict});
-    return {};
   }
 
   static report::Warning uncertain_peak(const report::Table& table) {

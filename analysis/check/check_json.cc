@@ -20,7 +20,7 @@ report::Json responsible_stacks_json(const LimitFinding& finding, size_t top) {
   for (size_t rank = 0; rank < std::min(table.rows.size(), top); ++rank) {
     const report::Row& row = table.rows[rank];
     if (row.change() <= 0) break;
-    const auto frame = [&](uint32_t index) { return report::frame_json(table, index); };
+    const auto frame = [&](uint32_t index) { return report::frame_json(table.stacks, index); };
     stacks.push(Json::object({{"value", row.change()},
                               {"truncated", row.stack.truncated},
                               {"frames", Json::array(row.stack.frames, frame)}}));
@@ -39,19 +39,32 @@ report::Json limit_json(const LimitFinding& finding, size_t top) {
                                {"stacks", responsible_stacks_json(finding, top)}});
 }
 
+report::Json limit_json(const ErrorsFinding& finding, size_t top) {
+  const size_t listed = finding.verdict == Verdict::kExceeded ? top : 0;
+  return report::Json::object({{"name", report::kErrorsView},
+                               {"verdict", verdict_key(finding.verdict)},
+                               {"view", report::kErrorsView},
+                               {"value", finding.list->rows.size()},
+                               {"limit", finding.limit},
+                               {"base", {}},
+                               {"stacks", report::Json::array()},
+                               {"errors", report::error_rows_json(*finding.list, listed)}});
+}
+
 }  // namespace
 
 Result<std::string> check_json(const CheckFindings& findings, const CheckOptions& options) {
   using report::Json;
-  const auto gap_json = [](const report::Warning& gap) {
-    return Json::object({{"kind", gap.kind}, {"message", gap.message}});
-  };
   const auto limit = [&](const LimitFinding& finding) {
     return limit_json(finding, options.top.value_or(kResponsibleStacks));
   };
-  const Json json = Json::object({{"verdict", verdict_key(findings.verdict)},
-                                  {"limits", Json::array(findings.limits, limit)},
-                                  {"incomplete", Json::array(findings.gaps, gap_json)}});
+  Json limits = Json::array(findings.limits, limit);
+  if (findings.errors)
+    limits.push(limit_json(*findings.errors, options.top.value_or(kResponsibleStacks)));
+  const Json json =
+      Json::object({{"verdict", verdict_key(findings.verdict)},
+                    {"limits", limits},
+                    {"incomplete", Json::array(findings.gaps, report::warning_json)}});
   if (json.text().size() > report::kMaxReportBytes) return report::report_too_large();
   return json.text() + "\n";
 }

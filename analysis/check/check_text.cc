@@ -10,7 +10,6 @@ namespace {
 using report::View;
 
 constexpr size_t kLinesOfStacks = 24;
-constexpr size_t kNarrowestPage = 60;
 
 std::string_view subject_of(View view) {
   switch (view) {
@@ -50,9 +49,15 @@ std::string_view verdict_label(Verdict verdict) {
 }  // namespace
 
 std::string check_text(const CheckFindings& findings, const CheckOptions& options) {
-  report::Page page(std::max(options.columns, kNarrowestPage));
+  report::Page page(std::max(options.columns, report::Page::kFewestColumns));
   for (const LimitFinding& finding : findings.limits)
     page.paragraph(fmt::format("{:<9}", verdict_label(finding.verdict)), limit_sentence(finding));
+  if (const auto& errors = findings.errors) {
+    page.paragraph(
+        fmt::format("{:<9}", verdict_label(errors->verdict)),
+        fmt::format("Memory errors: {}; the limit is {}", format_count(errors->list->rows.size()),
+                    format_count(errors->limit)));
+  }
   if (!findings.gaps.empty()) {
     page.line();
     page.line(findings.verdict == Verdict::kExceeded
@@ -71,6 +76,8 @@ std::string check_text(const CheckFindings& findings, const CheckOptions& option
       report::write_abridged_rows(finding.table, kLinesOfStacks, page);
     }
   }
+  if (findings.errors && findings.errors->verdict == Verdict::kExceeded)
+    report::write_error_rows(*findings.errors->list, options.top, page);
   return page.text();
 }
 

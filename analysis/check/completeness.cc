@@ -48,6 +48,24 @@ Processes with_command(const Recording& recording, Processes processes) {
   return processes;
 }
 
+void add_gaps_of_ending(const Recording& recording, const Processes& processes, const auto& add) {
+  const Processes involved = with_command(recording, processes);
+  const auto with_fate = [&](Process::Fate fate) {
+    return report::those_that(involved, [&](const Process& one) { return one.fate() == fate; });
+  };
+  if (const Processes running = with_fate(Process::FATE_RUNNING); !running.empty()) {
+    add("ended_early",
+        fmt::format("The recording ended before {} did.", report::describe_all(running)));
+  } else if (recording.ending() != Recording::ENDING_TARGET_EXITED) {
+    add("ended_early", "The recording was stopped before every process had ended.");
+  }
+  if (const Processes killed = with_fate(Process::FATE_KILLED); !killed.empty()) {
+    add("killed",
+        fmt::format("A signal ({}) cut short the work of {}.",
+                    report::signal_word(killed.front()->signal()), report::describe_all(killed)));
+  }
+}
+
 // What a report need not warn of, since it claims to show no more than its window.
 void add_gaps_of_window(const Recording& recording, const Processes& processes,
                         std::string_view prefix, std::vector<Warning>& gaps) {
@@ -70,21 +88,7 @@ void add_gaps_of_window(const Recording& recording, const Processes& processes,
                "The program was running before the recording began, so earlier blocks are missing. "
                "Record it with `alloctrace run`.");
   }
-  const Processes involved = with_command(recording, processes);
-  const auto with_fate = [&](Process::Fate fate) {
-    return report::those_that(involved, [&](const Process& one) { return one.fate() == fate; });
-  };
-  if (const Processes running = with_fate(Process::FATE_RUNNING); !running.empty()) {
-    add("ended_early",
-        fmt::format("The recording ended before {} did.", report::describe_all(running)));
-  } else if (recording.ending() != Recording::ENDING_TARGET_EXITED) {
-    add("ended_early", "The recording was stopped before every process had ended.");
-  }
-  if (const Processes killed = with_fate(Process::FATE_KILLED); !killed.empty()) {
-    add("killed",
-        fmt::format("A signal ({}) cut short the work of {}.",
-                    report::signal_word(killed.front()->signal()), report::describe_all(killed)));
-  }
+  add_gaps_of_ending(recording, processes, add);
 }
 
 }  // namespace
@@ -97,6 +101,16 @@ std::vector<Warning> find_gaps(const report::Table& table) {
   for (Warning& warning : report::find_warnings(table)) {
     if (is_gap(warning, table)) gaps.push_back(std::move(warning));
   }
+  return gaps;
+}
+
+std::vector<Warning> find_gaps(const report::ErrorList& list) {
+  std::vector<Warning> gaps = list.warnings;
+  std::erase_if(gaps, [](const Warning& warning) { return warning.kind != "error_check"; });
+  add_gaps_of_ending(list.recording, list.processes,
+                     [&](std::string_view kind, std::string message) {
+                       gaps.push_back({kind, std::move(message)});
+                     });
   return gaps;
 }
 

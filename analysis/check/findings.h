@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "analysis/check/check.h"
+#include "report/errors/error_list.h"
 #include "report/warnings.h"
 
 namespace alloctrace::check {
@@ -18,9 +19,16 @@ struct LimitFinding {
   Verdict verdict = Verdict::kPassed;
 };
 
+struct ErrorsFinding {
+  std::shared_ptr<const report::ErrorList> list;
+  uint64_t limit = 0;
+  Verdict verdict = Verdict::kPassed;
+};
+
 struct CheckFindings {
   Verdict verdict = Verdict::kPassed;
   std::vector<LimitFinding> limits;
+  std::optional<ErrorsFinding> errors;
   std::vector<report::Warning> gaps;
 };
 

@@ -25,8 +25,11 @@ struct Limits {
   std::optional<uint64_t> leaked_bytes;
   std::optional<uint64_t> allocations;
   std::optional<GrowthLimit> growth;  // of the peak and of the leaks, against a base
+  std::optional<uint64_t> errors;
 
-  bool is_empty() const { return !peak_bytes && !leaked_bytes && !allocations && !growth; }
+  bool is_empty() const {
+    return !peak_bytes && !leaked_bytes && !allocations && !growth && !errors;
+  }
 };
 
 // "5%", "2.5 %", or a size.

@@ -80,6 +80,10 @@ bool accepts_call(const FramePattern& pattern, const Call& call) {
   }
 }
 
+bool is_any_frames(const FramePattern& pattern) {
+  return pattern.kind == FramePattern::Kind::kAnyFrames;
+}
+
 std::vector<Call> calls_of(const proto::Recording& recording, const proto::Stack& stack) {
   std::vector<Call> calls;
   uint32_t depth = 0;
@@ -94,7 +98,8 @@ std::vector<Call> calls_of(const proto::Recording& recording, const proto::Stack
       call.is_inlined = &location != &*frame.locations().rbegin();
       call.file = recording.strings(location.file());
       call.line = location.line();
-      call.is_allocator |= call.function.starts_with("operator new");
+      call.is_allocator |=
+          call.function.starts_with("operator new") || call.function.starts_with("operator delete");
       calls.push_back(call);
     }
   }
@@ -136,18 +141,33 @@ bool SuppressedStacks::suppresses(uint32_t stack, LeakClass kind) {
   return (*classes & only(kind)) != 0;
 }
 
+bool SuppressedStacks::matches(uint32_t stack, const std::vector<FramePattern>& frames) const {
+  return std::ranges::any_of(variants_of(calls_of(recording_, recording_.stacks(stack))),
+                             [&](const std::vector<Call>& calls) {
+                               return covers(frames, calls, is_any_frames, accepts_call);
+                             });
+}
+
+bool SuppressedStacks::matches_caller(uint32_t stack, std::span<const FramePattern> frames) const {
+  std::vector<Call> calls = calls_of(recording_, recording_.stacks(stack));
+  calls.erase(calls.begin(), std::ranges::find(calls, false, &Call::is_allocator));
+  const std::string& first = frames[0].demangled;
+  if (frames.size() > 2 && (first.starts_with("mem") || first.starts_with("str")) &&
+      !covers(frames, calls, is_any_frames, accepts_call)) {
+    frames = frames.subspan(1);
+  }
+  return covers(frames, calls, is_any_frames, accepts_call);
+}
+
 ClassSet SuppressedStacks::match(const proto::Stack& stack) {
   ClassSet classes = 0;
   if (std::ranges::any_of(stack.frames(), [this](uint32_t f) { return has_suppressed_name(f); })) {
     classes = kAllClasses & ~only(LeakClass::kReachable);
   }
   if (suppressions_.stack_rules.empty()) return classes;
-  const auto is_run = [](const FramePattern& p) {
-    return p.kind == FramePattern::Kind::kAnyFrames;
-  };
   for (const std::vector<Call>& calls : variants_of(calls_of(recording_, stack))) {
     for (const StackRule& rule : suppressions_.stack_rules) {
-      if (covers(rule.frames, calls, is_run, accepts_call)) classes |= rule.classes;
+      if (covers(rule.frames, calls, is_any_frames, accepts_call)) classes |= rule.classes;
     }
   }
   return classes;

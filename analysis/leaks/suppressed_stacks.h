@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "analysis/leaks/suppression_file.h"
@@ -15,6 +16,9 @@ class SuppressedStacks {
   SuppressedStacks(const Suppressions& suppressions, const proto::Recording& recording);
 
   bool suppresses(uint32_t stack, LeakClass kind);
+  bool matches(uint32_t stack, const std::vector<FramePattern>& frames) const;
+  // The same from the allocator's caller on, and past a first frame such as `fun:memcpy`.
+  bool matches_caller(uint32_t stack, std::span<const FramePattern> frames) const;
 
  private:
   ClassSet match(const proto::Stack& stack);

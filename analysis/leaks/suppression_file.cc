@@ -96,6 +96,9 @@ std::vector<std::string> function_globs(std::string_view pattern) {
   for (const std::string_view form : {"_Znw", "_Zna", "_Zn*", "_Zn?", "operator new"}) {
     if (pattern.starts_with(form)) return {"operator new*"};
   }
+  for (const std::string_view form : {"_Zdl", "_Zda", "_Zd*", "_Zd?", "operator delete"}) {
+    if (pattern.starts_with(form)) return {"operator delete*", "free"};
+  }
   pattern = without_version(pattern);
   std::vector<std::string> globs{printable(pattern)};
   if (pattern.starts_with("_Z") && pattern.find_first_of("*?") != std::string_view::npos) {
@@ -214,30 +217,41 @@ class SuppressionParser {
     if (tools.empty() || tools == "fun" || tools == "obj" || tools == "match-leak-kinds") {
       return expected("a tool and a kind, such as 'Memcheck:Leak', after the suppression's name");
     }
-    if (lowered(kind) != "leak" || std::ranges::count(comma_separated(tools), "memcheck") == 0) {
+    if (std::ranges::count(comma_separated(tools), "memcheck") == 0) {
       while (advance() && line_ != "}" && line_ != "{") {
       }
       return line_ == "}" ? Status() : expected("'}'");
     }
 
-    StackRule rule;
     advance();
+    if (lowered(kind) != "leak") {
+      ErrorRule& rule = suppressions.error_rules.emplace_back(ErrorRule{lowered(kind)});
+      if (line_ != "}" && !parse_frame()) {
+        rule.parameter = printable(line_);
+        advance();
+      }
+      return parse_frames(rule.frames);
+    }
+    StackRule& rule = suppressions.stack_rules.emplace_back();
     if (const auto [key, value] = key_and_value(line_); key == "match-leak-kinds") {
       const auto classes = parse_classes(value);
       if (!classes) return fail(classes.error());
       rule.classes = *classes;
       advance();
     }
-    for (; line_ != "}" || rule.frames.empty(); advance()) {
+    return parse_frames(rule.frames);
+  }
+
+  Status parse_frames(std::vector<FramePattern>& frames) {
+    for (; line_ != "}" || frames.empty(); advance()) {
       auto frame = parse_frame();
       if (!frame) {
-        return expected(rule.frames.empty() ? "'fun:', 'obj:', 'src:' or '...'"
-                                            : "'fun:', 'obj:', 'src:', '...' or '}'");
+        return expected(frames.empty() ? "'fun:', 'obj:', 'src:' or '...'"
+                                       : "'fun:', 'obj:', 'src:', '...' or '}'");
       }
-      rule.frames.push_back(std::move(*frame));
+      frames.push_back(std::move(*frame));
     }
-    rule.frames.emplace_back();
-    suppressions.stack_rules.push_back(std::move(rule));
+    frames.emplace_back();
     return {};
   }
 

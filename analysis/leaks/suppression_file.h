@@ -25,7 +25,15 @@ struct StackRule {
   std::vector<FramePattern> frames;  // innermost first; the last is always kAnyFrames
 };
 
+// For any of memcheck's kinds but Leak.
+struct ErrorRule {
+  std::string kind;       // in lower case, such as "addr4"
+  std::string parameter;  // the line that some kinds have before the frames, such as "write(buf)"
+  std::vector<FramePattern> frames;
+};
+
 struct Suppressions {
+  std::vector<ErrorRule> error_rules;
   std::vector<StackRule> stack_rules;
   std::vector<std::string> name_globs;  // for any function, source file or module in a stack
 };

@@ -18,8 +18,8 @@ inline void add_report(CLI::App& app, int& status) {
   report::Options& options = arguments.options;
   command.add_option("FILE", arguments.file, "A *.alloctrace recording")->required()->type_name("");
   add_parsed(command, "--view", "VIEW", options.view, report::parse_view,
-             "live, peak, allocated, temporary, spacetime, mapped, resident, growth, failed, lost "
-             "or pinned (default: live; in text and HTML, the one that fits the recording)");
+             "live, peak, allocated, temporary, spacetime, mapped, resident, growth, failed, lost, "
+             "pinned or errors (default: live; in text and HTML, the one that fits the recording)");
   add_parsed(command, "--format", "FORMAT", options.format, report::parse_format,
              "text (default), json, folded, pprof, massif or html");
   const auto set_unit = [&options](const std::vector<std::string>& words) {
@@ -94,6 +94,8 @@ inline void add_check(CLI::App& app, int& status) {
              "The most that is lost, after `run --leaks`; otherwise, that is not freed at exit");
   add_parsed(command, "--max-allocations", "N", limits.allocations, check::parse_count,
              "The most allocations, such as 250k");
+  add_parsed(command, "--max-errors", "N", limits.errors, check::parse_count,
+             "The most distinct memory errors, after `run --errors` (default: 0)");
   CLI::Option* base =
       command.add_option("--base", arguments.base, "The recording that --max-growth compares with")
           ->type_name("FILE");

@@ -9,6 +9,7 @@
 #include <wordexp.h>
 
 #include "abi/preload.h"
+#include "inprocess/checker/checker.h"
 #include "inprocess/dynamic_symbols.h"
 #include "inprocess/recorder/environment.h"
 #include "inprocess/recorder/libc_hooks.h"
@@ -118,6 +119,7 @@ static int launch_program(struct launch launch) {
   // 0 stands for the process that owns the region.
   const pid_t self =
       kind == PROGRAM_CONFINED ? 0 : (pid_t)raw_syscall(SYS_getpid, 0, 0, 0, 0, 0, 0);
+  if (!launch.child && session.checks_errors) check_heap_before_exec(self);
   if (!launch.child) announce(QUESTION_EXEC, &launch, kind, self);
   const bool preloads = kind <= PROGRAM_STATIC && !tracer_is_stalled() &&
                         !find_variable(launch.environment, RECORDER_VARIABLE);

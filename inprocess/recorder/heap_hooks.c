@@ -4,6 +4,8 @@
 // call is recorded, and the outer finds that its result is known already.
 #include "inprocess/recorder/heap_hooks.h"
 
+#include "inprocess/checker/checked_calls.h"
+#include "inprocess/checker/checker.h"
 #include "inprocess/hooked_calls.h"
 #include "inprocess/injected/services.h"
 #include "inprocess/next.h"
@@ -27,6 +29,13 @@ void* add_heap_hook(void* function, size_t code_bytes, struct probe_site site, v
   return (void*)&heap_thunks[(size_t)index * THUNK_BYTES];
 }
 
+int find_heap_hook(const void* function) {
+  for (int index = 0; hooks[index].entry; ++index) {
+    if (hooks[index].entry == (uintptr_t)function) return index;
+  }
+  return -1;
+}
+
 uintptr_t add_pymalloc_hook(unsigned number, void* entry, uintptr_t function) {
   const size_t index = FIRST_PYMALLOC_HOOK + number;
   hooks[index] = (struct heap_hook){(uintptr_t)entry, 0, function,
@@ -42,6 +51,7 @@ struct call {
   struct thread_state* thread;
   bool records;
   __u64 timed_since;  // 0 for most
+  bool is_checked;
 };
 
 #define ALWAYS_INLINE static inline __attribute__((always_inline))
@@ -116,8 +126,13 @@ __attribute__((noinline)) static void send_refusal(const struct call_frame* fram
             true);
 }
 
-ALWAYS_INLINE uintptr_t call_allocator(struct call* call, __u64 bytes) {
+ALWAYS_INLINE uintptr_t call_allocator(struct call* call, __u64 bytes, __u64 unrounded_bytes) {
   const struct heap_hook* hook = &hooks[call->index];
+  if (!INJECTED && call->is_checked) {
+    const struct call_outcome checked =
+        check_heap_call(call->frame, call->index, hook, unrounded_bytes, false);
+    if (!checked.jump_to) return checked.result;
+  }
   const uintptr_t* arguments = call->frame->arguments;
   if (INJECTED && UNLIKELY(call->timed_since)) charge_time(call->timed_since);
   call->thread->outer = hook->site.transparent && !INJECTED ? NULL : hook;
@@ -160,7 +175,7 @@ ALWAYS_INLINE uintptr_t allocate(struct call* call) {
   unsigned whom = site.result != RESULT_STRING ? choose_block(thread, bytes) : 0;
 
   const __u32 results_before = thread->results;
-  const uintptr_t returned = call_allocator(call, asked);
+  const uintptr_t returned = call_allocator(call, asked, bytes);
   // The allocator may have run a handler of the program's, which may have forked.
   if (UNLIKELY(LOAD(session.process->state) != SESSION_RECORDING) && !is_connected())
     call->records = false;
@@ -242,16 +257,13 @@ ALWAYS_INLINE bool passes_pymalloc(struct call* call) {
   return site.role == ROLE_ALLOCATE || has_probes;
 }
 
-__attribute__((section("heap_hook"))) struct call_outcome on_heap_call(
-    const struct call_frame* frame, unsigned index) {
+ALWAYS_INLINE struct call_outcome record_call(const struct call_frame* frame, unsigned index,
+                                              bool is_checked) {
   const struct heap_hook* hook = &hooks[index];
-#if !INJECTED
-  if (UNLIKELY(known_hook_mode < HOOKS_FORWARD)) return on_sampled_call(frame, hook);
-#endif
   struct call_outcome outcome = {0, hook->function};
   if (INJECTED && UNLIKELY(hook->site.role >= ROLE_PRCTL))
     return on_other_call(frame, hook->site.role) ? (struct call_outcome){0, 0} : outcome;
-  struct call call = {frame, index, this_thread(), is_recording(), 0};
+  struct call call = {frame, index, this_thread(), is_recording(), 0, is_checked};
   if (INJECTED && UNLIKELY(call.records && !call.thread->owner)) {
     count_lost_event();
     call.records = false;
@@ -279,4 +291,29 @@ __attribute__((section("heap_hook"))) struct call_outcome on_heap_call(
   }
   if (INJECTED && UNLIKELY(call.timed_since)) charge_time(call.timed_since);
   return outcome;
+}
+
+#if !INJECTED
+// What the recorder leaves to the allocator goes to the checker too.
+__attribute__((section("heap_hook"), noinline)) static struct call_outcome on_checked_call(
+    const struct call_frame* frame, unsigned index) {
+  const struct heap_hook* hook = &hooks[index];
+  if (hook->site.role >= ROLE_OUTPUT) return check_other_call(frame, index, hook);
+  const bool is_checked = index < FIRST_PYMALLOC_HOOK;
+  const struct call_outcome outcome = record_call(frame, index, is_checked);
+  if (!outcome.jump_to || !is_checked) return outcome;
+  const struct call call = {frame, index, this_thread()};
+  const bool is_allocators =
+      is_inner_call(&call) && call.thread->outer < &hooks[FIRST_PYMALLOC_HOOK];
+  return check_heap_call(frame, index, hook, requested_bytes(frame, hook->site), is_allocators);
+}
+#endif
+
+__attribute__((section("heap_hook"))) struct call_outcome on_heap_call(
+    const struct call_frame* frame, unsigned index) {
+#if !INJECTED
+  if (UNLIKELY(known_hook_mode < HOOKS_FORWARD)) return on_sampled_call(frame, &hooks[index]);
+  if (UNLIKELY(session.checks_errors)) return on_checked_call(frame, index);
+#endif
+  return record_call(frame, index, false);
 }

@@ -6,13 +6,14 @@
 #include "inprocess/recorder/libc_hooks.h"
 #include "inprocess/recorder/session.h"
 
-enum { OWN_ADDRESS_BYTES = 16 << 20, OWN_DATA_BYTES = 7 << 20 };
+enum { OWN_ADDRESS_BYTES = 16 << 20, OWN_DATA_BYTES = 7 << 20, CHECKER_BYTES = 16 << 20 };
 
 static int (*original_prlimit)(pid_t, int, const struct rlimit*, struct rlimit*);
 
 static rlim_t own_bytes(int resource) {
-  if (resource == RLIMIT_AS) return OWN_ADDRESS_BYTES;
-  return resource == RLIMIT_DATA ? OWN_DATA_BYTES : 0;
+  const rlim_t more = session.checks_errors ? CHECKER_BYTES : 0;
+  if (resource == RLIMIT_AS) return OWN_ADDRESS_BYTES + more;
+  return resource == RLIMIT_DATA ? OWN_DATA_BYTES + more : 0;
 }
 
 static rlim_t raised(rlim_t limit, rlim_t bytes) {

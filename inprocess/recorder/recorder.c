@@ -5,6 +5,8 @@
 #include <sys/syscall.h>
 
 #include "inprocess/allocator_hooks.h"
+#include "inprocess/checker/checker.h"
+#include "inprocess/checker/crash_watch.h"
 #include "inprocess/dynamic_symbols.h"
 #include "inprocess/next.h"
 #include "inprocess/pymalloc.h"
@@ -23,7 +25,7 @@ enum { MAX_LIBC_HOOKS = 64 };
 
 // Too large for a stack, and needed only at the start.
 struct start_memory {
-  struct redirection redirections[MAX_ENTRY_POINTS + MAX_LIBC_HOOKS];
+  struct redirection redirections[MAX_ENTRY_POINTS + MAX_CHECKER_HOOKS + MAX_LIBC_HOOKS];
   size_t count;
 };
 
@@ -73,10 +75,19 @@ static bool hook_process(struct start_memory* memory) {
   if (is_recording()) {
     memory->count = hook_allocator(allocator.definer, libc.definer, memory->redirections);
     if (start.has_pymalloc) hook_pymalloc();
+    if (session.region->checks_errors) {
+      memory->count +=
+          start_checker(allocator.definer, libc.definer, memory->redirections + memory->count);
+      if (!session.checks_errors) count_lost_event();
+    }
   }
   add_libc_hooks(memory, exec_hooks);
   add_libc_hooks(memory, process_hooks);
   add_libc_hooks(memory, limit_hooks);
+  if (session.checks_errors) {
+    add_libc_hooks(memory, signal_hooks);
+    watch_for_crashes(check_heap_at_crash);
+  }
   redirect(memory->redirections, memory->count, NULL);
   return true;
 }
@@ -106,5 +117,6 @@ void finish_starting_recorder(void) {
 
 // A plugin may have brought an allocator of its own a moment ago, or one may hold unseen memory.
 __attribute__((destructor)) static void announce_exit(void) {
+  if (session.checks_errors) check_heap_at_exit();
   if (has_started && is_connected()) ask_afresh(QUESTION_EXIT, 0, 0, NULL, NULL);
 }

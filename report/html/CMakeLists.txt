@@ -24,7 +24,7 @@ foreach(pinned array@3 color@1 format@1 interpolate@1 scale@2 path@1 shape@1 sel
 endforeach()
 
 set(page ${CMAKE_CURRENT_SOURCE_DIR}/page)
-set(scripts figures elements stacks rows view link totals timeline flame table space report)
+set(scripts figures elements stacks rows view link totals errors timeline flame table space report)
 list(TRANSFORM scripts REPLACE ".+" "${page}/\\0.js")
 add_custom_command(OUTPUT page_template.cc
   COMMAND ${CMAKE_COMMAND} -DPAGE=${page} "-DSCRIPTS=${scripts}" "-DLIBRARIES=${libraries}"

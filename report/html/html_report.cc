@@ -102,6 +102,8 @@ Result<Json> scope_data(const Table& chosen, const Options& options, StackTree& 
   const auto chart = timeline_data(chosen, tree);
   if (!chart) return fail(chart.error());
   data.add({{"overview", overview.text()}, {"chart", *chart}});
+  if (has_error_check(chosen.processes))
+    data.add({{"errors", error_data(ErrorList(chosen.recording, chosen.processes, options))}});
 
   Json tables = Json::array();
   for (const ViewInfo& view : kViews) {

@@ -5,6 +5,7 @@
 #include <span>
 #include <string>
 
+#include "report/errors/error_list.h"
 #include "report/html/stack_tree.h"
 #include "report/json/writer.h"
 
@@ -18,6 +19,8 @@ Json rows_data(const Table& table, std::span<const Row* const> rows, StackTree& 
 
 // Both tables are in bytes, and have no base.
 Json chart_data(const Table& spacetime, const Table& peak, StackTree& tree);
+
+Json error_data(const ErrorList& list);
 
 // Nothing for a process that is running, or that ended as it meant to.
 std::optional<std::string> death_of(const proto::Process& process);

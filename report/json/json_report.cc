@@ -12,15 +12,6 @@
 namespace alloctrace::report {
 namespace {
 
-constexpr uint32_t kSchemaVersion = 1;
-
-Json window_json(const proto::Recording& recording) {
-  return Json::object({{"origin", enum_json(recording.origin(), "ORIGIN_")},
-                       {"start_unix_ns", recording.start_unix_ns()},
-                       {"duration_ns", recording.duration_ns()},
-                       {"ending", enum_json(recording.ending(), "ENDING_")}});
-}
-
 Json source_json(const proto::Recording& recording, const Processes& processes) {
   const uint64_t sample_bytes = heap_sample_bytes(recording, processes);
   const std::string_view heap = sample_bytes == 0 ? "exact" : "sampled";
@@ -46,10 +37,6 @@ Json losses_json(const Table& table) {
                        {"processes", losses.processes()},
                        {"blocks", losses.blocks()},
                        {"side_band_records", losses.side_band_records()}});
-}
-
-Json warning_json(const Warning& warning) {
-  return Json::object({{"kind", warning.kind}, {"message", warning.message}});
 }
 
 Json unnamed_module_json(const UnnamedModule& unnamed) {
@@ -133,6 +120,9 @@ Json report_json(const Table& table) {
         value_if(table.stacks.has_filters(),
                  with_figures(Json::object(), table, table.left_out, table.base_left_out))},
        {"leaks", leaks_json(table, table.processes)},
+       {"error_count", has_error_check(table.processes)
+                           ? Json(ErrorList(table.recording, table.processes, {}).rows.size())
+                           : Json()},
        {"base", base_json(table)},
        {"processes", Json::array(table.processes, [&](const proto::Process* process) {
           return process_json(table, *process);
@@ -179,10 +169,21 @@ Json row_json(const Table& table, const Row& row, const MergedDifferences& diffe
 
 }  // namespace
 
-Json frame_json(const Table& table, uint32_t index) {
-  const DisplayFrame& shown = table.stacks.frame(index);
-  const proto::Frame& frame = table.stacks.recorded(shown);
-  const proto::Module& module = table.stacks.module(shown);
+Json window_json(const proto::Recording& recording) {
+  return Json::object({{"origin", enum_json(recording.origin(), "ORIGIN_")},
+                       {"start_unix_ns", recording.start_unix_ns()},
+                       {"duration_ns", recording.duration_ns()},
+                       {"ending", enum_json(recording.ending(), "ENDING_")}});
+}
+
+Json warning_json(const Warning& warning) {
+  return Json::object({{"kind", warning.kind}, {"message", warning.message}});
+}
+
+Json frame_json(const DisplayStacks& stacks, uint32_t index) {
+  const DisplayFrame& shown = stacks.frame(index);
+  const proto::Frame& frame = stacks.recorded(shown);
+  const proto::Module& module = stacks.module(shown);
   Json object = Json::object({{"name", shown.name}, {"module", module.path()}});
   if (!shown.file.empty()) object.add({{"file", shown.file}, {"line", shown.line}});
   if (shown.inlined) object.add({{"inlined", true}});
@@ -207,7 +208,7 @@ Result<std::string> write_json(const Table& table, const Options& options) {
     out += ",\"frames\":[";
     for (size_t i = 0; i < row.stack.frames.size(); ++i) {
       std::string& frame = frames[row.stack.frames[i]];
-      if (frame.empty()) frame = frame_json(table, row.stack.frames[i]).unclosed();
+      if (frame.empty()) frame = frame_json(table.stacks, row.stack.frames[i]).unclosed();
       out.append(i == 0 ? "" : ",").append(frame);
       out += differences.other_places[i] ? ",\"other_places\":true}" : "}";
       if (out.size() > kMaxReportBytes) return report_too_large();

@@ -36,7 +36,7 @@ Json refusal_json(const Table& table, const proto::Refusal& refusal) {
        {"bytes", refusal.bytes()},
        {"errno", value_if(refusal.error_number() != 0, refusal.error_number())},
        {"error", text_or_null(errno_name(refusal.error_number()))},
-       {"caller", stack.frames.empty() ? Json() : frame_json(table, stack.frames[0])}});
+       {"caller", stack.frames.empty() ? Json() : frame_json(table.stacks, stack.frames[0])}});
 }
 
 Json memory_json(const Table& table, const proto::Process& process) {
@@ -73,7 +73,7 @@ Json rss_parts_json(const proto::Process& process) {
 Json outside_heap_json(const Table& table, const proto::Process& process) {
   const auto stack_json = [&](uint32_t index) {
     return Json::array(table.stacks.ungrouped_stack(index).frames,
-                       [&](uint32_t frame) { return frame_json(table, frame); });
+                       [&](uint32_t frame) { return frame_json(table.stacks, frame); });
   };
   return Json::array(find_outside_heap({&process}), [&](const OutsidePart& part) {
     return Json::object({{"kind", key_of(part.kind)},
@@ -129,7 +129,7 @@ Json grown_stacks_json(const Table& table, const proto::Process& process) {
   std::erase_if(grown->rows, [](const Row& row) { return row.change() <= 0; });
   grown->rows.resize(std::min(grown->rows.size(), kStacks));
   return Json::array(grown->rows, [&](const Row& row) {
-    const auto frame = [&](uint32_t index) { return frame_json(table, index); };
+    const auto frame = [&](uint32_t index) { return frame_json(table.stacks, index); };
     return Json::object({{"bytes", row.change()},
                          {"truncated", row.stack.truncated},
                          {"frames", Json::array(row.stack.frames, frame)}});

@@ -196,6 +196,7 @@ Figures figures_of(const proto::Process& process, const proto::Usage& usage, Vie
                                                : resident_at(resident_after_growth(usage));
     case View::kLost: return from(usage.definitely_lost()) += from(usage.indirectly_lost());
     case View::kPinned: return replaced ? Figures{} : from(usage.pinned());
+    case View::kErrors: break;
   }
   return {};
 }

@@ -40,7 +40,7 @@ struct ViewInfo {
   bool of_heap;              // it needs probes on the allocator
 };
 
-// In the order of the enumeration.
+// Those that rank stacks, in the order of the enumeration.
 inline constexpr std::array<ViewInfo, 11> kViews{{{View::kLive, "live", "block", true},
                                                   {View::kPeak, "peak", "block", true},
                                                   {View::kAllocated, "allocated", "block", true},
@@ -52,6 +52,8 @@ inline constexpr std::array<ViewInfo, 11> kViews{{{View::kLive, "live", "block",
                                                   {View::kGrowth, "growth", "page", false},
                                                   {View::kLost, "lost", "block", true},
                                                   {View::kPinned, "pinned", "block", true}}};
+
+inline constexpr std::string_view kErrorsView = "errors";
 
 inline const ViewInfo& info(View view) { return kViews.at(static_cast<size_t>(view)); }
 

@@ -10,6 +10,7 @@ namespace alloctrace::report {
 class Page {
  public:
   static constexpr size_t kLabelColumns = 11;
+  static constexpr size_t kFewestColumns = 60;
 
   explicit Page(size_t columns) : columns_(columns) {}
 

@@ -1,6 +1,7 @@
 // The sections of the text report.
 #pragma once
 
+#include "report/errors/error_list.h"
 #include "report/phrases.h"
 #include "report/table/coverage.h"
 #include "report/text/page.h"
@@ -38,5 +39,8 @@ void write_overview(const Table& table, const Coverage& coverage, const Options&
 // The largest rows, abridged to about `lines` lines.
 void write_abridged_rows(const Table& table, size_t lines, Page& page);
 void write_whole_rows(const Table& table, size_t count, Page& page);
+
+// The first `top` errors, each whole; without it, a few that are abridged.
+void write_error_rows(const ErrorList& list, std::optional<size_t> top, Page& page);
 
 }  // namespace alloctrace::report

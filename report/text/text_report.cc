@@ -20,7 +20,6 @@ using proto::Process;
 using proto::Refusal;
 
 constexpr size_t kScreenLines = 40;
-constexpr size_t kFewestColumns = 60;
 constexpr size_t kScreenWarnings = 6;
 constexpr size_t kScreenRefusals = 4;
 constexpr size_t kScreenModules = 3;
@@ -51,6 +50,7 @@ std::string title_of(const Table& table) {
     case View::kGrowth: return "Growth (the change in resident memory)";
     case View::kLost: return "Lost (no pointer leads to it)";
     case View::kPinned: return "Pinned (unused memory in mostly empty pages, by who keeps them)";
+    case View::kErrors: break;
   }
   return {};
 }
@@ -209,7 +209,7 @@ Result<std::string> write_text(const Table& table, const Options& options) {
     }
   }
 
-  Page page(std::max(options.columns, kFewestColumns));
+  Page page(std::max(options.columns, Page::kFewestColumns));
   write_opening(table, of_figures, whole, page);
   write_postmortem(table.recording, table.stacks, options, page);
 

@@ -25,7 +25,9 @@ RecordedProcess::RecordedProcess(uint32_t its_pid, model::ImageId its_image, uin
       region_(region.memory),
       decoder_(its_image, sample_bytes, std::bind_front(&RecordedProcess::take_findings, this),
                *runtimes),
-      consumed_(consumed) {}
+      consumed_(consumed) {
+  if (engine.options().checks_errors) decoder_.expect_errors();
+}
 
 bool RecordedProcess::has_records() const {
   return !is_abandoned_ && shared(region_->ring[consumed_ % RING_SLOTS].head).load() != 0;

@@ -105,6 +105,7 @@ void RecorderServer::admit(const RecorderSocket& socket, const RecorderSocket::C
   region->memory->awaits_new_code =
       engine_.options().scans_leaks && engine_.options().bpf_problem.empty() ? 1 : 0;
   region->memory->leaves_pymalloc = engine_.options().scans_leaks ? 1 : 0;
+  region->memory->checks_errors = engine_.options().checks_errors ? 1 : 0;
   region->memory->initial_sp = os::read_initial_stack_pointer(caller.pid);
   const auto process =
       std::make_shared<RecordedProcess>(caller.pid, *image, sample_bytes_, *region, engine_);

@@ -10,6 +10,7 @@ namespace {
 constexpr size_t kPrefetchDistance = 16;
 constexpr size_t kMaxPendingReallocs = 65536;
 constexpr size_t kMaxUnfinishedStacks = 4096;
+constexpr size_t kMaxUnfinishedErrors = 4096;
 constexpr size_t kMaxUnfinishedBytes = size_t{16} * MAX_DESCRIPTION_BYTES;
 constexpr uint64_t kMaxLostEvents = uint64_t{1} << 40;  // so that sums of them cannot overflow
 
@@ -97,6 +98,12 @@ bool RingDecoder::apply_rare(const word_pair& record, uint64_t now_ns, model::Re
                        has_flag(record, RECORD_FIRST) ? 0 : text.size());
       return true;
     }
+    case RECORD_KEPT_STACK: {
+      const Stack* stack = expects_errors_ ? find_stack(value_of(record)) : nullptr;
+      if (stack != nullptr) heap.keep_stack(static_cast<uint32_t>(record.tail), *stack);
+      return stack != nullptr;
+    }
+    case RECORD_ERROR: return expects_errors_ && add_error_word(record, heap);
     case RECORD_FRAMES: return add_frames(record);
     case RECORD_RUNTIME_FRAME:
     case RECORD_DESCRIPTION: return add_runtime_part(record);
@@ -112,6 +119,19 @@ bool RingDecoder::apply_rare(const word_pair& record, uint64_t now_ns, model::Re
       return true;
     default: return false;
   }
+}
+
+bool RingDecoder::add_error_word(const word_pair& record, model::RecordedHeap& heap) {
+  const uint64_t number = value_of(record);
+  if (error_words_.size() == kMaxUnfinishedErrors && !error_words_.contains(number)) return false;
+  std::vector<uint64_t>& words = error_words_[number];
+  if (thread_byte_of(record) != words.size()) return false;
+  words.push_back(record.tail);
+  if (words.size() < HEAP_ERROR_WORDS) return true;
+  heap_error error{};
+  std::memcpy(&error, words.data(), sizeof error);
+  error_words_.erase(number);
+  return heap.record_error(error);
 }
 
 bool RingDecoder::add_frames(const word_pair& record) {

@@ -36,6 +36,9 @@ class RingDecoder {
   // Tells the model of the calls that the process could not send, and of the bad records.
   void report_losses(uint64_t lost_events, model::Model& model);
 
+  // Records of errors are bad ones until then.
+  void expect_errors() { expects_errors_ = true; }
+
   // From the chosen blocks alone.
   double estimated_allocations() const { return estimated_allocations_; }
 
@@ -54,6 +57,7 @@ class RingDecoder {
     return id < stacks_.size() && stacks_[id].is_whole ? &stacks_[id] : nullptr;
   }
   bool apply_rare(const word_pair& record, uint64_t now_ns, model::RecordedHeap& heap);
+  bool add_error_word(const word_pair& record, model::RecordedHeap& heap);
   bool add_frames(const word_pair& record);
   bool add_runtime_part(const word_pair& record);
   RuntimeParts take_runtime_parts(uint64_t id);
@@ -68,7 +72,9 @@ class RingDecoder {
   absl::flat_hash_map<uint64_t, RuntimeParts> runtime_parts_;  // the same
   size_t description_bytes_ = 0;                               // in those
   std::optional<proto::Refusal::Circumstances> memory_limits_;
-  absl::flat_hash_set<uint32_t> reallocating_;  // threads
+  bool expects_errors_ = false;
+  absl::flat_hash_set<uint32_t> reallocating_;                        // threads
+  absl::flat_hash_map<uint64_t, std::vector<uint64_t>> error_words_;  // by the error's number
   uint64_t bad_records_ = 0;
   double estimated_allocations_ = 0;
 };

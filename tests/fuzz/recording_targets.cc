@@ -6,6 +6,7 @@
 #include <nlohmann/json.hpp>
 #include <string>
 
+#include "analysis/errors/memcheck_output.h"
 #include "analysis/leaks/suppressed_stacks.h"
 #include "base/text.h"
 #include "os/proc_text.h"
@@ -57,7 +58,7 @@ report::Options options_of(Choices choices, const proto::Recording& recording) {
                           .allocator_frames = has(2),
                           .details = has(3),
                           .columns = has(3) ? 60U : 100U};
-  if (choices.view % 16U < report::kViews.size()) {
+  if (choices.view % 16U <= report::kViews.size()) {
     options.view = static_cast<report::View>(choices.view % 16);
   }
   if (choices.grouping % 16U < report::kGroupingNames.size()) {
@@ -125,6 +126,15 @@ void fuzz_suppressions(std::string_view input) {
   }
 }
 
+void fuzz_memcheck(std::string_view input) {
+  proto::Recording recording;
+  recording.set_format_version(proto::kFormatVersion);
+  errors::MemcheckOutput(recording).add_image(1, input);
+  require(proto::is_printable(recording), "memcheck's words are printable");
+  require(report::render(recording, {}).has_value(), "the recording is valid");
+}
+
+const Target kMemcheck("memcheck", fuzz_memcheck);
 const Target kRecording("recording", fuzz_recording, mutate_recording);
 const Target kSuppressions("suppressions", fuzz_suppressions);
 

@@ -32,6 +32,7 @@ void fuzz_ring(std::string_view input) {
         return std::vector<shm::Finding>{model::CodeMapping{{0x400000}, {0x500000}, {0}, code}};
       },
       runtimes);
+  decoder.expect_errors();
   decoder.apply(records, kNowNs, model);
   decoder.report_losses(records[0].tail, model);
 

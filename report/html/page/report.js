@@ -124,6 +124,7 @@ class Report {
     byId("facts").textContent = scope.facts.join(" · ");
     byId("process").selectedIndex = this.data.scopes.indexOf(scope);
     this.views = new Map(scope.tables.map((table) => [table.name, new View(table)]));
+    showErrors(scope.errors, (sentence) => this.paragraphOf(sentence));
     this.moment = null;
     this.bands = new Map(scope.chart.bands.map((stack, band) => [this.stacks.identity(stack), band]));
     this.timeline.show(scope.chart);
