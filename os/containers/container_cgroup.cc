@@ -28,7 +28,7 @@ std::string_view between(std::string_view name, std::string_view prefix, std::st
 }
 
 // libvirt puts its driver and a number before the name, and the number changes at every start.
-std::string without_libvirt_prefix(std::string machine) {
+std::string without_libvirt_prefix(const std::string& machine) {
   std::string_view rest = machine;
   const std::string_view driver = take_until(rest, '-');
   const bool has_prefix =

@@ -84,6 +84,7 @@ struct RuntimeModule {
 };
 
 extern const RuntimeModule kCPython, kHotSpot, kV8;
+inline constexpr const char* kV8Marker = "v8dbg_HeapObjectTag";
 
 // Null for a file that has no runtime.
 const RuntimeModule* runtime_module_of(const proto::RuntimeFile& file);

@@ -93,7 +93,7 @@ Result<std::unique_ptr<Runtime>> create_v8(const proto::RuntimeFile& file, uint6
 
 const RuntimeModule kV8{proto::RuntimeFile::KIND_V8,
                         "[javascript]",
-                        "v8dbg_HeapObjectTag",
+                        kV8Marker,
                         wants_v8_symbol,
                         inspect_v8,
                         name_v8,

@@ -13,7 +13,7 @@ const UncoveredCode::Gap* find_v8_builtins(const ElfFile& file, const UncoveredC
   const auto largest = std::ranges::max_element(
       code.gaps, {}, [](const UncoveredCode::Gap& gap) { return gap.code.size(); });
   if (largest == code.gaps.end() || largest->code.size() < kFewestBytes) return nullptr;
-  const std::string_view marker = kV8.marker;
+  const std::string_view marker = kV8Marker;
   const SymbolTable table = SymbolTable::all_in(file).front();
   for (size_t i = 0; i < table.size(); ++i) {
     const GElf_Sym symbol = table.at(i);

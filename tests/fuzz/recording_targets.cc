@@ -13,6 +13,7 @@
 #include "proto/gzip.h"
 #include "proto/parsed_size.h"
 #include "proto/recording_file.h"
+#include "proto/validation.h"
 #include "report/html/page_template.h"
 #include "report/table/views.h"
 #include "tests/fuzz/mutate_message.h"

@@ -40,7 +40,8 @@ TEST(Symbols, NeedNothingButGlibc217) {
 }
 
 // Before adding to this list, make sure that the function makes no system call after start-up. The
-// recorder uses `syscall` only on the way to an exec, and never under a seccomp filter.
+// recorder uses `syscall` only on the way to an exec, and never under a seccomp filter. Only
+// `--errors` uses `fileno`, on a stream that the program is about to lock itself.
 TEST(Symbols, ImportNothingThatCouldMakeAnUnaskedSystemCall) {
   EXPECT_THAT(symbols_of_type("U"),
               ::testing::IsSubsetOf(
@@ -50,7 +51,7 @@ TEST(Symbols, ImportNothingThatCouldMakeAnUnaskedSystemCall) {
                    "memcpy",           "mempcpy",          "memset",       "stpcpy",
                    "strcmp",           "strcspn",          "strncmp",      "strncpy",
                    "strrchr",          "strstr",           "pthread_self", "dl_iterate_phdr",
-                   "syscall"}));
+                   "syscall",          "memchr",           "fileno"}));
 }
 
 TEST(Symbols, AreDefinedOnlyWhereTheyWouldBeWithoutTheLibrary) {

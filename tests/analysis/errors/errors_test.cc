@@ -323,11 +323,12 @@ TEST(NoFalseAlarm, InACompile) {
 
 TEST(NoFalseAlarm, InGit) {
   const ScratchDir scratch;
+  const std::string files = SOURCE_DIR "/report";
   expect_no_alarm({"/bin/sh", "-ec",
                    R"(rm -rf "$0"; git init -q "$0"; cd "$0"; cp -r "$1" .; git add .
                       git -c user.name=a -c user.email=a@example.org commit -qm first
                       git gc -q; git show --format= --stat; git fsck)",
-                   scratch.path("repository"), SOURCE_DIR "/report"});
+                   scratch.path("repository"), files});
 }
 
 TEST(NoFalseAlarm, InRedis) {
