@@ -37,10 +37,10 @@ echo "| $(cell ' s' <untraced) | $(cell ' s' <memray) | $(cell ' s' <run) |" \
   "$(quotients run.added memray.added | cell) |"
 
 echo
-echo '| Line of job.py | Bytes allocated, by memray | By alloctrace | Difference |'
+echo '| Line of job.py | Bytes at the peak, by memray | By alloctrace | Difference |'
 echo '|---|---|---|---|'
-alloctrace report job.alloctrace --view allocated --format folded >job.folded
-"$python" "$jobs/compare_lines.py" job.bin job.folded
+alloctrace report job.alloctrace --view peak --format folded >job.folded
+"$python" "$jobs/compare_lines.py" job.bin job.folded || status=$?
 
 is_capturing() { [[ $(<capture.log) == Capturing* ]]; }
 
@@ -50,7 +50,7 @@ sampled() {
   local copy round pids=() inputs=() outputs=() times=() fd tracer
   for copy in 0 1; do
     rm -f "in$copy" "out$copy" && mkfifo "in$copy" "out$copy"
-    taskset -c 0 "$@" <"in$copy" >"out$copy" &
+    "${launcher[@]}" taskset -c 0 "$@" <"in$copy" >"out$copy" &
     pids+=($!)
     exec {fd}>"in$copy" && inputs+=("$fd")
     exec {fd}<"out$copy" && outputs+=("$fd")
@@ -58,7 +58,7 @@ sampled() {
   done
   for ((round = -2; round < 2 * rounds; ++round)); do
     : >capture.log
-    alloctrace capture --no-daemon --pid "${pids[round & 1]}" --sample-bytes 512K \
+    "${launcher[@]}" alloctrace capture --no-daemon --pid "${pids[round & 1]}" --sample-bytes 512K \
       -o capture.alloctrace >/dev/null 2>capture.log &
     tracer=$!
     await "$tracer" capture.log is_capturing
@@ -73,8 +73,18 @@ sampled() {
 
 javac -d . "$jobs/Job.java"
 echo
-echo '| A sampled capture of | CPU time over the untraced |'
-echo '|---|---|'
-echo "| python3 | $(sampled /usr/bin/python3 "$jobs/job.py") |"
-echo "| java | $(sampled java -XX:-UsePerfData -cp . Job) |"
-echo "| node | $(sampled node "$jobs/job.js") |"
+
+# row NAME COMMAND...
+row() {
+  launcher=("${as_user[@]}")
+  printf '| %s | %s ' "$1" "$(sampled "${@:2}")"
+  launcher=()
+  echo "| $(sampled "${@:2}") |"
+}
+
+echo '| A sampled capture of | CPU time over the untraced | The same as root |'
+echo '|---|---|---|'
+row python3 /usr/bin/python3 "$jobs/job.py"
+row java java -XX:-UsePerfData -cp . Job
+row node node "$jobs/job.js"
+((${status:-0} == 0))

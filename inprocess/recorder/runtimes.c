@@ -7,8 +7,9 @@
 
 enum { READABLE_PAGES = 1 << 10, REMEMBERED_BITS = 15 };
 
-// Each is a page that was readable, mixed with the tracer's tick at the time.
+// The numbers of pages that were found readable in one tick of the tracer's.
 static __u64 readable_pages[READABLE_PAGES];
+static __u64 tick_of_pages;  // plus 1
 
 // An entry's head is its key mixed with its tail, so that halves of two never make a third.
 #if INJECTED
@@ -22,25 +23,31 @@ bool create_runtime_cache(void) {
 }
 #endif
 
-__attribute__((noinline)) static bool check_page(__u64* slot, uintptr_t page, __u64 mark) {
-  if (page == 0 || LOAD(session.is_confined) || !is_readable_page(page)) return false;
-  STORE(*slot, mark);
-  return true;
+// Before each walk.
+static void forget_old_pages(void) {
+  const __u64 tick = LOAD(session.control->now_ns) + 1;
+  if (LOAD(tick_of_pages) == tick) return;
+  for (size_t i = 0; i < READABLE_PAGES; ++i) ((volatile __u64*)readable_pages)[i] = ~0ULL;
+  STORE(tick_of_pages, tick);
 }
 
 // A thread's own frames keep what they refer to alive. This is for one that is half made, as a
 // signal handler may find it, and for a frame pointer that is none.
-SHARED_INLINE bool may_read_page_of(__u64 address) {
-  const uintptr_t page = address & -(uintptr_t)PAGE_BYTES;
-  __u64* slot = &readable_pages[page / PAGE_BYTES % READABLE_PAGES];
-  const __u64 mark = page ^ session.control->now_ns * 0x9e3779b97f4a7c15;
-  return __builtin_expect(*slot == mark, 1) || check_page(slot, page, mark);
+__attribute__((noinline)) static bool may_read_page_of(__u64 address) {
+  const __u64 page = address / PAGE_BYTES;
+  __u64* slot = &readable_pages[page % READABLE_PAGES];
+  if (LOAD(*slot) == page) return true;
+  if (page == 0 || LOAD(session.is_confined) || !is_readable_page(page * PAGE_BYTES)) return false;
+  STORE(*slot, page);
+  return true;
 }
 
+// A word that crosses into another page is not in its slot.
 SHARED_INLINE __u64 runtime_word(__u64 address) {
   typedef __u64 unaligned_word __attribute__((aligned(1), may_alias));
-  if (!may_read_page_of(address) ||
-      (UNLIKELY(address % PAGE_BYTES > PAGE_BYTES - 8) && !may_read_page_of(address + 7))) {
+  if (UNLIKELY(readable_pages[address / PAGE_BYTES % READABLE_PAGES] !=
+               (address + 7) / PAGE_BYTES) &&
+      (!may_read_page_of(address) || !may_read_page_of(address + 7))) {
     return 0;
   }
   return *(const volatile unaligned_word*)address;
@@ -70,8 +77,10 @@ bool write_generated_frame(struct stack_writer* writer, const struct unwind_walk
   const struct runtime_layouts* layouts = &session.region->runtimes;
   struct runtime_frame frame;
   if (is_in_range(layouts->hotspot.code, pc)) {
+    forget_old_pages();
     *rule = hotspot_frame(&layouts->hotspot, walk, pc, &frame);
   } else if (may_be_v8_code(&layouts->v8, *rule)) {
+    forget_old_pages();
     *rule = v8_frame(&layouts->v8, walk, *rule, &frame);
   } else {
     return false;
@@ -121,6 +130,7 @@ void write_python_frames(struct stack_writer* writer, unsigned hook) {
   int (*is_finalizing)(void) = (void*)LOAD(layout->is_finalizing);
   if (!knows_runtimes() || !get_thread_state || !is_finalizing) return;
   if (hook < FIRST_PYMALLOC_HOOK && is_finalizing()) return;
+  forget_old_pages();
   const __u64 thread = get_thread_state();
   struct python_walk walk;
   walk.next = thread ? innermost_python_frame(layout, thread) : 0;
