@@ -12,10 +12,15 @@ using proto::OutsideHeap;
 
 constexpr size_t kMaxSites = 256;
 
+bool is_musl(const Code& code) {
+  const std::string_view name = base_name(code.path);
+  return name == "libc.so" || name.starts_with("ld-musl");
+}
+
 bool is_c_library(const Code& code) {
   const std::string_view name = base_name(code.path);
   return code.kind == proto::Module::KIND_VDSO || name.starts_with("libc.so") ||
-         name.starts_with("libc-") || name.starts_with("ld-musl");
+         name.starts_with("libc-") || is_musl(code);
 }
 
 bool is_entry_of(const MappingSites::Site& site, const OutsideHeap& entry) {
@@ -25,6 +30,7 @@ bool is_entry_of(const MappingSites::Site& site, const OutsideHeap& entry) {
 }  // namespace
 
 // libc's wrappers are two frames deep at most, as in brk and sbrk. A third is libc's own doing.
+// musl's sbrk maps nothing, and its malloc calls mmap itself, so there the second is.
 MappingSites::Site MappingSites::site_of(const MappingCall& call, const RawStack& stack,
                                          const AddressSpace& space) {
   constexpr size_t kWrapperFrames = 2;
@@ -35,6 +41,7 @@ MappingSites::Site MappingSites::site_of(const MappingCall& call, const RawStack
     if (!position) break;
     site.module = (*position->code)->path;
     site.address = stack.addresses[depth];
+    if (depth == 1 && is_musl(**position->code)) break;
     if (is_c_library(**position->code)) continue;
     // A static program has the wrappers in itself, and their callers tell its sites apart.
     if (depth == 0 && stack.addresses.size() > 1) site.address = stack.addresses[1];

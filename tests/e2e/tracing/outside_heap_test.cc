@@ -30,6 +30,13 @@ TEST(OutsideHeap, AnUnknownAllocatorIsNamedWithItsModuleAndItsStack) {
   EXPECT_TRUE(traced.tracer.err.starts_with("Warning: ")) << traced.tracer.err;
 }
 
+TEST(OutsideHeap, IsNotWhatMuslMapsForBlocksThatTheSamplerPassesOver) {
+  REQUIRE_ROOT();
+  const Traced traced = trace_run({fixture("matrix/musl_shared"), "--now"},
+                                  {"--sampler", "--sample-bytes", "2M"}, {}, Source::kDefault);
+  EXPECT_EQ(json_of(traced).at("warnings"), nlohmann::json::array());
+}
+
 TEST(OutsideHeap, IsCoveredOnceItIsNamedAsAPool) {
   REQUIRE_ROOT();
   const nlohmann::json report = json_of(trace_run({fixture("matrix/unknown_shared"), "--now"},
