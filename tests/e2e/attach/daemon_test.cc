@@ -35,14 +35,20 @@ bool churn_until_probes_are_out(const Daemon& daemon, Drill& service) {
          service.order("total_churned") > 0;
 }
 
-// All that is live in the agent's figures is `leaked`.
+// All that is live in the agent's figures is `leaked`. On a busy machine, a burst of samples can
+// outrun a process's first unwind rules, and some then have no stack.
 void expect_agent_sees(const Daemon& daemon, pid_t pid, uint64_t leaked) {
   const Traced dump = dump_of(daemon, pid);
   EXPECT_TRUE(dump.recording.processes(0).has_sampler());
   EXPECT_EQ(dump.recording.processes(0).heap_window().state(), HeapWindow::STATE_CURRENT);
-  EXPECT_THAT(live_under(dump, "leak"), is_estimate_of(leaked, kInterval))
-      << dump.stacks().describe();
-  EXPECT_EQ(dump.stacks().sum("live").bytes, live_under(dump, "leak")) << dump.stacks().describe();
+  const auto is_cut = [](const auto& row) {
+    return row.stack->end() == proto::Stack::END_OVERLOAD && row.stack->frames().empty();
+  };
+  const uint64_t live = live_under(dump, "leak") + dump.stacks().where(is_cut).sum("live").bytes;
+  SCOPED_TRACE(dump.stacks().describe());
+  EXPECT_GT(live_under(dump, "leak"), 0);
+  EXPECT_THAT(live, is_estimate_of(leaked, kInterval));
+  EXPECT_EQ(dump.stacks().sum("live").bytes, live);
 }
 
 TEST(DaemonsCaptures, AreInProcessAndMayOverlap) {
